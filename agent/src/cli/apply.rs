@@ -1,0 +1,114 @@
+//! `agent apply`
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use anyhow::bail;
+
+use super::client::{self, Agent};
+use super::terminal::{BOLD, DIM, WARY, cell, plain, table};
+use super::{Output, progress};
+use crate::config::Config;
+use crate::daemon::protocol::WORK_COMES_FROM_THE_CLUSTER;
+use crate::document::Source;
+use crate::host::Now;
+use crate::maintenance::engine::{Accepted, Command};
+use crate::maintenance::intake::{self, PlannedChange, Preview, Refusal};
+use crate::maintenance::journal::Change;
+use crate::maintenance::store;
+use crate::package::{Rollout, parse_rollouts};
+use crate::text::join;
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// The file with one or more Rollouts, or - for standard input
+    #[arg(short, long, alias = "filename", value_name = "FILE")]
+    file: PathBuf,
+    /// Let it reboot this machine or restart its services
+    #[arg(long)]
+    allow_interrupt: bool,
+    /// Show what would run, and change nothing
+    #[arg(long)]
+    dry_run: bool,
+    /// Return once the daemon has recorded the Rollout
+    #[arg(long)]
+    no_wait: bool,
+    #[command(flatten)]
+    output: Output,
+}
+
+#[derive(serde::Serialize)]
+struct Plan {
+    rollouts: Vec<Preview>,
+}
+
+pub fn main(config: &Config, arguments: &Arguments) -> anyhow::Result<ExitCode> {
+    let &Arguments { allow_interrupt: may_interrupt, dry_run, no_wait, output, .. } = arguments;
+    let rollouts = parse_rollouts(&Source::read(&arguments.file)?)?;
+    if config.kubernetes.is_some() {
+        bail!(Refusal::Usage(WORK_COMES_FROM_THE_CLUSTER.into()));
+    }
+    if client::find(&config.paths).is_none() {
+        // Planned here first, so that a dry run or a refusal does not even make the state folder.
+        let previews = preview(config, rollouts.clone())?;
+        if dry_run {
+            return show(previews, output);
+        }
+        intake::admit(&previews, may_interrupt, &config.maintenance)?;
+        if no_wait {
+            bail!(Refusal::Usage(
+                "--no-wait needs a daemon to do the work, and none is running".into()
+            ));
+        }
+    }
+    Agent::with(config, async |agent| {
+        let command = Command::Apply { rollouts, may_interrupt, dry_run };
+        let (Accepted::Planned(previews), seen) = agent.command(command).await? else {
+            bail!(client::MISMATCH)
+        };
+        if dry_run || no_wait {
+            return show(previews, output);
+        }
+        progress::say(output, &join(previews.iter().map(changes), ""))?;
+        let revisions: Vec<_> = previews.iter().filter_map(|preview| preview.revision).collect();
+        progress::follow(config, agent, &revisions, seen, output).await
+    })
+}
+
+fn preview(config: &Config, rollouts: Vec<Rollout>) -> anyhow::Result<Vec<Preview>> {
+    let mut books = store::read_books(&config.paths.state_dir)?;
+    Ok(intake::submit(&mut books, rollouts, true, &config.host.boot_id()?, Now::read()))
+}
+
+fn show(rollouts: Vec<Preview>, output: Output) -> anyhow::Result<ExitCode> {
+    output.print(&Plan { rollouts }, |plan| {
+        join(plan.rollouts.iter().map(|it| changes(it) + &stages(it)), "\n")
+    })?;
+    Ok(ExitCode::SUCCESS)
+}
+
+fn changes(preview: &Preview) -> String {
+    let describe = |PlannedChange { name, version, previous, change }: &PlannedChange| match (
+        change, previous,
+    ) {
+        (Change::Upgrade, Some(previous)) => format!("change {name} from {previous} to {version}"),
+        (Change::Install | Change::Upgrade, _) => format!("install {name} {version}"),
+        (Change::Configure, _) => format!("configure {name} {version}"),
+        (Change::Uninstall, _) => format!("uninstall {name} {version}"),
+        (Change::Verify, _) => format!("verify {name} {version}"),
+    };
+    let what = match (preview.changes.is_empty(), preview.stages.is_empty()) {
+        (true, true) => "nothing to do".to_owned(),
+        (true, false) => "verify the node".to_owned(),
+        (false, _) => join(preview.changes.iter().map(describe), ", "),
+    };
+    format!("{}: {}\n", cell(&preview.rollout, BOLD), plain(what))
+}
+
+fn stages(preview: &Preview) -> String {
+    let rows = preview.stages.iter().zip(1..).map(|(it, number)| {
+        let interrupt = cell(it.interrupt.as_deref().unwrap_or_default(), WARY);
+        vec![cell(number, DIM), plain(it.stage), plain(join(&it.packages, ", ")), interrupt]
+    });
+    table("  ", rows)
+}

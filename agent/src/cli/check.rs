@@ -1,0 +1,43 @@
+//! `agent check`
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use super::{Output, render};
+use crate::config::Config;
+use crate::health::{Prober, Snapshot};
+use crate::maintenance::journal::Job;
+use crate::maintenance::step::Step;
+use crate::maintenance::store;
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// Judge a file from `agent snapshot`, not this machine
+    #[arg(long, value_name = "FILE")]
+    from: Option<PathBuf>,
+    #[command(flatten)]
+    output: Output,
+}
+
+pub fn main(config: &Config, arguments: &Arguments) -> anyhow::Result<ExitCode> {
+    let (name, snapshot) = match &arguments.from {
+        Some(path) => (path.display().to_string(), Snapshot::load(path)?),
+        None => (config.node_name.clone(), probe(config)?),
+    };
+    let health = snapshot.judge();
+    arguments.output.print(&health, |health| render::health(&name, health))?;
+    Ok(super::exit_code(health.verdict))
+}
+
+/// One pass, which keeps off the GPU driver if a step needs it to be free.
+pub fn probe(config: &Config) -> std::io::Result<Snapshot> {
+    let mut every_paths = [&config.paths].into_iter().chain(&config.system_paths);
+    let driver_is_reserved = every_paths.any(|paths| {
+        let job = store::read_journal(&paths.state_dir).ok().flatten().and_then(|it| it.job);
+        let step = job.filter(Job::needs_idle_driver).and_then(|job| job.running);
+        // A user who may not look at the step has to take the journal's word.
+        step.is_some_and(|id| Step::new(&paths.state_dir, id).is_running().unwrap_or(true))
+    });
+    let prober = Prober::new(&config.health, &config.host, &config.paths.state_dir);
+    super::block_on(prober.snapshot(!driver_is_reserved))
+}

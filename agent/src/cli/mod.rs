@@ -1,0 +1,159 @@
+//! The command line: parse, call, print.
+
+mod apply;
+mod check;
+mod client;
+mod history;
+mod logs;
+mod progress;
+mod render;
+mod run;
+mod snapshot;
+mod status;
+mod steer;
+mod terminal;
+
+use std::io;
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+
+use crate::config::Config;
+use crate::document::BadFile;
+use crate::health::{Verdict, gpu};
+use crate::maintenance::intake::Refusal;
+use crate::maintenance::step::supervisor;
+use crate::text;
+
+/// `EX_USAGE` of sysexits.h.
+const BAD_INPUT: u8 = 64;
+
+/// Says whether a GPU node is fit for work, and carries it through maintenance and reboots.
+#[derive(Parser)]
+#[command(name = "agent", version)]
+struct Cli {
+    /// The config file [default: /etc/nodekeeper/config.yaml, if there is one]
+    #[arg(long, global = true, env = "NODEKEEPER_CONFIG", value_name = "FILE")]
+    config: Option<std::ffi::OsString>,
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    #[command(flatten)]
+    Public(Public),
+    #[command(hide = true)]
+    ProbeNvml(gpu::nvml::Arguments),
+    #[command(hide = true)]
+    Supervise { dir: PathBuf },
+}
+
+#[derive(Subcommand)]
+enum Public {
+    /// Run the daemon
+    Run,
+    /// Probe the hardware once, with no daemon. Exits 0 ready, 1 not ready, 2 unknown
+    Check(check::Arguments),
+    /// Show health and maintenance at a glance. Exits 0 ready, 1 not ready, 2 unknown
+    Status(status::Arguments),
+    /// Run a Rollout on this node, and wait for it. Exits 0 done, 1 failed
+    Apply(apply::Arguments),
+    /// Show the timeline of maintenance on this node
+    History(history::Arguments),
+    /// Show what steps printed
+    Logs(logs::Arguments),
+    /// Go on with a job that has failed
+    Retry(Output),
+    /// Fail the job now. The node keeps its slot
+    Abort(Output),
+    /// Set a corrupt or too new journal aside, and start an empty one
+    ResetJournal(Output),
+    /// Save what the probes read, for `agent check --from`
+    Snapshot(snapshot::Arguments),
+}
+
+#[derive(Clone, Copy, clap::Args)]
+struct Output {
+    /// How to print the report
+    #[arg(short = 'o', long = "output", value_enum, default_value_t = Format::Text)]
+    format: Format,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+enum Format {
+    Text,
+    Json,
+}
+
+impl Output {
+    fn is_json(self) -> bool {
+        self.format == Format::Json
+    }
+
+    fn print<T: serde::Serialize>(
+        self,
+        report: &T,
+        render: impl FnOnce(&T) -> String,
+    ) -> anyhow::Result<()> {
+        let text = if self.is_json() { terminal::json(report, true)? } else { render(report) };
+        Ok(terminal::print(&text)?)
+    }
+}
+
+pub fn main() -> ExitCode {
+    let cli = match Cli::try_parse() {
+        Ok(cli) => cli,
+        Err(error) => {
+            drop(error.print());
+            return if error.use_stderr() { BAD_INPUT.into() } else { ExitCode::SUCCESS };
+        }
+    };
+    dispatch(cli).unwrap_or_else(|error| {
+        terminal::note(&format!("error: {}", text::printable(&format!("{error:#}"))));
+        let is_bad_input =
+            error.is::<BadFile>() || matches!(error.downcast_ref(), Some(Refusal::Usage(_)));
+        if is_bad_input { BAD_INPUT.into() } else { ExitCode::FAILURE }
+    })
+}
+
+fn dispatch(cli: Cli) -> anyhow::Result<ExitCode> {
+    let command = match cli.command {
+        Command::Public(command) => command,
+        Command::ProbeNvml(arguments) => {
+            return Ok(gpu::nvml::main(&arguments).map(|()| ExitCode::SUCCESS)?);
+        }
+        Command::Supervise { dir } => return supervisor::main(&dir).map(|()| ExitCode::SUCCESS),
+    };
+    let config =
+        Config::load(cli.config.as_deref().filter(|it| !it.is_empty()).map(AsRef::as_ref))?;
+    match command {
+        Public::Run => run::main(config),
+        Public::Check(arguments) => check::main(&config, &arguments),
+        Public::Status(arguments) => status::main(&config, &arguments),
+        Public::Apply(arguments) => apply::main(&config, &arguments),
+        Public::History(arguments) => history::main(&config, &arguments),
+        Public::Logs(arguments) => logs::main(&config, &arguments),
+        Public::Retry(output) => steer::retry(&config, output),
+        Public::Abort(output) => steer::abort(&config, output),
+        Public::ResetJournal(output) => steer::reset_journal(&config, output),
+        Public::Snapshot(arguments) => snapshot::main(&config, &arguments),
+    }
+}
+
+/// Runs `future` on this thread. A read that is stuck in the kernel is left behind, not waited for.
+fn block_on<T>(future: impl Future<Output = T>) -> io::Result<T> {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let output = runtime.block_on(future);
+    runtime.shutdown_background();
+    Ok(output)
+}
+
+fn exit_code(verdict: Verdict) -> ExitCode {
+    ExitCode::from(match verdict {
+        Verdict::Ready => 0,
+        Verdict::NotReady => 1,
+        Verdict::Unknown => 2,
+    })
+}

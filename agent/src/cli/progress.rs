@@ -1,0 +1,148 @@
+//! Shows a job as it runs, and says how it ended.
+
+use std::process::ExitCode;
+use std::time::{Duration, Instant};
+
+use anyhow::bail;
+use jiff::Timestamp;
+
+use super::client::{Agent, MISMATCH};
+use super::terminal::{self, DIM, cell, plain};
+use super::{Output, render};
+use crate::config::Config;
+use crate::daemon::protocol::{Outcome, Progress, Request, Response};
+use crate::maintenance::history::Event;
+use crate::maintenance::intake::Refusal;
+use crate::maintenance::journal::{Ending, Revision, StepId};
+use crate::maintenance::step::Step;
+use crate::text;
+
+/// Long enough for a restart or an upgrade of the daemon.
+const RECONNECT_PATIENCE: Duration = Duration::from_mins(1);
+const RECONNECT_INTERVAL: Duration = Duration::from_millis(200);
+const OUTPUT_LINES_SHOWN: usize = 15;
+
+/// Progress goes to standard error when standard output is for JSON.
+pub fn say(output: Output, text: &str) -> std::io::Result<()> {
+    if !output.is_json() {
+        return terminal::print(text);
+    }
+    terminal::note(text.trim_end());
+    Ok(())
+}
+
+/// Follows each revision to its end, or to the first that does not complete. Then prints the status.
+pub async fn follow(
+    config: &Config,
+    agent: &Agent,
+    revisions: &[Revision],
+    seen: usize,
+    output: Output,
+) -> anyhow::Result<ExitCode> {
+    let mut follower = Follower { agent, output, seen, waiting_for: None, failed_step: None };
+    let mut problem = None;
+    for revision in revisions {
+        problem = match follower.until_ended(*revision).await? {
+            Outcome::Ended(Ending::Complete) => continue,
+            Outcome::Ended(Ending::Failed) => {
+                Some("the job failed, and something else took its place")
+            }
+            Outcome::Ended(Ending::Replaced) => Some("a later `apply` took this one's place"),
+            Outcome::Ended(Ending::Refused) => Some("the job now needs --allow-interrupt"),
+            Outcome::Stuck => {
+                Some("maintenance has stopped; the status says what it is waiting for")
+            }
+            Outcome::Forgotten => Some("the journal no longer knows this job"),
+        };
+        break;
+    }
+    if let Some(step) = follower.failed_step.filter(|_| problem.is_some()) {
+        say(output, &last_output(config, step))?;
+    }
+    let status = agent.status().await?;
+    output.print(&status, |status| format!("\n{}", render::status(status, Timestamp::now())))?;
+    problem.map_or(Ok(ExitCode::SUCCESS), |problem| bail!(problem))
+}
+
+struct Follower<'a> {
+    agent: &'a Agent,
+    output: Output,
+    seen: usize,
+    waiting_for: Option<String>,
+    failed_step: Option<StepId>,
+}
+
+impl Follower<'_> {
+    async fn until_ended(&mut self, revision: Revision) -> anyhow::Result<Outcome> {
+        loop {
+            let Progress { events, seen, waiting_for, outcome } = self.poll(revision).await?;
+            self.seen = seen;
+            for event in &events {
+                say(self.output, &line(event))?;
+                self.failed_step = event.step.filter(|_| event.failed).or(self.failed_step);
+            }
+            if let Some(outcome) = outcome {
+                return Ok(outcome);
+            }
+            // Only a wait that has lasted a whole poll is worth a line.
+            if events.is_empty() && waiting_for != self.waiting_for {
+                if let Some(reason) = &waiting_for {
+                    say(
+                        self.output,
+                        &format!("  {}\n", cell(format!("waiting for {reason}"), DIM)),
+                    )?;
+                }
+                self.waiting_for = waiting_for;
+            }
+        }
+    }
+
+    async fn poll(&mut self, revision: Revision) -> anyhow::Result<Progress> {
+        let mut lost_at = None;
+        loop {
+            match self.agent.ask(Request::Progress { revision, seen: self.seen }).await {
+                Ok(Response::Progress(progress)) => return Ok(progress),
+                Ok(_) => bail!(MISMATCH),
+                Err(error) if error.is::<Refusal>() => return Err(error),
+                Err(error) => {
+                    let since = lost_at.get_or_insert_with(|| {
+                        terminal::note("  waiting for the daemon to come back");
+                        Instant::now()
+                    });
+                    if since.elapsed() > RECONNECT_PATIENCE {
+                        return Err(
+                            error.context("the job is on record, and goes on when the daemon does")
+                        );
+                    }
+                    // The next daemon counts its events from the start.
+                    self.seen = 0;
+                    tokio::time::sleep(RECONNECT_INTERVAL).await;
+                }
+            }
+        }
+    }
+}
+
+fn line(event: &Event) -> String {
+    let time = cell(event.at.strftime("%H:%M:%S"), DIM);
+    let [packages, stage, state, message] = render::event(event);
+    let cells = match event.stage {
+        Some(_) => vec![time, packages.widened(12), stage.widened(14), state.widened(11), message],
+        None => vec![time, plain(&event.rollout).widened(12), message],
+    };
+    terminal::table("  ", [cells])
+}
+
+fn last_output(config: &Config, step: StepId) -> String {
+    let output = Step::new(&config.paths.state_dir, step).output().more(true).unwrap_or_default();
+    let output = text::printable_lines(&output);
+    let lines: Vec<_> = output.lines().collect();
+    if lines.is_empty() {
+        return String::new();
+    }
+    let last = lines.iter().skip(lines.len().saturating_sub(OUTPUT_LINES_SHOWN));
+    format!(
+        "\nThe step's last output (`agent logs` has more):\n  | {}\n",
+        text::join(last, "\n  | ")
+    )
+}

@@ -1,0 +1,70 @@
+//! `agent status`
+
+use std::io::{self, IsTerminal, Write};
+use std::process::ExitCode;
+use std::thread::sleep;
+use std::time::Duration;
+
+use jiff::Timestamp;
+
+use super::{Output, client, render, terminal};
+use crate::config::Config;
+use crate::daemon::protocol::{Request, Response};
+use crate::daemon::status::Status;
+use crate::maintenance::store;
+
+const WATCH_INTERVAL: Duration = Duration::from_millis(500);
+const CLEAR_SCREEN: &str = "\x1b[H\x1b[2J";
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// Keep showing it. Off a terminal, print it again at each change
+    #[arg(short, long)]
+    watch: bool,
+    #[command(flatten)]
+    output: Output,
+}
+
+pub fn main(config: &Config, arguments: &Arguments) -> anyhow::Result<ExitCode> {
+    if arguments.watch {
+        return watch(config, arguments.output);
+    }
+    let status = fetch(config);
+    arguments.output.print(&status, |status| render::status(status, Timestamp::now()))?;
+    Ok(super::exit_code(status.health.verdict))
+}
+
+/// A user with no agent of their own is shown the machine's.
+fn fetch(config: &Config) -> Status {
+    let every_paths = || [&config.paths].into_iter().chain(&config.system_paths);
+    let why =
+        match every_paths().find_map(client::find).map(|it| client::ask(&it, &Request::Status)) {
+            Some(Ok(Response::Status(status))) => return *status,
+            Some(Ok(_)) => client::MISMATCH.to_owned(),
+            Some(Err(error)) => format!("{error:#}"),
+            None => "the daemon is not running".to_owned(),
+        };
+    let paths = every_paths().find(|it| store::has_journal(&it.state_dir)).unwrap_or(&config.paths);
+    Status::without_daemon(config, &paths.state_dir, &why)
+}
+
+fn watch(config: &Config, output: Output) -> anyhow::Result<ExitCode> {
+    let redraws = io::stdout().is_terminal() && !output.is_json();
+    let mut shown = None;
+    loop {
+        let status = fetch(config);
+        if redraws {
+            io::stdout().write_all(CLEAR_SCREEN.as_bytes())?;
+        }
+        if redraws || shown.as_ref() != Some(&status) {
+            let text = || render::status(&status, Timestamp::now()) + "\n";
+            terminal::print(&if output.is_json() {
+                terminal::json(&status, false)?
+            } else {
+                text()
+            })?;
+        }
+        shown = Some(status);
+        sleep(WATCH_INTERVAL);
+    }
+}

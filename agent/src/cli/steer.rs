@@ -1,0 +1,55 @@
+//! `agent retry`, `agent abort` and `agent reset-journal`
+
+use std::process::ExitCode;
+
+use anyhow::bail;
+
+use super::client::{Agent, MISMATCH};
+use super::terminal::plain;
+use super::{Output, progress};
+use crate::config::Config;
+use crate::maintenance::engine::{Accepted, Command};
+
+pub fn retry(config: &Config, output: Output) -> anyhow::Result<ExitCode> {
+    steer(config, Command::Retry, output)
+}
+
+pub fn abort(config: &Config, output: Output) -> anyhow::Result<ExitCode> {
+    steer(config, Command::Abort, output)
+}
+
+pub fn reset_journal(config: &Config, output: Output) -> anyhow::Result<ExitCode> {
+    steer(config, Command::ResetJournal, output)
+}
+
+fn steer(config: &Config, command: Command, output: Output) -> anyhow::Result<ExitCode> {
+    Agent::with(config, async |agent| {
+        let (accepted, seen) = agent.command(command).await?;
+        let message = match &accepted {
+            // With no daemon, nobody else would do the work.
+            Accepted::Retried { revision, .. } if matches!(agent, Agent::InProcess(_)) => {
+                return progress::follow(config, agent, &[*revision], seen, output).await;
+            }
+            Accepted::Retried { rollout, .. } => {
+                format!("{rollout}: retrying; follow it with `agent status --watch`")
+            }
+            Accepted::Aborted { rollout, dropped: true } => {
+                format!("{rollout}: dropped; it had taken no slot")
+            }
+            Accepted::Aborted { rollout, dropped: false } => {
+                format!(
+                    "{rollout}: aborted; go on with `agent retry`, or apply a corrected Rollout"
+                )
+            }
+            Accepted::SetAside(folder) => {
+                format!(
+                    "the old journal is in {}; no package counts as installed now",
+                    folder.display()
+                )
+            }
+            Accepted::Planned(_) => bail!(MISMATCH),
+        };
+        output.print(&accepted, |_| format!("{}\n", plain(message)))?;
+        Ok(ExitCode::SUCCESS)
+    })
+}

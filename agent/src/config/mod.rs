@@ -1,0 +1,134 @@
+//! Turns the config file and the defaults into validated settings.
+
+mod paths;
+
+use std::env;
+use std::net::SocketAddr;
+use std::path::{Path, PathBuf};
+
+use serde::Deserialize;
+
+pub use paths::Paths;
+
+use crate::document::{BadFile, Source};
+use crate::host::Host;
+use crate::{health, maintenance};
+
+const DEFAULT_FILE: &str = "/etc/nodekeeper/config.yaml";
+
+#[derive(Debug, Clone)]
+pub struct Config {
+    /// Where the settings came from, unless all are defaults.
+    pub file: Option<PathBuf>,
+    pub node_name: String,
+    pub paths: Paths,
+    /// Where the machine's own daemon is, for a user who has not said where to look.
+    pub system_paths: Option<Paths>,
+    pub listen: Option<SocketAddr>,
+    pub host: Host,
+    pub health: health::Settings,
+    pub maintenance: maintenance::Settings,
+    pub kubernetes: Option<Kubernetes>,
+}
+
+#[derive(Debug, Clone, Default, Deserialize)]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
+pub struct Kubernetes {
+    pub kubeconfig: Option<PathBuf>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
+struct File {
+    node_name: Option<String>,
+    state_dir: Option<PathBuf>,
+    socket: Option<PathBuf>,
+    listen: Option<Address>,
+    host: Host,
+    health: health::Settings,
+    maintenance: maintenance::Settings,
+    kubernetes: Option<Kubernetes>,
+}
+
+#[derive(Deserialize)]
+#[serde(try_from = "String")]
+struct Address(SocketAddr);
+
+impl TryFrom<String> for Address {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<Self, String> {
+        let numeric = match text.split_once(':') {
+            Some(("", port)) => format!("0.0.0.0:{port}"),
+            Some(("localhost", port)) => format!("127.0.0.1:{port}"),
+            _ => text.clone(),
+        };
+        let cause = |_| format!("`{text}` is not an address and port, such as 127.0.0.1:9847");
+        numeric.parse().map(Self).map_err(cause)
+    }
+}
+
+impl Config {
+    /// Only the default file may be absent.
+    pub fn load(named: Option<&Path>) -> Result<Self, BadFile> {
+        let default = Path::new(DEFAULT_FILE);
+        let path = named.unwrap_or(default);
+        if path == default && matches!(path.try_exists(), Ok(false)) {
+            return Self::resolve(File::default(), None);
+        }
+        let source = Source::read(path)?;
+        let mut documents = source.documents()?;
+        if documents.len() > 1 {
+            return Err(source.error("a config is one document, and this file has several"));
+        }
+        let path = std::path::absolute(path).map_err(|error| source.error(error))?;
+        Self::resolve(documents.pop().unwrap_or_default(), Some(path))
+    }
+
+    fn resolve(mut file: File, path: Option<PathBuf>) -> Result<Self, BadFile> {
+        if let Some(folder) = path.as_deref().and_then(Path::parent) {
+            file.anchor_paths(folder);
+        }
+        let bad = |cause| BadFile::new(path.as_deref().unwrap_or(DEFAULT_FILE.as_ref()), cause);
+        let named = |name: &String| !name.is_empty();
+        let node_name = (file.node_name.filter(named))
+            .or_else(|| env::var("NODE_NAME").ok().filter(named))
+            .or_else(|| sysinfo::System::host_name().ok())
+            .ok_or_else(|| bad("this machine has no host name; set `nodeName`"))?;
+        let located = file.state_dir.is_some() || file.socket.is_some();
+        let system_paths = Paths::system_for_user(file.state_dir.clone(), file.socket.clone());
+        let paths = Paths::with_defaults(file.state_dir, file.socket)
+            .ok_or_else(|| bad("neither HOME nor XDG_STATE_HOME is set; set `stateDir`"))?;
+        let is_system_file = path.as_deref() == Some(DEFAULT_FILE.as_ref());
+        Ok(Self {
+            system_paths: system_paths.filter(|_| is_system_file || !located),
+            file: path,
+            node_name,
+            paths,
+            listen: file.listen.map(|address| address.0),
+            host: file.host,
+            health: file.health,
+            maintenance: file.maintenance,
+            kubernetes: file.kubernetes,
+        })
+    }
+}
+
+impl File {
+    /// A relative path is relative to the file, so that every command finds the same place.
+    fn anchor_paths(&mut self, folder: &Path) {
+        let Host { root, sysfs, procfs, kmsg } = &mut self.host;
+        let optional = [
+            self.state_dir.as_mut(),
+            self.socket.as_mut(),
+            self.health.nvml_library.as_mut(),
+            self.kubernetes.as_mut().and_then(|kubernetes| kubernetes.kubeconfig.as_mut()),
+        ];
+        for path in optional.into_iter().flatten().chain([root, sysfs, procfs, kmsg]) {
+            *path = match (path.strip_prefix("~"), env::home_dir()) {
+                (Ok(rest), Some(home)) => home.join(rest),
+                _ => folder.join(&path),
+            };
+        }
+    }
+}

@@ -1,0 +1,221 @@
+//! Wires the parts together. The long-lived ones are:
+//!
+//! | Part | Owns | Hears from | Tells |
+//! |---|---|---|---|
+//! | health [`Monitor`] task | the NVML child | the engine | a watch of passes |
+//! | maintenance [`Engine`] thread | the state folder, steps | commands, passes | a watch of its state |
+//! | [`socket`] task | the local socket | clients | the engine |
+//! | [`http`] task | the read-only port | both watches | clients |
+//! | [`notify`] task | the line to systemd | both watches | systemd |
+
+mod http;
+mod metrics;
+mod notify;
+pub mod protocol;
+mod socket;
+pub mod status;
+
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::time::Duration;
+
+use anyhow::Context as _;
+use signal_hook::consts::{SIGINT, SIGTERM};
+use tokio::signal::unix::{Signal, SignalKind, signal};
+use tokio::time::timeout;
+
+use crate::config::Config;
+use crate::health::{Health, Monitor, Prober, Verdict};
+use crate::host::{files, trust};
+use crate::maintenance::engine::{Command, Engine, Handle, Published};
+use crate::maintenance::intake::Refusal;
+use crate::maintenance::journal::Revision;
+use crate::maintenance::step;
+use crate::maintenance::store::Store;
+use crate::text;
+use protocol::{Outcome, Progress, Request, Response};
+pub use socket::Socket;
+use status::{Daemon, Status};
+
+/// The longest that an answer is held back in the hope of news.
+const LONG_POLL: Duration = Duration::from_secs(1);
+
+/// `agent run`. Steps are left running when it returns.
+pub async fn run(config: Config) -> anyhow::Result<()> {
+    let mut signals = Signals::new()?;
+    let store = Node::lock(&config)?;
+    let socket = Socket::bind(&config.paths.socket)?;
+    let port = config.listen.map(http::bind).transpose()?;
+    let node = Node::start(config, store, Role::Daemon)?;
+    tracing::info!(
+        "nodekeeper {} on {}",
+        env!("CARGO_PKG_VERSION"),
+        text::printable(&node.config.node_name)
+    );
+
+    if let Some(port) = port {
+        tokio::spawn(http::serve(port, node.clone()));
+    }
+    tokio::spawn(notify::keep_informed(node.clone()));
+    tokio::select! {
+        () = socket.serve(node) => {}
+        _ = signals.received() => {}
+    }
+    notify::stopping();
+    tracing::info!("stopping");
+    Ok(())
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Role {
+    Daemon,
+    /// One command does the daemon's work for as long as it runs.
+    Foreground,
+}
+
+/// A running agent, as its listeners see it.
+#[derive(Clone)]
+pub struct Node {
+    config: Arc<Config>,
+    role: Role,
+    monitor: Monitor,
+    engine: Handle,
+}
+
+impl Node {
+    pub fn lock(config: &Config) -> anyhow::Result<Store> {
+        for path in config.file.iter().chain([&config.paths.state_dir]) {
+            trust::require_ours(path)?;
+        }
+        Store::lock(&config.paths.state_dir)
+    }
+
+    /// Must be called inside the runtime.
+    pub fn start(config: Config, store: Store, role: Role) -> anyhow::Result<Self> {
+        let state_dir = config.paths.state_dir.clone();
+        // On a full disk the node is still probed, only without this lock.
+        drop(files::open_lock(&Prober::lock_file(&state_dir)));
+        let monitor = Monitor::spawn(Prober::new(&config.health, &config.host, &state_dir));
+        // A flag, because the engine's thread must see a signal before the event loop has run.
+        let stopping = Arc::new(AtomicBool::new(false));
+        for signal in [SIGTERM, SIGINT] {
+            signal_hook::flag::register(signal, Arc::clone(&stopping))?;
+        }
+        let context = step::Context {
+            node_name: config.node_name.clone(),
+            state_dir,
+            host: config.host.clone(),
+            settings: config.maintenance.clone(),
+        };
+        let engine = Engine::spawn(context, store, monitor.clone(), stopping, role == Role::Daemon)
+            .context("cannot start the maintenance thread")?;
+        let node = Self { config: Arc::new(config), role, monitor, engine };
+        tokio::spawn(node.clone().relay_passes());
+        Ok(node)
+    }
+
+    /// Wakes the engine at each pass, and logs each change of verdict.
+    async fn relay_passes(mut self) {
+        let mut last: Option<(Verdict, Option<String>)> = None;
+        while self.monitor.passes.changed().await.is_ok() {
+            self.engine.wake();
+            let health = self.health();
+            let current = (health.verdict, health.worst().map(ToString::to_string));
+            if last.as_ref() != Some(&current) {
+                tracing::info!("{}", text::printable(&status::headline(&health)));
+                last = Some(current);
+            }
+        }
+    }
+
+    fn health(&self) -> Health {
+        match self.monitor.latest() {
+            Some(pass) => pass.health.clone(),
+            None => Health::unknown("agent.starting", "the first probe has not finished"),
+        }
+    }
+
+    pub fn status(&self) -> Status {
+        let maintenance = self.engine.published.borrow().view.clone();
+        Status::new(&self.config.node_name, Daemon::Running, self.health(), maintenance)
+    }
+
+    /// The status once the hardware has been read, however long that takes.
+    pub async fn probed_status(&self) -> Status {
+        self.monitor.resume_nvml();
+        drop(self.monitor.passes.clone().wait_for(Option::is_some).await);
+        self.status()
+    }
+
+    /// Completes when the status may have changed.
+    async fn changed(&mut self) {
+        tokio::select! {
+            Ok(()) = self.monitor.passes.changed() => {}
+            Ok(()) = self.engine.published.changed() => {}
+            else => std::future::pending().await,
+        }
+    }
+
+    pub async fn answer(&self, request: Request) -> Response {
+        match request {
+            Request::Status => Response::Status(Box::new(self.status())),
+            Request::Progress { revision, seen } => {
+                Response::Progress(self.progress(revision, seen).await)
+            }
+            Request::Command(Command::Apply { .. }) if self.config.kubernetes.is_some() => {
+                Response::Refused(Refusal::Usage(protocol::WORK_COMES_FROM_THE_CLUSTER.into()))
+            }
+            Request::Command(command) => {
+                let seen = self.engine.published.borrow().event_count;
+                match self.engine.command(command).await {
+                    Ok(accepted) => Response::Accepted { accepted, seen },
+                    Err(refusal) => Response::Refused(refusal),
+                }
+            }
+        }
+    }
+
+    async fn progress(&self, revision: Revision, seen: usize) -> Progress {
+        let mut published = self.engine.published.clone();
+        let has_news = |it: &Published| it.event_count != seen || outcome(it, revision).is_some();
+        drop(timeout(LONG_POLL, published.wait_for(has_news)).await);
+        let published = published.borrow();
+        Progress {
+            events: published.events_after(seen),
+            seen: published.event_count,
+            waiting_for: published.view.waiting_for.clone(),
+            outcome: outcome(&published, revision),
+        }
+    }
+}
+
+fn outcome(published: &Published, revision: Revision) -> Option<Outcome> {
+    match published.ended.iter().find(|(ended, _)| *ended == revision) {
+        Some((_, ending)) => Some(Outcome::Ended(*ending)),
+        None if published.stuck => Some(Outcome::Stuck),
+        None => (!published.open.contains(&revision)).then_some(Outcome::Forgotten),
+    }
+}
+
+/// SIGTERM and SIGINT.
+pub struct Signals {
+    terminate: Signal,
+    interrupt: Signal,
+}
+
+impl Signals {
+    pub fn new() -> std::io::Result<Self> {
+        Ok(Self {
+            terminate: signal(SignalKind::terminate())?,
+            interrupt: signal(SignalKind::interrupt())?,
+        })
+    }
+
+    /// The number of the next one.
+    pub async fn received(&mut self) -> i32 {
+        tokio::select! {
+            _ = self.terminate.recv() => SIGTERM,
+            _ = self.interrupt.recv() => SIGINT,
+        }
+    }
+}

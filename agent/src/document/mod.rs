@@ -1,0 +1,126 @@
+//! Reads YAML and JSON files as people save them, and says where one is wrong.
+
+mod period;
+
+use std::fmt;
+use std::fs::File;
+use std::io::{self, Read};
+use std::path::{Path, PathBuf};
+
+use serde::de::DeserializeOwned;
+use serde_saphyr::{Error, Location};
+
+pub use period::Period;
+
+use crate::text;
+
+/// Kubernetes stores no object much larger, and one document has to serve there too.
+pub const MAX_BYTES: u64 = 1 << 20;
+
+/// A file that cannot be used: which one, where in it, and why.
+#[derive(Debug, thiserror::Error)]
+pub struct BadFile {
+    path: PathBuf,
+    place: Option<(u64, u64)>,
+    cause: String,
+}
+
+impl BadFile {
+    pub fn new(path: &Path, cause: impl fmt::Display) -> Self {
+        Self { path: path.to_owned(), place: None, cause: cause.to_string() }
+    }
+
+    pub fn at(self, location: Option<Location>) -> Self {
+        Self { place: location.map(|at| (at.line(), at.column())), ..self }
+    }
+}
+
+impl fmt::Display for BadFile {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}", self.path.display())?;
+        if let Some((line, column)) = self.place {
+            write!(f, ": line {line}, column {column}")?;
+        }
+        write!(f, ": {}", self.cause)
+    }
+}
+
+/// The text of a file, with its name for errors.
+pub struct Source {
+    path: PathBuf,
+    text: String,
+}
+
+impl Source {
+    /// Reads `path`, or standard input for `-`.
+    pub fn read(path: &Path) -> Result<Self, BadFile> {
+        let mut bytes = Vec::new();
+        let read = if path == Path::new("-") {
+            io::stdin().take(MAX_BYTES + 1).read_to_end(&mut bytes)
+        } else {
+            File::open(path).and_then(|file| file.take(MAX_BYTES + 1).read_to_end(&mut bytes))
+        };
+        match read {
+            Ok(size) if size as u64 > MAX_BYTES => {
+                Err(BadFile::new(path, "the file is larger than the limit of 1 MiB"))
+            }
+            Ok(_) => Self::decode(path, &bytes),
+            Err(error) => Err(BadFile::new(path, error)),
+        }
+    }
+
+    pub fn decode(path: &Path, bytes: &[u8]) -> Result<Self, BadFile> {
+        let text = match bytes {
+            [0xff, 0xfe, rest @ ..] => utf16(rest, u16::from_le_bytes),
+            [0xfe, 0xff, rest @ ..] => utf16(rest, u16::from_be_bytes),
+            [0xef, 0xbb, 0xbf, rest @ ..] | rest => utf8(rest),
+        };
+        let text = text.map_err(|cause| BadFile::new(path, cause))?;
+        // Files joined with `cat` keep a byte order mark at each seam.
+        Ok(Self { path: path.to_owned(), text: text.replace("\n\u{feff}", "\n") })
+    }
+
+    /// Parses every document that is not empty.
+    pub fn documents<T: DeserializeOwned>(&self) -> Result<Vec<T>, BadFile> {
+        // A snippet of the file could put a secret into a log.
+        let options = serde_saphyr::options! { with_snippet: false, null_as_string: true };
+        serde_saphyr::from_multiple_with_options(&self.text, options)
+            .map_err(|error| self.error(cause(&error)).at(error.location()))
+    }
+
+    pub fn error(&self, cause: impl fmt::Display) -> BadFile {
+        BadFile::new(&self.path, cause)
+    }
+}
+
+fn utf8(bytes: &[u8]) -> Result<String, String> {
+    str::from_utf8(bytes).map(str::to_owned).map_err(|error| {
+        let before = bytes.get(..error.valid_up_to()).unwrap_or_default();
+        let line = before.split(|&byte| byte == b'\n').count();
+        format!("line {line}: this is not UTF-8; save the file as UTF-8")
+    })
+}
+
+fn utf16(bytes: &[u8], unit: fn([u8; 2]) -> u16) -> Result<String, String> {
+    let (pairs, odd) = bytes.as_chunks();
+    let text: Result<_, _> = char::decode_utf16(pairs.iter().copied().map(unit)).collect();
+    text.ok().filter(|_| odd.is_empty()).ok_or_else(|| "the file is damaged UTF-16".to_owned())
+}
+
+fn cause(error: &Error) -> String {
+    match error {
+        Error::AliasError { error, .. } => cause(error),
+        Error::SerdeUnknownField { field, expected, .. } => {
+            format!("unknown key `{field}`{}", text::suggestion(field, expected))
+        }
+        Error::SerdeUnknownVariant { variant, expected, .. } => {
+            format!("unknown value `{variant}`{}", text::suggestion(variant, expected))
+        }
+        Error::SerdeMissingField { field, .. } => format!("the key `{field}` is missing"),
+        _ => {
+            let message = error.render_with_formatter(&serde_saphyr::UserMessageFormatter);
+            // The place is printed once, in front.
+            message.rsplit_once(" at line ").map_or(&*message, |(cause, _)| cause).to_owned()
+        }
+    }
+}

@@ -1,0 +1,86 @@
+//! A length of time as it is written in a file: `90s`, `1h 30m`, `2d`.
+
+use std::time::Duration;
+
+use jiff::{SignedDuration, Span, SpanRelativeTo};
+use serde::{Deserialize, Serialize};
+
+/// Above zero and at most a year, so adding one to a clock cannot overflow.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(try_from = "String", into = "String")]
+pub struct Period(Duration);
+
+impl Period {
+    const LONGEST: Duration = Duration::from_hours(366 * 24);
+
+    pub const fn seconds(seconds: u64) -> Self {
+        Self(Duration::from_secs(seconds))
+    }
+
+    pub const fn minutes(minutes: u64) -> Self {
+        Self::seconds(minutes * 60)
+    }
+
+    pub const fn get(self) -> Duration {
+        self.0
+    }
+
+    /// For settings where zero means "do not wait".
+    pub fn or_zero<'de, D: serde::Deserializer<'de>>(from: D) -> Result<Duration, D::Error> {
+        parse(&String::deserialize(from)?).map_err(serde::de::Error::custom)
+    }
+}
+
+fn parse(text: &str) -> Result<Duration, String> {
+    if text == "0" {
+        return Ok(Duration::ZERO);
+    }
+    let parsed = text.parse::<Span>().ok().and_then(|span| {
+        Duration::try_from(span.to_duration(SpanRelativeTo::days_are_24_hours()).ok()?).ok()
+    });
+    match parsed {
+        Some(duration) if duration <= Period::LONGEST => Ok(duration),
+        Some(_) => Err(format!("`{text}` is longer than the limit of a year")),
+        None => Err(format!("`{text}` is not a duration; write one with a unit: 30s, 10m, 1h 30m")),
+    }
+}
+
+impl TryFrom<String> for Period {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<Self, String> {
+        match parse(&text)? {
+            Duration::ZERO => Err("this duration must be above zero".to_owned()),
+            duration => Ok(Self(duration)),
+        }
+    }
+}
+
+impl From<Period> for String {
+    fn from(period: Period) -> Self {
+        format!("{:#}", SignedDuration::try_from(period.0).unwrap_or(SignedDuration::MAX))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn usual_spellings_parse_and_survive_storage() {
+        for (text, millis) in
+            [("500ms", 500), ("1h30m", 5_400_000), ("1.5h", 5_400_000), ("2 days", 172_800_000)]
+        {
+            let period = Period::try_from(text.to_owned()).unwrap();
+            assert_eq!(period.get(), Duration::from_millis(millis));
+            assert_eq!(Period::try_from(String::from(period)), Ok(period));
+        }
+    }
+
+    #[test]
+    fn ambiguous_and_absurd_ones_are_refused() {
+        for text in ["30", "0s", "-5m", "1 month", "400d", ""] {
+            assert!(Period::try_from(text.to_owned()).is_err(), "{text}");
+        }
+    }
+}

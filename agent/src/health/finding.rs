@@ -1,0 +1,106 @@
+//! What a check found, and the verdict that follows.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Finding {
+    pub check: String,
+    /// A PCI address where the device has one, since names change between boots.
+    pub device: Option<String>,
+    pub severity: Severity,
+    pub action: Action,
+    pub message: String,
+}
+
+impl Finding {
+    fn new(check: &str, severity: Severity, action: Action, message: impl Into<String>) -> Self {
+        Self { check: check.to_owned(), device: None, severity, action, message: message.into() }
+    }
+
+    pub fn fatal(check: &str, action: Action, message: impl Into<String>) -> Self {
+        Self::new(check, Severity::Fatal, action, message)
+    }
+
+    pub fn unknown(check: &str, message: impl Into<String>) -> Self {
+        Self::new(check, Severity::Unknown, Action::None, message)
+    }
+
+    pub fn info(check: &str, message: impl Into<String>) -> Self {
+        Self::new(check, Severity::Info, Action::None, message)
+    }
+
+    pub fn on(self, device: impl fmt::Display) -> Self {
+        Self { device: Some(device.to_string()), ..self }
+    }
+}
+
+impl fmt::Display for Finding {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.device {
+            Some(device) => write!(f, "{device}: {}", self.message),
+            None => f.write_str(&self.message),
+        }
+    }
+}
+
+/// Ordered worst first.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Severity {
+    Fatal,
+    Unknown,
+    Warning,
+    Info,
+}
+
+impl Severity {
+    pub const ALL: [Self; 4] = [Self::Fatal, Self::Unknown, Self::Warning, Self::Info];
+
+    pub fn withholds_ready(self) -> bool {
+        self <= Self::Unknown
+    }
+}
+
+impl fmt::Display for Severity {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Action {
+    None,
+    RestartApp,
+    ResetGpu,
+    Reboot,
+    Inspect,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Verdict {
+    Ready,
+    NotReady,
+    Unknown,
+}
+
+impl Verdict {
+    pub const ALL: [Self; 3] = [Self::Ready, Self::NotReady, Self::Unknown];
+
+    pub fn of(findings: &[Finding]) -> Self {
+        match findings.iter().map(|finding| finding.severity).min() {
+            Some(Severity::Fatal) => Self::NotReady,
+            Some(Severity::Unknown) => Self::Unknown,
+            Some(Severity::Warning | Severity::Info) | None => Self::Ready,
+        }
+    }
+}
+
+impl fmt::Display for Verdict {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
+}

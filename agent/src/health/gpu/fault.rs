@@ -1,0 +1,80 @@
+//! The ways in which an NVML call can go wrong.
+
+use nvml_wrapper::error::NvmlError;
+use serde::{Deserialize, Serialize};
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Fault {
+    /// This GPU or driver has no such thing: neither a pass nor a failure.
+    Unsupported,
+    NoLibrary(String),
+    DriverNotLoaded,
+    VersionMismatch,
+    NoAccess,
+    Lost,
+    ResetRequired,
+    Broken(String),
+    Hung,
+    Crashed(String),
+    Other(String),
+}
+
+impl From<NvmlError> for Fault {
+    fn from(error: NvmlError) -> Self {
+        // Codes that the wrapper has no name for.
+        const STRUCT_VERSION_MISMATCH: u32 = 25;
+        const DEPRECATED: u32 = 26;
+        const GPU_NOT_FOUND: u32 = 28;
+        match error {
+            NvmlError::NotSupported
+            | NvmlError::FunctionNotFound
+            | NvmlError::FailedToLoadSymbol(_)
+            | NvmlError::UnexpectedVariant(STRUCT_VERSION_MISMATCH | DEPRECATED) => {
+                Self::Unsupported
+            }
+            NvmlError::LibloadingError(cause) => {
+                Self::NoLibrary(format!("{:#}", anyhow::Error::new(cause)))
+            }
+            NvmlError::LibraryNotFound => Self::NoLibrary(error.to_string()),
+            NvmlError::DriverNotLoaded => Self::DriverNotLoaded,
+            NvmlError::LibRmVersionMismatch => Self::VersionMismatch,
+            NvmlError::NoPermission | NvmlError::OperatingSystem => Self::NoAccess,
+            NvmlError::GpuLost | NvmlError::UnexpectedVariant(GPU_NOT_FOUND) => Self::Lost,
+            NvmlError::ResetRequired => Self::ResetRequired,
+            NvmlError::InsufficientPower | NvmlError::IrqIssue | NvmlError::CorruptedInfoROM => {
+                Self::Broken(error.to_string())
+            }
+            other => Self::Other(other.to_string()),
+        }
+    }
+}
+
+/// One value from NVML, or why there is none.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(untagged)]
+pub enum Reading<T> {
+    Value(T),
+    Missing { fault: Fault },
+}
+
+impl<T> Default for Reading<T> {
+    fn default() -> Self {
+        Self::Missing { fault: Fault::Unsupported }
+    }
+}
+
+impl<T> From<Result<T, NvmlError>> for Reading<T> {
+    fn from(result: Result<T, NvmlError>) -> Self {
+        result.map_or_else(|error| Self::Missing { fault: error.into() }, Self::Value)
+    }
+}
+
+impl<T: Copy> Reading<T> {
+    pub fn get(&self) -> Result<T, &Fault> {
+        match self {
+            Self::Value(value) => Ok(*value),
+            Self::Missing { fault } => Err(fault),
+        }
+    }
+}

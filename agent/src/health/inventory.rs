@@ -1,0 +1,85 @@
+//! What a node has, in a form that can be stored before maintenance and compared after it.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::{Deserialize, Serialize};
+
+use super::nic::Rate;
+use super::pci::PciAddress;
+use super::{Facts, Finding, Health};
+
+#[derive(Debug, Clone, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Inventory {
+    gpus: BTreeMap<PciAddress, GpuEntry>,
+    /// Only links that are up.
+    links: BTreeMap<String, LinkEntry>,
+    /// Only `fatal` and `unknown` findings.
+    faults: Vec<Finding>,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+struct GpuEntry {
+    /// NVML can name it, as opposed to the bus alone.
+    readable: bool,
+    lanes: Option<u8>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct LinkEntry {
+    name: String,
+    rate_gbps: Option<Rate>,
+}
+
+impl Inventory {
+    pub(super) fn of(facts: &Facts, health: &Health) -> Self {
+        let mut gpus = BTreeMap::<_, GpuEntry>::new();
+        for gpu in &facts.gpu.bus.gpus {
+            gpus.entry(gpu.pci).or_default().lanes = gpu.lanes;
+        }
+        for gpu in &health.gpus {
+            gpus.entry(gpu.pci).or_default().readable = true;
+        }
+        let links = (facts.links.working())
+            .map(|link| (link.key(), LinkEntry { name: link.label(), rate_gbps: link.rate_gbps }));
+        let faults = health.findings.iter().filter(|it| it.severity.withholds_ready());
+        Self { gpus, links: links.collect(), faults: faults.cloned().collect() }
+    }
+
+    /// Every way in which this is worse than `baseline`.
+    pub fn losses_since(&self, baseline: &Self) -> Vec<String> {
+        let gpus = baseline.gpus.iter().filter_map(|(pci, was)| {
+            let Some(is) = self.gpus.get(pci) else { return Some(format!("GPU {pci} is missing")) };
+            if was.readable && !is.readable {
+                return Some(format!("GPU {pci} is missing from NVML"));
+            }
+            let (before, now) = fell(was.lanes, is.lanes)?;
+            Some(format!("GPU {pci} has {now} PCIe lanes, and had {before}"))
+        });
+        let links = baseline.links.iter().filter_map(|(key, was)| {
+            let Some(is) = self.links.get(key) else {
+                return Some(format!("{} is down or missing", was.name));
+            };
+            let (before, now) = fell(was.rate_gbps, is.rate_gbps)?;
+            Some(format!("{} runs at {now}, and ran at {before}", is.name))
+        });
+        // Severity is left out: an old link fault reads `unknown` while links settle after boot.
+        let old: BTreeSet<_> = baseline.faults.iter().map(|it| (&it.check, &it.device)).collect();
+        let is_new = |fault: &&Finding| !old.contains(&(&fault.check, &fault.device));
+        gpus.chain(links).chain(self.faults.iter().filter(is_new).map(Finding::to_string)).collect()
+    }
+
+    /// A node with these GPUs and nothing else.
+    #[cfg(test)]
+    pub fn of_gpus(count: u8) -> Self {
+        let gpu = |bus| format!("0000:{bus:02x}:00.0").parse().unwrap();
+        Self {
+            gpus: (0..count).map(|bus| (gpu(bus), GpuEntry::default())).collect(),
+            ..Self::default()
+        }
+    }
+}
+
+fn fell<T: Ord>(before: Option<T>, now: Option<T>) -> Option<(T, T)> {
+    before.zip(now).filter(|(before, now)| now < before)
+}

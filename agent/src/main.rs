@@ -1,0 +1,16 @@
+//! nodekeeper says whether a GPU node's hardware is fit for work, and carries the node through
+//! maintenance, reboots included. `docs/architecture.md` is the map of this crate.
+
+mod cli;
+mod config;
+mod daemon;
+mod document;
+mod health;
+mod host;
+mod maintenance;
+mod package;
+mod text;
+
+fn main() -> std::process::ExitCode {
+    cli::main()
+}

@@ -1,0 +1,305 @@
+//! The maintenance loop: observe, decide, persist, act, publish.
+//!
+//! It has a thread of its own, because it waits for the disk, and `agent status` must not.
+
+mod commands;
+mod handle;
+
+use std::io;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, mpsc};
+use std::thread;
+use std::time::Duration;
+
+use anyhow::Context as _;
+use jiff::Timestamp;
+use tokio::sync::watch;
+
+use handle::Message;
+pub use handle::{Accepted, Command, Handle, Published};
+
+use super::history::{self, Event};
+use super::journal::{Books, Job, Work};
+use super::lifecycle::{self, Move, Observed};
+use super::step::{self, Context, Prepared, Step};
+use super::store::{self, Store, Unusable};
+use super::transition::Transition;
+use super::view::View;
+use super::waiting::Waiting;
+use crate::health::Monitor;
+use crate::host::{BootId, Now, Uptime};
+use crate::text;
+
+/// How often a waiting job looks at what sends no signal: timers, the boot id, the disk.
+const TICK: Duration = Duration::from_millis(500);
+/// The same, once only a person or returning hardware can help.
+const SLOW_TICK: Duration = Duration::from_secs(2);
+/// The least time from one probe to the next while `verify` waits.
+const VERIFY_INTERVAL: Duration = Duration::from_secs(1);
+const EVENTS_KEPT: usize = 128;
+
+pub struct Engine {
+    context: Context,
+    store: Store,
+    monitor: Monitor,
+    /// Set by SIGTERM. From then on the engine starts nothing.
+    stopping: Arc<AtomicBool>,
+    /// False in a command that must not resume a job unless it is asked to.
+    driving: bool,
+    /// `None` until they have been read.
+    books: Option<Arc<Books>>,
+    waiting: Option<(Waiting, Timestamp)>,
+    inbox: mpsc::Sender<Message>,
+    publisher: watch::Sender<Published>,
+}
+
+impl Engine {
+    pub fn spawn(
+        context: Context,
+        store: Store,
+        monitor: Monitor,
+        stopping: Arc<AtomicBool>,
+        driving: bool,
+    ) -> io::Result<Handle> {
+        let (inbox, messages) = mpsc::channel();
+        let (publisher, published) = watch::channel(Published::default());
+        let handle = Handle { inbox: inbox.clone(), published };
+        let mut engine = Self {
+            context,
+            store,
+            monitor,
+            stopping,
+            driving,
+            books: None,
+            waiting: None,
+            inbox,
+            publisher,
+        };
+        // Nobody may see an empty state before the journal has been read.
+        let unusable = engine.books().err().map(|cause| Waiting::Journal(cause.to_string()));
+        engine.publish(unusable);
+        thread::Builder::new().name("maintenance".into()).spawn(move || engine.run(&messages))?;
+        Ok(handle)
+    }
+
+    fn run(mut self, messages: &mpsc::Receiver<Message>) {
+        loop {
+            let patience = self.turn();
+            if let Ok(Message::Command(command, reply)) = messages.recv_timeout(patience) {
+                drop(reply.send(self.obey(command)));
+            }
+        }
+    }
+
+    /// Makes one move, and returns how long to wait before the next.
+    fn turn(&mut self) -> Duration {
+        let (waiting, patience) = match self.books() {
+            Err(cause) => (Some(Waiting::Journal(cause.to_string())), SLOW_TICK),
+            Ok(books) if !self.driving || self.stopping.load(Ordering::SeqCst) => {
+                self.publish(books.journal.job.as_ref().map(|_| Waiting::Daemon));
+                return Duration::MAX;
+            }
+            Ok(books) => match self.advance(&books) {
+                Ok(Move::Record(_)) => return Duration::ZERO,
+                Ok(Move::Idle) => (None, Duration::MAX),
+                Ok(Move::Stop(_)) => (Some(Waiting::Step("the aborted step".into())), TICK),
+                Ok(Move::Wait(waiting)) => {
+                    let patience = patience(&waiting);
+                    (Some(waiting), patience)
+                }
+                Err(error) => (Some(Waiting::Repair(format!("{error:#}"))), SLOW_TICK),
+            },
+        };
+        self.direct_probes(waiting.as_ref());
+        self.publish(waiting);
+        patience
+    }
+
+    fn advance(&mut self, books: &Books) -> anyhow::Result<Move> {
+        let journal = &books.journal;
+        if journal.job.is_none() && journal.queue.is_empty() {
+            return Ok(Move::Idle);
+        }
+        let Context { host, settings, state_dir, .. } = &self.context;
+        let boot = host.boot_id()?;
+        let running = journal.job.as_ref().and_then(|job| job.running);
+        let step = running.map(|id| Step::new(state_dir, id));
+        let pass = self.monitor.latest();
+        let mut seen = Observed {
+            step: step
+                .as_ref()
+                .map(Step::observe)
+                .transpose()
+                .context("cannot look at the step")?,
+            hardware: pass.as_ref().and_then(|it| Some((it.started, it.inventory.as_ref()?))),
+            now: Now::read(),
+            boot: &boot,
+            shutting_down: false,
+        };
+        let mut decision = lifecycle::next(books, settings, &seen);
+        // Asking systemd costs a process, so it is asked only where its answer matters.
+        if matches!(
+            decision,
+            Move::Record(Transition::Start | Transition::Error { .. } | Transition::Redo { .. })
+        ) && host.is_shutting_down()
+        {
+            seen.shutting_down = true;
+            decision = lifecycle::next(books, settings, &seen);
+        }
+        match &decision {
+            Move::Record(transition) => self.record(books, transition, &boot)?,
+            Move::Stop(id) => Step::new(state_dir, *id).stop(),
+            Move::Wait(_) | Move::Idle => {}
+        }
+        Ok(decision)
+    }
+
+    /// Writes the transition down, and only then does what it says.
+    fn record(
+        &mut self,
+        before: &Books,
+        transition: &Transition,
+        boot: &BootId,
+    ) -> anyhow::Result<()> {
+        let job = before.journal.job.as_ref();
+        let has_step = job.and_then(Job::current).is_some_and(|task| task.work != Work::Verify);
+        let prepared = (*transition == Transition::Start && has_step)
+            .then(|| Prepared::new(&self.context, before))
+            .transpose()?;
+        if transition.needs_flush(&before.journal) {
+            // Trouble that this move is being retried for stays on show.
+            if !matches!(self.waiting, Some((Waiting::Repair(_), _))) {
+                self.publish(Some(Waiting::Step("the flush of the filesystem".into())));
+            }
+            self.context.host.flush(self.store.dir())?;
+        }
+        if prepared.is_some() && job.is_some_and(Job::needs_idle_driver) {
+            self.monitor.pause_nvml();
+        }
+
+        let now = Now::read();
+        let mut after = before.clone();
+        transition.apply(&mut after, boot, now);
+        let event = Event::of(transition, before, &after, now.wall);
+        self.store.commit(before, &mut after)?;
+        let launched = prepared.map(|step| step.launch(&self.context.host, self.waker()));
+        if let Some(event) = event {
+            self.announce(event);
+        }
+        self.tidy(before, &after);
+        self.adopt_books(after);
+        launched.transpose().map(drop).context("cannot start the step")
+    }
+
+    fn commit(&mut self, before: &Books, mut after: Books) -> anyhow::Result<()> {
+        self.store.commit(before, &mut after)?;
+        self.adopt_books(after);
+        Ok(())
+    }
+
+    fn adopt_books(&mut self, books: Books) {
+        self.books = Some(Arc::new(books));
+        self.publish(None);
+    }
+
+    /// Reads the books on first use, and again for as long as they are unusable.
+    fn books(&mut self) -> Result<Arc<Books>, Unusable> {
+        if let Some(books) = &self.books {
+            return Ok(Arc::clone(books));
+        }
+        let books = Arc::new(store::read_books(self.store.dir())?);
+        if let Some(step) = books.journal.job.as_ref().and_then(|job| job.running) {
+            // If this fails, the tick still notices the end of the step.
+            drop(Step::new(self.store.dir(), step).adopt(self.waker()));
+        }
+        Ok(Arc::clone(self.books.insert(books)))
+    }
+
+    fn waker(&self) -> impl FnOnce() + Send + 'static {
+        let inbox = self.inbox.clone();
+        move || drop(inbox.send(Message::Wake))
+    }
+
+    fn direct_probes(&self, waiting: Option<&Waiting>) {
+        let job = self.books.as_ref().and_then(|books| books.journal.job.as_ref());
+        let between_steps = matches!(waiting, Some(Waiting::Backoff { .. }));
+        if job
+            .is_some_and(|job| job.needs_idle_driver() && (job.running.is_some() || between_steps))
+        {
+            return self.monitor.pause_nvml();
+        }
+        self.monitor.resume_nvml();
+        let last = self.monitor.latest().map(|pass| pass.started).unwrap_or_default();
+        match (waiting, job) {
+            (Some(Waiting::Probe), Some(job)) => self.monitor.probe_after(job.moved.uptime),
+            (Some(Waiting::Hardware { failed: false, .. }), _)
+                if Uptime::now().since(last) > VERIFY_INTERVAL =>
+            {
+                self.monitor.probe_after(last + VERIFY_INTERVAL);
+            }
+            _ => {}
+        }
+    }
+
+    fn tidy(&self, before: &Books, after: &Books) {
+        let Some(job) = before.journal.job.as_ref().filter(|_| after.journal.job.is_none()) else {
+            return;
+        };
+        Step::prune(self.store.dir(), after.journal.last_step);
+        let is_gone = |name| {
+            !after.journal.installed.contains_key(name)
+                && !after.journal.unsettled.contains_key(name)
+        };
+        for target in job.targets.iter().filter(|target| is_gone(&target.name)) {
+            step::remove_package_folder(self.store.dir(), &target.name);
+        }
+    }
+
+    fn announce(&self, event: Event) {
+        tracing::info!("{}", text::printable(&event.to_string()));
+        if let Err(error) = history::append(self.store.dir(), &event) {
+            tracing::warn!("cannot write the history: {error}");
+        }
+        self.publisher.send_if_modified(|published| {
+            published.events.push_back(event);
+            published.events.drain(..published.events.len().saturating_sub(EVENTS_KEPT));
+            published.event_count += 1;
+            // Listeners hear of it together with the state that it led to.
+            false
+        });
+    }
+
+    fn publish(&mut self, waiting: Option<Waiting>) {
+        let journal = self.books.as_ref().map(|books| &books.journal);
+        let job = journal.and_then(|journal| journal.job.as_ref());
+        if self.waiting.as_ref().map(|(reason, _)| reason) != waiting.as_ref() {
+            let is_trouble = matches!(waiting, Some(Waiting::Repair(_) | Waiting::Journal(_)));
+            if let Some(trouble) = waiting.as_ref().filter(|_| is_trouble) {
+                tracing::error!("waiting for {}", text::printable(&trouble.to_string()));
+            }
+            let since =
+                job.filter(|_| !is_trouble).map_or_else(Timestamp::now, |job| job.moved.wall);
+            self.waiting = waiting.map(|reason| (reason, since));
+        }
+        let mut view = journal.map_or_else(View::of_unusable_journal, View::of);
+        if let Some((reason, since)) = &self.waiting {
+            view = view.waiting(reason, Some(*since));
+        }
+        self.publisher.send_if_modified(|published| {
+            published.stuck =
+                self.waiting.as_ref().is_some_and(|(reason, _)| reason.needs_a_person());
+            let queued = journal.iter().flat_map(|it| &it.queue).map(|request| request.revision);
+            published.open = job.map(|job| job.revision).into_iter().chain(queued).collect();
+            published.ended = journal.map(|it| it.ended.clone()).unwrap_or_default();
+            std::mem::replace(&mut published.view, view) != published.view || self.waiting.is_none()
+        });
+    }
+}
+
+fn patience(waiting: &Waiting) -> Duration {
+    match waiting {
+        Waiting::Backoff { until, .. } => until.since(Uptime::now()).min(TICK),
+        _ if waiting.needs_a_person() => SLOW_TICK,
+        _ => TICK,
+    }
+}

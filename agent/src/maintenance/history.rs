@@ -1,0 +1,172 @@
+//! The timeline: a line of JSON for each transition. It informs people, and decides nothing.
+
+use std::io::{self, Write};
+use std::os::unix::fs::FileExt;
+use std::path::{Path, PathBuf};
+use std::{fmt, fs};
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use super::journal::{Books, Job, Reason, StepId, Task};
+use super::transition::Transition;
+use super::view::State;
+use crate::host::files;
+use crate::package::{Name, Stage};
+use crate::text;
+
+const VERSION: u32 = 1;
+/// Of each of the two files.
+const MAX_BYTES: u64 = 1 << 20;
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Event {
+    pub version: u32,
+    pub at: Timestamp,
+    pub rollout: Name,
+    pub packages: Vec<Name>,
+    pub stage: Option<Stage>,
+    pub state: Option<State>,
+    pub reason: Option<Reason>,
+    pub failed: bool,
+    pub step: Option<StepId>,
+    pub message: String,
+}
+
+impl Event {
+    fn new(at: Timestamp, rollout: &Name, message: impl Into<String>) -> Self {
+        Self {
+            version: VERSION,
+            at,
+            rollout: rollout.clone(),
+            packages: Vec::new(),
+            stage: None,
+            state: None,
+            reason: None,
+            failed: false,
+            step: None,
+            message: message.into(),
+        }
+    }
+
+    fn on(self, task: &Task, state: State) -> Self {
+        Self {
+            packages: task.packages.clone(),
+            stage: Some(task.stage),
+            state: Some(state),
+            ..self
+        }
+    }
+
+    /// Describes `transition`, which took the books from `before` to `after`.
+    pub fn of(
+        transition: &Transition,
+        before: &Books,
+        after: &Books,
+        at: Timestamp,
+    ) -> Option<Self> {
+        let of_revision =
+            |revision, message| Some(Self::new(at, &before.documents.get(revision)?.name, message));
+        match transition {
+            Transition::Begin(job) if job.slot.is_some() => {
+                of_revision(&job.revision, "took over the slot of the failed job")
+            }
+            Transition::Begin(job) => of_revision(&job.revision, "planned"),
+            Transition::Skip { revision, .. } => of_revision(revision, "nothing to do"),
+            Transition::Refuse(revision) => {
+                of_revision(revision, "refused: it now needs an interrupt that was not allowed")
+            }
+            _ => Self::in_job(
+                transition,
+                before.journal.job.as_ref()?,
+                after.journal.job.as_ref(),
+                at,
+            ),
+        }
+    }
+
+    fn in_job(
+        transition: &Transition,
+        job: &Job,
+        after: Option<&Job>,
+        at: Timestamp,
+    ) -> Option<Self> {
+        let task = job.current()?;
+        let step = job.running.or(after.and_then(|it| it.running));
+        let event = |message: &str| Self { step, ..Self::new(at, &job.rollout, message) };
+        let erroring = |message: &str, reason, failed| Self {
+            reason: Some(reason),
+            failed,
+            ..event(message).on(task, State::Erroring)
+        };
+        let new_halt =
+            after.and_then(|it| it.halt.as_ref()).filter(|it| job.halt.as_ref() != Some(it));
+        Some(match (transition, new_halt) {
+            (_, Some(halt)) => erroring(&halt.detail, halt.reason, true),
+            (Transition::Claim(_), _) => event("took the slot"),
+            (Transition::Start, _) => event(&starting(task)).on(task, State::InProgress),
+            (Transition::Complete, _) => event("").on(task, State::Complete),
+            (Transition::Error { fault, failed }, _) => {
+                erroring(&fault.detail, fault.reason, *failed)
+            }
+            (Transition::Redo { holds }, _) => {
+                erroring("its check no longer passes", Reason::Killed, *holds)
+            }
+            (Transition::Rebooted, _) => event("the host rebooted").on(task, State::Complete),
+            (Transition::BootedUnasked, _) => event("the host booted, and we had not asked it to"),
+            (Transition::Finish, _) => event("gave the slot back").on(task, State::Complete),
+            (Transition::Retry, _) => event("retrying, as a person asked"),
+            (Transition::Drop, _) => event("dropped, having taken no slot"),
+            _ => return None,
+        })
+    }
+}
+
+impl fmt::Display for Event {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}:", self.rollout)?;
+        if let (Some(stage), Some(state)) = (self.stage, self.state) {
+            let state = state.in_words(self.reason, self.failed);
+            write!(f, " {stage} of {}: {state}", text::join(&self.packages, ", "))?;
+            if !self.message.is_empty() {
+                f.write_str(",")?;
+            }
+        }
+        if self.message.is_empty() { Ok(()) } else { write!(f, " {}", self.message) }
+    }
+}
+
+fn starting(task: &Task) -> String {
+    let what = task.work.interruption().or_else(|| task.recheck.then(|| "checking again".into()));
+    let attempt = task.tries.saturating_add(1);
+    let attempt = (attempt > 1).then(|| format!("attempt {attempt} of {}", task.attempts));
+    text::join(what.into_iter().chain(attempt), ", ")
+}
+
+/// The older file, then the current one.
+fn files(state_dir: &Path) -> [PathBuf; 2] {
+    ["history.1.jsonl", "history.jsonl"].map(|name| state_dir.join(name))
+}
+
+pub fn append(state_dir: &Path, event: &Event) -> io::Result<()> {
+    let [older, current] = files(state_dir);
+    let mut file = files::private().read(true).append(true).open(&current)?;
+    let size = file.metadata()?.len();
+    // A crash may have left half a line, which must not swallow this one.
+    let mut last = [b'\n'];
+    file.read_at(&mut last, size.saturating_sub(1))?;
+    let lead = if last == *b"\n" { "" } else { "\n" };
+    file.write_all(format!("{lead}{}\n", serde_json::to_string(event)?).as_bytes())?;
+    if size > MAX_BYTES { fs::rename(current, older) } else { Ok(()) }
+}
+
+/// Oldest first. Lines that a crash cut short are left out.
+pub fn read(state_dir: &Path) -> io::Result<Vec<Event>> {
+    let mut events = Vec::new();
+    for path in files(state_dir) {
+        let bytes = files::if_present(fs::read(path))?.unwrap_or_default();
+        let lines = bytes.split(|&byte| byte == b'\n');
+        events.extend(lines.filter_map(|line| serde_json::from_slice::<Event>(line).ok()));
+    }
+    Ok(events)
+}

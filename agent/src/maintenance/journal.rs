@@ -1,0 +1,292 @@
+//! Everything that must survive a restart or a reboot. These types are the stored format.
+//!
+//! Anyone may read the journal, so it holds no script, `env` or `config`. It refers to those by
+//! [`Revision`].
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt;
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use crate::document::Period;
+use crate::health::Inventory;
+use crate::host::{BootId, Now};
+use crate::package::{IfKilled, Name, Package, Rollout, ServiceName, Stage, Verify, Version};
+use crate::text;
+
+/// Numbers each Rollout document that this node has accepted.
+#[derive(
+    Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize,
+)]
+pub struct Revision(pub u64);
+
+/// Numbers each process that this node has started for maintenance.
+#[derive(
+    Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize,
+)]
+pub struct StepId(pub u64);
+
+/// The journal, with the documents that it refers to.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Hash)]
+pub struct Books {
+    pub journal: Journal,
+    pub documents: BTreeMap<Revision, Arc<Rollout>>,
+}
+
+impl Books {
+    pub fn package(&self, revision: Revision, name: &Name) -> Option<&Package> {
+        self.documents.get(&revision)?.package(name)
+    }
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Journal {
+    pub last_revision: Revision,
+    pub last_step: StepId,
+    pub installed: BTreeMap<Name, Installed>,
+    /// Packages that a job changed and did not finish. They are in no known state.
+    pub unsettled: BTreeMap<Name, Unsettled>,
+    pub job: Option<Job>,
+    pub queue: Vec<Request>,
+    /// How the latest revisions ended, for an `apply` that is waiting to hear.
+    pub ended: Vec<(Revision, Ending)>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Installed {
+    pub rollout: Name,
+    pub version: Version,
+    pub revision: Revision,
+    pub since: Timestamp,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Unsettled {
+    pub rollout: Name,
+    pub target: Target,
+    pub stage: Stage,
+    pub reason: Reason,
+    pub since: Timestamp,
+}
+
+/// A Rollout that waits for its turn.
+#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Request {
+    pub rollout: Name,
+    pub revision: Revision,
+    pub may_interrupt: bool,
+    /// The job that had already failed when this was asked for.
+    pub after_failure_of: Option<Revision>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Ending {
+    Complete,
+    /// A later revision took its place.
+    Replaced,
+    /// It failed, and a later revision took its place or a person dropped it.
+    Failed,
+    /// By its turn it needed an interrupt that nobody had allowed.
+    Refused,
+}
+
+/// All the work that one Rollout has for this node.
+#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Job {
+    pub rollout: Name,
+    pub revision: Revision,
+    pub verify: Verify,
+    pub drains: bool,
+    pub targets: Vec<Target>,
+    /// In order of execution. The last is `verify`, and completing it ends the job.
+    pub tasks: Vec<Task>,
+    pub slot: Option<Slot>,
+    /// The current task's step, until its result is recorded.
+    pub running: Option<StepId>,
+    /// The boot in which `moved` was read.
+    pub boot: BootId,
+    /// The last transition. Every timer counts from it.
+    pub moved: Now,
+    pub unasked_boots: u32,
+    /// Fails the whole job, whatever its tasks say.
+    pub halt: Option<Fault>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Slot {
+    pub since: Timestamp,
+    pub baseline: Inventory,
+}
+
+/// What a job does to one package.
+#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Target {
+    pub name: Name,
+    pub version: Version,
+    /// The document that its scripts come from.
+    pub revision: Revision,
+    pub change: Change,
+    /// The version that was on the node before.
+    pub previous: Option<Version>,
+    /// A stage after `prepare` has started.
+    pub touched: bool,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Change {
+    Install,
+    Upgrade,
+    Configure,
+    Uninstall,
+    /// The job that failed before this one did all the rest.
+    Verify,
+}
+
+/// One stage of one package, or a stage that several share.
+#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Task {
+    pub stage: Stage,
+    pub packages: Vec<Name>,
+    pub work: Work,
+    pub attempts: u32,
+    pub progress: Progress,
+    /// Starts that count against `attempts`.
+    pub tries: u32,
+    pub kills: u32,
+    /// It was complete before a boot that may have lost its files. Only its check runs.
+    pub recheck: bool,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(tag = "kind", rename_all = "snake_case", rename_all_fields = "camelCase")]
+pub enum Work {
+    Script { has_check: bool, if_killed: IfKilled },
+    Restart { services: BTreeSet<ServiceName>, timeout: Period },
+    Reboot,
+    Verify,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(tag = "state", rename_all = "snake_case")]
+#[expect(clippy::enum_variant_names, reason = "the contract names the states")]
+pub enum Progress {
+    Pending,
+    InProgress,
+    Erroring { fault: Fault, failed: bool },
+    Complete,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Fault {
+    pub reason: Reason,
+    /// Our own words, never a step's output: that may hold secrets.
+    pub detail: String,
+}
+
+impl Fault {
+    pub fn new(reason: Reason, detail: impl Into<String>) -> Self {
+        Self { reason, detail: detail.into() }
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Reason {
+    Exit,
+    Timeout,
+    Killed,
+    Hardware,
+    Aborted,
+}
+
+impl fmt::Display for Reason {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
+}
+
+impl Journal {
+    pub fn next_step(&self) -> StepId {
+        StepId(self.last_step.0.saturating_add(1))
+    }
+
+    /// The revisions whose documents are still needed.
+    pub fn revisions(&self) -> BTreeSet<Revision> {
+        let of_job = self
+            .job
+            .iter()
+            .flat_map(|job| job.targets.iter().map(|target| target.revision).chain([job.revision]));
+        (self.installed.values().map(|it| it.revision))
+            .chain(self.unsettled.values().map(|it| it.target.revision))
+            .chain(self.queue.iter().map(|it| it.revision))
+            .chain(of_job)
+            .collect()
+    }
+
+    pub fn holds_slot(&self) -> bool {
+        self.job.as_ref().is_some_and(|job| job.slot.is_some())
+    }
+}
+
+impl Job {
+    /// The first task that is not complete.
+    pub fn current(&self) -> Option<&Task> {
+        self.tasks.iter().find(|task| task.progress != Progress::Complete)
+    }
+
+    pub fn current_mut(&mut self) -> Option<&mut Task> {
+        self.tasks.iter_mut().find(|task| task.progress != Progress::Complete)
+    }
+
+    pub fn failure(&self) -> Option<&Fault> {
+        self.halt.as_ref().or_else(|| self.tasks.iter().find_map(Task::failure))
+    }
+
+    /// Whether a task that is still to start reboots the node or restarts services.
+    pub fn will_interrupt(&self) -> bool {
+        let is_ahead =
+            |task: &Task| task.progress != Progress::Complete && !task.asked_for_reboot();
+        self.tasks.iter().any(|task| task.stage == Stage::Interrupt && is_ahead(task))
+    }
+
+    /// Whether its steps must find the GPU driver unused.
+    pub fn needs_idle_driver(&self) -> bool {
+        self.drains && self.slot.is_some()
+    }
+}
+
+impl Task {
+    pub fn failure(&self) -> Option<&Fault> {
+        match &self.progress {
+            Progress::Erroring { fault, failed: true } => Some(fault),
+            _ => None,
+        }
+    }
+
+    /// True however the command ended: a reboot kills the processes that would report on it.
+    pub fn asked_for_reboot(&self) -> bool {
+        self.work == Work::Reboot
+            && matches!(self.progress, Progress::InProgress | Progress::Erroring { .. })
+    }
+}
+
+impl Work {
+    /// `reboot` or `restart a, b`, for an interrupt.
+    pub fn interruption(&self) -> Option<String> {
+        match self {
+            Self::Reboot => Some("reboot".to_owned()),
+            Self::Restart { services, .. } => {
+                Some(format!("restart {}", text::join(services, ", ")))
+            }
+            Self::Script { .. } | Self::Verify => None,
+        }
+    }
+}

@@ -1,0 +1,242 @@
+//! Works out the job that takes this node from where it is to what a Rollout asks. Pure.
+
+use std::collections::BTreeSet;
+
+use super::journal::{Books, Change, Job, Journal, Progress, Revision, Target, Task, Work};
+use crate::host::{BootId, Now};
+use crate::package::{Interrupt, InterruptKind, Name, Package, Rollout, Stage};
+
+/// The job for `rollout`. If there is a job now, the new one takes over from it: it inherits the
+/// slot and the baseline, and repeats no stage that finished for a package that has not changed.
+pub fn job(books: &Books, rollout: &Rollout, revision: Revision, boot: &BootId, now: Now) -> Job {
+    let earlier = books.journal.job.as_ref();
+    let mut journal = books.journal.clone();
+    journal.abandon_job(now.wall);
+
+    let mut items: Vec<Item> = Vec::new();
+    for package in &rollout.packages {
+        let awaits_verify = earlier.is_some_and(|job| {
+            job.slot.is_some() && job.targets.iter().any(|target| target.name == package.name)
+        });
+        let target = target(&journal, books, package, revision, awaits_verify);
+        let source = target.as_ref().and_then(|it| books.package(it.revision, &it.name));
+        items.push(Item { declared: package, source: source.unwrap_or(package), target });
+    }
+
+    let mut tasks = schedule(&items);
+    if let Some(earlier) = earlier {
+        carry_over(&mut tasks, earlier, books, rollout);
+    }
+    let changing = || items.iter().filter(|item| item.change().is_some());
+    Job {
+        rollout: rollout.name.clone(),
+        revision,
+        verify: rollout.verify,
+        drains: changing().any(|item| item.declared.drain || item.interrupt().is_some()),
+        targets: items.iter().filter_map(|item| item.target.clone()).collect(),
+        tasks,
+        slot: earlier.and_then(|job| job.slot.clone()),
+        running: None,
+        boot: boot.clone(),
+        moved: now,
+        unasked_boots: 0,
+        halt: None,
+    }
+}
+
+fn target(
+    journal: &Journal,
+    books: &Books,
+    wanted: &Package,
+    revision: Revision,
+    awaits_verify: bool,
+) -> Option<Target> {
+    let name = &wanted.name;
+    let installed = journal.installed.get(name);
+    let unsettled = journal.unsettled.get(name).map(|it| &it.target);
+    let present = (unsettled.map(|it| (&it.version, it.revision)))
+        .or(installed.map(|it| (&it.version, it.revision)));
+    let target = |change, previous: Option<&_>| Target {
+        name: name.clone(),
+        version: wanted.version.clone(),
+        revision,
+        change,
+        previous: previous.cloned(),
+        touched: false,
+    };
+
+    let Some((version, source)) = present else {
+        return (!wanted.uninstall).then(|| target(Change::Install, None));
+    };
+    if wanted.uninstall {
+        // Without a script of its own, a removal uses the one that came with the package.
+        let revision = wanted.stages.get(Stage::Uninstall).map_or(source, |_| revision);
+        let removal = target(Change::Uninstall, Some(version));
+        return Some(Target { version: version.clone(), revision, ..removal });
+    }
+    let same_settings = |had: &Package| had.env == wanted.env && had.config == wanted.config;
+    Some(match unsettled {
+        Some(half) if installed.is_none() || half.change == Change::Uninstall => {
+            target(Change::Install, None)
+        }
+        _ if *version != wanted.version => target(Change::Upgrade, Some(version)),
+        Some(half) => target(half.change, half.previous.as_ref()),
+        None if !books.package(source, name).is_some_and(same_settings) => {
+            target(Change::Configure, Some(version))
+        }
+        None if awaits_verify => target(Change::Verify, Some(version)),
+        None => return None,
+    })
+}
+
+/// A package of the Rollout. One with no target still orders the packages around it.
+struct Item<'a> {
+    declared: &'a Package,
+    source: &'a Package,
+    target: Option<Target>,
+}
+
+impl Item<'_> {
+    fn name(&self) -> &Name {
+        &self.declared.name
+    }
+
+    fn change(&self) -> Option<Change> {
+        self.target.as_ref().map(|it| it.change).filter(|change| *change != Change::Verify)
+    }
+
+    fn interrupt(&self) -> Option<&Interrupt> {
+        self.change().and(self.declared.interrupt.as_ref().or(self.source.interrupt.as_ref()))
+    }
+
+    fn reboots(&self) -> bool {
+        self.interrupt().is_some_and(|it| it.kind == InterruptKind::Reboot)
+    }
+
+    /// Removal goes the other way: what depends on a package is taken off first.
+    fn waits_for(&self, other: &Self) -> bool {
+        match (self.declared.uninstall, other.declared.uninstall) {
+            (false, false) => self.declared.depends_on.contains(other.name()),
+            (true, true) => other.declared.depends_on.contains(self.name()),
+            _ => false,
+        }
+    }
+
+    fn stages(&self) -> &'static [Stage] {
+        use Stage::{Apply, Config, PostInterrupt, Prepare, Uninstall, Upgrade};
+        match self.change() {
+            Some(Change::Upgrade) if self.source.stages.get(Upgrade).is_some() => {
+                &[Prepare, Upgrade, Config, PostInterrupt]
+            }
+            Some(Change::Install | Change::Upgrade) => &[Prepare, Apply, Config, PostInterrupt],
+            Some(Change::Configure) => &[Config, PostInterrupt],
+            Some(Change::Uninstall) => &[Uninstall],
+            Some(Change::Verify) | None => &[],
+        }
+    }
+
+    fn scripts(&self, when: fn(Stage) -> bool) -> impl Iterator<Item = Task> {
+        self.stages().iter().filter(move |stage| when(**stage)).filter_map(|&stage| {
+            let has_check = self.source.stages.get(stage)?.check.is_some();
+            Some(task(stage, &[self], Work::Script { has_check, if_killed: self.source.if_killed }))
+        })
+    }
+}
+
+fn task(stage: Stage, items: &[&Item], work: Work) -> Task {
+    Task {
+        stage,
+        packages: items.iter().map(|item| item.name().clone()).collect(),
+        work,
+        attempts: items.iter().map(|item| item.source.attempts.get()).max().unwrap_or(1),
+        progress: Progress::Pending,
+        tries: 0,
+        kills: 0,
+        recheck: false,
+    }
+}
+
+/// Runs all that can run, and interrupts only when nothing else can, so that interrupts are shared.
+fn schedule(items: &[Item]) -> Vec<Task> {
+    let before_interrupt = |stage| !matches!(stage, Stage::Prepare | Stage::PostInterrupt);
+    let after_interrupt = |stage| stage == Stage::PostInterrupt;
+    let (mut prepares, mut tasks) = (Vec::new(), Vec::new());
+    let mut waiting: Vec<&Item> = items.iter().collect();
+    // What goes may be in the way of what comes.
+    waiting.sort_by_key(|item| !item.declared.uninstall);
+    let mut at_interrupt: Vec<&Item> = Vec::new();
+    loop {
+        let is_free =
+            |item: &&Item| !waiting.iter().chain(&at_interrupt).any(|it| item.waits_for(it));
+        if let Some(index) = waiting.iter().position(is_free) {
+            let item = waiting.remove(index);
+            prepares.extend(item.scripts(|stage| stage == Stage::Prepare));
+            tasks.extend(item.scripts(before_interrupt));
+            match item.interrupt() {
+                Some(_) => at_interrupt.push(item),
+                None => tasks.extend(item.scripts(after_interrupt)),
+            }
+        } else if at_interrupt.is_empty() {
+            break;
+        } else {
+            let group = next_to_interrupt(&mut at_interrupt, &waiting);
+            tasks.push(task(Stage::Interrupt, &group, interrupt_work(&group)));
+            tasks.extend(group.iter().flat_map(|item| item.scripts(after_interrupt)));
+        }
+    }
+    let targeted: Vec<_> = items.iter().filter(|item| item.target.is_some()).collect();
+    prepares
+        .into_iter()
+        .chain(tasks)
+        .chain([task(Stage::Verify, &targeted, Work::Verify)])
+        .collect()
+}
+
+/// All of them, unless restarting some services first lets a later reboot join the one that is due.
+fn next_to_interrupt<'a>(due: &mut Vec<&'a Item<'a>>, waiting: &[&Item]) -> Vec<&'a Item<'a>> {
+    if due.iter().any(|item| item.reboots()) {
+        let early = |item: &mut &Item| !item.reboots() && holds_up_a_reboot(item, waiting);
+        let restarts: Vec<_> = due.extract_if(.., early).collect();
+        if !restarts.is_empty() {
+            return restarts;
+        }
+    }
+    std::mem::take(due)
+}
+
+fn holds_up_a_reboot(item: &Item, waiting: &[&Item]) -> bool {
+    let (mut rest, mut frontier) = (waiting.to_vec(), vec![item]);
+    while let Some(needed) = frontier.pop() {
+        frontier.extend(rest.extract_if(.., |it| it.waits_for(needed)));
+        if frontier.iter().any(|it| it.reboots()) {
+            return true;
+        }
+    }
+    false
+}
+
+fn interrupt_work(group: &[&Item]) -> Work {
+    let restarts = group.iter().filter_map(|item| item.interrupt());
+    let services: BTreeSet<_> = restarts.flat_map(|it| it.services.iter().cloned()).collect();
+    match group.iter().map(|item| item.source.timeout).max() {
+        Some(timeout) if !group.iter().any(|item| item.reboots()) => {
+            Work::Restart { services, timeout }
+        }
+        _ => Work::Reboot,
+    }
+}
+
+fn carry_over(tasks: &mut [Task], earlier: &Job, books: &Books, rollout: &Rollout) {
+    let unchanged = |name: &Name| books.package(earlier.revision, name) == rollout.package(name);
+    // A post-interrupt stage has to follow the new job's own interrupt.
+    let may_stand = |task: &Task| !matches!(task.stage, Stage::Interrupt | Stage::PostInterrupt);
+    for done in earlier.tasks.iter().filter(|it| it.progress == Progress::Complete && may_stand(it))
+    {
+        let same = |task: &&mut Task| task.stage == done.stage && task.packages == done.packages;
+        if let Some(task) =
+            tasks.iter_mut().find(same).filter(|it| it.packages.iter().all(unchanged))
+        {
+            task.progress = Progress::Complete;
+        }
+    }
+}

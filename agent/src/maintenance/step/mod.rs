@@ -1,0 +1,169 @@
+//! A step is one run of one task, under a supervisor that outlives the daemon.
+//!
+//! The two share nothing but the step's folder, so any later daemon can adopt it:
+//!
+//! | File | Holds |
+//! |---|---|
+//! | `label.json` | whose step it is |
+//! | `orders.json` | what to run; removed once read |
+//! | `lock` | locked from before the supervisor starts until it ends; then its process id |
+//! | `output.N` | what the step printed |
+//! | `result.json` | how it ended |
+
+mod launch;
+mod orders;
+pub mod output;
+pub mod supervisor;
+
+use std::fs::{self, File, TryLockError};
+use std::io;
+use std::path::{Path, PathBuf};
+
+use nix::sys::signal::{Signal, kill, killpg};
+use nix::unistd::{Pid, getpgid, getsid};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+pub use launch::Prepared;
+pub use orders::{Context, remove_package_folder};
+
+use super::journal::{Fault, Revision, StepId};
+use crate::host::files;
+use crate::package::{Name, Stage};
+
+pub const FOLDER: &str = "steps";
+/// Of the files in a step's folder. A daemon may adopt the step of an older agent.
+const VERSION: u32 = 1;
+const STEPS_KEPT: u64 = 200;
+/// Set for every process of a step, to its folder.
+const MARKER: &str = "NODEKEEPER_STEP_DIR";
+
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+pub enum Observation {
+    Running,
+    NeverStarted,
+    /// The supervisor is gone, and left no result.
+    Vanished,
+    Succeeded,
+    Failed(Fault),
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Label {
+    pub version: u32,
+    pub step: StepId,
+    pub rollout: Name,
+    pub revision: Revision,
+    pub packages: Vec<Name>,
+    pub stage: Stage,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Outcome {
+    version: u32,
+    succeeded: bool,
+    fault: Option<Fault>,
+}
+
+#[derive(Debug, Clone)]
+pub struct Step {
+    dir: PathBuf,
+}
+
+impl Step {
+    pub fn new(state_dir: &Path, id: StepId) -> Self {
+        Self { dir: state_dir.join(FOLDER).join(id.0.to_string()) }
+    }
+
+    /// The labels of the steps that are kept, oldest first.
+    pub fn labels(state_dir: &Path) -> Vec<Label> {
+        let ids = files::numbered_entries(&state_dir.join(FOLDER));
+        ids.into_iter()
+            .filter_map(|id| Self::new(state_dir, StepId(id)).read("label.json"))
+            .collect()
+    }
+
+    /// Removes the folders of steps long before `latest`.
+    pub fn prune(state_dir: &Path, latest: StepId) {
+        let ids = files::numbered_entries(&state_dir.join(FOLDER));
+        for id in ids.into_iter().filter(|id| id.saturating_add(STEPS_KEPT) <= latest.0) {
+            drop(fs::remove_dir_all(Self::new(state_dir, StepId(id)).dir));
+        }
+    }
+
+    pub fn output(&self) -> output::Reader {
+        output::Reader::new(&self.dir)
+    }
+
+    pub fn is_running(&self) -> io::Result<bool> {
+        let Some(lock) = files::if_present(File::open(self.lock_file()))? else { return Ok(false) };
+        match lock.try_lock_shared() {
+            Ok(()) => Ok(false),
+            Err(TryLockError::WouldBlock) => Ok(true),
+            Err(TryLockError::Error(error)) => Err(error),
+        }
+    }
+
+    pub fn observe(&self) -> io::Result<Observation> {
+        if self.is_running()? {
+            return Ok(Observation::Running);
+        }
+        Ok(match self.read("result.json") {
+            Some(Outcome { succeeded: true, .. }) => Observation::Succeeded,
+            Some(Outcome { fault: Some(fault), .. }) => Observation::Failed(fault),
+            _ if fs::metadata(self.lock_file()).is_ok_and(|it| it.len() == 0) => {
+                Observation::NeverStarted
+            }
+            // The supervisor was killed alone. A rerun must not overlap what it left behind.
+            _ if self.kill_orphans() => Observation::Running,
+            _ => Observation::Vanished,
+        })
+    }
+
+    /// Asks the supervisor to end the step.
+    pub fn stop(&self) {
+        // While the lock is held, the process id cannot have passed to a stranger.
+        if let Some(supervisor) = self.supervisor().filter(|_| self.is_running().unwrap_or(false)) {
+            let _ = kill(supervisor, Signal::SIGTERM);
+        }
+    }
+
+    /// Returns whether there were any.
+    fn kill_orphans(&self) -> bool {
+        let Some(session) = self.supervisor() else { return false };
+        let marker = [MARKER.as_bytes(), b"=", self.dir.as_os_str().as_encoded_bytes()].concat();
+        let pids = files::numbered_entries(Path::new("/proc")).into_iter();
+        let groups = pids.filter_map(|pid| {
+            let pid = Pid::from_raw(pid.try_into().ok()?);
+            // The session's number may have been reused, so the marker has the last word.
+            getsid(Some(pid)).ok().filter(|it| *it == session)?;
+            let environment = fs::read(format!("/proc/{pid}/environ")).ok()?;
+            environment.split(|&byte| byte == 0).find(|it| *it == marker)?;
+            getpgid(Some(pid)).ok()
+        });
+        groups.filter(|group| killpg(*group, Signal::SIGKILL).is_ok()).count() > 0
+    }
+
+    fn supervisor(&self) -> Option<Pid> {
+        let pid = fs::read_to_string(self.lock_file()).ok()?.trim().parse().ok()?;
+        (pid > 1).then(|| Pid::from_raw(pid))
+    }
+
+    fn lock_file(&self) -> PathBuf {
+        self.dir.join("lock")
+    }
+
+    fn read<T: DeserializeOwned>(&self, name: &str) -> Option<T> {
+        serde_json::from_slice(&fs::read(self.dir.join(name)).ok()?).ok()
+    }
+
+    fn write(&self, name: &str, content: &impl Serialize) -> io::Result<()> {
+        files::write_private(&self.dir.join(name), &serde_json::to_vec(content)?)
+    }
+
+    /// Not synced: a result that outlived a power cut could vouch for files that did not.
+    fn write_result(&self, result: Result<(), Fault>) -> io::Result<()> {
+        let outcome = Outcome { version: VERSION, succeeded: result.is_ok(), fault: result.err() };
+        self.write("result.json", &outcome)
+    }
+}

@@ -1,0 +1,169 @@
+//! The journal and its documents on disk, and the lock that gives one process the right to write.
+
+use std::fs::{self, File, TryLockError};
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::thread::sleep;
+use std::time::Duration;
+
+use anyhow::{Context, bail};
+use jiff::Timestamp;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use super::journal::{Books, Journal, Revision};
+use crate::host::files::{self, Readers};
+
+/// Of the journal and of each document. Raise it when an older agent would misread the new files.
+const VERSION: u32 = 1;
+const JOURNAL: &str = "journal.json";
+const DOCUMENTS: &str = "rollouts";
+
+#[derive(Serialize, Deserialize)]
+struct Versioned<T> {
+    version: u32,
+    #[serde(flatten)]
+    content: T,
+}
+
+/// Never confused with "missing": forgetting a job would free its slot.
+#[derive(Debug, thiserror::Error)]
+pub enum Unusable {
+    #[error("cannot read {}: {cause}", path.display())]
+    Unreadable { path: PathBuf, cause: io::Error },
+    #[error(
+        "{} is corrupt ({cause}). Check the node, then run `agent reset-journal` to set it aside",
+        path.display()
+    )]
+    Corrupt { path: PathBuf, cause: String },
+    #[error(
+        "{} is too new: it has version {version}, and this agent reads up to {VERSION}. \
+         Upgrade the agent again, or run `agent reset-journal` to set it aside",
+        path.display()
+    )]
+    TooNew { path: PathBuf, version: u64 },
+}
+
+pub fn has_journal(state_dir: &Path) -> bool {
+    state_dir.join(JOURNAL).exists()
+}
+
+/// `None` if there is no journal. Anyone may call this.
+pub fn read_journal(state_dir: &Path) -> Result<Option<Journal>, Unusable> {
+    read(&state_dir.join(JOURNAL))
+}
+
+pub fn read_books(state_dir: &Path) -> Result<Books, Unusable> {
+    let mut books =
+        Books { journal: read_journal(state_dir)?.unwrap_or_default(), ..Books::default() };
+    for revision in books.journal.revisions() {
+        let path = document_path(state_dir, revision);
+        let Some(rollout) = read(&path)? else {
+            return Err(Unusable::Corrupt {
+                path,
+                cause: "the journal needs it, and it is gone".into(),
+            });
+        };
+        books.documents.insert(revision, Arc::new(rollout));
+    }
+    Ok(books)
+}
+
+fn read<T: DeserializeOwned>(path: &Path) -> Result<Option<T>, Unusable> {
+    #[derive(Deserialize)]
+    struct Header {
+        version: u64,
+    }
+    let bytes = files::if_present(fs::read(path))
+        .map_err(|cause| Unusable::Unreadable { path: path.to_owned(), cause })?;
+    let Some(bytes) = bytes else { return Ok(None) };
+    // Serde's own message may quote a value, and a document's values are secret.
+    let corrupt = |error: serde_json::Error| Unusable::Corrupt {
+        path: path.to_owned(),
+        cause: format!("at line {}, column {}", error.line(), error.column()),
+    };
+    let Header { version } = serde_json::from_slice(&bytes).map_err(corrupt)?;
+    if version > VERSION.into() {
+        return Err(Unusable::TooNew { path: path.to_owned(), version });
+    }
+    let stored: Versioned<T> = serde_json::from_slice(&bytes).map_err(corrupt)?;
+    Ok(Some(stored.content))
+}
+
+fn write(path: &Path, content: &impl Serialize, readers: Readers) -> anyhow::Result<()> {
+    let text = serde_json::to_string_pretty(&Versioned { version: VERSION, content })? + "\n";
+    files::replace(path, text.as_bytes(), readers)
+        .with_context(|| format!("cannot write {}", path.display()))
+}
+
+fn document_path(state_dir: &Path, revision: Revision) -> PathBuf {
+    state_dir.join(DOCUMENTS).join(format!("{}.json", revision.0))
+}
+
+/// The right to write the state folder.
+pub struct Store {
+    dir: PathBuf,
+    _lock: File,
+}
+
+impl Store {
+    pub fn lock(dir: &Path) -> anyhow::Result<Self> {
+        // A process that was just killed takes a moment to let go.
+        const TRIES: u32 = 25;
+        let path = dir.join("lock");
+        let lock = files::make_durable_folder(dir, Readers::Anyone)
+            .and_then(|()| files::open_lock(&path))
+            .with_context(|| format!("cannot use the state folder {}", dir.display()))?;
+        for _ in 0..TRIES {
+            match lock.try_lock() {
+                Ok(()) => return Ok(Self { dir: dir.to_owned(), _lock: lock }),
+                Err(TryLockError::WouldBlock) => sleep(Duration::from_millis(20)),
+                Err(TryLockError::Error(error)) => bail!("cannot lock {}: {error}", path.display()),
+            }
+        }
+        let holder = files::lock_holder(&lock).map(|pid| format!(" (process {pid})"));
+        bail!("another agent{} holds the lock {}", holder.unwrap_or_default(), path.display())
+    }
+
+    pub fn dir(&self) -> &Path {
+        &self.dir
+    }
+
+    /// Documents go first and are removed last, so the journal on disk always has all of its own.
+    pub fn commit(&self, before: &Books, after: &mut Books) -> anyhow::Result<()> {
+        let needed = after.journal.revisions();
+        after.documents.retain(|revision, _| needed.contains(revision));
+        let folder = self.dir.join(DOCUMENTS);
+        for (revision, rollout) in &after.documents {
+            if !before.documents.contains_key(revision) {
+                files::make_durable_folder(&folder, Readers::Nobody)
+                    .with_context(|| format!("cannot create {}", folder.display()))?;
+                write(&document_path(&self.dir, *revision), &**rollout, Readers::Nobody)?;
+            }
+        }
+        write(&self.dir.join(JOURNAL), &after.journal, Readers::Anyone)?;
+        if !before.documents.keys().eq(after.documents.keys()) {
+            let stored = files::numbered_entries(&folder).into_iter().map(Revision);
+            for unused in stored.filter(|revision| !needed.contains(revision)) {
+                drop(fs::remove_file(document_path(&self.dir, unused)));
+            }
+        }
+        Ok(())
+    }
+
+    /// Moves the journal, and all that it numbers, into a folder of their own. Nothing is deleted.
+    pub fn set_aside(&self, now: Timestamp) -> anyhow::Result<PathBuf> {
+        let aside = self.dir.join(format!("set-aside-{}", now.strftime("%Y%m%dT%H%M%S%.3fZ")));
+        let move_all = || {
+            files::make_durable_folder(&aside, Readers::Nobody)?;
+            // The journal goes last: until then, a crash leaves the node as stuck as it was.
+            for name in [super::step::FOLDER, DOCUMENTS, JOURNAL] {
+                files::if_present(fs::rename(self.dir.join(name), aside.join(name)))?;
+            }
+            files::sync_parent(&aside)
+        };
+        move_all().with_context(|| format!("cannot move the journal to {}", aside.display()))?;
+        Ok(aside)
+    }
+}

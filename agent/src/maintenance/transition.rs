@@ -1,0 +1,246 @@
+//! The only ways in which a job changes. Pure.
+
+use jiff::Timestamp;
+
+use super::journal::{
+    Books, Change, Ending, Fault, Installed, Job, Journal, Progress, Reason, Revision, Slot,
+    StepId, Target, Unsettled, Work,
+};
+use crate::health::Inventory;
+use crate::host::{BootId, Now};
+use crate::package::{Name, Stage};
+
+/// One boot is a power cut and two are bad luck. Three mean that the work crashes the host.
+const UNASKED_BOOTS_TO_FAIL: u32 = 3;
+const ENDINGS_KEPT: usize = 32;
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Transition {
+    Begin(Box<Job>),
+    /// The node already is as this revision asks.
+    Skip {
+        revision: Revision,
+        drops_job: bool,
+    },
+    Refuse(Revision),
+    Claim(Inventory),
+    Start,
+    /// The last daemon died between recording a start and making it.
+    Unstart,
+    Complete,
+    Error {
+        fault: Fault,
+        failed: bool,
+    },
+    /// The reboot command is gone without a complaint. That proves nothing.
+    RebootRequested,
+    Rebooted,
+    BootedUnasked,
+    /// A stage's check no longer passes after an unasked boot.
+    Redo {
+        holds: bool,
+    },
+    Finish,
+    Retry,
+    Abort,
+    /// Forgets a job that has not claimed a slot.
+    Drop,
+}
+
+impl Transition {
+    /// Whether it declares work done that a power cut could still undo.
+    pub fn needs_flush(&self, journal: &Journal) -> bool {
+        match self {
+            Self::Start => (journal.job.as_ref().and_then(Job::current))
+                .is_some_and(|task| task.work == Work::Reboot),
+            Self::Finish | Self::Begin(_) => journal.holds_slot(),
+            _ => false,
+        }
+    }
+
+    pub fn apply(&self, books: &mut Books, boot: &BootId, now: Now) {
+        let journal = &mut books.journal;
+        match self {
+            Self::Begin(job) => {
+                journal.abandon_job(now.wall);
+                journal.queue.retain(|request| request.revision != job.revision);
+                journal.job = Some((**job).clone());
+            }
+            Self::Skip { revision, drops_job } => {
+                if *drops_job {
+                    journal.abandon_job(now.wall);
+                }
+                books.adopt(*revision);
+                books.journal.end(*revision, Ending::Complete);
+            }
+            Self::Refuse(revision) => journal.end(*revision, Ending::Refused),
+            Self::Drop => journal.abandon_job(now.wall),
+            Self::Finish => books.finish_job(now.wall),
+            _ => self.advance(journal, boot, now),
+        }
+    }
+
+    fn advance(&self, journal: &mut Journal, boot: &BootId, now: Now) {
+        let next_step = journal.next_step();
+        let Some(job) = &mut journal.job else { return };
+        job.moved = now;
+        match self {
+            Self::Claim(baseline) => {
+                job.slot = Some(Slot { since: now.wall, baseline: baseline.clone() });
+            }
+            Self::Start => {
+                job.start(next_step);
+                journal.last_step = job.running.unwrap_or(journal.last_step);
+            }
+            Self::Rebooted => {
+                Self::Complete.settle_step(job);
+                job.boot = boot.clone();
+            }
+            Self::BootedUnasked => {
+                job.note_unasked_boot();
+                job.boot = boot.clone();
+            }
+            Self::Retry => job.forgive(),
+            Self::Abort => job.halt = Some(Fault::new(Reason::Aborted, "a person aborted the job")),
+            _ => self.settle_step(job),
+        }
+    }
+
+    /// Records how the current task's step ended.
+    fn settle_step(&self, job: &mut Job) {
+        job.running = None;
+        let Some(task) = job.current_mut() else { return };
+        match self {
+            Self::Complete => (task.progress, task.recheck) = (Progress::Complete, false),
+            Self::Unstart => {
+                task.tries = task.tries.saturating_sub(1);
+                // An earlier request for a reboot may still be granted.
+                if task.work != Work::Reboot || task.tries == 0 {
+                    task.progress = Progress::Pending;
+                }
+            }
+            Self::Error { fault, failed } => {
+                if fault.reason == Reason::Killed && task.work != Work::Reboot {
+                    task.tries = task.tries.saturating_sub(1);
+                    task.kills = task.kills.saturating_add(1);
+                }
+                task.progress = Progress::Erroring { fault: fault.clone(), failed: *failed };
+            }
+            Self::Redo { holds } => {
+                let fault = Fault::new(Reason::Killed, "its check fails since an unasked boot");
+                task.progress = Progress::Erroring { fault, failed: *holds };
+                (task.recheck, task.tries) = (false, 0);
+            }
+            _ => {}
+        }
+    }
+}
+
+impl Job {
+    fn start(&mut self, step: StepId) {
+        let Some(task) = self.current_mut() else { return };
+        task.progress = Progress::InProgress;
+        task.tries = task.tries.saturating_add(1);
+        let (stage, packages) = (task.stage, task.packages.clone());
+        if stage != Stage::Verify {
+            self.running = Some(step);
+            for target in self.targets.iter_mut().filter(|it| packages.contains(&it.name)) {
+                target.touched |= stage != Stage::Prepare;
+            }
+        }
+    }
+
+    fn note_unasked_boot(&mut self) {
+        // A person may well power-cycle a failed node, and a job with no slot has changed nothing.
+        if self.slot.is_some() && self.failure().is_none() {
+            self.unasked_boots = self.unasked_boots.saturating_add(1);
+            if self.unasked_boots >= UNASKED_BOOTS_TO_FAIL {
+                let detail = format!("the host booted {} times unasked", self.unasked_boots);
+                self.halt = Some(Fault::new(Reason::Killed, detail));
+            }
+        }
+        for task in self.tasks.iter_mut().filter(|task| task.progress == Progress::Complete) {
+            if matches!(task.work, Work::Script { has_check: true, .. }) {
+                (task.progress, task.recheck) = (Progress::Pending, true);
+                (task.tries, task.kills) = (0, 0);
+            }
+        }
+    }
+
+    fn forgive(&mut self) {
+        (self.halt, self.unasked_boots) = (None, 0);
+        for task in &mut self.tasks {
+            if let Progress::Erroring { failed, .. } = &mut task.progress {
+                (*failed, task.tries, task.kills) = (false, 0, 0);
+                if task.work == Work::Verify {
+                    task.progress = Progress::Pending;
+                }
+            }
+        }
+    }
+}
+
+impl Journal {
+    pub(super) fn end(&mut self, revision: Revision, ending: Ending) {
+        self.queue.retain(|request| request.revision != revision);
+        self.ended.push((revision, ending));
+        self.ended.drain(..self.ended.len().saturating_sub(ENDINGS_KEPT));
+    }
+
+    /// Keeps what the job finished, and remembers what it left half done.
+    pub(super) fn abandon_job(&mut self, now: Timestamp) {
+        let Some(job) = self.job.take() else { return };
+        let reason = job.failure().map(|fault| fault.reason);
+        for target in job.targets.iter().filter(|target| target.touched) {
+            let unfinished = job.tasks.iter().find(|task| {
+                task.progress != Progress::Complete && task.packages.contains(&target.name)
+            });
+            match unfinished.filter(|task| task.work != Work::Verify) {
+                None => self.settle(&job.rollout, target, now),
+                Some(task) => {
+                    let unsettled = Unsettled {
+                        rollout: job.rollout.clone(),
+                        target: target.clone(),
+                        stage: task.stage,
+                        reason: reason.unwrap_or(Reason::Aborted),
+                        since: now,
+                    };
+                    self.unsettled.insert(target.name.clone(), unsettled);
+                }
+            }
+        }
+        self.end(job.revision, reason.map_or(Ending::Replaced, |_| Ending::Failed));
+    }
+
+    fn settle(&mut self, rollout: &Name, target: &Target, since: Timestamp) {
+        let Target { name, version, revision, change, .. } = target.clone();
+        self.unsettled.remove(&name);
+        if change == Change::Uninstall {
+            self.installed.remove(&name);
+        } else {
+            let rollout = rollout.clone();
+            self.installed.insert(name, Installed { rollout, version, revision, since });
+        }
+    }
+}
+
+impl Books {
+    fn finish_job(&mut self, now: Timestamp) {
+        let Some(job) = self.journal.job.take() else { return };
+        for target in &job.targets {
+            self.journal.settle(&job.rollout, target, now);
+        }
+        self.adopt(job.revision);
+        self.journal.end(job.revision, Ending::Complete);
+    }
+
+    /// The Rollout becomes the owner of its packages, also of those that needed no change.
+    fn adopt(&mut self, revision: Revision) {
+        let Some(rollout) = self.documents.get(&revision) else { return };
+        for package in &rollout.packages {
+            if let Some(installed) = self.journal.installed.get_mut(&package.name) {
+                (installed.rollout, installed.revision) = (rollout.name.clone(), revision);
+            }
+        }
+    }
+}

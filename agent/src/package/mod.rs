@@ -1,0 +1,136 @@
+//! The Rollout document, and the packages in it.
+
+mod fleet_fields;
+mod rollout;
+mod validate;
+mod words;
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::num::NonZeroU32;
+
+use serde::{Deserialize, Serialize};
+
+pub use rollout::{Rollout, Verify, parse_rollouts};
+pub use words::{EnvName, EnvValue, FileName, Name, Script, ServiceName, Version};
+
+use crate::document::Period;
+
+#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
+pub struct Package {
+    pub name: Name,
+    pub version: Version,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub depends_on: Vec<Name>,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub env: BTreeMap<EnvName, EnvValue>,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub config: BTreeMap<FileName, String>,
+    #[serde(default = "default_timeout")]
+    pub timeout: Period,
+    #[serde(default = "default_attempts")]
+    pub attempts: NonZeroU32,
+    #[serde(default)]
+    pub if_killed: IfKilled,
+    #[serde(default)]
+    pub drain: bool,
+    #[serde(default)]
+    pub uninstall: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub interrupt: Option<Interrupt>,
+    #[serde(default)]
+    pub stages: Stages,
+}
+
+const fn default_timeout() -> Period {
+    Period::minutes(60)
+}
+
+const fn default_attempts() -> NonZeroU32 {
+    NonZeroU32::MIN.saturating_add(2)
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum IfKilled {
+    #[default]
+    Rerun,
+    Hold,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Interrupt {
+    #[serde(rename = "type")]
+    pub kind: InterruptKind,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub services: Vec<ServiceName>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum InterruptKind {
+    Reboot,
+    Service,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
+pub struct Stages {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    prepare: Option<Scripts>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    apply: Option<Scripts>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    upgrade: Option<Scripts>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    config: Option<Scripts>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    post_interrupt: Option<Scripts>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    uninstall: Option<Scripts>,
+}
+
+impl Stages {
+    pub fn get(&self, stage: Stage) -> Option<&Scripts> {
+        match stage {
+            Stage::Prepare => self.prepare.as_ref(),
+            Stage::Apply => self.apply.as_ref(),
+            Stage::Upgrade => self.upgrade.as_ref(),
+            Stage::Config => self.config.as_ref(),
+            Stage::PostInterrupt => self.post_interrupt.as_ref(),
+            Stage::Uninstall => self.uninstall.as_ref(),
+            Stage::Interrupt | Stage::Verify => None,
+        }
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Scripts {
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub run: Option<Script>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub check: Option<Script>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize, clap::ValueEnum)]
+#[serde(rename_all = "kebab-case")]
+pub enum Stage {
+    Prepare,
+    Apply,
+    Upgrade,
+    Config,
+    Interrupt,
+    #[value(alias = "postInterrupt")]
+    PostInterrupt,
+    Uninstall,
+    Verify,
+}
+
+impl fmt::Display for Stage {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
+}

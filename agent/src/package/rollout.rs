@@ -1,0 +1,109 @@
+//! Reads Rollouts from a file.
+
+use serde::de::IgnoredAny;
+use serde::{Deserialize, Serialize};
+use serde_saphyr::{Location, Spanned};
+
+use super::fleet_fields::{Budget, Selector, Toleration};
+use super::{Name, Package, validate};
+use crate::document::{BadFile, Period, Source};
+
+/// What a Rollout asks of one node.
+#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Rollout {
+    pub name: Name,
+    pub verify: Verify,
+    pub packages: Vec<Package>,
+}
+
+impl Rollout {
+    pub fn package(&self, name: &Name) -> Option<&Package> {
+        self.packages.iter().find(|package| package.name == *name)
+    }
+
+    /// Checks what no single field can show.
+    pub fn validate(&self) -> Result<(), validate::Flaw> {
+        validate::packages(&self.packages)
+    }
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Verify {
+    #[default]
+    Hardware,
+    Checks,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Document {
+    #[serde(rename = "apiVersion")]
+    _api_version: ApiVersion,
+    #[serde(rename = "kind")]
+    _kind: Kind,
+    metadata: Metadata,
+    spec: Spec,
+    /// Present in what `kubectl get` prints.
+    #[serde(default, rename = "status")]
+    _status: IgnoredAny,
+}
+
+#[derive(Deserialize)]
+enum ApiVersion {
+    #[serde(rename = "nodekeeper.dev/v1alpha1")]
+    V1Alpha1,
+}
+
+#[derive(Deserialize)]
+enum Kind {
+    Rollout,
+}
+
+/// Kubernetes keeps many more keys here, and none of them matters to a node.
+#[derive(Deserialize)]
+struct Metadata {
+    name: Spanned<Name>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Spec {
+    #[serde(default, rename = "nodeSelector")]
+    _node_selector: Selector,
+    #[serde(default, rename = "tolerations")]
+    _tolerations: Vec<Toleration>,
+    #[serde(default, rename = "budget")]
+    _budget: Budget,
+    #[serde(default, rename = "failureLimit")]
+    _failure_limit: u32,
+    #[serde(default, rename = "returnWithin")]
+    _return_within: Option<Period>,
+    #[serde(default)]
+    verify: Verify,
+    packages: Vec<Spanned<Package>>,
+}
+
+/// Every Rollout in the file, or the first thing wrong with any of them.
+pub fn parse_rollouts(source: &Source) -> Result<Vec<Rollout>, BadFile> {
+    let mut rollouts: Vec<Rollout> = Vec::new();
+    for Document { metadata: Metadata { name }, spec, .. } in source.documents()? {
+        if rollouts.iter().any(|earlier| earlier.name == name.value) {
+            let cause = format!("duplicate Rollout name `{}`", name.value);
+            return Err(source.error(cause).at(Some(name.referenced)));
+        }
+        let (places, packages): (Vec<Location>, _) =
+            spec.packages.into_iter().map(|package| (package.referenced, package.value)).unzip();
+        let rollout = Rollout { name: name.value, verify: spec.verify, packages };
+        rollout.validate().map_err(|flaw| {
+            let place = places.get(flaw.package).copied().unwrap_or(name.referenced);
+            source.error(flaw).at(Some(place))
+        })?;
+        rollouts.push(rollout);
+    }
+    if rollouts.is_empty() {
+        return Err(source.error("the file holds no Rollout"));
+    }
+    Ok(rollouts)
+}

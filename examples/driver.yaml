@@ -1,0 +1,39 @@
+# Changes the NVIDIA driver on Debian or Ubuntu, and reboots once for it and a module setting.
+# See what it would do with: agent apply -f examples/driver.yaml --dry-run
+apiVersion: nodekeeper.dev/v1alpha1
+kind: Rollout
+metadata:
+  name: driver-580
+spec:
+  nodeSelector:
+    matchLabels: {pool: h100}
+  budget: {count: 1}
+  packages:
+  - name: driver
+    version: "580.65.06"
+    env:
+      DEBIAN_FRONTEND: noninteractive
+    timeout: 30m
+    interrupt: {type: reboot}
+    stages:
+      prepare:
+        run: |
+          apt-get update
+          apt-get install --yes --download-only "nvidia-open=$NODEKEEPER_VERSION-*"
+      apply:
+        run: apt-get install --yes --allow-downgrades "nvidia-open=$NODEKEEPER_VERSION-*"
+        check: test "$(modinfo --field version nvidia)" = "$NODEKEEPER_VERSION"
+      postInterrupt:
+        check: test "$(cat /sys/module/nvidia/version)" = "$NODEKEEPER_VERSION"
+  - name: driver-options
+    version: "1"
+    config:
+      nvidia-options.conf: |
+        options nvidia NVreg_EnableStreamMemOPs=1
+    interrupt: {type: reboot}
+    stages:
+      config:
+        run: install -m 644 "$NODEKEEPER_CONFIG_DIR/nvidia-options.conf" /etc/modprobe.d/
+        check: cmp "$NODEKEEPER_CONFIG_DIR/nvidia-options.conf" /etc/modprobe.d/nvidia-options.conf
+      uninstall:
+        run: rm -f /etc/modprobe.d/nvidia-options.conf

@@ -1,0 +1,23 @@
+# nodekeeper's settings. Every key is optional; the values shown are the defaults or examples.
+
+# nodeName: gpu-07                      # default: $NODE_NAME, else the host name
+# stateDir: /var/lib/nodekeeper
+# socket: /run/nodekeeper/agent.sock
+# listen: 127.0.0.1:9847                # /healthz, /readyz and /metrics; default: off
+
+# health:
+#   interval: 30s
+#   timeout: 20s
+#   settleAfterBoot: 5m
+#   expect:                             # each is a minimum; default: nothing
+#     gpus: 8
+#     rdmaPorts: 8
+#     rdmaRateGbps: 400
+#     nics: [eth0]
+
+# maintenance:
+#   enabled: true                       # false: only watch
+#   rebootCommand: [systemctl, reboot]
+#   serviceCommand: [systemctl, restart]
+#   rebootRetryAfter: 10m
+#   verifyTimeout: 10m
