@@ -25,6 +25,16 @@ pub fn find(paths: &Paths) -> Option<PathBuf> {
     sockets.into_iter().find(|socket| UnixStream::connect(socket).is_ok())
 }
 
+/// A user who forgot `sudo` must be refused by the machine's daemon, not answered from an empty
+/// state folder of their own.
+pub fn prefer_system_daemon(config: &mut Config) {
+    let is_the_only_one =
+        |system: &mut Paths| find(&config.paths).is_none() && find(system).is_some();
+    if let Some(system) = config.system_paths.take_if(is_the_only_one) {
+        config.paths = system;
+    }
+}
+
 pub fn ask(socket: &Path, request: &Request) -> anyhow::Result<Response> {
     let exchange = || -> io::Result<Response> {
         let mut stream = UnixStream::connect(socket)?;

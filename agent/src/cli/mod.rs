@@ -126,8 +126,11 @@ fn dispatch(cli: Cli) -> anyhow::Result<ExitCode> {
         }
         Command::Supervise { dir } => return supervisor::main(&dir).map(|()| ExitCode::SUCCESS),
     };
-    let config =
+    let mut config =
         Config::load(cli.config.as_deref().filter(|it| !it.is_empty()).map(AsRef::as_ref))?;
+    if !matches!(command, Public::Run) {
+        client::prefer_system_daemon(&mut config);
+    }
     match command {
         Public::Run => run::main(config),
         Public::Check(arguments) => check::main(&config, &arguments),

@@ -127,6 +127,9 @@ fn line(event: &Event) -> String {
     let time = cell(event.at.strftime("%H:%M:%S"), DIM);
     let [packages, stage, state, message] = render::event(event);
     let cells = match event.stage {
+        Some(_) if event.message.is_empty() => {
+            vec![time, packages.widened(12), stage.widened(14), state]
+        }
         Some(_) => vec![time, packages.widened(12), stage.widened(14), state.widened(11), message],
         None => vec![time, plain(&event.rollout).widened(12), message],
     };

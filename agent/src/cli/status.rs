@@ -8,7 +8,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 
 use super::{Output, client, render, terminal};
-use crate::config::Config;
+use crate::config::{Config, Paths};
 use crate::daemon::protocol::{Request, Response};
 use crate::daemon::status::Status;
 use crate::maintenance::store;
@@ -44,7 +44,12 @@ fn fetch(config: &Config) -> Status {
             Some(Err(error)) => format!("{error:#}"),
             None => "the daemon is not running".to_owned(),
         };
-    let paths = every_paths().find(|it| store::has_journal(&it.state_dir)).unwrap_or(&config.paths);
+    // Backwards, so that the machine's own job is never hidden behind a user's.
+    let journal = |paths: &&Paths| store::read_journal(&paths.state_dir);
+    let paths = (every_paths()
+        .rfind(|it| journal(it).map_or(true, |it| it.is_some_and(|it| it.job.is_some()))))
+    .or_else(|| every_paths().find(|it| matches!(journal(it), Ok(Some(_)))))
+    .unwrap_or(&config.paths);
     Status::without_daemon(config, &paths.state_dir, &why)
 }
 

@@ -9,6 +9,15 @@ use super::terminal::plain;
 use super::{Output, progress};
 use crate::config::Config;
 use crate::maintenance::engine::{Accepted, Command};
+use crate::package::Name;
+
+#[derive(serde::Serialize)]
+struct Report {
+    rollout: Option<Name>,
+    /// Where the old journal went.
+    folder: Option<std::path::PathBuf>,
+    message: String,
+}
 
 pub fn retry(config: &Config, output: Output) -> anyhow::Result<ExitCode> {
     steer(config, Command::Retry, output)
@@ -49,7 +58,16 @@ fn steer(config: &Config, command: Command, output: Output) -> anyhow::Result<Ex
             }
             Accepted::Planned(_) => bail!(MISMATCH),
         };
-        output.print(&accepted, |_| format!("{}\n", plain(message)))?;
+        let (rollout, folder) = match accepted {
+            Accepted::Retried { rollout, .. } | Accepted::Aborted { rollout, .. } => {
+                (Some(rollout), None)
+            }
+            Accepted::SetAside(folder) => (None, Some(folder)),
+            Accepted::Planned(_) => (None, None),
+        };
+        output.print(&Report { rollout, folder, message }, |it| {
+            format!("{}\n", plain(&it.message))
+        })?;
         Ok(ExitCode::SUCCESS)
     })
 }

@@ -73,14 +73,14 @@ impl std::fmt::Display for Cell {
     }
 }
 
-/// Lines up the cells. The last cell of a row may run past its column.
+/// Lines up the cells.
 pub fn table(indent: &str, rows: impl IntoIterator<Item = Vec<Cell>>) -> String {
     let mut rows: Vec<_> = rows.into_iter().collect();
     let mut widths: Vec<usize> = Vec::new();
     for row in &mut rows {
         while row.pop_if(|cell| cell.text.is_empty()).is_some() {}
         widths.resize(widths.len().max(row.len()), 0);
-        for (width, cell) in widths.iter_mut().zip(row.iter()).take(row.len().saturating_sub(1)) {
+        for (width, cell) in widths.iter_mut().zip(row.iter()) {
             *width = cell.width().max(*width);
         }
     }

@@ -6,11 +6,11 @@ use std::env;
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 
-use serde::Deserialize;
+use serde::{Deserialize, Deserializer};
 
 pub use paths::Paths;
 
-use crate::document::{BadFile, Source};
+use crate::document::{BadFile, Source, or_default};
 use crate::host::Host;
 use crate::{health, maintenance};
 
@@ -44,10 +44,19 @@ struct File {
     state_dir: Option<PathBuf>,
     socket: Option<PathBuf>,
     listen: Option<Address>,
+    #[serde(deserialize_with = "or_default")]
     host: Host,
+    #[serde(deserialize_with = "or_default")]
     health: health::Settings,
+    #[serde(deserialize_with = "or_default")]
     maintenance: maintenance::Settings,
+    #[serde(deserialize_with = "switched_on")]
     kubernetes: Option<Kubernetes>,
+}
+
+/// The key alone switches its feature on.
+fn switched_on<'de, D: Deserializer<'de>>(from: D) -> Result<Option<Kubernetes>, D::Error> {
+    or_default(from).map(Some)
 }
 
 #[derive(Deserialize)]

@@ -7,7 +7,7 @@ use std::fs::File;
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
-use serde::de::DeserializeOwned;
+use serde::de::{Deserialize, DeserializeOwned, Deserializer};
 use serde_saphyr::{Error, Location};
 
 pub use period::Period;
@@ -91,6 +91,15 @@ impl Source {
     pub fn error(&self, cause: impl fmt::Display) -> BadFile {
         BadFile::new(&self.path, cause)
     }
+}
+
+/// A section whose every line is commented out reads as null, and means the defaults.
+pub fn or_default<'de, D, T>(from: D) -> Result<T, D::Error>
+where
+    D: Deserializer<'de>,
+    T: Deserialize<'de> + Default,
+{
+    Option::deserialize(from).map(Option::unwrap_or_default)
 }
 
 fn utf8(bytes: &[u8]) -> Result<String, String> {

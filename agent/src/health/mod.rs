@@ -22,7 +22,7 @@ pub use nic::{Nic, Port};
 pub use probe::Prober;
 pub use snapshot::Snapshot;
 
-use crate::document::Period;
+use crate::document::{Period, or_default};
 
 #[derive(Debug, Clone, Deserialize)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
@@ -32,6 +32,7 @@ pub struct Settings {
     #[serde(deserialize_with = "Period::or_zero")]
     pub settle_after_boot: Duration,
     pub nvml_library: Option<PathBuf>,
+    #[serde(deserialize_with = "or_default")]
     pub expect: Expect,
 }
 
@@ -54,6 +55,7 @@ pub struct Expect {
     pub gpus: Option<usize>,
     pub rdma_ports: Option<usize>,
     pub rdma_rate_gbps: Option<nic::Rate>,
+    #[serde(deserialize_with = "or_default")]
     pub nics: Vec<String>,
 }
 

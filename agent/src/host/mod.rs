@@ -20,8 +20,16 @@ use serde::{Deserialize, Serialize};
 
 pub use time::{Now, Uptime};
 
-/// What systemd tells this process alone. A child that saw them could speak in its name.
-const SYSTEMD_VARIABLES: [&str; 3] = ["NOTIFY_SOCKET", "WATCHDOG_PID", "WATCHDOG_USEC"];
+/// What systemd tells this process alone. A child that saw them could act in its name.
+const SYSTEMD_VARIABLES: [&str; 7] = [
+    "NOTIFY_SOCKET",
+    "WATCHDOG_PID",
+    "WATCHDOG_USEC",
+    "JOURNAL_STREAM",
+    "RUNTIME_DIRECTORY",
+    "STATE_DIRECTORY",
+    "SYSTEMD_EXEC_PID",
+];
 
 /// The kernel's random name for one boot, and the only proof of a reboot.
 #[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]

@@ -105,6 +105,9 @@ impl Event {
             (_, Some(halt)) => erroring(&halt.detail, halt.reason, true),
             (Transition::Claim(_), _) => event("took the slot"),
             (Transition::Start, _) => event(&starting(task)).on(task, State::InProgress),
+            (Transition::Unstart, _) => {
+                event("the agent stopped before it began").on(task, State::Pending)
+            }
             (Transition::Complete, _) => event("").on(task, State::Complete),
             (Transition::Error { fault, failed }, _) => {
                 erroring(&fault.detail, fault.reason, *failed)
@@ -157,6 +160,7 @@ pub fn append(state_dir: &Path, event: &Event) -> io::Result<()> {
     file.read_at(&mut last, size.saturating_sub(1))?;
     let lead = if last == *b"\n" { "" } else { "\n" };
     file.write_all(format!("{lead}{}\n", serde_json::to_string(event)?).as_bytes())?;
+    file.sync_data()?;
     if size > MAX_BYTES { fs::rename(current, older) } else { Ok(()) }
 }
 

@@ -45,10 +45,6 @@ pub enum Unusable {
     TooNew { path: PathBuf, version: u64 },
 }
 
-pub fn has_journal(state_dir: &Path) -> bool {
-    state_dir.join(JOURNAL).exists()
-}
-
 /// `None` if there is no journal. Anyone may call this.
 pub fn read_journal(state_dir: &Path) -> Result<Option<Journal>, Unusable> {
     read(&state_dir.join(JOURNAL))

@@ -50,9 +50,11 @@ pub enum Transition {
 impl Transition {
     /// Whether it declares work done that a power cut could still undo.
     pub fn needs_flush(&self, journal: &Journal) -> bool {
+        let work = journal.job.as_ref().and_then(Job::current).map(|task| &task.work);
         match self {
-            Self::Start => (journal.job.as_ref().and_then(Job::current))
-                .is_some_and(|task| task.work == Work::Reboot),
+            Self::Start => work == Some(&Work::Reboot),
+            // With no check, nothing could tell afterwards that its files were lost.
+            Self::Complete => matches!(work, Some(Work::Script { has_check: false, .. })),
             Self::Finish | Self::Begin(_) => journal.holds_slot(),
             _ => false,
         }

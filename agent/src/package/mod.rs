@@ -14,18 +14,18 @@ use serde::{Deserialize, Serialize};
 pub use rollout::{Rollout, Verify, parse_rollouts};
 pub use words::{EnvName, EnvValue, FileName, Name, Script, ServiceName, Version};
 
-use crate::document::Period;
+use crate::document::{Period, or_default};
 
 #[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
 pub struct Package {
     pub name: Name,
     pub version: Version,
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[serde(default, deserialize_with = "or_default", skip_serializing_if = "Vec::is_empty")]
     pub depends_on: Vec<Name>,
-    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    #[serde(default, deserialize_with = "or_default", skip_serializing_if = "BTreeMap::is_empty")]
     pub env: BTreeMap<EnvName, EnvValue>,
-    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    #[serde(default, deserialize_with = "or_default", skip_serializing_if = "BTreeMap::is_empty")]
     pub config: BTreeMap<FileName, String>,
     #[serde(default = "default_timeout")]
     pub timeout: Period,
@@ -39,7 +39,7 @@ pub struct Package {
     pub uninstall: bool,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub interrupt: Option<Interrupt>,
-    #[serde(default)]
+    #[serde(default, deserialize_with = "or_default")]
     pub stages: Stages,
 }
 
@@ -64,7 +64,7 @@ pub enum IfKilled {
 pub struct Interrupt {
     #[serde(rename = "type")]
     pub kind: InterruptKind,
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[serde(default, deserialize_with = "or_default", skip_serializing_if = "Vec::is_empty")]
     pub services: Vec<ServiceName>,
 }
 
