@@ -1,1 +1,16 @@
+//! Tests of the shipped binary, on made-up machines. `tests/run` builds what they need.
 
+#![cfg(test)]
+
+mod rig;
+
+mod bad_input;
+mod daemon;
+mod gpus;
+mod journal;
+mod links;
+mod reboots;
+mod shipped;
+mod stages;
+mod status;
+mod steps;

@@ -8,7 +8,7 @@
 //! While it is initialised it holds a shared lock on `<scenario>.device`, as the real library holds
 //! `/dev/nvidia*` open. Each start adds a line to `<scenario>.starts`.
 
-#![expect(unsafe_code, non_snake_case, reason = "this is a C library")]
+#![expect(unsafe_code, reason = "this is a C library")]
 #![expect(clippy::missing_safety_doc, reason = "each function has the contract of nvml.h")]
 #![expect(clippy::unwrap_used, reason = "a bad scenario is a bug in a test")]
 

@@ -1,0 +1,99 @@
+//! Gives a machine GPUs, RDMA ports and interfaces, laid out as the kernel does it.
+
+use std::fs;
+use std::os::unix::fs::symlink;
+
+use serde_json::{Value, json};
+
+use super::{Machine, built, merge};
+
+pub fn gpu_address(index: usize) -> String {
+    format!("0000:{:02x}:00.0", 0x1a + index)
+}
+
+impl Machine {
+    pub fn with_gpus(count: usize) -> Self {
+        let machine = Self::new();
+        symlink(built("libfake_nvml.so"), machine.path("libnvidia-ml.so.1")).unwrap();
+        machine.set_gpus(count);
+        machine
+    }
+
+    /// Healthy GPUs, both on the bus and in NVML.
+    pub fn set_gpus(&self, count: usize) {
+        for index in 0..count {
+            self.pci_device(&gpu_address(index), "0x10de", "0x030200");
+        }
+        let surplus = (count..).map(|index| format!("sys/bus/pci/devices/{}", gpu_address(index)));
+        surplus.take_while(|it| self.path(it).exists()).for_each(|it| self.remove(&it));
+        let gpu = |index| json!({"pci": format!("0000{}", gpu_address(index).to_uppercase())});
+        self.write(
+            "nvml.json",
+            json!({"gpus": (0..count).map(gpu).collect::<Vec<_>>()}).to_string(),
+        );
+    }
+
+    pub fn spoil_gpu(&self, index: usize, with: Value) {
+        self.edit_json("nvml.json", |scenario| merge(&mut scenario["gpus"][index], with));
+    }
+
+    pub fn spoil_nvml(&self, calls: Value) {
+        self.edit_json("nvml.json", |scenario| scenario["calls"] = calls);
+    }
+
+    pub fn nvml_starts(&self) -> usize {
+        self.read("nvml.json.starts").lines().count()
+    }
+
+    pub fn pci_device(&self, address: &str, vendor: &str, class: &str) {
+        let device = format!("devices/pci0000:00/{address}");
+        for (file, value) in [("vendor", vendor), ("class", class), ("current_link_width", "16")] {
+            self.write(&format!("sys/{device}/{file}"), format!("{value}\n"));
+        }
+        self.link(&format!("sys/bus/pci/devices/{address}"), &format!("sys/{device}"));
+    }
+
+    pub fn link(&self, name: &str, target: &str) {
+        let path = self.path(name);
+        fs::create_dir_all(path.parent().unwrap()).unwrap();
+        if !path.is_symlink() {
+            symlink(self.path(target), path).unwrap();
+        }
+    }
+
+    /// Port 1 of `name`, on PCI bus `bus`. A rate of 0 means down.
+    pub fn rdma_port(&self, name: &str, bus: u8, gbps: u32) {
+        let port = format!("sys/class/infiniband/{name}/ports/1");
+        self.on_bus(&format!("sys/class/infiniband/{name}"), bus);
+        let [rate, physical, state] = match gbps {
+            0 => ["10 Gb/sec (4X SDR)".to_owned(), "2: Polling".into(), "1: DOWN".into()],
+            _ => [format!("{gbps} Gb/sec (4X NDR)"), "5: LinkUp".into(), "4: ACTIVE".into()],
+        };
+        for (file, value) in [("rate", rate), ("phys_state", physical), ("state", state)] {
+            self.write(&format!("{port}/{file}"), value + "\n");
+        }
+    }
+
+    pub fn nic(&self, name: &str, bus: u8, state: &str) {
+        self.on_bus(&format!("sys/class/net/{name}"), bus);
+        self.write(&format!("sys/class/net/{name}/speed"), "25000\n");
+        self.write(&format!("sys/class/net/{name}/operstate"), format!("{state}\n"));
+    }
+
+    pub fn virtual_nic(&self, name: &str, state: &str) {
+        self.write(&format!("sys/devices/virtual/net/{name}/operstate"), format!("{state}\n"));
+        self.link(&format!("sys/class/net/{name}"), &format!("sys/devices/virtual/net/{name}"));
+    }
+
+    fn on_bus(&self, device: &str, bus: u8) {
+        let address = format!("0000:{bus:02x}:00.0");
+        self.pci_device(&address, "0x15b3", "0x020700");
+        self.link(&format!("{device}/device"), &format!("sys/devices/pci0000:00/{address}"));
+    }
+
+    /// The `health` object from `agent check`, which must exit with `code`.
+    #[track_caller]
+    pub fn check(&self, code: i32) -> Value {
+        self.run("check -o json").exited(code).json()
+    }
+}

@@ -1,0 +1,135 @@
+//! A made-up machine for the real binary, and ways to wait on it and read its answers.
+
+mod hardware;
+mod machine;
+mod process;
+
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+use serde_json::{Value, json};
+
+pub use hardware::gpu_address;
+pub use machine::Machine;
+pub use process::{Finished, Process, is_alive, signal};
+
+/// Generous, since only a failing test ever waits this long.
+const PATIENCE: Duration = Duration::from_secs(90);
+
+/// Polls until `probe` has an answer.
+#[track_caller]
+pub fn wait_for<T>(what: &str, mut probe: impl FnMut() -> Result<T, String>) -> T {
+    let deadline = Instant::now() + PATIENCE;
+    loop {
+        match probe() {
+            Ok(answer) => return answer,
+            Err(last) => assert!(Instant::now() < deadline, "gave up waiting for {what}: {last}"),
+        }
+        std::thread::sleep(Duration::from_millis(25));
+    }
+}
+
+#[track_caller]
+pub fn wait_until(what: &str, mut holds: impl FnMut() -> bool) {
+    wait_for(what, || holds().then_some(()).ok_or_else(String::new));
+}
+
+/// Whether `actual` has all that `pattern` has. An array matches if each item of the pattern does.
+pub fn has(actual: &Value, pattern: &Value) -> bool {
+    match (actual, pattern) {
+        (Value::Object(actual), Value::Object(pattern)) => {
+            pattern.iter().all(|(key, part)| actual.get(key).is_some_and(|it| has(it, part)))
+        }
+        (Value::Array(actual), Value::Array(pattern)) if !pattern.is_empty() => {
+            pattern.iter().all(|part| actual.iter().any(|it| has(it, part)))
+        }
+        _ => actual == pattern,
+    }
+}
+
+#[track_caller]
+#[expect(clippy::needless_pass_by_value, reason = "callers write `json!` in place")]
+pub fn assert_has(actual: &Value, pattern: Value) {
+    assert!(has(actual, &pattern), "expected {pattern} in {actual:#}");
+}
+
+#[track_caller]
+pub fn assert_mentions(text: &str, parts: &[&str]) {
+    for part in parts {
+        assert!(text.contains(part), "expected {part:?} in:\n{text}");
+    }
+}
+
+/// Adds `extra` to `base`, key by key.
+pub fn merge(base: &mut Value, extra: Value) {
+    match (base, extra) {
+        (Value::Object(base), Value::Object(extra)) => {
+            for (key, value) in extra {
+                merge(base.entry(key).or_insert(Value::Null), value);
+            }
+        }
+        (base, extra) => *base = extra,
+    }
+}
+
+/// A package at version 1. Each of `stages` notes in the trace that it ran.
+pub fn package(name: &str, stages: &[&str], extra: Value) -> Value {
+    let mut package = json!({"name": name, "version": "1", "timeout": "2m", "stages": {}});
+    for stage in stages {
+        package["stages"][stage] = json!({"run": TRACE});
+    }
+    merge(&mut package, extra);
+    package
+}
+
+/// A script that notes in the trace that it ran. Steps inherit `$MACHINE` from the agent.
+pub const TRACE: &str = r#"echo "$NODEKEEPER_PACKAGE $NODEKEEPER_STAGE" >> "$MACHINE/trace""#;
+
+/// A script that notes its process id and that it ran, then waits for [`Machine::open_gate`].
+pub fn gated() -> String {
+    let wait =
+        r#"for _ in $(seq 6000); do [ -e "$MACHINE/gate" ] && exit 0; sleep 0.02; done; exit 1"#;
+    format!("echo $$ > \"$MACHINE/step.pid\"\n{TRACE}\n{wait}")
+}
+
+pub fn rollout(name: &str, packages: &[Value]) -> Value {
+    json!({
+        "apiVersion": "nodekeeper.dev/v1alpha1",
+        "kind": "Rollout",
+        "metadata": {"name": name},
+        "spec": {"packages": packages},
+    })
+}
+
+pub fn repository() -> &'static Path {
+    Path::new(env!("CARGO_MANIFEST_DIR")).ancestors().nth(2).unwrap()
+}
+
+/// A file that `cargo build` left beside the folder of this test binary.
+pub fn built(name: &str) -> PathBuf {
+    let path = std::env::current_exe().unwrap().ancestors().nth(2).unwrap().join(name);
+    assert!(path.exists(), "{} is missing; use tests/run", path.display());
+    path
+}
+
+/// Returns `available`. Under CI nothing may be skipped.
+pub fn needs(what: &str, available: bool) -> bool {
+    use std::io::Write;
+    if !available {
+        assert!(std::env::var_os("CI").is_none(), "this test needs {what}");
+        // Written directly, or the test runner would hide it.
+        let test = std::thread::current();
+        writeln!(std::io::stderr(), "SKIPPED {}: it needs {what}", test.name().unwrap_or(""))
+            .unwrap();
+    }
+    available
+}
+
+pub fn needs_root() -> bool {
+    needs("root", nix::unistd::geteuid().is_root())
+}
+
+pub fn needs_mounts() -> bool {
+    let status = std::process::Command::new("unshare").args(["--mount", "true"]).output();
+    needs("root, for a private mount namespace", status.is_ok_and(|it| it.status.success()))
+}
