@@ -54,7 +54,7 @@ pub fn main(config: &Config, arguments: &Arguments) -> anyhow::Result<ExitCode> 
         if dry_run {
             return show(previews, output);
         }
-        intake::admit(&previews, may_interrupt, &config.maintenance)?;
+        intake::admit(&previews, may_interrupt, true, &config.maintenance)?;
         if no_wait {
             bail!(Refusal::Usage(
                 "--no-wait needs a daemon to do the work, and none is running".into()
@@ -102,6 +102,12 @@ fn changes(preview: &Preview) -> String {
         (true, false) => "verify the node".to_owned(),
         (false, _) => join(preview.changes.iter().map(describe), ", "),
     };
+    let behind = preview.behind.iter().map(|it| format!("after the job of {}", it.rollout));
+    let takeover = preview
+        .takes_over
+        .iter()
+        .map(|it| format!("takes over the slot of the failed job of {it}"));
+    let what = join([what].into_iter().chain(behind).chain(takeover), "; ");
     format!("{}: {}\n", cell(&preview.rollout, BOLD), plain(what))
 }
 

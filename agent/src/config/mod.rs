@@ -6,11 +6,11 @@ use std::env;
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 
-use serde::{Deserialize, Deserializer};
+use serde::Deserialize;
 
 pub use paths::Paths;
 
-use crate::document::{BadFile, Source, or_default};
+use crate::document::{BadFile, Source, or_default, present};
 use crate::host::Host;
 use crate::{health, maintenance};
 
@@ -50,13 +50,8 @@ struct File {
     health: health::Settings,
     #[serde(deserialize_with = "or_default")]
     maintenance: maintenance::Settings,
-    #[serde(deserialize_with = "switched_on")]
+    #[serde(deserialize_with = "present")]
     kubernetes: Option<Kubernetes>,
-}
-
-/// The key alone switches its feature on.
-fn switched_on<'de, D: Deserializer<'de>>(from: D) -> Result<Option<Kubernetes>, D::Error> {
-    or_default(from).map(Some)
 }
 
 #[derive(Deserialize)]

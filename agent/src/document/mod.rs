@@ -8,6 +8,7 @@ use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
 use serde::de::{Deserialize, DeserializeOwned, Deserializer};
+use serde_saphyr::granit_parser::{Event, Parser, ScalarStyle};
 use serde_saphyr::{Error, Location};
 
 pub use period::Period;
@@ -82,10 +83,30 @@ impl Source {
 
     /// Parses every document that is not empty.
     pub fn documents<T: DeserializeOwned>(&self) -> Result<Vec<T>, BadFile> {
+        self.refuse_swallowed_text()?;
         // A snippet of the file could put a secret into a log.
         let options = serde_saphyr::options! { with_snippet: false, null_as_string: true };
         serde_saphyr::from_multiple_with_options(&self.text, options)
             .map_err(|error| self.error(cause(&error)).at(error.location()))
+    }
+
+    /// YAML takes a leading `!` or `&` as markup, which would turn `! grep x` into `grep x`.
+    fn refuse_swallowed_text(&self) -> Result<(), BadFile> {
+        for (event, span) in Parser::new_from_str(&self.text).map_while(Result::ok) {
+            let mark = match event {
+                Event::Scalar(_, _, _, Some(tag)) if !tag.is_yaml_core_schema() => '!',
+                Event::Scalar(text, ScalarStyle::Plain, 1.., _) if ["", "~"].contains(&&*text) => {
+                    '&'
+                }
+                _ => continue,
+            };
+            let cause = format!(
+                "YAML would drop the `{mark}` that this value starts with; quote the value"
+            );
+            let place = (span.start.line() as u64, span.start.col() as u64 + 1);
+            return Err(BadFile { place: Some(place), ..self.error(cause) });
+        }
+        Ok(())
     }
 
     pub fn error(&self, cause: impl fmt::Display) -> BadFile {
@@ -100,6 +121,15 @@ where
     T: Deserialize<'de> + Default,
 {
     Option::deserialize(from).map(Option::unwrap_or_default)
+}
+
+/// Like [`or_default`], for a key whose presence alone means something.
+pub fn present<'de, D, T>(from: D) -> Result<Option<T>, D::Error>
+where
+    D: Deserializer<'de>,
+    T: Deserialize<'de> + Default,
+{
+    or_default(from).map(Some)
 }
 
 fn utf8(bytes: &[u8]) -> Result<String, String> {
@@ -124,6 +154,12 @@ fn cause(error: &Error) -> String {
         }
         Error::SerdeUnknownVariant { variant, expected, .. } => {
             format!("unknown value `{variant}`{}", text::suggestion(variant, expected))
+        }
+        Error::Unexpected { expected: "mapping start", .. } => {
+            "expected keys with values here, as in `{key: value}`".to_owned()
+        }
+        Error::Unexpected { expected: "sequence start", .. } => {
+            "expected a list here, as in `[a, b]`".to_owned()
         }
         Error::SerdeMissingField { field, .. } => format!("the key `{field}` is missing"),
         _ => {

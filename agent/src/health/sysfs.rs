@@ -48,7 +48,9 @@ pub fn list(folder: &Path) -> Result<Vec<(String, PathBuf)>, Unreadable> {
 
 /// The devices of a class or bus. The kernel makes the folder only once it has such a thing.
 pub fn devices(sysfs: &Path, class: &str) -> Result<Vec<(String, PathBuf)>, Unreadable> {
-    fs::metadata(sysfs).map_err(|error| Unreadable::new(sysfs, error))?;
+    if !["bus", "class", "devices"].iter().any(|top| sysfs.join(top).is_dir()) {
+        return Err(Unreadable::new(sysfs, "no sysfs is mounted there"));
+    }
     let folder = sysfs.join(class);
     match if_present(fs::symlink_metadata(&folder)) {
         Ok(None) => Ok(Vec::new()),

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::Settings;
-use super::journal::{Books, Change, Ending, Installed, Job, Progress, Request, Revision};
+use super::journal::{Books, Change, Ending, Installed, Job, Journal, Progress, Request, Revision};
 use super::lifecycle::{self, Observed};
 use super::transition::Transition;
 use crate::host::{BootId, Now};
@@ -26,13 +26,24 @@ pub enum Refusal {
 
 /// What a Rollout will do to this node.
 #[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
 pub struct Preview {
     pub rollout: Name,
     pub changes: Vec<PlannedChange>,
     pub stages: Vec<PlannedStage>,
     pub interrupts: bool,
+    /// The jobs that must end first.
+    pub behind: Vec<Ahead>,
+    /// The Rollout of the failed job whose slot it inherits.
+    pub takes_over: Option<Name>,
     /// The revision to follow, unless there is nothing to do.
     pub revision: Option<Revision>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Ahead {
+    pub rollout: Name,
+    pub interrupts: bool,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -61,33 +72,41 @@ pub fn submit(
 ) -> Vec<Preview> {
     let failed_job = books.journal.job.as_ref().filter(|job| job.failure().is_some());
     // The same file again is no answer to its own failure.
-    let mut after_failure_of = failed_job
-        .filter(|job| rollouts.iter().all(|rollout| rollout.name != job.rollout))
-        .map(|job| job.revision);
+    let is_resent =
+        |revision| books.documents.get(revision).is_some_and(|it| rollouts.contains(it));
+    let mut after_failure_of =
+        failed_job.map(|job| &job.revision).filter(|it| !is_resent(*it)).copied();
     let seen = Observed { now, boot, shutting_down: false, step: None, hardware: None };
     let submit_one = |rollout: Rollout| {
-        let name = rollout.name.clone();
         let before = books.clone();
+        let mut preview = Preview::of_nothing(rollout.name.clone());
         let revision = enqueue(books, rollout, may_interrupt, after_failure_of);
-        let (job, after) = foresee(books.clone(), revision, &seen);
-        let is_owner = |(package, was): (&Name, &Installed)| {
-            after.journal.installed.get(package).is_some_and(|it| it.rollout == was.rollout)
+        let after = preview.foresee(books.clone(), revision, &seen);
+        let keeps_owner = |(package, was): (&Name, &Installed)| {
+            after.installed.get(package).is_some_and(|it| it.rollout == was.rollout)
         };
-        let is_idle = before.journal.job.is_none() && before.journal.queue.is_empty();
-        if job.is_none() && is_idle && before.journal.installed.iter().all(is_owner) {
+        let Journal { job, queue, installed, .. } = &before.journal;
+        if after.job.is_none()
+            && job.is_none()
+            && queue.is_empty()
+            && installed.iter().all(keeps_owner)
+        {
             *books = before;
-            return preview(name, None, None);
+        } else {
+            preview.revision = Some(revision);
+            after_failure_of = after_failure_of.filter(|_| preview.takes_over.is_none());
         }
-        after_failure_of = after_failure_of.filter(|_| job.is_none());
-        preview(name, job.as_ref(), Some(revision))
+        preview
     };
     rollouts.into_iter().map(submit_one).collect()
 }
 
-/// Whether this node may do what the previews show.
+/// Whether this node may do what the previews show. `resumes` says that the work ahead of them is
+/// at rest, and would go on only because of this request.
 pub fn admit(
     previews: &[Preview],
     may_interrupt: bool,
+    resumes: bool,
     settings: &Settings,
 ) -> Result<(), Refusal> {
     if !settings.enabled {
@@ -95,14 +114,21 @@ pub fn admit(
             "this node only watches: `maintenance.enabled` is false".into(),
         ));
     }
-    let Some(preview) = previews.iter().find(|it| it.interrupts && !may_interrupt) else {
-        return Ok(());
-    };
-    let what = text::join(preview.stages.iter().filter_map(|stage| stage.interrupt.as_ref()), "; ");
-    Err(Refusal::Usage(format!(
-        "{} would interrupt this node ({what}); pass --allow-interrupt to let it",
-        preview.rollout
-    )))
+    let objection = previews.iter().filter(|_| !may_interrupt).find_map(|preview| {
+        let what = text::join(preview.stages.iter().filter_map(|it| it.interrupt.as_ref()), "; ");
+        let ahead = preview.behind.iter().find(|it| it.interrupts && resumes);
+        (preview
+            .interrupts
+            .then(|| format!("{} would interrupt this node ({what})", preview.rollout)))
+        .or_else(|| {
+            Some(format!(
+                "the unfinished job of {} would resume first, and interrupt this node",
+                ahead?.rollout
+            ))
+        })
+    });
+    objection
+        .map_or(Ok(()), |it| Err(Refusal::Usage(format!("{it}; pass --allow-interrupt to let it"))))
 }
 
 /// A Rollout has one place in the queue, and its latest document takes it.
@@ -113,17 +139,33 @@ pub fn enqueue(
     after_failure_of: Option<Revision>,
 ) -> Revision {
     let Books { journal, documents } = books;
-    let is_same = |revision: &Revision| documents.get(revision).is_some_and(|it| **it == rollout);
-    if let Some(queued) = journal.queue.iter_mut().find(|it| it.rollout == rollout.name) {
-        if is_same(&queued.revision) {
-            queued.may_interrupt |= may_interrupt;
-            queued.after_failure_of = after_failure_of;
-            return queued.revision;
+    // The latest request has the last word on a package, even if it was made before.
+    let is_contested = |since: Revision| {
+        let later =
+            journal.queue.iter().filter(|it| it.revision > since && it.rollout != rollout.name);
+        later
+            .filter_map(|it| documents.get(&it.revision))
+            .any(|other| other.shared_package(&rollout).is_some())
+    };
+    let is_same = |revision| documents.get(&revision).is_some_and(|it| **it == rollout);
+    let running = (journal.job.as_ref())
+        .filter(|job| {
+            is_same(job.revision) && (job.failure().is_some() || !is_contested(job.revision))
+        })
+        .map(|job| job.revision);
+    if let Some(queued) =
+        journal.queue.iter().find(|it| it.rollout == rollout.name).map(|it| it.revision)
+    {
+        if is_same(queued) && !is_contested(queued) {
+            for request in journal.queue.iter_mut().filter(|it| it.revision == queued) {
+                request.may_interrupt |= may_interrupt;
+                request.after_failure_of = after_failure_of;
+            }
+            return queued;
         }
-        let outdated = queued.revision;
-        journal.end(outdated, Ending::Replaced);
+        journal.end(queued, Ending::Replaced);
     }
-    if let Some(running) = journal.job.as_ref().map(|job| job.revision).filter(is_same) {
+    if let Some(running) = running {
         return running;
     }
     let revision = Revision(journal.last_revision.0.saturating_add(1));
@@ -134,46 +176,66 @@ pub fn enqueue(
     revision
 }
 
-/// The job that `revision` will become if all before it goes well, and the books at that point.
-fn foresee(mut books: Books, revision: Revision, seen: &Observed) -> (Option<Job>, Books) {
-    for request in &mut books.journal.queue {
-        request.may_interrupt = true;
-    }
-    loop {
-        let request = match &books.journal.job {
-            Some(job) if job.revision == revision => return (Some(job.clone()), books),
-            Some(job) => lifecycle::successor(&books, job),
-            None => books.journal.queue.first(),
-        };
-        let transition =
-            request.map_or(Transition::Finish, |it| lifecycle::begin(&books, it, seen));
-        if books.journal.queue.iter().all(|request| request.revision != revision) {
-            return (None, books);
+impl Preview {
+    fn of_nothing(rollout: Name) -> Self {
+        Self {
+            rollout,
+            changes: Vec::new(),
+            stages: Vec::new(),
+            interrupts: false,
+            behind: Vec::new(),
+            takes_over: None,
+            revision: None,
         }
-        transition.apply(&mut books, seen.boot, seen.now);
     }
-}
 
-fn preview(rollout: Name, job: Option<&Job>, revision: Option<Revision>) -> Preview {
-    let changes = job.iter().flat_map(|job| &job.targets).map(|target| PlannedChange {
-        name: target.name.clone(),
-        version: target.version.clone(),
-        previous: target.previous.clone(),
-        change: target.change,
-    });
-    let ahead =
-        job.iter().flat_map(|job| &job.tasks).filter(|it| it.progress != Progress::Complete);
-    let stages = ahead.map(|task| PlannedStage {
-        stage: task.stage,
-        packages: task.packages.clone(),
-        interrupt: task.work.interruption(),
-    });
-    Preview {
-        rollout,
-        changes: changes.collect(),
-        stages: stages.collect(),
-        interrupts: job.is_some_and(Job::will_interrupt),
-        revision,
+    /// Plays the queue forward, as if all went well, until `revision` has begun or been skipped.
+    fn foresee(&mut self, mut books: Books, revision: Revision, seen: &Observed) -> Journal {
+        for request in &mut books.journal.queue {
+            request.may_interrupt = true;
+        }
+        while books.journal.queue.iter().any(|request| request.revision == revision) {
+            let job = books.journal.job.as_ref();
+            let request =
+                job.map_or(books.journal.queue.first(), |job| lifecycle::successor(&books, job));
+            let transition =
+                request.map_or(Transition::Finish, |it| lifecycle::begin(&books, it, seen));
+            match (&transition, job) {
+                (Transition::Finish, Some(job)) => {
+                    self.behind.push(Ahead {
+                        rollout: job.rollout.clone(),
+                        interrupts: job.will_interrupt(),
+                    });
+                }
+                (Transition::Begin(next), Some(job))
+                    if next.revision == revision && job.slot.is_some() =>
+                {
+                    self.takes_over = Some(job.rollout.clone());
+                }
+                _ => {}
+            }
+            transition.apply(&mut books, seen.boot, seen.now);
+        }
+        if let Some(job) = books.journal.job.as_ref().filter(|job| job.revision == revision) {
+            self.describe(job);
+        }
+        books.journal
+    }
+
+    fn describe(&mut self, job: &Job) {
+        self.interrupts = job.will_interrupt();
+        self.changes.extend(job.targets.iter().map(|target| PlannedChange {
+            name: target.name.clone(),
+            version: target.version.clone(),
+            previous: target.previous.clone(),
+            change: target.change,
+        }));
+        let ahead = job.tasks.iter().filter(|task| task.progress != Progress::Complete);
+        self.stages.extend(ahead.map(|task| PlannedStage {
+            stage: task.stage,
+            packages: task.packages.clone(),
+            interrupt: task.work.interruption(),
+        }));
     }
 }
 

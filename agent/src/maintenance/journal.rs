@@ -136,6 +136,9 @@ pub struct Target {
     pub previous: Option<Version>,
     /// A stage after `prepare` has started.
     pub touched: bool,
+    /// Its interrupt is done, in this job or in one that this took over from.
+    #[serde(default)]
+    pub interrupted: bool,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -257,6 +260,11 @@ impl Job {
         self.tasks.iter().any(|task| task.stage == Stage::Interrupt && is_ahead(task))
     }
 
+    /// Whether it was stopped on purpose, as opposed to having run out of attempts.
+    pub fn awaits_decision(&self) -> bool {
+        self.halt.is_some() || self.tasks.iter().any(Task::is_held)
+    }
+
     /// Whether its steps must find the GPU driver unused.
     pub fn needs_idle_driver(&self) -> bool {
         self.drains && self.slot.is_some()
@@ -269,6 +277,12 @@ impl Task {
             Progress::Erroring { fault, failed: true } => Some(fault),
             _ => None,
         }
+    }
+
+    /// Cut short under `ifKilled: hold`.
+    pub fn is_held(&self) -> bool {
+        matches!(self.work, Work::Script { if_killed: IfKilled::Hold, .. })
+            && self.failure().is_some_and(|fault| fault.reason != Reason::Exit)
     }
 
     /// True however the command ended: a reboot kills the processes that would report on it.

@@ -92,12 +92,14 @@ pub fn next(books: &Books, settings: &Settings, seen: &Observed) -> Move {
     }
 }
 
-/// The queued request that may take this job's place: an edit before the claim, and after a
-/// failure whatever was meant as an answer to it. Unrelated work must not free a broken node's slot.
+/// The queued request that may take this job's place: an edit before the claim, or what was asked
+/// for after a failure. What was already waiting when it failed must at least be about the same
+/// packages, and cannot stand in for a person's decision.
 pub fn successor<'a>(books: &'a Books, job: &Job) -> Option<&'a Request> {
     books.journal.queue.iter().find(|request| match job.failure() {
         Some(_) => {
-            request.after_failure_of == Some(job.revision) || is_related(books, request, job)
+            request.after_failure_of == Some(job.revision)
+                || (is_related(books, request, job) && !job.awaits_decision())
         }
         None => job.slot.is_none() && request.rollout == job.rollout,
     })

@@ -18,7 +18,11 @@ pub fn job(books: &Books, rollout: &Rollout, revision: Revision, boot: &BootId, 
         let awaits_verify = earlier.is_some_and(|job| {
             job.slot.is_some() && job.targets.iter().any(|target| target.name == package.name)
         });
-        let target = target(&journal, books, package, revision, awaits_verify);
+        let mut target = target(&journal, books, package, revision, awaits_verify);
+        if let (Some(target), Some(earlier)) = (&mut target, earlier) {
+            target.interrupted = is_unchanged(books, earlier, rollout, &package.name)
+                && earlier.targets.iter().any(|it| it.name == package.name && it.interrupted);
+        }
         let source = target.as_ref().and_then(|it| books.package(it.revision, &it.name));
         items.push(Item { declared: package, source: source.unwrap_or(package), target });
     }
@@ -32,7 +36,8 @@ pub fn job(books: &Books, rollout: &Rollout, revision: Revision, boot: &BootId, 
         rollout: rollout.name.clone(),
         revision,
         verify: rollout.verify,
-        drains: changing().any(|item| item.declared.drain || item.interrupt().is_some()),
+        drains: earlier.is_some_and(Job::needs_idle_driver)
+            || changing().any(|item| item.declared.drain || item.interrupt().is_some()),
         targets: items.iter().filter_map(|item| item.target.clone()).collect(),
         tasks,
         slot: earlier.and_then(|job| job.slot.clone()),
@@ -63,6 +68,7 @@ fn target(
         change,
         previous: previous.cloned(),
         touched: false,
+        interrupted: false,
     };
 
     let Some((version, source)) = present else {
@@ -106,7 +112,9 @@ impl Item<'_> {
     }
 
     fn interrupt(&self) -> Option<&Interrupt> {
-        self.change().and(self.declared.interrupt.as_ref().or(self.source.interrupt.as_ref()))
+        let is_due =
+            self.change().is_some() && self.target.as_ref().is_some_and(|it| !it.interrupted);
+        self.declared.interrupt.as_ref().or(self.source.interrupt.as_ref()).filter(|_| is_due)
     }
 
     fn reboots(&self) -> bool {
@@ -226,17 +234,19 @@ fn interrupt_work(group: &[&Item]) -> Work {
     }
 }
 
+fn is_unchanged(books: &Books, earlier: &Job, rollout: &Rollout, name: &Name) -> bool {
+    books.package(earlier.revision, name) == rollout.package(name)
+}
+
+/// A held stage stays held: an edit to some other package does not ask for it to be repeated.
 fn carry_over(tasks: &mut [Task], earlier: &Job, books: &Books, rollout: &Rollout) {
-    let unchanged = |name: &Name| books.package(earlier.revision, name) == rollout.package(name);
-    // A post-interrupt stage has to follow the new job's own interrupt.
-    let may_stand = |task: &Task| !matches!(task.stage, Stage::Interrupt | Stage::PostInterrupt);
-    for done in earlier.tasks.iter().filter(|it| it.progress == Progress::Complete && may_stand(it))
-    {
-        let same = |task: &&mut Task| task.stage == done.stage && task.packages == done.packages;
-        if let Some(task) =
-            tasks.iter_mut().find(same).filter(|it| it.packages.iter().all(unchanged))
+    let scripts = earlier.tasks.iter().filter(|it| matches!(it.work, Work::Script { .. }));
+    for old in scripts.filter(|it| it.progress == Progress::Complete || it.is_held()) {
+        let same = |task: &&mut Task| task.stage == old.stage && task.packages == old.packages;
+        if let Some(task) = tasks.iter_mut().find(same)
+            && task.packages.iter().all(|name| is_unchanged(books, earlier, rollout, name))
         {
-            task.progress = Progress::Complete;
+            task.progress = old.progress.clone();
         }
     }
 }

@@ -363,6 +363,7 @@ fn random_rollout(rng: &mut Rng) -> Rollout {
                 [rng.usize(..3)]
             .clone();
         }
+        stages.as_object_mut().unwrap().retain(|_, stage| !stage.is_null());
         let interrupts =
             [json!(null), json!({"type": "reboot"}), json!({"type": "service", "services": ["s"]})];
         json!({

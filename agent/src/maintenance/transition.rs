@@ -95,25 +95,26 @@ impl Transition {
                 journal.last_step = job.running.unwrap_or(journal.last_step);
             }
             Self::Rebooted => {
-                Self::Complete.settle_step(job);
+                job.complete_task();
                 job.boot = boot.clone();
             }
             Self::BootedUnasked => {
                 job.note_unasked_boot();
                 job.boot = boot.clone();
             }
+            Self::Complete => job.complete_task(),
+            Self::Redo { holds } => job.redo_task(*holds),
             Self::Retry => job.forgive(),
             Self::Abort => job.halt = Some(Fault::new(Reason::Aborted, "a person aborted the job")),
             _ => self.settle_step(job),
         }
     }
 
-    /// Records how the current task's step ended.
+    /// Records a step that ended without completing its task.
     fn settle_step(&self, job: &mut Job) {
         job.running = None;
         let Some(task) = job.current_mut() else { return };
         match self {
-            Self::Complete => (task.progress, task.recheck) = (Progress::Complete, false),
             Self::Unstart => {
                 task.tries = task.tries.saturating_sub(1);
                 // An earlier request for a reboot may still be granted.
@@ -127,11 +128,6 @@ impl Transition {
                     task.kills = task.kills.saturating_add(1);
                 }
                 task.progress = Progress::Erroring { fault: fault.clone(), failed: *failed };
-            }
-            Self::Redo { holds } => {
-                let fault = Fault::new(Reason::Killed, "its check fails since an unasked boot");
-                task.progress = Progress::Erroring { fault, failed: *holds };
-                (task.recheck, task.tries) = (false, 0);
             }
             _ => {}
         }
@@ -148,6 +144,36 @@ impl Job {
             self.running = Some(step);
             for target in self.targets.iter_mut().filter(|it| packages.contains(&it.name)) {
                 target.touched |= stage != Stage::Prepare;
+            }
+        }
+    }
+
+    fn complete_task(&mut self) {
+        self.running = None;
+        let Some(task) = self.current_mut() else { return };
+        (task.progress, task.recheck) = (Progress::Complete, false);
+        if task.stage == Stage::Interrupt {
+            let packages = task.packages.clone();
+            for target in &mut self.targets {
+                target.interrupted |= packages.contains(&target.name);
+            }
+        }
+    }
+
+    /// The package's later stages built on what was lost, so they run again too. A reboot does not:
+    /// all that came before it was flushed.
+    fn redo_task(&mut self, holds: bool) {
+        self.running = None;
+        let mut ahead = self.tasks.iter_mut().skip_while(|it| it.progress == Progress::Complete);
+        let Some(task) = ahead.next() else { return };
+        let fault = Fault::new(Reason::Killed, "its check fails since an unasked boot");
+        task.progress = Progress::Erroring { fault, failed: holds };
+        (task.recheck, task.tries) = (false, 0);
+        for later in ahead.filter(|it| it.recheck || it.progress == Progress::Complete) {
+            let builds_on_it = task.stage != Stage::Prepare
+                && task.packages.iter().any(|it| later.packages.contains(it));
+            if builds_on_it && later.work != Work::Reboot {
+                (later.progress, later.recheck, later.tries) = (Progress::Pending, false, 0);
             }
         }
     }

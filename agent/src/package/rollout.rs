@@ -22,6 +22,10 @@ impl Rollout {
         self.packages.iter().find(|package| package.name == *name)
     }
 
+    pub fn shared_package(&self, other: &Self) -> Option<&Name> {
+        self.packages.iter().map(|package| &package.name).find(|name| other.package(name).is_some())
+    }
+
     /// Checks what no single field can show.
     pub fn validate(&self) -> Result<(), validate::Flaw> {
         validate::packages(&self.packages)
@@ -100,6 +104,13 @@ pub fn parse_rollouts(source: &Source) -> Result<Vec<Rollout>, BadFile> {
             let place = places.get(flaw.package).copied().unwrap_or(name.referenced);
             source.error(flaw).at(Some(place))
         })?;
+        // Each would undo the other, at every `apply` of the file.
+        if let Some((other, shared)) =
+            rollouts.iter().find_map(|it| Some((it, it.shared_package(&rollout)?)))
+        {
+            let cause = format!("the package `{shared}` is also in the Rollout `{}`", other.name);
+            return Err(source.error(cause).at(Some(name.referenced)));
+        }
         rollouts.push(rollout);
     }
     if rollouts.is_empty() {

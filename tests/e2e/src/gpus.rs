@@ -41,9 +41,9 @@ fn a_machine_with_no_gpu_is_ready_and_says_so() {
 }
 
 #[test]
-fn a_sysfs_that_is_not_there_is_unknown() {
+fn an_empty_mount_point_for_sysfs_is_unknown() {
     let machine = Machine::new();
-    machine.remove("sys");
+    machine.remove("sys/devices");
     assert_has(
         &machine.check(2),
         json!({"findings": [{"check": "gpu.pci", "severity": "unknown"}]}),

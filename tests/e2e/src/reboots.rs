@@ -221,7 +221,7 @@ fn after_a_power_cut_finished_stages_are_checked_and_redone_if_lost() {
     let writes = |name: &str| {
         let (run, check) =
             (format!("{TRACE}; touch \"$MACHINE/{name}\""), format!("test -e \"$MACHINE/{name}\""));
-        package(name, &[], json!({"stages": {"apply": {"run": run, "check": check}}}))
+        package(name, &["config"], json!({"stages": {"apply": {"run": run, "check": check}}}))
     };
     let daemon = machine.daemon();
     machine.submit(&[
@@ -229,16 +229,14 @@ fn after_a_power_cut_finished_stages_are_checked_and_redone_if_lost() {
         writes("lost"),
         package("last", &[], json!({"stages": {"apply": {"run": gated()}}})),
     ]);
-    machine.await_trace(3);
+    machine.await_trace(5);
     machine.power_cycle(daemon);
     machine.remove("lost");
+    let again = ["lost apply", "lost config", "last apply"];
     machine.open_gate();
     let _daemon = machine.daemon();
     machine.await_done();
-    assert_eq!(
-        machine.trace(),
-        ["kept apply", "lost apply", "last apply", "lost apply", "last apply"]
-    );
+    assert_eq!(machine.trace(), [&["kept apply", "kept config"][..], &again, &again].concat());
 }
 
 #[test]

@@ -49,6 +49,7 @@ fn each_kind_of_change_runs_its_own_stages() {
     for (change, expected) in changes {
         machine.write("trace", "");
         merge(&mut a, change);
+        a["stages"].as_object_mut().unwrap().retain(|_, stage| !stage.is_null());
         machine.apply(std::slice::from_ref(&a)).exited(0);
         assert_eq!(machine.trace().join(","), expected);
     }
@@ -275,4 +276,80 @@ fn apply_refuses_on_a_node_that_only_watches_or_belongs_to_a_cluster() {
         );
         assert!(machine.trace().is_empty());
     }
+}
+
+#[test]
+fn an_edit_that_was_already_queued_does_not_overrule_an_abort() {
+    let machine = Machine::new();
+    let _daemon = machine.daemon();
+    machine.submit(&[package("a", &[], json!({"stages": {"apply": {"run": gated()}}}))]);
+    machine.await_trace(1);
+    let edit = [package("a", &["apply"], json!({"version": "2"}))];
+    machine.submit(&edit);
+    machine.run("abort").exited(0);
+    let person = "a person: `agent retry`, or apply a corrected Rollout";
+    machine.await_status(json!({"maintenance": {"waitingFor": person, "queued": ["r"]}}));
+    assert_mentions(&machine.apply(&edit).exited(0).stdout, &["takes over the slot"]);
+}
+
+#[test]
+fn an_edit_to_another_package_does_not_repeat_a_held_step() {
+    let machine = Machine::new();
+    let run = format!("{}; test -e \"$MACHINE/gate\" || exit 137", crate::rig::TRACE);
+    let flash =
+        package("flash", &[], json!({"ifKilled": "hold", "stages": {"apply": {"run": run}}}));
+    for version in ["1", "2"] {
+        machine.apply(&[flash.clone(), package("b", &[], json!({"version": version}))]).exited(1);
+        assert_eq!(machine.trace().len(), 1);
+    }
+    machine.open_gate();
+    machine.run("retry").exited(0);
+}
+
+#[test]
+fn a_takeover_repeats_no_interrupt_of_an_unchanged_package() {
+    let machine = Machine::new();
+    let mut checked = package("checked", &[], restarts("y"));
+    for (check, code) in [("false", 1), ("exit 2", 1), ("true", 0)] {
+        merge(&mut checked, json!({"attempts": 1, "stages": {"postInterrupt": {"check": check}}}));
+        machine
+            .apply(&[checked.clone(), package("a", &["postInterrupt"], restarts("x"))])
+            .exited(code);
+    }
+    let restarts_of_x = machine.trace().iter().filter(|it| it.starts_with("restart x")).count();
+    assert_eq!(restarts_of_x, 1);
+}
+
+#[test]
+fn a_harmless_apply_does_not_resume_an_interrupt_unasked() {
+    let machine = Machine::new();
+    let mut a = package("a", &[], restarts("x"));
+    a["stages"]["apply"] = json!({"run": gated()});
+    machine.write_rollout(&[a]);
+    let first = machine.start("apply -f rollout.yaml --allow-interrupt");
+    machine.await_trace(1);
+    drop(first);
+    machine.write("other.yaml", rollout("other", &[package("b", &[], json!({}))]).to_string());
+    assert_mentions(
+        &machine.run("apply -f other.yaml").exited(64).stderr,
+        &["job of r would resume"],
+    );
+}
+
+#[test]
+fn the_running_rollout_applied_again_has_the_last_word() {
+    let machine = Machine::new();
+    let _daemon = machine.daemon();
+    let first = [package("a", &[], json!({"stages": {"apply": {"run": gated()}}}))];
+    machine.submit(&first);
+    machine.await_trace(1);
+    machine.write(
+        "other.yaml",
+        rollout("other", &[package("a", &[], json!({"version": "2"}))]).to_string(),
+    );
+    machine.run("apply -f other.yaml --no-wait").exited(0);
+    machine.submit(&first);
+    machine.open_gate();
+    machine.await_done();
+    machine.await_package(json!({"rollout": "r", "version": "1"}));
 }

@@ -93,10 +93,13 @@ fn a_failing_step_is_retried_then_fails_and_keeps_the_slot() {
 #[test]
 fn a_timeout_ends_the_whole_process_group_even_if_it_ignores_sigterm() {
     let machine = Machine::new();
-    let script = r#"trap '' TERM; sleep 120 & echo $! > "$MACHINE/child.pid"; wait"#;
+    let script = r#"trap '' TERM; sleep 120 & echo $! > "$MACHINE/child.pid"
+        timeout 120 sleep 120 & echo $! > "$MACHINE/other-group.pid"; wait"#;
     machine.apply(&applying(script, json!({"timeout": "2s", "attempts": 1}))).exited(1);
     machine.await_package(json!({"reason": "timeout", "failed": true}));
-    wait_until("the child to die", || !is_alive(machine.pid("child.pid")));
+    for file in ["child.pid", "other-group.pid"] {
+        wait_until(file, || !is_alive(machine.pid(file)));
+    }
 }
 
 #[test]

@@ -55,7 +55,7 @@ impl Engine {
         if dry_run {
             return Ok(Accepted::Planned(previews));
         }
-        intake::admit(&previews, may_interrupt, &self.context.settings)?;
+        intake::admit(&previews, may_interrupt, !self.driving, &self.context.settings)?;
         if after != *before {
             self.commit(&before, after).map_err(unable)?;
         }

@@ -48,6 +48,10 @@ pub fn main(dir: &Path) -> anyhow::Result<()> {
             orders.programs.iter().try_for_each(|program| supervisor.run(program, &orders, dir))
         }
     };
+    if result.is_err() {
+        // Programs such as `timeout` leave the step's process group, and would overlap its rerun.
+        step.kill_orphans();
+    }
     // If the step filled the disk, its result is worth waiting for.
     while let Err(error) = step.write_result(result.clone()) {
         if error.kind() == io::ErrorKind::NotFound || supervisor.is_stopping() {

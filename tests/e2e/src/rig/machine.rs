@@ -26,7 +26,7 @@ impl Machine {
     pub fn new() -> Self {
         let dir = tempfile::Builder::new().permissions(Permissions::from_mode(0o755)).tempdir();
         let machine = Self { dir: dir.unwrap() };
-        fs::create_dir(machine.path("sys")).unwrap();
+        fs::create_dir_all(machine.path("sys/devices")).unwrap();
         machine.write("proc/sys/kernel/random/boot_id", "boot-\n");
         machine.write("proc/uptime", "86400.00 1.00\n");
         machine.write("kmsg", "");
