@@ -2,9 +2,12 @@
 //! maintenance, reboots included. `docs/architecture.md` is the map of this crate.
 
 mod cli;
+mod cluster;
 mod config;
+mod coordinator;
 mod daemon;
 mod document;
+mod fleet;
 mod health;
 mod host;
 mod maintenance;

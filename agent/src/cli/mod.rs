@@ -3,6 +3,8 @@
 mod apply;
 mod check;
 mod client;
+mod controller;
+mod fleet;
 mod history;
 mod logs;
 mod progress;
@@ -72,12 +74,18 @@ enum Public {
     ResetJournal(Output),
     /// Save what the probes read, for `agent check --from`
     Snapshot(snapshot::Arguments),
+    /// Run the cluster's controller, which grants slots, cordons and drains
+    Controller(controller::Arguments),
+    /// Print the custom resource definitions, for `kubectl apply -f -`
+    Crds(Output),
+    /// Look at a cluster, and steer its rollouts
+    Fleet(fleet::Arguments),
 }
 
 #[derive(Clone, Copy, clap::Args)]
 struct Output {
     /// How to print the report
-    #[arg(short = 'o', long = "output", value_enum, default_value_t = Format::Text)]
+    #[arg(global = true, short = 'o', long = "output", value_enum, default_value_t = Format::Text)]
     format: Format,
 }
 
@@ -141,6 +149,9 @@ fn dispatch(cli: Cli) -> anyhow::Result<ExitCode> {
         Public::Retry(output) => steer::retry(&config, output),
         Public::Abort(output) => steer::abort(&config, output),
         Public::ResetJournal(output) => steer::reset_journal(&config, output),
+        Public::Controller(arguments) => controller::main(&arguments),
+        Public::Crds(output) => controller::crds(output),
+        Public::Fleet(arguments) => fleet::main(&config, &arguments),
         Public::Snapshot(arguments) => snapshot::main(&config, &arguments),
     }
 }

@@ -21,6 +21,9 @@ pub fn status(status: &Status, now: Timestamp) -> String {
         _ => None,
     };
     let mut sections = vec![verdict(&status.node, &status.health, aside), faults(&status.health)];
+    if let Some(cause) = status.cluster.as_ref().and_then(|it| it.error.as_ref()) {
+        sections.push(table("  ", [vec![cell("Cut off from the cluster", WARY), plain(cause)]]));
+    }
     sections.extend(self::maintenance(maintenance, now));
     if status.daemon == Daemon::Running {
         sections.push(hardware(&status.health));

@@ -10,9 +10,9 @@ use serde::Deserialize;
 
 pub use paths::Paths;
 
-use crate::document::{BadFile, Source, or_default, present};
+use crate::document::{BadFile, Period, Source, or_default, present};
 use crate::host::Host;
-use crate::{health, maintenance};
+use crate::{fleet, health, maintenance};
 
 const DEFAULT_FILE: &str = "/etc/nodekeeper/config.yaml";
 
@@ -29,12 +29,21 @@ pub struct Config {
     pub health: health::Settings,
     pub maintenance: maintenance::Settings,
     pub kubernetes: Option<Kubernetes>,
+    pub fleet: fleet::Settings,
 }
 
-#[derive(Debug, Clone, Default, Deserialize)]
+#[derive(Debug, Clone, Deserialize)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
 pub struct Kubernetes {
+    /// Absent in a pod, which has a service account.
     pub kubeconfig: Option<PathBuf>,
+    pub heartbeat: Period,
+}
+
+impl Default for Kubernetes {
+    fn default() -> Self {
+        Self { kubeconfig: None, heartbeat: Period::minutes(5) }
+    }
 }
 
 #[derive(Default, Deserialize)]
@@ -52,6 +61,8 @@ struct File {
     maintenance: maintenance::Settings,
     #[serde(deserialize_with = "present")]
     kubernetes: Option<Kubernetes>,
+    #[serde(deserialize_with = "or_default")]
+    fleet: fleet::Settings,
 }
 
 #[derive(Deserialize)]
@@ -114,6 +125,7 @@ impl Config {
             health: file.health,
             maintenance: file.maintenance,
             kubernetes: file.kubernetes,
+            fleet: file.fleet,
         })
     }
 }

@@ -4,6 +4,7 @@
 //! |---|---|---|---|
 //! | health [`Monitor`] task | the NVML child | the engine | a watch of passes |
 //! | maintenance [`Engine`] thread | the state folder, steps | commands, passes | a watch of its state |
+//! | [`kubernetes`] task | this node's objects | both watches, the API | the engine, the API |
 //! | [`socket`] task | the local socket | clients | the engine |
 //! | [`http`] task | the read-only port | both watches | clients |
 //! | [`notify`] task | the line to systemd | both watches | systemd |
@@ -25,13 +26,14 @@ use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::time::timeout;
 
 use crate::config::Config;
+use crate::coordinator::kubernetes;
 use crate::health::{Health, Monitor, Prober, Verdict};
 use crate::host::{files, trust};
 use crate::maintenance::engine::{Command, Engine, Handle, Published};
 use crate::maintenance::intake::Refusal;
-use crate::maintenance::journal::Revision;
-use crate::maintenance::step;
+use crate::maintenance::journal::{Books, Revision};
 use crate::maintenance::store::Store;
+use crate::maintenance::{Coordinator, Standalone, step};
 use crate::text;
 use protocol::{Outcome, Progress, Request, Response};
 pub use socket::Socket;
@@ -58,11 +60,14 @@ pub async fn run(config: Config) -> anyhow::Result<()> {
     }
     tokio::spawn(notify::keep_informed(node.clone()));
     tokio::select! {
-        () = socket.serve(node) => {}
+        () = socket.serve(node.clone()) => {}
         _ = signals.received() => {}
     }
     notify::stopping();
     tracing::info!("stopping");
+    if let Some(cluster) = &node.cluster {
+        cluster.say_goodbye().await;
+    }
     Ok(())
 }
 
@@ -80,6 +85,7 @@ pub struct Node {
     role: Role,
     monitor: Monitor,
     engine: Handle,
+    cluster: Option<kubernetes::Membership>,
 }
 
 impl Node {
@@ -107,9 +113,26 @@ impl Node {
             host: config.host.clone(),
             settings: config.maintenance.clone(),
         };
-        let engine = Engine::spawn(context, store, monitor.clone(), stopping, role == Role::Daemon)
-            .context("cannot start the maintenance thread")?;
-        let node = Self { config: Arc::new(config), role, monitor, engine };
+        let (coordinator, membership): (Box<dyn Coordinator>, _) = match &config.kubernetes {
+            Some(settings) => {
+                let (gate, link) = kubernetes::join(settings, &config);
+                (Box::new(gate), Some(link))
+            }
+            None => (Box::new(Standalone), None),
+        };
+        let engine = Engine::spawn(
+            context,
+            store,
+            monitor.clone(),
+            coordinator,
+            stopping,
+            role == Role::Daemon,
+        )
+        .context("cannot start the maintenance thread")?;
+        let cluster = membership
+            .filter(|_| role == Role::Daemon)
+            .map(|it| it.start(engine.clone(), monitor.clone()));
+        let node = Self { config: Arc::new(config), role, monitor, engine, cluster };
         tokio::spawn(node.clone().relay_passes());
         Ok(node)
     }
@@ -137,7 +160,9 @@ impl Node {
 
     pub fn status(&self) -> Status {
         let maintenance = self.engine.published.borrow().view.clone();
-        Status::new(&self.config.node_name, Daemon::Running, self.health(), maintenance)
+        let status =
+            Status::new(&self.config.node_name, Daemon::Running, self.health(), maintenance);
+        Status { cluster: self.cluster.as_ref().map(kubernetes::Membership::contact), ..status }
     }
 
     /// The status once the hardware has been read, however long that takes.
@@ -165,6 +190,11 @@ impl Node {
             Request::Command(Command::Apply { .. }) if self.config.kubernetes.is_some() => {
                 Response::Refused(Refusal::Usage(protocol::WORK_COMES_FROM_THE_CLUSTER.into()))
             }
+            Request::Command(Command::Retry)
+                if self.config.kubernetes.is_some() && self.cluster.is_none() =>
+            {
+                Response::Refused(Refusal::Unable("in a cluster, only the daemon can retry".into()))
+            }
             Request::Command(command) => {
                 let seen = self.engine.published.borrow().event_count;
                 match self.engine.command(command).await {
@@ -190,10 +220,15 @@ impl Node {
 }
 
 fn outcome(published: &Published, revision: Revision) -> Option<Outcome> {
-    match published.ended.iter().find(|(ended, _)| *ended == revision) {
+    let Some(Books { journal, .. }) = published.books.as_deref() else {
+        return Some(Outcome::Stuck);
+    };
+    let is_open = journal.job.iter().any(|job| job.revision == revision)
+        || journal.queue.iter().any(|it| it.revision == revision);
+    match journal.ended.iter().find(|(ended, _)| *ended == revision) {
         Some((_, ending)) => Some(Outcome::Ended(*ending)),
         None if published.stuck => Some(Outcome::Stuck),
-        None => (!published.open.contains(&revision)).then_some(Outcome::Forgotten),
+        None => (!is_open).then_some(Outcome::Forgotten),
     }
 }
 

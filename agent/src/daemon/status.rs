@@ -5,6 +5,7 @@ use std::path::Path;
 use serde::{Deserialize, Serialize};
 
 use crate::config::Config;
+use crate::coordinator::kubernetes::Contact;
 use crate::health::{Health, Verdict};
 use crate::maintenance::store;
 use crate::maintenance::view::View;
@@ -20,6 +21,9 @@ pub struct Status {
     pub daemon: Daemon,
     pub health: Health,
     pub maintenance: View,
+    /// Only from a daemon that belongs to a cluster.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cluster: Option<Contact>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -31,7 +35,14 @@ pub enum Daemon {
 
 impl Status {
     pub fn new(node: &str, daemon: Daemon, health: Health, maintenance: View) -> Self {
-        Self { schema_version: SCHEMA_VERSION, node: node.to_owned(), daemon, health, maintenance }
+        Self {
+            schema_version: SCHEMA_VERSION,
+            node: node.to_owned(),
+            daemon,
+            health,
+            maintenance,
+            cluster: None,
+        }
     }
 
     /// What the state folder alone can tell. `why` says what became of the daemon.

@@ -8,7 +8,7 @@ use std::{fmt, fs};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::journal::{Books, Job, Reason, StepId, Task};
+use super::journal::{Books, GrantState, Job, Reason, StepId, Task};
 use super::transition::Transition;
 use super::view::State;
 use crate::host::files;
@@ -72,6 +72,11 @@ impl Event {
                 of_revision(&job.revision, "took over the slot of the failed job")
             }
             Transition::Begin(job) => of_revision(&job.revision, "planned"),
+            Transition::Orphaned { rollout, .. } => {
+                let event =
+                    Self::new(at, &rollout.name, "the journal was lost in the middle of this job");
+                Some(Self { failed: true, ..event })
+            }
             Transition::Skip { revision, .. } => of_revision(revision, "nothing to do"),
             Transition::Refuse(revision) => {
                 of_revision(revision, "refused: it now needs an interrupt that was not allowed")
@@ -118,7 +123,15 @@ impl Event {
             (Transition::Rebooted, _) => event("the host rebooted").on(task, State::Complete),
             (Transition::BootedUnasked, _) => event("the host booted, and we had not asked it to"),
             (Transition::Finish, _) => event("gave the slot back").on(task, State::Complete),
-            (Transition::Retry, _) => event("retrying, as a person asked"),
+            (Transition::Grant(grant), _) if grant.state == GrantState::Closed => {
+                event("the slot was taken back")
+            }
+            (Transition::Grant(grant), _) if grant.state == GrantState::Claimed => {
+                event(&format!("claimed grant {}", grant.number))
+            }
+            (Transition::Retry | Transition::RetryOrder(_), _) if job.failure().is_some() => {
+                event("retrying, as a person asked")
+            }
             (Transition::Drop, _) => event("dropped, having taken no slot"),
             _ => return None,
         })

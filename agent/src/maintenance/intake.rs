@@ -1,11 +1,9 @@
 //! Decides what becomes of a person's `apply`, `retry` and `abort`. Pure.
 
-use std::sync::Arc;
-
 use serde::{Deserialize, Serialize};
 
 use super::Settings;
-use super::journal::{Books, Change, Ending, Installed, Job, Journal, Progress, Request, Revision};
+use super::journal::{Books, Change, Installed, Job, Journal, Progress, Revision};
 use super::lifecycle::{self, Observed};
 use super::transition::Transition;
 use crate::host::{BootId, Now};
@@ -80,7 +78,7 @@ pub fn submit(
     let submit_one = |rollout: Rollout| {
         let before = books.clone();
         let mut preview = Preview::of_nothing(rollout.name.clone());
-        let revision = enqueue(books, rollout, may_interrupt, after_failure_of);
+        let revision = books.enqueue(rollout, may_interrupt, after_failure_of);
         let after = preview.foresee(books.clone(), revision, &seen);
         let keeps_owner = |(package, was): (&Name, &Installed)| {
             after.installed.get(package).is_some_and(|it| it.rollout == was.rollout)
@@ -129,51 +127,6 @@ pub fn admit(
     });
     objection
         .map_or(Ok(()), |it| Err(Refusal::Usage(format!("{it}; pass --allow-interrupt to let it"))))
-}
-
-/// A Rollout has one place in the queue, and its latest document takes it.
-pub fn enqueue(
-    books: &mut Books,
-    rollout: Rollout,
-    may_interrupt: bool,
-    after_failure_of: Option<Revision>,
-) -> Revision {
-    let Books { journal, documents } = books;
-    // The latest request has the last word on a package, even if it was made before.
-    let is_contested = |since: Revision| {
-        let later =
-            journal.queue.iter().filter(|it| it.revision > since && it.rollout != rollout.name);
-        later
-            .filter_map(|it| documents.get(&it.revision))
-            .any(|other| other.shared_package(&rollout).is_some())
-    };
-    let is_same = |revision| documents.get(&revision).is_some_and(|it| **it == rollout);
-    let running = (journal.job.as_ref())
-        .filter(|job| {
-            is_same(job.revision) && (job.failure().is_some() || !is_contested(job.revision))
-        })
-        .map(|job| job.revision);
-    if let Some(queued) =
-        journal.queue.iter().find(|it| it.rollout == rollout.name).map(|it| it.revision)
-    {
-        if is_same(queued) && !is_contested(queued) {
-            for request in journal.queue.iter_mut().filter(|it| it.revision == queued) {
-                request.may_interrupt |= may_interrupt;
-                request.after_failure_of = after_failure_of;
-            }
-            return queued;
-        }
-        journal.end(queued, Ending::Replaced);
-    }
-    if let Some(running) = running {
-        return running;
-    }
-    let revision = Revision(journal.last_revision.0.saturating_add(1));
-    journal.last_revision = revision;
-    let name = rollout.name.clone();
-    journal.queue.push(Request { rollout: name, revision, may_interrupt, after_failure_of });
-    documents.insert(revision, Arc::new(rollout));
-    revision
 }
 
 impl Preview {

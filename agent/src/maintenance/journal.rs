@@ -53,6 +53,28 @@ pub struct Journal {
     pub queue: Vec<Request>,
     /// How the latest revisions ended, for an `apply` that is waiting to hear.
     pub ended: Vec<(Revision, Ending)>,
+    /// The latest slot that a coordinator offered. A node on its own has none.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub grant: Option<Grant>,
+    /// The coordinator's latest order to retry that has been dealt with.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub retry_order: Option<u64>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Grant {
+    pub number: u64,
+    pub state: GrantState,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum GrantState {
+    /// Written before the claim is sent. So a claim that the journal lacks means a lost journal.
+    Wanted,
+    Claimed,
+    /// The job has ended, or the coordinator has taken the slot back.
+    Closed,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -235,6 +257,12 @@ impl Journal {
     }
 
     pub fn holds_slot(&self) -> bool {
+        self.grant.map_or(self.has_begun(), |grant| grant.state == GrantState::Claimed)
+    }
+
+    /// Whether the node may have been changed and is not yet verified. A node that was set aside
+    /// has begun, and holds no slot.
+    pub fn has_begun(&self) -> bool {
         self.job.as_ref().is_some_and(|job| job.slot.is_some())
     }
 }
@@ -258,6 +286,12 @@ impl Job {
         let is_ahead =
             |task: &Task| task.progress != Progress::Complete && !task.asked_for_reboot();
         self.tasks.iter().any(|task| task.stage == Stage::Interrupt && is_ahead(task))
+    }
+
+    /// Whether `rollout` is this job's own, or names a package that it works on.
+    pub fn concerns(&self, rollout: &Rollout) -> bool {
+        rollout.name == self.rollout
+            || self.targets.iter().any(|it| rollout.package(&it.name).is_some())
     }
 
     /// Whether it was stopped on purpose, as opposed to having run out of attempts.

@@ -106,8 +106,7 @@ pub fn successor<'a>(books: &'a Books, job: &Job) -> Option<&'a Request> {
 }
 
 fn is_related(books: &Books, request: &Request, job: &Job) -> bool {
-    request.rollout == job.rollout
-        || job.targets.iter().any(|it| books.package(request.revision, &it.name).is_some())
+    books.documents.get(&request.revision).is_some_and(|rollout| job.concerns(rollout))
 }
 
 pub fn begin(books: &Books, request: &Request, seen: &Observed) -> Transition {

@@ -4,12 +4,14 @@
 //! decides the next move, [`transition`] makes it, and [`intake`] answers people's requests.
 //! The [`engine`] runs them against the [`store`] and each [`step`].
 
+mod coordinator;
 pub mod engine;
 pub mod history;
 pub mod intake;
 pub mod journal;
 pub mod lifecycle;
 pub mod plan;
+mod queue;
 #[cfg(test)]
 mod simulation;
 pub mod step;
@@ -19,6 +21,8 @@ pub mod view;
 pub mod waiting;
 
 use serde::Deserialize;
+
+pub use coordinator::{Coordinator, Standalone};
 
 use crate::document::Period;
 

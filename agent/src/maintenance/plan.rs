@@ -49,6 +49,17 @@ pub fn job(books: &Books, rollout: &Rollout, revision: Revision, boot: &BootId, 
     }
 }
 
+/// Whether the node is as `rollout` asks, under that Rollout's name, with no job on any of it.
+pub fn is_done(books: &Books, rollout: &Rollout) -> bool {
+    let journal = &books.journal;
+    let is_settled = |package: &Package| {
+        target(journal, books, package, Revision::default(), false).is_none()
+            && journal.installed.get(&package.name).is_none_or(|it| it.rollout == rollout.name)
+    };
+    rollout.packages.iter().all(is_settled)
+        && !journal.job.as_ref().is_some_and(|job| job.concerns(rollout))
+}
+
 fn target(
     journal: &Journal,
     books: &Books,

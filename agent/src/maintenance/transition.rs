@@ -1,14 +1,17 @@
 //! The only ways in which a job changes. Pure.
 
+use std::sync::Arc;
+
 use jiff::Timestamp;
 
 use super::journal::{
-    Books, Change, Ending, Fault, Installed, Job, Journal, Progress, Reason, Revision, Slot,
-    StepId, Target, Unsettled, Work,
+    Books, Change, Ending, Fault, Grant, GrantState, Installed, Job, Journal, Progress, Reason,
+    Revision, Slot, StepId, Target, Unsettled, Work,
 };
+use super::plan;
 use crate::health::Inventory;
 use crate::host::{BootId, Now};
-use crate::package::{Name, Stage};
+use crate::package::{Name, Rollout, Stage};
 
 /// One boot is a power cut and two are bad luck. Three mean that the work crashes the host.
 const UNASKED_BOOTS_TO_FAIL: u32 = 3;
@@ -45,6 +48,19 @@ pub enum Transition {
     Abort,
     /// Forgets a job that has not claimed a slot.
     Drop,
+
+    // Only a coordinator asks for the rest.
+    Enqueue(Arc<Rollout>),
+    Withdraw(Revision),
+    Grant(Grant),
+    /// Retries the job, if it has failed.
+    RetryOrder(u64),
+    /// This node claimed a grant, and the journal that knew of it is gone.
+    Orphaned {
+        rollout: Arc<Rollout>,
+        grant: u64,
+        retry_order: Option<u64>,
+    },
 }
 
 impl Transition {
@@ -55,7 +71,7 @@ impl Transition {
             Self::Start => work == Some(&Work::Reboot),
             // With no check, nothing could tell afterwards that its files were lost.
             Self::Complete => matches!(work, Some(Work::Script { has_check: false, .. })),
-            Self::Finish | Self::Begin(_) => journal.holds_slot(),
+            Self::Finish | Self::Begin(_) => journal.has_begun(),
             _ => false,
         }
     }
@@ -78,6 +94,30 @@ impl Transition {
             Self::Refuse(revision) => journal.end(*revision, Ending::Refused),
             Self::Drop => journal.abandon_job(now.wall),
             Self::Finish => books.finish_job(now.wall),
+            Self::Enqueue(rollout) => {
+                let failed = journal.job.as_ref().filter(|job| job.failure().is_some());
+                let after_failure_of = failed.map(|job| job.revision);
+                books.enqueue(Rollout::clone(rollout), true, after_failure_of);
+            }
+            Self::Withdraw(revision) => journal.end(*revision, Ending::Replaced),
+            Self::Grant(grant) => {
+                journal.grant = Some(*grant);
+                // The baseline must be read after the drain, not before the wait for it.
+                if let Some(job) = journal.job.as_mut().filter(|job| job.slot.is_none()) {
+                    job.moved = now;
+                }
+            }
+            Self::RetryOrder(order) => {
+                journal.retry_order = Some(*order);
+                if journal.job.as_ref().is_some_and(|job| job.failure().is_some()) {
+                    Self::Retry.advance(journal, boot, now);
+                }
+            }
+            Self::Orphaned { rollout, grant, retry_order } => {
+                journal.grant = Some(Grant { number: *grant, state: GrantState::Claimed });
+                journal.retry_order = *retry_order;
+                books.fail_forgotten_job(rollout, boot, now);
+            }
             _ => self.advance(journal, boot, now),
         }
     }
@@ -89,6 +129,8 @@ impl Transition {
         match self {
             Self::Claim(baseline) => {
                 job.slot = Some(Slot { since: now.wall, baseline: baseline.clone() });
+                // A node that has left its cluster is its own coordinator again.
+                journal.grant.take_if(|grant| grant.state != GrantState::Claimed);
             }
             Self::Start => {
                 job.start(next_step);
@@ -260,6 +302,24 @@ impl Books {
         }
         self.adopt(job.revision);
         self.journal.end(job.revision, Ending::Complete);
+        if let Some(grant) = &mut self.journal.grant {
+            grant.state = GrantState::Closed;
+        }
+    }
+
+    /// Starting over instead would reboot a diskless node for ever.
+    fn fail_forgotten_job(&mut self, rollout: &Rollout, boot: &BootId, now: Now) {
+        let revision = self.enqueue(rollout.clone(), true, None);
+        let job = Job {
+            slot: Some(Slot { since: now.wall, baseline: Inventory::default() }),
+            halt: Some(Fault::new(
+                Reason::Killed,
+                "the journal was lost in the middle of this job",
+            )),
+            ..plan::job(self, rollout, revision, boot, now)
+        };
+        self.journal.queue.retain(|request| request.revision != revision);
+        self.journal.job = Some(job);
     }
 
     /// The Rollout becomes the owner of its packages, also of those that needed no change.

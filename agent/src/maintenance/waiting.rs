@@ -23,6 +23,8 @@ pub enum Waiting {
     Person,
     Enabled,
     Daemon,
+    /// In the words of the coordinator.
+    Coordinator(String),
     /// Something under the engine is broken, such as the disk. It tries again by itself.
     Repair(String),
     /// The journal cannot be used.
@@ -60,6 +62,7 @@ impl fmt::Display for Waiting {
             Self::Person => f.write_str("a person: `agent retry`, or apply a corrected Rollout"),
             Self::Enabled => f.write_str("`maintenance.enabled` to be true"),
             Self::Daemon => f.write_str("the daemon to start, or the same `agent apply` again"),
+            Self::Coordinator(what) => f.write_str(what),
             Self::Repair(cause) => write!(f, "this to clear: {cause}"),
             Self::Journal(cause) => write!(f, "a usable journal: {cause}"),
         }

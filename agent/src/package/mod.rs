@@ -9,23 +9,34 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::num::NonZeroU32;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-pub use rollout::{Rollout, Verify, parse_rollouts};
+pub use fleet_fields::{Drain, Effect, Labels, Toleration, TolerationOperator};
+pub use rollout::{Rollout, Spec, Verify, parse_rollouts};
 pub use words::{EnvName, EnvValue, FileName, Name, Script, ServiceName, Version};
 
 use crate::document::{Period, or_default, present};
 
-#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
+/// Keeps the journal small, since it lists every stage of a job.
+const MAX_PACKAGES: usize = 100;
+
+#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
+#[schemars(extend("x-kubernetes-validations" = [
+    {"rule": "!has(self.dependsOn) || !(self.name in self.dependsOn)", "message": "a package cannot depend on itself"},
+]))]
 pub struct Package {
     pub name: Name,
     pub version: Version,
     #[serde(default, deserialize_with = "or_default", skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = MAX_PACKAGES))]
     pub depends_on: Vec<Name>,
     #[serde(default, deserialize_with = "or_default", skip_serializing_if = "BTreeMap::is_empty")]
+    #[schemars(with = "BTreeMap<String, String>")]
     pub env: BTreeMap<EnvName, EnvValue>,
     #[serde(default, deserialize_with = "or_default", skip_serializing_if = "BTreeMap::is_empty")]
+    #[schemars(with = "BTreeMap<String, String>")]
     pub config: BTreeMap<FileName, String>,
     #[serde(default = "default_timeout")]
     pub timeout: Period,
@@ -51,7 +62,7 @@ const fn default_attempts() -> NonZeroU32 {
     NonZeroU32::MIN.saturating_add(2)
 }
 
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum IfKilled {
     #[default]
@@ -59,8 +70,12 @@ pub enum IfKilled {
     Hold,
 }
 
-#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
+#[schemars(extend("x-kubernetes-validations" = [{
+    "rule": "(self.type == 'service') == (has(self.services) && size(self.services) > 0)",
+    "message": "a service interrupt needs services, and a reboot takes none",
+}]))]
 pub struct Interrupt {
     #[serde(rename = "type")]
     pub kind: InterruptKind,
@@ -68,14 +83,14 @@ pub struct Interrupt {
     pub services: Vec<ServiceName>,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum InterruptKind {
     Reboot,
     Service,
 }
 
-#[derive(Debug, Clone, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
 pub struct Stages {
     #[serde(deserialize_with = "present", skip_serializing_if = "Option::is_none")]
@@ -106,8 +121,11 @@ impl Stages {
     }
 }
 
-#[derive(Debug, Clone, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
+#[schemars(extend("x-kubernetes-validations" = [
+    {"rule": "has(self.run) || has(self.check)", "message": "a stage needs run, check or both"},
+]))]
 pub struct Scripts {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub run: Option<Script>,

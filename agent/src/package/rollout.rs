@@ -1,12 +1,13 @@
 //! Reads Rollouts from a file.
 
+use schemars::JsonSchema;
 use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 use serde_saphyr::{Location, Spanned};
 
-use super::fleet_fields::{Budget, Selector, Toleration};
-use super::{Name, Package, validate};
-use crate::document::{BadFile, Period, Source};
+use super::fleet_fields::{Budget, Drain, Selector, Toleration};
+use super::{MAX_PACKAGES, Name, Package, validate};
+use crate::document::{BadFile, Period, Source, or_default};
 
 /// What a Rollout asks of one node.
 #[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -32,7 +33,7 @@ impl Rollout {
     }
 }
 
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Verify {
     #[default]
@@ -48,7 +49,7 @@ struct Document {
     #[serde(rename = "kind")]
     _kind: Kind,
     metadata: Metadata,
-    spec: Spec,
+    spec: Spec<Spanned<Package>>,
     /// Present in what `kubectl get` prints.
     #[serde(default, rename = "status")]
     _status: IgnoredAny,
@@ -71,22 +72,54 @@ struct Metadata {
     name: Spanned<Name>,
 }
 
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
-struct Spec {
-    #[serde(default, rename = "nodeSelector")]
-    _node_selector: Selector,
-    #[serde(default, rename = "tolerations")]
-    _tolerations: Vec<Toleration>,
-    #[serde(default, rename = "budget")]
-    _budget: Budget,
-    #[serde(default, rename = "failureLimit")]
-    _failure_limit: u32,
-    #[serde(default, rename = "returnWithin")]
-    _return_within: Option<Period>,
+/// What to install, on which nodes, and how many of them may be out of service at once.
+#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
+pub struct Spec<P = Package> {
+    /// Empty selects every node.
+    #[serde(default, deserialize_with = "or_default")]
+    pub node_selector: Selector,
+    #[serde(default, deserialize_with = "or_default")]
+    #[schemars(length(max = 100))]
+    pub tolerations: Vec<Toleration>,
+    #[serde(default, deserialize_with = "or_default")]
+    pub budget: Budget,
+    /// Failed or lost nodes that may be set aside before the rollout halts.
     #[serde(default)]
-    verify: Verify,
-    packages: Vec<Spanned<Package>>,
+    pub failure_limit: u32,
+    /// A slot holder that is silent for longer is lost.
+    #[serde(default = "default_return_within")]
+    pub return_within: Period,
+    /// No node starts while this is set. Jobs that have begun go on.
+    #[serde(default)]
+    pub paused: bool,
+    #[serde(default, deserialize_with = "or_default")]
+    pub drain: Drain,
+    #[serde(default)]
+    pub verify: Verify,
+    #[schemars(length(max = MAX_PACKAGES))]
+    #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["name"]))]
+    pub packages: Vec<P>,
+}
+
+const fn default_return_within() -> Period {
+    Period::minutes(30)
+}
+
+impl Default for Spec {
+    fn default() -> Self {
+        Self {
+            node_selector: Selector::default(),
+            tolerations: Vec::new(),
+            budget: Budget::default(),
+            failure_limit: 0,
+            return_within: default_return_within(),
+            paused: false,
+            drain: Drain::default(),
+            verify: Verify::default(),
+            packages: Vec::new(),
+        }
+    }
 }
 
 /// Every Rollout in the file, or the first thing wrong with any of them.

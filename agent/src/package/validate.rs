@@ -2,11 +2,8 @@
 
 use clap::ValueEnum;
 
-use super::{InterruptKind, Name, Package, Stage};
+use super::{InterruptKind, MAX_PACKAGES, Name, Package, Stage};
 use crate::text;
-
-/// Keeps the journal small, since it lists every stage of a job.
-const MAX_PACKAGES: usize = 100;
 
 #[derive(Debug, thiserror::Error)]
 #[error("spec.packages[{package}]: {cause}")]

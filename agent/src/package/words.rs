@@ -9,10 +9,12 @@ use serde::{Deserialize, Serialize};
 const MAX_ENV_VALUE: usize = 127 * 1024;
 
 macro_rules! word {
-    ($(#[$doc:meta])* $name:ident, $check:expr) => {
+    ($(#[$doc:meta])* $name:ident, $check:expr $(, $keyword:literal: $value:expr)*) => {
         $(#[$doc])*
         #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+        #[derive(schemars::JsonSchema)]
         #[serde(try_from = "String")]
+        #[schemars(description = "", extend($($keyword = $value),*))]
         pub struct $name(String);
 
         impl TryFrom<String> for $name {
@@ -42,12 +44,16 @@ macro_rules! word {
 word!(
     /// The name of a Rollout or a package. It is safe as one part of a path.
     Name,
-    name
+    name,
+    "maxLength": 253,
+    "pattern": r"^[A-Za-z0-9_](\.?[A-Za-z0-9_-])*\.?$"
 );
 word!(
     /// Any text on one line, compared only for equality.
     Version,
-    version
+    version,
+    "minLength": 1,
+    "maxLength": 253
 );
 word!(
     /// The name of a file in a package's config folder.
@@ -57,7 +63,8 @@ word!(
 word!(
     /// A systemd unit. It cannot be taken for an option or a pattern.
     ServiceName,
-    service_name
+    service_name,
+    "pattern": r"^[A-Za-z0-9_.:@\\][A-Za-z0-9_.:@\\-]*$"
 );
 word!(
     /// The name of an environment variable.
@@ -72,7 +79,8 @@ word!(
 word!(
     /// Shell text.
     Script,
-    script
+    script,
+    "minLength": 1
 );
 
 fn spelled_from(text: &str, punctuation: &str) -> bool {

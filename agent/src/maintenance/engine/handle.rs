@@ -2,14 +2,14 @@
 
 use std::collections::VecDeque;
 use std::path::PathBuf;
-use std::sync::mpsc;
+use std::sync::{Arc, mpsc};
 
 use serde::{Deserialize, Serialize};
 use tokio::sync::{oneshot, watch};
 
 use crate::maintenance::history::Event;
 use crate::maintenance::intake::{Preview, Refusal};
-use crate::maintenance::journal::{Ending, Revision};
+use crate::maintenance::journal::{Books, Revision};
 use crate::maintenance::view::View;
 use crate::package::{Name, Rollout};
 
@@ -37,9 +37,8 @@ pub struct Published {
     pub view: View,
     /// Nothing more will happen unless a person acts.
     pub stuck: bool,
-    /// Revisions that are running or queued.
-    pub open: Vec<Revision>,
-    pub ended: Vec<(Revision, Ending)>,
+    /// `None` while the journal is unusable.
+    pub books: Option<Arc<Books>>,
     /// The latest events, and how many there have been since the daemon started.
     pub events: VecDeque<Event>,
     pub event_count: usize,

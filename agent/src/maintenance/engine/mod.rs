@@ -18,6 +18,7 @@ use tokio::sync::watch;
 use handle::Message;
 pub use handle::{Accepted, Command, Handle, Published};
 
+use super::Coordinator;
 use super::history::{self, Event};
 use super::journal::{Books, Job, Work};
 use super::lifecycle::{self, Move, Observed};
@@ -32,7 +33,7 @@ use crate::text;
 
 /// How often a waiting job looks at what sends no signal: timers, the boot id, the disk.
 const TICK: Duration = Duration::from_millis(500);
-/// The same, once only a person or returning hardware can help.
+/// The same, when whatever could help would also wake the engine.
 const SLOW_TICK: Duration = Duration::from_secs(2);
 /// The least time from one probe to the next while `verify` waits.
 const VERIFY_INTERVAL: Duration = Duration::from_secs(1);
@@ -42,6 +43,7 @@ pub struct Engine {
     context: Context,
     store: Store,
     monitor: Monitor,
+    coordinator: Box<dyn Coordinator>,
     /// Set by SIGTERM. From then on the engine starts nothing.
     stopping: Arc<AtomicBool>,
     /// False in a command that must not resume a job unless it is asked to.
@@ -58,6 +60,7 @@ impl Engine {
         context: Context,
         store: Store,
         monitor: Monitor,
+        coordinator: Box<dyn Coordinator>,
         stopping: Arc<AtomicBool>,
         driving: bool,
     ) -> io::Result<Handle> {
@@ -68,6 +71,7 @@ impl Engine {
             context,
             store,
             monitor,
+            coordinator,
             stopping,
             driving,
             books: None,
@@ -116,42 +120,74 @@ impl Engine {
     }
 
     fn advance(&mut self, books: &Books) -> anyhow::Result<Move> {
-        let journal = &books.journal;
-        if journal.job.is_none() && journal.queue.is_empty() {
+        let instruction = self.coordinator.instruct(books);
+        if instruction.is_none() && books.journal.job.is_none() && books.journal.queue.is_empty() {
             return Ok(Move::Idle);
         }
-        let Context { host, settings, state_dir, .. } = &self.context;
-        let boot = host.boot_id()?;
-        let running = journal.job.as_ref().and_then(|job| job.running);
-        let step = running.map(|id| Step::new(state_dir, id));
-        let pass = self.monitor.latest();
-        let mut seen = Observed {
-            step: step
-                .as_ref()
-                .map(Step::observe)
-                .transpose()
-                .context("cannot look at the step")?,
-            hardware: pass.as_ref().and_then(|it| Some((it.started, it.inventory.as_ref()?))),
-            now: Now::read(),
-            boot: &boot,
-            shutting_down: false,
+        let boot = self.context.host.boot_id()?;
+        let decision = match instruction {
+            Some(transition) => Move::Record(transition),
+            None => self.decide(books, &boot)?,
         };
-        let mut decision = lifecycle::next(books, settings, &seen);
-        // Asking systemd costs a process, so it is asked only where its answer matters.
-        if matches!(
-            decision,
-            Move::Record(Transition::Start | Transition::Error { .. } | Transition::Redo { .. })
-        ) && host.is_shutting_down()
-        {
-            seen.shutting_down = true;
-            decision = lifecycle::next(books, settings, &seen);
-        }
         match &decision {
-            Move::Record(transition) => self.record(books, transition, &boot)?,
-            Move::Stop(id) => Step::new(state_dir, *id).stop(),
+            Move::Record(transition) => {
+                if let Some(waiting) = self.clear_the_way(books, transition)? {
+                    return Ok(Move::Wait(waiting));
+                }
+                self.record(books, transition, &boot)?;
+            }
+            Move::Stop(id) => Step::new(self.store.dir(), *id).stop(),
             Move::Wait(_) | Move::Idle => {}
         }
         Ok(decision)
+    }
+
+    fn decide(&self, books: &Books, boot: &BootId) -> anyhow::Result<Move> {
+        let Context { host, settings, state_dir, .. } = &self.context;
+        let running = books.journal.job.as_ref().and_then(|job| job.running);
+        let step = running.map(|id| Step::new(state_dir, id).observe());
+        let pass = self.monitor.latest();
+        let seen = Observed {
+            step: step.transpose().context("cannot look at the step")?,
+            hardware: pass.as_ref().and_then(|it| Some((it.started, it.inventory.as_ref()?))),
+            now: Now::read(),
+            boot,
+            shutting_down: false,
+        };
+        let decision = lifecycle::next(books, settings, &seen);
+        let Move::Record(transition) = &decision else { return Ok(decision) };
+        if let Err(reason) = self.coordinator.permit(books, transition) {
+            return Ok(Move::Wait(Waiting::Coordinator(reason)));
+        }
+        // Asking systemd costs a process, so it is asked only where its answer matters.
+        let matters = matches!(
+            transition,
+            Transition::Start | Transition::Error { .. } | Transition::Redo { .. }
+        );
+        if matters && host.is_shutting_down() {
+            return Ok(lifecycle::next(books, settings, &Observed { shutting_down: true, ..seen }));
+        }
+        Ok(decision)
+    }
+
+    /// Flushes, if the transition needs it. That can take minutes, so leave is asked again after it.
+    fn clear_the_way(
+        &mut self,
+        books: &Books,
+        transition: &Transition,
+    ) -> anyhow::Result<Option<Waiting>> {
+        if !transition.needs_flush(&books.journal) {
+            return Ok(None);
+        }
+        // Trouble that this move is being retried for stays on show.
+        if !matches!(self.waiting, Some((Waiting::Repair(_), _))) {
+            self.publish(Some(Waiting::Step("the flush of the filesystem".into())));
+        }
+        self.context.host.flush(self.store.dir())?;
+        if self.stopping.load(Ordering::SeqCst) {
+            return Ok(Some(Waiting::Daemon));
+        }
+        Ok(self.coordinator.permit(books, transition).err().map(Waiting::Coordinator))
     }
 
     /// Writes the transition down, and only then does what it says.
@@ -166,13 +202,6 @@ impl Engine {
         let prepared = (*transition == Transition::Start && has_step)
             .then(|| Prepared::new(&self.context, before))
             .transpose()?;
-        if transition.needs_flush(&before.journal) {
-            // Trouble that this move is being retried for stays on show.
-            if !matches!(self.waiting, Some((Waiting::Repair(_), _))) {
-                self.publish(Some(Waiting::Step("the flush of the filesystem".into())));
-            }
-            self.context.host.flush(self.store.dir())?;
-        }
         if prepared.is_some() && job.is_some_and(Job::needs_idle_driver) {
             self.monitor.pause_nvml();
         }
@@ -288,9 +317,7 @@ impl Engine {
         self.publisher.send_if_modified(|published| {
             published.stuck =
                 self.waiting.as_ref().is_some_and(|(reason, _)| reason.needs_a_person());
-            let queued = journal.iter().flat_map(|it| &it.queue).map(|request| request.revision);
-            published.open = job.map(|job| job.revision).into_iter().chain(queued).collect();
-            published.ended = journal.map(|it| it.ended.clone()).unwrap_or_default();
+            published.books.clone_from(&self.books);
             std::mem::replace(&mut published.view, view) != published.view || self.waiting.is_none()
         });
     }
@@ -299,6 +326,7 @@ impl Engine {
 fn patience(waiting: &Waiting) -> Duration {
     match waiting {
         Waiting::Backoff { until, .. } => until.since(Uptime::now()).min(TICK),
+        Waiting::Coordinator(_) => SLOW_TICK,
         _ if waiting.needs_a_person() => SLOW_TICK,
         _ => TICK,
     }

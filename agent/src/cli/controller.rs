@@ -1,0 +1,59 @@
+//! `agent controller` and `agent crds`
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use super::{Output, terminal};
+use crate::cluster::{self, client};
+use crate::daemon::Signals;
+use crate::document::Period;
+use crate::fleet::controller::{self, Settings};
+use crate::fleet::model::CLAIM_WITHIN;
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// [default: the pod's service account]
+    #[arg(long, value_name = "FILE")]
+    kubeconfig: Option<PathBuf>,
+    /// Where the leader's Lease is [default: the pod's or the context's]
+    #[arg(long)]
+    namespace: Option<String>,
+    /// How long a dead leader keeps the Lease
+    #[arg(long, value_name = "DURATION", value_parser = period, default_value = "15s")]
+    lease_duration: Period,
+    /// How long a drained node has to claim its slot [default: 2m]
+    #[arg(long, value_name = "DURATION", value_parser = period)]
+    claim_within: Option<Period>,
+}
+
+fn period(text: &str) -> Result<Period, String> {
+    text.to_owned().try_into()
+}
+
+pub fn main(arguments: &Arguments) -> anyhow::Result<ExitCode> {
+    super::run::log_to_stderr();
+    let settings = Settings {
+        namespace: arguments.namespace.clone(),
+        lease: arguments.lease_duration.get(),
+        claim_within: arguments.claim_within.map_or(CLAIM_WITHIN, Period::get),
+    };
+    super::block_on(async {
+        let mut signals = Signals::new()?;
+        let config = client::daemon_config(arguments.kubeconfig.as_deref()).await?;
+        controller::run(config, &settings, signals.received()).await
+    })??;
+    Ok(ExitCode::SUCCESS)
+}
+
+pub fn crds(output: Output) -> anyhow::Result<ExitCode> {
+    let definitions = cluster::definitions();
+    terminal::print(&if output.is_json() {
+        terminal::json(
+            &serde_json::json!({"apiVersion": "v1", "kind": "List", "items": definitions}),
+            true,
+        )?
+    } else {
+        serde_saphyr::to_string_multiple(&definitions)?
+    })?;
+    Ok(ExitCode::SUCCESS)
+}

@@ -1,0 +1,104 @@
+//! `agent fleet pause`, `resume`, `retry` and `set-aside`
+
+use anyhow::{Context, bail, ensure};
+use kube::Client;
+use kube::api::{Patch, PatchParams};
+use serde_json::json;
+
+use super::read_cluster;
+use crate::cli::Output;
+use crate::cli::terminal::plain;
+use crate::cluster::client::call;
+use crate::cluster::node_state::JobState;
+use crate::fleet::controller::swap_ledger;
+use crate::fleet::read::Kind;
+use crate::text::join;
+
+/// The controller may write the ledger between our read and our write.
+const TRIES: usize = 5;
+
+fn say(output: Output, message: &str) -> anyhow::Result<()> {
+    output.print(&json!({"message": message}), |_| format!("{}\n", plain(message)))
+}
+
+async fn patch_spec(
+    client: &Client,
+    kind: Kind,
+    name: &str,
+    spec: serde_json::Value,
+) -> anyhow::Result<()> {
+    let patch = Patch::Merge(json!({"spec": spec}));
+    call(kind.api(client).patch(name, &PatchParams::default(), &patch))
+        .await
+        .with_context(|| format!("cannot change {name}"))?;
+    Ok(())
+}
+
+pub async fn pause(
+    client: &Client,
+    rollout: &str,
+    paused: bool,
+    output: Output,
+) -> anyhow::Result<()> {
+    patch_spec(client, Kind::Rollout, rollout, json!({"paused": paused})).await?;
+    say(
+        output,
+        &format!(
+            "{rollout} is {}",
+            if paused { "paused; jobs that have begun go on" } else { "resumed" }
+        ),
+    )
+}
+
+pub async fn retry(client: &Client, name: &str, output: Output) -> anyhow::Result<()> {
+    let objects = read_cluster(client).await?;
+    let is_node = objects.fleet.states.contains_key(name);
+    let mut retried = Vec::new();
+    for (node, state) in &objects.fleet.states {
+        let failed = state.status.as_ref().and_then(|status| status.job_in(JobState::Failed));
+        if failed.is_some_and(|job| name == if is_node { node } else { &job.rollout }) {
+            // The time, so that it still rises after the NodeState has been made anew.
+            let order = objects
+                .fleet
+                .now
+                .0
+                .as_second()
+                .unsigned_abs()
+                .max(state.spec.retry.map_or(0, |it| it.saturating_add(1)));
+            patch_spec(client, Kind::NodeState, node, json!({"retry": order})).await?;
+            retried.push(node);
+        }
+    }
+    ensure!(!retried.is_empty(), "no node or Rollout named `{name}` has a failed job");
+    say(output, &format!("retrying on {}", join(retried, ", ")))
+}
+
+pub async fn set_aside(client: &Client, node: &str, output: Output) -> anyhow::Result<()> {
+    for _ in 0..TRIES {
+        let objects = read_cluster(client).await?;
+        let (fleet, mut ledger) = (&objects.fleet, objects.fleet.ledger.clone());
+        // A Node that is gone can never be verified, so this is the only way for its record to end.
+        for slots in [&mut ledger.slots, &mut ledger.set_aside] {
+            slots.retain(|slot| slot.node != node || fleet.node_of(slot).is_some());
+        }
+        let message = if ledger != fleet.ledger {
+            format!("{node} was deleted, and is now forgotten")
+        } else if let Some(slot) = ledger.slots.iter_mut().find(|slot| slot.node == node) {
+            slot.leaving = true;
+            format!(
+                "{node} gives up its slot; it stays cordoned and counts as failed until it is verified"
+            )
+        } else {
+            bail!("{node} holds no slot");
+        };
+        match swap_ledger(client, &objects, &ledger).await {
+            Err(error) if error.is_conflict() => {}
+            result => {
+                return result
+                    .context("cannot write the ledger")
+                    .and_then(|_| say(output, &message));
+            }
+        }
+    }
+    bail!("the ledger keeps changing; try again")
+}

@@ -1,0 +1,72 @@
+//! The condition that carries a node's verdict on its Node.
+
+use k8s_openapi::api::core::v1::{Node, NodeCondition};
+use kube::api::{ApiResource, DynamicObject, Patch, PatchParams};
+use kube::{Api, Client, ResourceExt};
+use serde_json::json;
+
+use super::Moment;
+use super::client::{Error, call};
+use crate::health::Verdict;
+
+const TYPE: &str = "nodekeeper.dev/HardwareReady";
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct HardwareReady {
+    pub verdict: Verdict,
+    pub reason: String,
+    pub message: String,
+}
+
+pub fn find<'a>(node: &'a Node, kind: &str) -> Option<&'a NodeCondition> {
+    node.status.as_ref()?.conditions.as_ref()?.iter().find(|condition| condition.type_ == kind)
+}
+
+impl HardwareReady {
+    pub fn of(node: &Node) -> Option<Self> {
+        let condition = find(node, TYPE)?;
+        let verdict = Verdict::ALL.into_iter().find(|it| status(*it) == condition.status);
+        Some(Self {
+            verdict: verdict.unwrap_or(Verdict::Unknown),
+            reason: condition.reason.clone().unwrap_or_default(),
+            message: condition.message.clone().unwrap_or_default(),
+        })
+    }
+
+    pub fn last_written(node: &Node) -> Option<Moment> {
+        Some(Moment(find(node, TYPE)?.last_heartbeat_time.as_ref()?.0))
+    }
+
+    /// Touches no other condition. `turned` says that the verdict differs from the one there.
+    pub async fn write(
+        &self,
+        client: &Client,
+        (name, uid): (&str, &str),
+        turned: bool,
+    ) -> Result<DynamicObject, Error> {
+        let now = Moment::now();
+        let mut condition = serde_json::Map::from_iter([
+            ("type".into(), json!(TYPE)),
+            ("status".into(), json!(status(self.verdict))),
+            ("reason".into(), json!(self.reason)),
+            ("message".into(), json!(self.message)),
+            ("lastHeartbeatTime".into(), json!(now)),
+        ]);
+        condition.extend(turned.then(|| ("lastTransitionTime".into(), json!(now))));
+        let patch = json!({"metadata": {"uid": uid}, "status": {"conditions": [condition]}});
+        let nodes = Api::all_with(client.clone(), &ApiResource::erase::<Node>(&()));
+        call(nodes.patch_status(name, &PatchParams::default(), &Patch::Strategic(patch))).await
+    }
+}
+
+pub fn uid(node: &Node) -> String {
+    node.uid().unwrap_or_default()
+}
+
+fn status(verdict: Verdict) -> &'static str {
+    match verdict {
+        Verdict::Ready => "True",
+        Verdict::NotReady => "False",
+        Verdict::Unknown => "Unknown",
+    }
+}

@@ -1,0 +1,173 @@
+//! A node's own object. The controller writes its spec, and the agent its status.
+
+use std::time::Duration;
+
+use kube::CustomResource;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::Moment;
+use crate::document::Period;
+use crate::health::{Finding, Verdict};
+
+/// Heartbeats that an agent may miss before it counts as silent.
+const MISSED_HEARTBEATS: u32 = 3;
+
+#[derive(
+    Debug, Clone, Default, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema, CustomResource,
+)]
+#[kube(group = "nodekeeper.dev", version = "v1alpha1", kind = "NodeState", status = "Status")]
+#[kube(doc = "One node's work and slot, and what its agent reports.", derive = "Default")]
+#[kube(printcolumn(name = "Health", type_ = "string", json_path = ".status.health.verdict"))]
+#[kube(printcolumn(name = "Slot", type_ = "integer", json_path = ".spec.grant.number"))]
+#[kube(printcolumn(name = "Rollout", type_ = "string", json_path = ".status.job.rollout"))]
+#[kube(printcolumn(name = "Stage", type_ = "string", json_path = ".status.job.stage"))]
+#[kube(printcolumn(name = "Job", type_ = "string", json_path = ".status.job.state"))]
+#[kube(printcolumn(name = "Heartbeat", type_ = "date", json_path = ".status.heartbeat"))]
+#[kube(printcolumn(
+    name = "Waiting for",
+    type_ = "string",
+    json_path = ".status.waitingFor",
+    priority = 1
+))]
+#[serde(default, rename_all = "camelCase")]
+pub struct Spec {
+    /// The Node that the rest is meant for. Another Node of the same name ignores it.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub node_uid: String,
+    /// Oldest Rollout first.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub work: Vec<Work>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub grant: Option<Grant>,
+    /// No grant up to this number may be delivered or claimed.
+    pub closed: u64,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub displaced: Option<Displaced>,
+    /// Raised to have the agent retry a failed job.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub retry: Option<u64>,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct Work {
+    pub rollout: String,
+    /// A digest of the document.
+    pub id: String,
+    /// The Rollout's packages, as JSON.
+    pub document: String,
+    /// The node may not start on it now.
+    pub held: bool,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Grant {
+    pub number: u64,
+    pub rollout: String,
+    /// The node is cordoned, and no pod is left that a drain would remove.
+    pub drained: bool,
+    /// When it was delivered, or `drained` last changed.
+    pub since: Moment,
+    pub return_within: Period,
+    /// What holds up the drain.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub obstacle: Option<String>,
+    /// Why the node must stop before its next stage.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub blocked: Option<String>,
+}
+
+/// The node lost a grant before it had claimed it.
+#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Displaced {
+    pub reason: String,
+    pub at: Moment,
+    pub not_before: Moment,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Status {
+    pub node_uid: String,
+    pub boot_id: String,
+    pub agent_version: String,
+    pub heartbeat: Moment,
+    pub heartbeat_seconds: u32,
+    /// The number of the latest grant that the agent has claimed.
+    pub claim: u64,
+    /// True from the claim until the job is verified, whatever state its stages are in.
+    pub under_way: bool,
+    /// The ids of the work that is done.
+    pub done: Vec<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub job: Option<Job>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub waiting_for: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub health: Option<Health>,
+    pub packages: Vec<Package>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
+pub struct Job {
+    pub rollout: String,
+    /// The id of its work, unless the Rollout has changed since.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub id: Option<String>,
+    pub state: JobState,
+    pub stage: String,
+    pub drains: bool,
+    /// Why it failed.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cause: Option<String>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum JobState {
+    Preparing,
+    NeedsSlot,
+    Running,
+    Failed,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
+pub struct Health {
+    pub verdict: Verdict,
+    /// The worst few.
+    pub findings: Vec<Finding>,
+}
+
+/// As in `agent status`. Plain text, so that a controller can read a newer agent's report.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct Package {
+    pub rollout: String,
+    pub name: String,
+    pub version: String,
+    pub stage: String,
+    pub state: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub reason: Option<String>,
+    pub failed: bool,
+}
+
+impl Spec {
+    /// The grant, unless its number has been closed.
+    pub fn open_grant(&self) -> Option<&Grant> {
+        self.grant.as_ref().filter(|grant| grant.number > self.closed)
+    }
+}
+
+impl Status {
+    pub fn silent_after(&self) -> Duration {
+        Duration::from_secs(self.heartbeat_seconds.into()) * MISSED_HEARTBEATS
+    }
+
+    pub fn job_in(&self, state: JobState) -> Option<&Job> {
+        self.job.as_ref().filter(|job| job.state == state)
+    }
+}

@@ -1,0 +1,253 @@
+//! The agent's half of the slot protocol. Pure.
+//!
+//! A grant is first written to the journal as wanted, then claimed on the NodeState by
+//! compare-and-swap, and only once that is seen to have won is it written as claimed.
+
+use std::sync::Arc;
+
+use crate::cluster::node_state::{self, Spec, Status};
+use crate::maintenance::journal::{Books, Grant, GrantState, Job};
+use crate::maintenance::plan;
+use crate::maintenance::transition::Transition;
+use crate::package::{Name, Rollout, Stage, Verify};
+
+/// What this node's NodeState says, leaving out whatever was meant for another Node.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Hash)]
+pub struct Assignment {
+    /// False until the controller has written the spec.
+    is_addressed: bool,
+    pub work: Vec<Item>,
+    /// Why some of the work cannot be read.
+    pub unreadable: Option<String>,
+    pub grant: Option<node_state::Grant>,
+    closed: u64,
+    retry: Option<u64>,
+    /// The agent's last report, which may be an earlier agent's.
+    pub reported: Status,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+pub struct Item {
+    pub id: String,
+    pub rollout: Arc<Rollout>,
+    held: bool,
+}
+
+impl Assignment {
+    pub fn new(spec: &Spec, status: Option<&Status>, node_uid: &str) -> Self {
+        let reported = status.filter(|it| it.node_uid == node_uid).cloned().unwrap_or_default();
+        let mut assignment = Self { reported, ..Self::default() };
+        if spec.node_uid != node_uid {
+            return assignment;
+        }
+        for work in &spec.work {
+            match serde_json::from_str::<Rollout>(&work.document)
+                .ok()
+                .filter(|it| it.validate().is_ok())
+            {
+                Some(rollout) => assignment.work.push(Item {
+                    id: work.id.clone(),
+                    rollout: rollout.into(),
+                    held: work.held,
+                }),
+                None => {
+                    assignment.unreadable =
+                        Some(format!("an agent new enough to read the Rollout {}", work.rollout));
+                }
+            }
+        }
+        Self {
+            is_addressed: true,
+            grant: spec.open_grant().cloned(),
+            closed: spec.closed,
+            retry: spec.retry,
+            ..assignment
+        }
+    }
+
+    /// The work that is exactly this job's document.
+    pub fn item_of(&self, books: &Books, job: &Job) -> Option<&Item> {
+        let document = books.documents.get(&job.revision)?;
+        self.work.iter().find(|item| item.rollout == *document)
+    }
+
+    /// The grant, if the job needs it and could start under it.
+    pub fn claimable(&self, books: &Books) -> Option<u64> {
+        let (grant, job) = (self.grant.as_ref()?, books.journal.job.as_ref()?);
+        let fits = grant.rollout == *job.rollout && (grant.drained || !job.drains);
+        (fits && needs_slot(books)).then_some(grant.number)
+    }
+
+    /// The cluster knows of a claim that the journal does not.
+    pub fn outlived_journal(&self, books: &Books) -> bool {
+        self.reported.under_way
+            && self.reported.claim > books.journal.grant.map_or(0, |it| it.number)
+    }
+}
+
+/// Verifying needs no slot, so a node that was set aside can come back by itself.
+pub fn needs_slot(books: &Books) -> bool {
+    let journal = &books.journal;
+    let is_next = |job: &Job| match job.current().map(|task| task.stage) {
+        Some(Stage::Prepare) | None => false,
+        Some(Stage::Verify) => job.slot.is_none(),
+        Some(_) => true,
+    };
+    !is_claimed(books)
+        && journal.job.as_ref().is_some_and(|job| job.failure().is_none() && is_next(job))
+}
+
+pub fn is_claimed(books: &Books) -> bool {
+    books.journal.grant.is_some_and(|grant| grant.state == GrantState::Claimed)
+}
+
+pub fn instruct(books: &Books, assignment: &Assignment) -> Option<Transition> {
+    if !assignment.is_addressed {
+        return None;
+    }
+    if assignment.outlived_journal(books) {
+        return orphaned(assignment);
+    }
+    let retry = assignment.retry.filter(|order| Some(*order) > books.journal.retry_order);
+    (follow_grant(books, assignment).map(Transition::Grant))
+        .or(retry.map(Transition::RetryOrder))
+        .or_else(|| follow_work(books, assignment))
+}
+
+fn orphaned(assignment: &Assignment) -> Option<Transition> {
+    let reported = assignment.reported.job.as_ref().map(|job| &job.rollout);
+    let name = reported.or(assignment.grant.as_ref().map(|grant| &grant.rollout));
+    let name = Name::try_from(name.map_or("unknown", String::as_str).to_owned()).ok()?;
+    let rollout = match assignment.work.iter().find(|item| item.rollout.name == name) {
+        Some(item) => Arc::clone(&item.rollout),
+        None => Arc::new(Rollout { name, verify: Verify::Hardware, packages: Vec::new() }),
+    };
+    Some(Transition::Orphaned {
+        rollout,
+        grant: assignment.reported.claim,
+        retry_order: assignment.retry,
+    })
+}
+
+fn follow_grant(books: &Books, assignment: &Assignment) -> Option<Grant> {
+    let journal = &books.journal;
+    let Some(Grant { number, state }) = journal.grant.filter(|it| it.state != GrantState::Closed)
+    else {
+        let number = assignment
+            .claimable(books)
+            .filter(|it| Some(*it) > journal.grant.map(|it| it.number))?;
+        return Some(Grant { number, state: GrantState::Wanted });
+    };
+    let is_superseded = assignment.grant.as_ref().is_some_and(|grant| grant.number > number);
+    let has_nothing_to_do = journal.job.is_none() && journal.queue.is_empty();
+    let state = match state {
+        _ if assignment.closed >= number || is_superseded => GrantState::Closed,
+        GrantState::Wanted if assignment.reported.claim == number => GrantState::Claimed,
+        GrantState::Claimed if has_nothing_to_do => GrantState::Closed,
+        _ => return None,
+    };
+    Some(Grant { number, state })
+}
+
+/// Keeps the queue to the one document that should come next.
+fn follow_work(books: &Books, assignment: &Assignment) -> Option<Transition> {
+    let journal = &books.journal;
+    let pending =
+        || assignment.work.iter().filter(|it| !it.held && !plan::is_done(books, &it.rollout));
+    let wanted = match &journal.job {
+        None => pending().next(),
+        Some(job) => {
+            let own = assignment.item_of(books, job);
+            let successor =
+                pending().find(|item| Some(*item) != own && job.concerns(&item.rollout));
+            let is_edited = successor.is_some_and(|item| item.rollout.name == job.rollout);
+            // A failure stays on show for as long as its Rollout asks for the same thing.
+            let stays = own.is_some_and(|it| {
+                !it.held || job.failure().is_some() || pending().next().is_none()
+            });
+            if !(stays
+                || is_edited
+                || journal.has_begun()
+                || is_claimed(books)
+                || job.running.is_some())
+            {
+                return Some(Transition::Drop);
+            }
+            successor
+        }
+    };
+    let is_wanted = |revision| books.documents.get(revision) == wanted.map(|item| &item.rollout);
+    match journal.queue.first() {
+        Some(queued) => {
+            (!is_wanted(&queued.revision)).then_some(Transition::Withdraw(queued.revision))
+        }
+        None => wanted.map(|item| Transition::Enqueue(Arc::clone(&item.rollout))),
+    }
+}
+
+/// What a move needs besides the lifecycle's own say.
+#[derive(Debug, PartialEq, Eq)]
+pub enum Leave {
+    Given,
+    /// Only if a live read shows that the node still holds its grant, cordoned and drained.
+    IfConfirmed(u64),
+    Refused(String),
+}
+
+/// With no `assignment`, the agent has not been able to read its NodeState since it started.
+pub fn permit(books: &Books, transition: &Transition, assignment: Option<&Assignment>) -> Leave {
+    let journal = &books.journal;
+    let Some((job, task)) = journal.job.as_ref().and_then(|job| Some((job, job.current()?))) else {
+        return Leave::Given;
+    };
+    let starts_a_step = *transition == Transition::Start && task.stage != Stage::Verify;
+    if !starts_a_step && !matches!(transition, Transition::Claim(_)) {
+        return Leave::Given;
+    }
+    let Some(number) = journal.grant.filter(|_| is_claimed(books)).map(|grant| grant.number) else {
+        return without_slot(books, job, task.stage, assignment);
+    };
+    let needs_drain = job.drains && !matches!(task.stage, Stage::Prepare | Stage::PostInterrupt);
+    match assignment.and_then(|it| objection(it.grant.as_ref(), number, needs_drain)) {
+        Some(reason) if starts_a_step => Leave::Refused(reason),
+        _ if starts_a_step && task.stage == Stage::Interrupt => Leave::IfConfirmed(number),
+        _ => Leave::Given,
+    }
+}
+
+fn without_slot(books: &Books, job: &Job, stage: Stage, assignment: Option<&Assignment>) -> Leave {
+    let Some(assignment) = assignment else {
+        return Leave::Refused("the cluster to answer".into());
+    };
+    let is_held = assignment.item_of(books, job).is_none_or(|item| item.held);
+    Leave::Refused(match &assignment.grant {
+        _ if stage == Stage::Prepare && (!is_held || job.slot.is_some()) => return Leave::Given,
+        Some(grant) if job.drains && !grant.drained => drain(grant),
+        _ if stage == Stage::Prepare => {
+            "the controller to let this node start; ask `agent fleet why`".into()
+        }
+        _ => "a slot from the controller; ask `agent fleet why`".into(),
+    })
+}
+
+/// Why a step may not start under grant `number`.
+pub fn objection(
+    grant: Option<&node_state::Grant>,
+    number: u64,
+    needs_drain: bool,
+) -> Option<String> {
+    match grant.filter(|grant| grant.number == number) {
+        None => Some("the controller to confirm this node's slot".into()),
+        Some(node_state::Grant { blocked: Some(cause), .. }) => {
+            Some(format!("this to change: {cause}"))
+        }
+        Some(grant) => (needs_drain && !grant.drained).then(|| drain(grant)),
+    }
+}
+
+fn drain(grant: &node_state::Grant) -> String {
+    grant
+        .obstacle
+        .as_ref()
+        .map_or_else(|| "the drain of this node".into(), |it| format!("the drain: {it}"))
+}

@@ -1,0 +1,87 @@
+//! The agent's calls to the API, all of which concern its own node.
+
+use futures_util::{Stream, StreamExt};
+use k8s_openapi::api::core::v1::{Event, EventSource, Node, ObjectReference};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use kube::api::{ObjectMeta, PostParams};
+use kube::runtime::{WatchStreamExt, watcher};
+use kube::{Api, Client};
+
+use super::report::Notice;
+use crate::cluster::Moment;
+use crate::cluster::client::{Error, call};
+use crate::cluster::node_state::{NodeState, Spec, Status};
+
+pub struct Objects {
+    pub client: Client,
+    pub name: String,
+}
+
+impl Objects {
+    fn states(&self) -> Api<NodeState> {
+        Api::all(self.client.clone())
+    }
+
+    pub fn watch_state(
+        &self,
+    ) -> impl Stream<Item = watcher::Result<watcher::Event<NodeState>>> + use<> {
+        let own = watcher::Config::default().fields(&format!("metadata.name={}", self.name));
+        watcher(self.states(), own).default_backoff().boxed()
+    }
+
+    pub async fn node(&self) -> Result<Node, Error> {
+        call(Api::all(self.client.clone()).get(&self.name)).await
+    }
+
+    /// Creates it if there is none, so that an agent reports with or without a controller.
+    pub async fn state(&self) -> Result<NodeState, Error> {
+        let states = self.states();
+        match call(states.get(&self.name)).await {
+            Err(error) if error.is_not_found() => {
+                let state = NodeState::new(&self.name, Spec::default());
+                call(states.create(&PostParams::default(), &state)).await
+            }
+            found => found,
+        }
+    }
+
+    /// Fails with a conflict if anything, the spec included, has changed since `read`.
+    pub async fn swap_status(&self, read: &NodeState, status: Status) -> Result<NodeState, Error> {
+        let state = NodeState {
+            metadata: read.metadata.clone(),
+            spec: Spec::default(),
+            status: Some(status),
+        };
+        call(self.states().replace_status(&self.name, &PostParams::default(), &state)).await
+    }
+
+    pub async fn announce(&self, notice: Notice) -> Result<Event, Error> {
+        let now = Some(Time(Moment::now().0));
+        let event = Event {
+            metadata: ObjectMeta {
+                generate_name: Some("nodekeeper-".into()),
+                ..ObjectMeta::default()
+            },
+            involved_object: ObjectReference {
+                kind: Some("Node".into()),
+                name: Some(self.name.clone()),
+                // The kubelet's convention, and what every version of `kubectl describe` looks for.
+                uid: Some(self.name.clone()),
+                ..ObjectReference::default()
+            },
+            source: Some(EventSource {
+                component: Some("nodekeeper".into()),
+                host: Some(self.name.clone()),
+            }),
+            type_: Some(if notice.warning { "Warning" } else { "Normal" }.into()),
+            reason: Some(notice.reason.into()),
+            message: Some(notice.message),
+            count: Some(1),
+            first_timestamp: now.clone(),
+            last_timestamp: now,
+            ..Event::default()
+        };
+        call(Api::namespaced(self.client.clone(), "default").create(&PostParams::default(), &event))
+            .await
+    }
+}

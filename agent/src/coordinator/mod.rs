@@ -1,0 +1,3 @@
+//! Where a node's work and slot come from, when it does not stand alone.
+
+pub mod kubernetes;

@@ -1,0 +1,242 @@
+//! The controller: watch, plan, write. It keeps no state that is not in the cluster.
+
+mod leader;
+mod watch;
+mod write;
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use futures_util::{StreamExt, stream};
+use kube::{Client, Config};
+use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
+use tokio::task::{AbortHandle, JoinSet};
+use tokio::time::{Instant, sleep_until};
+
+use super::model::Drained;
+use super::planner::{self, DrainOrder, Standings};
+use super::read::{Kind, Objects};
+use super::{drain, summary};
+use crate::cluster::Moment;
+use crate::cluster::client::{self, Backoff};
+use crate::cluster::rollout::{Phase, Status};
+use crate::text;
+use watch::Watches;
+pub use write::swap_ledger;
+
+/// How often timers are looked at when nothing else happens.
+const TICK: Duration = Duration::from_secs(1);
+/// How long a change in a Rollout's counts waits for others, so that they go out as one write.
+const SETTLE_STATUS: Duration = Duration::from_secs(3);
+const WRITES_AT_ONCE: usize = 16;
+
+pub struct Settings {
+    /// For the Lease.
+    pub namespace: Option<String>,
+    pub lease: Duration,
+    pub claim_within: Duration,
+}
+
+/// Leads whenever it holds the Lease, until `stop` completes.
+///
+/// The Lease only saves work. The budget holds with two leaders, because of how the planner writes.
+pub async fn run(config: Config, settings: &Settings, stop: impl Future) -> anyhow::Result<()> {
+    let host = sysinfo::System::host_name().unwrap_or_default();
+    // In a pod the host name is the pod's, unless it shares the node's network.
+    let pod = std::env::var("POD_NAME").unwrap_or(host);
+    let own_pod = format!("{}/{pod}", config.default_namespace);
+    let client = client::connect(config.clone())?;
+    let lead = || Controller::new(client.clone(), own_pod.clone(), settings.claim_within).run();
+    leader::run(config, &pod, settings, lead, stop).await
+}
+
+#[expect(clippy::large_enum_variant, reason = "nearly all news is of the large kind")]
+enum News {
+    Watched(Kind, watch::Event),
+    /// `round` tells this drain from an earlier one under the same grant.
+    Drain {
+        grant: u64,
+        round: u64,
+        drained: Drained,
+    },
+}
+
+struct Controller {
+    client: Client,
+    own_pod: String,
+    objects: Objects,
+    watches: Watches,
+    /// Dropping this ends every watch and drain.
+    tasks: JoinSet<()>,
+    drains: BTreeMap<u64, (DrainOrder, u64, AbortHandle)>,
+    rounds: u64,
+    sender: UnboundedSender<News>,
+    news: UnboundedReceiver<News>,
+    /// By Rollout: since when its stored status has been out of date.
+    outdated: BTreeMap<String, Instant>,
+}
+
+impl Controller {
+    fn new(client: Client, own_pod: String, claim_within: Duration) -> Self {
+        let (sender, news) = unbounded_channel();
+        let mut tasks = JoinSet::new();
+        for kind in Kind::ALL {
+            let sender = sender.clone();
+            tasks.spawn(watch::follow(kind.api(&client), move |it| {
+                drop(sender.send(News::Watched(kind, it)));
+            }));
+        }
+        let mut objects = Objects::default();
+        objects.fleet.claim_within = claim_within;
+        let (watches, drains, outdated) = Default::default();
+        Self { client, own_pod, objects, watches, tasks, drains, rounds: 0, sender, news, outdated }
+    }
+
+    async fn run(mut self) {
+        let mut backoff = Backoff::default();
+        let (mut plan_at, mut not_before) = (Instant::now(), Instant::now());
+        loop {
+            tokio::select! {
+                // All news is taken in before planning, so that a burst costs one plan.
+                biased;
+                Some(news) = self.news.recv() => {
+                    if self.hear(news) {
+                        plan_at = not_before;
+                    }
+                    continue;
+                }
+                Some(_) = self.tasks.join_next() => continue,
+                () = sleep_until(plan_at) => {}
+            }
+            let outcome = self.reconcile().await;
+            (not_before, plan_at) = match outcome {
+                Outcome::Wrote => (Instant::now(), Instant::now()),
+                Outcome::Settled => (Instant::now(), Instant::now() + TICK),
+                Outcome::Failed => [Instant::now() + backoff.next_pause().min(5 * TICK); 2].into(),
+            };
+            if outcome != Outcome::Failed {
+                backoff = Backoff::default();
+            }
+        }
+    }
+
+    /// Returns whether to plan again.
+    fn hear(&mut self, news: News) -> bool {
+        match news {
+            News::Watched(kind, event) => self.watches.apply(&mut self.objects, kind, event),
+            News::Drain { grant, round, drained } => {
+                self.drains.get(&grant).is_some_and(|(_, current, _)| *current == round)
+                    && self.objects.fleet.drains.insert(grant, drained.clone()) != Some(drained)
+            }
+        }
+    }
+
+    async fn reconcile(&mut self) -> Outcome {
+        if !self.watches.are_complete() {
+            return Outcome::Settled;
+        }
+        if let Some(cause) = &self.objects.ledger_error {
+            tracing::error!(
+                "the ledger cannot be read, so nothing is done: {}",
+                text::printable(cause)
+            );
+            return Outcome::Failed;
+        }
+        self.objects.fleet.now = Moment::now();
+        let planner::Plan { writes, drains, standings, .. } = planner::plan(&self.objects.fleet);
+        self.direct_drains(drains);
+        let statuses = self.due_statuses(&standings, writes.is_empty());
+
+        let (client, objects) = (&self.client, &self.objects);
+        let changes = writes.into_iter().map(write::Change::Planned);
+        let changes = changes
+            .chain(statuses.into_iter().map(|(name, status)| write::Change::Status(name, status)));
+        let results: Vec<_> = stream::iter(changes)
+            .map(|it| it.make(client, objects))
+            .buffer_unordered(WRITES_AT_ONCE)
+            .collect()
+            .await;
+        let mut outcome = Outcome::Settled;
+        for result in results {
+            match result {
+                Ok((kind, written)) => {
+                    self.watches.apply(&mut self.objects, kind, written);
+                    outcome = outcome.max(Outcome::Wrote);
+                }
+                Err(error) => {
+                    // A conflict means that a watch is about to bring news.
+                    if !error.is_conflict() {
+                        tracing::warn!("a write failed: {}", text::printable(&error.to_string()));
+                    }
+                    outcome = Outcome::Failed;
+                }
+            }
+        }
+        outcome
+    }
+
+    /// A drain that is no longer ordered ends here, before anything else is written.
+    fn direct_drains(&mut self, orders: BTreeMap<u64, DrainOrder>) {
+        for (grant, (_, _, task)) in
+            self.drains.extract_if(.., |grant, (order, ..)| orders.get(grant) != Some(order))
+        {
+            task.abort();
+            self.objects.fleet.drains.remove(&grant);
+        }
+        for (grant, order) in orders {
+            self.drains.entry(grant).or_insert_with(|| {
+                self.rounds += 1;
+                let (sender, round) = (self.sender.clone(), self.rounds);
+                let report =
+                    move |drained| drop(sender.send(News::Drain { grant, round, drained }));
+                let task = drain::run(
+                    self.client.clone(),
+                    order.clone(),
+                    Some(self.own_pod.clone()),
+                    report,
+                );
+                (order, round, self.tasks.spawn(task))
+            });
+        }
+    }
+
+    /// The Rollout statuses to write now. `is_quiet` says that no other write is about to change them.
+    fn due_statuses(&mut self, standings: &Standings, is_quiet: bool) -> Vec<(String, Status)> {
+        let Objects { fleet, rollouts, .. } = &self.objects;
+        let mut outdated = BTreeMap::new();
+        let mut due = Vec::new();
+        for (name, rollout) in rollouts {
+            let before =
+                summary::Before { status: &rollout.status, generation: rollout.generation };
+            let status = match (&rollout.policy, standings.get(name)) {
+                (Ok(policy), Some(nodes)) => summary::of(fleet, policy, nodes, &before),
+                (Err(cause), _) => summary::of_invalid(cause, &before, fleet.now),
+                (Ok(_), None) => continue,
+            };
+            if status == rollout.status {
+                continue;
+            }
+            let since = *outdated
+                .entry(name.clone())
+                .or_insert(self.outdated.get(name).copied().unwrap_or_else(Instant::now));
+            let at_rest = |it: &Status| {
+                matches!(it.phase, Phase::Complete | Phase::Paused | Phase::Halted)
+                    .then_some(it.phase)
+            };
+            let is_news = at_rest(&status) != at_rest(&rollout.status);
+            if (is_news && is_quiet) || since.elapsed() >= SETTLE_STATUS {
+                outdated.remove(name);
+                due.push((name.clone(), status));
+            }
+        }
+        self.outdated = outdated;
+        due
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Outcome {
+    Settled,
+    Wrote,
+    Failed,
+}

@@ -1,0 +1,147 @@
+//! Makes the planner's writes, each against the version of the object that the planner read.
+
+use kube::api::{
+    DeleteParams, DynamicObject, ObjectMeta, Patch, PatchParams, PostParams, Preconditions,
+};
+use kube::runtime::watcher::Event;
+use kube::{Client, Resource};
+use serde_json::json;
+
+use super::watch;
+use crate::cluster::client::{Error, call};
+use crate::cluster::condition::HardwareReady;
+use crate::cluster::ledger::{self, Ledger, SlotLedger};
+use crate::cluster::node_state::NodeState;
+use crate::cluster::rollout::{Rollout, Status};
+use crate::fleet::planner::Write;
+use crate::fleet::read::{Kind, Objects};
+use crate::health::Verdict;
+use crate::text;
+
+pub enum Change {
+    Planned(Write),
+    Status(String, Status),
+}
+
+impl Change {
+    /// Returns the result as its watch will, so that the next plan need not wait for that.
+    pub async fn make(
+        self,
+        client: &Client,
+        objects: &Objects,
+    ) -> Result<(Kind, watch::Event), Error> {
+        let read = |kind, name: &str| objects.version(kind, name).cloned().unwrap_or_default();
+        let applied = |kind, object| Ok((kind, Ok(Event::Apply(object))));
+        let patching = PatchParams::default();
+        match self {
+            Self::Planned(Write::Ledger(ledger)) => {
+                let written = swap_ledger(client, objects, &ledger).await?;
+                log_ledger(&objects.fleet.ledger, &ledger);
+                applied(Kind::Ledger, written)
+            }
+            Self::Planned(Write::Spec { node, spec }) => {
+                let object =
+                    object::<NodeState>(read(Kind::NodeState, &node), json!({"spec": spec}));
+                let written = call(Kind::NodeState.api(client).replace(
+                    &node,
+                    &PostParams::default(),
+                    &object,
+                ))
+                .await?;
+                let before = objects.fleet.states.get(&node).map(|state| &state.spec.displaced);
+                if let Some(displaced) =
+                    spec.displaced.as_ref().filter(|_| before != Some(&spec.displaced))
+                {
+                    tracing::info!("{node} is displaced: {}", text::printable(&displaced.reason));
+                }
+                applied(Kind::NodeState, written)
+            }
+            Self::Planned(Write::Marks { node, marks }) => {
+                let before =
+                    objects.fleet.nodes.get(&node).map(|it| it.marks.clone()).unwrap_or_default();
+                let patch =
+                    before.patch_to(&marks, read(Kind::Node, &node).resource_version.as_deref());
+                applied(
+                    Kind::Node,
+                    call(Kind::Node.api(client).patch(&node, &patching, &Patch::Merge(patch)))
+                        .await?,
+                )
+            }
+            Self::Planned(Write::Silent { node }) => {
+                let message = "the agent has missed three heartbeats".into();
+                let silent = HardwareReady {
+                    verdict: Verdict::Unknown,
+                    reason: "AgentSilent".into(),
+                    message,
+                };
+                let uid = read(Kind::Node, &node).uid.unwrap_or_default();
+                applied(Kind::Node, silent.write(client, (&node, &uid), true).await?)
+            }
+            Self::Planned(Write::Forget { node }) => {
+                let metadata = read(Kind::NodeState, &node);
+                let only_if = Preconditions {
+                    uid: metadata.uid.clone(),
+                    resource_version: metadata.resource_version.clone(),
+                };
+                call(
+                    Kind::NodeState
+                        .api(client)
+                        .delete(&node, &DeleteParams::default().preconditions(only_if)),
+                )
+                .await?;
+                Ok((Kind::NodeState, Ok(Event::Delete(object::<NodeState>(metadata, json!({}))))))
+            }
+            Self::Status(name, status) => {
+                let object =
+                    object::<Rollout>(read(Kind::Rollout, &name), json!({"status": status}));
+                let written = call(Kind::Rollout.api(client).replace_status(
+                    &name,
+                    &PostParams::default(),
+                    &object,
+                ))
+                .await?;
+                applied(Kind::Rollout, written)
+            }
+        }
+    }
+}
+
+/// Fails with a conflict unless the ledger is still as `objects` has it.
+pub async fn swap_ledger(
+    client: &Client,
+    objects: &Objects,
+    ledger: &Ledger,
+) -> Result<DynamicObject, Error> {
+    let (api, params) = (Kind::Ledger.api(client), PostParams::default());
+    let with = |metadata| object::<SlotLedger>(metadata, json!({"spec": ledger}));
+    if let Some(read) = objects.version(Kind::Ledger, ledger::NAME) {
+        call(api.replace(ledger::NAME, &params, &with(read.clone()))).await
+    } else {
+        let metadata = ObjectMeta { name: Some(ledger::NAME.into()), ..ObjectMeta::default() };
+        call(api.create(&params, &with(metadata))).await
+    }
+}
+
+fn object<K: Resource<DynamicType = ()>>(
+    metadata: ObjectMeta,
+    data: serde_json::Value,
+) -> DynamicObject {
+    DynamicObject { types: Some(kube::api::TypeMeta::resource::<K>()), metadata, data }
+}
+
+fn log_ledger(before: &Ledger, after: &Ledger) {
+    let has = |slots: &[ledger::Slot], number| slots.iter().any(|slot| slot.number == number);
+    for slot in before.slots.iter().filter(|slot| !has(&after.slots, slot.number)) {
+        let fate =
+            if has(&after.set_aside, slot.number) { "is set aside from" } else { "has released" };
+        tracing::info!("{} {fate} slot {}", slot.node, slot.number);
+    }
+    for slot in after.slots.iter().filter(|slot| !has(&before.slots, slot.number)) {
+        tracing::info!(
+            "{} is granted slot {} for {}",
+            slot.node,
+            slot.number,
+            text::printable(&slot.rollout)
+        );
+    }
+}

@@ -1,0 +1,64 @@
+//! Which pods a drain removes, waits for, or leaves. Pure.
+
+use k8s_openapi::api::core::v1::Pod;
+use kube::ResourceExt;
+
+use crate::fleet::model::Drained;
+use crate::package::Drain;
+
+const MIRROR_ANNOTATION: &str = "kubernetes.io/config.mirror";
+/// On the agent's pods and the controller's.
+const OUR_LABEL: (&str, &str) = ("app.kubernetes.io/name", "nodekeeper");
+
+pub fn title(pod: &Pod) -> String {
+    format!("{}/{}", pod.namespace().unwrap_or_default(), pod.name_any())
+}
+
+pub fn has_finished(pod: &Pod) -> bool {
+    matches!(pod.status.as_ref().and_then(|it| it.phase.as_deref()), Some("Succeeded" | "Failed"))
+}
+
+/// Where the drain stands, and the pods to evict now. `own` is the controller's pod, if it has one.
+pub fn assess<'a>(
+    pods: impl IntoIterator<Item = &'a Pod>,
+    settings: &Drain,
+    own: Option<&str>,
+) -> (Drained, Vec<&'a Pod>) {
+    let mut leaving: Vec<_> = pods.into_iter().filter(|pod| !stays(pod, own)).collect();
+    leaving.sort_by_key(|pod| title(pod));
+    // Nothing is evicted while anything stands in the way, so the node can be given back untouched.
+    if let Some(obstacle) = leaving.iter().find_map(|pod| obstacle(pod, settings)) {
+        return (Drained::Obstructed(obstacle), Vec::new());
+    }
+    let drained = leaving.first().map_or(Drained::Yes, |pod| Drained::Soon(title(pod)));
+    leaving.retain(|pod| pod.metadata.deletion_timestamp.is_none());
+    (drained, leaving)
+}
+
+fn controller_kind(pod: &Pod) -> Option<&str> {
+    pod.owner_references().iter().find(|it| it.controller == Some(true)).map(|it| it.kind.as_str())
+}
+
+/// These belong to the node, and would only come back.
+fn stays(pod: &Pod, own: Option<&str>) -> bool {
+    controller_kind(pod) == Some("DaemonSet")
+        || pod.annotations().contains_key(MIRROR_ANNOTATION)
+        || pod.labels().get(OUR_LABEL.0).is_some_and(|name| name == OUR_LABEL.1)
+        || own == Some(&title(pod))
+}
+
+fn obstacle(pod: &Pod, settings: &Drain) -> Option<String> {
+    let mut volumes = pod.spec.iter().flat_map(|spec| spec.volumes.iter().flatten());
+    let cause = if has_finished(pod) || pod.metadata.deletion_timestamp.is_some() {
+        return None;
+    } else if settings.wait_for.as_ref().is_some_and(|it| it.matches(pod.labels())) {
+        "matches drain.waitFor, and has not ended"
+    } else if !settings.evict_empty_dir && volumes.any(|volume| volume.empty_dir.is_some()) {
+        "has an emptyDir volume, and drain.evictEmptyDir is not set"
+    } else if !settings.evict_unmanaged && controller_kind(pod).is_none() {
+        "has no controller, and drain.evictUnmanaged is not set"
+    } else {
+        return None;
+    };
+    Some(format!("pod {} {cause}", title(pod)))
+}

@@ -1,0 +1,94 @@
+//! Whether a Rollout may work on a node. Pure.
+
+use std::fmt;
+
+use super::model::{Fleet, Node, Policy};
+use super::taints::{self, SCHEDULING, Taint};
+
+const IGNORE_LABEL: &str = "nodekeeper.dev/ignore";
+/// A taint that waits for hardware must not block the work that would mend it.
+const TOLERATED_PREFIXES: [&str; 2] = ["nodekeeper.dev/", "readiness.k8s.io/"];
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Obstacle {
+    Ignored,
+    Taint(Taint),
+    NoAgent,
+    Silent,
+    /// An older Rollout owns one of the packages on this node.
+    Owned {
+        package: String,
+        owner: String,
+    },
+}
+
+impl fmt::Display for Obstacle {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Ignored => write!(f, "the node has the label {IGNORE_LABEL}=true"),
+            Self::Taint(taint) => write!(f, "the taint {taint} is not tolerated"),
+            Self::NoAgent => f.write_str("no agent has reported from the node"),
+            Self::Silent => f.write_str("its agent is silent"),
+            Self::Owned { package, owner } => {
+                write!(f, "the older Rollout {owner} owns the package {package}")
+            }
+        }
+    }
+}
+
+pub fn is_ignored(node: &Node) -> bool {
+    node.labels.get(IGNORE_LABEL).is_some_and(|value| value == "true")
+}
+
+fn untolerated<'a>(
+    policy: &Policy,
+    node: &'a Node,
+    among: fn(&Taint) -> bool,
+) -> Option<&'a Taint> {
+    let counts = |it: &&Taint| {
+        among(it) && !TOLERATED_PREFIXES.iter().any(|prefix| it.key.starts_with(prefix))
+    };
+    taints::first_untolerated(
+        node.taints.iter().filter(counts),
+        &policy.spec.tolerations,
+        SCHEDULING,
+    )
+}
+
+/// What the Node itself has against a start. A node that is already down is not excused.
+pub fn on_node(policy: &Policy, node: &Node) -> Option<Obstacle> {
+    (is_ignored(node).then_some(Obstacle::Ignored))
+        .or_else(|| untolerated(policy, node, |_| true).cloned().map(Obstacle::Taint))
+}
+
+/// The same for a node that has claimed its slot. It is down because we took it down.
+pub fn after_claim(policy: &Policy, node: &Node) -> Option<Obstacle> {
+    (is_ignored(node).then_some(Obstacle::Ignored)).or_else(|| {
+        untolerated(policy, node, |it| !it.is_lifecycle()).cloned().map(Obstacle::Taint)
+    })
+}
+
+/// The taint that shows that Kubernetes does not have the node back yet.
+pub fn still_down<'a>(policy: &Policy, node: &'a Node) -> Option<&'a Taint> {
+    untolerated(policy, node, Taint::is_lifecycle)
+}
+
+pub fn ownership(fleet: &Fleet, policy: &Policy, node: &Node) -> Option<Obstacle> {
+    let older = fleet.rollouts.iter().take_while(|it| it.name() != policy.name());
+    older.filter(|it| it.selects(&node.labels)).find_map(|owner| {
+        let is_shared = |name: &&_| owner.spec.packages.iter().any(|it| it.name == **name);
+        let package = policy.spec.packages.iter().map(|it| &it.name).find(is_shared)?;
+        Some(Obstacle::Owned { package: package.to_string(), owner: owner.name().to_owned() })
+    })
+}
+
+/// Everything that stands against a grant, apart from budgets.
+pub fn before_claim(fleet: &Fleet, policy: &Policy, name: &str, node: &Node) -> Option<Obstacle> {
+    let agent = || match fleet.report(name, &node.uid) {
+        None => Some(Obstacle::NoAgent),
+        Some((state, status)) => {
+            (fleet.now.since(state.heard) > status.silent_after()).then_some(Obstacle::Silent)
+        }
+    };
+    on_node(policy, node).or_else(|| ownership(fleet, policy, node)).or_else(agent)
+}

@@ -1,0 +1,130 @@
+//! A Rollout's status, whose size does not grow with the fleet. Pure.
+
+use std::collections::BTreeMap;
+
+use super::eligibility::Obstacle;
+use super::model::{Fleet, Policy};
+use super::planner::Standing;
+use crate::cluster::Moment;
+use crate::cluster::rollout::{Condition, Counts, Phase, Status};
+use crate::text::join;
+
+const NODES_NAMED: usize = 5;
+
+/// What is stored now, and the generation that the new status answers.
+pub struct Before<'a> {
+    pub status: &'a Status,
+    pub generation: i64,
+}
+
+pub fn of(
+    fleet: &Fleet,
+    policy: &Policy,
+    nodes: &BTreeMap<String, Standing>,
+    before: &Before,
+) -> Status {
+    let counts = count(nodes);
+    let (phase, reason) = match &counts {
+        it if it.done + it.ignored == it.selected => (Phase::Complete, "Complete"),
+        _ if policy.spec.paused => (Phase::Paused, "Paused"),
+        it if it.failed + it.lost > policy.spec.failure_limit => (Phase::Halted, "Halted"),
+        it if it.in_progress > 0 => (Phase::InProgress, "InProgress"),
+        it if it.blocked > 0 => (Phase::Blocked, "Blocked"),
+        _ => (Phase::Waiting, "Waiting"),
+    };
+    let trouble = |it: &Standing| {
+        matches!(it, Standing::Failed(_) | Standing::Lost(_) | Standing::Blocked(_))
+    };
+    let drains =
+        fleet.ledger.slots.iter().filter(|slot| slot.rollout == policy.name()).filter_map(|slot| {
+            let grant = fleet.states.get(&slot.node)?.spec.open_grant()?;
+            Some(format!(
+                "{}: draining since {}: {}",
+                slot.node,
+                grant.since,
+                grant.obstacle.as_ref()?
+            ))
+        });
+    let progress =
+        format!("{} of {} nodes are done", counts.done, counts.selected - counts.ignored);
+    let message = join(
+        [progress].into_iter().chain(drains.take(NODES_NAMED)).chain(name(nodes, trouble)),
+        "; ",
+    );
+
+    let tainted = name(nodes, |it| matches!(it, Standing::Blocked(Obstacle::Taint(_))));
+    let taint_reason = if tainted.is_empty() { "AllTolerated" } else { "UntoleratedTaint" };
+    let conditions = vec![
+        before.condition("Ready", phase == Phase::Complete, reason, message, fleet.now),
+        before.condition(
+            "TaintNotTolerable",
+            !tainted.is_empty(),
+            taint_reason,
+            join(&tainted, "; "),
+            fleet.now,
+        ),
+    ];
+    Status { observed_generation: before.generation, phase, counts, conditions }
+}
+
+pub fn of_invalid(cause: &str, before: &Before, now: Moment) -> Status {
+    Status {
+        observed_generation: before.generation,
+        phase: Phase::Blocked,
+        counts: Counts::default(),
+        conditions: vec![before.condition("Ready", false, "InvalidSpec", cause.to_owned(), now)],
+    }
+}
+
+fn count(nodes: &BTreeMap<String, Standing>) -> Counts {
+    let mut counts = Counts::default();
+    for standing in nodes.values() {
+        counts.selected += 1;
+        *match standing {
+            Standing::Done => &mut counts.done,
+            Standing::Ignored => &mut counts.ignored,
+            Standing::Waiting(_) => &mut counts.waiting,
+            Standing::Blocked(_) => &mut counts.blocked,
+            Standing::InProgress(_) => &mut counts.in_progress,
+            Standing::Failed(_) => &mut counts.failed,
+            Standing::Lost(_) => &mut counts.lost,
+        } += 1;
+    }
+    counts
+}
+
+/// The first few nodes that `matches` picks, each with its reason.
+fn name(nodes: &BTreeMap<String, Standing>, matches: impl Fn(&Standing) -> bool) -> Vec<String> {
+    let mut picked = nodes.iter().filter(|(_, standing)| matches(standing));
+    let describe = |(name, it): (_, &Standing)| {
+        format!("{name} is {}: {}", it.word(), it.reason().unwrap_or_default())
+    };
+    let mut named: Vec<_> = picked.by_ref().take(NODES_NAMED).map(describe).collect();
+    named.extend(
+        Some(picked.count()).filter(|rest| *rest > 0).map(|rest| format!("and {rest} more")),
+    );
+    named
+}
+
+impl Before<'_> {
+    fn condition(
+        &self,
+        kind: &str,
+        holds: bool,
+        reason: &str,
+        message: String,
+        now: Moment,
+    ) -> Condition {
+        let status = if holds { "True" } else { "False" };
+        let unchanged =
+            self.status.conditions.iter().find(|it| it.kind == kind && it.status == status);
+        Condition {
+            kind: kind.to_owned(),
+            status: status.to_owned(),
+            reason: reason.to_owned(),
+            message,
+            observed_generation: self.generation,
+            last_transition_time: unchanged.map_or(now, |it| it.last_transition_time),
+        }
+    }
+}
