@@ -5,6 +5,7 @@
 mod rig;
 
 mod bad_input;
+mod cluster;
 mod daemon;
 mod gpus;
 mod journal;

@@ -1,5 +1,7 @@
 //! A made-up machine for the real binary, and ways to wait on it and read its answers.
 
+mod cluster;
+mod control_plane;
 mod hardware;
 mod machine;
 mod process;
@@ -9,6 +11,7 @@ use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
 
+pub use cluster::{Cluster, Host};
 pub use hardware::gpu_address;
 pub use machine::Machine;
 pub use process::{Finished, Process, is_alive, signal};

@@ -15,6 +15,8 @@ pub struct Process {
     child: Child,
     stdout: NamedTempFile,
     stderr: NamedTempFile,
+    /// Its output is not shown when a test fails.
+    quiet: bool,
 }
 
 #[derive(Debug)]
@@ -29,7 +31,12 @@ impl Process {
         let [stdout, stderr] = [(); 2].map(|()| NamedTempFile::new().unwrap());
         let sink = |file: &NamedTempFile| File::options().append(true).open(file).unwrap();
         command.stdin(Stdio::null()).stdout(sink(&stdout)).stderr(sink(&stderr));
-        Self { child: command.spawn().unwrap(), stdout, stderr }
+        Self { child: command.spawn().unwrap(), stdout, stderr, quiet: false }
+    }
+
+    pub fn quiet(mut self) -> Self {
+        self.quiet = true;
+        self
     }
 
     pub fn pid(&self) -> u32 {
@@ -66,7 +73,7 @@ impl Process {
 impl Drop for Process {
     fn drop(&mut self) {
         drop((self.child.kill(), self.child.wait()));
-        if std::thread::panicking() {
+        if std::thread::panicking() && !self.quiet {
             eprintln!("--- process {}:\n{}{}", self.pid(), self.stdout(), self.stderr());
         }
     }

@@ -1,0 +1,93 @@
+//! The agent's side: its reports, and life without the API.
+
+use serde_json::json;
+
+use crate::rig::{Cluster, assert_has, assert_mentions, gated, package, wait_until};
+
+fn condition(status: &str, reason: &str) -> serde_json::Value {
+    let ours = json!({"type": "nodekeeper.dev/HardwareReady", "status": status, "reason": reason});
+    json!({"status": {"conditions": [ours, {"type": "Ready", "status": "True"}]}})
+}
+
+#[test]
+fn an_agent_reports_without_a_controller_and_a_silent_one_turns_unknown() {
+    let Some(cluster) = Cluster::start() else { return };
+    let mut a = cluster.host("a");
+    a.configure(json!({"health": {"interval": "200ms"}, "kubernetes": {"heartbeat": "2s"}}));
+    a.start_agent();
+    a.await_status(json!({"cluster": {"connected": false, "error": "nodes \"a\" not found"}}));
+    cluster.add_node("a", json!({}));
+    cluster.await_node("a", condition("True", "HardwareReady"));
+
+    a.spoil_gpu(0, json!({"ecc": 1}));
+    cluster.await_node("a", condition("False", "HardwareFault"));
+    cluster.await_state(
+        "a",
+        json!({"status": {"health": {"verdict": "not_ready", "findings": [{"check": "gpu.ecc"}]}}}),
+    );
+    wait_until("the Event", || {
+        cluster.kubectl("describe node a", "").stdout.contains("Warning  HardwareFault")
+    });
+
+    let _controller = cluster.controller();
+    a.agent = None;
+    cluster.await_node("a", condition("Unknown", "AgentSilent"));
+    cluster.create("r", &[package("p", &["apply"], json!({}))], json!({}));
+    cluster.await_why("a", &["blocked", "silent"]);
+    a.start_agent();
+    cluster.await_node("a", condition("False", "HardwareFault"));
+    cluster.await_complete("r");
+
+    a.agent = None;
+    cluster.delete("nodes", "a");
+    cluster.api.await_object("/apis/nodekeeper.dev/v1alpha1/nodestates", json!({"items": []}));
+}
+
+#[test]
+fn an_idle_agent_writes_nothing_between_heartbeats() {
+    let Some(cluster) = Cluster::start() else { return };
+    let mut a = cluster.add_host("a");
+    cluster.await_node("a", condition("True", "HardwareReady"));
+    a.configure(json!({"health": {"interval": "10ms"}}));
+    a.start_agent();
+    let await_passes = |count| {
+        let until = a.nvml_starts() + count;
+        wait_until("probe passes", || a.nvml_starts() >= until);
+    };
+    a.await_status(json!({"cluster": {"connected": true}}));
+    await_passes(20);
+    let writes = cluster.writes().len();
+    await_passes(150);
+    assert_eq!(cluster.writes().len(), writes);
+}
+
+#[test]
+fn without_the_api_a_job_goes_as_far_as_its_interrupt_and_resumes_after() {
+    let Some(cluster) = Cluster::start() else { return };
+    let mut a = cluster.add_host("a");
+    let _controller = cluster.controller();
+    let extra = json!({"interrupt": {"type": "reboot"}, "stages": {"apply": {"run": gated()}}});
+    cluster.create("r", &[package("p", &["config", "postInterrupt"], extra)], json!({}));
+    a.await_trace(1);
+    cluster.kill_api_server();
+    a.open_gate();
+    let waiting = json!({
+        "cluster": {"connected": false},
+        "health": {"verdict": "ready"},
+        "maintenance": {"holdsSlot": true, "waitingFor": "the cluster to confirm this node's slot before the interrupt"},
+    });
+    a.await_status(waiting.clone());
+    assert_mentions(&a.run("status").stdout, &["Cut off from the cluster"]);
+    a.start_agent();
+    assert_has(
+        &a.await_status(waiting),
+        json!({"maintenance": {"packages": [{"stage": "interrupt", "state": "pending"}]}}),
+    );
+    assert_eq!(a.trace(), ["p apply", "p config"]);
+
+    cluster.start_api_server();
+    a.await_trace(3);
+    a.reboot();
+    cluster.await_complete("r");
+    assert_eq!(a.trace(), ["p apply", "p config", "reboot", "p post-interrupt"]);
+}

@@ -1,0 +1,322 @@
+//! A control plane with our CRDs and roles, real agents, and a stand-in for the kubelets.
+
+use std::collections::BTreeSet;
+use std::ops::Deref;
+use std::sync::{Arc, Mutex, Weak};
+use std::thread;
+use std::time::Duration;
+
+use serde_json::{Value, json};
+
+use super::control_plane::{Api, ControlPlane};
+use super::{Finished, Machine, Process, merge, repository, rollout, wait_for, wait_until};
+
+const OURS: &str = "/apis/nodekeeper.dev/v1alpha1";
+const LEASES: &str = "/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases";
+
+pub struct Cluster {
+    /// Where the controller and the `fleet` commands run.
+    pub desk: Machine,
+    /// The nodes whose kubelet is running.
+    up: Arc<Mutex<BTreeSet<String>>>,
+    cordons: Arc<Mutex<Cordons>>,
+    has_lifecycle: bool,
+    plane: ControlPlane,
+}
+
+#[derive(Default)]
+struct Cordons {
+    now: BTreeSet<String>,
+    most: usize,
+}
+
+/// A node's machine, and its agent if that is running.
+pub struct Host {
+    pub name: &'static str,
+    pub agent: Option<Process>,
+    machine: Machine,
+}
+
+impl Deref for Host {
+    type Target = Machine;
+
+    fn deref(&self) -> &Machine {
+        &self.machine
+    }
+}
+
+impl Host {
+    pub fn start_agent(&mut self) {
+        self.agent = None;
+        self.agent = Some(self.machine.daemon());
+    }
+
+    pub fn power_off(&mut self) {
+        self.machine.power_cycle(self.agent.take().unwrap());
+    }
+
+    pub fn reboot(&mut self) {
+        self.power_off();
+        self.start_agent();
+    }
+}
+
+impl Deref for Cluster {
+    type Target = ControlPlane;
+
+    fn deref(&self) -> &ControlPlane {
+        &self.plane
+    }
+}
+
+impl Cluster {
+    /// Nothing taints a node here but the test.
+    pub fn start() -> Option<Self> {
+        let cluster = Self::without_crds()?;
+        let roles =
+            std::fs::read_to_string(repository().join("packaging/kubernetes/roles.yaml")).unwrap();
+        let crds = cluster.desk.run("crds").exited(0).stdout;
+        cluster.kubectl("create -f input", &format!("{crds}\n---\n{roles}")).exited(0);
+        for user in ["agent", "controller"] {
+            cluster.bind(user, &format!("nodekeeper-{user}"));
+        }
+        for kind in ["rollouts", "nodestates", "slotledgers"] {
+            cluster.api.await_object(&format!("{OURS}/{kind}"), json!({"items": []}));
+        }
+        Some(cluster)
+    }
+
+    pub fn without_crds() -> Option<Self> {
+        let plane = ControlPlane::start()?;
+        let cordons = Arc::<Mutex<Cordons>>::default();
+        let (nodes, seen) = (plane.api.watch("/api/v1/nodes"), Arc::clone(&cordons));
+        thread::spawn(move || {
+            for node in nodes {
+                let (mut seen, name) = (seen.lock().unwrap(), node["metadata"]["name"].to_string());
+                seen.now.remove(&name);
+                seen.now.extend((node["spec"]["unschedulable"] == true).then_some(name));
+                seen.most = seen.most.max(seen.now.len());
+            }
+        });
+        Some(Self {
+            desk: Machine::new(),
+            up: Arc::default(),
+            cordons,
+            has_lifecycle: false,
+            plane,
+        })
+    }
+
+    /// With Kubernetes' own node lifecycle controller.
+    pub fn with_lifecycle() -> Option<Self> {
+        let mut cluster = Self::start()?;
+        cluster.plane.start_controller_manager();
+        cluster.has_lifecycle = true;
+        let (api, up) = (cluster.api.clone(), Arc::downgrade(&cluster.up));
+        thread::spawn(move || renew_leases(&api, &up));
+        // With every node down, Kubernetes would hold back some of the taints.
+        cluster.add_node("spare", json!({"metadata": {"labels": {"pool": "spare"}}}));
+        Some(cluster)
+    }
+
+    pub fn bind(&self, user: &str, role: &str) {
+        let binding = json!({
+            "metadata": {"name": user},
+            "roleRef": {"kind": "ClusterRole", "name": role},
+            "subjects": [{"kind": "User", "name": user}],
+        });
+        self.api.send("POST", "/apis/rbac.authorization.k8s.io/v1/clusterrolebindings", binding);
+    }
+
+    /// The most nodes that have been cordoned at once, as a watch of our own saw it.
+    pub fn most_cordoned(&self) -> usize {
+        self.cordons.lock().unwrap().most
+    }
+
+    /// A Ready node with the label `pool=gpu`, unless `extra` says otherwise.
+    pub fn add_node(&self, name: &str, extra: Value) {
+        let ready = json!({"type": "Ready", "status": "True"});
+        let mut node = json!({"metadata": {"name": name, "labels": {"pool": "gpu"}}, "spec": {"taints": []}, "status": {"conditions": [ready]}});
+        merge(&mut node, extra);
+        let taints = node["spec"]["taints"].clone();
+        self.api.send("POST", "/api/v1/nodes", node);
+        // The server taints each new node as not ready.
+        self.patch_node(name, json!({"spec": {"taints": taints}}));
+        self.set_kubelet(name, true);
+    }
+
+    /// A node with an agent that has reported.
+    pub fn add_host(&self, name: &'static str) -> Host {
+        self.add_node(name, json!({}));
+        let mut host = self.host(name);
+        host.start_agent();
+        self.await_state(name, json!({"status": {"health": {"verdict": "ready"}}}));
+        host
+    }
+
+    /// A machine that is set up to be the node `name`.
+    pub fn host(&self, name: &'static str) -> Host {
+        let machine = Machine::with_gpus(1);
+        machine.configure(
+            json!({"nodeName": name, "kubernetes": {"kubeconfig": self.kubeconfig("agent")}}),
+        );
+        Host { name, agent: None, machine }
+    }
+
+    pub fn set_kubelet(&self, name: &str, running: bool) {
+        let mut up = self.up.lock().unwrap();
+        up.remove(name);
+        up.extend((running && self.has_lifecycle).then(|| name.to_owned()));
+    }
+
+    pub fn controller(&self) -> Process {
+        self.controller_with("--lease-duration=4s")
+    }
+
+    pub fn controller_with(&self, flags: &str) -> Process {
+        self.desk.start(&format!(
+            "controller --kubeconfig={} {flags}",
+            self.kubeconfig("controller").display()
+        ))
+    }
+
+    #[track_caller]
+    pub fn fleet(&self, arguments: &str) -> Finished {
+        self.desk
+            .run(&format!("fleet {arguments} --kubeconfig={}", self.kubeconfig("admin").display()))
+    }
+
+    /// Waits until `agent fleet why` says all of `parts`.
+    #[track_caller]
+    pub fn await_why(&self, node: &str, parts: &[&str]) {
+        wait_for(&format!("{parts:?} for {node}"), || {
+            let why = self.fleet(&format!("why {node}")).stdout;
+            if parts.iter().all(|part| why.contains(part)) { Ok(()) } else { Err(why) }
+        });
+    }
+
+    /// A Rollout for the nodes of the pool `gpu`.
+    pub fn create(&self, name: &str, packages: &[Value], spec: Value) {
+        let mut rollout = rollout(name, packages);
+        rollout["spec"]["nodeSelector"] = json!({"matchLabels": {"pool": "gpu"}});
+        merge(&mut rollout["spec"], spec);
+        self.api.send("POST", &format!("{OURS}/rollouts"), rollout);
+    }
+
+    #[expect(clippy::needless_pass_by_value, reason = "callers write `json!` in place")]
+    pub fn edit(&self, name: &str, spec: Value) {
+        self.api.send("PATCH", &format!("{OURS}/rollouts/{name}"), json!({"spec": spec}));
+    }
+
+    pub fn delete(&self, kind: &str, name: &str) {
+        let base = if kind == "nodes" { "/api/v1" } else { OURS };
+        self.api.send("DELETE", &format!("{base}/{kind}/{name}"), json!({}));
+    }
+
+    /// Waits for a status that answers the Rollout as it is now.
+    #[track_caller]
+    pub fn await_rollout(&self, name: &str, mut status: Value) -> Value {
+        let path = format!("{OURS}/rollouts/{name}");
+        status["observedGeneration"] = self.api.get(&path)["metadata"]["generation"].take();
+        self.api.await_object(&path, json!({"status": status}))["status"].take()
+    }
+
+    #[track_caller]
+    pub fn await_complete(&self, name: &str) {
+        self.await_rollout(name, json!({"phase": "complete"}));
+    }
+
+    #[track_caller]
+    pub fn await_state(&self, name: &str, pattern: Value) -> Value {
+        self.api.await_object(&format!("{OURS}/nodestates/{name}"), pattern)
+    }
+
+    #[track_caller]
+    pub fn await_node(&self, name: &str, pattern: Value) -> Value {
+        self.api.await_object(&format!("/api/v1/nodes/{name}"), pattern)
+    }
+
+    pub fn node(&self, name: &str) -> Value {
+        self.api.get(&format!("/api/v1/nodes/{name}"))
+    }
+
+    pub fn is_cordoned(&self, name: &str) -> bool {
+        self.node(name)["spec"]["unschedulable"] == true
+    }
+
+    pub fn patch_node(&self, name: &str, patch: Value) {
+        self.api.send("PATCH", &format!("/api/v1/nodes/{name}"), patch);
+    }
+
+    /// Each is `key:Effect`.
+    pub fn set_taints(&self, name: &str, taints: &[&str]) {
+        let taint = |text: &&str| {
+            text.split_once(':').map(|(key, effect)| json!({"key": key, "effect": effect}))
+        };
+        self.patch_node(
+            name,
+            json!({"spec": {"taints": taints.iter().map(taint).collect::<Vec<_>>()}}),
+        );
+    }
+
+    /// The nodes in the ledger's slots.
+    pub fn holders(&self) -> Vec<String> {
+        let ledger = self.api.get(&format!("{OURS}/slotledgers/slots"));
+        let slots = ledger["spec"]["slots"].as_array().into_iter().flatten();
+        slots.map(|slot| slot["node"].as_str().unwrap().to_owned()).collect()
+    }
+
+    #[track_caller]
+    pub fn await_holders(&self, nodes: &[&str]) {
+        wait_until(&format!("the slots to be held by {nodes:?}"), || self.holders() == nodes);
+    }
+
+    /// A running pod of a `ReplicaSet`, unless `extra` says otherwise. Returns its path.
+    pub fn add_pod(&self, name: &str, node: &str, extra: Value) -> String {
+        let owner = json!({"apiVersion": "apps/v1", "kind": "ReplicaSet", "name": "r", "uid": "u", "controller": true});
+        let mut pod = json!({
+            "metadata": {"name": name, "labels": {"app": name}, "ownerReferences": [owner]},
+            "spec": {"nodeName": node, "containers": [{"name": "main", "image": "none"}]},
+            "status": {"phase": "Running", "conditions": [{"type": "Ready", "status": "True"}]},
+        });
+        merge(&mut pod, extra);
+        let (path, status) =
+            (format!("/api/v1/namespaces/default/pods/{name}"), pod["status"].take());
+        self.api.send("POST", "/api/v1/namespaces/default/pods", pod);
+        self.api.send("PATCH", &format!("{path}/status"), json!({"status": status}));
+        path
+    }
+
+    pub fn is_evicted(&self, pod: &str) -> bool {
+        let pod = self.api.get(pod);
+        pod.is_null() || pod["metadata"]["deletionTimestamp"].is_string()
+    }
+
+    /// As the kubelet does once the pod's containers have exited.
+    pub fn reap(&self, pod: &str) {
+        self.api.send("DELETE", pod, json!({"gracePeriodSeconds": 0}));
+    }
+}
+
+/// All that Kubernetes hears from a healthy kubelet. It ends with the cluster.
+fn renew_leases(api: &Api, up: &Weak<Mutex<BTreeSet<String>>>) {
+    while let Some(names) = up.upgrade().map(|up| up.lock().unwrap().clone()) {
+        for name in names {
+            let lease = json!({"metadata": {"name": name}, "spec": {"renewTime": format!("{:.6}", jiff::Timestamp::now())}});
+            if !matches!(
+                api.request("PATCH", &format!("{LEASES}/{name}"), Some(&lease)),
+                Ok((200, _))
+            ) {
+                drop(api.request("POST", LEASES, Some(&lease)));
+            }
+            let (node, ready) = (
+                format!("/api/v1/nodes/{name}"),
+                json!({"status": {"conditions": [{"type": "Ready", "status": "True"}]}}),
+            );
+            if !super::has(&api.get(&node), &ready) {
+                drop(api.request("PATCH", &format!("{node}/status"), Some(&ready)));
+            }
+        }
+        thread::sleep(Duration::from_secs(1));
+    }
+}

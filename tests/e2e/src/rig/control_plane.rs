@@ -1,0 +1,257 @@
+//! A real etcd and API server on loopback, for one test.
+
+use std::fs;
+use std::io::{self, BufRead, BufReader, Read, Write};
+use std::net::TcpListener;
+use std::os::unix::net::UnixStream;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::sync::Mutex;
+
+use serde_json::{Value, json};
+use tempfile::TempDir;
+
+use super::{Finished, Process, needs, wait_for, wait_until};
+
+/// Each has a kubeconfig. Only `admin` has any rights until a test grants some.
+const USERS: [&str; 4] = ["admin", "agent", "controller", "viewer"];
+
+const CERTIFICATES: &str = "
+    key='-newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 2'
+    openssl req -x509 $key -subj /CN=ca -keyout ca.key -out ca.crt
+    openssl req -x509 $key -subj /CN=api -CA ca.crt -CAkey ca.key -keyout api.key -out api.crt \
+        -addext basicConstraints=CA:FALSE -addext subjectAltName=IP:127.0.0.1
+    openssl ecparam -name prime256v1 -genkey -noout -out accounts.key";
+
+pub struct ControlPlane {
+    api_server: Mutex<Option<Process>>,
+    others: Vec<Process>,
+    api_port: u16,
+    etcd_url: String,
+    pub api: Api,
+    // Last, so that it outlives the processes that write to it.
+    dir: TempDir,
+}
+
+/// Ports from below the range that the kernel hands out, so that no client can take one meanwhile.
+fn free_port() -> u16 {
+    static NEXT: Mutex<u16> = Mutex::new(0);
+    let mut next = NEXT.lock().unwrap();
+    let first = 20_000 + u16::try_from(std::process::id() % 40).unwrap() * 300;
+    let port = (first.max(*next)..32_000)
+        .find(|port| TcpListener::bind(("127.0.0.1", *port)).is_ok())
+        .unwrap();
+    *next = port + 1;
+    port
+}
+
+impl ControlPlane {
+    /// `None` if the programs are not installed.
+    pub fn start() -> Option<Self> {
+        let is_installed = |name: &&str| {
+            std::env::split_paths(&std::env::var_os("PATH").unwrap())
+                .any(|it| it.join(name).exists())
+        };
+        let programs = ["etcd", "kube-apiserver", "kube-controller-manager", "kubectl", "openssl"];
+        if !needs(&programs.join(", "), programs.iter().all(is_installed)) {
+            return None;
+        }
+        let dir = TempDir::new().unwrap();
+        let mut plane = Self {
+            api_server: Mutex::new(None),
+            others: Vec::new(),
+            api_port: free_port(),
+            etcd_url: format!("http://127.0.0.1:{}", free_port()),
+            api: Api { socket: dir.path().join("proxy.sock") },
+            dir,
+        };
+        plane.write_credentials();
+        let (client, peer) = (&plane.etcd_url, format!("http://127.0.0.1:{}", free_port()));
+        plane.spawn(&format!(
+            "etcd --data-dir=etcd --listen-client-urls={client} --advertise-client-urls={client} \
+             --listen-peer-urls={peer} --initial-advertise-peer-urls={peer} --initial-cluster=default={peer}"
+        ));
+        plane.spawn("kubectl --kubeconfig=admin.kubeconfig proxy --unix-socket=proxy.sock");
+        plane.start_api_server();
+        Some(plane)
+    }
+
+    fn write_credentials(&self) {
+        Process::start(self.command("sh -ec").arg(CERTIFICATES)).finish().exited(0);
+        let secret = self.dir.path().file_name().unwrap().to_str().unwrap();
+        let mut tokens = Vec::new();
+        for user in USERS {
+            let group = if user == "admin" { "system:masters" } else { "users" };
+            tokens.push(format!("{user}{secret},{user},{user},{group}\n"));
+            let server = json!({"server": format!("https://127.0.0.1:{}", self.api_port), "certificate-authority": self.path("ca.crt")});
+            let context =
+                |name| json!({"name": name, "context": {"cluster": "test", "user": user}});
+            let kubeconfig = json!({
+                "apiVersion": "v1",
+                "kind": "Config",
+                "current-context": "east",
+                "clusters": [{"name": "test", "cluster": server}],
+                "users": [{"name": user, "user": {"token": format!("{user}{secret}")}}],
+                "contexts": [context("east"), context("west")],
+            });
+            fs::write(self.kubeconfig(user), kubeconfig.to_string()).unwrap();
+        }
+        fs::write(self.path("tokens.csv"), tokens.concat()).unwrap();
+        let writes = json!({"level": "Metadata", "users": ["agent", "controller"], "verbs": ["create", "update", "patch", "delete"]});
+        let policy = json!({"apiVersion": "audit.k8s.io/v1", "kind": "Policy", "omitStages": ["RequestReceived"], "rules": [writes]});
+        fs::write(self.path("audit.json"), policy.to_string()).unwrap();
+    }
+
+    fn path(&self, name: &str) -> PathBuf {
+        self.dir.path().join(name)
+    }
+
+    pub fn kubeconfig(&self, user: &str) -> PathBuf {
+        self.path(&format!("{user}.kubeconfig"))
+    }
+
+    /// With no environment that could lead to the user's own kubeconfig.
+    fn command(&self, line: &str) -> Command {
+        let mut words = line.split_whitespace();
+        let mut command = Command::new(words.next().unwrap());
+        command.args(words).current_dir(self.dir.path()).env_clear();
+        command.env("PATH", std::env::var_os("PATH").unwrap()).env("HOME", self.dir.path());
+        command
+    }
+
+    fn spawn(&mut self, line: &str) {
+        self.others.push(Process::start(&mut self.command(line)).quiet());
+    }
+
+    pub fn start_api_server(&self) {
+        // Watch lists need a newer etcd than some distributions have.
+        let line = format!(
+            "kube-apiserver --etcd-servers={} --bind-address=127.0.0.1 --advertise-address=127.0.0.1 --secure-port={} \
+             --endpoint-reconciler-type=none --tls-cert-file=api.crt --tls-private-key-file=api.key \
+             --token-auth-file=tokens.csv --authorization-mode=RBAC --disable-admission-plugins=ServiceAccount \
+             --service-account-key-file=accounts.key --service-account-signing-key-file=accounts.key \
+             --service-account-issuer=https://127.0.0.1 --service-cluster-ip-range=10.96.0.0/24 \
+             --feature-gates=WatchList=false --audit-policy-file=audit.json --audit-log-path=audit.log",
+            self.etcd_url, self.api_port
+        );
+        let mut server = Process::start(&mut self.command(&line)).quiet();
+        wait_until("the API server", || {
+            assert!(!server.has_ended(), "{}", server.stderr());
+            self.api.request("GET", "/readyz", None).is_ok_and(|(code, _)| code == 200)
+        });
+        *self.api_server.lock().unwrap() = Some(server);
+    }
+
+    pub fn kill_api_server(&self) {
+        self.api_server.lock().unwrap().take();
+    }
+
+    /// The real controllers that taint nodes and keep disruption budgets.
+    pub fn start_controller_manager(&mut self) {
+        self.spawn(
+            "kube-controller-manager --kubeconfig=admin.kubeconfig --secure-port=0 --leader-elect=false \
+             --controllers=nodelifecycle,disruption --flex-volume-plugin-dir=flex --node-monitor-period=1s \
+             --node-monitor-grace-period=10s --node-eviction-rate=100 --secondary-node-eviction-rate=100 \
+             --large-cluster-size-threshold=0",
+        );
+    }
+
+    /// `input` is the file `input`.
+    #[track_caller]
+    pub fn kubectl(&self, arguments: &str, input: &str) -> Finished {
+        fs::write(self.path("input"), input).unwrap();
+        Process::start(
+            &mut self.command(&format!("kubectl --kubeconfig=admin.kubeconfig {arguments}")),
+        )
+        .finish()
+    }
+
+    /// Every write that an agent or the controller has attempted, from the server's audit log.
+    pub fn writes(&self) -> Vec<Value> {
+        let log = fs::read_to_string(self.path("audit.log")).unwrap();
+        log.lines().filter_map(|line| serde_json::from_str(line).ok()).collect()
+    }
+}
+
+/// The API as the admin, through `kubectl proxy` on a private socket.
+#[derive(Clone)]
+pub struct Api {
+    socket: PathBuf,
+}
+
+impl Api {
+    fn open(
+        &self,
+        method: &str,
+        path: &str,
+        body: Option<&Value>,
+    ) -> io::Result<(u16, impl BufRead + use<>)> {
+        let body = body.map(Value::to_string).unwrap_or_default();
+        let kind = if method == "PATCH" { "merge-patch+json" } else { "json" };
+        // Conditions are merged by type only in the other kind of patch.
+        let kind = if method == "PATCH" && Path::new(path).ends_with("status") {
+            "strategic-merge-patch+json"
+        } else {
+            kind
+        };
+        let mut stream = UnixStream::connect(&self.socket)?;
+        let head = format!(
+            "{method} {path} HTTP/1.0\r\nHost: localhost\r\nContent-Type: application/{kind}"
+        );
+        stream.write_all(
+            format!("{head}\r\nContent-Length: {}\r\n\r\n{body}", body.len()).as_bytes(),
+        )?;
+        let mut reader = BufReader::new(stream);
+        let head: Vec<_> =
+            reader.by_ref().lines().map_while(Result::ok).take_while(|it| !it.is_empty()).collect();
+        let code = head.first().and_then(|line| line.split(' ').nth(1)?.parse().ok());
+        Ok((code.ok_or(io::ErrorKind::InvalidData)?, reader))
+    }
+
+    pub fn request(
+        &self,
+        method: &str,
+        path: &str,
+        body: Option<&Value>,
+    ) -> io::Result<(u16, Value)> {
+        let (code, reader) = self.open(method, path, body)?;
+        Ok((code, serde_json::from_reader(reader).unwrap_or_default()))
+    }
+
+    #[track_caller]
+    #[expect(clippy::needless_pass_by_value, reason = "callers write `json!` in place")]
+    pub fn send(&self, method: &str, path: &str, body: Value) -> Value {
+        let (code, answer) = self.request(method, path, Some(&body)).unwrap();
+        assert!(code < 300, "{method} {path}: {answer}");
+        answer
+    }
+
+    /// Null if there is no such object.
+    pub fn get(&self, path: &str) -> Value {
+        self.request("GET", path, None).ok().filter(|(code, _)| *code == 200).unwrap_or_default().1
+    }
+
+    /// Returns the first version of the object that has `pattern`.
+    #[track_caller]
+    #[expect(clippy::needless_pass_by_value, reason = "callers write `json!` in place")]
+    pub fn await_object(&self, path: &str, pattern: Value) -> Value {
+        wait_for(&format!("{pattern} in {path}"), || {
+            let mut object = self.get(path);
+            if super::has(&object, &pattern) {
+                return Ok(object);
+            }
+            object.pointer_mut("/metadata/managedFields").map(Value::take);
+            Err(object.to_string())
+        })
+    }
+
+    /// Every version of every object from now on, until the server stops.
+    pub fn watch(&self, path: &str) -> impl Iterator<Item = Value> + use<> {
+        let version = self.get(path)["metadata"]["resourceVersion"].take();
+        let path = format!("{path}?watch=1&resourceVersion={}", version.as_str().unwrap());
+        let (_, reader) = self.open("GET", &path, None).unwrap();
+        reader.lines().map_while(|line| {
+            Some(serde_json::from_str::<Value>(&line.ok()?).ok()?["object"].take())
+        })
+    }
+}
