@@ -14,6 +14,8 @@
 #     rdmaPorts: 8
 #     rdmaRateGbps: 400
 #     nics: [eth0]
+#   ignore: {devices: [mlx5_9], checks: [gpu.persistence]}
+#   severity: {gpu.pcie_width: fatal}
 
 # maintenance:
 #   enabled: true                       # false: only watch

@@ -13,6 +13,7 @@ mod host;
 mod maintenance;
 mod package;
 mod text;
+mod web;
 
 fn main() -> std::process::ExitCode {
     cli::main()

@@ -38,7 +38,7 @@ pub fn prefer_system_daemon(config: &mut Config) {
 pub fn ask(socket: &Path, request: &Request) -> anyhow::Result<Response> {
     let exchange = || -> io::Result<Response> {
         let mut stream = UnixStream::connect(socket)?;
-        let is_command = matches!(request, Request::Command(_));
+        let is_command = matches!(request, Request::Command(_) | Request::Accept { .. });
         stream.set_read_timeout(Some(if is_command {
             COMMAND_PATIENCE
         } else {

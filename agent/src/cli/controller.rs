@@ -8,7 +8,8 @@ use crate::cluster::{self, client};
 use crate::daemon::Signals;
 use crate::document::Period;
 use crate::fleet::controller::{self, Settings};
-use crate::fleet::model::CLAIM_WITHIN;
+use crate::fleet::model::{CLAIM_WITHIN, Tainting};
+use crate::package::Budget;
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -24,6 +25,15 @@ pub struct Arguments {
     /// How long a drained node has to claim its slot [default: 2m]
     #[arg(long, value_name = "DURATION", value_parser = period)]
     claim_within: Option<Period>,
+    /// Taint nodes whose hardware is not ready, up to this many: 3, or 10%
+    #[arg(long, value_name = "CAP")]
+    taint_unready: Option<Budget>,
+    /// Lift this taint from a node once it is ready and its Rollouts are done
+    #[arg(long, value_name = "KEY")]
+    startup_taint: Option<String>,
+    /// Serve /healthz, /readyz and /metrics here
+    #[arg(long, value_name = "ADDRESS:PORT")]
+    listen: Option<std::net::SocketAddr>,
 }
 
 fn period(text: &str) -> Result<Period, String> {
@@ -36,6 +46,11 @@ pub fn main(arguments: &Arguments) -> anyhow::Result<ExitCode> {
         namespace: arguments.namespace.clone(),
         lease: arguments.lease_duration.get(),
         claim_within: arguments.claim_within.map_or(CLAIM_WITHIN, Period::get),
+        tainting: Tainting {
+            unready_cap: arguments.taint_unready.clone(),
+            startup_key: arguments.startup_taint.clone(),
+        },
+        listen: arguments.listen,
     };
     super::block_on(async {
         let mut signals = Signals::new()?;

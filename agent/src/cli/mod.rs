@@ -1,8 +1,10 @@
 //! The command line: parse, call, print.
 
+mod accept;
 mod apply;
 mod check;
 mod client;
+mod config;
 mod controller;
 mod fleet;
 mod history;
@@ -74,6 +76,10 @@ enum Public {
     ResetJournal(Output),
     /// Save what the probes read, for `agent check --from`
     Snapshot(snapshot::Arguments),
+    /// Take the hardware as it now is for what it should be, and clear logged errors
+    Accept(accept::Arguments),
+    /// Check or print the config
+    Config(config::Arguments),
     /// Run the cluster's controller, which grants slots, cordons and drains
     Controller(controller::Arguments),
     /// Print the custom resource definitions, for `kubectl apply -f -`
@@ -149,6 +155,8 @@ fn dispatch(cli: Cli) -> anyhow::Result<ExitCode> {
         Public::Retry(output) => steer::retry(&config, output),
         Public::Abort(output) => steer::abort(&config, output),
         Public::ResetJournal(output) => steer::reset_journal(&config, output),
+        Public::Accept(arguments) => accept::main(&config, &arguments),
+        Public::Config(arguments) => config::main(&config, &arguments),
         Public::Controller(arguments) => controller::main(&arguments),
         Public::Crds(output) => controller::crds(output),
         Public::Fleet(arguments) => fleet::main(&config, &arguments),

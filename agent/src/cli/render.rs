@@ -70,12 +70,23 @@ fn advice(finding: &Finding) -> Option<String> {
         (Action::None, _) => return None,
         (Action::RestartApp, _) => "restart the job that was using it".into(),
         (Action::ResetGpu, _) => {
-            format!("drain the node, then `nvidia-smi --gpu-reset -i {device}`")
+            format!(
+                "drain the node, then `nvidia-smi --gpu-reset -i {device}`{}",
+                if finding.check == "gpu.xid" { " and `agent accept`" } else { "" }
+            )
         }
         (Action::Reboot, _) => "drain and reboot the node".into(),
         (Action::Inspect, "gpu.driver") => "install or load the NVIDIA driver".into(),
-        (Action::Inspect, check) if check.starts_with("gpu.") => {
-            "have the hardware inspected".into()
+        (Action::Inspect, "host.disk") => "free some space".into(),
+        (Action::Inspect, "gpu.fabric") => "check the fabric manager and the NVSwitches".into(),
+        (Action::Inspect, "gpu.slowdown" | "gpu.temperature") => {
+            "check the cooling and the power".into()
+        }
+        (Action::Inspect, "rdma.state" | "nic.state") => {
+            "inspect the cable and the switch port; if it was meant, `agent accept`".into()
+        }
+        (Action::Inspect, check) if !check.starts_with("rdma.") && !check.starts_with("nic.") => {
+            "have the node inspected".into()
         }
         (Action::Inspect, _) => "inspect the card, the cable and the switch port".into(),
     })
@@ -113,7 +124,12 @@ fn hardware(health: &Health) -> String {
         row("RDMA", join(ports, ", ")),
         row("NICs", join(nics, ", ")),
     ];
-    table("  ", rows.into_iter().chain(notes.map(|note| row("Note", note.to_string()))))
+    table(
+        "  ",
+        rows.into_iter()
+            .chain(health.profile.iter().map(|it| row("Profile", it.clone())))
+            .chain(notes.map(|note| row("Note", note.to_string()))),
+    )
 }
 
 fn maintenance(view: &View, now: Timestamp) -> [String; 2] {

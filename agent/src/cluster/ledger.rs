@@ -37,6 +37,8 @@ pub struct Slot {
     pub labels: Labels,
     pub since: Moment,
     pub drains: bool,
+    /// The Rollout's tolerations and limits, as JSON. They outlast its deletion.
+    pub terms: String,
     /// It has been decided to set the node aside.
     pub leaving: bool,
 }

@@ -77,6 +77,9 @@ pub struct Grant {
     /// Why the node must stop before its next stage.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub blocked: Option<String>,
+    /// Since when the node has been verified and still tainted as down.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub returning: Option<Moment>,
 }
 
 /// The node lost a grant before it had claimed it.

@@ -6,7 +6,7 @@ use std::env;
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 
 pub use paths::Paths;
 
@@ -16,23 +16,29 @@ use crate::{fleet, health, maintenance};
 
 const DEFAULT_FILE: &str = "/etc/nodekeeper/config.yaml";
 
-#[derive(Debug, Clone)]
+/// It serialises as a config file that means the same.
+#[derive(Debug, Clone, Serialize)]
+#[serde(rename_all = "camelCase")]
 pub struct Config {
     /// Where the settings came from, unless all are defaults.
+    #[serde(skip)]
     pub file: Option<PathBuf>,
     pub node_name: String,
+    #[serde(flatten)]
     pub paths: Paths,
     /// Where the machine's own daemon is, for a user who has not said where to look.
+    #[serde(skip)]
     pub system_paths: Option<Paths>,
     pub listen: Option<SocketAddr>,
     pub host: Host,
     pub health: health::Settings,
     pub maintenance: maintenance::Settings,
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub kubernetes: Option<Kubernetes>,
     pub fleet: fleet::Settings,
 }
 
-#[derive(Debug, Clone, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
 pub struct Kubernetes {
     /// Absent in a pod, which has a service account.

@@ -7,7 +7,8 @@ use nix::unistd::geteuid;
 
 const SOCKET: &str = "agent.sock";
 
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, serde::Serialize)]
+#[serde(rename_all = "camelCase")]
 pub struct Paths {
     pub state_dir: PathBuf,
     pub socket: PathBuf,

@@ -1,56 +1,99 @@
-//! `/metrics`, built afresh for each scrape. Every label value comes from a fixed set.
-
-use prometheus_client::encoding::text;
-use prometheus_client::metrics::family::Family;
-use prometheus_client::metrics::gauge::{ConstGauge, Gauge};
-use prometheus_client::registry::{Registry, Unit};
+//! The agent's `/metrics`.
 
 use super::Node;
 use crate::health::{Severity, Verdict};
 use crate::host::Uptime;
+use crate::maintenance::history::Event;
+use crate::maintenance::view::State;
+use crate::web::Metrics;
 
-pub const CONTENT_TYPE: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
-
-pub fn encode(node: &Node) -> String {
-    let status = node.status();
-    let mut registry = Registry::with_prefix("nodekeeper");
-
-    let verdicts =
-        Verdict::ALL.map(|it| (it.to_string(), usize::from(it == status.health.verdict)));
-    registry.register("verdict", "1 for the node's current verdict", by("verdict", verdicts));
-    let findings = Severity::ALL.map(|severity| {
+pub fn collect(node: &Node) -> Metrics {
+    let (status, now) = (node.status(), jiff::Timestamp::now());
+    let mut metrics = Metrics::default();
+    for verdict in Verdict::ALL {
+        metrics.flag(
+            "verdict",
+            "1 for the node's current verdict",
+            &[("verdict", &verdict)],
+            verdict == status.health.verdict,
+        );
+    }
+    for severity in Severity::ALL {
         let matching = status.health.findings.iter().filter(|it| it.severity == severity);
-        (severity.to_string(), matching.count())
-    });
-    registry.register("findings", "Current findings", by("severity", findings));
+        metrics.count(
+            "findings",
+            "Current findings",
+            &[("severity", &severity)],
+            matching.count() as u64,
+        );
+    }
+    for it in &status.health.findings {
+        let device = it.device.as_deref().unwrap_or_default();
+        metrics.flag(
+            "finding",
+            "1 for each current finding",
+            &[("check", &it.check), ("device", &device), ("severity", &it.severity)],
+            true,
+        );
+    }
     if let Some(pass) = node.monitor.latest() {
-        let age = ConstGauge::new(Uptime::now().since(pass.started).as_secs_f64());
-        registry.register_with_unit(
-            "probe_age",
-            "Time since the last pass began",
-            Unit::Seconds,
+        metrics.set(
+            "probe_age_seconds",
+            "Time since the last full pass began",
+            &[],
+            Uptime::now().since(pass.started).as_secs_f64(),
+        );
+        for gauge in &pass.gauges {
+            let labels: Vec<_> =
+                gauge.labels.iter().map(|(key, value)| (*key, value as _)).collect();
+            metrics.count(gauge.name, gauge.help, &labels, gauge.value);
+        }
+    }
+
+    let maintenance = &status.maintenance;
+    metrics.flag("slot_held", "1 while the node holds a slot", &[], maintenance.holds_slot);
+    metrics.flag(
+        "job_failed",
+        "1 while the node has a failed job",
+        &[],
+        maintenance.job.as_ref().is_some_and(|job| job.failed),
+    );
+    for it in &maintenance.packages {
+        let labels =
+            [("package", &it.name as _), ("stage", &it.stage as _), ("state", &it.state as _)];
+        let age = it.since.map_or(0.0, |since| now.duration_since(since).as_secs_f64().max(0.0));
+        metrics.set(
+            "package_state_seconds",
+            "How long each package has been in its current stage and state",
+            &labels,
             age,
         );
     }
-    let flag = |value: bool| ConstGauge::new(i64::from(value));
-    let maintenance = &status.maintenance;
-    registry.register("slot_held", "1 while the node holds a slot", flag(maintenance.holds_slot));
-    let failed = maintenance.job.as_ref().is_some_and(|job| job.failed);
-    registry.register("job_failed", "1 while the node has a failed job", flag(failed));
-
-    let mut body = String::new();
-    // Writing to a string cannot fail.
-    let _ = text::encode(&mut body, &registry);
-    body
-}
-
-fn by(
-    label: &'static str,
-    values: impl IntoIterator<Item = (String, usize)>,
-) -> Family<[(&'static str, String); 1], Gauge> {
-    let family = Family::<_, Gauge>::default();
-    for (name, value) in values {
-        family.get_or_create(&[(label, name)]).set(value.try_into().unwrap_or(i64::MAX));
+    let events = node.engine.published.borrow().events_after(0);
+    for (start, end) in events.iter().zip(events.iter().skip(1)) {
+        if let (
+            Event { state: Some(State::InProgress), .. },
+            Event { state: Some(State::Complete), stage: Some(stage), .. },
+        ) = (start, end)
+        {
+            for package in &end.packages {
+                let seconds = end.at.duration_since(start.at).as_secs_f64();
+                metrics.set(
+                    "stage_duration_seconds",
+                    "How long each recent stage took",
+                    &[("package", package), ("stage", stage)],
+                    seconds,
+                );
+            }
+        }
     }
-    family
+    if let Some(cluster) = &status.cluster {
+        metrics.flag(
+            "cluster_connected",
+            "1 while the agent can reach the API server",
+            &[],
+            cluster.connected,
+        );
+    }
+    metrics
 }

@@ -6,10 +6,9 @@
 //! | maintenance [`Engine`] thread | the state folder, steps | commands, passes | a watch of its state |
 //! | [`kubernetes`] task | this node's objects | both watches, the API | the engine, the API |
 //! | [`socket`] task | the local socket | clients | the engine |
-//! | [`http`] task | the read-only port | both watches | clients |
+//! | [`web`] task | the read-only port | both watches | clients |
 //! | [`notify`] task | the line to systemd | both watches | systemd |
 
-mod http;
 mod metrics;
 mod notify;
 pub mod protocol;
@@ -34,7 +33,7 @@ use crate::maintenance::intake::Refusal;
 use crate::maintenance::journal::{Books, Revision};
 use crate::maintenance::store::Store;
 use crate::maintenance::{Coordinator, Standalone, step};
-use crate::text;
+use crate::{text, web};
 use protocol::{Outcome, Progress, Request, Response};
 pub use socket::Socket;
 use status::{Daemon, Status};
@@ -47,7 +46,7 @@ pub async fn run(config: Config) -> anyhow::Result<()> {
     let mut signals = Signals::new()?;
     let store = Node::lock(&config)?;
     let socket = Socket::bind(&config.paths.socket)?;
-    let port = config.listen.map(http::bind).transpose()?;
+    let port = config.listen.map(web::bind).transpose()?;
     let node = Node::start(config, store, Role::Daemon)?;
     tracing::info!(
         "nodekeeper {} on {}",
@@ -56,7 +55,7 @@ pub async fn run(config: Config) -> anyhow::Result<()> {
     );
 
     if let Some(port) = port {
-        tokio::spawn(http::serve(port, node.clone()));
+        tokio::spawn(web::serve(port, node.clone()));
     }
     tokio::spawn(notify::keep_informed(node.clone()));
     tokio::select! {
@@ -139,11 +138,12 @@ impl Node {
 
     /// Wakes the engine at each pass, and logs each change of verdict.
     async fn relay_passes(mut self) {
-        let mut last: Option<(Verdict, Option<String>)> = None;
+        let mut last = None;
         while self.monitor.passes.changed().await.is_ok() {
             self.engine.wake();
             let health = self.health();
-            let current = (health.verdict, health.worst().map(ToString::to_string));
+            let current =
+                (health.verdict, health.worst().map(|it| (it.check.clone(), it.device.clone())));
             if last.as_ref() != Some(&current) {
                 tracing::info!("{}", text::printable(&status::headline(&health)));
                 last = Some(current);
@@ -187,6 +187,12 @@ impl Node {
             Request::Progress { revision, seen } => {
                 Response::Progress(self.progress(revision, seen).await)
             }
+            Request::Accept { device } => match self.monitor.accept(device.as_deref()).await {
+                Ok(()) => Response::Status(Box::new(self.status())),
+                Err(error) => Response::Refused(Refusal::Unable(format!(
+                    "cannot store the hardware: {error}"
+                ))),
+            },
             Request::Command(Command::Apply { .. }) if self.config.kubernetes.is_some() => {
                 Response::Refused(Refusal::Usage(protocol::WORK_COMES_FROM_THE_CLUSTER.into()))
             }
@@ -216,6 +222,23 @@ impl Node {
             waiting_for: published.view.waiting_for.clone(),
             outcome: outcome(&published, revision),
         }
+    }
+}
+
+impl web::Site for Node {
+    fn readiness(&self) -> (bool, String) {
+        let health = self.health();
+        let findings =
+            health.findings.iter().map(|it| format!("{} {} {it}", it.severity, it.check));
+        let lines = [status::headline(&health)].into_iter().chain(findings);
+        (
+            health.verdict == Verdict::Ready,
+            lines.map(|line| text::printable(&line) + "\n").collect(),
+        )
+    }
+
+    fn metrics(&self) -> web::Metrics {
+        metrics::collect(self)
     }
 }
 

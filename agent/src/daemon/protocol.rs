@@ -21,6 +21,10 @@ pub enum Request {
         seen: usize,
     },
     Command(Command),
+    /// Answered with the status that results.
+    Accept {
+        device: Option<String>,
+    },
 }
 
 #[derive(Debug, Serialize, Deserialize)]

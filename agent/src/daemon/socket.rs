@@ -19,6 +19,7 @@ use super::{Node, Role};
 use crate::host::files::{self, Readers};
 use crate::maintenance::engine::Command;
 use crate::maintenance::intake::Refusal;
+use crate::web::ACCEPT_PAUSE;
 
 /// Only strangers are counted, so that they cannot lock root out.
 const MAX_STRANGERS: usize = 32;
@@ -26,8 +27,6 @@ const MAX_STRANGER_BYTES: u64 = 1024;
 /// A file's worth of Rollouts, with its aliases written out.
 const MAX_REQUEST_BYTES: u64 = 64 << 20;
 const CLIENT_PATIENCE: Duration = Duration::from_secs(5);
-/// After a failed accept, as when descriptors run out.
-pub(super) const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 
 /// Removes its file when dropped.
 pub struct Socket {

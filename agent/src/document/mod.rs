@@ -11,7 +11,7 @@ use serde::de::{Deserialize, DeserializeOwned, Deserializer};
 use serde_saphyr::granit_parser::{Event, Parser, ScalarStyle};
 use serde_saphyr::{Error, Location};
 
-pub use period::Period;
+pub use period::{Period, zero_or_period};
 
 use crate::text;
 

@@ -37,10 +37,18 @@ impl Period {
     pub const fn get(self) -> Duration {
         self.0
     }
+}
 
-    /// For settings where zero means "do not wait".
-    pub fn or_zero<'de, D: serde::Deserializer<'de>>(from: D) -> Result<Duration, D::Error> {
+/// For settings where zero means "do not wait".
+pub mod zero_or_period {
+    use super::{Deserialize, Duration, Period, Serialize, parse};
+
+    pub fn deserialize<'de, D: serde::Deserializer<'de>>(from: D) -> Result<Duration, D::Error> {
         parse(&String::deserialize(from)?).map_err(serde::de::Error::custom)
+    }
+
+    pub fn serialize<S: serde::Serializer>(duration: &Duration, to: S) -> Result<S::Ok, S::Error> {
+        Period(*duration).serialize(to)
     }
 }
 

@@ -73,7 +73,14 @@ pub fn still_down<'a>(policy: &Policy, node: &'a Node) -> Option<&'a Taint> {
     untolerated(policy, node, Taint::is_lifecycle)
 }
 
-pub fn ownership(fleet: &Fleet, policy: &Policy, node: &Node) -> Option<Obstacle> {
+pub fn ownership(fleet: &Fleet, policy: &Policy, name: &str, node: &Node) -> Option<Obstacle> {
+    // A slip in an edit must not hand what a Rollout has installed to its rival.
+    let installed =
+        fleet.report(name, &node.uid).into_iter().flat_map(|(_, status)| &status.packages);
+    let mut kept = installed.filter(|it| fleet.invalid.contains(&it.rollout));
+    if let Some(it) = kept.find(|it| policy.spec.packages.iter().any(|own| *own.name == it.name)) {
+        return Some(Obstacle::Owned { package: it.name.clone(), owner: it.rollout.clone() });
+    }
     let older = fleet.rollouts.iter().take_while(|it| it.name() != policy.name());
     older.filter(|it| it.selects(&node.labels)).find_map(|owner| {
         let is_shared = |name: &&_| owner.spec.packages.iter().any(|it| it.name == **name);
@@ -90,5 +97,5 @@ pub fn before_claim(fleet: &Fleet, policy: &Policy, name: &str, node: &Node) -> 
             (fleet.now.since(state.heard) > status.silent_after()).then_some(Obstacle::Silent)
         }
     };
-    on_node(policy, node).or_else(|| ownership(fleet, policy, node)).or_else(agent)
+    on_node(policy, node).or_else(|| ownership(fleet, policy, name, node)).or_else(agent)
 }

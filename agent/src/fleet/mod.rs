@@ -19,13 +19,13 @@ pub mod workload;
 
 use std::collections::BTreeMap;
 
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 
 use crate::document::or_default;
 use crate::package::{Toleration, TolerationOperator};
 
 /// Settings for the `agent fleet` commands.
-#[derive(Debug, Clone, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
 pub struct Settings {
     #[serde(deserialize_with = "or_default")]
@@ -36,7 +36,7 @@ pub struct Settings {
     comparison_operators: bool,
 }
 
-#[derive(Debug, Clone, Default, Deserialize)]
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 struct ContextSettings {
     #[serde(deserialize_with = "or_default")]

@@ -22,8 +22,11 @@ pub struct Fleet {
     /// Since when we have been able to hear agents without a break.
     pub awake_since: Moment,
     pub claim_within: Duration,
+    pub tainting: Tainting,
     /// The valid Rollouts, oldest first.
     pub rollouts: Vec<Policy>,
+    /// The names of the rest.
+    pub invalid: Vec<String>,
     pub nodes: BTreeMap<String, Node>,
     pub states: BTreeMap<String, State>,
     pub ledger: Ledger,
@@ -37,13 +40,23 @@ impl Default for Fleet {
             now: Moment::default(),
             awake_since: Moment::default(),
             claim_within: CLAIM_WITHIN,
+            tainting: Tainting::default(),
             rollouts: Vec::new(),
+            invalid: Vec::new(),
             nodes: BTreeMap::new(),
             states: BTreeMap::new(),
             ledger: Ledger::default(),
             drains: BTreeMap::new(),
         }
     }
+}
+
+#[derive(Debug, Clone, Default)]
+pub struct Tainting {
+    /// The most nodes that may be tainted for their hardware. `None` taints none.
+    pub unready_cap: Option<package::Budget>,
+    /// A taint that new nodes come with, to be lifted once they are fit for work.
+    pub startup_key: Option<String>,
 }
 
 /// A Rollout, ready for planning.
@@ -67,8 +80,7 @@ impl Policy {
         {
             return Err(format!("spec.tolerations[{index}]: {flaw}"));
         }
-        taints::add_default(&mut spec.tolerations, taints::UNSCHEDULABLE, Effect::Any);
-        taints::add_default(&mut spec.tolerations, "nvidia.com/gpu", Effect::NoSchedule);
+        add_default_tolerations(&mut spec);
 
         let document = serde_json::to_string(&rollout).map_err(|error| error.to_string())?;
         let digest = ring::digest::digest(&ring::digest::SHA256, document.as_bytes());
@@ -80,10 +92,24 @@ impl Policy {
     }
 
     /// Stands in for a Rollout that was deleted or broken while one of its jobs was under way.
-    pub fn of_departed(name: &str) -> Self {
-        let spec = package::Spec::default();
-        let work = Work { rollout: name.to_owned(), ..Work::default() };
-        Self { spec: Self::new("departed", spec.clone()).map_or(spec, |it| it.spec), work }
+    pub fn of_departed(name: &str, terms: Option<&str>) -> Self {
+        let mut spec: package::Spec =
+            terms.and_then(|it| serde_json::from_str(it).ok()).unwrap_or_default();
+        add_default_tolerations(&mut spec);
+        Self { work: Work { rollout: name.to_owned(), ..Work::default() }, spec }
+    }
+
+    /// What a slot records, for [`Self::of_departed`].
+    pub fn terms(&self) -> String {
+        let package::Spec { tolerations, return_within, drain, .. } = &self.spec;
+        let (tolerations, drain) = (tolerations.clone(), drain.clone());
+        let terms = package::Spec {
+            tolerations,
+            return_within: *return_within,
+            drain,
+            ..package::Spec::default()
+        };
+        serde_json::to_string(&terms).unwrap_or_default()
     }
 
     pub fn name(&self) -> &str {
@@ -93,6 +119,11 @@ impl Policy {
     pub fn selects(&self, labels: &Labels) -> bool {
         !self.work.id.is_empty() && self.spec.node_selector.matches(labels)
     }
+}
+
+fn add_default_tolerations(spec: &mut package::Spec) {
+    taints::add_default(&mut spec.tolerations, taints::UNSCHEDULABLE, Effect::Any);
+    taints::add_default(&mut spec.tolerations, "nvidia.com/gpu", Effect::NoSchedule);
 }
 
 /// The parts of a Node that planning depends on. The kubelet's heartbeats change none of them.

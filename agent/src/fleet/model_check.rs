@@ -120,7 +120,7 @@ struct Protocol {
 fn toggle(node: &mut Stored<Node>, key: &str) {
     let taints = &mut Arc::make_mut(&mut node.live).taints;
     if taints.extract_if(.., |taint| taint.key == key).count() == 0 {
-        taints.push(Taint { key: key.into(), value: None, effect: Effect::NoSchedule });
+        taints.push(Taint { key: key.into(), effect: Effect::NoSchedule, ..Taint::default() });
         taints.sort_by(|a, b| a.key.cmp(&b.key));
     }
 }
@@ -244,7 +244,7 @@ impl Protocol {
                 }
                 state.swap(stalled, |it| it.spec = *spec)
             }
-            Write::Silent { .. } | Write::Forget { .. } => panic!("no time passes here"),
+            other => panic!("nothing here calls for {other:?}"),
         }
     }
 

@@ -161,6 +161,8 @@ impl Objects {
         let mut rollouts: Vec<_> = self.rollouts.values().collect();
         rollouts.sort_by_key(|rollout| rollout.created);
         self.fleet.rollouts = rollouts.iter().filter_map(|it| it.policy.clone().ok()).collect();
+        let invalid = self.rollouts.iter().filter(|(_, it)| it.policy.is_err());
+        self.fleet.invalid = invalid.map(|(name, _)| name.clone()).collect();
     }
 }
 
@@ -176,6 +178,7 @@ pub fn node(node: &core::Node) -> Node {
             key: taint.key.clone(),
             value: taint.value.clone().filter(|value| !value.is_empty()),
             effect: serde_json::from_value(taint.effect.as_str().into()).ok()?,
+            added: taint.time_added.as_ref().map(|time| time.0),
         })
     };
     Node {

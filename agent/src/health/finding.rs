@@ -16,12 +16,26 @@ pub struct Finding {
 }
 
 impl Finding {
-    fn new(check: &str, severity: Severity, action: Action, message: impl Into<String>) -> Self {
+    pub fn new(
+        check: &str,
+        severity: Severity,
+        action: Action,
+        message: impl Into<String>,
+    ) -> Self {
         Self { check: check.to_owned(), device: None, severity, action, message: message.into() }
     }
 
     pub fn fatal(check: &str, action: Action, message: impl Into<String>) -> Self {
         Self::new(check, Severity::Fatal, action, message)
+    }
+
+    pub fn warning(check: &str, action: Action, message: impl Into<String>) -> Self {
+        Self::new(check, Severity::Warning, action, message)
+    }
+
+    /// What stays the same while only the numbers in its message change.
+    pub fn identity(&self) -> (&str, Option<&str>, Severity) {
+        (&self.check, self.device.as_deref(), self.severity)
     }
 
     pub fn unknown(check: &str, message: impl Into<String>) -> Self {

@@ -32,7 +32,7 @@ struct LinkEntry {
 }
 
 impl Inventory {
-    pub(super) fn of(facts: &Facts, health: &Health) -> Self {
+    pub(super) fn of(facts: &Facts, health: &Health, is_ignored: impl Fn(&String) -> bool) -> Self {
         let mut gpus = BTreeMap::<_, GpuEntry>::new();
         for gpu in &facts.gpu.bus.gpus {
             gpus.entry(gpu.pci).or_default().lanes = gpu.lanes;
@@ -40,7 +40,8 @@ impl Inventory {
         for gpu in &health.gpus {
             gpus.entry(gpu.pci).or_default().readable = true;
         }
-        let links = (facts.links.working())
+        gpus.retain(|pci, _| !is_ignored(&pci.to_string()));
+        let links = (facts.links.working().filter(|link| !is_ignored(&link.device())))
             .map(|link| (link.key(), LinkEntry { name: link.label(), rate_gbps: link.rate_gbps }));
         let faults = health.findings.iter().filter(|it| it.severity.withholds_ready());
         Self { gpus, links: links.collect(), faults: faults.cloned().collect() }

@@ -1,17 +1,29 @@
-//! Is the hardware fit for work? Probes read [`Facts`]; pure rules turn them into [`Health`].
+//! Is the hardware fit for work?
+//!
+//! Probes put what they read on the [`board`] as [`Facts`], and the pure [`judge`] turns those into
+//! [`Health`]. Whatever needs a memory (trends, learned hardware) is part of the facts, so a
+//! [`Snapshot`] of them gives the same verdict anywhere.
 
+mod board;
+mod checks;
+mod custom;
 mod finding;
 pub mod gpu;
 mod inventory;
+mod judge;
+mod kernel_log;
+mod machine;
+mod memory;
 mod monitor;
 mod nic;
 mod pci;
 mod probe;
+mod settings;
 mod snapshot;
 mod sysfs;
+mod trend;
 
-use std::path::PathBuf;
-use std::time::Duration;
+use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
@@ -20,46 +32,10 @@ pub use inventory::Inventory;
 pub use monitor::Monitor;
 pub use nic::{Nic, Port};
 pub use probe::Prober;
+pub use settings::Settings;
 pub use snapshot::Snapshot;
 
-use crate::document::{Period, or_default};
-
-#[derive(Debug, Clone, Deserialize)]
-#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
-pub struct Settings {
-    pub interval: Period,
-    pub timeout: Period,
-    #[serde(deserialize_with = "Period::or_zero")]
-    pub settle_after_boot: Duration,
-    pub nvml_library: Option<PathBuf>,
-    #[serde(deserialize_with = "or_default")]
-    pub expect: Expect,
-}
-
-impl Default for Settings {
-    fn default() -> Self {
-        Self {
-            interval: Period::seconds(30),
-            timeout: Period::seconds(20),
-            settle_after_boot: Duration::from_mins(5),
-            nvml_library: None,
-            expect: Expect::default(),
-        }
-    }
-}
-
-/// The least that a healthy node has.
-#[derive(Debug, Clone, Default, Serialize, Deserialize)]
-#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
-pub struct Expect {
-    pub gpus: Option<usize>,
-    pub rdma_ports: Option<usize>,
-    pub rdma_rate_gbps: Option<nic::Rate>,
-    #[serde(deserialize_with = "or_default")]
-    pub nics: Vec<String>,
-}
-
-/// All that one pass read, with no judgement in it.
+/// All that is known, with no judgement in it.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Facts {
@@ -67,6 +43,13 @@ pub struct Facts {
     settling: bool,
     gpu: gpu::Facts,
     links: nic::Facts,
+    kernel_log: kernel_log::Facts,
+    custom: BTreeMap<String, custom::Outcome>,
+    machine: machine::Machine,
+    learned: memory::Learned,
+    /// Why the learned hardware could not be read or stored.
+    memory_error: Option<String>,
+    trends: trend::Trends,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -79,6 +62,17 @@ pub struct Health {
     pub nics: Vec<Nic>,
     /// The worst first.
     pub findings: Vec<Finding>,
+    pub profile: Option<String>,
+    pub host: Option<machine::Machine>,
+}
+
+/// One number about one device, for metrics.
+#[derive(Debug, Clone)]
+pub struct Gauge {
+    pub name: &'static str,
+    pub help: &'static str,
+    pub labels: Vec<(&'static str, String)>,
+    pub value: u64,
 }
 
 impl Health {
@@ -91,26 +85,13 @@ impl Health {
             ports: Vec::new(),
             nics: Vec::new(),
             findings: vec![Finding::unknown(check, message)],
+            profile: None,
+            host: None,
         }
     }
 
     /// The finding that decides a verdict other than `ready`.
     pub fn worst(&self) -> Option<&Finding> {
         self.findings.first().filter(|finding| finding.severity.withholds_ready())
-    }
-}
-
-/// `seen_up` holds the links that earlier passes found working.
-fn judge(facts: &Facts, expect: &Expect, seen_up: &nic::SeenUp) -> Health {
-    let mut findings = gpu::findings(&facts.gpu, expect.gpus);
-    findings.extend(nic::findings(&facts.links, expect, seen_up, facts.settling));
-    findings.sort_by_key(|finding| finding.severity);
-    Health {
-        verdict: Verdict::of(&findings),
-        driver_version: facts.gpu.driver_version(),
-        gpus: facts.gpu.identified(),
-        ports: facts.links.ports(),
-        nics: facts.links.nics(),
-        findings,
     }
 }

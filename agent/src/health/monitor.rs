@@ -1,25 +1,25 @@
-//! Probes on a timer and on request, and keeps NVML away from maintenance.
+//! Keeps the board up to date: full passes, links, custom checks and the stored memory. It also
+//! keeps NVML away from maintenance.
 
+use std::io;
+use std::path::PathBuf;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
-use tokio::sync::watch;
+use tokio::sync::{Mutex, watch};
+use tokio::task::{JoinSet, spawn_blocking};
 use tokio::time::sleep;
 
-use super::{Health, Inventory, Prober, judge, nic};
-use crate::host::Uptime;
+use super::board::{Board, Pass};
+use super::probe::{self, Patient, Scope};
+use super::{Prober, custom};
+use crate::host::{Host, Uptime};
 
 /// Longer than the prober waits for a killed NVML process.
 const PAUSE_PATIENCE: Duration = Duration::from_secs(3);
-
-#[derive(Debug)]
-pub struct Pass {
-    pub started: Uptime,
-    pub health: Health,
-    /// `None` if NVML was left alone: such a pass is evidence of nothing.
-    pub inventory: Option<Inventory>,
-}
+const LINK_INTERVAL: Duration = Duration::from_secs(2);
 
 enum Order {
     /// Make a full pass that starts no earlier than this.
@@ -29,20 +29,36 @@ enum Order {
     Resume,
 }
 
-/// A handle on the probing task, which ends when the last handle is dropped.
+/// A handle on the probing tasks, which end when the last handle is dropped.
 #[derive(Clone)]
 pub struct Monitor {
     orders: UnboundedSender<Order>,
+    shared: Arc<Shared>,
     pub passes: watch::Receiver<Option<Arc<Pass>>>,
+}
+
+struct Shared {
+    board: Arc<Board>,
+    host: Host,
+    /// Locked while the memory is being written.
+    state_dir: Mutex<PathBuf>,
+    is_paused: AtomicBool,
+    is_driver_wanted: AtomicBool,
 }
 
 impl Monitor {
     /// Nothing is probed until the first order, as a step of the last daemon may still be running.
     pub fn spawn(prober: Prober) -> Self {
         let (orders, inbox) = unbounded_channel();
-        let (publisher, passes) = watch::channel(None);
-        tokio::spawn(run(prober, inbox, publisher));
-        Self { orders, passes }
+        let shared = Arc::new(Shared {
+            board: Arc::clone(&prober.board),
+            host: prober.host.clone(),
+            state_dir: Mutex::new(prober.state_dir.clone()),
+            is_paused: AtomicBool::new(false),
+            is_driver_wanted: AtomicBool::new(false),
+        });
+        tokio::spawn(run(prober, inbox, Arc::clone(&shared)));
+        Self { orders, passes: shared.board.passes(), shared }
     }
 
     pub fn latest(&self) -> Option<Arc<Pass>> {
@@ -63,33 +79,119 @@ impl Monitor {
     pub fn resume_nvml(&self) {
         drop(self.orders.send(Order::Resume));
     }
+
+    /// While this is set, each pass names the processes that hold the GPU driver open.
+    pub fn want_driver_free(&self, wanted: bool) {
+        self.shared.is_driver_wanted.store(wanted, Ordering::Relaxed);
+    }
+
+    /// Looks again, then forgets what was learned and logged of `device`, or of every device.
+    pub async fn accept(&self, device: Option<&str>) -> io::Result<()> {
+        let now = Uptime::now();
+        self.probe_after(now);
+        drop(
+            self.passes
+                .clone()
+                .wait_for(|pass| pass.as_ref().is_some_and(|it| it.started >= now))
+                .await,
+        );
+        let address = |text: &str| text.parse::<super::pci::PciAddress>().ok();
+        let alias = self.shared.board.read(|facts| {
+            facts.links.all().find(|it| Some(&*it.name) == device).map(super::nic::Link::device)
+        });
+        let is_named = |it: &str, name: &str| {
+            it == name || address(name).is_some_and(|name| Some(name) == address(it))
+        };
+        self.shared.board.accept(|it| {
+            device.is_none_or(|name| is_named(it, name) || alias.as_deref() == Some(it))
+        });
+        self.shared.save().await
+    }
 }
 
-async fn run(
-    mut prober: Prober,
-    mut inbox: UnboundedReceiver<Order>,
-    publisher: watch::Sender<Option<Arc<Pass>>>,
-) {
+impl Shared {
+    async fn save(&self) -> io::Result<()> {
+        let state_dir = self.state_dir.lock().await;
+        let (Some(memory), folder) = (self.board.memory(), state_dir.clone()) else {
+            return Ok(());
+        };
+        spawn_blocking(move || memory.save(&folder)).await?
+    }
+
+    async fn keep_saved(self: Arc<Self>) {
+        loop {
+            self.board.unsaved.notified().await;
+            if let Err(error) = self.save().await {
+                tracing::warn!("cannot store the learned hardware: {error}");
+                sleep(self.board.settings.interval.get()).await;
+                self.board.unsaved.notify_one();
+            }
+        }
+    }
+
+    /// Reads one file for each link, and everything else only when one of those has changed.
+    async fn watch_links(self: Arc<Self>) {
+        let (mut reader, deadline) = (Patient::default(), self.board.settings.timeout.get());
+        loop {
+            sleep(LINK_INTERVAL).await;
+            let (states, is_debouncing) =
+                self.board.read(|it| (it.links.states(), !it.trends.just_dropped.is_empty()));
+            if reader.read(deadline, move || states.have_changed()).await == Some(true) {
+                let links = probe::read_links(&mut reader, &self.board, &self.host).await;
+                self.board.update(|facts| facts.links = links);
+            } else if is_debouncing {
+                self.board.update(|_| ());
+            }
+        }
+    }
+
+    async fn repeat(self: Arc<Self>, check: Arc<Mutex<custom::Check>>) {
+        let interval = check.lock().await.interval.get();
+        loop {
+            sleep(interval).await;
+            // It may well open the GPU driver.
+            if !self.is_paused.load(Ordering::Relaxed) {
+                probe::run_custom(&check, &self.board, &self.host).await;
+            }
+        }
+    }
+}
+
+async fn run(mut prober: Prober, mut inbox: UnboundedReceiver<Order>, shared: Arc<Shared>) {
     let Some(first) = inbox.recv().await else { return };
     let mut use_nvml = !matches!(first, Order::Pause(_));
     drop(first);
-    let mut seen_up = nic::SeenUp::default();
+    let mut helpers = JoinSet::new();
+    helpers.spawn(Arc::clone(&shared).keep_saved());
+    helpers.spawn(Arc::clone(&shared).watch_links());
+    for check in &prober.custom {
+        helpers.spawn(Arc::clone(&shared).repeat(Arc::clone(check)));
+    }
+    // A pass that maintenance asked for is evidence, and must not rest on old custom results.
+    let mut was_ordered = true;
     loop {
+        shared.is_paused.store(!use_nvml, Ordering::Relaxed);
+        let driver_holders = !use_nvml || shared.is_driver_wanted.load(Ordering::Relaxed);
+        let scope =
+            Scope { nvml: use_nvml, custom_checks: use_nvml && was_ordered, driver_holders };
         let started = Uptime::now();
         let round = async {
-            let facts = prober.read(use_nvml).await;
-            seen_up.learn(&facts.links);
-            let health = judge(&facts, &prober.settings.expect, &seen_up);
-            let inventory = use_nvml.then(|| Inventory::of(&facts, &health));
-            publisher.send_replace(Some(Arc::new(Pass { started, health, inventory })));
-            sleep(prober.settings.interval.get()).await;
+            prober.pass(scope).await;
+            tokio::select! {
+                () = sleep(shared.board.settings.interval.get()) => {}
+                () = shared.board.alarm.notified() => {}
+            }
         };
         // Cancelling a round is safe: it publishes all or nothing, and its process is killed below.
         let order = tokio::select! {
-            () = round => continue,
+            () = round => {
+                was_ordered = false;
+                continue;
+            }
             order = overriding(&mut inbox, started, use_nvml) => order,
         };
         prober.release_driver().await;
+        was_ordered = true;
         match order {
             Some(Order::Probe(_)) => {}
             Some(Order::Pause(_done)) => use_nvml = false,

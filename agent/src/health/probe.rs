@@ -1,34 +1,81 @@
-//! One pass over the hardware. Every read has a deadline.
+//! One full pass over the hardware. Every read has a deadline.
 
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
 
+use futures_util::future::join_all;
+use tokio::sync::{Mutex, oneshot};
 use tokio::task::{JoinHandle, spawn_blocking};
 use tokio::time::timeout;
 
+use super::board::Board;
 use super::gpu::{self, child::Runner};
+use super::judge::judge;
+use super::machine::Machine;
+use super::memory::Memory;
 use super::sysfs::Unreadable;
-use super::{Facts, Settings, Snapshot, nic};
-use crate::host::Host;
+use super::{Action, Facts, Settings, Snapshot, custom, kernel_log, nic};
+use crate::host::{Host, Uptime};
 
-type SysfsFacts = (gpu::bus::Facts, nic::Facts);
+/// Runs reads that can stick in the kernel. While one is stuck, no second thread joins it there.
+#[derive(Default)]
+pub(super) struct Patient(Option<JoinHandle<()>>);
+
+impl Patient {
+    pub async fn read<T: Send + 'static>(
+        &mut self,
+        deadline: Duration,
+        read: impl FnOnce() -> T + Send + 'static,
+    ) -> Option<T> {
+        let attempt = async {
+            if let Some(earlier) = &mut self.0 {
+                drop(earlier.await);
+            }
+            let (sender, answer) = oneshot::channel();
+            self.0 = Some(spawn_blocking(move || drop(sender.send(read()))));
+            answer.await.ok()
+        };
+        timeout(deadline, attempt).await.ok().flatten()
+    }
+}
+
+/// What a pass includes.
+#[derive(Clone, Copy)]
+pub(super) struct Scope {
+    pub nvml: bool,
+    /// Besides running on their own timers.
+    pub custom_checks: bool,
+    pub driver_holders: bool,
+}
 
 pub struct Prober {
-    pub(super) settings: Settings,
-    host: Host,
+    pub(super) board: Arc<Board>,
+    pub(super) host: Host,
+    pub(super) state_dir: PathBuf,
+    /// Each is locked while it runs.
+    pub(super) custom: Vec<Arc<Mutex<custom::Check>>>,
     nvml: Runner,
-    last_nvml: Option<gpu::NvmlFacts>,
-    /// Kept while it is stuck in the kernel, so that no second thread joins it there.
-    sysfs_reader: Option<JoinHandle<SysfsFacts>>,
+    log_reader: kernel_log::Reader,
+    readers: [Patient; 4],
 }
 
 impl Prober {
     pub fn new(settings: &Settings, host: &Host, state_dir: &Path) -> Self {
+        let boot = host.boot_id().ok();
+        let memory = Memory::load(state_dir, boot.as_ref());
         Self {
-            settings: settings.clone(),
+            board: Arc::new(Board::new(settings.clone(), boot, memory)),
             host: host.clone(),
+            state_dir: state_dir.to_owned(),
+            custom: settings
+                .custom
+                .iter()
+                .map(|check| Arc::new(Mutex::new(check.clone())))
+                .collect(),
             nvml: Runner::new(Self::lock_file(state_dir)),
-            last_nvml: None,
-            sysfs_reader: None,
+            log_reader: kernel_log::Reader::default(),
+            readers: Default::default(),
         }
     }
 
@@ -37,46 +84,90 @@ impl Prober {
         state_dir.join("nvml.lock")
     }
 
-    /// Looks once, with no memory of earlier passes.
+    /// Looks once, and stores nothing.
     pub async fn snapshot(mut self, use_nvml: bool) -> Snapshot {
-        Snapshot::new(self.read(use_nvml).await, self.settings.expect)
+        self.pass(Scope { nvml: use_nvml, custom_checks: use_nvml, driver_holders: !use_nvml })
+            .await;
+        Snapshot::new(self.board.read(Facts::clone), self.board.settings.clone())
     }
 
     /// If the caller drops this future, it must call [`Self::release_driver`].
-    pub(super) async fn read(&mut self, use_nvml: bool) -> Facts {
-        if use_nvml {
-            let configured = self.settings.nvml_library.as_deref();
-            let libraries = gpu::library::candidates(configured, &self.host.root);
-            self.last_nvml = Some(self.nvml.read(&libraries, self.settings.timeout.get()).await);
+    pub(super) async fn pass(&mut self, scope: Scope) {
+        let started = Uptime::now();
+        let Self {
+            board,
+            host,
+            state_dir,
+            custom,
+            nvml,
+            log_reader,
+            readers: [bus, links, machine, holders],
+        } = self;
+        let (settings, deadline) = (&board.settings, board.settings.timeout.get());
+        let read_nvml = async {
+            let libraries = gpu::library::candidates(settings.nvml_library.as_deref(), &host.root);
+            if scope.nvml { Some(nvml.read(&libraries, deadline).await) } else { None }
+        };
+        let checks = custom
+            .iter()
+            .filter(|_| scope.custom_checks)
+            .map(|check| run_custom(check, board, host));
+        let (nvml, (), _) =
+            tokio::join!(read_nvml, log_reader.catch_up(board, &host.kmsg), join_all(checks));
+
+        // These come last, so that a slow NVML cannot make them older than what was polled meanwhile.
+        let (sysfs, state_dir) = ([host.sysfs.clone(), host.sysfs.clone()], state_dir.clone());
+        let [for_bus, for_machine] = sysfs;
+        let (bus, links, machine) = tokio::join!(
+            bus.read(deadline, move || gpu::bus::read(&for_bus)),
+            read_links(links, board, host),
+            machine.read(deadline, move || Machine::read(&for_machine, &state_dir)),
+        );
+        let mut facts = board.read(Facts::clone);
+        facts.settling = host.since_boot().is_some_and(|up| up < settings.settle_after_boot);
+        facts.gpu.bus =
+            bus.unwrap_or_else(|| gpu::bus::Facts { gpus: Vec::new(), unreadable: stuck(host) });
+        facts.gpu.nvml = nvml.or(facts.gpu.nvml);
+        facts.gpu.paused = !scope.nvml;
+        facts.gpu.holders.clear();
+        let needs_reset =
+            || judge(&facts, settings).0.findings.iter().any(|it| it.action == Action::ResetGpu);
+        if scope.driver_holders || needs_reset() {
+            let procfs = host.procfs.clone();
+            facts.gpu.holders = holders
+                .read(deadline, move || gpu::holders::find(&procfs))
+                .await
+                .unwrap_or_default();
         }
-        let (bus, links) = self.read_sysfs().await;
-        Facts {
-            settling: self.host.since_boot().is_some_and(|up| up < self.settings.settle_after_boot),
-            gpu: gpu::Facts { bus, nvml: self.last_nvml.clone(), paused: !use_nvml },
-            links,
-        }
+        board.complete_pass(started, |all| {
+            (all.settling, all.gpu, all.links) = (facts.settling, facts.gpu, links);
+            all.machine = machine.unwrap_or(facts.machine);
+        });
     }
 
     pub(super) async fn release_driver(&mut self) {
         self.nvml.stop().await;
     }
+}
 
-    async fn read_sysfs(&mut self) -> SysfsFacts {
-        // The answer to an earlier pass is not an answer to this one.
-        self.sysfs_reader.take_if(|reader| reader.is_finished());
-        let reader = self.sysfs_reader.get_or_insert_with(|| {
-            let (sysfs, nics) = (self.host.sysfs.clone(), self.settings.expect.nics.clone());
-            spawn_blocking(move || (gpu::bus::read(&sysfs), nic::read::read(&sysfs, &nics)))
-        });
-        if let Ok(Ok(facts)) = timeout(self.settings.timeout.get(), reader).await {
-            self.sysfs_reader = None;
-            return facts;
-        }
-        let unreadable = vec![Unreadable::new(&self.host.sysfs, "a read did not return")];
-        let links = nic::Links { unreadable: unreadable.clone(), links: Vec::new() };
-        (
-            gpu::bus::Facts { unreadable, gpus: Vec::new() },
-            nic::Facts { rdma: links.clone(), net: links },
-        )
-    }
+pub(super) async fn run_custom(check: &Mutex<custom::Check>, board: &Board, host: &Host) {
+    let check = check.lock().await;
+    let outcome = check.run(host).await;
+    board.update(|facts| facts.custom.insert(check.name.to_string(), outcome));
+}
+
+pub(super) async fn read_links(reader: &mut Patient, board: &Board, host: &Host) -> nic::Facts {
+    let (owned, named, before) =
+        (host.clone(), board.settings.named_nics(), board.read(|it| it.links.clone()));
+    let links = reader
+        .read(board.settings.timeout.get(), move || nic::read::read(&owned, &named, &before))
+        .await;
+    links.unwrap_or_else(|| {
+        let links = nic::Links { unreadable: stuck(host), links: Vec::new() };
+        nic::Facts { rdma: links.clone(), net: links }
+    })
+}
+
+fn stuck(host: &Host) -> Vec<Unreadable> {
+    vec![Unreadable::new(&host.sysfs, "a read did not return")]
 }

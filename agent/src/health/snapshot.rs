@@ -1,11 +1,11 @@
-//! What one pass read, as a file that gives the same verdict on any machine.
+//! What the probes read, as a file that gives the same verdict on any machine.
 
 use std::path::Path;
 
 use serde::{Deserialize, Serialize};
-use sysinfo::System;
 
-use super::{Expect, Facts, Health, judge, nic};
+use super::judge::judge;
+use super::{Facts, Health, Settings};
 use crate::document::{BadFile, Source};
 
 const VERSION: u32 = 1;
@@ -14,22 +14,16 @@ const VERSION: u32 = 1;
 #[serde(rename_all = "camelCase")]
 pub struct Snapshot {
     snapshot_version: u32,
-    /// For whoever reads a bug report. No rule looks at these two.
-    os: Option<String>,
-    kernel: Option<String>,
-    expect: Expect,
+    #[serde(default)]
+    settings: Settings,
     facts: Facts,
 }
 
 impl Snapshot {
-    pub(super) fn new(facts: Facts, expect: Expect) -> Self {
-        Self {
-            snapshot_version: VERSION,
-            os: System::long_os_version().ok(),
-            kernel: System::kernel_version().ok(),
-            expect,
-            facts,
-        }
+    pub(super) fn new(facts: Facts, mut settings: Settings) -> Self {
+        // Their outcomes are among the facts, and their arguments may be secret.
+        settings.custom.clear();
+        Self { snapshot_version: VERSION, settings, facts }
     }
 
     pub fn load(path: &Path) -> Result<Self, BadFile> {
@@ -47,10 +41,17 @@ impl Snapshot {
 
     /// Leaves out whatever identifies one particular device.
     pub fn anonymise(&mut self) {
+        let addresses = self
+            .facts
+            .gpu
+            .identified()
+            .into_iter()
+            .filter_map(|gpu| Some((gpu.uuid?, gpu.pci.to_string())));
+        self.settings.rename_devices(&addresses.collect());
         self.facts.gpu.forget_identifiers();
     }
 
     pub fn judge(&self) -> Health {
-        judge(&self.facts, &self.expect, &nic::SeenUp::default())
+        judge(&self.facts, &self.settings).0
     }
 }

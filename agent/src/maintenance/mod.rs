@@ -20,16 +20,17 @@ pub mod transition;
 pub mod view;
 pub mod waiting;
 
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 
 pub use coordinator::{Coordinator, Standalone};
 
 use crate::document::Period;
+use crate::host::Argv;
 
 const REBOOT_COMMAND: [&str; 2] = ["systemctl", "reboot"];
 const SERVICE_COMMAND: [&str; 2] = ["systemctl", "restart"];
 
-#[derive(Debug, Clone, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
 pub struct Settings {
     pub enabled: bool,
@@ -44,32 +45,16 @@ impl Default for Settings {
     fn default() -> Self {
         Self {
             enabled: true,
-            reboot_command: Argv(REBOOT_COMMAND.map(String::from).into()),
-            service_command: Argv(SERVICE_COMMAND.map(String::from).into()),
+            reboot_command: Argv::of(&REBOOT_COMMAND),
+            service_command: Argv::of(&SERVICE_COMMAND),
             reboot_retry_after: Period::minutes(10),
             verify_timeout: Period::minutes(10),
         }
     }
 }
 
-/// A program and its arguments. No shell sees them.
-#[derive(Debug, Clone, Deserialize)]
-#[serde(try_from = "Vec<String>")]
-pub struct Argv(Vec<String>);
-
-impl Argv {
-    fn is_built_in(&self) -> bool {
-        self.0 == REBOOT_COMMAND || self.0 == SERVICE_COMMAND
-    }
-}
-
-impl TryFrom<Vec<String>> for Argv {
-    type Error = &'static str;
-
-    fn try_from(words: Vec<String>) -> Result<Self, Self::Error> {
-        match words.first() {
-            Some(program) if !program.is_empty() => Ok(Self(words)),
-            _ => Err("a command is a list that starts with a program, such as [systemctl, reboot]"),
-        }
+impl Settings {
+    fn is_built_in(command: &Argv) -> bool {
+        command.words() == REBOOT_COMMAND || command.words() == SERVICE_COMMAND
     }
 }

@@ -125,6 +125,22 @@ pub struct Budget {
     percent: Option<u32>,
 }
 
+impl std::str::FromStr for Budget {
+    type Err = &'static str;
+
+    /// From `3` or `10%`.
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        match text
+            .strip_suffix('%')
+            .map_or_else(|| (text.parse().ok(), None), |it| (None, it.parse().ok()))
+        {
+            (count @ Some(1..), None) => Ok(Self { count, percent: None }),
+            (None, percent @ Some(1..=100)) => Ok(Self { count: None, percent }),
+            _ => Err("expected a number of nodes, or a percentage such as 10%"),
+        }
+    }
+}
+
 impl Budget {
     pub fn slots(&self, selected: usize) -> usize {
         let share = self.percent.map(|percent| selected.saturating_mul(percent as usize) / 100);

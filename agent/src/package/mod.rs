@@ -12,7 +12,7 @@ use std::num::NonZeroU32;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-pub use fleet_fields::{Drain, Effect, Labels, Toleration, TolerationOperator};
+pub use fleet_fields::{Budget, Drain, Effect, Labels, Toleration, TolerationOperator};
 pub use rollout::{Rollout, Spec, Verify, parse_rollouts};
 pub use words::{EnvName, EnvValue, FileName, Name, Script, ServiceName, Version};
 

@@ -1,6 +1,5 @@
 //! The daemon's listeners: the socket, the port and systemd.
 
-use std::io::{Read, Write};
 use std::net::TcpStream;
 use std::os::unix::net::UnixDatagram;
 
@@ -8,45 +7,30 @@ use nix::sys::signal::Signal;
 use serde_json::json;
 
 use crate::rig::{
-    Machine, Process, assert_has, assert_mentions, gated, needs_root, package, signal, wait_for,
-    wait_until,
+    Machine, Process, address, assert_has, assert_mentions, assert_valid_metrics, gated, http,
+    needs_root, package, signal, wait_for, wait_until,
 };
 
-fn listening(machine: &Machine) -> (Process, String) {
+fn listening(machine: &Machine) -> Process {
     machine.configure(json!({"listen": "127.0.0.1:0"}));
-    let daemon = machine.daemon();
-    let log = daemon.stderr();
-    let address = log.split_once("http://").unwrap().1.lines().next().unwrap().to_owned();
-    (daemon, address)
-}
-
-fn request(address: &str, method_and_path: &str) -> String {
-    let mut stream = TcpStream::connect(address).unwrap();
-    stream
-        .write_all(format!("{method_and_path} HTTP/1.1\r\nHost: node\r\n\r\n").as_bytes())
-        .unwrap();
-    let mut response = String::new();
-    stream.read_to_string(&mut response).unwrap();
-    response
+    machine.daemon()
 }
 
 #[test]
 fn readyz_follows_the_verdict_both_ways() {
     let machine = Machine::with_gpus(1);
     machine.configure(json!({"health": {"interval": "50ms"}}));
-    let (_daemon, address) = listening(&machine);
+    let daemon = listening(&machine);
     for (ecc, answer) in
         [(0, ["200 OK", "ready"]), (1, ["503", "gpu.ecc"]), (0, ["200 OK", "ready"])]
     {
         machine.spoil_gpu(0, json!({"ecc": ecc}));
-        wait_until("/readyz", || {
-            answer.iter().all(|it| request(&address, "GET /readyz").contains(it))
-        });
+        wait_until("/readyz", || answer.iter().all(|it| http(&daemon, "GET /readyz").contains(it)));
     }
     let metrics = ["nodekeeper_verdict{verdict=\"ready\"} 1", "nodekeeper_slot_held 0", "# EOF"];
-    assert_mentions(&request(&address, "GET /metrics"), &metrics);
-    assert_mentions(&request(&address, "POST /readyz"), &["405"]);
-    assert_mentions(&request(&address, "GET /other"), &["404"]);
+    assert_mentions(&http(&daemon, "GET /metrics"), &metrics);
+    assert_mentions(&http(&daemon, "POST /readyz"), &["405"]);
+    assert_mentions(&http(&daemon, "GET /other"), &["404"]);
 }
 
 #[test]
@@ -54,10 +38,10 @@ fn healthz_answers_while_nvml_hangs_and_idle_clients_crowd_the_port() {
     let machine = Machine::with_gpus(1);
     machine.configure(json!({"health": {"timeout": "10m"}}));
     machine.spoil_nvml(json!({"init": "hang"}));
-    let (_daemon, address) = listening(&machine);
-    let _idle: Vec<_> = (0..100).map(|_| TcpStream::connect(&address).unwrap()).collect();
-    assert_mentions(&request(&address, "GET /healthz"), &["200 OK"]);
-    assert_mentions(&request(&address, "GET /readyz"), &["503", "unknown"]);
+    let daemon = listening(&machine);
+    let _idle: Vec<_> = (0..100).map(|_| TcpStream::connect(address(&daemon)).unwrap()).collect();
+    assert_mentions(&http(&daemon, "GET /healthz"), &["200 OK"]);
+    assert_mentions(&http(&daemon, "GET /readyz"), &["503", "unknown"]);
 }
 
 #[test]
@@ -169,4 +153,28 @@ fn a_user_who_forgets_sudo_reaches_the_machines_daemon() {
     };
     assert_mentions(&as_nobody("status").exited(0).stdout, &["gpu-07: ready"]);
     assert_mentions(&as_nobody("abort").exited(1).stderr, &["permission denied"]);
+}
+
+#[test]
+fn metrics_cover_devices_and_stages_and_no_name_can_break_them() {
+    let machine = Machine::with_gpus(1);
+    machine.spoil_gpu(
+        0,
+        json!({"ecc": 2, "nvlinks": [1], "values": {"temperature": 41, "lanes": 16, "replays": 0}}),
+    );
+    machine.rdma_port("mlx\"}\n5", 0x5e, 400);
+    machine.write("sys/class/infiniband/mlx\"}\n5/ports/1/counters/symbol_error", "3");
+    let daemon = listening(&machine);
+    machine.apply(&[package("a", &["apply"], json!({}))]).exited(0);
+    let metrics = http(&daemon, "GET /metrics");
+    assert_valid_metrics(&metrics);
+    let series = [
+        r#"gpu_temperature_celsius{gpu="0000:1a:00.0"} 41"#,
+        r#"finding{check="gpu.ecc",device="0000:1a:00.0",severity="fatal"} 1"#,
+        r#"link_errors{device="mlx___5",port="1",counter="symbol_error"} 3"#,
+        r#"package_state_seconds{package="a",stage="verify",state="complete"}"#,
+        r#"stage_duration_seconds{package="a",stage="apply"}"#,
+        "probe_age_seconds",
+    ];
+    assert_mentions(&metrics, &series);
 }

@@ -210,10 +210,11 @@ fn a_snapshot_gives_the_same_verdict_elsewhere() {
     machine.rdma_port("mlx5_0", 0x5e, 0);
     let elsewhere = Machine::new();
     elsewhere.write("snapshot.json", machine.run("snapshot").exited(0).stdout);
-    assert_eq!(
-        elsewhere.run("check --from snapshot.json -o json").exited(1).json(),
-        machine.check(1)
-    );
+    let replayed = elsewhere.run("check --from snapshot.json -o json").exited(1).json();
+    let mut live = machine.check(1);
+    assert!(live["host"]["memoryMiB"].as_u64() > Some(0) && live["host"]["stateFreeMiB"].is_u64());
+    live["host"]["stateFreeMiB"] = replayed["host"]["stateFreeMiB"].clone();
+    assert_eq!(replayed, live);
     assert!(!machine.run("snapshot --anonymous").exited(0).stdout.contains("GPU-"));
 }
 

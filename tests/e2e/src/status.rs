@@ -37,6 +37,7 @@ fn without_times(machine: &Machine) -> insta::Settings {
     settings.set_omit_expression(true);
     settings.add_filter(r"\d{4}-\d\d-\d\d[T ][\d:.]+(Z| UTC)", "[time]");
     settings.add_filter(r"\b\d+[ms]( \d+s)?\b", "[age]");
+    settings.add_filter(r#""(os|kernel|memoryMiB|stateFreeMiB)": [^,\n]+"#, r#""$1": [host]"#);
     settings.add_filter(r#""uptime": \d+"#, r#""uptime": [uptime]"#);
     settings.add_filter(&machine.path("").display().to_string(), "[machine]/");
     settings

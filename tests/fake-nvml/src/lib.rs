@@ -12,6 +12,8 @@
 #![expect(clippy::missing_safety_doc, reason = "each function has the contract of nvml.h")]
 #![expect(clippy::unwrap_used, reason = "a bad scenario is a bug in a test")]
 
+mod readings;
+
 use std::collections::HashMap;
 use std::ffi::{c_char, c_int, c_uint, c_ulonglong};
 use std::fs::{self, File};
@@ -52,7 +54,12 @@ struct Gpu {
     ecc: u64,
     /// Values by field id. The two row remap flags are 0 unless given, and others unsupported.
     fields: HashMap<u32, Option<u32>>,
-    /// For `handle`, `pci`, `uuid`, `name`, `ecc` and `fields`.
+    vbios: Option<String>,
+    /// The state of each link.
+    nvlinks: Vec<u32>,
+    /// By the names in `readings.rs`.
+    values: HashMap<String, u64>,
+    /// For `handle`, `pci`, `uuid`, `name`, `ecc`, `fields`, and each of `values`.
     calls: Calls,
 }
 
@@ -99,9 +106,12 @@ impl Calls {
 }
 
 /// A handle is the GPU's index plus one.
+fn gpu(device: nvmlDevice_t) -> Option<&'static Gpu> {
+    SCENARIO.gpus.get(device.addr().wrapping_sub(1))
+}
+
 fn on_gpu(device: nvmlDevice_t, call: &str, succeed: impl FnOnce(&Gpu)) -> nvmlReturn_t {
-    let gpu = SCENARIO.gpus.get(device.addr().wrapping_sub(1));
-    gpu.map_or(INVALID_ARGUMENT, |gpu| gpu.calls.answer(call, || succeed(gpu)))
+    gpu(device).map_or(INVALID_ARGUMENT, |gpu| gpu.calls.answer(call, || succeed(gpu)))
 }
 
 /// `buffer` must have room for `size` characters.

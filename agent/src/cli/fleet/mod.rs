@@ -56,7 +56,7 @@ enum Command {
         #[arg(value_name = "NODE|ROLLOUT")]
         name: String,
     },
-    /// Take a node's slot back. It stays cordoned, and counts as failed
+    /// Take a node's slot back. It keeps any cordon, and counts as failed
     SetAside { node: String },
 }
 

@@ -84,9 +84,14 @@ pub async fn set_aside(client: &Client, node: &str, output: Output) -> anyhow::R
         let message = if ledger != fleet.ledger {
             format!("{node} was deleted, and is now forgotten")
         } else if let Some(slot) = ledger.slots.iter_mut().find(|slot| slot.node == node) {
+            let report = fleet.report(node, &slot.node_uid);
+            ensure!(
+                report.is_none_or(|(_, status)| status.claim >= slot.number),
+                "{node} has not begun its job; to have it passed over, label it nodekeeper.dev/ignore=true"
+            );
             slot.leaving = true;
             format!(
-                "{node} gives up its slot; it stays cordoned and counts as failed until it is verified"
+                "{node} gives up its slot; it keeps any cordon, and counts as failed until it is back"
             )
         } else {
             bail!("{node} holds no slot");

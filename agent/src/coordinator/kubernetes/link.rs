@@ -27,6 +27,8 @@ use crate::text;
 const SETTLE_URGENT: Duration = Duration::from_millis(50);
 const SETTLE_ROUTINE: Duration = Duration::from_secs(3);
 
+const FASTEST_HEARTBEAT: Duration = Duration::from_secs(1);
+
 pub struct Parts {
     pub settings: Kubernetes,
     pub config: Config,
@@ -202,7 +204,7 @@ impl Link {
 
     async fn read_node(&mut self) -> Result<(), Error> {
         let node = self.objects.node().await?;
-        let heartbeat = self.parts.settings.heartbeat.get();
+        let heartbeat = self.parts.settings.heartbeat.get().max(FASTEST_HEARTBEAT);
         let age =
             HardwareReady::last_written(&node).map_or(heartbeat, |it| Moment::now().since(it));
         let fresh_for = heartbeat.checked_sub(age).filter(|left| *left > heartbeat / 10);
@@ -223,8 +225,12 @@ impl Link {
             report::maintenance(published.books.as_deref(), assignment, config.maintenance.enabled);
         let in_maintenance = status.under_way && status.job.as_ref().is_some_and(|job| job.drains);
         let pass = self.monitor.latest();
-        let (health, condition) =
-            report::health(pass.as_ref().map(|it| &it.health), in_maintenance).unzip();
+        let (health, condition) = report::health(
+            pass.as_ref().map(|it| &it.health),
+            status.health.as_ref(),
+            in_maintenance,
+        )
+        .unzip();
         status.health = health.or(status.health);
         // Why a node has no slot is for the controller to say.
         let waiting_for = published
@@ -247,7 +253,8 @@ impl Link {
             let turned = node.condition.as_ref().is_none_or(|it| it.verdict != wanted.verdict);
             wanted.write(&self.objects.client, (&self.objects.name, &node.uid), turned).await?;
             (node.condition, node.is_due) = (Some(wanted), false);
-            node.refresh_at = Instant::now() + self.parts.settings.heartbeat.get();
+            node.refresh_at =
+                Instant::now() + self.parts.settings.heartbeat.get().max(FASTEST_HEARTBEAT);
         }
         Ok(())
     }
@@ -261,7 +268,8 @@ impl Link {
         // A slot holder must be heard well within the time after which it would be lost.
         let urgency =
             assignment.grant.as_ref().map_or(Duration::MAX, |it| it.return_within.get() / 3);
-        self.heartbeat_at = Instant::now() + self.parts.settings.heartbeat.get().min(urgency);
+        self.heartbeat_at = Instant::now()
+            + self.parts.settings.heartbeat.get().min(urgency).max(FASTEST_HEARTBEAT);
         self.write_at = None;
         for notice in notices {
             if let Err(error) = self.objects.announce(notice).await {

@@ -3,7 +3,7 @@
 use super::member::{self, Assignment};
 use crate::cluster::condition::HardwareReady;
 use crate::cluster::node_state::{self, JobState, Status};
-use crate::health::{Health, Severity, Verdict};
+use crate::health::{Finding, Health, Severity, Verdict};
 use crate::maintenance::journal::{Books, GrantState, Job};
 use crate::maintenance::plan;
 use crate::maintenance::view::{PackageView, View};
@@ -40,7 +40,10 @@ pub fn maintenance(books: Option<&Books>, assignment: &Assignment, enabled: bool
         cause: job.failure().map(|fault| fault.detail.clone()),
     });
     Status {
-        claim: claimed.map_or(before.claim, |grant| grant.number),
+        // A closed number is told too, so that a new ledger does not offer it again.
+        claim: claimed
+            .or(journal.grant.filter(|it| it.state == GrantState::Closed))
+            .map_or(before.claim, |grant| grant.number),
         under_way: claimed.is_some() || journal.has_begun(),
         done: done.map(|item| item.id.clone()).collect(),
         job,
@@ -79,12 +82,19 @@ fn package(view: &PackageView) -> node_state::Package {
 /// `unknown` instead, which saves a write at each turn and claims nothing that was not seen.
 pub fn health(
     health: Option<&Health>,
+    before: Option<&node_state::Health>,
     in_maintenance: bool,
 ) -> Option<(node_state::Health, HardwareReady)> {
     let faults =
         health.iter().flat_map(|it| &it.findings).filter(|it| it.severity != Severity::Info);
-    let findings: Vec<_> = faults.take(FINDINGS_REPORTED).cloned().collect();
-    let worst = health.and_then(Health::worst).map(ToString::to_string).unwrap_or_default();
+    let mut findings: Vec<_> = faults.take(FINDINGS_REPORTED).cloned().collect();
+    // A count or a temperature in a message is not worth a write.
+    if let Some(same) = before.filter(|it| {
+        it.findings.iter().map(Finding::identity).eq(findings.iter().map(Finding::identity))
+    }) {
+        findings.clone_from(&same.findings);
+    }
+    let worst = findings.first().map(ToString::to_string).unwrap_or_default();
     let (verdict, findings, reason, message) = match health.map(|it| it.verdict) {
         Some(Verdict::NotReady) => (Verdict::NotReady, findings, "HardwareFault", worst),
         _ if in_maintenance => {

@@ -1,6 +1,7 @@
 //! The controller: watch, plan, write. It keeps no state that is not in the cluster.
 
 mod leader;
+mod metrics;
 mod watch;
 mod write;
 
@@ -13,14 +14,15 @@ use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 use tokio::task::{AbortHandle, JoinSet};
 use tokio::time::{Instant, sleep_until};
 
-use super::model::Drained;
+use super::model::{Drained, Tainting};
 use super::planner::{self, DrainOrder, Standings};
 use super::read::{Kind, Objects};
 use super::{drain, summary};
 use crate::cluster::Moment;
 use crate::cluster::client::{self, Backoff};
 use crate::cluster::rollout::{Phase, Status};
-use crate::text;
+use crate::{text, web};
+use metrics::{Dashboard, Figures};
 use watch::Watches;
 pub use write::swap_ledger;
 
@@ -35,6 +37,8 @@ pub struct Settings {
     pub namespace: Option<String>,
     pub lease: Duration,
     pub claim_within: Duration,
+    pub tainting: Tainting,
+    pub listen: Option<std::net::SocketAddr>,
 }
 
 /// Leads whenever it holds the Lease, until `stop` completes.
@@ -46,7 +50,12 @@ pub async fn run(config: Config, settings: &Settings, stop: impl Future) -> anyh
     let pod = std::env::var("POD_NAME").unwrap_or(host);
     let own_pod = format!("{}/{pod}", config.default_namespace);
     let client = client::connect(config.clone())?;
-    let lead = || Controller::new(client.clone(), own_pod.clone(), settings.claim_within).run();
+    let dashboard = Dashboard::default();
+    if let Some(address) = settings.listen {
+        tokio::spawn(web::serve(web::bind(address)?, dashboard.clone()));
+    }
+    let lead =
+        || Controller::new(client.clone(), own_pod.clone(), settings, dashboard.clone()).run();
     leader::run(config, &pod, settings, lead, stop).await
 }
 
@@ -74,10 +83,17 @@ struct Controller {
     news: UnboundedReceiver<News>,
     /// By Rollout: since when its stored status has been out of date.
     outdated: BTreeMap<String, Instant>,
+    dashboard: Dashboard,
+}
+
+impl Drop for Controller {
+    fn drop(&mut self) {
+        self.dashboard.0.send_replace(None);
+    }
 }
 
 impl Controller {
-    fn new(client: Client, own_pod: String, claim_within: Duration) -> Self {
+    fn new(client: Client, own_pod: String, settings: &Settings, dashboard: Dashboard) -> Self {
         let (sender, news) = unbounded_channel();
         let mut tasks = JoinSet::new();
         for kind in Kind::ALL {
@@ -87,9 +103,22 @@ impl Controller {
             }));
         }
         let mut objects = Objects::default();
-        objects.fleet.claim_within = claim_within;
+        objects.fleet.claim_within = settings.claim_within;
+        objects.fleet.tainting = settings.tainting.clone();
         let (watches, drains, outdated) = Default::default();
-        Self { client, own_pod, objects, watches, tasks, drains, rounds: 0, sender, news, outdated }
+        Self {
+            client,
+            own_pod,
+            objects,
+            watches,
+            tasks,
+            drains,
+            rounds: 0,
+            sender,
+            news,
+            outdated,
+            dashboard,
+        }
     }
 
     async fn run(mut self) {
@@ -144,6 +173,7 @@ impl Controller {
         }
         self.objects.fleet.now = Moment::now();
         let planner::Plan { writes, drains, standings, .. } = planner::plan(&self.objects.fleet);
+        self.dashboard.0.send_replace(Some(Figures::of(&self.objects.fleet, &standings)));
         self.direct_drains(drains);
         let statuses = self.due_statuses(&standings, writes.is_empty());
 

@@ -15,6 +15,7 @@ use crate::cluster::node_state::NodeState;
 use crate::cluster::rollout::{Rollout, Status};
 use crate::fleet::planner::Write;
 use crate::fleet::read::{Kind, Objects};
+use crate::fleet::taints::Taint;
 use crate::health::Verdict;
 use crate::text;
 
@@ -32,7 +33,6 @@ impl Change {
     ) -> Result<(Kind, watch::Event), Error> {
         let read = |kind, name: &str| objects.version(kind, name).cloned().unwrap_or_default();
         let applied = |kind, object| Ok((kind, Ok(Event::Apply(object))));
-        let patching = PatchParams::default();
         match self {
             Self::Planned(Write::Ledger(ledger)) => {
                 let written = swap_ledger(client, objects, &ledger).await?;
@@ -61,11 +61,17 @@ impl Change {
                     objects.fleet.nodes.get(&node).map(|it| it.marks.clone()).unwrap_or_default();
                 let patch =
                     before.patch_to(&marks, read(Kind::Node, &node).resource_version.as_deref());
-                applied(
-                    Kind::Node,
-                    call(Kind::Node.api(client).patch(&node, &patching, &Patch::Merge(patch)))
-                        .await?,
-                )
+                applied(Kind::Node, patch_node(client, &node, patch).await?)
+            }
+            Self::Planned(Write::Taints { node, taints }) => {
+                let taint = |it: &Taint| json!({"key": it.key, "value": it.value, "effect": it.effect, "timeAdded": it.added});
+                let patch = json!({
+                    "metadata": {"resourceVersion": read(Kind::Node, &node).resource_version},
+                    "spec": {"taints": taints.iter().map(taint).collect::<Vec<_>>()},
+                });
+                let written = patch_node(client, &node, patch).await?;
+                tracing::info!("the taints of {node} are now [{}]", text::join(&taints, ", "));
+                applied(Kind::Node, written)
             }
             Self::Planned(Write::Silent { node }) => {
                 let message = "the agent has missed three heartbeats".into();
@@ -104,6 +110,14 @@ impl Change {
             }
         }
     }
+}
+
+async fn patch_node(
+    client: &Client,
+    name: &str,
+    patch: serde_json::Value,
+) -> Result<DynamicObject, Error> {
+    call(Kind::Node.api(client).patch(name, &PatchParams::default(), &Patch::Merge(patch))).await
 }
 
 /// Fails with a conflict unless the ledger is still as `objects` has it.

@@ -94,7 +94,12 @@ impl<'a> Holder<'a> {
             });
             lost.or(failed).unwrap_or(Phase::Working)
         } else if let Some(taint) = eligibility::still_down(&self.policy, node) {
-            lost.unwrap_or_else(|| Phase::Returning(taint.to_string()))
+            let since = state.spec.open_grant().and_then(|grant| grant.returning);
+            let overdue = since.filter(|since| fleet.has_been_silent(*since, limit));
+            let overdue = overdue.map(|_| {
+                Phase::Lost(format!("verified, but tainted {taint} for over {}", brief(limit)))
+            });
+            lost.or(overdue).unwrap_or_else(|| Phase::Returning(taint.to_string()))
         } else {
             Phase::Verified
         }
@@ -133,18 +138,29 @@ impl<'a> Holder<'a> {
                 "its agent did not claim the slot",
             )
         };
-        let reason = format!("{what} within {}", brief(limit));
+        let cause = match self.drained {
+            Some(Drained::Soon(pod)) => format!(": pod {pod} was still there"),
+            Some(Drained::Obstructed(obstacle)) => format!(": {obstacle}"),
+            Some(Drained::Yes) | None => String::new(),
+        };
+        let reason = format!("{what} within {}{cause}", brief(limit));
         (fleet.now.since(since) > limit).then_some((reason, policy.spec.drain.retry_after.get()))
     }
 
     pub(super) fn has_failed(&self) -> bool {
         matches!(self.phase, Phase::Failed(_) | Phase::Lost(_))
-            || (self.slot.leaving && self.is_under_way())
+            || (self.slot.leaving && self.is_out_of_service())
     }
 
-    /// True also when we cannot tell.
-    pub(super) fn is_under_way(&self) -> bool {
+    /// Not verified, or being set aside before Kubernetes has it back. True also if we cannot tell.
+    pub(super) fn is_out_of_service(&self) -> bool {
         self.status.is_none_or(|status| status.under_way)
+            || (self.slot.leaving && self.is_returning())
+    }
+
+    pub(super) fn is_returning(&self) -> bool {
+        self.status.is_some_and(|status| status.claim >= self.slot.number && !status.under_way)
+            && self.node.is_some_and(|node| eligibility::still_down(&self.policy, node).is_some())
     }
 
     /// Whether the grant is to be closed, or has been.

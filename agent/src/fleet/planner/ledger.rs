@@ -24,11 +24,15 @@ pub fn next<'a>(
     let mut ledger = Ledger { slots: Vec::new(), ..fleet.ledger.clone() };
     ledger.set_aside.retain(|slot| !has_recovered(fleet, slot));
     for holder in holders {
-        let mut slot = Slot { rollout: holder.rollout.to_owned(), ..holder.slot.clone() };
+        let mut slot = Slot {
+            rollout: holder.rollout.to_owned(),
+            terms: holder.policy.terms(),
+            ..holder.slot.clone()
+        };
         let is_clean = holder.node.is_some_and(|node| node.marks == node.marks.released());
         let state = fleet.states.get(&slot.node).filter(|state| state.uid == slot.state_uid);
         match holder.phase {
-            Phase::Closed if holder.is_under_way() => ledger.set_aside.push(slot),
+            Phase::Closed if holder.is_out_of_service() => ledger.set_aside.push(slot),
             Phase::Closed if is_clean => {}
             // With no NodeState to close the number on, there is none to deliver it to either.
             Phase::Lost(_) | Phase::Unheard
@@ -58,8 +62,11 @@ fn rebuild(fleet: &Fleet) -> Option<Ledger> {
         .states
         .values()
         .map(|it| it.spec.open_grant().map_or(it.spec.closed, |grant| grant.number));
-    let highest =
-        on_states.chain(fleet.nodes.values().filter_map(|node| node.marks.grant())).max()?;
+    let claims = fleet.states.values().filter_map(|it| Some(it.status.as_ref()?.claim));
+    let highest = on_states
+        .chain(claims)
+        .chain(fleet.nodes.values().filter_map(|node| node.marks.grant()))
+        .max()?;
     if highest <= fleet.ledger.last_grant {
         return None;
     }
@@ -100,16 +107,18 @@ fn new_slot(
         labels: node.labels.clone(),
         since: fleet.now,
         drains: state.status.as_ref().and_then(|it| it.job.as_ref()).is_some_and(|job| job.drains),
+        terms: policy_or_default(fleet, rollout).terms(),
         leaving: false,
     }
 }
 
 /// The report must be from after the setting aside.
 fn has_recovered(fleet: &Fleet, slot: &Slot) -> bool {
-    fleet.node_of(slot).is_some()
-        && fleet.report(&slot.node, &slot.node_uid).is_some_and(|(state, status)| {
-            !status.under_way && (state.spec.closed >= slot.number || state.uid != slot.state_uid)
-        })
+    fleet.node_of(slot).is_some_and(|node| {
+        eligibility::still_down(&policy_or_default(fleet, &slot.rollout), node).is_none()
+    }) && fleet.report(&slot.node, &slot.node_uid).is_some_and(|(state, status)| {
+        !status.under_way && (state.spec.closed >= slot.number || state.uid != slot.state_uid)
+    })
 }
 
 fn set_aside_if_allowed(ledger: &mut Ledger, holder: &Holder) {
@@ -156,7 +165,7 @@ fn grant<'a>(situation: &Situation<'a>, ledger: &mut Ledger) -> BTreeMap<&'a str
             refusals.insert(name, refusal);
             continue;
         }
-        ledger.last_grant += 1;
+        ledger.last_grant = ledger.last_grant.saturating_add(1);
         let slot = new_slot(fleet, (name, node, state), ledger.last_grant, policy.name());
         budgets.count(&slot);
         ledger.set_aside.retain(|it| !it.is_for(name, &node.uid));

@@ -12,6 +12,7 @@
 mod holders;
 mod ledger;
 mod nodes;
+mod readiness;
 mod standing;
 
 use std::borrow::Cow;
@@ -20,8 +21,10 @@ use std::collections::BTreeMap;
 pub use holders::Holder;
 pub use standing::{Standing, Standings};
 
+use super::eligibility;
 use super::marks::Marks;
 use super::model::{Fleet, Policy};
+use super::taints::Taint;
 use crate::cluster::ledger::Ledger;
 use crate::cluster::node_state::{JobState, Spec};
 use crate::package::Drain;
@@ -36,6 +39,11 @@ pub enum Write {
     Marks {
         node: String,
         marks: Marks,
+    },
+    /// The whole list.
+    Taints {
+        node: String,
+        taints: Vec<Taint>,
     },
     /// Sets the Node's condition to `Unknown`.
     Silent {
@@ -78,10 +86,12 @@ pub fn plan(fleet: &Fleet) -> Plan<'_> {
     let (ledger, refusals) = ledger::next(&situation, &holders);
     let mut writes = nodes::writes(&situation, &holders);
     writes.extend((ledger != fleet.ledger).then_some(Write::Ledger(ledger)));
+    let standings = standing::of_all(&situation, &holders, &refusals);
+    writes.extend(readiness::writes(fleet, &standings, &writes));
     Plan {
         writes,
         drains: holders.iter().filter_map(Holder::drain_order).collect(),
-        standings: standing::of_all(&situation, &holders, &refusals),
+        standings,
         holders,
     }
 }
@@ -92,7 +102,10 @@ fn count_failures<'a>(fleet: &'a Fleet, holders: &[Holder<'a>]) -> BTreeMap<&'a 
     // A `prepare` fails before there is any slot.
     let early = fleet.nodes.iter().filter_map(|(name, node)| {
         let (_, status) = fleet.report(name, &node.uid).filter(|(_, status)| !status.under_way)?;
-        Some(status.job_in(JobState::Failed).filter(|job| job.id.is_some())?.rollout.as_str())
+        let job = status.job_in(JobState::Failed)?;
+        let policy =
+            fleet.policy(&job.rollout).filter(|it| job.id.as_ref() == Some(&it.work.id))?;
+        (policy.selects(&node.labels) && !eligibility::is_ignored(node)).then_some(policy.name())
     });
     let mut failures = BTreeMap::new();
     for rollout in holding.chain(aside).chain(early) {
@@ -102,7 +115,12 @@ fn count_failures<'a>(fleet: &'a Fleet, holders: &[Holder<'a>]) -> BTreeMap<&'a 
 }
 
 fn policy_or_default<'a>(fleet: &'a Fleet, rollout: &str) -> Cow<'a, Policy> {
-    fleet.policy(rollout).map_or_else(|| Cow::Owned(Policy::of_departed(rollout)), Cow::Borrowed)
+    let departed = || {
+        let mut slots = fleet.ledger.slots.iter().chain(&fleet.ledger.set_aside);
+        let terms = slots.find(|slot| slot.rollout == rollout).map(|slot| slot.terms.as_str());
+        Cow::Owned(Policy::of_departed(rollout, terms))
+    };
+    fleet.policy(rollout).map_or_else(departed, Cow::Borrowed)
 }
 
 impl Situation<'_> {

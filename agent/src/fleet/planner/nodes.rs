@@ -47,7 +47,7 @@ fn marks(fleet: &Fleet, name: &str, node: &Node, holder: Option<&Holder>) -> Opt
         return None;
     }
     match holder {
-        Some(holder) if holder.phase == Phase::Closed && !holder.is_under_way() => {
+        Some(holder) if holder.phase == Phase::Closed && !holder.is_out_of_service() => {
             Some(node.marks.released())
         }
         Some(holder) if holder.is_ending() => None,
@@ -94,6 +94,17 @@ fn spec(situation: &Situation, name: &str, state: &State, holders: &[Holder]) ->
     {
         spec.closed = spec.closed.max(number);
     }
+    // The agent still believes in a slot that has left the ledger, as after its Node was forgotten.
+    if let Some(status) =
+        state.status.as_ref().filter(|it| it.under_way && it.claim <= fleet.ledger.last_grant)
+        && !fleet
+            .ledger
+            .slots
+            .iter()
+            .any(|it| it.number == status.claim && it.is_for(name, &status.node_uid))
+    {
+        spec.closed = spec.closed.max(status.claim);
+    }
     spec.grant = spec.open_grant().cloned();
 
     if let Some(node) = fleet.nodes.get(name) {
@@ -131,6 +142,9 @@ fn grant(fleet: &Fleet, holder: &Holder, delivered: Option<&Grant>) -> Option<Gr
         since: delivered.filter(|it| it.drained == drained).map_or(fleet.now, |it| it.since),
         return_within: holder.policy.spec.return_within,
         obstacle,
+        returning: holder
+            .is_returning()
+            .then(|| delivered.and_then(|it| it.returning).unwrap_or(fleet.now)),
         blocked: holder.blockage().map(|obstacle| obstacle.to_string()),
     })
 }
@@ -154,7 +168,7 @@ fn work(situation: &Situation, name: &str, node: &Node, state: &State) -> Vec<Wo
         Work { held: settled.map_or(held, |it| it.held), ..policy.work.clone() }
     };
     let applies = |it: &&Policy| {
-        it.selects(&node.labels) && eligibility::ownership(fleet, it, node).is_none()
+        it.selects(&node.labels) && eligibility::ownership(fleet, it, name, node).is_none()
     };
     fleet.rollouts.iter().filter(applies).map(item).collect()
 }

@@ -117,7 +117,9 @@ fn without_slot(
     if status.is_some_and(|status| status.done.contains(&policy.work.id)) {
         return Standing::Done;
     }
-    if let Some(job) = own_job.filter(|job| job.state == JobState::Failed) {
+    if let Some(job) =
+        own_job.filter(|job| job.state == JobState::Failed && !eligibility::is_ignored(node))
+    {
         return Standing::Failed(format!(
             "{}: {}",
             job.stage,

@@ -16,11 +16,14 @@ const UNREACHABLE: &str = "node.kubernetes.io/unreachable";
 /// The effects that keep a new pod off a node.
 pub const SCHEDULING: &[Effect] = &[Effect::NoSchedule, Effect::NoExecute];
 
-#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, Hash, Serialize)]
 pub struct Taint {
     pub key: String,
     pub value: Option<String>,
     pub effect: Effect,
+    /// Kept only so that writing the list back does not lose it.
+    #[serde(skip)]
+    pub added: Option<jiff::Timestamp>,
 }
 
 impl Taint {

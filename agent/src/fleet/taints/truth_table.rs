@@ -10,7 +10,12 @@ fn taint(text: &str) -> Taint {
     let (pair, effect) = text.split_once(':').unwrap();
     let (key, value) =
         pair.split_once('=').map_or((pair, None), |(key, value)| (key, Some(value.into())));
-    Taint { key: key.into(), value, effect: serde_json::from_value(effect.into()).unwrap() }
+    Taint {
+        key: key.into(),
+        value,
+        effect: serde_json::from_value(effect.into()).unwrap(),
+        added: None,
+    }
 }
 
 fn toleration([key, operator, value, effect]: [&str; 4]) -> serde_json::Result<Toleration> {

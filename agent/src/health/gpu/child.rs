@@ -126,7 +126,7 @@ impl Runner {
                     if let Some(known) =
                         facts.devices.iter_mut().find(|it| it.index == device.index)
                     {
-                        *known = device;
+                        *known = *device;
                     }
                 }
                 // A line that a crash cut short.

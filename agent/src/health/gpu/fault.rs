@@ -3,6 +3,8 @@
 use nvml_wrapper::error::NvmlError;
 use serde::{Deserialize, Serialize};
 
+use crate::health::{Action, Finding};
+
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Fault {
@@ -20,19 +22,27 @@ pub enum Fault {
     Other(String),
 }
 
-impl From<NvmlError> for Fault {
-    fn from(error: NvmlError) -> Self {
-        // Codes that the wrapper has no name for.
-        const STRUCT_VERSION_MISMATCH: u32 = 25;
-        const DEPRECATED: u32 = 26;
-        const GPU_NOT_FOUND: u32 = 28;
-        match error {
-            NvmlError::NotSupported
+// Codes that the wrapper has no name for.
+const STRUCT_VERSION_MISMATCH: u32 = 25;
+const DEPRECATED: u32 = 26;
+const GPU_NOT_FOUND: u32 = 28;
+
+/// An older driver also takes a field or a sensor that it has not heard of for a bad argument.
+pub fn is_unsupported(error: &NvmlError) -> bool {
+    matches!(
+        error,
+        NvmlError::NotSupported
             | NvmlError::FunctionNotFound
             | NvmlError::FailedToLoadSymbol(_)
-            | NvmlError::UnexpectedVariant(STRUCT_VERSION_MISMATCH | DEPRECATED) => {
-                Self::Unsupported
-            }
+            | NvmlError::InvalidArg
+            | NvmlError::UnexpectedVariant(STRUCT_VERSION_MISMATCH | DEPRECATED)
+    )
+}
+
+impl From<NvmlError> for Fault {
+    fn from(error: NvmlError) -> Self {
+        match error {
+            _ if is_unsupported(&error) => Self::Unsupported,
             NvmlError::LibloadingError(cause) => {
                 Self::NoLibrary(format!("{:#}", anyhow::Error::new(cause)))
             }
@@ -75,6 +85,40 @@ impl<T: Copy> Reading<T> {
         match self {
             Self::Value(value) => Ok(*value),
             Self::Missing { fault } => Err(fault),
+        }
+    }
+}
+
+impl Fault {
+    pub fn finding(&self) -> Finding {
+        let unread = |message: &str| Finding::unknown("gpu.unreadable", message);
+        let driver = |action, message: &str| Finding::fatal("gpu.driver", action, message);
+        match self {
+            Self::NoLibrary(cause) => driver(
+                Action::Inspect,
+                &format!("the NVIDIA driver's library is missing ({cause})"),
+            ),
+            Self::DriverNotLoaded => driver(Action::Inspect, "the NVIDIA driver is not loaded"),
+            Self::VersionMismatch => driver(
+                Action::Reboot,
+                "version mismatch between the driver's library and its module",
+            ),
+            Self::Lost => {
+                Finding::fatal("gpu.lost", Action::Reboot, "the driver has lost this GPU")
+            }
+            Self::ResetRequired => Finding::fatal(
+                "gpu.reset_required",
+                Action::ResetGpu,
+                "the driver asks for a reset",
+            ),
+            Self::Broken(cause) => Finding::fatal("gpu.fault", Action::Inspect, cause),
+            Self::Hung => {
+                Finding::fatal("gpu.hung", Action::Reboot, "a call to NVML did not return")
+            }
+            Self::NoAccess => unread("NVML is denied access to /dev/nvidia*"),
+            Self::Crashed(how) => unread(&format!("NVML crashed ({how})")),
+            Self::Other(cause) => unread(&format!("NVML failed: {cause}")),
+            Self::Unsupported => unread("NVML does not support this"),
         }
     }
 }

@@ -1,20 +1,30 @@
 //! GPUs, as the PCI bus and NVML each see them.
 //!
-//! To add a check: give [`Readings`] a field, fill it in `nvml.rs`, and add a rule to the table in
-//! `rules.rs`.
+//! To add a check: give [`Readings`] a field and fill it in `readings.rs`, then add a rule to the
+//! table in `device_rules.rs`.
 
 pub(super) mod bus;
 pub(super) mod child;
+mod device_rules;
 mod fault;
+pub(super) mod holders;
 pub(super) mod library;
 pub mod nvml;
+mod raw;
+mod readings;
 mod rules;
 
 use serde::{Deserialize, Serialize};
 
+use super::Gauge;
+use super::memory::Learned;
 use super::pci::PciAddress;
-use fault::{Fault, Reading};
+use fault::Fault;
+use readings::Readings;
 pub(super) use rules::findings;
+
+const PCIE_REPLAYS: &str = "pcie_replays";
+const NVLINK_ERRORS: &str = "nvlink_errors";
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
@@ -23,6 +33,8 @@ pub(super) struct Facts {
     pub nvml: Option<NvmlFacts>,
     /// NVML was left alone for maintenance, so `nvml` is from an earlier pass or absent.
     pub paused: bool,
+    /// The processes that have the driver open. They are sought only when it needs to be free.
+    pub holders: Vec<String>,
 }
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
@@ -46,20 +58,12 @@ struct Device {
     readings: Readings,
 }
 
-#[derive(Debug, Clone, Default, Serialize, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct Readings {
-    /// Since the driver loaded. The lifetime count says nothing about today.
-    uncorrectable_ecc_errors: Reading<u64>,
-    row_remap_pending: Reading<bool>,
-    row_remap_failed: Reading<bool>,
-}
-
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Gpu {
     pub pci: PciAddress,
     pub uuid: Option<String>,
     pub name: Option<String>,
+    pub vbios: Option<String>,
 }
 
 impl Facts {
@@ -74,9 +78,95 @@ impl Facts {
     /// The GPUs that NVML could name.
     pub fn identified(&self) -> Vec<Gpu> {
         let identify = |device: &Device| {
-            Some(Gpu { pci: device.pci?, uuid: device.uuid.clone(), name: device.name.clone() })
+            Some(Gpu {
+                pci: device.pci?,
+                uuid: device.uuid.clone(),
+                name: device.name.clone(),
+                vbios: device.readings.vbios.clone(),
+            })
         };
         self.devices().filter_map(identify).collect()
+    }
+
+    pub fn has_any(&self) -> bool {
+        !self.bus.gpus.is_empty() || self.devices().next().is_some()
+    }
+
+    fn addressed(&self) -> impl Iterator<Item = (PciAddress, &Readings)> {
+        self.devices().filter_map(|device| Some((device.pci?, &device.readings)))
+    }
+
+    /// Each GPU, the name of a counter, and its value.
+    pub fn counters(&self) -> impl Iterator<Item = (String, String, u64)> {
+        self.addressed().flat_map(|(pci, read)| {
+            let counters =
+                [(PCIE_REPLAYS, &read.pcie_replays), (NVLINK_ERRORS, &read.nvlink_errors)];
+            counters.into_iter().filter_map(move |(name, it)| {
+                Some((pci.to_string(), name.to_owned(), it.get().ok()?))
+            })
+        })
+    }
+
+    pub fn slowed(&self) -> impl Iterator<Item = String> {
+        let is_slowed = |read: &Readings| {
+            read.clock_reasons.get().is_ok_and(|it| it & device_rules::HARDWARE_SLOWDOWN != 0)
+        };
+        self.addressed()
+            .filter(move |(_, read)| !self.paused && is_slowed(read))
+            .map(|(pci, _)| pci.to_string())
+    }
+
+    pub fn teach(&self, learned: &mut Learned) {
+        for gpu in &self.bus.gpus {
+            learned.gpus.entry(gpu.pci).or_default();
+        }
+        for (device, pci) in self.devices().filter_map(|device| Some((device, device.pci?))) {
+            let (known, read) = (learned.gpus.entry(pci).or_default(), &device.readings);
+            known.name = device.name.clone().or(known.name.take());
+            known.nvlinks = known.nvlinks.max(read.nvlinks_up.get().unwrap_or(0));
+            // Without persistence mode, the driver may forget its count as soon as we let go of it.
+            if let (Ok(false), Ok(errors @ 1..)) =
+                (read.persistence_mode.get(), read.uncorrectable_ecc_errors.get())
+            {
+                learned.ecc_errors.insert(pci, errors);
+            }
+        }
+    }
+
+    pub fn gauges(&self) -> impl Iterator<Item = Gauge> {
+        self.addressed().filter(|_| !self.paused).flat_map(|(pci, read)| {
+            let all = [
+                ("gpu_temperature_celsius", "The GPU's temperature", &read.temperature),
+                (
+                    "gpu_memory_temperature_celsius",
+                    "The temperature of its memory",
+                    &read.memory_temperature,
+                ),
+                (
+                    "gpu_uncorrectable_ecc_errors",
+                    "Since the driver loaded",
+                    &read.uncorrectable_ecc_errors,
+                ),
+                (
+                    "gpu_recovery_action",
+                    "What the driver asks for; 0 is nothing",
+                    &read.recovery_action,
+                ),
+                ("gpu_pcie_lanes", "PCIe lanes in use", &read.pcie_lanes),
+                ("gpu_pcie_replays", "The GPU's count of PCIe replays", &read.pcie_replays),
+                ("gpu_nvlinks_up", "NVLinks that are up", &read.nvlinks_up),
+                ("gpu_nvlink_errors", "The sum of the NVLink error counters", &read.nvlink_errors),
+            ];
+            let gauge = move |(name, help, it): (_, _, &fault::Reading<u64>)| {
+                Some(Gauge {
+                    name,
+                    help,
+                    labels: vec![("gpu", pci.to_string())],
+                    value: it.get().ok()?,
+                })
+            };
+            all.into_iter().filter_map(gauge)
+        })
     }
 
     pub fn forget_identifiers(&mut self) {

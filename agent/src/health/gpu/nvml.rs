@@ -12,14 +12,10 @@ use std::time::Duration;
 
 use nix::sys::{prctl, signal::Signal};
 use nvml_wrapper::Nvml;
-use nvml_wrapper::enum_wrappers::device::{EccCounter, MemoryError};
-use nvml_wrapper::enums::device::SampleValue;
 use nvml_wrapper::error::NvmlError;
-use nvml_wrapper::structs::device::FieldId;
-use nvml_wrapper_sys::bindings::field_id;
 use serde::{Deserialize, Serialize};
 
-use super::{Device, Fault, Readings};
+use super::{Device, Fault, readings};
 
 /// A count beyond this is a driver's garbage, not hardware.
 const MAX_GPUS: u32 = 256;
@@ -39,7 +35,7 @@ pub struct Arguments {
 pub(super) enum Report {
     Failed(Fault),
     Started { driver_version: Option<String>, count: u32 },
-    Device(Device),
+    Device(Box<Device>),
 }
 
 struct Parent(Mutex<File>);
@@ -104,41 +100,20 @@ fn read_all(nvml: &Nvml, count: u32, arguments: &Arguments, parent: &Parent) {
 
 fn read_one(nvml: &Nvml, index: u32, parent: &Parent) {
     let mut facts = Device { index, fault: Some(Fault::Hung), ..Device::default() };
-    parent.tell(&Report::Device(facts.clone()));
+    parent.tell(&Report::Device(facts.clone().into()));
     let mut read = || -> Result<(), Fault> {
         let device = nvml.device_by_index(index).map_err(essential)?;
         let address = device.pci_info().map_err(essential)?.bus_id;
         facts.pci = Some(address.parse().map_err(Fault::Other)?);
-        parent.tell(&Report::Device(facts.clone()));
+        parent.tell(&Report::Device(facts.clone().into()));
         facts.uuid = optional(device.uuid())?;
         facts.name = optional(device.name())?;
-        parent.tell(&Report::Device(facts.clone()));
-        facts.readings = readings(&device);
+        parent.tell(&Report::Device(facts.clone().into()));
+        facts.readings = readings::read(&device);
         Ok(())
     };
     facts.fault = read().err();
-    parent.tell(&Report::Device(facts));
-}
-
-fn readings(device: &nvml_wrapper::Device<'_>) -> Readings {
-    Readings {
-        uncorrectable_ecc_errors: device
-            .total_ecc_errors(MemoryError::Uncorrected, EccCounter::Volatile)
-            .into(),
-        row_remap_pending: flag(device, field_id::NVML_FI_DEV_REMAPPED_PENDING).into(),
-        row_remap_failed: flag(device, field_id::NVML_FI_DEV_REMAPPED_FAILURE).into(),
-    }
-}
-
-fn flag(device: &nvml_wrapper::Device<'_>, field: u32) -> Result<bool, NvmlError> {
-    // The call, the sample and the value can each fail.
-    let sample = device.field_values_for(&[FieldId(field)])?.pop().ok_or(NvmlError::NoData)??;
-    Ok(match sample.value? {
-        SampleValue::U32(value) => value != 0,
-        SampleValue::U64(value) => value != 0,
-        SampleValue::I64(value) => value != 0,
-        SampleValue::F64(value) => value != 0.0,
-    })
+    parent.tell(&Report::Device(facts.into()));
 }
 
 /// For a call that we cannot do without, "unsupported" means that we could not look.

@@ -1,17 +1,22 @@
 //! RDMA ports and network interfaces.
 //!
-//! To add a check: give [`Link`] a field, fill it in `read.rs`, and add a rule in `rules.rs`.
+//! To add a counter, add a row in `counters.rs`. For another check, give [`Link`] a field, fill it
+//! in `read.rs`, and add a rule in `rules.rs`.
 
+mod counters;
 mod rate;
 pub(super) mod read;
 mod rules;
 
 use std::collections::BTreeMap;
+use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
+use super::Gauge;
+use super::memory::{Learned, LearnedLink};
 use super::pci::PciAddress;
-use super::sysfs::Unreadable;
+use super::sysfs::{self, Unreadable};
 pub use rate::Rate;
 pub(super) use rules::findings;
 
@@ -29,36 +34,61 @@ pub(super) struct Links {
     pub unreadable: Vec<Unreadable>,
 }
 
-#[derive(Debug, Clone, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
 pub(super) struct Link {
     kind: Kind,
     /// The RDMA device or the interface.
-    name: String,
+    pub name: String,
     port: u32,
     pci: Option<PciAddress>,
-    /// A virtual function or a software interface. These come and go with jobs.
-    is_virtual: bool,
+    driver: Option<String>,
+    role: Role,
     pub up: bool,
     /// The kernel's words for the state.
     state: String,
     pub rate_gbps: Option<Rate>,
+    /// The PCIe lanes in use, and the most that the card and its slot share.
+    lanes: Option<(u8, u8)>,
+    /// A bond's.
+    members: Vec<String>,
+    pub counters: BTreeMap<String, u64>,
+    /// The file that gave the state, and what was in it.
+    #[serde(skip)]
+    source: (PathBuf, String),
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
-enum Kind {
+pub enum Kind {
     Rdma,
+    #[default]
     Net,
+}
+
+/// Only a `Data` link is expected to stay up just because it has been up.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+enum Role {
+    #[default]
+    Data,
+    /// Its bond answers for it.
+    BondMember,
+    /// It carries the default route.
+    Management,
+    /// It looks like a port, but leads to an NVSwitch, or is an Ethernet card's iWARP side.
+    Auxiliary,
+    /// A virtual function or a software interface. These come and go with jobs.
+    Virtual,
 }
 
 impl Link {
     /// What findings call the device.
-    fn device(&self) -> String {
+    pub fn device(&self) -> String {
         self.pci.map_or_else(|| self.name.clone(), String::from)
     }
 
-    /// Identifies the link across boots, whatever it is called. Journals store it.
+    /// Identifies the link across boots, whatever it is called. Stored files hold it.
     pub fn key(&self) -> String {
         let kind = if self.kind == Kind::Rdma { "rdma" } else { "net" };
         format!("{kind}/{}/{}", self.device(), self.port)
@@ -87,7 +117,20 @@ pub struct Nic {
     pub up: bool,
 }
 
+/// Each link's state file, and what was last in it.
+pub(super) struct States(Vec<(PathBuf, String)>);
+
+impl States {
+    pub fn have_changed(&self) -> bool {
+        self.0.iter().any(|(file, before)| sysfs::value(file).as_ref() != Ok(before))
+    }
+}
+
 impl Facts {
+    pub fn all(&self) -> impl Iterator<Item = &Link> {
+        self.rdma.links.iter().chain(&self.net.links)
+    }
+
     pub fn ports(&self) -> Vec<Port> {
         let port = |link: &Link| Port {
             device: link.name.clone(),
@@ -104,16 +147,48 @@ impl Facts {
 
     /// The links that are real hardware and up.
     pub fn working(&self) -> impl Iterator<Item = &Link> {
-        self.rdma.links.iter().chain(&self.net.links).filter(|link| link.up && !link.is_virtual)
+        self.all().filter(|link| link.up && link.role != Role::Virtual)
     }
-}
 
-/// Links that have worked since the daemon started, and so should go on working.
-#[derive(Debug, Default)]
-pub(super) struct SeenUp(BTreeMap<String, Link>);
+    pub fn states(&self) -> States {
+        States(self.all().map(|link| link.source.clone()).collect())
+    }
 
-impl SeenUp {
-    pub fn learn(&mut self, facts: &Facts) {
-        self.0.extend(facts.working().map(|link| (link.key(), link.clone())));
+    /// A link may come up before its route or its bond does, so one can also be unlearned.
+    pub fn teach(&self, learned: &mut Learned) {
+        for link in self.working() {
+            if link.role == Role::Data {
+                let known = LearnedLink {
+                    kind: link.kind,
+                    name: link.name.clone(),
+                    label: link.label(),
+                    device: link.device(),
+                };
+                learned.links.insert(link.key(), known);
+            } else {
+                learned.links.remove(&link.key());
+            }
+        }
+    }
+
+    pub fn gauges(&self) -> impl Iterator<Item = Gauge> {
+        self.all().filter(|link| link.role != Role::Virtual).flat_map(|link| {
+            let gauge = |name, help, value, counter: Option<&String>| {
+                let labels = [("device", link.name.clone()), ("port", link.port.to_string())];
+                let counter =
+                    counter.map(|it| ("counter", it.rsplit('/').next().unwrap_or(it).to_owned()));
+                Gauge { name, help, labels: labels.into_iter().chain(counter).collect(), value }
+            };
+            let mut gauges = vec![gauge("link_up", "1 while the link is up", link.up.into(), None)];
+            let rate = link.rate_gbps.map(Rate::bytes_per_second);
+            gauges.extend(
+                rate.map(|it| gauge("link_rate_bytes_per_second", "The link's rate", it, None)),
+            );
+            let errors = link.counters.iter().map(|(name, it)| {
+                gauge("link_errors", "An error counter as the device shows it", *it, Some(name))
+            });
+            gauges.extend(errors);
+            gauges
+        })
     }
 }

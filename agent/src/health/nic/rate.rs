@@ -15,6 +15,10 @@ impl Rate {
         text.parse().ok().filter(|mbps| ![0, 65_535, u32::MAX].contains(mbps)).map(Self)
     }
 
+    pub fn bytes_per_second(self) -> u64 {
+        u64::from(self.0) * 125_000
+    }
+
     fn gbps(self) -> f64 {
         f64::from(self.0) / 1000.0
     }

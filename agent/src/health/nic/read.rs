@@ -1,29 +1,59 @@
 //! Reads links from sysfs. A device that cannot be read is noted, and the rest are still read.
 
+use std::collections::BTreeSet;
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use super::{Facts, Kind, Link, Links, Rate};
+use super::counters::{self, Counter};
+use super::{Facts, Kind, Link, Links, Rate, Role};
 use crate::health::pci::PciAddress;
 use crate::health::sysfs::{self, Unreadable};
+use crate::host::Host;
 
 const PORT_ACTIVE: u8 = 4;
+const IWARP_DRIVERS: [&str; 4] = ["irdma", "i40iw", "ice", "i40e"];
 
-/// Software interfaces are left out, unless they are among `expected_nics`.
-pub fn read(sysfs: &Path, expected_nics: &[String]) -> Facts {
-    Facts {
-        rdma: read_class(sysfs, "class/infiniband", |name, path| {
-            match sysfs::list(&path.join("ports")) {
-                Ok(ports) => ports.iter().map(|port| rdma_port(name, path, port)).collect(),
-                Err(unreadable) => vec![Err(unreadable)],
-            }
-        }),
-        net: read_class(sysfs, "class/net", |name, path| {
-            let wanted = expected_nics.iter().any(|nic| nic == name) || !is_software(name, path);
-            // `bonding_masters` is a plain file among the interfaces.
-            (wanted && path.is_dir()).then(|| interface(name, path)).into_iter().collect()
-        }),
+/// Software interfaces are left out, but for bonds and those that are `named`.
+pub fn read(host: &Host, named: &[String], before: &Facts) -> Facts {
+    let mut net = read_class(&host.sysfs, "class/net", |name, path| {
+        let wanted = named.iter().any(|it| it == name)
+            || !is_software(name, path)
+            || path.join("bonding").is_dir();
+        // `bonding_masters` is a plain file among the interfaces.
+        (wanted && path.is_dir()).then(|| interface(name, path)).into_iter().collect()
+    });
+    let mut rdma = read_class(&host.sysfs, "class/infiniband", |name, path| {
+        match sysfs::list(&path.join("ports")) {
+            Ok(ports) => ports.iter().map(|port| rdma_port(name, path, port, before)).collect(),
+            Err(unreadable) => vec![Err(unreadable)],
+        }
+    });
+
+    let management = management_interfaces(host);
+    let members: BTreeSet<_> = net.links.iter().flat_map(|link| link.members.clone()).collect();
+    for link in net.links.iter_mut().filter(|link| link.role == Role::Data) {
+        if management.contains(&link.name) {
+            link.role = Role::Management;
+        } else if members.contains(&link.name) {
+            link.role = Role::BondMember;
+        }
     }
+    let is_management =
+        |pci| net.links.iter().any(|it| it.role == Role::Management && it.pci == Some(pci));
+    for port in rdma
+        .links
+        .iter_mut()
+        .filter(|it| it.role == Role::Data && it.pci.is_some_and(is_management))
+    {
+        port.role = Role::Management;
+    }
+    // Reading a counter is a firmware command, and on a restricted function it logs an error.
+    for link in rdma.links.iter_mut().chain(&mut net.links) {
+        if link.up && matches!(link.role, Role::Data | Role::BondMember) {
+            read_counters(link, &host.sysfs);
+        }
+    }
+    Facts { rdma, net }
 }
 
 fn read_class(
@@ -52,10 +82,29 @@ fn read_class(
     found
 }
 
+/// What every link has from the device behind it.
+fn on_device(kind: Kind, name: &str, path: &Path) -> Link {
+    let device = path.join("device");
+    let width = |file: &str| {
+        sysfs::value(&device.join(file)).ok()?.parse().ok().filter(|it: &u8| (1..=32).contains(it))
+    };
+    let most = [width("max_link_width"), width("../max_link_width")].into_iter().flatten().min();
+    Link {
+        kind,
+        name: name.to_owned(),
+        pci: pci_address(path),
+        driver: sysfs::link_name(&device.join("driver")),
+        role: if sysfs::is_virtual_function(&device) { Role::Virtual } else { Role::Data },
+        lanes: width("current_link_width").zip(most),
+        ..Link::default()
+    }
+}
+
 fn rdma_port(
     name: &str,
     device: &Path,
     (number, path): &(String, PathBuf),
+    before: &Facts,
 ) -> Result<Link, Unreadable> {
     let state_file = path.join("state");
     let state = sysfs::value(&state_file)?;
@@ -64,20 +113,42 @@ fn rdma_port(
     let physical = sysfs::value(&path.join("phys_state")).unwrap_or_default();
     let up = code == PORT_ACTIVE;
     let rate = || {
-        let text = sysfs::value(&path.join("rate")).ok()?;
-        text.split_whitespace().next()?.parse::<f64>().ok()?.try_into().ok()
+        sysfs::value(&path.join("rate"))
+            .ok()?
+            .split_whitespace()
+            .next()?
+            .parse::<f64>()
+            .ok()?
+            .try_into()
+            .ok()
     };
-    Ok(Link {
-        kind: Kind::Rdma,
-        name: name.to_owned(),
+    let mut link = Link {
         port: number.parse().map_err(|cause| Unreadable::new(path, cause))?,
-        pci: pci_address(device),
-        is_virtual: sysfs::is_virtual_function(&device.join("device")),
         up,
         state: numbered(&physical).map_or(word.into(), |(_, phys)| format!("{word}, {phys}")),
         // A port that is down still shows a rate, which means nothing.
         rate_gbps: up.then(rate).flatten(),
-    })
+        source: (state_file, state.clone()),
+        ..on_device(Kind::Rdma, name, device)
+    };
+    // Product data is slow to read, and does not change.
+    let known = before
+        .rdma
+        .links
+        .iter()
+        .find(|it| it.key() == link.key())
+        .map(|it| it.role == Role::Auxiliary);
+    let manages_switch = || {
+        fs::read(device.join("device/vpd")).is_ok_and(|it| it.windows(6).any(|it| it == b"SW_MNG"))
+    };
+    if link.role == Role::Data
+        && known.unwrap_or_else(|| {
+            link.driver.as_deref().is_some_and(|it| IWARP_DRIVERS.contains(&it)) || manages_switch()
+        })
+    {
+        link.role = Role::Auxiliary;
+    }
+    Ok(link)
 }
 
 /// Splits `4: ACTIVE`.
@@ -91,27 +162,74 @@ fn interface(name: &str, path: &Path) -> Result<Link, Unreadable> {
     let state = value("operstate")?;
     // Some drivers never say `up`.
     let up = state == "up" || (state == "unknown" && value("carrier").is_ok_and(|it| it == "1"));
-    let device = path.join("device");
-    Ok(Link {
-        kind: Kind::Net,
-        name: name.to_owned(),
+    let members = value("bonding/slaves").ok();
+    let mut link = Link {
         port: value("dev_port").ok().and_then(|port| port.parse().ok()).unwrap_or(0),
-        pci: pci_address(path),
-        is_virtual: !device.exists() || sysfs::is_virtual_function(&device) || is_stacked(path),
         up,
-        state,
         rate_gbps: up.then(|| Rate::from_mbps(&value("speed").ok()?)).flatten(),
-    })
+        members: members.iter().flat_map(|it| it.split_whitespace()).map(String::from).collect(),
+        source: (path.join("operstate"), state.clone()),
+        state,
+        ..on_device(Kind::Net, name, path)
+    };
+    // An `IPoIB` child shares its parent's device, and points at the parent.
+    if members.is_none()
+        && (!path.join("device").exists() || value("iflink").ok() != value("ifindex").ok())
+    {
+        link.role = Role::Virtual;
+    }
+    Ok(link)
+}
+
+/// One that is missing, fails or says `N/A (no PMA)` has no value. It is not zero.
+fn read_counters(link: &mut Link, sysfs: &Path) {
+    let own = link.source.0.parent().map(Path::to_owned);
+    let table = if link.kind == Kind::Rdma { counters::OF_PORTS } else { counters::OF_INTERFACES };
+    let device = link.pci.map(|pci| sysfs.join(format!("bus/pci/devices/{pci}")));
+    for (folder, table) in [(own, table), (device, counters::OF_PCI_DEVICES)] {
+        // In a PCIe error file, the total comes last.
+        let read = |Counter { file, .. }: &Counter| {
+            let text = sysfs::value(&folder.as_ref()?.join(file)).ok()?;
+            Some(((*file).to_owned(), text.split_whitespace().next_back()?.parse::<u64>().ok()?))
+        };
+        link.counters.extend(table.iter().filter_map(read));
+    }
+}
+
+/// The interfaces under the host's default route, down through bridges, VLANs and bonds.
+fn management_interfaces(host: &Host) -> BTreeSet<String> {
+    let table = ["1/net/route", "net/route"]
+        .iter()
+        .find_map(|it| fs::read_to_string(host.procfs.join(it)).ok());
+    let defaults = table.iter().flat_map(|it| it.lines()).filter_map(|line| {
+        match *line.split_whitespace().collect::<Vec<_>>() {
+            [name, "00000000", _, _, _, _, metric, "00000000", ..] => {
+                Some((metric.parse::<u32>().ok()?, name.to_owned()))
+            }
+            _ => None,
+        }
+    });
+    // On some clouds every data NIC has a default route too, at a worse metric.
+    let (mut found, mut next) =
+        (BTreeSet::new(), Vec::from_iter(defaults.min().map(|(_, name)| name)));
+    while let Some(name) = next.pop() {
+        let folder = host.sysfs.join("class/net").join(&name);
+        if found.insert(name) {
+            let entries = sysfs::list(&folder).unwrap_or_default();
+            next.extend(
+                entries
+                    .iter()
+                    .filter_map(|(entry, _)| entry.strip_prefix("lower_"))
+                    .map(String::from),
+            );
+        }
+    }
+    found
 }
 
 fn is_software(name: &str, path: &Path) -> bool {
     let under_virtual = |target: PathBuf| target.iter().any(|part| part == "virtual");
     name == "lo" || fs::read_link(path).is_ok_and(under_virtual)
-}
-
-/// An `IPoIB` child shares its parent's device, and points at the parent.
-fn is_stacked(path: &Path) -> bool {
-    sysfs::value(&path.join("iflink")).ok() != sysfs::value(&path.join("ifindex")).ok()
 }
 
 /// The device's own address, or for virtio its parent's.

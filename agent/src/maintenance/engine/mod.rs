@@ -251,6 +251,7 @@ impl Engine {
 
     fn direct_probes(&self, waiting: Option<&Waiting>) {
         let job = self.books.as_ref().and_then(|books| books.journal.job.as_ref());
+        self.monitor.want_driver_free(job.is_some_and(Job::needs_idle_driver));
         let between_steps = matches!(waiting, Some(Waiting::Backoff { .. }));
         if job
             .is_some_and(|job| job.needs_idle_driver() && (job.running.is_some() || between_steps))

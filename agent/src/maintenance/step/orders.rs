@@ -9,9 +9,9 @@ use serde::{Deserialize, Serialize};
 
 use super::Step;
 use crate::document::Period;
-use crate::host::{Host, files};
+use crate::host::{Argv, Host, files};
+use crate::maintenance::Settings;
 use crate::maintenance::journal::{Books, Job, Task, Work};
-use crate::maintenance::{Argv, Settings};
 use crate::package::{Name, Script};
 
 /// What every step on this node has in common.
@@ -51,11 +51,14 @@ pub(super) fn stage(
 ) -> anyhow::Result<Orders> {
     let settings = &context.settings;
     let command = |title: &str, argv: &Argv, arguments: Vec<String>, timeout| Orders {
-        programs: vec![Program { title: title.into(), argv: [argv.0.clone(), arguments].concat() }],
+        programs: vec![Program {
+            title: title.into(),
+            argv: [argv.words().to_vec(), arguments].concat(),
+        }],
         env: BTreeMap::new(),
         work_dir: "/".into(),
         timeout,
-        refusal: (argv.is_built_in() && !context.host.is_real())
+        refusal: (Settings::is_built_in(argv) && !context.host.is_real())
             .then(|| format!("refusing to run {title}: `host.procfs` is not a real procfs")),
     };
     Ok(match &task.work {

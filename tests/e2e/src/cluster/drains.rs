@@ -88,6 +88,7 @@ fn a_drain_waits_for_the_very_pod_that_it_evicted_and_for_no_other() {
     cluster.create("r", &waits("p"), json!({}));
     wait_until("the eviction", || cluster.is_evicted(&slow));
     cluster.await_why("a", &["pod default/slow is still there"]);
+    assert_mentions(&cluster.fleet("set-aside a").exited(1).stderr, &["has not begun"]);
     a.await_status(
         json!({"maintenance": {"holdsSlot": false, "waitingFor": "the drain of this node"}}),
     );
@@ -185,7 +186,7 @@ fn at_its_deadline_a_drain_gives_the_node_back_and_tries_it_later() {
     b.await_trace(1);
     cluster.await_state(
         "a",
-        json!({"spec": {"displaced": {"reason": "the drain did not end within 4s"}}}),
+        json!({"spec": {"displaced": {"reason": "the drain did not end within 4s: pod default/training matches drain.waitFor, and has not ended"}}}),
     );
     assert!(!cluster.is_cordoned("a") && !cluster.is_evicted(&training) && a.trace().is_empty());
     cluster.reap(&training);

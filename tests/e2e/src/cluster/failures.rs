@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::{await_queued, reboots, start_with, waits};
+use super::{NOT_READY, await_queued, reboots, start_with, waits};
 use crate::rig::{Cluster, TRACE, assert_has, assert_mentions, package, wait_until};
 
 /// Fails on a host until its gate is open.
@@ -179,4 +179,76 @@ fn a_failed_prepare_counts_against_the_rollout_without_a_slot() {
     cluster.edit("r", json!({"packages": [package("p", &["apply"], json!({}))]}));
     cluster.await_complete("r");
     assert_eq!(a.trace(), ["p apply"]);
+}
+
+#[test]
+fn a_verified_node_that_kubernetes_never_gets_back_is_lost_and_stays_cordoned() {
+    let Some(cluster) = Cluster::start() else { return };
+    let [mut a, b] = ["a", "b"].map(|name| cluster.add_host(name));
+    let _controller = cluster.controller();
+    start_with(
+        &cluster,
+        &a,
+        &[&b],
+        &reboots("p"),
+        json!({"returnWithin": "9s", "failureLimit": 1}),
+    );
+    a.await_trace(2);
+    cluster.set_taints("a", &NOT_READY);
+    a.reboot();
+    b.await_trace(2);
+    cluster.await_rollout("r", json!({"counts": {"done": 0, "failed": 1}}));
+    assert!(cluster.is_cordoned("a"));
+    cluster.set_taints("a", &[]);
+    wait_until("the cordon to go", || !cluster.is_cordoned("a"));
+}
+
+#[test]
+fn a_job_ends_under_the_tolerations_of_its_deleted_rollout() {
+    let Some(cluster) = Cluster::start() else { return };
+    let mut a = cluster.add_host("a");
+    let _controller = cluster.controller();
+    cluster.set_taints("a", &["pool:NoSchedule"]);
+    cluster.create("r", &reboots("p"), json!({"tolerations": [{"key": "pool"}]}));
+    a.await_trace(2);
+    a.power_off();
+    cluster.delete("rollouts", "r");
+    wait_until("the work to go", || cluster.await_state("a", json!({}))["spec"]["work"].is_null());
+    a.start_agent();
+    a.await_done();
+    cluster.await_holders(&[]);
+}
+
+#[test]
+fn a_forgotten_node_that_comes_back_finishes_under_a_new_slot() {
+    let Some(cluster) = Cluster::start() else { return };
+    let mut a = cluster.add_host("a");
+    let _controller = cluster.controller();
+    cluster.create("r", &reboots("p"), json!({}));
+    a.await_trace(2);
+    a.power_off();
+    cluster.delete("nodes", "a");
+    cluster.fleet("set-aside a").exited(0);
+    cluster.delete("nodestates", "a");
+    cluster.add_node("a", json!({}));
+    a.start_agent();
+    a.await_done();
+    cluster.await_state("a", json!({"spec": {"closed": 2}}));
+    assert_eq!(a.trace(), ["p apply", "reboot", "p post-interrupt"]);
+}
+
+#[test]
+fn an_old_failure_on_a_dead_node_does_not_halt_the_corrected_rollout() {
+    let Some(cluster) = Cluster::start() else { return };
+    let mut a = cluster.add_host("a");
+    let _controller = cluster.controller();
+    cluster.create(
+        "r",
+        &[package("p", &[], json!({"attempts": 1, "stages": {"prepare": {"run": "false"}}}))],
+        json!({}),
+    );
+    cluster.await_rollout("r", json!({"phase": "halted"}));
+    a.agent = None;
+    cluster.edit("r", json!({"packages": [package("p", &["apply"], json!({}))]}));
+    cluster.add_host("b").await_trace(1);
 }

@@ -4,6 +4,7 @@ mod agent;
 mod drains;
 mod failures;
 mod nodes;
+mod readiness;
 mod rollouts;
 mod slots;
 

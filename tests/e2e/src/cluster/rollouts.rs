@@ -69,6 +69,10 @@ fn a_rollout_that_is_wrong_or_comes_second_for_a_package_blocks_only_itself() {
     cluster.await_why("a", &["the older Rollout b-owner owns the package p"]);
     a.await_package(json!({"version": "1"}));
 
+    cluster.edit("b-owner", json!({"packages": cycle}));
+    cluster.await_rollout("b-owner", json!({"conditions": [{"reason": "InvalidSpec"}]}));
+    cluster.await_why("a", &["b-owner owns the package p"]);
+
     cluster.delete("rollouts", "b-owner");
     cluster.await_complete("c-rival");
     a.await_package(json!({"rollout": "c-rival", "version": "2"}));

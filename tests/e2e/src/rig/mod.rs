@@ -5,6 +5,7 @@ mod control_plane;
 mod hardware;
 mod machine;
 mod process;
+mod web;
 
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
@@ -15,6 +16,7 @@ pub use cluster::{Cluster, Host};
 pub use hardware::gpu_address;
 pub use machine::Machine;
 pub use process::{Finished, Process, is_alive, signal};
+pub use web::{address, assert_valid_metrics, http};
 
 /// Generous, since only a failing test ever waits this long.
 const PATIENCE: Duration = Duration::from_secs(90);

@@ -1,5 +1,7 @@
 //! The read-only port: `/healthz`, `/readyz` and `/metrics`.
 
+mod metrics;
+
 use std::collections::VecDeque;
 use std::convert::Infallible;
 use std::net::SocketAddr;
@@ -15,15 +17,23 @@ use tokio::net::TcpListener;
 use tokio::task::JoinHandle;
 use tokio::time::{sleep, timeout};
 
-use super::socket::ACCEPT_PAUSE;
-use super::{Node, metrics, status};
-use crate::health::Verdict;
-use crate::text;
+pub use metrics::Metrics;
 
+/// After a failed accept, as when descriptors run out.
+pub const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
+const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 const MAX_CLIENTS: usize = 64;
 const CLIENT_PATIENCE: Duration = Duration::from_secs(10);
 const MAX_REQUEST_BYTES: usize = 16 * 1024;
 const PLAIN: &str = "text/plain; charset=utf-8";
+
+/// What stands behind the port: an agent or a controller.
+pub trait Site: Clone + Send + Sync + 'static {
+    /// Whether it is ready, and the text that says why.
+    fn readiness(&self) -> (bool, String);
+
+    fn metrics(&self) -> Metrics;
+}
 
 pub fn bind(address: SocketAddr) -> anyhow::Result<TcpListener> {
     let bind = || {
@@ -35,7 +45,7 @@ pub fn bind(address: SocketAddr) -> anyhow::Result<TcpListener> {
     bind().with_context(|| format!("cannot listen on {address}"))
 }
 
-pub async fn serve(listener: TcpListener, node: Node) {
+pub async fn serve(listener: TcpListener, site: impl Site) {
     let mut clients: VecDeque<JoinHandle<()>> = VecDeque::new();
     loop {
         let Ok((stream, _)) = listener.accept().await else {
@@ -47,11 +57,11 @@ pub async fn serve(listener: TcpListener, node: Node) {
         for oldest in clients.drain(..clients.len().saturating_sub(MAX_CLIENTS)) {
             oldest.abort();
         }
-        let node = node.clone();
+        let site = site.clone();
         clients.push_back(tokio::spawn(async move {
             let service = service_fn(|request| {
                 std::future::ready(Ok::<_, Infallible>(respond(
-                    &node,
+                    &site,
                     request.method(),
                     request.uri().path(),
                 )))
@@ -65,31 +75,22 @@ pub async fn serve(listener: TcpListener, node: Node) {
     }
 }
 
-fn respond(node: &Node, method: &Method, path: &str) -> Response<String> {
+fn respond(site: &impl Site, method: &Method, path: &str) -> Response<String> {
     let (code, content_type, body) = match path {
         _ if ![Method::GET, Method::HEAD].contains(method) => {
             (StatusCode::METHOD_NOT_ALLOWED, PLAIN, "this port is read-only\n".into())
         }
         // That the event loop answers is all that this says. A sick GPU is no reason to restart us.
         "/healthz" => (StatusCode::OK, PLAIN, "ok\n".into()),
-        "/readyz" => readiness(node),
-        "/metrics" => (StatusCode::OK, metrics::CONTENT_TYPE, metrics::encode(node)),
+        "/readyz" => match site.readiness() {
+            (true, body) => (StatusCode::OK, PLAIN, body),
+            (false, body) => (StatusCode::SERVICE_UNAVAILABLE, PLAIN, body),
+        },
+        "/metrics" => (StatusCode::OK, OPEN_METRICS, site.metrics().encode()),
         _ => (StatusCode::NOT_FOUND, PLAIN, "try /healthz, /readyz or /metrics\n".into()),
     };
     let mut response = Response::new(body);
     *response.status_mut() = code;
     response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static(content_type));
     response
-}
-
-fn readiness(node: &Node) -> (StatusCode, &'static str, String) {
-    let health = node.health();
-    let code = if health.verdict == Verdict::Ready {
-        StatusCode::OK
-    } else {
-        StatusCode::SERVICE_UNAVAILABLE
-    };
-    let findings = health.findings.iter().map(|it| format!("{} {} {it}", it.severity, it.check));
-    let lines = [status::headline(&health)].into_iter().chain(findings);
-    (code, PLAIN, lines.map(|line| text::printable(&line) + "\n").collect())
 }

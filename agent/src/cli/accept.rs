@@ -1,0 +1,27 @@
+//! `agent accept`
+
+use std::process::ExitCode;
+
+use anyhow::bail;
+
+use super::client::{Agent, MISMATCH};
+use super::{Output, render};
+use crate::config::Config;
+use crate::daemon::protocol::{Request, Response};
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// Only this one: a PCI address, an RDMA device or an interface
+    device: Option<String>,
+    #[command(flatten)]
+    output: Output,
+}
+
+pub fn main(config: &Config, arguments: &Arguments) -> anyhow::Result<ExitCode> {
+    Agent::with(config, async |agent| {
+        let request = Request::Accept { device: arguments.device.clone() };
+        let Response::Status(status) = agent.ask(request).await? else { bail!(MISMATCH) };
+        arguments.output.print(&status.health, |health| render::health(&status.node, health))?;
+        Ok(ExitCode::SUCCESS)
+    })
+}

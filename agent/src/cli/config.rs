@@ -1,0 +1,47 @@
+//! `agent config validate` and `agent config show`
+
+use std::process::ExitCode;
+
+use serde_json::json;
+
+use super::Output;
+use super::terminal::{self, plain};
+use crate::config::Config;
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    #[command(subcommand)]
+    command: Command,
+    #[command(flatten)]
+    output: Output,
+}
+
+#[derive(clap::Subcommand)]
+enum Command {
+    /// Check the config. Exits 0 if it is valid, and 64 if not
+    Validate,
+    /// Print the settings in force, defaults included, as a config
+    Show,
+}
+
+/// A config that is not valid never gets this far.
+pub fn main(config: &Config, arguments: &Arguments) -> anyhow::Result<ExitCode> {
+    match arguments.command {
+        Command::Validate => {
+            arguments.output.print(&json!({"valid": true, "file": config.file}), |_| {
+                let file = config.file.as_ref().map(|file| format!("{} is valid", file.display()));
+                format!(
+                    "{}\n",
+                    plain(
+                        file.as_deref().unwrap_or("there is no config file, so the defaults apply")
+                    )
+                )
+            })?
+        }
+        Command::Show if arguments.output.is_json() => {
+            terminal::print(&terminal::json(config, true)?)?
+        }
+        Command::Show => terminal::print(&serde_saphyr::to_string(config)?)?,
+    }
+    Ok(ExitCode::SUCCESS)
+}

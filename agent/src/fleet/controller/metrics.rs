@@ -1,0 +1,80 @@
+//! The controller's `/metrics`.
+
+use std::sync::Arc;
+
+use tokio::sync::watch;
+
+use crate::fleet::model::Fleet;
+use crate::fleet::planner::Standings;
+use crate::health::Verdict;
+use crate::web::{Metrics, Site};
+
+/// What the leader saw at its last plan.
+#[derive(Default, Clone)]
+pub struct Figures {
+    slots: usize,
+    set_aside: usize,
+    verdicts: [usize; 3],
+    /// Each Rollout, a standing, and how many of its nodes have it.
+    nodes: std::collections::BTreeMap<(String, &'static str), u64>,
+}
+
+impl Figures {
+    pub fn of(fleet: &Fleet, standings: &Standings) -> Self {
+        let with =
+            |verdict| fleet.nodes.values().filter(|node| node.hardware == Some(verdict)).count();
+        let mut figures = Self {
+            slots: fleet.ledger.slots.len(),
+            set_aside: fleet.ledger.set_aside.len(),
+            verdicts: Verdict::ALL.map(with),
+            ..Self::default()
+        };
+        for (rollout, nodes) in standings {
+            for standing in nodes.values() {
+                *figures.nodes.entry((rollout.clone(), standing.word())).or_default() += 1;
+            }
+        }
+        figures
+    }
+}
+
+/// Holds `None` unless this controller leads.
+#[derive(Clone, Default)]
+pub struct Dashboard(pub Arc<watch::Sender<Option<Figures>>>);
+
+impl Site for Dashboard {
+    /// A standby is as ready as the leader.
+    fn readiness(&self) -> (bool, String) {
+        (true, "ok\n".into())
+    }
+
+    fn metrics(&self) -> Metrics {
+        let (mut metrics, figures) = (Metrics::default(), self.0.borrow().clone());
+        metrics.flag("controller_leading", "1 while this controller leads", &[], figures.is_some());
+        let Some(figures) = figures else { return metrics };
+        metrics.count("controller_slots", "Slots that are held", &[], figures.slots as u64);
+        metrics.count(
+            "controller_set_aside",
+            "Nodes that are set aside",
+            &[],
+            figures.set_aside as u64,
+        );
+        for (verdict, nodes) in Verdict::ALL.iter().zip(figures.verdicts) {
+            metrics.count(
+                "controller_nodes",
+                "Nodes by their hardware's verdict",
+                &[("verdict", verdict)],
+                nodes as u64,
+            );
+        }
+        for ((rollout, state), nodes) in &figures.nodes {
+            metrics.count(
+                "controller_rollout_nodes",
+                "Nodes of each Rollout by state",
+                &[("rollout", rollout), ("state", state)],
+                *nodes,
+            );
+        }
+        metrics
+    }
+}

@@ -1,0 +1,42 @@
+//! Taints that follow a node's hardware and its rollouts. Both kinds are off unless asked for.
+
+use super::{Standing, Standings, Write};
+use crate::fleet::model::{Fleet, Node};
+use crate::fleet::taints::Taint;
+use crate::health::Verdict;
+use crate::package::Effect;
+
+const NOT_READY: &str = "nodekeeper.dev/not-ready";
+
+/// Nodes that `writes` already changes are left for the next plan.
+pub fn writes(fleet: &Fleet, standings: &Standings, writes: &[Write]) -> Vec<Write> {
+    let is_tainted = |node: &Node| node.taints.iter().any(|taint| taint.key == NOT_READY);
+    // One bad probe, or one bad config, must not be able to empty a cluster.
+    let cap = fleet.tainting.unready_cap.as_ref().map_or(0, |cap| cap.slots(fleet.nodes.len()));
+    let mut room = cap.saturating_sub(fleet.nodes.values().filter(|node| is_tainted(node)).count());
+    let change = |(name, node): (&String, &Node)| {
+        let mut taints = node.taints.clone();
+        // `Unknown` changes nothing either way: it is evidence of neither.
+        if node.hardware == Some(Verdict::Ready) || fleet.tainting.unready_cap.is_none() {
+            taints.retain(|taint| taint.key != NOT_READY);
+        } else if node.hardware == Some(Verdict::NotReady) && !is_tainted(node) && room > 0 {
+            room -= 1;
+            taints.push(Taint {
+                key: NOT_READY.into(),
+                effect: Effect::NoSchedule,
+                ..Taint::default()
+            });
+        }
+        let is_done = |it: &Standing| matches!(it, Standing::Done | Standing::Ignored);
+        if node.hardware == Some(Verdict::Ready)
+            && standings.values().filter_map(|it| it.get(name)).all(is_done)
+        {
+            taints.retain(|taint| Some(&taint.key) != fleet.tainting.startup_key.as_ref());
+        }
+        let is_busy = writes.iter().any(
+            |it| matches!(it, Write::Marks { node, .. } | Write::Silent { node } if node == name),
+        );
+        (taints != node.taints && !is_busy).then(|| Write::Taints { node: name.clone(), taints })
+    };
+    fleet.nodes.iter().filter_map(change).collect()
+}

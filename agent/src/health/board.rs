@@ -1,0 +1,139 @@
+//! Where every probe puts what it has read. Each change is judged and published at once.
+
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use tokio::sync::{Notify, watch};
+
+use super::judge::judge;
+use super::memory::{Learned, Memory};
+use super::trend::Tracker;
+use super::{Facts, Gauge, Health, Inventory, Settings};
+use crate::host::{BootId, Uptime};
+
+#[derive(Debug)]
+pub struct Pass {
+    /// When the last full pass began. Some of the facts may be newer.
+    pub started: Uptime,
+    pub health: Health,
+    /// `None` if NVML was left alone: such a pass is evidence of nothing.
+    pub inventory: Option<Inventory>,
+    pub gauges: Vec<Gauge>,
+}
+
+pub struct Board {
+    pub settings: Settings,
+    boot: Option<BootId>,
+    state: Mutex<State>,
+    publisher: watch::Sender<Option<Arc<Pass>>>,
+    /// There is something new to remember.
+    pub unsaved: Notify,
+    /// The kernel has logged a new kind of GPU error.
+    pub alarm: Notify,
+}
+
+#[derive(Default)]
+struct State {
+    facts: Facts,
+    tracker: Tracker,
+    /// Nothing is published before there has been a full pass.
+    last_pass: Option<Uptime>,
+}
+
+impl Board {
+    pub fn new(settings: Settings, boot: Option<BootId>, memory: Result<Memory, String>) -> Self {
+        let mut facts = Facts::default();
+        match memory {
+            Ok(memory) => {
+                (facts.learned, facts.kernel_log.tally) = (memory.learned, memory.kernel_log)
+            }
+            Err(cause) => facts.memory_error = Some(cause),
+        }
+        let state = Mutex::new(State { facts, ..State::default() });
+        Self {
+            settings,
+            boot,
+            state,
+            publisher: watch::Sender::new(None),
+            unsaved: Notify::new(),
+            alarm: Notify::new(),
+        }
+    }
+
+    fn lock(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub fn passes(&self) -> watch::Receiver<Option<Arc<Pass>>> {
+        self.publisher.subscribe()
+    }
+
+    pub fn read<T>(&self, look: impl FnOnce(&Facts) -> T) -> T {
+        look(&self.lock().facts)
+    }
+
+    pub fn update<T>(&self, change: impl FnOnce(&mut Facts) -> T) -> T {
+        let mut state = self.lock();
+        let result = change(&mut state.facts);
+        self.publish(&mut state, false);
+        result
+    }
+
+    /// Publishes only if `change` says that it changed something worth judging.
+    pub fn update_if(&self, change: impl FnOnce(&mut Facts) -> bool) {
+        let mut state = self.lock();
+        if change(&mut state.facts) {
+            self.publish(&mut state, false);
+        }
+    }
+
+    pub fn complete_pass(&self, started: Uptime, change: impl FnOnce(&mut Facts)) {
+        let mut state = self.lock();
+        change(&mut state.facts);
+        state.last_pass = Some(started);
+        self.publish(&mut state, true);
+    }
+
+    fn publish(&self, state: &mut State, has_counters: bool) {
+        let State { facts, tracker, last_pass: Some(started) } = state else { return };
+        facts.trends = tracker.update(facts, has_counters, &self.settings, Uptime::now());
+        let before = facts.learned.clone();
+        facts.gpu.teach(&mut facts.learned);
+        facts.links.teach(&mut facts.learned);
+        if facts.learned != before {
+            self.unsaved.notify_one();
+        }
+        let (health, inventory) = judge(facts, &self.settings);
+        let inventory = (!facts.gpu.paused).then_some(inventory);
+        let gauges = facts.gpu.gauges().chain(facts.links.gauges()).collect();
+        self.publisher.send_replace(Some(Arc::new(Pass {
+            started: *started,
+            health,
+            inventory,
+            gauges,
+        })));
+    }
+
+    /// Takes the hardware as it now is for what it should be. `is_meant` picks the devices.
+    pub fn accept(&self, is_meant: impl Fn(&str) -> bool) {
+        let mut state = self.lock();
+        let Learned { gpus, links, ecc_errors } = &mut state.facts.learned;
+        gpus.retain(|pci, _| !is_meant(&pci.to_string()));
+        ecc_errors.retain(|pci, _| !is_meant(&pci.to_string()));
+        links.retain(|_, link| !is_meant(&link.device) && !is_meant(&link.name));
+        state.facts.kernel_log.tally.forget(is_meant);
+        (state.facts.memory_error, state.tracker) = Default::default();
+        self.publish(&mut state, false);
+    }
+
+    /// `None` while the stored one is unusable: it is left alone until a person decides.
+    pub fn memory(&self) -> Option<Memory> {
+        self.read(|facts| {
+            let memory = Memory::new(
+                self.boot.clone(),
+                facts.learned.clone(),
+                facts.kernel_log.tally.clone(),
+            );
+            facts.memory_error.is_none().then_some(memory)
+        })
+    }
+}

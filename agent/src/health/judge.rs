@@ -1,0 +1,71 @@
+//! From facts to a verdict. Pure.
+
+use std::collections::BTreeSet;
+
+use super::settings::Rules;
+use super::{Action, Facts, Finding, Health, Inventory, Settings, Severity, Verdict};
+use super::{custom, gpu, kernel_log, nic};
+
+/// Also returns what the node has, for `verify`.
+pub fn judge(facts: &Facts, settings: &Settings) -> (Health, Inventory) {
+    let identified = facts.gpu.identified();
+    // A node whose driver is down keeps the profile of the GPUs that it had.
+    let models = identified
+        .iter()
+        .map(|gpu| &gpu.name)
+        .chain(facts.learned.gpus.values().map(|gpu| &gpu.name));
+    let models: Vec<_> = models.filter_map(|name| name.as_deref()).collect();
+    let rules = settings.rules(&models, facts.machine.product.as_deref());
+    let (expect, ignored) = (rules.expect(), ignored_devices(facts, &rules));
+
+    let mut findings = gpu::findings(facts, &expect);
+    findings.extend(nic::findings(facts, &expect, &ignored));
+    findings.extend(kernel_log::findings(facts, settings, &expect));
+    findings.extend(custom::findings(&facts.custom));
+    findings.extend(facts.machine.finding());
+    findings.extend(facts.memory_error.iter().map(|cause| Finding::unknown("agent.memory", cause)));
+
+    let is_ignored = |device: &String| ignored.contains(device) || rules.ignores_device(device);
+    findings.retain(|it| {
+        !rules.ignores_check(&it.check) && !it.device.as_ref().is_some_and(is_ignored)
+    });
+    // What could not be read stays unknown, whatever a fault there would count as.
+    for finding in findings.iter_mut().filter(|it| it.severity != Severity::Unknown) {
+        finding.severity = rules.severity(&finding.check).unwrap_or(finding.severity);
+    }
+    findings.sort_by_key(|finding| finding.severity);
+
+    let health = Health {
+        verdict: Verdict::of(&findings),
+        driver_version: facts.gpu.driver_version(),
+        gpus: identified,
+        ports: facts.links.ports(),
+        nics: facts.links.nics(),
+        findings,
+        profile: rules.profile(),
+        host: Some(facts.machine.clone()),
+    };
+    let inventory = Inventory::of(facts, &health, is_ignored);
+    (health, inventory)
+}
+
+/// What findings call the devices that the config ignores under some other name.
+fn ignored_devices(facts: &Facts, rules: &Rules) -> BTreeSet<String> {
+    let links = facts.links.all().map(|link| (Some(link.name.clone()), link.device()));
+    let learned =
+        facts.learned.links.values().map(|link| (Some(link.name.clone()), link.device.clone()));
+    let gpus = facts.gpu.identified().into_iter().map(|gpu| (gpu.uuid, gpu.pci.to_string()));
+    let is_named = |(name, device): &(Option<String>, String)| {
+        name.iter().chain([device]).any(|it| rules.ignores_device(it))
+    };
+    links.chain(learned).chain(gpus).filter(is_named).map(|(_, device)| device).collect()
+}
+
+/// Just after boot, a link or fabric that is down may only be slow.
+pub(super) fn while_settling(mut finding: Finding, settling: bool) -> Finding {
+    if settling && finding.severity == Severity::Fatal {
+        (finding.severity, finding.action) = (Severity::Unknown, Action::None);
+        finding.message.push_str("; links are still settling after boot");
+    }
+    finding
+}

@@ -1,0 +1,40 @@
+//! Talks to the read-only port of a process that a test started.
+
+use std::io::{Read, Write};
+use std::net::TcpStream;
+use std::process::Command;
+
+use super::{Process, needs, wait_for};
+
+/// It logs the port that it was given.
+pub fn address(server: &Process) -> String {
+    wait_for("the address", || {
+        let log = server.stderr();
+        log.split_once("http://")
+            .and_then(|(_, rest)| Some(rest.split_once('\n')?.0.to_owned()))
+            .ok_or(log)
+    })
+}
+
+/// The whole response, headers and all.
+pub fn http(server: &Process, method_and_path: &str) -> String {
+    let mut stream = TcpStream::connect(address(server)).unwrap();
+    stream
+        .write_all(format!("{method_and_path} HTTP/1.1\r\nHost: node\r\n\r\n").as_bytes())
+        .unwrap();
+    let mut response = String::new();
+    stream.read_to_string(&mut response).unwrap();
+    response
+}
+
+#[track_caller]
+pub fn assert_valid_metrics(response: &str) {
+    if needs("promtool", Command::new("promtool").arg("--version").output().is_ok()) {
+        let body = tempfile::NamedTempFile::new().unwrap();
+        std::fs::write(&body, response.split_once("\r\n\r\n").unwrap().1).unwrap();
+        let mut check = Command::new("sh");
+        Process::start(check.args(["-c", "promtool check metrics < \"$0\""]).arg(body.path()))
+            .finish()
+            .exited(0);
+    }
+}

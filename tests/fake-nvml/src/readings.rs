@@ -1,0 +1,155 @@
+//! The calls that read one value of one GPU. A value that the scenario lacks is not supported.
+
+use std::ffi::{c_char, c_uint, c_ulonglong};
+
+use nvml_wrapper_sys::bindings::{
+    nvmlDevice_t, nvmlEccSramErrorStatus_t, nvmlGpuFabricInfo_t, nvmlGpuFabricInfoV_t,
+    nvmlRepairStatus_t, nvmlReturn_enum_NVML_ERROR_ARGUMENT_VERSION_MISMATCH as VERSION_MISMATCH,
+    nvmlReturn_t, nvmlTemperatureThresholds_enum_NVML_TEMPERATURE_THRESHOLD_GPU_MAX as GPU_MAX,
+};
+
+use super::{INVALID_ARGUMENT, NOT_SUPPORTED, SUCCESS, copy_text, gpu, on_gpu};
+
+fn read<T: TryFrom<u64>>(device: nvmlDevice_t, name: &str, out: &mut T) -> nvmlReturn_t {
+    let mut code = NOT_SUPPORTED;
+    let called = on_gpu(device, name, |gpu| {
+        if let Some(value) = gpu.values.get(name).and_then(|it| T::try_from(*it).ok()) {
+            (*out, code) = (value, SUCCESS);
+        }
+    });
+    if called == SUCCESS { code } else { called }
+}
+
+/// The real library refuses a struct whose size and version do not go together.
+fn is_version<T>(given: c_uint, number: c_uint) -> bool {
+    given as usize == size_of::<T>() | (number as usize) << 24
+}
+
+macro_rules! plain_readings {
+    ($($function:ident: $kind:ty = $name:literal;)*) => {$(
+        #[unsafe(no_mangle)]
+        pub extern "C" fn $function(device: nvmlDevice_t, out: &mut $kind) -> nvmlReturn_t {
+            read(device, $name, out)
+        }
+    )*};
+}
+
+plain_readings! {
+    nvmlDeviceGetCurrentClocksThrottleReasons: c_ulonglong = "clockReasons";
+    nvmlDeviceGetCurrPcieLinkWidth: c_uint = "lanes";
+    nvmlDeviceGetMaxPcieLinkWidth: c_uint = "maxLanes";
+    nvmlDeviceGetCurrPcieLinkGeneration: c_uint = "generation";
+    nvmlDeviceGetMaxPcieLinkGeneration: c_uint = "maxGeneration";
+    nvmlDeviceGetPcieReplayCounter: c_uint = "replays";
+    nvmlDeviceGetPersistenceMode: c_uint = "persistence";
+}
+
+#[unsafe(no_mangle)]
+pub extern "C" fn nvmlDeviceGetTemperature(
+    device: nvmlDevice_t,
+    _: c_uint,
+    out: &mut c_uint,
+) -> nvmlReturn_t {
+    read(device, "temperature", out)
+}
+
+#[unsafe(no_mangle)]
+pub extern "C" fn nvmlDeviceGetTemperatureThreshold(
+    device: nvmlDevice_t,
+    which: c_uint,
+    out: &mut c_uint,
+) -> nvmlReturn_t {
+    read(device, if which == GPU_MAX { "limit" } else { "memoryLimit" }, out)
+}
+
+#[unsafe(no_mangle)]
+pub extern "C" fn nvmlDeviceGetEccMode(
+    device: nvmlDevice_t,
+    current: &mut c_uint,
+    pending: &mut c_uint,
+) -> nvmlReturn_t {
+    read(device, "eccMode", current).max(read(device, "pendingEccMode", pending))
+}
+
+#[unsafe(no_mangle)]
+pub extern "C" fn nvmlDeviceGetMigMode(
+    device: nvmlDevice_t,
+    current: &mut c_uint,
+    pending: &mut c_uint,
+) -> nvmlReturn_t {
+    read(device, "mig", current).max(read(device, "pendingMig", pending))
+}
+
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn nvmlDeviceGetVbiosVersion(
+    device: nvmlDevice_t,
+    out: *mut c_char,
+    size: c_uint,
+) -> nvmlReturn_t {
+    // SAFETY: the caller gives `size` characters.
+    on_gpu(device, "vbios", |gpu| unsafe {
+        copy_text(gpu.vbios.as_deref().unwrap_or("96.00.99.00.0D"), out, size)
+    })
+}
+
+#[unsafe(no_mangle)]
+pub extern "C" fn nvmlDeviceGetSramEccErrorStatus(
+    device: nvmlDevice_t,
+    out: &mut nvmlEccSramErrorStatus_t,
+) -> nvmlReturn_t {
+    if is_version::<nvmlEccSramErrorStatus_t>(out.version, 1) {
+        read(device, "sram", &mut out.bThresholdExceeded)
+    } else {
+        VERSION_MISMATCH
+    }
+}
+
+#[unsafe(no_mangle)]
+pub extern "C" fn nvmlDeviceGetRepairStatus(
+    device: nvmlDevice_t,
+    out: &mut nvmlRepairStatus_t,
+) -> nvmlReturn_t {
+    if is_version::<nvmlRepairStatus_t>(out.version, 1) {
+        read(device, "repair", &mut out.bTpcRepairPending)
+    } else {
+        VERSION_MISMATCH
+    }
+}
+
+#[unsafe(no_mangle)]
+pub extern "C" fn nvmlDeviceGetNvLinkState(
+    device: nvmlDevice_t,
+    link: c_uint,
+    out: &mut c_uint,
+) -> nvmlReturn_t {
+    gpu(device).and_then(|gpu| gpu.nvlinks.get(link as usize)).map_or(INVALID_ARGUMENT, |state| {
+        *out = *state;
+        SUCCESS
+    })
+}
+
+/// Speaks only the third version. To play an older driver, fail the call `fabricV`.
+#[unsafe(no_mangle)]
+pub extern "C" fn nvmlDeviceGetGpuFabricInfoV(
+    device: nvmlDevice_t,
+    out: &mut nvmlGpuFabricInfoV_t,
+) -> nvmlReturn_t {
+    if !is_version::<nvmlGpuFabricInfoV_t>(out.version, 3)
+        || on_gpu(device, "fabricV", |_| ()) != SUCCESS
+    {
+        return VERSION_MISMATCH;
+    }
+    read(device, "fabricStatus", &mut out.status);
+    read(device, "fabricMask", &mut out.healthMask);
+    read(device, "fabricSummary", &mut out.healthSummary);
+    read(device, "fabricState", &mut out.state)
+}
+
+#[unsafe(no_mangle)]
+pub extern "C" fn nvmlDeviceGetGpuFabricInfo(
+    device: nvmlDevice_t,
+    out: &mut nvmlGpuFabricInfo_t,
+) -> nvmlReturn_t {
+    read(device, "fabricStatus", &mut out.status);
+    read(device, "fabricState", &mut out.state)
+}
