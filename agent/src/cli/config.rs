@@ -36,10 +36,10 @@ pub fn main(config: &Config, arguments: &Arguments) -> anyhow::Result<ExitCode> 
                         file.as_deref().unwrap_or("there is no config file, so the defaults apply")
                     )
                 )
-            })?
+            })?;
         }
         Command::Show if arguments.output.is_json() => {
-            terminal::print(&terminal::json(config, true)?)?
+            terminal::print(&terminal::json(config, true)?)?;
         }
         Command::Show => terminal::print(&serde_saphyr::to_string(config)?)?,
     }

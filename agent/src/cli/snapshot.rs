@@ -5,8 +5,9 @@ use std::process::ExitCode;
 
 use anyhow::Context;
 
-use super::{Output, check, terminal};
+use super::{Output, check, client, terminal};
 use crate::config::Config;
+use crate::daemon::protocol::{Request, Response};
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -21,7 +22,12 @@ pub struct Arguments {
 }
 
 pub fn main(config: &Config, arguments: &Arguments) -> anyhow::Result<ExitCode> {
-    let mut snapshot = check::probe(config)?;
+    // The daemon knows what has happened over time. It tells only root and its own user.
+    let mut snapshot =
+        match client::find(&config.paths).map(|it| client::ask(&it, &Request::Snapshot)) {
+            Some(Ok(Response::Snapshot(Some(snapshot)))) => *snapshot,
+            _ => check::probe(config)?,
+        };
     if arguments.anonymous {
         snapshot.anonymise();
     }

@@ -187,10 +187,11 @@ impl Node {
             Request::Progress { revision, seen } => {
                 Response::Progress(self.progress(revision, seen).await)
             }
+            Request::Snapshot => Response::Snapshot(self.monitor.snapshot().map(Box::new)),
             Request::Accept { device } => match self.monitor.accept(device.as_deref()).await {
                 Ok(()) => Response::Status(Box::new(self.status())),
                 Err(error) => Response::Refused(Refusal::Unable(format!(
-                    "cannot store the hardware: {error}"
+                    "cannot accept the hardware: {error}"
                 ))),
             },
             Request::Command(Command::Apply { .. }) if self.config.kubernetes.is_some() => {

@@ -3,6 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::status::Status;
+use crate::health::Snapshot;
 use crate::maintenance::engine::{Accepted, Command};
 use crate::maintenance::history::Event;
 use crate::maintenance::intake::Refusal;
@@ -21,6 +22,7 @@ pub enum Request {
         seen: usize,
     },
     Command(Command),
+    Snapshot,
     /// Answered with the status that results.
     Accept {
         device: Option<String>,
@@ -32,6 +34,7 @@ pub enum Request {
 pub enum Response {
     Status(Box<Status>),
     Progress(Progress),
+    Snapshot(Option<Box<Snapshot>>),
     /// `seen` counts the events from before the command.
     Accepted {
         accepted: Accepted,

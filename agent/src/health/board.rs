@@ -7,7 +7,7 @@ use tokio::sync::{Notify, watch};
 use super::judge::judge;
 use super::memory::{Learned, Memory};
 use super::trend::Tracker;
-use super::{Facts, Gauge, Health, Inventory, Settings};
+use super::{Facts, Gauge, Health, Inventory, Settings, custom};
 use crate::host::{BootId, Uptime};
 
 #[derive(Debug)]
@@ -42,9 +42,13 @@ struct State {
 impl Board {
     pub fn new(settings: Settings, boot: Option<BootId>, memory: Result<Memory, String>) -> Self {
         let mut facts = Facts::default();
+        let not_yet = |check: &custom::Check| {
+            (check.name.to_string(), custom::Outcome::Unknown("it has not run yet".into()))
+        };
+        facts.custom.extend(settings.custom.iter().map(not_yet));
         match memory {
             Ok(memory) => {
-                (facts.learned, facts.kernel_log.tally) = (memory.learned, memory.kernel_log)
+                (facts.learned, facts.kernel_log.tally) = (memory.learned, memory.kernel_log);
             }
             Err(cause) => facts.memory_error = Some(cause),
         }
@@ -113,16 +117,24 @@ impl Board {
         })));
     }
 
-    /// Takes the hardware as it now is for what it should be. `is_meant` picks the devices.
-    pub fn accept(&self, is_meant: impl Fn(&str) -> bool) {
+    /// Takes one device, or all, as they now are for what they should be. False if there is no such.
+    pub fn accept(&self, name: Option<&str>) -> bool {
         let mut state = self.lock();
+        let device = name.map(|name| state.facts.device_named(name));
+        if device == Some(None) {
+            return false;
+        }
+        let device = device.flatten();
+        let is_meant = |it: &str| device.as_deref().is_none_or(|device| device == it);
         let Learned { gpus, links, ecc_errors } = &mut state.facts.learned;
         gpus.retain(|pci, _| !is_meant(&pci.to_string()));
         ecc_errors.retain(|pci, _| !is_meant(&pci.to_string()));
-        links.retain(|_, link| !is_meant(&link.device) && !is_meant(&link.name));
+        links.retain(|_, link| !is_meant(&link.device));
         state.facts.kernel_log.tally.forget(is_meant);
-        (state.facts.memory_error, state.tracker) = Default::default();
+        state.tracker.forget(is_meant);
+        state.facts.memory_error.take_if(|_| device.is_none());
         self.publish(&mut state, false);
+        true
     }
 
     /// `None` while the stored one is unusable: it is left alone until a person decides.

@@ -1,12 +1,13 @@
 //! What a node has, in a form that can be stored before maintenance and compared after it.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
 use super::nic::Rate;
 use super::pci::PciAddress;
-use super::{Facts, Finding, Health};
+use super::settings::Rules;
+use super::{Facts, Finding, Health, judge};
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Inventory {
@@ -21,7 +22,9 @@ pub struct Inventory {
 struct GpuEntry {
     /// NVML can name it, as opposed to the bus alone.
     readable: bool,
-    lanes: Option<u8>,
+    lanes: Option<u64>,
+    #[serde(default)]
+    nvlinks: Option<u64>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -32,13 +35,20 @@ struct LinkEntry {
 }
 
 impl Inventory {
-    pub(super) fn of(facts: &Facts, health: &Health, is_ignored: impl Fn(&String) -> bool) -> Self {
+    pub(super) fn of(
+        facts: &Facts,
+        health: &Health,
+        is_ignored: impl Fn(&String) -> bool,
+        rules: &Rules,
+    ) -> Self {
         let mut gpus = BTreeMap::<_, GpuEntry>::new();
         for gpu in &facts.gpu.bus.gpus {
-            gpus.entry(gpu.pci).or_default().lanes = gpu.lanes;
+            gpus.entry(gpu.pci).or_default();
         }
-        for gpu in &health.gpus {
-            gpus.entry(gpu.pci).or_default().readable = true;
+        for (pci, lanes, nvlinks) in facts.gpu.widths() {
+            let lanes = lanes.filter(|_| !rules.ignores_check("gpu.pcie_width"));
+            let nvlinks = nvlinks.filter(|_| !rules.ignores_check("gpu.nvlink"));
+            gpus.insert(pci, GpuEntry { readable: true, lanes, nvlinks });
         }
         gpus.retain(|pci, _| !is_ignored(&pci.to_string()));
         let links = (facts.links.working().filter(|link| !is_ignored(&link.device())))
@@ -47,12 +57,20 @@ impl Inventory {
         Self { gpus, links: links.collect(), faults: faults.cloned().collect() }
     }
 
+    /// Links are still coming up, so this is not yet what the node has.
+    pub fn is_settling(&self) -> bool {
+        self.faults.iter().any(|fault| fault.message.ends_with(judge::SETTLING))
+    }
+
     /// Every way in which this is worse than `baseline`.
     pub fn losses_since(&self, baseline: &Self) -> Vec<String> {
         let gpus = baseline.gpus.iter().filter_map(|(pci, was)| {
             let Some(is) = self.gpus.get(pci) else { return Some(format!("GPU {pci} is missing")) };
             if was.readable && !is.readable {
                 return Some(format!("GPU {pci} is missing from NVML"));
+            }
+            if let Some((before, now)) = fell(was.nvlinks, is.nvlinks) {
+                return Some(format!("GPU {pci} has {now} NVLinks up, and had {before}"));
             }
             let (before, now) = fell(was.lanes, is.lanes)?;
             Some(format!("GPU {pci} has {now} PCIe lanes, and had {before}"))
@@ -64,9 +82,13 @@ impl Inventory {
             let (before, now) = fell(was.rate_gbps, is.rate_gbps)?;
             Some(format!("{} runs at {now}, and ran at {before}", is.name))
         });
-        // Severity is left out: an old link fault reads `unknown` while links settle after boot.
-        let old: BTreeSet<_> = baseline.faults.iter().map(|it| (&it.check, &it.device)).collect();
-        let is_new = |fault: &&Finding| !old.contains(&(&fault.check, &fault.device));
+        // An old fatal fault may read `unknown` while links settle, but not the other way round.
+        let is_new = |fault: &&Finding| {
+            !baseline
+                .faults
+                .iter()
+                .any(|old| is_same_fault(old, fault) && old.severity <= fault.severity)
+        };
         gpus.chain(links).chain(self.faults.iter().filter(is_new).map(Finding::to_string)).collect()
     }
 
@@ -79,6 +101,12 @@ impl Inventory {
             ..Self::default()
         }
     }
+}
+
+/// One check covers every Xid, and its messages start with the code.
+fn is_same_fault(a: &Finding, b: &Finding) -> bool {
+    (&a.check, &a.device) == (&b.check, &b.device)
+        && (!a.check.ends_with("xid") || a.message.split(':').next() == b.message.split(':').next())
 }
 
 fn fell<T: Ord>(before: Option<T>, now: Option<T>) -> Option<(T, T)> {

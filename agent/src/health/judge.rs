@@ -2,9 +2,11 @@
 
 use std::collections::BTreeSet;
 
-use super::settings::Rules;
 use super::{Action, Facts, Finding, Health, Inventory, Settings, Severity, Verdict};
 use super::{custom, gpu, kernel_log, nic};
+
+/// Ends the message of a finding that would be fatal later after boot.
+pub(super) const SETTLING: &str = "; links are still settling after boot";
 
 /// Also returns what the node has, for `verify`.
 pub fn judge(facts: &Facts, settings: &Settings) -> (Health, Inventory) {
@@ -16,9 +18,11 @@ pub fn judge(facts: &Facts, settings: &Settings) -> (Health, Inventory) {
         .chain(facts.learned.gpus.values().map(|gpu| &gpu.name));
     let models: Vec<_> = models.filter_map(|name| name.as_deref()).collect();
     let rules = settings.rules(&models, facts.machine.product.as_deref());
-    let (expect, ignored) = (rules.expect(), ignored_devices(facts, &rules));
+    let expect = rules.expect();
+    let ignored = facts.device_names().into_iter().filter(|(name, _)| rules.ignores_device(name));
+    let ignored: BTreeSet<_> = ignored.map(|(_, device)| device).collect();
 
-    let mut findings = gpu::findings(facts, &expect);
+    let mut findings = gpu::findings(facts, &expect, &ignored);
     findings.extend(nic::findings(facts, &expect, &ignored));
     findings.extend(kernel_log::findings(facts, settings, &expect));
     findings.extend(custom::findings(&facts.custom));
@@ -45,27 +49,15 @@ pub fn judge(facts: &Facts, settings: &Settings) -> (Health, Inventory) {
         profile: rules.profile(),
         host: Some(facts.machine.clone()),
     };
-    let inventory = Inventory::of(facts, &health, is_ignored);
+    let inventory = Inventory::of(facts, &health, is_ignored, &rules);
     (health, inventory)
-}
-
-/// What findings call the devices that the config ignores under some other name.
-fn ignored_devices(facts: &Facts, rules: &Rules) -> BTreeSet<String> {
-    let links = facts.links.all().map(|link| (Some(link.name.clone()), link.device()));
-    let learned =
-        facts.learned.links.values().map(|link| (Some(link.name.clone()), link.device.clone()));
-    let gpus = facts.gpu.identified().into_iter().map(|gpu| (gpu.uuid, gpu.pci.to_string()));
-    let is_named = |(name, device): &(Option<String>, String)| {
-        name.iter().chain([device]).any(|it| rules.ignores_device(it))
-    };
-    links.chain(learned).chain(gpus).filter(is_named).map(|(_, device)| device).collect()
 }
 
 /// Just after boot, a link or fabric that is down may only be slow.
 pub(super) fn while_settling(mut finding: Finding, settling: bool) -> Finding {
     if settling && finding.severity == Severity::Fatal {
         (finding.severity, finding.action) = (Severity::Unknown, Action::None);
-        finding.message.push_str("; links are still settling after boot");
+        finding.message.push_str(SETTLING);
     }
     finding
 }

@@ -28,15 +28,18 @@ pub struct Learned {
 #[serde(default)]
 pub struct LearnedGpu {
     pub name: Option<String>,
+    pub uuid: Option<String>,
     pub nvlinks: u64,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
 pub struct LearnedLink {
     pub kind: Kind,
     pub name: String,
     pub label: String,
     pub device: String,
+    pub seen_this_boot: bool,
 }
 
 #[derive(Default, Serialize, Deserialize)]
@@ -73,6 +76,9 @@ impl Memory {
         }
         if memory.boot.as_ref() != boot {
             (memory.kernel_log, memory.learned.ecc_errors) = Default::default();
+            for link in memory.learned.links.values_mut() {
+                link.seen_this_boot = false;
+            }
         }
         Ok(memory)
     }

@@ -66,6 +66,26 @@ pub struct Health {
     pub host: Option<machine::Machine>,
 }
 
+impl Facts {
+    /// Every name of every device that is or was here, with what findings call that device.
+    fn device_names(&self) -> Vec<(String, String)> {
+        let links = self.links.all().map(|link| (Some(link.name.clone()), link.device()));
+        let learned =
+            self.learned.links.values().map(|link| (Some(link.name.clone()), link.device.clone()));
+        let gpus = self.learned.gpus.iter().map(|(pci, gpu)| (gpu.uuid.clone(), pci.to_string()));
+        let logged = self.kernel_log.tally.devices().map(|device| (None, device.clone()));
+        let names = |(name, device): (Option<String>, String)| {
+            name.into_iter().chain([device.clone()]).map(move |it| (it, device.clone()))
+        };
+        links.chain(learned).chain(gpus).chain(logged).flat_map(names).collect()
+    }
+
+    fn device_named(&self, name: &str) -> Option<String> {
+        let name = name.parse::<pci::PciAddress>().map_or_else(|_| name.to_owned(), String::from);
+        self.device_names().into_iter().find(|(it, _)| *it == name).map(|(_, device)| device)
+    }
+}
+
 /// One number about one device, for metrics.
 #[derive(Debug, Clone)]
 pub struct Gauge {

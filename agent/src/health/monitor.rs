@@ -14,7 +14,7 @@ use tokio::time::sleep;
 
 use super::board::{Board, Pass};
 use super::probe::{self, Patient, Scope};
-use super::{Prober, custom};
+use super::{Facts, Prober, Snapshot, custom};
 use crate::host::{Host, Uptime};
 
 /// Longer than the prober waits for a killed NVML process.
@@ -95,17 +95,19 @@ impl Monitor {
                 .wait_for(|pass| pass.as_ref().is_some_and(|it| it.started >= now))
                 .await,
         );
-        let address = |text: &str| text.parse::<super::pci::PciAddress>().ok();
-        let alias = self.shared.board.read(|facts| {
-            facts.links.all().find(|it| Some(&*it.name) == device).map(super::nic::Link::device)
-        });
-        let is_named = |it: &str, name: &str| {
-            it == name || address(name).is_some_and(|name| Some(name) == address(it))
-        };
-        self.shared.board.accept(|it| {
-            device.is_none_or(|name| is_named(it, name) || alias.as_deref() == Some(it))
-        });
+        if !self.shared.board.accept(device) {
+            return Err(io::Error::other(format!(
+                "no device is known as `{}`",
+                device.unwrap_or_default()
+            )));
+        }
         self.shared.save().await
+    }
+
+    /// With the trends that only a daemon has. `None` before the first pass.
+    pub fn snapshot(&self) -> Option<Snapshot> {
+        let board = &self.shared.board;
+        self.latest().map(|_| Snapshot::new(board.read(Facts::clone), board.settings.clone()))
     }
 }
 

@@ -113,11 +113,11 @@ impl Prober {
             .filter(|_| scope.custom_checks)
             .map(|check| run_custom(check, board, host));
         let (nvml, (), _) =
-            tokio::join!(read_nvml, log_reader.catch_up(board, &host.kmsg), join_all(checks));
+            tokio::join!(read_nvml, log_reader.catch_up(board, host), join_all(checks));
 
         // These come last, so that a slow NVML cannot make them older than what was polled meanwhile.
-        let (sysfs, state_dir) = ([host.sysfs.clone(), host.sysfs.clone()], state_dir.clone());
-        let [for_bus, for_machine] = sysfs;
+        let (for_bus, for_machine, state_dir) =
+            (host.sysfs.clone(), host.sysfs.clone(), state_dir.clone());
         let (bus, links, machine) = tokio::join!(
             bus.read(deadline, move || gpu::bus::read(&for_bus)),
             read_links(links, board, host),
@@ -157,14 +157,19 @@ pub(super) async fn run_custom(check: &Mutex<custom::Check>, board: &Board, host
 }
 
 pub(super) async fn read_links(reader: &mut Patient, board: &Board, host: &Host) -> nic::Facts {
-    let (owned, named, before) =
-        (host.clone(), board.settings.named_nics(), board.read(|it| it.links.clone()));
+    let (owned, named, before) = (
+        host.clone(),
+        board.settings.named_nics(),
+        board.read(|it| (it.links.clone(), it.learned.clone())),
+    );
     let links = reader
-        .read(board.settings.timeout.get(), move || nic::read::read(&owned, &named, &before))
+        .read(board.settings.timeout.get(), move || {
+            nic::read::read(&owned, &named, &before.0, &before.1)
+        })
         .await;
     links.unwrap_or_else(|| {
         let links = nic::Links { unreadable: stuck(host), links: Vec::new() };
-        nic::Facts { rdma: links.clone(), net: links }
+        nic::Facts { rdma: links.clone(), net: links, ..nic::Facts::default() }
     })
 }
 

@@ -41,13 +41,13 @@ impl Snapshot {
 
     /// Leaves out whatever identifies one particular device.
     pub fn anonymise(&mut self) {
-        let addresses = self
+        let uuids = self
             .facts
-            .gpu
-            .identified()
-            .into_iter()
-            .filter_map(|gpu| Some((gpu.uuid?, gpu.pci.to_string())));
-        self.settings.rename_devices(&addresses.collect());
+            .learned
+            .gpus
+            .iter_mut()
+            .filter_map(|(pci, gpu)| Some((gpu.uuid.take()?, pci.to_string())));
+        self.settings.rename_devices(&uuids.collect());
         self.facts.gpu.forget_identifiers();
     }
 

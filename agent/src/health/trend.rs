@@ -50,19 +50,22 @@ pub struct Tracker {
 struct Counter {
     value: u64,
     read_at: Uptime,
+    /// The last reading was taken while growth did not count.
+    was_excused: bool,
     /// When it rose, by how much, and how much of that falls within a minute.
     rises: VecDeque<(Uptime, u64, u64)>,
 }
 
 impl Counter {
     /// A lower value is a reset, and only sets a new baseline.
-    fn observe(&mut self, value: u64, now: Uptime) {
-        let rise = value.saturating_sub(self.value);
+    fn observe(&mut self, value: u64, now: Uptime, is_excused: bool) {
+        let counts = !std::mem::replace(&mut self.was_excused, is_excused) && !is_excused;
+        let rise = if counts { value.saturating_sub(self.value) } else { 0 };
         let per_minute = rise.saturating_mul(60) / now.since(self.read_at).as_secs().max(60);
         match self.rises.back_mut() {
             _ if rise == 0 => {}
             Some(last) if now.since(last.0) < BUCKET => {
-                *last = (last.0, last.1.saturating_add(rise), last.2.saturating_add(per_minute))
+                *last = (last.0, last.1.saturating_add(rise), last.2.saturating_add(per_minute));
             }
             _ => self.rises.push_back((now, rise, per_minute)),
         }
@@ -89,7 +92,7 @@ impl Tracker {
         now: Uptime,
     ) -> Trends {
         let mut readings = Vec::new();
-        for link in facts.links.all() {
+        for link in facts.links.distinct() {
             if link.up || self.links.contains_key(&link.key()) {
                 let (down_since, drops) = self.links.entry(link.key()).or_default();
                 *drops += u64::from(!link.up && down_since.is_none());
@@ -100,10 +103,16 @@ impl Tracker {
             readings.extend(counters.map(|(name, value)| (link.key(), name.clone(), *value)));
         }
         readings.extend(facts.gpu.counters().filter(|_| has_counters));
+        // Links bounce and counters jump during a boot and during our own maintenance.
+        let is_excused = facts.settling || facts.gpu.paused;
         for (device, name, value) in readings {
             // The first reading is a baseline, and is never judged.
-            let first = || Counter { value, read_at: now, rises: VecDeque::new() };
-            self.counters.entry((device, name)).or_insert_with(first).observe(value, now);
+            let first =
+                || Counter { value, read_at: now, was_excused: false, rises: VecDeque::new() };
+            self.counters
+                .entry((device, name))
+                .or_insert_with(first)
+                .observe(value, now, is_excused);
         }
         self.links.retain(|key, _| facts.links.all().any(|link| link.key() == *key));
         self.counters.retain(|_, counter| now.since(counter.read_at) < HOUR);
@@ -113,11 +122,15 @@ impl Tracker {
         for gpu in slowed {
             self.slowed_since.entry(gpu).or_insert(now);
         }
-        // Links bounce and counters jump during a boot and during our own maintenance.
-        if facts.settling || facts.gpu.paused {
-            self.counters.clear();
-        }
         self.trends(settings, now)
+    }
+
+    /// A link's key has its device between slashes, and a GPU's is its address.
+    pub fn forget(&mut self, is_meant: impl Fn(&str) -> bool) {
+        let stays = |key: &str| !key.split('/').any(&is_meant);
+        self.counters.retain(|(key, _), _| stays(key));
+        self.links.retain(|key, _| stays(key));
+        self.slowed_since.retain(|key, _| stays(key));
     }
 
     fn trends(&mut self, settings: &Settings, now: Uptime) -> Trends {
@@ -143,10 +156,11 @@ impl Tracker {
 #[test]
 fn growth_survives_a_reset_and_ages_out() {
     let at = |seconds| Uptime(0) + Duration::from_secs(seconds);
-    let mut counter = Counter { value: 900, read_at: at(0), rises: VecDeque::new() };
+    let mut counter =
+        Counter { value: 900, read_at: at(0), was_excused: false, rises: VecDeque::new() };
     // A rise, a reset, and a rise that took ten minutes.
     for (value, seconds) in [(910, 30), (0, 60), (100, 660)] {
-        counter.observe(value, at(seconds));
+        counter.observe(value, at(seconds), false);
     }
     let growth = [660, 3700, 4300].map(|seconds| counter.growth(at(seconds)));
     assert_eq!(growth.map(|it| (it.last_minute, it.last_hour)), [(10, 110), (0, 100), (0, 0)]);

@@ -81,9 +81,13 @@ pub fn next(books: &Books, settings: &Settings, seen: &Observed) -> Move {
         return Move::Wait(Waiting::Enabled);
     }
     if job.slot.is_none() && task.stage != Stage::Prepare {
-        return fresh_hardware(job, seen).map_or(Move::Wait(Waiting::Probe), |baseline| {
-            Move::Record(Transition::Claim(baseline.clone()))
-        });
+        return match fresh_hardware(job, seen) {
+            None => Move::Wait(Waiting::Probe),
+            Some(baseline) if baseline.is_settling() && job.verify == Verify::Hardware => {
+                Move::Wait(Waiting::Settling)
+            }
+            Some(baseline) => Move::Record(Transition::Claim(baseline.clone())),
+        };
     }
     match task.work {
         Work::Script { .. } | Work::Restart { .. } => start(job, task, seen),

@@ -16,6 +16,7 @@ pub enum Waiting {
     Reboot,
     Shutdown,
     Probe,
+    Settling,
     Hardware {
         losses: String,
         failed: bool,
@@ -58,6 +59,7 @@ impl fmt::Display for Waiting {
             Self::Reboot => f.write_str("the host to reboot"),
             Self::Shutdown => f.write_str("the host to finish shutting down"),
             Self::Probe => f.write_str("a probe of the hardware"),
+            Self::Settling => f.write_str("links to settle after boot"),
             Self::Hardware { losses, .. } => write!(f, "the hardware to return: {losses}"),
             Self::Person => f.write_str("a person: `agent retry`, or apply a corrected Rollout"),
             Self::Enabled => f.write_str("`maintenance.enabled` to be true"),

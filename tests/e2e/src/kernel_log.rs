@@ -60,6 +60,7 @@ fn each_kind_of_line_gets_its_class() {
         (format!("{switch}: 12028, Non-fatal, Link 4 noise"), "gpu.sxid warning none"),
         (format!("{switch}: 23002, Non-fatal, Link 4"), "gpu.sxid fatal reboot"),
         ("mlx5_core 0000:5e:00.0: poll_health:1:(pid 0): device's health compromised".into(), "nic.kernel fatal reboot"),
+        ("mlx5_core 0000:5e:00.2: wait_func:1:(pid 7): X timeout. Will cause a leak".into(), "nic.kernel warning none"),
         ("mlx5_core 0000:5e:00.0 eth1: TX timeout detected".into(), "nic.kernel warning none"),
         ("mlx5_core 0000:5e:00.0: ACCESS_REG(0x805) op_mod(0x1) failed".into(), ""),
         ("infiniband rdmap0s6: Admin queue is closed".into(), "nic.kernel fatal reboot"),
@@ -71,6 +72,8 @@ fn each_kind_of_line_gets_its_class() {
         (format!("traps: {XID}: 79, x[7] general protection"), ""),
     ];
     let machine = Machine::with_gpus(1);
+    machine.pci_device("0000:5e:00.2", "0x15b3", "0x020000");
+    machine.link("sys/bus/pci/devices/0000:5e:00.2/physfn", "sys/devices");
     for (lines, expected) in cases {
         assert_eq!(judged(&machine, &lines), expected, "{lines}");
     }
@@ -83,6 +86,10 @@ fn the_config_overrides_a_code() {
     assert_eq!(
         judged(&machine, "XID: 13, a\nXID: 79, b"),
         "gpu.xid fatal reset_gpu, gpu.xid warning none"
+    );
+    assert_eq!(
+        judged(&machine, "XID: 13, a\nXID: 154, changed from 0x1 (Reset) to 0x0 (None)"),
+        ""
     );
 }
 

@@ -46,6 +46,11 @@ fn the_third_drop_in_an_hour_fails_a_link_that_is_up_again() {
             json!({"health": {"findings": [{"check": "rdma.flapping", "severity": severity}]}}),
         );
     }
+    machine.write("snapshot.json", machine.run("snapshot").stdout);
+    machine.run("check --from snapshot.json").exited(1);
+    machine.apply(&[crate::rig::package("a", &["apply"], json!({"drain": true}))]).exited(0);
+    assert_mentions(&machine.run("accept mlx5_9").exited(1).stderr, &["no device"]);
+    machine.run("status").exited(1);
     assert_mentions(&machine.run("accept mlx5_0").stdout, &["gpu-07: ready"]);
 }
 
@@ -134,8 +139,10 @@ fn a_bond_that_has_lost_a_member_warns_and_one_that_is_down_fails() {
     machine.write("sys/class/net/bond0/bonding/slaves", "eth0 eth1\n");
     machine.nic("eth0", 3, "up");
     machine.nic("eth1", 4, "up");
+    machine.rdma_port("mlx5_1", 4, 400);
     let _daemon = machine.daemon();
     wait_until("the bond to be learned", || machine.read("state/hardware.json").contains("bond0"));
+    machine.rdma_port("mlx5_1", 4, 0);
     machine.nic("eth1", 4, "down");
     machine.await_status(json!({"health": {"verdict": "ready", "findings": [{"message": "bond0 runs without eth1"}]}}));
     machine.virtual_nic("bond0", "down");
@@ -162,4 +169,45 @@ fn an_efa_device_is_counted_and_its_fixed_rate_is_not_held_against_it() {
     machine.check(1);
     machine.link("sys/devices/pci0000:00/0000:06:00.0/driver", "sys/bus/pci/drivers/efa");
     machine.check(0);
+}
+
+#[test]
+fn interfaces_that_share_a_function_or_come_and_go_raise_no_alarm() {
+    let machine = Machine::with_gpus(1);
+    machine.configure(json!({"health": {"interval": "20ms", "linkDebounce": "0"}}));
+    for (name, state, changes) in [("eth0", "down", "2"), ("eth1", "up", "40"), ("eth2", "up", "2")]
+    {
+        machine.nic(name, 3, state);
+        machine.write(&format!("sys/class/net/{name}/carrier_changes"), changes);
+    }
+    machine.write("sys/class/net/bmc/operstate", "up");
+    machine.write("sys/devices/usb1/1-1/uevent", "");
+    machine.link("sys/class/net/bmc/device", "sys/devices/usb1/1-1");
+    machine.rdma_port("mlx5_0", 0x5e, 400);
+    machine.link("sys/bus/pci/devices/0000:5e:00.0/driver", "sys/bus/pci/drivers/mlx5_core");
+    let daemon = machine.daemon();
+    wait_until("many passes", || machine.nvml_starts() > 10);
+    machine.await_status(json!({"health": {"findings": []}}));
+
+    machine.write("sys/class/net/bmc/operstate", "down");
+    std::fs::rename(machine.path("sys/class/infiniband"), machine.path("in-a-pod")).unwrap();
+    let lent = json!({"check": "rdma.state", "severity": "warning"});
+    machine.await_status(json!({"health": {"verdict": "ready", "findings": [lent], "nics": [{"name": "bmc", "up": false}]}}));
+    machine.power_cycle(daemon);
+    machine.check(1);
+}
+
+#[test]
+fn a_management_port_does_not_stand_in_for_a_dead_one() {
+    let machine = with_a_port("30s");
+    machine.configure(json!({"health": {"expect": {"rdmaPorts": 1}}}));
+    machine.nic("eth0", 0x5e, "up");
+    let zeros = "0".repeat(32);
+    machine.write(
+        "proc/net/ipv6_route",
+        format!("{zeros} 00 {zeros} 00 {zeros} 00000400 00000001 00000000 00000003 eth0\n"),
+    );
+    machine.check(0);
+    machine.rdma_port("mlx5_1", 0x5f, 0);
+    machine.check(1);
 }

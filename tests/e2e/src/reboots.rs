@@ -166,12 +166,14 @@ fn verify_notices_each_kind_of_loss() {
     let cases = [
         (format!("echo '1: DOWN' > {port}/state"), "mlx5_0 port 1 is down or missing"),
         (format!("echo '200 Gb/sec' > {port}/rate"), "runs at 200 Gb/s, and ran at 400 Gb/s"),
-        ("echo 8 > sys/bus/pci/devices/0000:1a:00.0/current_link_width".into(), "8 PCIe lanes"),
+        (r#"sed -i 's/"lanes":16/"lanes":8/' nvml.json"#.into(), "8 PCIe lanes"),
+        (r"sed -i 's/1,1]/0,0]/' nvml.json".into(), "0 NVLinks up, and had 2"),
         ("rm libnvidia-ml.so.1".into(), "missing from NVML"),
         (r#"sed -i 's/"pci"/"ecc":1,"pci"/' nvml.json"#.into(), "uncorrectable ECC"),
     ];
     for (script, loss) in cases {
         let machine = Machine::with_gpus(1);
+        machine.spoil_gpu(0, json!({"nvlinks": [1, 1], "values": {"lanes": 16}}));
         machine.rdma_port("mlx5_0", 0x5e, 400);
         assert_mentions(&machine.apply(&[altering(&machine, &script)]).exited(1).stdout, &[loss]);
         machine.await_package(json!({"stage": "verify", "reason": "hardware", "failed": true}));
@@ -258,5 +260,37 @@ fn a_third_unasked_boot_fails_the_job() {
         json!({"reason": "killed", "failed": true, "detail": "the host booted 3 times unasked"});
     assert_has(&machine.await_package(failed), json!({"holdsSlot": true}));
     machine.run("retry").exited(0);
+    machine.await_done();
+}
+
+#[test]
+fn an_old_fault_does_not_excuse_a_worse_or_a_different_one() {
+    let machine = Machine::new();
+    let check = json!({"name": "site", "command": ["sh", "-c", "test -e \"$MACHINE/broken\" && exit 1; exit 2"]});
+    machine.configure(json!({"health": {"custom": [check]}}));
+    machine.apply(&[altering(&machine, "touch broken")]).exited(1);
+
+    let machine = Machine::with_gpus(1);
+    let line = |sequence, code| format!("4,{sequence},1,-;NVRM: Xid (PCI:0000:1a:00): {code}, x");
+    machine.write("kmsg", line(1, 48) + "\n");
+    // The step waits until the agent has the line, so that verify cannot come first.
+    let script = format!(
+        "echo '{}' >> kmsg; until grep -q 'xid.: 79' state/hardware.json; do sleep 0.05; done",
+        line(2, 79)
+    );
+    assert_mentions(&machine.apply(&[altering(&machine, &script)]).exited(1).stdout, &["Xid 79"]);
+}
+
+#[test]
+fn no_baseline_is_taken_while_links_settle() {
+    let machine = Machine::new();
+    machine.configure(json!({"health": {"interval": "100ms", "expect": {"rdmaPorts": 1}}}));
+    machine.write("proc/uptime", "30.00 1.00\n");
+    let _daemon = machine.daemon();
+    machine.submit(&[package("a", &["apply"], json!({}))]);
+    machine.await_status(
+        json!({"maintenance": {"holdsSlot": false, "waitingFor": "links to settle after boot"}}),
+    );
+    machine.rdma_port("mlx5_0", 0x5e, 400);
     machine.await_done();
 }

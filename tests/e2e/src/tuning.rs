@@ -127,3 +127,30 @@ fn config_show_prints_a_config_that_means_the_same() {
         assert_mentions(&machine.run("config validate").exited(64).stderr, &["line 2", cause]);
     }
 }
+
+#[test]
+fn an_ignored_gpu_needs_no_driver_and_stays_ignored_when_lost() {
+    let machine = Machine::with_gpus(1);
+    machine.run("accept").exited(0);
+    machine.configure(
+        json!({"health": {"ignore": {"devices": ["GPU-00000000-0000-0000-0000-000000000001"]}}}),
+    );
+    machine.spoil_gpu(0, json!({"calls": {"handle": {"fail": 15}}}));
+    machine.check(0);
+    machine.remove("libnvidia-ml.so.1");
+    machine.check(0);
+}
+
+#[test]
+fn a_custom_check_that_maintenance_keeps_from_running_is_unknown() {
+    let machine = Machine::new();
+    machine.configure(json!({"health": {"custom": [{"name": "site", "command": ["true"]}]}}));
+    let _daemon = machine.daemon();
+    machine.submit(&[package(
+        "a",
+        &[],
+        json!({"drain": true, "stages": {"apply": {"run": crate::rig::gated()}}}),
+    )]);
+    machine.await_trace(1);
+    assert_has(&machine.check(2), json!({"findings": [{"check": "custom.site"}]}));
+}

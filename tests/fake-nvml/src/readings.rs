@@ -88,7 +88,7 @@ pub unsafe extern "C" fn nvmlDeviceGetVbiosVersion(
 ) -> nvmlReturn_t {
     // SAFETY: the caller gives `size` characters.
     on_gpu(device, "vbios", |gpu| unsafe {
-        copy_text(gpu.vbios.as_deref().unwrap_or("96.00.99.00.0D"), out, size)
+        copy_text(gpu.vbios.as_deref().unwrap_or("96.00.99.00.0D"), out, size);
     })
 }
 

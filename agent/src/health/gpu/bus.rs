@@ -22,7 +22,6 @@ pub struct Facts {
 pub struct BusGpu {
     pub pci: PciAddress,
     pub driver: Option<String>,
-    pub lanes: Option<u8>,
 }
 
 impl BusGpu {
@@ -56,11 +55,8 @@ fn read_gpu(pci: PciAddress, path: &Path) -> Result<Option<BusGpu>, Unreadable> 
         return Ok(None);
     }
     let class = sysfs::value(&path.join("class"))?;
-    Ok(GPU_CLASSES.iter().any(|prefix| class.starts_with(prefix)).then(|| BusGpu {
-        pci,
-        driver: sysfs::link_name(&path.join("driver")),
-        lanes: (sysfs::value(&path.join("current_link_width")).ok())
-            .and_then(|width| width.parse().ok())
-            .filter(|lanes| (1..=32).contains(lanes)),
-    }))
+    Ok(GPU_CLASSES
+        .iter()
+        .any(|prefix| class.starts_with(prefix))
+        .then(|| BusGpu { pci, driver: sysfs::link_name(&path.join("driver")) }))
 }

@@ -43,6 +43,10 @@ impl Runner {
             Ok(Ok(())) => {}
             Ok(Err(error)) => facts.fault = Some(Fault::Other(format!("no probe ran: {error}"))),
             Err(_) if facts.devices.iter().any(|gpu| gpu.fault == Some(Fault::Hung)) => {}
+            // Every GPU answered. If the process also cannot be killed, the next pass will say so.
+            Err(_) if facts.fault.is_none() => {
+                facts.fault = Some(Fault::Other("it did not close in time".into()));
+            }
             Err(_) => facts.fault = Some(Fault::Hung),
         }
         self.stop().await;

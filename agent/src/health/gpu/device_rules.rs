@@ -186,8 +186,7 @@ fn temperature<'a>(gpu: &Gpu<'a>) -> Answer<'a> {
 /// The link's generation is not judged: an idle GPU drops to the first to save power.
 fn pcie_width<'a>(gpu: &Gpu<'a>) -> Answer<'a> {
     let (lanes, most) = (gpu.read.pcie_lanes.get()?, gpu.read.max_pcie_lanes.get()?);
-    let matters = !matches!(gpu.read.c2c_links.get(), Ok(1..));
-    Ok((matters && (1..most).contains(&lanes))
+    Ok((gpu.read.uses_pcie() && (1..most).contains(&lanes))
         .then(|| warning(Action::Inspect, format!("PCIe runs at x{lanes} of x{most}"))))
 }
 
@@ -203,8 +202,7 @@ fn pcie_replays<'a>(gpu: &Gpu<'a>) -> Answer<'a> {
 
 fn nvlinks<'a>(gpu: &Gpu<'a>) -> Answer<'a> {
     let up = gpu.read.nvlinks_up.get()?;
-    // MIG may switch the links off.
-    if gpu.read.mig_mode.get().is_ok_and(|mode| mode.current) {
+    if gpu.read.has_mig() {
         return Ok(None);
     }
     let before =

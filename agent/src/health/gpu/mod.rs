@@ -96,6 +96,14 @@ impl Facts {
         self.devices().filter_map(|device| Some((device.pci?, &device.readings)))
     }
 
+    /// Each GPU's PCIe lanes, where they matter, and its NVLinks that are up.
+    pub fn widths(&self) -> impl Iterator<Item = (PciAddress, Option<u64>, Option<u64>)> {
+        self.addressed().map(|(pci, read)| {
+            let lanes = read.pcie_lanes.get().ok().filter(|_| read.uses_pcie());
+            (pci, lanes, read.nvlinks_up.get().ok().filter(|_| !read.has_mig()))
+        })
+    }
+
     /// Each GPU, the name of a counter, and its value.
     pub fn counters(&self) -> impl Iterator<Item = (String, String, u64)> {
         self.addressed().flat_map(|(pci, read)| {
@@ -123,6 +131,7 @@ impl Facts {
         for (device, pci) in self.devices().filter_map(|device| Some((device, device.pci?))) {
             let (known, read) = (learned.gpus.entry(pci).or_default(), &device.readings);
             known.name = device.name.clone().or(known.name.take());
+            known.uuid = device.uuid.clone().or(known.uuid.take());
             known.nvlinks = known.nvlinks.max(read.nvlinks_up.get().unwrap_or(0));
             // Without persistence mode, the driver may forget its count as soon as we let go of it.
             if let (Ok(false), Ok(errors @ 1..)) =

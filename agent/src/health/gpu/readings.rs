@@ -47,6 +47,17 @@ pub struct Readings {
     pub vbios: Option<String>,
 }
 
+impl Readings {
+    pub fn uses_pcie(&self) -> bool {
+        !matches!(self.c2c_links.get(), Ok(1..))
+    }
+
+    /// MIG may switch the NVLinks off.
+    pub fn has_mig(&self) -> bool {
+        self.mig_mode.get().is_ok_and(|mode| mode.current)
+    }
+}
+
 #[derive(Debug, Clone, Copy, Serialize, Deserialize)]
 pub struct Mode {
     pub current: bool,

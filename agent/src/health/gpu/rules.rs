@@ -1,5 +1,7 @@
 //! The checks of the GPUs as a set. Pure.
 
+use std::collections::BTreeSet;
+
 use super::device_rules::{self, Gpu};
 use super::{Fault, NvmlFacts};
 use crate::health::pci::PciAddress;
@@ -9,7 +11,7 @@ use crate::text::{count, join};
 
 const HOLDERS_NAMED: usize = 20;
 
-pub fn findings(node: &Facts, expect: &Expect) -> Vec<Finding> {
+pub fn findings(node: &Facts, expect: &Expect, ignored: &BTreeSet<String>) -> Vec<Finding> {
     let (facts, bus) = (&node.gpu, &node.gpu.bus);
     let mut findings: Vec<_> = bus.unreadable.iter().map(|it| it.finding("gpu.pci")).collect();
     let (guests, ours): (Vec<_>, Vec<_>) = bus.gpus.iter().partition(|it| it.is_passed_through());
@@ -21,7 +23,8 @@ pub fn findings(node: &Facts, expect: &Expect) -> Vec<Finding> {
     // A sandbox may show GPUs through NVML and hide the bus.
     let present = guests.len() + ours.len().max(facts.devices().count());
     let expected = expect.gpus.unwrap_or(0);
-    let needs_nvml = present.max(expected) > guests.len();
+    let unwanted = ours.iter().filter(|pci| ignored.contains(&pci.to_string())).count();
+    let needs_nvml = present.max(expected) > guests.len() + unwanted;
     if facts.paused && needs_nvml {
         findings.push(Finding::unknown("gpu.paused", "GPUs are not read while maintenance runs"));
     }

@@ -31,6 +31,9 @@ pub struct Tally {
     /// Records that were overwritten before they could be read.
     missed: u64,
     entries: Vec<Entry>,
+    /// A stored cursor may be far behind what the last daemon read, so it cannot show a gap.
+    #[serde(skip)]
+    is_following: bool,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -73,8 +76,10 @@ enum Message {
 
 impl Tally {
     /// Returns whether there is now a different set of errors.
-    fn count(&mut self, sequence: u64, message: Option<Message>) -> bool {
-        let gap = self.cursor.map_or(0, |last| sequence.saturating_sub(last).saturating_sub(1));
+    fn count(&mut self, sequence: u64, message: Option<Message>, settings: &Settings) -> bool {
+        let last = self.cursor.filter(|_| self.is_following);
+        let gap = last.map_or(0, |last| sequence.saturating_sub(last).saturating_sub(1));
+        self.is_following = true;
         (self.missed, self.cursor) = (self.missed.saturating_add(gap), Some(sequence));
         match message {
             None => false,
@@ -84,7 +89,7 @@ impl Tally {
                         && (matches!(
                             it.error.kind,
                             Kind::Xid(154) | Kind::NicHealth | Kind::NicCommandTimeout
-                        ) || it.error.judgement().action == Action::ResetGpu)
+                        ) || it.error.judgement_under(settings).action == Action::ResetGpu)
                 };
                 self.entries.extract_if(.., is_cured).count() > 0
             }
@@ -108,6 +113,10 @@ impl Tally {
         }
         self.entries.push(Entry { error, count: 1 });
         true
+    }
+
+    pub fn devices(&self) -> impl Iterator<Item = &String> {
+        self.entries.iter().filter_map(|entry| entry.error.device.as_ref())
     }
 
     pub fn forget(&mut self, is_meant: impl Fn(&str) -> bool) {
@@ -149,20 +158,28 @@ pub(super) fn findings(facts: &super::Facts, settings: &Settings, expect: &Expec
     findings
 }
 
+impl Error {
+    fn judgement_under(&self, settings: &Settings) -> Judgement {
+        let overridden = match self.kind {
+            Kind::Xid(code) => settings.xid.get(&code.into()),
+            Kind::Sxid(code) => settings.sxid.get(&code.into()),
+            _ => None,
+        };
+        overridden.map_or(self.judgement(), |it| it.over(self.judgement()))
+    }
+}
+
 impl Entry {
     fn finding(&self, settings: &Settings) -> Finding {
-        let (check, title, overridden) = match self.error.kind {
-            Kind::Xid(code) => ("gpu.xid", format!("Xid {code}: "), settings.xid.get(&code.into())),
-            Kind::Sxid(code) => {
-                ("gpu.sxid", format!("SXid {code}: "), settings.sxid.get(&code.into()))
-            }
+        let (check, title) = match self.error.kind {
+            Kind::Xid(code) => ("gpu.xid", format!("Xid {code}: ")),
+            Kind::Sxid(code) => ("gpu.sxid", format!("SXid {code}: ")),
             Kind::OffTheBus | Kind::InitFailed | Kind::NvlinkDetect => {
-                ("gpu.kernel", String::new(), None)
+                ("gpu.kernel", String::new())
             }
-            _ => ("nic.kernel", String::new(), None),
+            _ => ("nic.kernel", String::new()),
         };
-        let usual = self.error.judgement();
-        let Judgement { class, action } = overridden.map_or(usual, |it| it.over(usual));
+        let Judgement { class, action } = self.error.judgement_under(settings);
         let times = if self.count > 1 { format!(" ({} times)", self.count) } else { String::new() };
         Finding {
             check: check.to_owned(),

@@ -14,8 +14,11 @@ use nix::sys::inotify::{AddWatchFlags, InitFlags, Inotify};
 use tokio::sync::watch;
 use tokio::time::timeout;
 
-use super::{Kind, Message, parse};
+use super::codes::WARN;
+use super::{Error, Kind, Message, parse};
 use crate::health::board::Board;
+use crate::health::sysfs;
+use crate::host::Host;
 
 /// The kernel refuses a read that has no room for a whole record.
 const RECORD_BYTES: usize = 8192;
@@ -30,7 +33,7 @@ pub struct Reader {
 
 impl Reader {
     /// Starts the thread, or starts it again if it has failed, and waits until it has caught up.
-    pub async fn catch_up(&mut self, board: &Arc<Board>, path: &Path) {
+    pub async fn catch_up(&mut self, board: &Arc<Board>, host: &Host) {
         self.caught_up.take_if(|thread| thread.has_changed().is_err());
         let caught_up = self.caught_up.get_or_insert_with(|| {
             let (sender, receiver) = watch::channel(false);
@@ -40,12 +43,12 @@ impl Reader {
                     .unreadable
                     .get_or_insert_with(|| "the kernel log is still being read".into());
             });
-            let (board, path) = (Arc::clone(board), path.to_owned());
+            let (board, host) = (Arc::clone(board), host.clone());
             drop(thread::Builder::new().name("kernel-log".into()).spawn(move || {
-                let Err(error) = follow(&path, &board, &sender);
+                let Err(error) = follow(&host, &board, &sender);
                 board.update(|facts| {
                     facts.kernel_log.unreadable =
-                        Some(format!("cannot read {}: {error}", path.display()))
+                        Some(format!("cannot read {}: {error}", host.kmsg.display()));
                 });
             }));
             receiver
@@ -55,11 +58,11 @@ impl Reader {
 }
 
 fn follow(
-    path: &Path,
+    host: &Host,
     board: &Board,
     caught_up: &watch::Sender<bool>,
 ) -> io::Result<std::convert::Infallible> {
-    let mut source = Source::open(path)?;
+    let mut source = Source::open(&host.kmsg)?;
     // An earlier daemon has counted this far.
     let mut counted = board.read(|facts| facts.kernel_log.tally.cursor);
     loop {
@@ -72,13 +75,29 @@ fn follow(
             let Some(record) = record.filter(|it| Some(it.sequence) > counted) else { continue };
             counted = None;
             let counts = record.is_from_kernel || board.settings.accept_user_records;
-            batch.push((record.sequence, counts.then(|| parse::message(record.text)).flatten()));
+            let mut message = counts.then(|| parse::message(record.text)).flatten();
+            if let Some(Message::Error(error)) = &mut message {
+                excuse_virtual_function(error, host);
+            }
+            batch.push((record.sequence, message));
         }
         post(board, batch, is_drained);
         if is_drained {
             caught_up.send_replace(true);
             source.wait()?;
         }
+    }
+}
+
+/// A job can break its own virtual function. That is looked up now, since it may soon be gone.
+fn excuse_virtual_function(error: &mut Error, host: &Host) {
+    let is_virtual = |device: &String| {
+        sysfs::is_virtual_function(&host.sysfs.join("bus/pci/devices").join(device))
+    };
+    if matches!(error.kind, Kind::NicHealth | Kind::NicCommandTimeout)
+        && error.device.as_ref().is_some_and(is_virtual)
+    {
+        error.stated = Some(WARN);
     }
 }
 
@@ -92,7 +111,7 @@ fn post(board: &Board, batch: Vec<(u64, Option<Message>)>, is_drained: bool) {
         for (sequence, message) in batch {
             let is_gpu = is_about_a_gpu(&message);
             // Only a new kind of error starts a pass, so that a storm cannot keep NVML busy.
-            let is_new = log.tally.count(sequence, message);
+            let is_new = log.tally.count(sequence, message, &board.settings);
             (is_news, is_alarming) = (is_news || is_new, is_alarming || (is_new && is_gpu));
         }
         log.unreadable.take_if(|_| is_drained).is_some() || has_errors || log.tally.missed != missed

@@ -8,7 +8,7 @@ mod rate;
 pub(super) mod read;
 mod rules;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
@@ -25,6 +25,8 @@ pub(super) use rules::findings;
 pub(super) struct Facts {
     pub rdma: Links,
     pub net: Links,
+    /// The devices of learned links that are on the bus with a driver.
+    pub bound: BTreeSet<String>,
 }
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
@@ -78,7 +80,7 @@ enum Role {
     Management,
     /// It looks like a port, but leads to an NVSwitch, or is an Ethernet card's iWARP side.
     Auxiliary,
-    /// A virtual function or a software interface. These come and go with jobs.
+    /// A virtual function or its representor, a software interface, or one on USB. These come and go.
     Virtual,
 }
 
@@ -131,6 +133,18 @@ impl Facts {
         self.rdma.links.iter().chain(&self.net.links)
     }
 
+    /// One link for each key. Where two share one, it is the first that is up.
+    pub fn distinct(&self) -> impl Iterator<Item = &Link> {
+        let mut by_key = BTreeMap::<_, &Link>::new();
+        for link in self.all().filter(|link| link.role != Role::Virtual) {
+            let known = by_key.entry(link.key()).or_insert(link);
+            if link.up && !known.up {
+                *known = link;
+            }
+        }
+        by_key.into_values()
+    }
+
     pub fn ports(&self) -> Vec<Port> {
         let port = |link: &Link| Port {
             device: link.name.clone(),
@@ -147,7 +161,7 @@ impl Facts {
 
     /// The links that are real hardware and up.
     pub fn working(&self) -> impl Iterator<Item = &Link> {
-        self.all().filter(|link| link.up && link.role != Role::Virtual)
+        self.distinct().filter(|link| link.up)
     }
 
     pub fn states(&self) -> States {
@@ -163,6 +177,7 @@ impl Facts {
                     name: link.name.clone(),
                     label: link.label(),
                     device: link.device(),
+                    seen_this_boot: true,
                 };
                 learned.links.insert(link.key(), known);
             } else {

@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 
 use super::counters::{self, Counter};
 use super::{Facts, Kind, Link, Links, Rate, Role};
+use crate::health::memory::Learned;
 use crate::health::pci::PciAddress;
 use crate::health::sysfs::{self, Unreadable};
 use crate::host::Host;
@@ -14,7 +15,7 @@ const PORT_ACTIVE: u8 = 4;
 const IWARP_DRIVERS: [&str; 4] = ["irdma", "i40iw", "ice", "i40e"];
 
 /// Software interfaces are left out, but for bonds and those that are `named`.
-pub fn read(host: &Host, named: &[String], before: &Facts) -> Facts {
+pub fn read(host: &Host, named: &[String], before: &Facts, learned: &Learned) -> Facts {
     let mut net = read_class(&host.sysfs, "class/net", |name, path| {
         let wanted = named.iter().any(|it| it == name)
             || !is_software(name, path)
@@ -38,14 +39,12 @@ pub fn read(host: &Host, named: &[String], before: &Facts) -> Facts {
             link.role = Role::BondMember;
         }
     }
-    let is_management =
-        |pci| net.links.iter().any(|it| it.role == Role::Management && it.pci == Some(pci));
-    for port in rdma
-        .links
-        .iter_mut()
-        .filter(|it| it.role == Role::Data && it.pci.is_some_and(is_management))
-    {
-        port.role = Role::Management;
+    for port in rdma.links.iter_mut().filter(|it| it.role == Role::Data && it.pci.is_some()) {
+        let twins = net.links.iter().filter(|it| it.pci == port.pci).map(|it| it.role);
+        port.role = twins
+            .into_iter()
+            .find(|it| matches!(it, Role::Management | Role::BondMember))
+            .unwrap_or(Role::Data);
     }
     // Reading a counter is a firmware command, and on a restricted function it logs an error.
     for link in rdma.links.iter_mut().chain(&mut net.links) {
@@ -53,7 +52,13 @@ pub fn read(host: &Host, named: &[String], before: &Facts) -> Facts {
             read_counters(link, &host.sysfs);
         }
     }
-    Facts { rdma, net }
+    let is_bound =
+        |device: &&String| host.sysfs.join(format!("bus/pci/devices/{device}/driver")).is_symlink();
+    Facts {
+        rdma,
+        net,
+        bound: learned.links.values().map(|it| &it.device).filter(is_bound).cloned().collect(),
+    }
 }
 
 fn read_class(
@@ -173,9 +178,12 @@ fn interface(name: &str, path: &Path) -> Result<Link, Unreadable> {
         ..on_device(Kind::Net, name, path)
     };
     // An `IPoIB` child shares its parent's device, and points at the parent.
-    if members.is_none()
-        && (!path.join("device").exists() || value("iflink").ok() != value("ifindex").ok())
-    {
+    let is_stacked = value("iflink").ok() != value("ifindex").ok();
+    let is_representor = value("phys_port_name").is_ok_and(|it| it.contains("pf"));
+    // A management controller's interface is on USB, and goes away whenever that restarts.
+    let is_card = fs::canonicalize(path.join("device"))
+        .is_ok_and(|it| !it.iter().any(|part| part.as_encoded_bytes().starts_with(b"usb")));
+    if members.is_none() && (!is_card || is_stacked || is_representor) {
         link.role = Role::Virtual;
     }
     Ok(link)
@@ -198,20 +206,17 @@ fn read_counters(link: &mut Link, sysfs: &Path) {
 
 /// The interfaces under the host's default route, down through bridges, VLANs and bonds.
 fn management_interfaces(host: &Host) -> BTreeSet<String> {
-    let table = ["1/net/route", "net/route"]
-        .iter()
-        .find_map(|it| fs::read_to_string(host.procfs.join(it)).ok());
-    let defaults = table.iter().flat_map(|it| it.lines()).filter_map(|line| {
-        match *line.split_whitespace().collect::<Vec<_>>() {
-            [name, "00000000", _, _, _, _, metric, "00000000", ..] => {
-                Some((metric.parse::<u32>().ok()?, name.to_owned()))
-            }
-            _ => None,
-        }
-    });
+    let table = |file| {
+        ["1/net", "net"]
+            .iter()
+            .find_map(|it| fs::read_to_string(host.procfs.join(it).join(file)).ok())
+    };
     // On some clouds every data NIC has a default route too, at a worse metric.
+    let best = |file| {
+        table(file)?.lines().filter_map(default_route).min().map(|(_, name)| name.to_owned())
+    };
     let (mut found, mut next) =
-        (BTreeSet::new(), Vec::from_iter(defaults.min().map(|(_, name)| name)));
+        (BTreeSet::new(), Vec::from_iter(best("route").or_else(|| best("ipv6_route"))));
     while let Some(name) = next.pop() {
         let folder = host.sysfs.join("class/net").join(&name);
         if found.insert(name) {
@@ -225,6 +230,19 @@ fn management_interfaces(host: &Host) -> BTreeSet<String> {
         }
     }
     found
+}
+
+/// The metric and the interface, if this line of either routing table is a default route.
+fn default_route(line: &str) -> Option<(u32, &str)> {
+    match *line.split_whitespace().collect::<Vec<_>>() {
+        [name, "00000000", _, _, _, _, metric, "00000000", ..] => {
+            Some((metric.parse().ok()?, name))
+        }
+        [_, "00", _, _, _, metric, _, _, _, name] if name != "lo" => {
+            Some((u32::from_str_radix(metric, 16).ok()?, name))
+        }
+        _ => None,
+    }
 }
 
 fn is_software(name: &str, path: &Path) -> bool {

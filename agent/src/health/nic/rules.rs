@@ -18,10 +18,15 @@ const DROPS_AN_HOUR_TO_FAIL: u64 = 3;
 
 pub fn findings(facts: &Facts, expect: &Expect, ignored: &BTreeSet<String>) -> Vec<Finding> {
     let (rdma, net, trends) = (&facts.links.rdma, &facts.links.net, &facts.trends);
-    let counts = |it: &&Link| {
-        matches!(it.role, Role::Data | Role::Management) && !ignored.contains(&it.device())
+    let with_role = |roles: &'static [Role]| -> Vec<_> {
+        rdma.links
+            .iter()
+            .filter(|it| roles.contains(&it.role) && !ignored.contains(&it.device()))
+            .collect()
     };
-    let ports: Vec<_> = rdma.links.iter().filter(counts).collect();
+    // A management port must not stand in for a dead one, but it may be all that a small node has.
+    let ports = Some(with_role(&[Role::Data, Role::BondMember])).filter(|it| !it.is_empty());
+    let ports = ports.unwrap_or_else(|| with_role(&[Role::Management]));
 
     let mut findings = Vec::new();
     findings.extend(rdma.unreadable.iter().map(|it| it.finding("rdma.unreadable")));
@@ -37,7 +42,8 @@ pub fn findings(facts: &Facts, expect: &Expect, ignored: &BTreeSet<String>) -> V
     findings.extend(expect.nics.iter().filter_map(|name| expected_nic(net, name, trends)));
     findings.extend(net.links.iter().filter_map(|bond| weak_bond(bond, net)));
 
-    for link in facts.links.all().filter(|it| matches!(it.role, Role::Data | Role::BondMember)) {
+    for link in facts.links.distinct().filter(|it| matches!(it.role, Role::Data | Role::BondMember))
+    {
         // One PCI device can be both a port and an interface.
         let is_second = link.kind == Kind::Net
             && link.pci.is_some()
@@ -120,14 +126,18 @@ fn expected_nic(net: &Links, name: &str, trends: &Trends) -> Option<Finding> {
 }
 
 fn dropped(now: &Links, facts: &Facts, kind: Kind) -> Vec<Finding> {
-    let judge = |(key, before): (&String, &LearnedLink)| match now
+    let judge = |(key, before): (&String, &LearnedLink)| match facts
         .links
-        .iter()
-        .filter(|link| link.key() == *key)
-        .max_by_key(|link| link.up)
+        .distinct()
+        .find(|link| link.key() == *key)
     {
         Some(link) => (!link.up).then(|| down(link, &facts.trends)),
         None if hides(now, Some(&before.device)) => None,
+        None if before.seen_this_boot && facts.links.bound.contains(&before.device) => {
+            let message =
+                format!("{} has left the host's view, as when it is given to a pod", before.label);
+            Some(warning(&kind.check("state"), message).on(&before.device))
+        }
         None => Some(
             fault(&kind.check("state"), format!("{} is gone", before.label)).on(&before.device),
         ),

@@ -308,7 +308,7 @@ fn deleting_the_ledger_or_a_node_state_frees_no_slot() {
 
 #[test]
 fn a_node_costs_at_most_twenty_writes_for_a_package_with_a_reboot() {
-    let Some(cluster) = Cluster::start() else { return };
+    let Some(cluster) = Cluster::start_alone() else { return };
     let mut a = cluster.add_host("a");
     let _controller = cluster.controller();
     cluster.await_state(

@@ -1,8 +1,9 @@
 //! A control plane with our CRDs and roles, real agents, and a stand-in for the kubelets.
 
+use std::any::Any;
 use std::collections::BTreeSet;
 use std::ops::Deref;
-use std::sync::{Arc, Mutex, Weak};
+use std::sync::{Arc, Mutex, PoisonError, RwLock, Weak};
 use std::thread;
 use std::time::Duration;
 
@@ -14,6 +15,9 @@ use super::{Finished, Machine, Process, merge, repository, rollout, wait_for, wa
 const OURS: &str = "/apis/nodekeeper.dev/v1alpha1";
 const LEASES: &str = "/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases";
 
+/// Shared by every running cluster, so that one can wait to be the only one.
+static CORES: RwLock<()> = RwLock::new(());
+
 pub struct Cluster {
     /// Where the controller and the `fleet` commands run.
     pub desk: Machine,
@@ -22,6 +26,7 @@ pub struct Cluster {
     cordons: Arc<Mutex<Cordons>>,
     has_lifecycle: bool,
     plane: ControlPlane,
+    _cores: Box<dyn Any>,
 }
 
 #[derive(Default)]
@@ -72,7 +77,16 @@ impl Deref for Cluster {
 impl Cluster {
     /// Nothing taints a node here but the test.
     pub fn start() -> Option<Self> {
-        let cluster = Self::without_crds()?;
+        Self::without_crds().map(Self::install)
+    }
+
+    /// For a test that counts what a slow machine would add to.
+    pub fn start_alone() -> Option<Self> {
+        Self::bare(Box::new(CORES.write().unwrap_or_else(PoisonError::into_inner)))
+            .map(Self::install)
+    }
+
+    fn install(cluster: Self) -> Self {
         let roles =
             std::fs::read_to_string(repository().join("packaging/kubernetes/roles.yaml")).unwrap();
         let crds = cluster.desk.run("crds").exited(0).stdout;
@@ -83,10 +97,14 @@ impl Cluster {
         for kind in ["rollouts", "nodestates", "slotledgers"] {
             cluster.api.await_object(&format!("{OURS}/{kind}"), json!({"items": []}));
         }
-        Some(cluster)
+        cluster
     }
 
     pub fn without_crds() -> Option<Self> {
+        Self::bare(Box::new(CORES.read().unwrap_or_else(PoisonError::into_inner)))
+    }
+
+    fn bare(cores: Box<dyn Any>) -> Option<Self> {
         let plane = ControlPlane::start()?;
         let cordons = Arc::<Mutex<Cordons>>::default();
         let (nodes, seen) = (plane.api.watch("/api/v1/nodes"), Arc::clone(&cordons));
@@ -104,6 +122,7 @@ impl Cluster {
             cordons,
             has_lifecycle: false,
             plane,
+            _cores: cores,
         })
     }
 
