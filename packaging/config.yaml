@@ -23,3 +23,7 @@
 #   serviceCommand: [systemctl, restart]
 #   rebootRetryAfter: 10m
 #   verifyTimeout: 10m
+
+# kubernetes:                           # default: this node stands alone
+#   kubeconfig: /etc/nodekeeper/kubeconfig
+#   heartbeat: 5m

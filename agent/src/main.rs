@@ -16,5 +16,12 @@ mod text;
 mod web;
 
 fn main() -> std::process::ExitCode {
+    // A daemon with a dead thread would look alive. A build from the published crate does not have
+    // our release profile, which aborts by itself.
+    let report = std::panic::take_hook();
+    std::panic::set_hook(Box::new(move |panic| {
+        report(panic);
+        std::process::abort();
+    }));
     cli::main()
 }

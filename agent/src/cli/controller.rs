@@ -10,6 +10,7 @@ use crate::document::Period;
 use crate::fleet::controller::{self, Settings};
 use crate::fleet::model::{CLAIM_WITHIN, Tainting};
 use crate::package::Budget;
+use crate::web::Address;
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -20,10 +21,10 @@ pub struct Arguments {
     #[arg(long)]
     namespace: Option<String>,
     /// How long a dead leader keeps the Lease
-    #[arg(long, value_name = "DURATION", value_parser = period, default_value = "15s")]
+    #[arg(long, value_name = "DURATION", value_parser = parse::<Period>, default_value = "15s")]
     lease_duration: Period,
     /// How long a drained node has to claim its slot [default: 2m]
-    #[arg(long, value_name = "DURATION", value_parser = period)]
+    #[arg(long, value_name = "DURATION", value_parser = parse::<Period>)]
     claim_within: Option<Period>,
     /// Taint nodes whose hardware is not ready, up to this many: 3, or 10%
     #[arg(long, value_name = "CAP")]
@@ -31,12 +32,15 @@ pub struct Arguments {
     /// Lift this taint from a node once it is ready and its Rollouts are done
     #[arg(long, value_name = "KEY")]
     startup_taint: Option<String>,
+    /// Run no Rollout: only mark nodes whose agent is silent
+    #[arg(long, conflicts_with_all = ["taint_unready", "startup_taint"])]
+    watch_only: bool,
     /// Serve /healthz, /readyz and /metrics here
-    #[arg(long, value_name = "ADDRESS:PORT")]
-    listen: Option<std::net::SocketAddr>,
+    #[arg(long, value_name = "ADDRESS:PORT", value_parser = parse::<Address>)]
+    listen: Option<Address>,
 }
 
-fn period(text: &str) -> Result<Period, String> {
+fn parse<T: TryFrom<String, Error = String>>(text: &str) -> Result<T, String> {
     text.to_owned().try_into()
 }
 
@@ -50,7 +54,8 @@ pub fn main(arguments: &Arguments) -> anyhow::Result<ExitCode> {
             unready_cap: arguments.taint_unready.clone(),
             startup_key: arguments.startup_taint.clone(),
         },
-        listen: arguments.listen,
+        watch_only: arguments.watch_only,
+        listen: arguments.listen.map(|address| address.0),
     };
     super::block_on(async {
         let mut signals = Signals::new()?;

@@ -9,6 +9,7 @@ mod controller;
 mod fleet;
 mod history;
 mod logs;
+mod manual;
 mod progress;
 mod render;
 mod run;
@@ -48,6 +49,10 @@ struct Cli {
 enum Command {
     #[command(flatten)]
     Public(Public),
+    /// Print a script that completes these commands in a shell
+    Completions { shell: clap_complete::Shell },
+    #[command(hide = true)]
+    WriteManPages { dir: PathBuf },
     #[command(hide = true)]
     ProbeNvml(gpu::nvml::Arguments),
     #[command(hide = true)]
@@ -135,6 +140,8 @@ pub fn main() -> ExitCode {
 fn dispatch(cli: Cli) -> anyhow::Result<ExitCode> {
     let command = match cli.command {
         Command::Public(command) => command,
+        Command::Completions { shell } => return manual::completions(shell),
+        Command::WriteManPages { dir } => return manual::write_pages(&dir),
         Command::ProbeNvml(arguments) => {
             return Ok(gpu::nvml::main(&arguments).map(|()| ExitCode::SUCCESS)?);
         }

@@ -41,7 +41,7 @@ impl HardwareReady {
     pub async fn write(
         &self,
         client: &Client,
-        (name, uid): (&str, &str),
+        node: (&str, &str),
         turned: bool,
     ) -> Result<DynamicObject, Error> {
         let now = Moment::now();
@@ -53,10 +53,22 @@ impl HardwareReady {
             ("lastHeartbeatTime".into(), json!(now)),
         ]);
         condition.extend(turned.then(|| ("lastTransitionTime".into(), json!(now))));
-        let patch = json!({"metadata": {"uid": uid}, "status": {"conditions": [condition]}});
-        let nodes = Api::all_with(client.clone(), &ApiResource::erase::<Node>(&()));
-        call(nodes.patch_status(name, &PatchParams::default(), &Patch::Strategic(patch))).await
+        patch(client, node, condition.into()).await
     }
+
+    pub async fn remove(client: &Client, node: (&str, &str)) -> Result<DynamicObject, Error> {
+        patch(client, node, json!({"type": TYPE, "$patch": "delete"})).await
+    }
+}
+
+async fn patch(
+    client: &Client,
+    (name, uid): (&str, &str),
+    condition: serde_json::Value,
+) -> Result<DynamicObject, Error> {
+    let patch = json!({"metadata": {"uid": uid}, "status": {"conditions": [condition]}});
+    let nodes = Api::all_with(client.clone(), &ApiResource::erase::<Node>(&()));
+    call(nodes.patch_status(name, &PatchParams::default(), &Patch::Strategic(patch))).await
 }
 
 pub fn uid(node: &Node) -> String {

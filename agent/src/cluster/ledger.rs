@@ -22,6 +22,9 @@ pub struct Ledger {
     pub slots: Vec<Slot>,
     /// Nodes that gave up a slot in the middle of a job. They stay cordoned, and count as failed.
     pub set_aside: Vec<Slot>,
+    /// An uninstall is under way, and nothing is granted before this.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub frozen_until: Option<Moment>,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
@@ -41,6 +44,13 @@ pub struct Slot {
     pub terms: String,
     /// It has been decided to set the node aside.
     pub leaving: bool,
+}
+
+impl Ledger {
+    /// The slots, and the nodes that are set aside.
+    pub fn all(&self) -> impl Iterator<Item = &Slot> {
+        self.slots.iter().chain(&self.set_aside)
+    }
 }
 
 impl Slot {

@@ -12,6 +12,7 @@ pub use paths::Paths;
 
 use crate::document::{BadFile, Period, Source, or_default, present};
 use crate::host::Host;
+use crate::web::Address;
 use crate::{fleet, health, maintenance};
 
 const DEFAULT_FILE: &str = "/etc/nodekeeper/config.yaml";
@@ -69,24 +70,6 @@ struct File {
     kubernetes: Option<Kubernetes>,
     #[serde(deserialize_with = "or_default")]
     fleet: fleet::Settings,
-}
-
-#[derive(Deserialize)]
-#[serde(try_from = "String")]
-struct Address(SocketAddr);
-
-impl TryFrom<String> for Address {
-    type Error = String;
-
-    fn try_from(text: String) -> Result<Self, String> {
-        let numeric = match text.split_once(':') {
-            Some(("", port)) => format!("0.0.0.0:{port}"),
-            Some(("localhost", port)) => format!("127.0.0.1:{port}"),
-            _ => text.clone(),
-        };
-        let cause = |_| format!("`{text}` is not an address and port, such as 127.0.0.1:9847");
-        numeric.parse().map(Self).map_err(cause)
-    }
 }
 
 impl Config {

@@ -92,7 +92,7 @@ impl Node {
         for path in config.file.iter().chain([&config.paths.state_dir]) {
             trust::require_ours(path)?;
         }
-        Store::lock(&config.paths.state_dir)
+        Store::lock(&config.paths.state_dir, &config.host)
     }
 
     /// Must be called inside the runtime.

@@ -15,6 +15,7 @@ pub mod planner;
 pub mod read;
 mod summary;
 pub mod taints;
+pub mod uninstall;
 pub mod workload;
 
 use std::collections::BTreeMap;

@@ -67,12 +67,13 @@ pub fn of(
     Status { observed_generation: before.generation, phase, counts, conditions }
 }
 
-pub fn of_invalid(cause: &str, before: &Before, now: Moment) -> Status {
+/// For a Rollout that is not planned at all.
+pub fn of_stopped(reason: &str, cause: &str, before: &Before, now: Moment) -> Status {
     Status {
         observed_generation: before.generation,
         phase: Phase::Blocked,
         counts: Counts::default(),
-        conditions: vec![before.condition("Ready", false, "InvalidSpec", cause.to_owned(), now)],
+        conditions: vec![before.condition("Ready", false, reason, cause.to_owned(), now)],
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::fs::{self, DirBuilder, File, OpenOptions, Permissions};
 use std::io::{self, Write};
-use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt};
+use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt, PermissionsExt};
 use std::path::Path;
 
 /// Who may read a file, besides its owner.
@@ -86,17 +86,6 @@ pub fn if_present<T>(result: io::Result<T>) -> io::Result<Option<T>> {
 /// is only read, so that it works on a filesystem that has gone read-only.
 pub fn open_lock(path: &Path) -> io::Result<File> {
     if_present(File::open(path))?.map_or_else(|| private().write(true).open(path), Ok)
-}
-
-/// The process that has `file` locked, if the kernel tells.
-pub fn lock_holder(file: &File) -> Option<u32> {
-    let inode = format!(":{}", file.metadata().ok()?.ino());
-    fs::read_to_string("/proc/locks").ok()?.lines().find_map(|line| {
-        match *line.split_whitespace().collect::<Vec<_>>() {
-            [_, "FLOCK", _, "WRITE", pid, id, ..] if id.ends_with(&inode) => pid.parse().ok(),
-            _ => None,
-        }
-    })
 }
 
 /// The numbers that name entries of `folder` (`7`, `7.json`), in order. Empty if it is unreadable.

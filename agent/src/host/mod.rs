@@ -1,13 +1,14 @@
 //! The machine under the agent: its boot, its clocks, and running programs on it.
 
+mod enter;
 pub mod files;
+pub mod lock_holder;
 mod time;
 pub mod trust;
 
 use std::ffi::OsStr;
 use std::fs::{self, File};
 use std::io;
-use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::sync::mpsc;
@@ -135,7 +136,7 @@ impl Host {
     pub fn command(&self, program: impl AsRef<OsStr>) -> Command {
         let mut command = command(program);
         if self.root != Path::new("/") {
-            enter(&mut command, &self.root);
+            enter::enter(&mut command, &self.root);
         }
         command
     }
@@ -153,11 +154,3 @@ pub fn command(program: impl AsRef<OsStr>) -> Command {
 
 /// This program, by a name that still works after an upgrade has replaced the file.
 pub const OWN_PROGRAM: &str = "/proc/self/exe";
-
-#[expect(unsafe_code)]
-fn enter(command: &mut Command, root: &Path) {
-    // The child changes to this folder before it runs the closure.
-    command.current_dir(root);
-    // SAFETY: between fork and exec the closure makes one system call, and allocates nothing.
-    unsafe { command.pre_exec(|| Ok(nix::unistd::chroot(c".")?)) };
-}

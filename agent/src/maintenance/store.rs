@@ -14,6 +14,7 @@ use serde::{Deserialize, Serialize};
 
 use super::journal::{Books, Journal, Revision};
 use crate::host::files::{self, Readers};
+use crate::host::{Host, lock_holder};
 
 /// Of the journal and of each document. Raise it when an older agent would misread the new files.
 const VERSION: u32 = 1;
@@ -104,7 +105,7 @@ pub struct Store {
 }
 
 impl Store {
-    pub fn lock(dir: &Path) -> anyhow::Result<Self> {
+    pub fn lock(dir: &Path, host: &Host) -> anyhow::Result<Self> {
         // A process that was just killed takes a moment to let go.
         const TRIES: u32 = 25;
         let path = dir.join("lock");
@@ -118,7 +119,7 @@ impl Store {
                 Err(TryLockError::Error(error)) => bail!("cannot lock {}: {error}", path.display()),
             }
         }
-        let holder = files::lock_holder(&lock).map(|pid| format!(" (process {pid})"));
+        let holder = lock_holder::describe(&lock, &host.procfs).map(|it| format!(" ({it})"));
         bail!("another agent{} holds the lock {}", holder.unwrap_or_default(), path.display())
     }
 

@@ -172,6 +172,21 @@ fn the_library_is_found_inside_a_driver_container() {
 }
 
 #[test]
+fn the_library_is_found_wherever_the_hosts_loader_is_told_to_look() {
+    let machine = Machine::with_gpus(1);
+    machine.configure(json!({"host": {"root": "host"}, "health": {"nvmlLibrary": null}}));
+    let link = |name, target| std::os::unix::fs::symlink(target, machine.path(name)).unwrap();
+    machine
+        .write("host/opt/580/lib/libnvidia-ml.so.1", fs::read(built("libfake_nvml.so")).unwrap());
+    link("host/opt/current", "/opt/../opt/580");
+    link("host/opt/loop", "/opt/loop");
+    machine.check(1);
+    machine
+        .write("host/etc/ld.so.conf.d/gpu.conf", "# drivers\n/opt/loop\n /opt/current/lib # now\n");
+    assert_eq!(gpus(&machine.check(0)), 1);
+}
+
+#[test]
 fn a_call_that_cannot_be_killed_gets_no_successor_and_delays_no_job() {
     let machine = Machine::with_gpus(1);
     machine.configure(json!({"health": {"interval": "50ms", "timeout": "2s"}}));

@@ -5,14 +5,17 @@
 mod rig;
 
 mod bad_input;
+mod chart;
 mod cluster;
 mod daemon;
 mod gpu_health;
 mod gpus;
+mod guest;
 mod journal;
 mod kernel_log;
 mod link_health;
 mod links;
+mod packages;
 mod reboots;
 mod shipped;
 mod stages;

@@ -3,6 +3,7 @@
 mod nodes;
 mod slots;
 mod steer;
+mod uninstall;
 mod why;
 
 use std::path::PathBuf;
@@ -58,6 +59,12 @@ enum Command {
     },
     /// Take a node's slot back. It keeps any cordon, and counts as failed
     SetAside { node: String },
+    /// Remove our conditions, taints and cordons, once the agents and the controller are stopped
+    Uninstall {
+        /// Before stopping them: only refuse if a job is under way, and let none start for 10m
+        #[arg(long)]
+        prepare: bool,
+    },
 }
 
 pub fn main(config: &Config, arguments: &Arguments) -> anyhow::Result<ExitCode> {
@@ -82,6 +89,7 @@ pub fn main(config: &Config, arguments: &Arguments) -> anyhow::Result<ExitCode> 
             Command::Resume { rollout } => steer::pause(&client, rollout, false, output).await,
             Command::Retry { name } => steer::retry(&client, name, output).await,
             Command::SetAside { node } => steer::set_aside(&client, node, output).await,
+            Command::Uninstall { prepare } => uninstall::main(&client, *prepare, output).await,
         }
     })??;
     Ok(ExitCode::SUCCESS)

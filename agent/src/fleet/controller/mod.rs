@@ -8,14 +8,13 @@ mod write;
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use futures_util::{StreamExt, stream};
 use kube::{Client, Config};
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 use tokio::task::{AbortHandle, JoinSet};
 use tokio::time::{Instant, sleep_until};
 
 use super::model::{Drained, Tainting};
-use super::planner::{self, DrainOrder, Standings};
+use super::planner::{self, DrainOrder, Standings, Write};
 use super::read::{Kind, Objects};
 use super::{drain, summary};
 use crate::cluster::Moment;
@@ -24,13 +23,13 @@ use crate::cluster::rollout::{Phase, Status};
 use crate::{text, web};
 use metrics::{Dashboard, Figures};
 use watch::Watches;
-pub use write::swap_ledger;
+pub use write::{make_all, swap_ledger};
 
 /// How often timers are looked at when nothing else happens.
 const TICK: Duration = Duration::from_secs(1);
 /// How long a change in a Rollout's counts waits for others, so that they go out as one write.
 const SETTLE_STATUS: Duration = Duration::from_secs(3);
-const WRITES_AT_ONCE: usize = 16;
+const WATCH_ONLY: &str = "the controller only watches, so no Rollout is run";
 
 pub struct Settings {
     /// For the Lease.
@@ -38,6 +37,8 @@ pub struct Settings {
     pub lease: Duration,
     pub claim_within: Duration,
     pub tainting: Tainting,
+    /// Only keeps the conditions of silent nodes true, and forgets nodes that are gone.
+    pub watch_only: bool,
     pub listen: Option<std::net::SocketAddr>,
 }
 
@@ -73,6 +74,7 @@ enum News {
 struct Controller {
     client: Client,
     own_pod: String,
+    watch_only: bool,
     objects: Objects,
     watches: Watches,
     /// Dropping this ends every watch and drain.
@@ -109,6 +111,7 @@ impl Controller {
         Self {
             client,
             own_pod,
+            watch_only: settings.watch_only,
             objects,
             watches,
             tasks,
@@ -172,7 +175,12 @@ impl Controller {
             return Outcome::Failed;
         }
         self.objects.fleet.now = Moment::now();
-        let planner::Plan { writes, drains, standings, .. } = planner::plan(&self.objects.fleet);
+        let planner::Plan { mut writes, mut drains, standings, .. } =
+            planner::plan(&self.objects.fleet);
+        if self.watch_only {
+            writes.retain(|it| matches!(it, Write::Silent { .. } | Write::Forget { .. }));
+            drains.clear();
+        }
         self.dashboard.0.send_replace(Some(Figures::of(&self.objects.fleet, &standings)));
         self.direct_drains(drains);
         let statuses = self.due_statuses(&standings, writes.is_empty());
@@ -181,11 +189,7 @@ impl Controller {
         let changes = writes.into_iter().map(write::Change::Planned);
         let changes = changes
             .chain(statuses.into_iter().map(|(name, status)| write::Change::Status(name, status)));
-        let results: Vec<_> = stream::iter(changes)
-            .map(|it| it.make(client, objects))
-            .buffer_unordered(WRITES_AT_ONCE)
-            .collect()
-            .await;
+        let results = make_all(client, objects, changes).await;
         let mut outcome = Outcome::Settled;
         for result in results {
             match result {
@@ -239,8 +243,11 @@ impl Controller {
             let before =
                 summary::Before { status: &rollout.status, generation: rollout.generation };
             let status = match (&rollout.policy, standings.get(name)) {
+                _ if self.watch_only => {
+                    summary::of_stopped("WatchOnly", WATCH_ONLY, &before, fleet.now)
+                }
                 (Ok(policy), Some(nodes)) => summary::of(fleet, policy, nodes, &before),
-                (Err(cause), _) => summary::of_invalid(cause, &before, fleet.now),
+                (Err(cause), _) => summary::of_stopped("InvalidSpec", cause, &before, fleet.now),
                 (Ok(_), None) => continue,
             };
             if status == rollout.status {

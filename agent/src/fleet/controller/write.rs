@@ -1,5 +1,6 @@
 //! Makes the planner's writes, each against the version of the object that the planner read.
 
+use futures_util::{StreamExt, stream};
 use kube::api::{
     DeleteParams, DynamicObject, ObjectMeta, Patch, PatchParams, PostParams, Preconditions,
 };
@@ -19,18 +20,34 @@ use crate::fleet::taints::Taint;
 use crate::health::Verdict;
 use crate::text;
 
+const WRITES_AT_ONCE: usize = 16;
+
 pub enum Change {
     Planned(Write),
     Status(String, Status),
 }
 
+impl From<Write> for Change {
+    fn from(write: Write) -> Self {
+        Self::Planned(write)
+    }
+}
+
+pub async fn make_all(
+    client: &Client,
+    objects: &Objects,
+    changes: impl Iterator<Item = Change>,
+) -> Vec<Result<(Kind, watch::Event), Error>> {
+    stream::iter(changes)
+        .map(|it| it.make(client, objects))
+        .buffer_unordered(WRITES_AT_ONCE)
+        .collect()
+        .await
+}
+
 impl Change {
     /// Returns the result as its watch will, so that the next plan need not wait for that.
-    pub async fn make(
-        self,
-        client: &Client,
-        objects: &Objects,
-    ) -> Result<(Kind, watch::Event), Error> {
+    async fn make(self, client: &Client, objects: &Objects) -> Result<(Kind, watch::Event), Error> {
         let read = |kind, name: &str| objects.version(kind, name).cloned().unwrap_or_default();
         let applied = |kind, object| Ok((kind, Ok(Event::Apply(object))));
         match self {
@@ -82,6 +99,10 @@ impl Change {
                 };
                 let uid = read(Kind::Node, &node).uid.unwrap_or_default();
                 applied(Kind::Node, silent.write(client, (&node, &uid), true).await?)
+            }
+            Self::Planned(Write::NoCondition { node }) => {
+                let uid = read(Kind::Node, &node).uid.unwrap_or_default();
+                applied(Kind::Node, HardwareReady::remove(client, (&node, &uid)).await?)
             }
             Self::Planned(Write::Forget { node }) => {
                 let metadata = read(Kind::NodeState, &node);

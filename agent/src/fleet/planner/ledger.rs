@@ -160,6 +160,10 @@ fn grant<'a>(situation: &Situation<'a>, ledger: &mut Ledger) -> BTreeMap<&'a str
         .or_else(|| {
             displaced.map(|it| format!("its next turn, at {}: {}", it.not_before, it.reason))
         })
+        .or_else(|| {
+            let until = ledger.frozen_until.filter(|until| fleet.now < *until)?;
+            Some(format!("an uninstall, which holds back every slot until {until}"))
+        })
         .or_else(|| budgets.refusal(&policy, node, ledger));
         if let Some(refusal) = refusal {
             refusals.insert(name, refusal);

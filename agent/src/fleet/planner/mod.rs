@@ -19,6 +19,7 @@ use std::borrow::Cow;
 use std::collections::BTreeMap;
 
 pub use holders::Holder;
+pub use readiness::NOT_READY_TAINT;
 pub use standing::{Standing, Standings};
 
 use super::eligibility;
@@ -49,7 +50,11 @@ pub enum Write {
     Silent {
         node: String,
     },
-    /// Deletes the NodeState of a Node that is gone.
+    /// Takes the condition off the Node.
+    NoCondition {
+        node: String,
+    },
+    /// Deletes the NodeState.
     Forget {
         node: String,
     },
@@ -116,8 +121,8 @@ fn count_failures<'a>(fleet: &'a Fleet, holders: &[Holder<'a>]) -> BTreeMap<&'a 
 
 fn policy_or_default<'a>(fleet: &'a Fleet, rollout: &str) -> Cow<'a, Policy> {
     let departed = || {
-        let mut slots = fleet.ledger.slots.iter().chain(&fleet.ledger.set_aside);
-        let terms = slots.find(|slot| slot.rollout == rollout).map(|slot| slot.terms.as_str());
+        let terms =
+            fleet.ledger.all().find(|slot| slot.rollout == rollout).map(|slot| slot.terms.as_str());
         Cow::Owned(Policy::of_departed(rollout, terms))
     };
     fleet.policy(rollout).map_or_else(departed, Cow::Borrowed)

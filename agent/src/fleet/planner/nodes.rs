@@ -23,12 +23,11 @@ pub fn writes(situation: &Situation, holders: &[Holder]) -> Vec<Write> {
         }
     }
     for (name, state) in &fleet.states {
-        let mut slots = fleet.ledger.slots.iter().chain(&fleet.ledger.set_aside);
         // Our copy of the Nodes may be behind, so an agent that is alive keeps its object.
         let limit = state.status.as_ref().map_or(fleet.claim_within, Status::silent_after);
         if !fleet.nodes.contains_key(name)
             && fleet.has_been_silent(state.heard, limit)
-            && !slots.any(|it| it.node == *name)
+            && !fleet.ledger.all().any(|it| it.node == *name)
         {
             writes.push(Write::Forget { node: name.clone() });
         } else if let Some(spec) =

@@ -6,11 +6,11 @@ use crate::fleet::taints::Taint;
 use crate::health::Verdict;
 use crate::package::Effect;
 
-const NOT_READY: &str = "nodekeeper.dev/not-ready";
+pub const NOT_READY_TAINT: &str = "nodekeeper.dev/not-ready";
 
 /// Nodes that `writes` already changes are left for the next plan.
 pub fn writes(fleet: &Fleet, standings: &Standings, writes: &[Write]) -> Vec<Write> {
-    let is_tainted = |node: &Node| node.taints.iter().any(|taint| taint.key == NOT_READY);
+    let is_tainted = |node: &Node| node.taints.iter().any(|taint| taint.key == NOT_READY_TAINT);
     // One bad probe, or one bad config, must not be able to empty a cluster.
     let cap = fleet.tainting.unready_cap.as_ref().map_or(0, |cap| cap.slots(fleet.nodes.len()));
     let mut room = cap.saturating_sub(fleet.nodes.values().filter(|node| is_tainted(node)).count());
@@ -18,11 +18,11 @@ pub fn writes(fleet: &Fleet, standings: &Standings, writes: &[Write]) -> Vec<Wri
         let mut taints = node.taints.clone();
         // `Unknown` changes nothing either way: it is evidence of neither.
         if node.hardware == Some(Verdict::Ready) || fleet.tainting.unready_cap.is_none() {
-            taints.retain(|taint| taint.key != NOT_READY);
+            taints.retain(|taint| taint.key != NOT_READY_TAINT);
         } else if node.hardware == Some(Verdict::NotReady) && !is_tainted(node) && room > 0 {
             room -= 1;
             taints.push(Taint {
-                key: NOT_READY.into(),
+                key: NOT_READY_TAINT.into(),
                 effect: Effect::NoSchedule,
                 ..Taint::default()
             });

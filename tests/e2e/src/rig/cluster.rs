@@ -10,10 +10,20 @@ use std::time::Duration;
 use serde_json::{Value, json};
 
 use super::control_plane::{Api, ControlPlane};
-use super::{Finished, Machine, Process, merge, repository, rollout, wait_for, wait_until};
+use super::{
+    Finished, Machine, Process, merge, needs_programs, repository, rollout, wait_for, wait_until,
+};
 
 const OURS: &str = "/apis/nodekeeper.dev/v1alpha1";
 const LEASES: &str = "/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases";
+
+const ROLES: [(&str, &str); 5] = [
+    ("agent", "agent"),
+    ("agent", "events"),
+    ("controller", "watcher"),
+    ("controller", "controller"),
+    ("controller", "leader"),
+];
 
 /// Shared by every running cluster, so that one can wait to be the only one.
 static CORES: RwLock<()> = RwLock::new(());
@@ -82,30 +92,59 @@ impl Cluster {
 
     /// For a test that counts what a slow machine would add to.
     pub fn start_alone() -> Option<Self> {
-        Self::bare(Box::new(CORES.write().unwrap_or_else(PoisonError::into_inner)))
+        Self::bare(Box::new(CORES.write().unwrap_or_else(PoisonError::into_inner)), false)
             .map(Self::install)
     }
 
     fn install(cluster: Self) -> Self {
-        let roles =
-            std::fs::read_to_string(repository().join("packaging/kubernetes/roles.yaml")).unwrap();
+        let roles = repository().join("packaging/chart/files/roles.yaml");
+        let roles = std::fs::read_to_string(roles).unwrap();
         let crds = cluster.desk.run("crds").exited(0).stdout;
         cluster.kubectl("create -f input", &format!("{crds}\n---\n{roles}")).exited(0);
-        for user in ["agent", "controller"] {
-            cluster.bind(user, &format!("nodekeeper-{user}"));
+        for (user, role) in ROLES {
+            cluster.bind(user, &format!("nodekeeper-{role}"));
         }
+        cluster.await_crds()
+    }
+
+    fn await_crds(self) -> Self {
         for kind in ["rollouts", "nodestates", "slotledgers"] {
-            cluster.api.await_object(&format!("{OURS}/{kind}"), json!({"items": []}));
+            self.api.await_object(&format!("{OURS}/{kind}"), json!({"items": []}));
         }
-        cluster
+        self
+    }
+
+    /// With the chart installed, though no pod of it runs. The user `controller` is its account.
+    pub fn with_chart(values: &Value) -> Option<Self> {
+        needs_programs(&["helm"]).then(Self::without_crds)?.map(|it| it.install_chart(values))
+    }
+
+    /// With all of Kubernetes' own controllers, and nothing of ours yet.
+    pub fn for_a_real_kubelet() -> Self {
+        let mut cluster = Self::bare(Box::new(()), true).unwrap();
+        cluster.plane.start_every_controller();
+        cluster.play_kubelets()
+    }
+
+    pub fn install_chart(self, values: &Value) -> Self {
+        self.helm("install nodekeeper CHART --create-namespace --values=values", values).exited(0);
+        self.add_service_account("controller", "controller", "");
+        self.await_crds()
+    }
+
+    /// A machine whose agent has the rights that the chart gives to a node outside a pod.
+    pub fn add_confined_host(&self, name: &'static str) -> Host {
+        let host = self.host(name);
+        host.configure(json!({"kubernetes": {"kubeconfig": self.add_node_user(name, name)}}));
+        self.enrol(host)
     }
 
     pub fn without_crds() -> Option<Self> {
-        Self::bare(Box::new(CORES.read().unwrap_or_else(PoisonError::into_inner)))
+        Self::bare(Box::new(CORES.read().unwrap_or_else(PoisonError::into_inner)), false)
     }
 
-    fn bare(cores: Box<dyn Any>) -> Option<Self> {
-        let plane = ControlPlane::start()?;
+    fn bare(cores: Box<dyn Any>, runs_pods: bool) -> Option<Self> {
+        let plane = ControlPlane::start(runs_pods)?;
         let cordons = Arc::<Mutex<Cordons>>::default();
         let (nodes, seen) = (plane.api.watch("/api/v1/nodes"), Arc::clone(&cordons));
         thread::spawn(move || {
@@ -130,17 +169,21 @@ impl Cluster {
     pub fn with_lifecycle() -> Option<Self> {
         let mut cluster = Self::start()?;
         cluster.plane.start_controller_manager();
-        cluster.has_lifecycle = true;
-        let (api, up) = (cluster.api.clone(), Arc::downgrade(&cluster.up));
+        Some(cluster.play_kubelets())
+    }
+
+    fn play_kubelets(mut self) -> Self {
+        self.has_lifecycle = true;
+        let (api, up) = (self.api.clone(), Arc::downgrade(&self.up));
         thread::spawn(move || renew_leases(&api, &up));
         // With every node down, Kubernetes would hold back some of the taints.
-        cluster.add_node("spare", json!({"metadata": {"labels": {"pool": "spare"}}}));
-        Some(cluster)
+        self.add_node("spare", json!({"metadata": {"labels": {"pool": "spare"}}}));
+        self
     }
 
     pub fn bind(&self, user: &str, role: &str) {
         let binding = json!({
-            "metadata": {"name": user},
+            "metadata": {"name": role},
             "roleRef": {"kind": "ClusterRole", "name": role},
             "subjects": [{"kind": "User", "name": user}],
         });
@@ -166,10 +209,13 @@ impl Cluster {
 
     /// A node with an agent that has reported.
     pub fn add_host(&self, name: &'static str) -> Host {
-        self.add_node(name, json!({}));
-        let mut host = self.host(name);
+        self.enrol(self.host(name))
+    }
+
+    fn enrol(&self, mut host: Host) -> Host {
+        self.add_node(host.name, json!({}));
         host.start_agent();
-        self.await_state(name, json!({"status": {"health": {"verdict": "ready"}}}));
+        self.await_state(host.name, json!({"status": {"health": {"verdict": "ready"}}}));
         host
     }
 

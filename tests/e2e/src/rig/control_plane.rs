@@ -2,7 +2,6 @@
 
 use std::fs;
 use std::io::{self, BufRead, BufReader, Read, Write};
-use std::net::TcpListener;
 use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -11,7 +10,7 @@ use std::sync::Mutex;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
-use super::{Finished, Process, needs, wait_for, wait_until};
+use super::{Finished, Process, free_port, needs_programs, repository, wait_for, wait_until};
 
 /// Each has a kubeconfig. Only `admin` has any rights until a test grants some.
 const USERS: [&str; 4] = ["admin", "agent", "controller", "viewer"];
@@ -20,40 +19,31 @@ const CERTIFICATES: &str = "
     key='-newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 2'
     openssl req -x509 $key -subj /CN=ca -keyout ca.key -out ca.crt
     openssl req -x509 $key -subj /CN=api -CA ca.crt -CAkey ca.key -keyout api.key -out api.crt \
-        -addext basicConstraints=CA:FALSE -addext subjectAltName=IP:127.0.0.1
+        -addext basicConstraints=CA:FALSE -addext subjectAltName=IP:127.0.0.1,IP:10.0.2.100
     openssl ecparam -name prime256v1 -genkey -noout -out accounts.key";
 
 pub struct ControlPlane {
     api_server: Mutex<Option<Process>>,
     others: Vec<Process>,
-    api_port: u16,
+    pub api_port: u16,
+    /// Whether pods are given their service account, as those that really run must be.
+    runs_pods: bool,
     etcd_url: String,
     pub api: Api,
     // Last, so that it outlives the processes that write to it.
     dir: TempDir,
 }
 
-/// Ports from below the range that the kernel hands out, so that no client can take one meanwhile.
-fn free_port() -> u16 {
-    static NEXT: Mutex<u16> = Mutex::new(0);
-    let mut next = NEXT.lock().unwrap();
-    let first = 20_000 + u16::try_from(std::process::id() % 40).unwrap() * 300;
-    let port = (first.max(*next)..32_000)
-        .find(|port| TcpListener::bind(("127.0.0.1", *port)).is_ok())
-        .unwrap();
-    *next = port + 1;
-    port
-}
-
 impl ControlPlane {
     /// `None` if the programs are not installed.
-    pub fn start() -> Option<Self> {
-        let is_installed = |name: &&str| {
-            std::env::split_paths(&std::env::var_os("PATH").unwrap())
-                .any(|it| it.join(name).exists())
-        };
-        let programs = ["etcd", "kube-apiserver", "kube-controller-manager", "kubectl", "openssl"];
-        if !needs(&programs.join(", "), programs.iter().all(is_installed)) {
+    pub fn start(runs_pods: bool) -> Option<Self> {
+        if !needs_programs(&[
+            "etcd",
+            "kube-apiserver",
+            "kube-controller-manager",
+            "kubectl",
+            "openssl",
+        ]) {
             return None;
         }
         let dir = TempDir::new().unwrap();
@@ -61,6 +51,7 @@ impl ControlPlane {
             api_server: Mutex::new(None),
             others: Vec::new(),
             api_port: free_port(),
+            runs_pods,
             etcd_url: format!("http://127.0.0.1:{}", free_port()),
             api: Api { socket: dir.path().join("proxy.sock") },
             dir,
@@ -83,26 +74,49 @@ impl ControlPlane {
         for user in USERS {
             let group = if user == "admin" { "system:masters" } else { "users" };
             tokens.push(format!("{user}{secret},{user},{user},{group}\n"));
-            let server = json!({"server": format!("https://127.0.0.1:{}", self.api_port), "certificate-authority": self.path("ca.crt")});
-            let context =
-                |name| json!({"name": name, "context": {"cluster": "test", "user": user}});
-            let kubeconfig = json!({
-                "apiVersion": "v1",
-                "kind": "Config",
-                "current-context": "east",
-                "clusters": [{"name": "test", "cluster": server}],
-                "users": [{"name": user, "user": {"token": format!("{user}{secret}")}}],
-                "contexts": [context("east"), context("west")],
-            });
-            fs::write(self.kubeconfig(user), kubeconfig.to_string()).unwrap();
+            self.add_user(user, &json!({"token": format!("{user}{secret}")}));
         }
+        tokens.push(format!("kubelet{secret},system:node:guest,kubelet,system:nodes\n"));
+        self.add_user("kubelet", &json!({"token": format!("kubelet{secret}")}));
         fs::write(self.path("tokens.csv"), tokens.concat()).unwrap();
         let writes = json!({"level": "Metadata", "users": ["agent", "controller"], "verbs": ["create", "update", "patch", "delete"]});
         let policy = json!({"apiVersion": "audit.k8s.io/v1", "kind": "Policy", "omitStages": ["RequestReceived"], "rules": [writes]});
         fs::write(self.path("audit.json"), policy.to_string()).unwrap();
     }
 
-    fn path(&self, name: &str) -> PathBuf {
+    /// Writes a kubeconfig for `user`, with these credentials.
+    pub fn add_user(&self, user: &str, credentials: &Value) -> PathBuf {
+        let server = json!({"server": format!("https://127.0.0.1:{}", self.api_port), "certificate-authority": self.path("ca.crt")});
+        let context = |name| json!({"name": name, "context": {"cluster": "test", "user": user}});
+        let kubeconfig = json!({
+            "apiVersion": "v1",
+            "kind": "Config",
+            "current-context": "east",
+            "clusters": [{"name": "test", "cluster": server}],
+            "users": [{"name": user, "user": credentials}],
+            "contexts": [context("east"), context("west")],
+        });
+        fs::write(self.kubeconfig(user), kubeconfig.to_string()).unwrap();
+        self.kubeconfig(user)
+    }
+
+    /// Makes `user` the chart's service account `nodekeeper-ACCOUNT`. `flags` go to kubectl.
+    pub fn add_service_account(&self, user: &str, account: &str, flags: &str) {
+        let token =
+            self.kubectl(&format!("create token nodekeeper-{account} --namespace=nk {flags}"), "");
+        self.add_user(user, &json!({"token": token.exited(0).stdout.trim()}));
+    }
+
+    /// Makes `user` an agent outside a pod, with the name and group that its certificate would have.
+    pub fn add_node_user(&self, user: &str, node: &str) -> PathBuf {
+        let (name, group) = (format!("nodekeeper:agent:{node}"), "nodekeeper:agents");
+        let admin: Value =
+            serde_json::from_slice(&fs::read(self.kubeconfig("admin")).unwrap()).unwrap();
+        let token = &admin["users"][0]["user"]["token"];
+        self.add_user(user, &json!({"token": token, "as": name, "as-groups": [group]}))
+    }
+
+    pub fn path(&self, name: &str) -> PathBuf {
         self.dir.path().join(name)
     }
 
@@ -124,11 +138,16 @@ impl ControlPlane {
     }
 
     pub fn start_api_server(&self) {
+        let admission = if self.runs_pods {
+            "--enable-admission-plugins=NodeRestriction"
+        } else {
+            "--disable-admission-plugins=ServiceAccount"
+        };
         // Watch lists need a newer etcd than some distributions have.
         let line = format!(
             "kube-apiserver --etcd-servers={} --bind-address=127.0.0.1 --advertise-address=127.0.0.1 --secure-port={} \
              --endpoint-reconciler-type=none --tls-cert-file=api.crt --tls-private-key-file=api.key \
-             --token-auth-file=tokens.csv --authorization-mode=RBAC --disable-admission-plugins=ServiceAccount \
+             --token-auth-file=tokens.csv --authorization-mode=Node,RBAC --allow-privileged {admission} \
              --service-account-key-file=accounts.key --service-account-signing-key-file=accounts.key \
              --service-account-issuer=https://127.0.0.1 --service-cluster-ip-range=10.96.0.0/24 \
              --feature-gates=WatchList=false --audit-policy-file=audit.json --audit-log-path=audit.log",
@@ -154,6 +173,32 @@ impl ControlPlane {
              --node-monitor-grace-period=10s --node-eviction-rate=100 --secondary-node-eviction-rate=100 \
              --large-cluster-size-threshold=0",
         );
+    }
+
+    /// What it takes for a real kubelet to be given pods.
+    pub fn start_every_controller(&mut self) {
+        let common = "--kubeconfig=admin.kubeconfig --secure-port=0 --leader-elect=false";
+        self.spawn(&format!("kube-scheduler {common}"));
+        self.spawn(&format!(
+            "kube-controller-manager {common} --flex-volume-plugin-dir=flex --root-ca-file=ca.crt \
+             --service-account-private-key-file=accounts.key --node-monitor-period=1s \
+             --node-monitor-grace-period=25s --node-eviction-rate=100 \
+             --secondary-node-eviction-rate=100 --large-cluster-size-threshold=0"
+        ));
+    }
+
+    /// Runs in the namespace `nk`. `CHART` stands for our chart, and `values` is the file `values`.
+    #[track_caller]
+    pub fn helm(&self, arguments: &str, values: &Value) -> Finished {
+        fs::write(self.path("values"), values.to_string()).unwrap();
+        let chart = repository().join("packaging/chart");
+        let words = arguments
+            .split(' ')
+            .map(|it| if it == "CHART" { chart.as_os_str() } else { it.as_ref() });
+        Process::start(
+            self.command("helm --kubeconfig=admin.kubeconfig --namespace=nk").args(words),
+        )
+        .finish()
     }
 
     /// `input` is the file `input`.

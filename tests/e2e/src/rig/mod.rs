@@ -2,35 +2,48 @@
 
 mod cluster;
 mod control_plane;
+mod guest;
 mod hardware;
 mod machine;
 mod process;
 mod web;
 
+use std::cell::Cell;
+use std::net::TcpListener;
 use std::path::{Path, PathBuf};
+use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
 
 pub use cluster::{Cluster, Host};
+pub use guest::Guest;
 pub use hardware::gpu_address;
 pub use machine::Machine;
 pub use process::{Finished, Process, is_alive, signal};
 pub use web::{address, assert_valid_metrics, http};
 
-/// Generous, since only a failing test ever waits this long.
-const PATIENCE: Duration = Duration::from_secs(90);
+thread_local! {
+    /// How long this test waits, and how often it looks. Only a failing one ever waits that long.
+    static PACE: Cell<(Duration, Duration)> = const { Cell::new((Duration::from_secs(90), Duration::from_millis(25))) };
+}
+
+/// For a test that waits on an emulated machine or a compiler, and must not take its core.
+pub fn be_patient() {
+    PACE.set((Duration::from_mins(10), Duration::from_millis(250)));
+}
 
 /// Polls until `probe` has an answer.
 #[track_caller]
 pub fn wait_for<T>(what: &str, mut probe: impl FnMut() -> Result<T, String>) -> T {
-    let deadline = Instant::now() + PATIENCE;
+    let (patience, pause) = PACE.get();
+    let deadline = Instant::now() + patience;
     loop {
         match probe() {
             Ok(answer) => return answer,
             Err(last) => assert!(Instant::now() < deadline, "gave up waiting for {what}: {last}"),
         }
-        std::thread::sleep(Duration::from_millis(25));
+        std::thread::sleep(pause);
     }
 }
 
@@ -137,4 +150,29 @@ pub fn needs_root() -> bool {
 pub fn needs_mounts() -> bool {
     let status = std::process::Command::new("unshare").args(["--mount", "true"]).output();
     needs("root, for a private mount namespace", status.is_ok_and(|it| it.status.success()))
+}
+
+/// Ports from below the range that the kernel hands out, so that no client can take one meanwhile.
+fn free_port() -> u16 {
+    static NEXT: Mutex<u16> = Mutex::new(0);
+    let mut next = NEXT.lock().unwrap();
+    let first = 20_000 + u16::try_from(std::process::id() % 40).unwrap() * 300;
+    let port = (first.max(*next)..32_000)
+        .find(|port| TcpListener::bind(("127.0.0.1", *port)).is_ok())
+        .unwrap();
+    *next = port + 1;
+    port
+}
+
+pub fn needs_programs(programs: &[&str]) -> bool {
+    let path = std::env::var_os("PATH").unwrap();
+    let is_installed = |name: &&str| std::env::split_paths(&path).any(|it| it.join(name).exists());
+    needs(&programs.join(", "), programs.iter().all(is_installed))
+}
+
+/// The file in target/dist whose name ends so.
+pub fn packaged(ending: &str) -> PathBuf {
+    let files = std::fs::read_dir(repository().join("target/dist")).expect("use tests/run --all");
+    let mut paths = files.map(|file| file.unwrap().path());
+    paths.find(|path| path.to_str().unwrap().ends_with(ending)).expect("use tests/run --all")
 }

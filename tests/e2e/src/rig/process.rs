@@ -28,9 +28,13 @@ pub struct Finished {
 
 impl Process {
     pub fn start(command: &mut Command) -> Self {
+        Self::start_reading(command, Stdio::null())
+    }
+
+    pub fn start_reading(command: &mut Command, input: impl Into<Stdio>) -> Self {
         let [stdout, stderr] = [(); 2].map(|()| NamedTempFile::new().unwrap());
         let sink = |file: &NamedTempFile| File::options().append(true).open(file).unwrap();
-        command.stdin(Stdio::null()).stdout(sink(&stdout)).stderr(sink(&stderr));
+        command.stdin(input).stdout(sink(&stdout)).stderr(sink(&stderr));
         Self { child: command.spawn().unwrap(), stdout, stderr, quiet: false }
     }
 

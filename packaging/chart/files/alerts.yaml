@@ -1,0 +1,49 @@
+# A Prometheus rule file. It expects the label `node` on the agents' series, as the PodMonitor adds.
+groups:
+- name: nodekeeper
+  rules:
+  - alert: NodekeeperHardwareFault
+    expr: max by (node, check, device) (nodekeeper_finding{severity="fatal"}) == 1
+    for: 1m
+    labels: {severity: critical}
+    annotations:
+      summary: "{{ $labels.node }} is not fit for work: {{ $labels.check }} {{ $labels.device }}"
+      description: "`agent status` on the node says what to do."
+  - alert: NodekeeperHardwareUnreadable
+    expr: nodekeeper_verdict{verdict="unknown"} == 1 unless ignoring (verdict) nodekeeper_slot_held == 1
+    for: 15m
+    labels: {severity: warning}
+    annotations:
+      summary: The hardware of {{ $labels.node }} cannot be read, and it is not in maintenance
+  - alert: NodekeeperJobFailed
+    expr: nodekeeper_job_failed == 1
+    for: 1m
+    labels: {severity: warning}
+    annotations:
+      summary: Maintenance has failed on {{ $labels.node }}
+      description: "`agent fleet why {{ $labels.node }}` has the cause."
+  - alert: NodekeeperAgentCutOff
+    expr: nodekeeper_cluster_connected == 0
+    for: 15m
+    labels: {severity: warning}
+    annotations:
+      summary: The agent on {{ $labels.node }} cannot reach the API server
+  # The node's own series have ended by now, so this one comes from the controller.
+  - alert: NodekeeperNodeLost
+    expr: max by (rollout) (nodekeeper_controller_rollout_nodes{state="lost"}) > 0
+    labels: {severity: critical}
+    annotations:
+      summary: A node has not come back from the Rollout {{ $labels.rollout }}
+      description: "`agent fleet slots` names it."
+  - alert: NodekeeperRolloutBlocked
+    expr: max by (rollout) (nodekeeper_controller_rollout_nodes{state="blocked"}) > 0
+    for: 1h
+    labels: {severity: warning}
+    annotations:
+      summary: The Rollout {{ $labels.rollout }} has nodes that it may not work on
+  - alert: NodekeeperNoController
+    expr: absent(nodekeeper_controller_leading == 1)
+    for: 10m
+    labels: {severity: warning}
+    annotations:
+      summary: No controller leads, so no slot is granted or released

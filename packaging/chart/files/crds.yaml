@@ -1,0 +1,944 @@
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: rollouts.nodekeeper.dev
+spec:
+  group: nodekeeper.dev
+  names:
+    kind: Rollout
+    plural: rollouts
+    singular: rollout
+  scope: Cluster
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .status.phase
+      name: Phase
+      type: string
+    - jsonPath: .status.counts.selected
+      name: Nodes
+      type: integer
+    - jsonPath: .status.counts.done
+      name: Done
+      type: integer
+    - jsonPath: .status.counts.inProgress
+      name: Working
+      type: integer
+    - jsonPath: .status.counts.blocked
+      name: Blocked
+      type: integer
+    - jsonPath: .status.counts.failed
+      name: Failed
+      type: integer
+    - jsonPath: .status.counts.lost
+      name: Lost
+      type: integer
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    - jsonPath: .status.conditions[?(@.type=="Ready")].message
+      name: Message
+      priority: 1
+      type: string
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: Packages to put on a set of nodes, a few nodes at a time.
+        properties:
+          spec:
+            description: >-
+              What to install, on which nodes, and how many of them may be out of service at
+              once.
+            properties:
+              budget:
+                default: {}
+                description: How many of the selected nodes may hold a slot at once. The default is one.
+                properties:
+                  count:
+                    format: uint32
+                    minimum: 1.0
+                    nullable: true
+                    type: integer
+                  percent:
+                    description: Rounded down, and at least one node.
+                    format: uint32
+                    maximum: 100.0
+                    minimum: 1.0
+                    nullable: true
+                    type: integer
+                type: object
+                x-kubernetes-validations:
+                - message: give count or percent, not both
+                  rule: "!(has(self.count) && has(self.percent))"
+              drain:
+                default:
+                  evictEmptyDir: false
+                  evictUnmanaged: false
+                  retryAfter: 10m
+                description: How a node is emptied before a job that needs it idle.
+                properties:
+                  evictEmptyDir:
+                    default: false
+                    description: Evict pods that would lose the data in an emptyDir volume.
+                    type: boolean
+                  evictUnmanaged:
+                    default: false
+                    description: Evict pods that no controller would start again.
+                    type: boolean
+                  retryAfter:
+                    default: 10m
+                    description: How much later.
+                    pattern: ^ *[0-9P].*[A-Za-z]$
+                    type: string
+                  timeout:
+                    description: >-
+                      After this long the node is given back, and tried later. The default is to keep
+                      waiting.
+                    nullable: true
+                    pattern: ^ *[0-9P].*[A-Za-z]$
+                    type: string
+                  waitFor:
+                    description: Pods to wait for rather than evict. Nothing is evicted until they have ended.
+                    nullable: true
+                    properties:
+                      matchExpressions:
+                        items:
+                          properties:
+                            key:
+                              type: string
+                            operator:
+                              enum:
+                              - In
+                              - NotIn
+                              - Exists
+                              - DoesNotExist
+                              type: string
+                            values:
+                              items:
+                                type: string
+                              type: array
+                          required:
+                          - key
+                          - operator
+                          type: object
+                          x-kubernetes-validations:
+                          - message: In and NotIn need values, and the other operators take none
+                            rule: >-
+                              (self.operator in ['In', 'NotIn']) == (has(self.values) && size(self.values) >
+                              0)
+                        maxItems: 100
+                        type: array
+                      matchLabels:
+                        additionalProperties:
+                          type: string
+                        type: object
+                    type: object
+                type: object
+              failureLimit:
+                default: 0
+                description: Failed or lost nodes that may be set aside before the rollout halts.
+                format: uint32
+                minimum: 0.0
+                type: integer
+              nodeSelector:
+                default: {}
+                description: Empty selects every node.
+                properties:
+                  matchExpressions:
+                    items:
+                      properties:
+                        key:
+                          type: string
+                        operator:
+                          enum:
+                          - In
+                          - NotIn
+                          - Exists
+                          - DoesNotExist
+                          type: string
+                        values:
+                          items:
+                            type: string
+                          type: array
+                      required:
+                      - key
+                      - operator
+                      type: object
+                      x-kubernetes-validations:
+                      - message: In and NotIn need values, and the other operators take none
+                        rule: >-
+                          (self.operator in ['In', 'NotIn']) == (has(self.values) && size(self.values) >
+                          0)
+                    maxItems: 100
+                    type: array
+                  matchLabels:
+                    additionalProperties:
+                      type: string
+                    type: object
+                type: object
+              packages:
+                items:
+                  properties:
+                    attempts:
+                      default: 3
+                      format: uint32
+                      minimum: 1.0
+                      type: integer
+                    config:
+                      additionalProperties:
+                        type: string
+                      type: object
+                    dependsOn:
+                      items:
+                        maxLength: 253
+                        pattern: ^[A-Za-z0-9_](\.?[A-Za-z0-9_-])*\.?$
+                        type: string
+                      maxItems: 100
+                      type: array
+                    drain:
+                      default: false
+                      type: boolean
+                    env:
+                      additionalProperties:
+                        type: string
+                      type: object
+                    ifKilled:
+                      default: rerun
+                      enum:
+                      - rerun
+                      - hold
+                      type: string
+                    interrupt:
+                      nullable: true
+                      properties:
+                        services:
+                          items:
+                            pattern: ^[A-Za-z0-9_.:@\\][A-Za-z0-9_.:@\\-]*$
+                            type: string
+                          type: array
+                        type:
+                          enum:
+                          - reboot
+                          - service
+                          type: string
+                      required:
+                      - type
+                      type: object
+                      x-kubernetes-validations:
+                      - message: a service interrupt needs services, and a reboot takes none
+                        rule: (self.type == 'service') == (has(self.services) && size(self.services) > 0)
+                    name:
+                      maxLength: 253
+                      pattern: ^[A-Za-z0-9_](\.?[A-Za-z0-9_-])*\.?$
+                      type: string
+                    stages:
+                      default: {}
+                      properties:
+                        apply:
+                          nullable: true
+                          properties:
+                            check:
+                              minLength: 1
+                              nullable: true
+                              type: string
+                            run:
+                              minLength: 1
+                              nullable: true
+                              type: string
+                          type: object
+                          x-kubernetes-validations:
+                          - message: a stage needs run, check or both
+                            rule: has(self.run) || has(self.check)
+                        config:
+                          nullable: true
+                          properties:
+                            check:
+                              minLength: 1
+                              nullable: true
+                              type: string
+                            run:
+                              minLength: 1
+                              nullable: true
+                              type: string
+                          type: object
+                          x-kubernetes-validations:
+                          - message: a stage needs run, check or both
+                            rule: has(self.run) || has(self.check)
+                        postInterrupt:
+                          nullable: true
+                          properties:
+                            check:
+                              minLength: 1
+                              nullable: true
+                              type: string
+                            run:
+                              minLength: 1
+                              nullable: true
+                              type: string
+                          type: object
+                          x-kubernetes-validations:
+                          - message: a stage needs run, check or both
+                            rule: has(self.run) || has(self.check)
+                        prepare:
+                          nullable: true
+                          properties:
+                            check:
+                              minLength: 1
+                              nullable: true
+                              type: string
+                            run:
+                              minLength: 1
+                              nullable: true
+                              type: string
+                          type: object
+                          x-kubernetes-validations:
+                          - message: a stage needs run, check or both
+                            rule: has(self.run) || has(self.check)
+                        uninstall:
+                          nullable: true
+                          properties:
+                            check:
+                              minLength: 1
+                              nullable: true
+                              type: string
+                            run:
+                              minLength: 1
+                              nullable: true
+                              type: string
+                          type: object
+                          x-kubernetes-validations:
+                          - message: a stage needs run, check or both
+                            rule: has(self.run) || has(self.check)
+                        upgrade:
+                          nullable: true
+                          properties:
+                            check:
+                              minLength: 1
+                              nullable: true
+                              type: string
+                            run:
+                              minLength: 1
+                              nullable: true
+                              type: string
+                          type: object
+                          x-kubernetes-validations:
+                          - message: a stage needs run, check or both
+                            rule: has(self.run) || has(self.check)
+                      type: object
+                    timeout:
+                      default: 1h
+                      description: A duration, such as 90s or 1h 30m.
+                      pattern: ^ *[0-9P].*[A-Za-z]$
+                      type: string
+                    uninstall:
+                      default: false
+                      type: boolean
+                    version:
+                      maxLength: 253
+                      minLength: 1
+                      type: string
+                  required:
+                  - name
+                  - version
+                  type: object
+                  x-kubernetes-validations:
+                  - message: a package cannot depend on itself
+                    rule: "!has(self.dependsOn) || !(self.name in self.dependsOn)"
+                maxItems: 100
+                type: array
+                x-kubernetes-list-map-keys:
+                - name
+                x-kubernetes-list-type: map
+              paused:
+                default: false
+                description: No node starts while this is set. Jobs that have begun go on.
+                type: boolean
+              returnWithin:
+                default: 30m
+                description: A slot holder that is silent for longer is lost.
+                pattern: ^ *[0-9P].*[A-Za-z]$
+                type: string
+              tolerations:
+                default: []
+                items:
+                  description: As on a pod.
+                  properties:
+                    effect:
+                      default: ""
+                      enum:
+                      - ""
+                      - NoSchedule
+                      - PreferNoSchedule
+                      - NoExecute
+                      type: string
+                    key:
+                      type: string
+                    operator:
+                      default: Equal
+                      enum:
+                      - Equal
+                      - Exists
+                      - Gt
+                      - Lt
+                      type: string
+                    tolerationSeconds:
+                      format: int64
+                      nullable: true
+                      type: integer
+                    value:
+                      type: string
+                  type: object
+                  x-kubernetes-validations:
+                  - message: a toleration with no key needs the operator Exists
+                    rule: has(self.key) && size(self.key) > 0 || self.operator == 'Exists'
+                  - message: the operator Exists takes no value
+                    rule: self.operator != 'Exists' || !has(self.value) || size(self.value) == 0
+                maxItems: 100
+                type: array
+              verify:
+                default: hardware
+                enum:
+                - hardware
+                - checks
+                type: string
+            required:
+            - packages
+            type: object
+          status:
+            nullable: true
+            properties:
+              conditions:
+                default: []
+                items:
+                  properties:
+                    lastTransitionTime:
+                      format: date-time
+                      type: string
+                    message:
+                      type: string
+                    observedGeneration:
+                      format: int64
+                      type: integer
+                    reason:
+                      type: string
+                    status:
+                      type: string
+                    type:
+                      type: string
+                  required:
+                  - lastTransitionTime
+                  - message
+                  - observedGeneration
+                  - reason
+                  - status
+                  - type
+                  type: object
+                type: array
+              counts:
+                default:
+                  blocked: 0
+                  done: 0
+                  failed: 0
+                  ignored: 0
+                  inProgress: 0
+                  lost: 0
+                  selected: 0
+                  waiting: 0
+                description: Each selected node is in one of the other counts.
+                properties:
+                  blocked:
+                    default: 0
+                    format: uint32
+                    minimum: 0.0
+                    type: integer
+                  done:
+                    default: 0
+                    format: uint32
+                    minimum: 0.0
+                    type: integer
+                  failed:
+                    default: 0
+                    format: uint32
+                    minimum: 0.0
+                    type: integer
+                  ignored:
+                    default: 0
+                    format: uint32
+                    minimum: 0.0
+                    type: integer
+                  inProgress:
+                    default: 0
+                    format: uint32
+                    minimum: 0.0
+                    type: integer
+                  lost:
+                    default: 0
+                    format: uint32
+                    minimum: 0.0
+                    type: integer
+                  selected:
+                    default: 0
+                    format: uint32
+                    minimum: 0.0
+                    type: integer
+                  waiting:
+                    default: 0
+                    format: uint32
+                    minimum: 0.0
+                    type: integer
+                type: object
+              observedGeneration:
+                default: 0
+                format: int64
+                type: integer
+              phase:
+                default: waiting
+                enum:
+                - complete
+                - paused
+                - halted
+                - in_progress
+                - blocked
+                - waiting
+                type: string
+            type: object
+        required:
+        - spec
+        title: Rollout
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: nodestates.nodekeeper.dev
+spec:
+  group: nodekeeper.dev
+  names:
+    kind: NodeState
+    plural: nodestates
+    singular: nodestate
+  scope: Cluster
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .status.health.verdict
+      name: Health
+      type: string
+    - jsonPath: .spec.grant.number
+      name: Slot
+      type: integer
+    - jsonPath: .status.job.rollout
+      name: Rollout
+      type: string
+    - jsonPath: .status.job.stage
+      name: Stage
+      type: string
+    - jsonPath: .status.job.state
+      name: Job
+      type: string
+    - jsonPath: .status.heartbeat
+      name: Heartbeat
+      type: date
+    - jsonPath: .status.waitingFor
+      name: Waiting for
+      priority: 1
+      type: string
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: One node's work and slot, and what its agent reports.
+        properties:
+          spec:
+            properties:
+              closed:
+                default: 0
+                description: No grant up to this number may be delivered or claimed.
+                format: uint64
+                minimum: 0.0
+                type: integer
+              displaced:
+                description: The node lost a grant before it had claimed it.
+                nullable: true
+                properties:
+                  at:
+                    format: date-time
+                    type: string
+                  notBefore:
+                    format: date-time
+                    type: string
+                  reason:
+                    type: string
+                required:
+                - at
+                - notBefore
+                - reason
+                type: object
+              grant:
+                nullable: true
+                properties:
+                  blocked:
+                    description: Why the node must stop before its next stage.
+                    nullable: true
+                    type: string
+                  drained:
+                    description: The node is cordoned, and no pod is left that a drain would remove.
+                    type: boolean
+                  number:
+                    format: uint64
+                    minimum: 0.0
+                    type: integer
+                  obstacle:
+                    description: What holds up the drain.
+                    nullable: true
+                    type: string
+                  returnWithin:
+                    description: A duration, such as 90s or 1h 30m.
+                    pattern: ^ *[0-9P].*[A-Za-z]$
+                    type: string
+                  returning:
+                    description: Since when the node has been verified and still tainted as down.
+                    format: date-time
+                    nullable: true
+                    type: string
+                  rollout:
+                    type: string
+                  since:
+                    description: When it was delivered, or `drained` last changed.
+                    format: date-time
+                    type: string
+                required:
+                - drained
+                - number
+                - returnWithin
+                - rollout
+                - since
+                type: object
+              nodeUid:
+                description: The Node that the rest is meant for. Another Node of the same name ignores it.
+                type: string
+              retry:
+                description: Raised to have the agent retry a failed job.
+                format: uint64
+                minimum: 0.0
+                nullable: true
+                type: integer
+              work:
+                description: Oldest Rollout first.
+                items:
+                  properties:
+                    document:
+                      default: ""
+                      description: The Rollout's packages, as JSON.
+                      type: string
+                    held:
+                      default: false
+                      description: The node may not start on it now.
+                      type: boolean
+                    id:
+                      default: ""
+                      description: A digest of the document.
+                      type: string
+                    rollout:
+                      default: ""
+                      type: string
+                  type: object
+                type: array
+            type: object
+          status:
+            nullable: true
+            properties:
+              agentVersion:
+                default: ""
+                type: string
+              bootId:
+                default: ""
+                type: string
+              claim:
+                default: 0
+                description: The number of the latest grant that the agent has claimed.
+                format: uint64
+                minimum: 0.0
+                type: integer
+              done:
+                default: []
+                description: The ids of the work that is done.
+                items:
+                  type: string
+                type: array
+              health:
+                nullable: true
+                properties:
+                  findings:
+                    description: The worst few.
+                    items:
+                      properties:
+                        action:
+                          enum:
+                          - none
+                          - restart_app
+                          - reset_gpu
+                          - reboot
+                          - inspect
+                          type: string
+                        check:
+                          type: string
+                        device:
+                          description: A PCI address where the device has one, since names change between boots.
+                          nullable: true
+                          type: string
+                        message:
+                          type: string
+                        severity:
+                          description: Ordered worst first.
+                          enum:
+                          - fatal
+                          - unknown
+                          - warning
+                          - info
+                          type: string
+                      required:
+                      - action
+                      - check
+                      - message
+                      - severity
+                      type: object
+                    type: array
+                  verdict:
+                    enum:
+                    - ready
+                    - not_ready
+                    - unknown
+                    type: string
+                required:
+                - findings
+                - verdict
+                type: object
+              heartbeat:
+                default: "1970-01-01T00:00:00Z"
+                format: date-time
+                type: string
+              heartbeatSeconds:
+                default: 0
+                format: uint32
+                minimum: 0.0
+                type: integer
+              job:
+                nullable: true
+                properties:
+                  cause:
+                    description: Why it failed.
+                    nullable: true
+                    type: string
+                  drains:
+                    type: boolean
+                  id:
+                    description: The id of its work, unless the Rollout has changed since.
+                    nullable: true
+                    type: string
+                  rollout:
+                    type: string
+                  stage:
+                    type: string
+                  state:
+                    enum:
+                    - preparing
+                    - needs_slot
+                    - running
+                    - failed
+                    type: string
+                required:
+                - drains
+                - rollout
+                - stage
+                - state
+                type: object
+              nodeUid:
+                default: ""
+                type: string
+              packages:
+                default: []
+                items:
+                  description: >-
+                    As in `agent status`. Plain text, so that a controller can read a newer agent's
+                    report.
+                  properties:
+                    failed:
+                      default: false
+                      type: boolean
+                    name:
+                      default: ""
+                      type: string
+                    reason:
+                      nullable: true
+                      type: string
+                    rollout:
+                      default: ""
+                      type: string
+                    stage:
+                      default: ""
+                      type: string
+                    state:
+                      default: ""
+                      type: string
+                    version:
+                      default: ""
+                      type: string
+                  type: object
+                type: array
+              underWay:
+                default: false
+                description: True from the claim until the job is verified, whatever state its stages are in.
+                type: boolean
+              waitingFor:
+                nullable: true
+                type: string
+            type: object
+        required:
+        - spec
+        title: NodeState
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: slotledgers.nodekeeper.dev
+spec:
+  group: nodekeeper.dev
+  names:
+    kind: SlotLedger
+    plural: slotledgers
+    singular: slotledger
+  scope: Cluster
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .spec.lastGrant
+      name: Last grant
+      type: integer
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: Every slot in the cluster. Read it with `agent fleet slots`.
+        properties:
+          spec:
+            properties:
+              frozenUntil:
+                description: An uninstall is under way, and nothing is granted before this.
+                format: date-time
+                nullable: true
+                type: string
+              lastGrant:
+                default: 0
+                description: Grants are numbered, and no number is used twice.
+                format: uint64
+                minimum: 0.0
+                type: integer
+              setAside:
+                default: []
+                description: >-
+                  Nodes that gave up a slot in the middle of a job. They stay cordoned, and count
+                  as failed.
+                items:
+                  properties:
+                    drains:
+                      default: false
+                      type: boolean
+                    labels:
+                      additionalProperties:
+                        type: string
+                      default: {}
+                      description: >-
+                        As they were at the grant, so that a label that vanishes during the job frees
+                        nothing.
+                      type: object
+                    leaving:
+                      default: false
+                      description: It has been decided to set the node aside.
+                      type: boolean
+                    node:
+                      default: ""
+                      type: string
+                    nodeUid:
+                      default: ""
+                      type: string
+                    number:
+                      default: 0
+                      format: uint64
+                      minimum: 0.0
+                      type: integer
+                    rollout:
+                      default: ""
+                      type: string
+                    since:
+                      default: "1970-01-01T00:00:00Z"
+                      format: date-time
+                      type: string
+                    stateUid:
+                      default: ""
+                      description: The NodeState that the grant may be delivered to.
+                      type: string
+                    terms:
+                      default: ""
+                      description: The Rollout's tolerations and limits, as JSON. They outlast its deletion.
+                      type: string
+                  type: object
+                type: array
+              slots:
+                default: []
+                items:
+                  properties:
+                    drains:
+                      default: false
+                      type: boolean
+                    labels:
+                      additionalProperties:
+                        type: string
+                      default: {}
+                      description: >-
+                        As they were at the grant, so that a label that vanishes during the job frees
+                        nothing.
+                      type: object
+                    leaving:
+                      default: false
+                      description: It has been decided to set the node aside.
+                      type: boolean
+                    node:
+                      default: ""
+                      type: string
+                    nodeUid:
+                      default: ""
+                      type: string
+                    number:
+                      default: 0
+                      format: uint64
+                      minimum: 0.0
+                      type: integer
+                    rollout:
+                      default: ""
+                      type: string
+                    since:
+                      default: "1970-01-01T00:00:00Z"
+                      format: date-time
+                      type: string
+                    stateUid:
+                      default: ""
+                      description: The NodeState that the grant may be delivered to.
+                      type: string
+                    terms:
+                      default: ""
+                      description: The Rollout's tolerations and limits, as JSON. They outlast its deletion.
+                      type: string
+                  type: object
+                type: array
+            type: object
+        required:
+        - spec
+        title: SlotLedger
+        type: object
+    served: true
+    storage: true

@@ -1,0 +1,51 @@
+# The rights that each part needs. They grant nothing until they are bound.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: nodekeeper-agent
+rules:
+- {apiGroups: [nodekeeper.dev], resources: [nodestates], verbs: [get, list, watch, create]}
+- {apiGroups: [nodekeeper.dev], resources: [nodestates/status], verbs: [update]}
+- {apiGroups: [""], resources: [nodes], verbs: [get]}
+- {apiGroups: [""], resources: [nodes/status], verbs: [patch]}
+---
+# For the agent, in the namespace `default` alone, where Kubernetes keeps the Events of Nodes.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: nodekeeper-events
+rules:
+- {apiGroups: [""], resources: [events], verbs: [create]}
+---
+# All that a controller needs with --watch-only.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: nodekeeper-watcher
+rules:
+- {apiGroups: [nodekeeper.dev], resources: [rollouts, nodestates, slotledgers], verbs: [list, watch]}
+- {apiGroups: [nodekeeper.dev], resources: [rollouts/status], verbs: [update]}
+- {apiGroups: [nodekeeper.dev], resources: [nodestates], verbs: [delete]}
+- {apiGroups: [""], resources: [nodes], verbs: [list, watch]}
+- {apiGroups: [""], resources: [nodes/status], verbs: [patch]}
+---
+# What it needs on top of that to hand out work, cordon and drain.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: nodekeeper-controller
+rules:
+- {apiGroups: [nodekeeper.dev], resources: [nodestates], verbs: [update]}
+- {apiGroups: [nodekeeper.dev], resources: [slotledgers], verbs: [create, update]}
+- {apiGroups: [""], resources: [nodes], verbs: [patch]}
+- {apiGroups: [""], resources: [pods], verbs: [list, watch]}
+- {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
+---
+# For the controller, in its own namespace alone.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: nodekeeper-leader
+rules:
+- {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
+- {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [nodekeeper-controller], verbs: [get, patch, update]}

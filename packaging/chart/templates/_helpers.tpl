@@ -1,0 +1,76 @@
+{{/*
+Names are fixed. A cluster has one ledger, so a second release must clash with the first.
+*/}}
+
+{{- define "nodekeeper.labels" -}}
+app.kubernetes.io/name: nodekeeper
+app.kubernetes.io/instance: {{ .Release.Name | quote }}
+app.kubernetes.io/version: {{ .Chart.AppVersion | quote }}
+{{- end }}
+
+{{/* Takes a component's name. A drain spares pods with the first label. */}}
+{{- define "nodekeeper.selector" -}}
+app.kubernetes.io/name: nodekeeper
+app.kubernetes.io/component: {{ . }}
+{{- end }}
+
+{{- define "nodekeeper.image" -}}
+{{- with .Values.image -}}
+{{- $version := .digest | empty | ternary (print ":" (.tag | default $.Chart.AppVersion)) (print "@" .digest) -}}
+image: {{ print .repository $version | quote }}
+imagePullPolicy: {{ .pullPolicy }}
+{{- end }}
+{{- end }}
+
+{{/* Takes the root, the name of a variable, and the field of the pod that it is set to. */}}
+{{- define "nodekeeper.env" -}}
+{{- $root := index . 0 -}}
+- name: {{ index . 1 }}
+  valueFrom: {fieldRef: {fieldPath: {{ index . 2 }}}}
+{{- if $root.Values.apiServer.host }}
+- {name: KUBERNETES_SERVICE_HOST, value: {{ $root.Values.apiServer.host | quote }}}
+- {name: KUBERNETES_SERVICE_PORT, value: {{ $root.Values.apiServer.port | quote }}}
+{{- end }}
+{{- end }}
+
+{{/* Both ask only whether the process answers. A sick GPU must not stall an upgrade of the agent. */}}
+{{- define "nodekeeper.probes" -}}
+readinessProbe:
+  httpGet: {path: /healthz, port: metrics}
+  timeoutSeconds: 5
+livenessProbe:
+  httpGet: {path: /healthz, port: metrics}
+  timeoutSeconds: 10
+  periodSeconds: 20
+  failureThreshold: 6
+{{- end }}
+
+{{/* For the pods that only talk to the API. */}}
+{{- define "nodekeeper.unprivileged" -}}
+securityContext:
+  runAsNonRoot: true
+  runAsUser: 65532
+  runAsGroup: 65532
+  allowPrivilegeEscalation: false
+  readOnlyRootFilesystem: true
+  capabilities: {drop: [ALL]}
+  seccompProfile: {type: RuntimeDefault}
+{{- end }}
+
+{{/* Where those pods run. They must be able to start when every node is cordoned or tainted by us. */}}
+{{- define "nodekeeper.placement" -}}
+{{- with .Values.controller -}}
+enableServiceLinks: false
+hostNetwork: {{ .hostNetwork }}
+priorityClassName: {{ .priorityClassName | quote }}
+imagePullSecrets: {{ toJson $.Values.image.pullSecrets }}
+nodeSelector: {{ merge (deepCopy (.nodeSelector | default dict)) (dict "kubernetes.io/os" "linux") | toJson }}
+tolerations:
+{{- range .tolerations }}
+- {{ toJson . }}
+{{- end }}
+{{- range list "node.kubernetes.io/unschedulable" "nodekeeper.dev/not-ready" .startupTaint | compact }}
+- {key: {{ quote . }}, operator: Exists}
+{{- end }}
+{{- end }}
+{{- end }}

@@ -1,0 +1,107 @@
+{{- $account := printf "system:serviceaccount:%s:nodekeeper-" .Release.Namespace }}
+{{- $isAgent := printf "request.userInfo.username == '%sagent' || 'nodekeeper:agents' in request.userInfo.groups" $account }}
+# RBAC cannot say "its own node", so this does.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: nodekeeper-own-node
+  labels: {{- include "nodekeeper.labels" . | nindent 4 }}
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+    - {apiGroups: [""], apiVersions: ["*"], operations: ["*"], resources: [nodes, nodes/status, events]}
+    - {apiGroups: [nodekeeper.dev], apiVersions: ["*"], operations: ["*"], resources: [nodestates, nodestates/status]}
+  matchConditions:
+  - name: an-agent
+    expression: {{ quote $isAgent }}
+  variables:
+  - name: node
+    expression: >-
+      request.userInfo.username.startsWith('nodekeeper:agent:')
+      ? request.userInfo.username.substring(size('nodekeeper:agent:'))
+      : request.userInfo.?extra[?'authentication.kubernetes.io/node-name'][0].orValue('')
+  - name: kind
+    expression: request.resource.resource
+  - name: new
+    expression: dyn(object)
+  - name: claim
+    expression: int(variables.new.?status.claim.orValue(0))
+  - name: isStatus
+    expression: request.?subResource.orValue('') == 'status'
+  validations:
+  - message: an agent's credential must name its node
+    reason: Forbidden
+    expression: variables.node != ''
+  - message: an agent may write only about its own node
+    reason: Forbidden
+    expression: >-
+      variables.kind == 'events'
+      ? variables.new.involvedObject.kind == 'Node' && variables.new.involvedObject.name == variables.node
+      : request.name == variables.node
+  - message: an agent may change only a status
+    reason: Forbidden
+    expression: variables.isStatus || (request.operation == 'CREATE' && variables.kind != 'nodes')
+  - message: an agent may create only an empty NodeState
+    reason: Forbidden
+    expression: >-
+      variables.kind != 'nodestates' || request.operation != 'CREATE' ||
+      (variables.new.spec.all(key, variables.new.spec[key] in [dyn(0), dyn(''), dyn([])]) &&
+       !variables.new.metadata.exists(key, key in ['labels', 'annotations', 'finalizers', 'ownerReferences']))
+  # The ledger skips past the highest claim that it sees, and must not be made to run out of numbers.
+  - message: an agent may not claim a number that no ledger has reached
+    reason: Forbidden
+    expression: >-
+      variables.kind != 'nodestates' ||
+      variables.claim <= 1000000000000 ||
+      variables.claim <= int(variables.new.spec.?closed.orValue(0)) ||
+      variables.claim <= int(variables.new.spec.?grant.number.orValue(0))
+---
+# A write to a Node's status may also carry its labels, its capacity and its Ready condition.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: nodekeeper-own-condition
+  labels: {{- include "nodekeeper.labels" . | nindent 4 }}
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+    - {apiGroups: [""], apiVersions: ["*"], operations: [UPDATE], resources: [nodes/status]}
+  matchConditions:
+  - name: an-agent-or-the-controller
+    expression: {{ printf "%s || request.userInfo.username == '%scontroller'" $isAgent $account | quote }}
+  variables:
+  - name: versions
+    expression: "[dyn(object), dyn(oldObject)]"
+  - name: metadata
+    expression: variables.versions.map(it, it.metadata)
+  - name: status
+    expression: variables.versions.map(it, it.status)
+  - name: others
+    expression: >-
+      variables.status.map(it, it.?conditions.orValue([]).filter(c, c.type != 'nodekeeper.dev/HardwareReady'))
+  validations:
+  - message: nodekeeper may not change a Node's labels or other metadata through its status
+    reason: Forbidden
+    expression: >-
+      variables.metadata.all(version, version.all(key,
+        key == 'managedFields' || variables.metadata[0][?key] == variables.metadata[1][?key]))
+  - message: nodekeeper may change only its own condition in a Node's status
+    reason: Forbidden
+    expression: >-
+      variables.status.all(version, version.all(key,
+        key == 'conditions' || variables.status[0][?key] == variables.status[1][?key])) &&
+      size(variables.others[0]) == size(variables.others[1]) &&
+      variables.others[1].all(it, it in variables.others[0])
+{{- range list "own-node" "own-condition" }}
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: nodekeeper-{{ . }}
+  labels: {{- include "nodekeeper.labels" $ | nindent 4 }}
+spec:
+  policyName: nodekeeper-{{ . }}
+  validationActions: [Deny]
+{{- end }}

@@ -1,0 +1,84 @@
+{{- $agent := .Values.agent }}
+{{- $config := dict
+  "listen" (printf ":%d" (int $agent.port))
+  "host" (dict "root" "/host" "sysfs" "/host/sys" "procfs" "/host/proc")
+  "kubernetes" dict }}
+{{- $config = mergeOverwrite $config (deepCopy ($agent.config | default dict)) }}
+{{- if .Values.watchOnly }}
+{{- $_ := set $config "maintenance" (dict "enabled" false) }}
+{{- end }}
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  name: nodekeeper-agent
+  namespace: {{ .Release.Namespace | quote }}
+  labels: {{- include "nodekeeper.labels" . | nindent 4 }}
+data:
+  config.yaml: | {{- toYaml $config | nindent 4 }}
+---
+apiVersion: apps/v1
+kind: DaemonSet
+metadata:
+  name: nodekeeper-agent
+  namespace: {{ .Release.Namespace | quote }}
+  labels: {{- include "nodekeeper.labels" . | nindent 4 }}
+spec:
+  selector:
+    matchLabels: {{- include "nodekeeper.selector" "agent" | nindent 6 }}
+  updateStrategy:
+    rollingUpdate: {maxUnavailable: {{ $agent.maxUnavailable }}}
+  template:
+    metadata:
+      labels: {{- include "nodekeeper.selector" "agent" | nindent 8 }}
+      annotations: {{ merge (dict "nodekeeper.dev/config" (toYaml $config | sha256sum)) ($agent.podAnnotations | default dict) | toJson }}
+    spec:
+      serviceAccountName: nodekeeper-agent
+      priorityClassName: {{ $agent.priorityClassName | quote }}
+      imagePullSecrets: {{ toJson .Values.image.pullSecrets }}
+      # Steps inherit the pod's environment.
+      enableServiceLinks: false
+      # A node whose pod network is broken must still report, and finish its job.
+      hostNetwork: true
+      # Steps enter the host through its init.
+      hostPID: {{ not .Values.watchOnly }}
+      terminationGracePeriodSeconds: 15
+      nodeSelector: {{ merge (deepCopy ($agent.nodeSelector | default dict)) (dict "kubernetes.io/os" "linux") | toJson }}
+      affinity: {{ toJson $agent.affinity }}
+      tolerations:
+      {{- range $agent.tolerations }}
+      - {{ toJson . }}
+      {{- end }}
+      {{- range list "node.kubernetes.io/unschedulable" "nvidia.com/gpu" "node.kubernetes.io/not-ready" "node.kubernetes.io/unreachable" "nodekeeper.dev/not-ready" .Values.controller.startupTaint | compact }}
+      - {key: {{ quote . }}, operator: Exists, effect: NoSchedule}
+      - {key: {{ quote . }}, operator: Exists, effect: NoExecute}
+      {{- end }}
+      containers:
+      # It asks for no GPU and no NVIDIA runtime, so it starts when the driver is broken.
+      - name: agent
+        {{- include "nodekeeper.image" . | nindent 8 }}
+        args: [run]
+        env: {{- include "nodekeeper.env" (list . "NODE_NAME" "spec.nodeName") | nindent 8 }}
+        {{- range $agent.env }}
+        - {{ toJson . }}
+        {{- end }}
+        ports:
+        - {name: metrics, containerPort: {{ $agent.port }}}
+        {{- include "nodekeeper.probes" . | nindent 8 }}
+        resources: {{ toJson $agent.resources }}
+        securityContext: {privileged: true, runAsUser: 0, readOnlyRootFilesystem: true}
+        # The default is under /dev, and would leave a file on the host.
+        terminationMessagePath: /termination-log
+        terminationMessagePolicy: FallbackToLogsOnError
+        volumeMounts:
+        - {name: config, mountPath: /etc/nodekeeper, readOnly: true}
+        - {name: state, mountPath: /var/lib/nodekeeper}
+        - {name: socket, mountPath: /run/nodekeeper}
+        # These two follow the host, so that a driver that arrives later is seen.
+        - {name: host, mountPath: /host, readOnly: true, mountPropagation: HostToContainer}
+        - {name: dev, mountPath: /dev}
+      volumes:
+      - {name: config, configMap: {name: nodekeeper-agent}}
+      - {name: state, hostPath: {path: /var/lib/nodekeeper, type: DirectoryOrCreate}}
+      - {name: socket, hostPath: {path: /run/nodekeeper, type: DirectoryOrCreate}}
+      - {name: host, hostPath: {path: /}}
+      - {name: dev, hostPath: {path: /dev}}

@@ -1,0 +1,155 @@
+//! The .deb and the .rpm, and the unit that they install.
+
+use std::process::Command;
+
+use serde_json::json;
+use tempfile::TempDir;
+
+use super::{gated, package};
+use crate::rig::{Guest, Process, assert_has, assert_mentions, packaged, repository};
+
+const PID: &str = "systemctl show --property=MainPID --value nodekeeper";
+
+#[test]
+#[ignore = "needs tests/run --all"]
+fn the_deb_starts_the_unit_and_a_rollout_reboots_once_and_resumes() {
+    let guest = Guest::with_deb();
+    assert_eq!(
+        guest.run("systemctl is-active nodekeeper; systemctl is-enabled nodekeeper"),
+        "active\nenabled\n"
+    );
+    let boot = || guest.run("cat /proc/sys/kernel/random/boot_id");
+    let first_boot = boot();
+    guest.submit(package(
+        "p",
+        &["apply", "postInterrupt"],
+        json!({"interrupt": {"type": "reboot"}}),
+    ));
+    guest.await_reboots(1);
+    guest.await_done();
+    assert_ne!(boot(), first_boot);
+    assert_eq!(guest.trace(), ["p apply", "p post-interrupt"]);
+    assert_mentions(&guest.run("agent apply -f r.yaml --allow-interrupt"), &["nothing to do"]);
+    assert_eq!(guest.reboots(), 1);
+
+    let installed = guest.run("sha256sum /var/lib/nodekeeper/journal.json");
+    guest.run("dpkg --purge nodekeeper");
+    assert_eq!(guest.run("sha256sum /var/lib/nodekeeper/journal.json"), installed);
+    assert_eq!(guest.try_run("systemctl is-active nodekeeper").stdout, "inactive\n");
+    assert_eq!(
+        guest.run("find /etc /usr/bin /usr/lib/systemd -name 'nodekeeper*' -o -name agent"),
+        ""
+    );
+}
+
+#[test]
+#[ignore = "needs tests/run --all"]
+fn a_reboot_from_outside_kills_the_step_and_keeps_the_slot() {
+    let guest = Guest::with_deb();
+    // The daemon mends this within a moment of its start, so it is read just before.
+    let peek = "[Service]\nExecStartPre=-sh -c 'agent status -o json > /root/at-boot'\n";
+    guest.feed_text(
+        peek,
+        "install -D -m 644 /dev/stdin /etc/systemd/system/nodekeeper.service.d/peek.conf",
+    );
+    let killed = |name, failed| {
+        let package = json!({"name": name, "stage": "apply", "state": "erroring", "reason": "killed", "failed": failed});
+        json!({"maintenance": {"holdsSlot": true, "packages": [package]}})
+    };
+    let reboot_in_mid_step = |name: &str, if_killed: &str| {
+        let before = guest.reboots();
+        guest.submit(package(
+            name,
+            &[],
+            json!({"ifKilled": if_killed, "stages": {"apply": {"run": gated(name)}}}),
+        ));
+        guest.await_console(&format!("at {name}"));
+        guest.try_run("systemctl reboot");
+        guest.await_reboots(before + 1);
+    };
+
+    reboot_in_mid_step("rerun", "rerun");
+    guest.await_output("cat trace", |it| it == "rerun apply\nrerun apply\n");
+    assert_has(&guest.try_run("cat at-boot").json(), killed("rerun", false));
+    guest.run("touch rerun");
+    guest.await_done();
+
+    reboot_in_mid_step("held", "hold");
+    let mut held = killed("held", true);
+    held["daemon"] = "running".into();
+    guest.await_status(held);
+    assert_eq!(guest.trace(), ["rerun apply", "rerun apply", "held apply"]);
+    assert_eq!(guest.reboots(), 2);
+}
+
+/// `packer` makes release 2 of a package, and `install` installs the one on its input.
+fn upgrade_in_mid_step(guest: &Guest, packer: &str, install: &str) {
+    let dist = TempDir::new().unwrap();
+    let mut build = Command::new(repository().join("packaging/build"));
+    Process::start(build.arg(packer).env("RELEASE", "2").env("DIST", dist.path()))
+        .finish()
+        .exited(0);
+    let newer = dist.path().read_dir().unwrap().next().unwrap().unwrap().path();
+
+    guest.configure(&json!({"nodeName": "edited"}));
+    guest.submit(package(packer, &[], json!({"stages": {"apply": {"run": gated(packer)}}})));
+    guest.await_console(&format!("at {packer}"));
+    let first = guest.run(PID);
+    guest.run("systemctl restart nodekeeper");
+    let second = guest.run(PID);
+    guest.feed(&newer, install);
+    let third = guest.run(PID);
+    assert!(first != second && second != third, "the daemon was not restarted");
+    let running = json!({"name": packer, "stage": "apply", "state": "in_progress"});
+    guest.await_status(
+        json!({"daemon": "running", "node": "edited", "maintenance": {"packages": [running]}}),
+    );
+    guest.run(&format!("touch {packer}"));
+    guest.await_done();
+}
+
+#[test]
+#[ignore = "needs tests/run --all"]
+fn a_restart_or_an_upgrade_of_either_package_leaves_the_step_running() {
+    let guest = Guest::with_deb();
+    upgrade_in_mid_step(&guest, "deb", "cat > new.deb; dpkg --install new.deb");
+    guest.run("dpkg --purge nodekeeper");
+
+    // The guest's rpm database knows of no C library.
+    let install = "cat > new.rpm; rpm --upgrade --nodeps new.rpm";
+    guest.feed(&packaged(".rpm"), install);
+    assert_eq!(
+        guest.run("systemctl is-active nodekeeper; systemctl is-enabled nodekeeper"),
+        "active\nenabled\n"
+    );
+    upgrade_in_mid_step(&guest, "rpm", install);
+    assert_eq!(guest.trace(), ["deb apply", "rpm apply"]);
+    assert!(!guest.history().to_string().contains("erroring"));
+
+    guest.run("rpm --erase nodekeeper; test ! -e /usr/bin/agent; test -s /var/lib/nodekeeper/journal.json");
+    assert_eq!(guest.try_run("systemctl is-active nodekeeper").stdout, "inactive\n");
+}
+
+#[test]
+#[ignore = "needs tests/run --all"]
+fn a_real_port_and_the_real_kernel_log_change_the_verdict() {
+    let guest = Guest::with_deb();
+    guest.run(
+        "modprobe rdma_rxe; ip link add v0 type veth peer name v1; ip link set v0 up; ip link set v1 up
+         rdma link add rxe0 type rxe netdev v0",
+    );
+    let health =
+        json!({"settleAfterBoot": "1s", "acceptUserRecords": true, "expect": {"rdmaPorts": 1}});
+    guest.configure(&json!({"health": health}));
+    let port = |verdict, up| json!({"health": {"verdict": verdict, "ports": [{"device": "rxe0", "up": up}]}});
+    guest.await_status(port("ready", true));
+    guest.run("ip link set v0 down");
+    guest.await_status(port("not_ready", false));
+    guest.run("ip link set v0 up");
+    guest.await_status(port("ready", true));
+
+    guest.run("echo 'NVRM: Xid (PCI:0000:1a:00): 79, pid=1, name=a, GPU has fallen off the bus.' > /dev/kmsg");
+    let xid = json!({"check": "gpu.xid", "device": "0000:1a:00.0", "severity": "fatal", "action": "reboot"});
+    guest.await_status(json!({"health": {"verdict": "not_ready", "findings": [xid]}}));
+    guest.await_output("systemctl status nodekeeper", |it| it.contains("Status: \"not ready"));
+}

@@ -1,0 +1,42 @@
+# shellcheck shell=sh
+# Finds the programs that the tests need, or installs them. Run from the top of the checkout.
+
+has() {
+  for program in "$@"; do
+    command -v "$program" >/dev/null || return 1
+  done
+}
+
+# Usage: from_conda_forge FOLDER PACKAGE...
+from_conda_forge() {
+  for installer in micromamba mamba conda; do
+    if has "$installer"; then
+      echo "Installing $*"
+      "$installer" create --quiet --yes --override-channels --channel conda-forge --prefix "$@"
+      return
+    fi
+  done
+  return 1
+}
+
+from_debian() {
+  missing=$(for package in "$@"; do
+    dpkg-query --show --showformat='${Status}' "$package" 2>/dev/null | grep -q ' installed$' || echo "$package"
+  done)
+  [ -n "$missing" ] || return 0
+  apt-get update -qq
+  echo "$missing" | DEBIAN_FRONTEND=noninteractive xargs apt-get install -qq --no-install-recommends
+}
+
+find_kubernetes() {
+  PATH=${KUBEBUILDER_ASSETS:+$KUBEBUILDER_ASSETS:}$PATH:$PWD/target/kubernetes/bin
+  set -- etcd kube-apiserver kube-controller-manager kube-scheduler kubectl kubelet helm
+  has "$@" && return
+  from_conda_forge "$PWD/target/kubernetes" etcd kubernetes-helm=4 \
+    kubernetes-server=1.34 kubernetes-client=1.34 kubernetes-node=1.34 && has "$@"
+}
+
+find_guest_tools() {
+  from_debian binutils e2fsprogs mmdebstrap openssh-client python3-venv rpm socat
+  [ -d target/glibc ] || from_conda_forge "$PWD/target/glibc" sysroot_linux-64=2.28
+}
