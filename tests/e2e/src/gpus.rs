@@ -242,4 +242,13 @@ fn a_real_h100_reads_as_nvidia_smi_showed_it() {
     let health = machine.run("check --from snapshot.json -o json").exited(0).json();
     let gpu = json!({"pci": "0000:00:06.0", "uuid": null, "name": "NVIDIA H100 80GB HBM3"});
     assert_has(&health, json!({"driverVersion": "580.178.04", "gpus": [gpu], "findings": []}));
+
+    // At 42 C it showed a margin of 45 C.
+    for (temperature, findings) in [(86, json!([])), (88, json!([{"check": "gpu.temperature"}]))] {
+        machine.edit_json("snapshot.json", |it| {
+            it["facts"]["gpu"]["nvml"]["devices"][0]["readings"]["temperature"] =
+                temperature.into();
+        });
+        assert_has(&machine.run("check --from snapshot.json -o json").json()["findings"], findings);
+    }
 }
