@@ -86,7 +86,7 @@ impl View {
 
     /// The view with no engine to ask.
     pub fn at_rest(journal: &Journal, boot: Option<&BootId>) -> Self {
-        let view = Self::of(journal);
+        let view = Self::of(&as_of(journal, boot));
         let Some(job) = &journal.job else {
             return if view.queued.is_empty() {
                 view
@@ -107,6 +107,18 @@ impl View {
     pub fn waiting(self, reason: &Waiting, since: Option<Timestamp>) -> Self {
         Self { waiting_for: Some(reason.to_string()), waiting_since: since, ..self }
     }
+}
+
+/// No step survives a boot, though the daemon may have been stopped before it could write that down.
+fn as_of(journal: &Journal, boot: Option<&BootId>) -> Journal {
+    let mut journal = journal.clone();
+    let is_over = |job: &&mut Job| job.running.is_some() && boot.is_some_and(|it| *it != job.boot);
+    let tasks = journal.job.iter_mut().filter(is_over).flat_map(|job| &mut job.tasks);
+    for task in tasks.filter(|it| it.progress == Progress::InProgress && !it.asked_for_reboot()) {
+        let fault = Fault::new(Reason::Killed, "the host went down");
+        task.progress = Progress::Erroring { fault, failed: false };
+    }
+    journal
 }
 
 fn packages(journal: &Journal) -> Vec<PackageView> {

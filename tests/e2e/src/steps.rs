@@ -234,6 +234,16 @@ fn nothing_is_rerun_during_a_shutdown() {
 }
 
 #[test]
+fn with_no_daemon_a_step_from_an_earlier_boot_reads_as_killed() {
+    let machine = Machine::new();
+    machine.power_cycle(in_mid_step(&machine, json!({})));
+    let killed = json!({"state": "erroring", "reason": "killed", "failed": false});
+    machine.await_status(
+        json!({"daemon": "stopped", "maintenance": {"holdsSlot": true, "packages": [killed]}}),
+    );
+}
+
+#[test]
 fn abort_ends_the_step_and_keeps_the_slot_until_retry() {
     let machine = Machine::new();
     let _daemon = in_mid_step(&machine, json!({}));
