@@ -29,6 +29,20 @@ pub fn join(items: impl IntoIterator<Item = impl Display>, separator: &str) -> S
     items.join(separator)
 }
 
+/// `a, b, c and 4 more`.
+pub fn first_few(items: impl ExactSizeIterator<Item = impl Display>, most: usize) -> String {
+    match items.len().saturating_sub(most) {
+        0 => join(items, ", "),
+        rest => format!("{} and {rest} more", join(items.take(most), ", ")),
+    }
+}
+
+/// A short name for `text` that changes whenever it does.
+pub fn digest(text: &str) -> String {
+    let digest = ring::digest::digest(&ring::digest::SHA256, text.as_bytes());
+    join(digest.as_ref().iter().take(12).map(|byte| format!("{byte:02x}")), "")
+}
+
 /// `1 GPU`, `2 GPUs`.
 pub fn count(number: usize, noun: &str) -> String {
     format!("{number} {noun}{}", if number == 1 { "" } else { "s" })

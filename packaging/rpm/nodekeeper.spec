@@ -25,6 +25,7 @@ cp -a %{stage}/. %{buildroot}
 # The state folder is not listed, so removal keeps it.
 %files
 /usr/bin/agent
+/usr/bin/kubectl-nodekeeper
 /usr/lib/systemd/system/nodekeeper.service
 %dir /etc/nodekeeper
 %config(noreplace) /etc/nodekeeper/config.yaml

@@ -14,7 +14,7 @@ use crate::document::Source;
 use crate::host::Now;
 use crate::maintenance::engine::{Accepted, Command};
 use crate::maintenance::intake::{self, PlannedChange, Preview, Refusal};
-use crate::maintenance::journal::Change;
+
 use crate::maintenance::store;
 use crate::package::{Rollout, parse_rollouts};
 use crate::text::join;
@@ -88,15 +88,8 @@ fn show(rollouts: Vec<Preview>, output: Output) -> anyhow::Result<ExitCode> {
 }
 
 fn changes(preview: &Preview) -> String {
-    let describe = |PlannedChange { name, version, previous, change }: &PlannedChange| match (
-        change, previous,
-    ) {
-        (Change::Upgrade, Some(previous)) => format!("change {name} from {previous} to {version}"),
-        (Change::Install | Change::Upgrade, _) => format!("install {name} {version}"),
-        (Change::Configure, _) => format!("configure {name} {version}"),
-        (Change::Uninstall, _) => format!("uninstall {name} {version}"),
-        (Change::Verify, _) => format!("verify {name} {version}"),
-    };
+    let describe =
+        |it: &PlannedChange| it.change.describe(&it.name, &it.version, it.previous.as_ref());
     let what = match (preview.changes.is_empty(), preview.stages.is_empty()) {
         (true, true) => "nothing to do".to_owned(),
         (true, false) => "verify the node".to_owned(),

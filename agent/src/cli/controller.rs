@@ -5,11 +5,12 @@ use std::process::ExitCode;
 
 use super::{Output, terminal};
 use crate::cluster::{self, client};
+use crate::config::Config;
 use crate::daemon::Signals;
 use crate::document::Period;
 use crate::fleet::controller::{self, Settings};
 use crate::fleet::model::{CLAIM_WITHIN, Tainting};
-use crate::package::Budget;
+use crate::package::Share;
 use crate::web::Address;
 
 #[derive(clap::Args)]
@@ -28,7 +29,7 @@ pub struct Arguments {
     claim_within: Option<Period>,
     /// Taint nodes whose hardware is not ready, up to this many: 3, or 10%
     #[arg(long, value_name = "CAP")]
-    taint_unready: Option<Budget>,
+    taint_unready: Option<Share>,
     /// Lift this taint from a node once it is ready and its Rollouts are done
     #[arg(long, value_name = "KEY")]
     startup_taint: Option<String>,
@@ -44,7 +45,7 @@ fn parse<T: TryFrom<String, Error = String>>(text: &str) -> Result<T, String> {
     text.to_owned().try_into()
 }
 
-pub fn main(arguments: &Arguments) -> anyhow::Result<ExitCode> {
+pub fn main(config: &Config, arguments: &Arguments) -> anyhow::Result<ExitCode> {
     super::run::log_to_stderr();
     let settings = Settings {
         namespace: arguments.namespace.clone(),
@@ -55,6 +56,7 @@ pub fn main(arguments: &Arguments) -> anyhow::Result<ExitCode> {
             startup_key: arguments.startup_taint.clone(),
         },
         watch_only: arguments.watch_only,
+        own_node: config.node_name.clone(),
         listen: arguments.listen.map(|address| address.0),
     };
     super::block_on(async {

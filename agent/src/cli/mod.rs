@@ -122,7 +122,7 @@ impl Output {
 }
 
 pub fn main() -> ExitCode {
-    let cli = match Cli::try_parse() {
+    let cli = match parse() {
         Ok(cli) => cli,
         Err(error) => {
             drop(error.print());
@@ -135,6 +135,28 @@ pub fn main() -> ExitCode {
             error.is::<BadFile>() || matches!(error.downcast_ref(), Some(Refusal::Usage(_)));
         if is_bad_input { BAD_INPUT.into() } else { ExitCode::FAILURE }
     })
+}
+
+/// Under the name of a kubectl plugin, the program is `agent fleet`.
+fn parse() -> Result<Cli, clap::Error> {
+    #[derive(Parser)]
+    #[command(name = "kubectl nodekeeper", bin_name = "kubectl nodekeeper", version)]
+    #[command(about = "Look at a cluster, and steer its rollouts")]
+    struct Plugin {
+        /// The config file [default: /etc/nodekeeper/config.yaml, if there is one]
+        #[arg(long, global = true, env = "NODEKEEPER_CONFIG", value_name = "FILE")]
+        config: Option<std::ffi::OsString>,
+        #[command(flatten)]
+        arguments: fleet::Arguments,
+    }
+    if !std::env::args_os()
+        .next()
+        .is_some_and(|it| PathBuf::from(it).ends_with("kubectl-nodekeeper"))
+    {
+        return Cli::try_parse();
+    }
+    let Plugin { config, arguments } = Plugin::try_parse()?;
+    Ok(Cli { config, command: Command::Public(Public::Fleet(arguments)) })
 }
 
 fn dispatch(cli: Cli) -> anyhow::Result<ExitCode> {
@@ -164,7 +186,7 @@ fn dispatch(cli: Cli) -> anyhow::Result<ExitCode> {
         Public::ResetJournal(output) => steer::reset_journal(&config, output),
         Public::Accept(arguments) => accept::main(&config, &arguments),
         Public::Config(arguments) => config::main(&config, &arguments),
-        Public::Controller(arguments) => controller::main(&arguments),
+        Public::Controller(arguments) => controller::main(&config, &arguments),
         Public::Crds(output) => controller::crds(output),
         Public::Fleet(arguments) => fleet::main(&config, &arguments),
         Public::Snapshot(arguments) => snapshot::main(&config, &arguments),

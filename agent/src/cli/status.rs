@@ -1,6 +1,6 @@
 //! `agent status`
 
-use std::io::{self, IsTerminal, Write};
+use std::io::{self, IsTerminal};
 use std::process::ExitCode;
 use std::thread::sleep;
 use std::time::Duration;
@@ -14,7 +14,6 @@ use crate::daemon::status::Status;
 use crate::maintenance::store;
 
 const WATCH_INTERVAL: Duration = Duration::from_millis(500);
-const CLEAR_SCREEN: &str = "\x1b[H\x1b[2J";
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -58,11 +57,10 @@ fn watch(config: &Config, output: Output) -> anyhow::Result<ExitCode> {
     let mut shown = None;
     loop {
         let status = fetch(config);
+        let text = || render::status(&status, Timestamp::now()) + "\n";
         if redraws {
-            io::stdout().write_all(CLEAR_SCREEN.as_bytes())?;
-        }
-        if redraws || shown.as_ref() != Some(&status) {
-            let text = || render::status(&status, Timestamp::now()) + "\n";
+            terminal::redraw(&text())?;
+        } else if shown.as_ref() != Some(&status) {
             terminal::print(&if output.is_json() {
                 terminal::json(&status, false)?
             } else {

@@ -26,6 +26,13 @@ pub fn print(text: &str) -> io::Result<()> {
     }
 }
 
+/// Replaces what the terminal shows.
+pub fn redraw(text: &str) -> io::Result<()> {
+    const CLEAR_SCREEN: &[u8] = b"\x1b[H\x1b[2J";
+    io::stdout().write_all(CLEAR_SCREEN)?;
+    print(text)
+}
+
 /// A line on standard error.
 pub fn note(line: &str) {
     drop(writeln!(anstream::stderr(), "{line}"));

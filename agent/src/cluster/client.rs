@@ -13,7 +13,8 @@ use serde::de::DeserializeOwned;
 use crate::document::BadFile;
 
 pub const DEADLINE: Duration = Duration::from_secs(10);
-const PAGE_SIZE: u32 = 500;
+/// A page is in memory twice over while it is parsed, and a Node can take tens of kilobytes.
+pub const PAGE_SIZE: u32 = 100;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {

@@ -1,15 +1,16 @@
 //! The condition that carries a node's verdict on its Node.
 
 use k8s_openapi::api::core::v1::{Node, NodeCondition};
-use kube::api::{ApiResource, DynamicObject, Patch, PatchParams};
+use kube::api::{ApiResource, Patch, PatchParams};
 use kube::{Api, Client, ResourceExt};
 use serde_json::json;
 
 use super::Moment;
 use super::client::{Error, call};
+use super::object::Object;
 use crate::health::Verdict;
 
-const TYPE: &str = "nodekeeper.dev/HardwareReady";
+pub const TYPE: &str = "nodekeeper.dev/HardwareReady";
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct HardwareReady {
@@ -25,9 +26,8 @@ pub fn find<'a>(node: &'a Node, kind: &str) -> Option<&'a NodeCondition> {
 impl HardwareReady {
     pub fn of(node: &Node) -> Option<Self> {
         let condition = find(node, TYPE)?;
-        let verdict = Verdict::ALL.into_iter().find(|it| status(*it) == condition.status);
         Some(Self {
-            verdict: verdict.unwrap_or(Verdict::Unknown),
+            verdict: verdict(&condition.status),
             reason: condition.reason.clone().unwrap_or_default(),
             message: condition.message.clone().unwrap_or_default(),
         })
@@ -43,7 +43,7 @@ impl HardwareReady {
         client: &Client,
         node: (&str, &str),
         turned: bool,
-    ) -> Result<DynamicObject, Error> {
+    ) -> Result<Object, Error> {
         let now = Moment::now();
         let mut condition = serde_json::Map::from_iter([
             ("type".into(), json!(TYPE)),
@@ -56,7 +56,7 @@ impl HardwareReady {
         patch(client, node, condition.into()).await
     }
 
-    pub async fn remove(client: &Client, node: (&str, &str)) -> Result<DynamicObject, Error> {
+    pub async fn remove(client: &Client, node: (&str, &str)) -> Result<Object, Error> {
         patch(client, node, json!({"type": TYPE, "$patch": "delete"})).await
     }
 }
@@ -65,7 +65,7 @@ async fn patch(
     client: &Client,
     (name, uid): (&str, &str),
     condition: serde_json::Value,
-) -> Result<DynamicObject, Error> {
+) -> Result<Object, Error> {
     let patch = json!({"metadata": {"uid": uid}, "status": {"conditions": [condition]}});
     let nodes = Api::all_with(client.clone(), &ApiResource::erase::<Node>(&()));
     call(nodes.patch_status(name, &PatchParams::default(), &Patch::Strategic(patch))).await
@@ -73,6 +73,10 @@ async fn patch(
 
 pub fn uid(node: &Node) -> String {
     node.uid().unwrap_or_default()
+}
+
+pub fn verdict(text: &str) -> Verdict {
+    Verdict::ALL.into_iter().find(|it| status(*it) == text).unwrap_or(Verdict::Unknown)
 }
 
 fn status(verdict: Verdict) -> &'static str {

@@ -1,5 +1,7 @@
 //! The one object that lists every slot. Each change to it is a compare-and-swap.
 
+use std::collections::{BTreeMap, BTreeSet};
+
 use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -22,6 +24,19 @@ pub struct Ledger {
     pub slots: Vec<Slot>,
     /// Nodes that gave up a slot in the middle of a job. They stay cordoned, and count as failed.
     pub set_aside: Vec<Slot>,
+    /// The labels that slots record: those that some selector or domain reads.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    #[schemars(with = "Vec<String>")]
+    pub label_keys: BTreeSet<String>,
+    /// By Rollout: its tolerations and limits, as JSON. They outlast its deletion.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub terms: BTreeMap<String, String>,
+    /// They are kept here so that a grant and its place in a batch are one write.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub batches: Vec<Batch>,
+    /// The latest Rollout last.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub timings: Vec<Timing>,
     /// An uninstall is under way, and nothing is granted before this.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub frozen_until: Option<Moment>,
@@ -40,10 +55,38 @@ pub struct Slot {
     pub labels: Labels,
     pub since: Moment,
     pub drains: bool,
-    /// The Rollout's tolerations and limits, as JSON. They outlast its deletion.
-    pub terms: String,
     /// It has been decided to set the node aside.
     pub leaving: bool,
+}
+
+/// The current batch of one compartment of a Rollout that has a strategy.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Batch {
+    pub rollout: String,
+    /// Empty for the nodes that are in none.
+    pub compartment: String,
+    /// A digest of the packages and the strategy. When it changes, the batches start afresh.
+    pub edition: String,
+    pub number: u32,
+    pub size: u32,
+    /// The nodes that were granted a slot, each with the fatal findings that it already had.
+    pub members: BTreeMap<String, Vec<String>>,
+    pub had_failure: bool,
+    /// Set once the last member has given up its slot.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub soak_ends: Option<Moment>,
+    /// By node: a fatal finding that was new in this soak or an earlier one, and has not cleared.
+    pub faults: BTreeMap<String, String>,
+}
+
+/// How long a Rollout's latest jobs held their slots.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct Timing {
+    pub rollout: String,
+    pub packages: Vec<String>,
+    pub seconds: Vec<u32>,
 }
 
 impl Ledger {

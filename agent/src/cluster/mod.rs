@@ -2,17 +2,24 @@
 
 #![expect(clippy::duplicated_attributes, reason = "printer columns repeat their keys")]
 
+pub mod budget;
 pub mod client;
 pub mod condition;
 pub mod ledger;
 pub mod node_state;
+pub mod object;
 pub mod rollout;
 
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use kube::CustomResourceExt;
 
-pub fn definitions() -> [CustomResourceDefinition; 3] {
-    [rollout::Rollout::crd(), node_state::NodeState::crd(), ledger::SlotLedger::crd()]
+pub fn definitions() -> [CustomResourceDefinition; 4] {
+    [
+        rollout::Rollout::crd(),
+        budget::Budget::crd(),
+        node_state::NodeState::crd(),
+        ledger::SlotLedger::crd(),
+    ]
 }
 
 /// A moment in one of our objects, to the second.

@@ -1,5 +1,6 @@
 //! A node's own object. The controller writes its spec, and the agent its status.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use kube::CustomResource;
@@ -35,7 +36,7 @@ pub struct Spec {
     /// The Node that the rest is meant for. Another Node of the same name ignores it.
     #[serde(skip_serializing_if = "String::is_empty")]
     pub node_uid: String,
-    /// Oldest Rollout first.
+    /// The Rollouts that the node has been called up for and has not done, the first to do first.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub work: Vec<Work>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -56,7 +57,10 @@ pub struct Work {
     /// A digest of the document.
     pub id: String,
     /// The Rollout's packages, as JSON.
-    pub document: String,
+    #[schemars(with = "String")]
+    pub document: Arc<str>,
+    /// When it was given.
+    pub since: Moment,
     /// The node may not start on it now.
     pub held: bool,
 }
@@ -71,6 +75,9 @@ pub struct Grant {
     /// When it was delivered, or `drained` last changed.
     pub since: Moment,
     pub return_within: Period,
+    /// When a window closes. The agent does not claim from then on, even with no controller to stop it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub claim_by: Option<Moment>,
     /// What holds up the drain.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub obstacle: Option<String>,
@@ -103,8 +110,12 @@ pub struct Status {
     pub claim: u64,
     /// True from the claim until the job is verified, whatever state its stages are in.
     pub under_way: bool,
-    /// The ids of the work that is done.
-    pub done: Vec<String>,
+    /// GPUs with a compute process, as of the last write. A change in this causes no write.
+    pub busy_gpus: u32,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub driver_version: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub kernel_version: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub job: Option<Job>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -156,6 +167,9 @@ pub struct Package {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub reason: Option<String>,
     pub failed: bool,
+    /// A digest of its `env` and `config`. Only a package that is installed and verified has one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub settings: Option<String>,
 }
 
 impl Spec {

@@ -33,7 +33,22 @@ pub struct Status {
     pub observed_generation: i64,
     pub phase: Phase,
     pub counts: Counts,
+    /// The current batch of each compartment that has a strategy.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub batches: Vec<Batch>,
     pub conditions: Vec<Condition>,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Batch {
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub compartment: String,
+    pub number: u32,
+    /// Those that have been granted a slot in it so far.
+    pub nodes: usize,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub soak_ends: Option<Moment>,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -46,6 +61,12 @@ pub enum Phase {
     Blocked,
     #[default]
     Waiting,
+}
+
+impl std::fmt::Display for Phase {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.serialize(f)
+    }
 }
 
 /// Each selected node is in one of the other counts.

@@ -90,6 +90,17 @@ impl Source {
             .map_err(|error| self.error(cause(&error)).at(error.location()))
     }
 
+    /// A copy in which each document that has one of these lines is blank. Lines count from 1.
+    pub fn without_documents_at(&self, lines: &[u64]) -> Self {
+        let all: Vec<_> = (1..).zip(self.text.split_inclusive('\n')).collect();
+        let documents = all.chunk_by(|_, (_, line)| !line.starts_with("---"));
+        let text = documents.flat_map(|document| {
+            let is_dropped = document.iter().any(|(number, _)| lines.contains(number));
+            document.iter().map(move |(_, line)| if is_dropped { "\n" } else { line })
+        });
+        Self { path: self.path.clone(), text: text.collect() }
+    }
+
     /// YAML takes a leading `!` or `&` as markup, which would turn `! grep x` into `grep x`.
     fn refuse_swallowed_text(&self) -> Result<(), BadFile> {
         for (event, span) in Parser::new_from_str(&self.text).map_while(Result::ok) {

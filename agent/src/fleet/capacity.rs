@@ -3,14 +3,14 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
-use k8s_openapi::api::core::v1::{self as core, Container, Pod};
+use k8s_openapi::api::core::v1::{Container, Pod};
 use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
 use kube::ResourceExt;
 use serde::Serialize;
 
-use super::read;
+use super::node_object;
 use super::taints::{self, SCHEDULING, Taint};
-use crate::cluster::condition;
+use crate::cluster::object::Object;
 use crate::health::Verdict;
 use crate::package::Toleration;
 
@@ -74,11 +74,11 @@ impl fmt::Display for Reason {
 
 /// `requested` is what the pods on each node ask for.
 pub fn row(
-    node: &core::Node,
+    mut node: Object,
     tolerations: &[Toleration],
     requested: Option<&BTreeMap<String, u64>>,
-) -> Row {
-    let (name, view) = (node.name_any(), read::node(node));
+) -> Option<Row> {
+    let (name, (view, status)) = (node.name_any(), node_object::read(&mut node).ok()?);
     let is_exempt = |it: &Taint| {
         RESOURCE_KEYS.contains(&&*it.key)
             || ROLE_PREFIXES.iter().any(|role| it.key.starts_with(role))
@@ -90,7 +90,7 @@ pub fn row(
     };
     let judged: Vec<_> = view.taints.iter().map(judge).collect();
     let is_cordon = |it: &Taint| it.key == taints::UNSCHEDULABLE;
-    let is_ready = condition::find(node, "Ready").is_some_and(|it| it.status == "True");
+    let is_ready = status.condition("Ready") == Some("True");
     // No toleration overrides the first two: such a node takes no ordinary work.
     let findings = [
         (Reason::NotReady, !is_ready || view.taints.iter().any(Taint::is_lifecycle)),
@@ -107,20 +107,18 @@ pub fn row(
     let reasons: Vec<_> =
         findings.into_iter().filter_map(|(reason, holds)| holds.then_some(reason)).collect();
 
-    let status = node.status.as_ref();
-    let capacity = gpus(status.and_then(|it| it.capacity.as_ref())).unwrap_or(0);
-    let allocatable = gpus(status.and_then(|it| it.allocatable.as_ref())).unwrap_or(0);
+    let allocatable = status.allocatable.gpus();
     let unused =
         requested.map(|all| allocatable.saturating_sub(all.get(&name).copied().unwrap_or(0)));
-    Row {
+    Some(Row {
         name,
         usable: reasons.is_empty(),
-        gpus: capacity,
+        gpus: view.gpus,
         free_gpus: if reasons.is_empty() { unused } else { Some(0) },
         reasons,
         taints: judged,
         evicts_after_seconds: taints::eviction_delay(&view.taints, tolerations),
-    }
+    })
 }
 
 impl Report {
@@ -134,11 +132,8 @@ impl Report {
     }
 }
 
-/// The server writes a whole number plainly, or with `k` for a round thousand.
 fn gpus(resources: Option<&BTreeMap<String, Quantity>>) -> Option<u64> {
-    let Quantity(text) = resources?.get(GPU)?;
-    let (digits, scale) = text.strip_suffix('k').map_or((&**text, 1), |digits| (digits, 1000));
-    Some(u64::from(digits.parse::<u32>().ok()?) * scale)
+    node_object::whole_number(&resources?.get(GPU)?.0)
 }
 
 /// As the scheduler counts: init containers run one at a time, beside the sidecars before them.

@@ -2,7 +2,8 @@
 
 use std::fmt;
 
-use super::model::{Fleet, Node, Policy};
+use super::model::{Fleet, Node};
+use super::policy::Policy;
 use super::taints::{self, SCHEDULING, Taint};
 
 const IGNORE_LABEL: &str = "nodekeeper.dev/ignore";
@@ -75,8 +76,8 @@ pub fn still_down<'a>(policy: &Policy, node: &'a Node) -> Option<&'a Taint> {
 
 pub fn ownership(fleet: &Fleet, policy: &Policy, name: &str, node: &Node) -> Option<Obstacle> {
     // A slip in an edit must not hand what a Rollout has installed to its rival.
-    let installed =
-        fleet.report(name, &node.uid).into_iter().flat_map(|(_, status)| &status.packages);
+    let report = (!fleet.invalid.is_empty()).then(|| fleet.report(name, &node.uid)).flatten();
+    let installed = report.into_iter().flat_map(|(_, status)| &status.packages);
     let mut kept = installed.filter(|it| fleet.invalid.contains(&it.rollout));
     if let Some(it) = kept.find(|it| policy.spec.packages.iter().any(|own| *own.name == it.name)) {
         return Some(Obstacle::Owned { package: it.name.clone(), owner: it.rollout.clone() });

@@ -7,15 +7,22 @@ pub mod capacity;
 pub mod controller;
 pub mod drain;
 mod eligibility;
+pub mod manifest;
 pub mod marks;
 pub mod model;
 #[cfg(test)]
 mod model_check;
+mod node_object;
+pub mod outlook;
 pub mod planner;
+pub mod policy;
+mod preview;
 pub mod read;
-mod summary;
+pub mod summary;
 pub mod taints;
 pub mod uninstall;
+pub mod watch;
+mod windows;
 pub mod workload;
 
 use std::collections::BTreeMap;

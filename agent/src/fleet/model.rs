@@ -1,19 +1,23 @@
 //! All that the planner knows. Any part of it may be out of date: every write is a compare-and-swap.
 
-use std::collections::BTreeMap;
-use std::fmt::Write;
+use std::borrow::Cow;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use super::marks::Marks;
-use super::taints::{self, Taint};
+use super::policy::{Policy, Rule};
+use super::taints::Taint;
+use super::windows::Opening;
 use crate::cluster::Moment;
 use crate::cluster::ledger::{Ledger, Slot};
-use crate::cluster::node_state::{Spec, Status, Work};
+use crate::cluster::node_state::{Spec, Status};
 use crate::health::Verdict;
-use crate::package::{self, Effect, Labels, Name};
+use crate::package::{self, Labels};
 
 /// Enough for an agent to find its way back after an outage, or to a new controller.
 const GRACE_AFTER_WAKING: Duration = Duration::from_mins(2);
+/// The ledger skips past any claim that it sees, and one agent must not make it run out of numbers.
+const HIGHEST_CLAIM_BELIEVED: u64 = 1 << 40;
 pub const CLAIM_WITHIN: Duration = Duration::from_mins(2);
 
 #[derive(Debug, Clone)]
@@ -27,11 +31,18 @@ pub struct Fleet {
     pub rollouts: Vec<Policy>,
     /// The names of the rest.
     pub invalid: Vec<String>,
+    /// By name.
+    pub budgets: Vec<Rule>,
+    /// Where the controller runs.
+    pub own_node: Option<String>,
     pub nodes: BTreeMap<String, Node>,
     pub states: BTreeMap<String, State>,
     pub ledger: Ledger,
     /// By grant number. A drain that is not here has not listed its pods yet.
     pub drains: BTreeMap<u64, Drained>,
+    /// For nodes that are next to be drained: how many pods that would disturb, if they could be
+    /// listed. `None` if nobody is counting.
+    pub pods: Option<BTreeMap<String, Option<usize>>>,
 }
 
 impl Default for Fleet {
@@ -43,6 +54,9 @@ impl Default for Fleet {
             tainting: Tainting::default(),
             rollouts: Vec::new(),
             invalid: Vec::new(),
+            budgets: Vec::new(),
+            own_node: None,
+            pods: None,
             nodes: BTreeMap::new(),
             states: BTreeMap::new(),
             ledger: Ledger::default(),
@@ -54,76 +68,9 @@ impl Default for Fleet {
 #[derive(Debug, Clone, Default)]
 pub struct Tainting {
     /// The most nodes that may be tainted for their hardware. `None` taints none.
-    pub unready_cap: Option<package::Budget>,
+    pub unready_cap: Option<package::Share>,
     /// A taint that new nodes come with, to be lifted once they are fit for work.
     pub startup_key: Option<String>,
-}
-
-/// A Rollout, ready for planning.
-#[derive(Debug, Clone, Default, PartialEq, Eq)]
-pub struct Policy {
-    pub work: Work,
-    /// With the tolerations that every Rollout has.
-    pub spec: package::Spec,
-}
-
-impl Policy {
-    pub fn new(name: &str, mut spec: package::Spec) -> Result<Self, String> {
-        let rollout = package::Rollout {
-            name: Name::try_from(name.to_owned())?,
-            verify: spec.verify,
-            packages: spec.packages.clone(),
-        };
-        rollout.validate().map_err(|flaw| flaw.to_string())?;
-        if let Some((index, flaw)) =
-            (0..).zip(&spec.tolerations).find_map(|(at, it)| Some((at, taints::flaw(it)?)))
-        {
-            return Err(format!("spec.tolerations[{index}]: {flaw}"));
-        }
-        add_default_tolerations(&mut spec);
-
-        let document = serde_json::to_string(&rollout).map_err(|error| error.to_string())?;
-        let digest = ring::digest::digest(&ring::digest::SHA256, document.as_bytes());
-        let id = digest.as_ref().iter().take(12).fold(String::new(), |mut id, byte| {
-            let _ = write!(id, "{byte:02x}");
-            id
-        });
-        Ok(Self { work: Work { rollout: name.to_owned(), id, document, held: false }, spec })
-    }
-
-    /// Stands in for a Rollout that was deleted or broken while one of its jobs was under way.
-    pub fn of_departed(name: &str, terms: Option<&str>) -> Self {
-        let mut spec: package::Spec =
-            terms.and_then(|it| serde_json::from_str(it).ok()).unwrap_or_default();
-        add_default_tolerations(&mut spec);
-        Self { work: Work { rollout: name.to_owned(), ..Work::default() }, spec }
-    }
-
-    /// What a slot records, for [`Self::of_departed`].
-    pub fn terms(&self) -> String {
-        let package::Spec { tolerations, return_within, drain, .. } = &self.spec;
-        let (tolerations, drain) = (tolerations.clone(), drain.clone());
-        let terms = package::Spec {
-            tolerations,
-            return_within: *return_within,
-            drain,
-            ..package::Spec::default()
-        };
-        serde_json::to_string(&terms).unwrap_or_default()
-    }
-
-    pub fn name(&self) -> &str {
-        &self.work.rollout
-    }
-
-    pub fn selects(&self, labels: &Labels) -> bool {
-        !self.work.id.is_empty() && self.spec.node_selector.matches(labels)
-    }
-}
-
-fn add_default_tolerations(spec: &mut package::Spec) {
-    taints::add_default(&mut spec.tolerations, taints::UNSCHEDULABLE, Effect::Any);
-    taints::add_default(&mut spec.tolerations, "nvidia.com/gpu", Effect::NoSchedule);
 }
 
 /// The parts of a Node that planning depends on. The kubelet's heartbeats change none of them.
@@ -134,6 +81,15 @@ pub struct Node {
     pub taints: Vec<Taint>,
     pub marks: Marks,
     pub hardware: Option<Verdict>,
+    /// Its `Ready` condition is there, and is not `True`.
+    pub is_down: bool,
+    pub gpus: u64,
+}
+
+impl Node {
+    pub fn is_unavailable(&self) -> bool {
+        self.is_down || self.marks.unschedulable || self.taints.iter().any(Taint::is_lifecycle)
+    }
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, Hash)]
@@ -143,6 +99,25 @@ pub struct State {
     pub status: Option<Status>,
     /// When the status was last written, by the API server's clock.
     pub heard: Moment,
+}
+
+impl State {
+    pub fn is_at_rest(&self) -> bool {
+        self.spec.work.is_empty()
+            && self.spec.grant.is_none()
+            && self.status.as_ref().is_none_or(|it| it.job.is_none() && !it.under_way)
+    }
+
+    /// Of any grant that it has heard of.
+    pub fn highest_number(&self) -> u64 {
+        let claim = self
+            .status
+            .as_ref()
+            .map(|it| it.claim)
+            .filter(|it| *it <= HIGHEST_CLAIM_BELIEVED)
+            .unwrap_or(0);
+        self.spec.open_grant().map_or(self.spec.closed, |grant| grant.number).max(claim)
+    }
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
@@ -156,6 +131,25 @@ pub enum Drained {
 impl Fleet {
     pub fn policy(&self, name: &str) -> Option<&Policy> {
         self.rollouts.iter().find(|policy| policy.name() == name)
+    }
+
+    pub fn policy_or_departed(&self, name: &str) -> Cow<'_, Policy> {
+        let departed = || {
+            Cow::Owned(Policy::of_departed(name, self.ledger.terms.get(name).map(String::as_str)))
+        };
+        self.policy(name).map_or_else(departed, Cow::Borrowed)
+    }
+
+    /// Every label that a selector or a domain reads.
+    pub fn label_keys(&self) -> BTreeSet<&str> {
+        let of_budgets = self.budgets.iter().flat_map(Rule::label_keys);
+        self.rollouts.iter().flat_map(Policy::label_keys).chain(of_budgets).collect()
+    }
+
+    /// Of each Budget, in order.
+    pub fn openings(&self, at: Moment) -> Vec<Opening> {
+        let opening = |rule: &Rule| rule.schedule.as_ref().map_or(Opening::Always, |it| it.at(at));
+        self.budgets.iter().map(opening).collect()
     }
 
     /// The Node that the slot was granted to, not a later one of the same name.

@@ -9,8 +9,9 @@ use std::sync::Arc;
 use serde_json::json;
 use stateright::{Checker, Model, Property};
 
-use super::model::{Drained, Fleet, Node, Policy, State};
+use super::model::{Drained, Fleet, Node, State};
 use super::planner::{self, Write};
+use super::policy::Policy;
 use super::taints::Taint;
 use crate::cluster::ledger::Ledger;
 use crate::cluster::node_state::Status;
@@ -221,7 +222,7 @@ impl Protocol {
             ledger,
             ..Fleet::default()
         };
-        planner::plan(&fleet).writes
+        planner::plan(&fleet).orders.writes
     }
 
     fn control(&self, world: &mut World, stalled: bool, write: Write) -> Option<()> {
@@ -254,8 +255,8 @@ impl Protocol {
         if self.without == Without::ErroringHolds {
             status.under_way &= status.packages.iter().all(|package| package.state != "erroring");
         }
-        // The planner reads neither, so they would only multiply the states.
-        status.packages.clear();
+        // The planner reads no stage, so they would only multiply the states.
+        status.packages.retain(|it| it.settings.is_some());
         status.job.iter_mut().for_each(|job| job.stage.clear());
         let (read, stored) = (&world.hosts[index].cut_off_with, &mut world.states[index]);
         read.is_none().then(|| Arc::make_mut(&mut stored.live).status = Some(status))

@@ -1,62 +1,93 @@
 //! Turns Kubernetes objects into a [`Fleet`], and remembers the version that each part came from.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use k8s_openapi::api::core::v1 as core;
-use kube::api::{ApiResource, DynamicObject, ObjectMeta};
+use kube::api::{ApiResource, ObjectMeta};
 use kube::{Api, Client, Resource, ResourceExt};
-use serde::de::DeserializeOwned;
 
-use super::marks::Marks;
-use super::model::{Fleet, Node, Policy, State};
-use super::taints::Taint;
+use super::model::{Fleet, State};
+use super::node_object;
+use super::policy::{Policy, Rule};
 use crate::cluster::client::{self, Error};
-use crate::cluster::condition::{self, HardwareReady};
 use crate::cluster::ledger::{self, Ledger, SlotLedger};
-use crate::cluster::node_state::{NodeState, Status};
-use crate::cluster::{Moment, rollout};
+use crate::cluster::node_state::{NodeState, Spec, Status};
+use crate::cluster::object::Object;
+use crate::cluster::{Moment, budget, rollout};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Kind {
     Node,
     NodeState,
     Rollout,
+    Budget,
     Ledger,
 }
 
 impl Kind {
-    pub const ALL: [Self; 4] = [Self::Node, Self::NodeState, Self::Rollout, Self::Ledger];
+    pub const ALL: [Self; 5] =
+        [Self::Node, Self::NodeState, Self::Rollout, Self::Budget, Self::Ledger];
 
-    /// Objects are read untyped and parsed one by one, so that a bad one cannot stall the rest.
-    pub fn api(self, client: &Client) -> Api<DynamicObject> {
+    pub fn resource(self) -> ApiResource {
         fn erase<K: Resource<DynamicType = ()>>() -> ApiResource {
             ApiResource::erase::<K>(&())
         }
-        let resource = match self {
+        match self {
             Self::Node => erase::<core::Node>(),
             Self::NodeState => erase::<NodeState>(),
             Self::Rollout => erase::<rollout::Rollout>(),
+            Self::Budget => erase::<budget::Budget>(),
             Self::Ledger => erase::<SlotLedger>(),
-        };
-        Api::all_with(client.clone(), &resource)
+        }
+    }
+
+    pub fn api(self, client: &Client) -> Api<Object> {
+        Api::all_with(client.clone(), &self.resource())
     }
 }
 
-pub struct RolloutObject {
-    created: Option<Moment>,
+/// What a new version of an object means for planning.
+#[derive(Debug, PartialEq, Eq)]
+pub enum Changed {
+    Nothing,
+    /// This node's Node or NodeState.
+    Node(String),
+    Ledger,
+    /// A Rollout or a Budget, which may bear on any node.
+    Rules,
+}
+
+/// An object whose status the controller keeps.
+pub struct Reported<S> {
     pub generation: i64,
+    pub status: S,
+}
+
+pub struct RolloutObject {
+    created: Moment,
     pub policy: Result<Policy, String>,
-    pub status: rollout::Status,
+    pub reported: Reported<rollout::Status>,
 }
 
 #[derive(Default)]
 pub struct Objects {
     pub fleet: Fleet,
     pub rollouts: BTreeMap<String, RolloutObject>,
+    pub budgets: BTreeMap<String, Reported<budget::Status>>,
     /// Set while the ledger exists and cannot be parsed. Nothing may be planned then.
     pub ledger_error: Option<String>,
     /// Each object's metadata as it was read, for writing it back by compare-and-swap.
-    versions: BTreeMap<(Kind, String), ObjectMeta>,
+    versions: BTreeMap<Kind, BTreeMap<String, Box<ObjectMeta>>>,
+}
+
+impl<S: Default + serde::de::DeserializeOwned> Reported<S> {
+    fn of(object: &Object) -> Self {
+        Self {
+            generation: object.metadata.generation.unwrap_or(0),
+            status: object.status().unwrap_or_default(),
+        }
+    }
 }
 
 impl Objects {
@@ -76,123 +107,142 @@ impl Objects {
     }
 
     pub fn version(&self, kind: Kind, name: &str) -> Option<&ObjectMeta> {
-        self.versions.get(&(kind, name.to_owned()))
+        Some(self.versions.get(&kind)?.get(name)?)
     }
 
     pub fn names(&self, kind: Kind) -> impl Iterator<Item = &String> {
-        self.versions.keys().filter(move |(it, _)| *it == kind).map(|(_, name)| name)
+        self.versions.get(&kind).into_iter().flat_map(BTreeMap::keys)
     }
 
-    /// Returns whether anything that planning depends on has changed.
-    pub fn insert(&mut self, kind: Kind, mut object: DynamicObject) -> bool {
+    pub fn insert(&mut self, kind: Kind, mut object: Object) -> Changed {
         let name = object.name_any();
-        let mut version = ObjectMeta { managed_fields: None, ..object.metadata.clone() };
-        if kind == Kind::Node {
-            // A Node is only ever patched, and these are most of its size.
-            (version.labels, version.annotations) = (None, None);
-        }
-        self.versions.insert((kind, name.clone()), version);
-        match kind {
-            Kind::Node => {
-                object.types = None;
-                let Ok(node) = serde_json::to_value(object).and_then(serde_json::from_value) else {
-                    return false;
-                };
-                let node = self::node(&node);
-                self.fleet.nodes.insert(name, node.clone()) != Some(node)
-            }
-            Kind::NodeState => self.insert_state(name, &mut object),
-            Kind::Rollout => {
-                let rollout = RolloutObject {
-                    created: object.creation_timestamp().map(|time| Moment(time.0)),
-                    generation: object.metadata.generation.unwrap_or(0),
-                    policy: part(&mut object, "spec").and_then(|spec| Policy::new(&name, spec)),
-                    status: part(&mut object, "status").unwrap_or_default(),
-                };
-                self.rollouts.insert(name, rollout);
-                self.order_rollouts();
-                true
+        let changed = match kind {
+            Kind::Node => self.insert_node(&name, &mut object),
+            Kind::NodeState => self.insert_state(&name, &object),
+            Kind::Rollout => self.insert_rollout(&name, &object),
+            Kind::Budget => {
+                self.budgets.insert(name.clone(), Reported::of(&object));
+                self.set_rule(Rule::new(&name, object.spec()))
             }
             Kind::Ledger if name == ledger::NAME => {
-                match part(&mut object, "spec") {
+                match object.spec() {
                     Ok(ledger) => (self.fleet.ledger, self.ledger_error) = (ledger, None),
                     Err(cause) => self.ledger_error = Some(cause),
                 }
-                true
+                Changed::Ledger
             }
-            Kind::Ledger => false,
+            Kind::Ledger => Changed::Nothing,
+        };
+        self.versions.entry(kind).or_default().insert(name, object.metadata.into());
+        changed
+    }
+
+    fn insert_node(&mut self, name: &str, object: &mut Object) -> Changed {
+        match node_object::read(object) {
+            Ok((node, _)) if self.fleet.nodes.get(name) != Some(&node) => {
+                self.fleet.nodes.insert(name.to_owned(), node);
+                Changed::Node(name.to_owned())
+            }
+            _ => Changed::Nothing,
         }
     }
 
-    fn insert_state(&mut self, name: String, object: &mut DynamicObject) -> bool {
-        let Ok(spec) = part(object, "spec") else {
-            return self.fleet.states.remove(&name).is_some();
+    fn insert_state(&mut self, name: &str, object: &Object) -> Changed {
+        let Ok(mut spec) = object.spec::<Spec>() else {
+            self.fleet.states.remove(name);
+            return Changed::Node(name.to_owned());
         };
-        let mut status: Option<Status> = part(object, "status").ok();
-        // The server's clock, where it tells: a node's own may be wrong, and most so after a boot.
-        let writers =
-            object.managed_fields().iter().filter(|it| it.subresource.as_deref() == Some("status"));
-        let written = writers.filter_map(|it| Some(Moment(it.time.as_ref()?.0))).max();
+        // However many nodes carry a document, we keep one copy.
+        for work in &mut spec.work {
+            let shared = self.fleet.policy(&work.rollout).map(|it| &it.work.document);
+            if let Some(shared) = shared.filter(|it| **it == work.document) {
+                work.document = Arc::clone(shared);
+            }
+        }
+        let mut status = object.status::<Status>().ok().filter(|it| *it != Status::default());
         let claimed = status.as_mut().map(|status| std::mem::take(&mut status.heartbeat));
         let created = object.creation_timestamp().map(|time| Moment(time.0));
-        let heard = written.or(claimed).or(created).unwrap_or_default();
+        // The server's clock, where it tells: a node's own may be wrong, and most so after a boot.
+        let heard = object.status_written.or(claimed).or(created).unwrap_or_default();
         let state = State { uid: object.uid().unwrap_or_default(), spec, status, heard };
-        let before = self.fleet.states.insert(name, state.clone());
-        before.is_none_or(|before| State { heard, ..before } != state)
+        if let Some(known) = self.fleet.states.get_mut(name) {
+            known.heard = heard;
+            if *known == state {
+                return Changed::Nothing;
+            }
+        }
+        self.fleet.states.insert(name.to_owned(), state);
+        Changed::Node(name.to_owned())
     }
 
-    pub fn remove(&mut self, kind: Kind, name: &str) {
-        self.versions.remove(&(kind, name.to_owned()));
+    fn insert_rollout(&mut self, name: &str, object: &Object) -> Changed {
+        let (created, reported) = (
+            object.creation_timestamp().map(|it| Moment(it.0)).unwrap_or_default(),
+            Reported::of(object),
+        );
+        let is_same = self.version(Kind::Rollout, name).is_some_and(|it| {
+            (&it.uid, it.generation) == (&object.metadata.uid, object.metadata.generation)
+        });
+        if let Some(known) = self.rollouts.get_mut(name).filter(|_| is_same) {
+            known.reported = reported;
+            return Changed::Nothing;
+        }
+        let policy = object.spec().and_then(|spec| Policy::new(name, spec));
+        self.rollouts.insert(name.to_owned(), RolloutObject { created, policy, reported });
+        self.order_rollouts()
+    }
+
+    /// As if the Rollout had been applied. An edit keeps its age.
+    pub fn suppose(&mut self, policy: Policy) {
+        let known = self.rollouts.get(policy.name());
+        let created = known.map_or(Moment(jiff::Timestamp::MAX), |it| it.created);
+        let reported = Reported { generation: 0, status: rollout::Status::default() };
+        self.rollouts.insert(
+            policy.name().to_owned(),
+            RolloutObject { created, policy: Ok(policy), reported },
+        );
+        self.order_rollouts();
+    }
+
+    pub fn set_rule(&mut self, rule: Rule) -> Changed {
+        let rules = &mut self.fleet.budgets;
+        if rules.contains(&rule) {
+            return Changed::Nothing;
+        }
+        rules.retain(|it| it.name != rule.name);
+        rules.insert(rules.partition_point(|it| it.name < rule.name), rule);
+        Changed::Rules
+    }
+
+    pub fn remove(&mut self, kind: Kind, name: &str) -> Changed {
+        self.versions.entry(kind).or_default().remove(name);
         match kind {
             Kind::Node => drop(self.fleet.nodes.remove(name)),
             Kind::NodeState => drop(self.fleet.states.remove(name)),
             Kind::Rollout => {
                 self.rollouts.remove(name);
-                self.order_rollouts();
+                return self.order_rollouts();
+            }
+            Kind::Budget => {
+                self.budgets.remove(name);
+                self.fleet.budgets.retain(|it| it.name != name);
+                return Changed::Rules;
             }
             Kind::Ledger if name == ledger::NAME => {
                 (self.fleet.ledger, self.ledger_error) = (Ledger::default(), None);
+                return Changed::Ledger;
             }
-            Kind::Ledger => {}
+            Kind::Ledger => return Changed::Nothing,
         }
+        Changed::Node(name.to_owned())
     }
 
-    fn order_rollouts(&mut self) {
+    fn order_rollouts(&mut self) -> Changed {
         let mut rollouts: Vec<_> = self.rollouts.values().collect();
         rollouts.sort_by_key(|rollout| rollout.created);
         self.fleet.rollouts = rollouts.iter().filter_map(|it| it.policy.clone().ok()).collect();
         let invalid = self.rollouts.iter().filter(|(_, it)| it.policy.is_err());
         self.fleet.invalid = invalid.map(|(name, _)| name.clone()).collect();
-    }
-}
-
-fn part<T: DeserializeOwned>(object: &mut DynamicObject, key: &str) -> Result<T, String> {
-    let value = object.data.get_mut(key).map(serde_json::Value::take).unwrap_or_default();
-    serde_json::from_value(value).map_err(|error| format!("{key}: {error}"))
-}
-
-pub fn node(node: &core::Node) -> Node {
-    let spec = node.spec.as_ref();
-    let taint = |taint: &core::Taint| {
-        Some(Taint {
-            key: taint.key.clone(),
-            value: taint.value.clone().filter(|value| !value.is_empty()),
-            effect: serde_json::from_value(taint.effect.as_str().into()).ok()?,
-            added: taint.time_added.as_ref().map(|time| time.0),
-        })
-    };
-    Node {
-        uid: condition::uid(node),
-        labels: node.labels().clone(),
-        taints: spec
-            .iter()
-            .flat_map(|spec| spec.taints.iter().flatten())
-            .filter_map(taint)
-            .collect(),
-        marks: Marks::new(
-            spec.and_then(|it| it.unschedulable) == Some(true),
-            node.annotations().clone(),
-        ),
-        hardware: HardwareReady::of(node).map(|condition| condition.verdict),
+        Changed::Rules
     }
 }

@@ -110,6 +110,10 @@ impl Health {
         }
     }
 
+    pub fn busy_gpus(&self) -> u32 {
+        self.gpus.iter().map(|gpu| u32::from(gpu.processes > Some(0))).sum()
+    }
+
     /// The finding that decides a verdict other than `ready`.
     pub fn worst(&self) -> Option<&Finding> {
         self.findings.first().filter(|finding| finding.severity.withholds_ready())

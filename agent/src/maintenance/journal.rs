@@ -174,6 +174,20 @@ pub enum Change {
     Verify,
 }
 
+impl Change {
+    pub fn describe(self, name: &Name, version: &Version, previous: Option<&Version>) -> String {
+        match (self, previous) {
+            (Self::Upgrade, Some(previous)) => {
+                format!("change {name} from {previous} to {version}")
+            }
+            (Self::Install | Self::Upgrade, _) => format!("install {name} {version}"),
+            (Self::Configure, _) => format!("configure {name} {version}"),
+            (Self::Uninstall, _) => format!("uninstall {name} {version}"),
+            (Self::Verify, _) => format!("verify {name} {version}"),
+        }
+    }
+}
+
 /// One stage of one package, or a stage that several share.
 #[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]

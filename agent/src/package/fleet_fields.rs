@@ -42,6 +42,11 @@ enum SelectorOperator {
 }
 
 impl Selector {
+    pub fn keys(&self) -> impl Iterator<Item = &str> {
+        let of_expressions = self.match_expressions.iter().map(|it| &it.key);
+        self.match_labels.keys().chain(of_expressions).map(String::as_str)
+    }
+
     pub fn matches(&self, labels: &Labels) -> bool {
         let meets = |Requirement { key, operator, values }: &Requirement| {
             let listed = labels.get(key).is_some_and(|value| values.contains(value));
@@ -109,13 +114,13 @@ impl fmt::Display for Effect {
     }
 }
 
-/// How many of the selected nodes may hold a slot at once. The default is one.
+/// A number of the selected nodes. The default is one.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 #[schemars(extend("x-kubernetes-validations" = [
     {"rule": "!(has(self.count) && has(self.percent))", "message": "give count or percent, not both"},
 ]))]
-pub struct Budget {
+pub struct Share {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(range(min = 1))]
     count: Option<u32>,
@@ -125,7 +130,7 @@ pub struct Budget {
     percent: Option<u32>,
 }
 
-impl std::str::FromStr for Budget {
+impl std::str::FromStr for Share {
     type Err = &'static str;
 
     /// From `3` or `10%`.
@@ -141,8 +146,22 @@ impl std::str::FromStr for Budget {
     }
 }
 
-impl Budget {
-    pub fn slots(&self, selected: usize) -> usize {
+impl Share {
+    pub fn is_given(&self) -> bool {
+        *self != Self::default()
+    }
+
+    /// What a cluster's own validation would refuse.
+    pub fn flaw(&self) -> Option<&'static str> {
+        match (self.count, self.percent) {
+            (Some(_), Some(_)) => Some("give count or percent, not both"),
+            (Some(0), _) => Some("count must be 1 or more"),
+            (_, Some(0 | 101..)) => Some("percent must be from 1 to 100"),
+            _ => None,
+        }
+    }
+
+    pub fn of(&self, selected: usize) -> usize {
         let share = self.percent.map(|percent| selected.saturating_mul(percent as usize) / 100);
         self.count.map(|count| count as usize).or(share).unwrap_or(1).max(1)
     }

@@ -1,6 +1,7 @@
 //! The Rollout document, and the packages in it.
 
 mod fleet_fields;
+mod pacing;
 mod rollout;
 mod validate;
 mod words;
@@ -12,8 +13,9 @@ use std::num::NonZeroU32;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-pub use fleet_fields::{Budget, Drain, Effect, Labels, Toleration, TolerationOperator};
-pub use rollout::{Rollout, Spec, Verify, parse_rollouts};
+pub use fleet_fields::{Drain, Effect, Labels, Selector, Share, Toleration, TolerationOperator};
+pub use pacing::Strategy;
+pub use rollout::{ApiVersion, Rollout, Spec, Verify, parse_rollouts};
 pub use words::{EnvName, EnvValue, FileName, Name, Script, ServiceName, Version};
 
 use crate::document::{Period, or_default, present};
@@ -52,6 +54,13 @@ pub struct Package {
     pub interrupt: Option<Interrupt>,
     #[serde(default, deserialize_with = "or_default")]
     pub stages: Stages,
+}
+
+impl Package {
+    /// Changes exactly when the package would be configured again.
+    pub fn settings_digest(&self) -> String {
+        crate::text::digest(&serde_json::to_string(&(&self.env, &self.config)).unwrap_or_default())
+    }
 }
 
 const fn default_timeout() -> Period {

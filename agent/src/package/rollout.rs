@@ -5,7 +5,8 @@ use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 use serde_saphyr::{Location, Spanned};
 
-use super::fleet_fields::{Budget, Drain, Selector, Toleration};
+use super::fleet_fields::{Drain, Selector, Share, Toleration};
+use super::pacing::{Compartment, MAX_COMPARTMENTS, Strategy};
 use super::{MAX_PACKAGES, Name, Package, validate};
 use crate::document::{BadFile, Period, Source, or_default};
 
@@ -56,7 +57,7 @@ struct Document {
 }
 
 #[derive(Deserialize)]
-enum ApiVersion {
+pub enum ApiVersion {
     #[serde(rename = "nodekeeper.dev/v1alpha1")]
     V1Alpha1,
 }
@@ -82,8 +83,18 @@ pub struct Spec<P = Package> {
     #[serde(default, deserialize_with = "or_default")]
     #[schemars(length(max = 100))]
     pub tolerations: Vec<Toleration>,
+    /// How many of its nodes may hold a slot at once.
     #[serde(default, deserialize_with = "or_default")]
-    pub budget: Budget,
+    pub budget: Share,
+    /// With none, a slot that is freed is refilled at once.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub strategy: Option<Strategy>,
+    #[serde(default, deserialize_with = "or_default")]
+    #[schemars(length(max = MAX_COMPARTMENTS))]
+    pub compartments: Vec<Compartment>,
+    /// A Rollout with a higher one goes first, on a node and for a slot. It revokes nothing.
+    #[serde(default)]
+    pub priority: i32,
     /// Failed or lost nodes that may be set aside before the rollout halts.
     #[serde(default)]
     pub failure_limit: u32,
@@ -111,7 +122,10 @@ impl Default for Spec {
         Self {
             node_selector: Selector::default(),
             tolerations: Vec::new(),
-            budget: Budget::default(),
+            budget: Share::default(),
+            strategy: None,
+            compartments: Vec::new(),
+            priority: 0,
             failure_limit: 0,
             return_within: default_return_within(),
             paused: false,

@@ -51,7 +51,7 @@ spec:
             properties:
               budget:
                 default: {}
-                description: How many of the selected nodes may hold a slot at once. The default is one.
+                description: How many of its nodes may hold a slot at once.
                 properties:
                   count:
                     format: uint32
@@ -69,6 +69,119 @@ spec:
                 x-kubernetes-validations:
                 - message: give count or percent, not both
                   rule: "!(has(self.count) && has(self.percent))"
+              compartments:
+                default: []
+                items:
+                  description: >-
+                    A part of a Rollout's nodes that goes at its own pace. A node is in the first
+                    that selects it.
+                  properties:
+                    budget:
+                      default: {}
+                      description: A number of the selected nodes. The default is one.
+                      properties:
+                        count:
+                          format: uint32
+                          minimum: 1.0
+                          nullable: true
+                          type: integer
+                        percent:
+                          description: Rounded down, and at least one node.
+                          format: uint32
+                          maximum: 100.0
+                          minimum: 1.0
+                          nullable: true
+                          type: integer
+                      type: object
+                      x-kubernetes-validations:
+                      - message: give count or percent, not both
+                        rule: "!(has(self.count) && has(self.percent))"
+                    name:
+                      maxLength: 253
+                      pattern: ^[A-Za-z0-9_](\.?[A-Za-z0-9_-])*\.?$
+                      type: string
+                    nodeSelector:
+                      properties:
+                        matchExpressions:
+                          items:
+                            properties:
+                              key:
+                                type: string
+                              operator:
+                                enum:
+                                - In
+                                - NotIn
+                                - Exists
+                                - DoesNotExist
+                                type: string
+                              values:
+                                items:
+                                  type: string
+                                type: array
+                            required:
+                            - key
+                            - operator
+                            type: object
+                            x-kubernetes-validations:
+                            - message: In and NotIn need values, and the other operators take none
+                              rule: >-
+                                (self.operator in ['In', 'NotIn']) == (has(self.values) && size(self.values) >
+                                0)
+                          maxItems: 100
+                          type: array
+                        matchLabels:
+                          additionalProperties:
+                            type: string
+                          type: object
+                      type: object
+                    strategy:
+                      description: The default is the Rollout's.
+                      nullable: true
+                      properties:
+                        delta:
+                          description: What a linear strategy adds to each batch. The default is 1.
+                          format: uint32
+                          minimum: 1.0
+                          nullable: true
+                          type: integer
+                        growthFactor:
+                          description: What an exponential strategy multiplies each batch by. The default is 2.
+                          format: uint32
+                          minimum: 2.0
+                          nullable: true
+                          type: integer
+                        initialBatch:
+                          default: 1
+                          format: uint32
+                          minimum: 1.0
+                          type: integer
+                        soak:
+                          description: >-
+                            The pause after each batch. Until it ends, a new hardware fault on a finished
+                            node is a failure.
+                          nullable: true
+                          pattern: ^ *[0-9P].*[A-Za-z]$
+                          type: string
+                        type:
+                          enum:
+                          - fixed
+                          - linear
+                          - exponential
+                          type: string
+                      required:
+                      - type
+                      type: object
+                      x-kubernetes-validations:
+                      - message: only a linear strategy takes delta
+                        rule: "!has(self.delta) || self.type == 'linear'"
+                      - message: only an exponential strategy takes growthFactor
+                        rule: "!has(self.growthFactor) || self.type == 'exponential'"
+                  required:
+                  - name
+                  - nodeSelector
+                  type: object
+                maxItems: 32
+                type: array
               drain:
                 default:
                   evictEmptyDir: false
@@ -352,11 +465,60 @@ spec:
                 default: false
                 description: No node starts while this is set. Jobs that have begun go on.
                 type: boolean
+              priority:
+                default: 0
+                description: >-
+                  A Rollout with a higher one goes first, on a node and for a slot. It revokes
+                  nothing.
+                format: int32
+                type: integer
               returnWithin:
                 default: 30m
                 description: A slot holder that is silent for longer is lost.
                 pattern: ^ *[0-9P].*[A-Za-z]$
                 type: string
+              strategy:
+                description: With none, a slot that is freed is refilled at once.
+                nullable: true
+                properties:
+                  delta:
+                    description: What a linear strategy adds to each batch. The default is 1.
+                    format: uint32
+                    minimum: 1.0
+                    nullable: true
+                    type: integer
+                  growthFactor:
+                    description: What an exponential strategy multiplies each batch by. The default is 2.
+                    format: uint32
+                    minimum: 2.0
+                    nullable: true
+                    type: integer
+                  initialBatch:
+                    default: 1
+                    format: uint32
+                    minimum: 1.0
+                    type: integer
+                  soak:
+                    description: >-
+                      The pause after each batch. Until it ends, a new hardware fault on a finished
+                      node is a failure.
+                    nullable: true
+                    pattern: ^ *[0-9P].*[A-Za-z]$
+                    type: string
+                  type:
+                    enum:
+                    - fixed
+                    - linear
+                    - exponential
+                    type: string
+                required:
+                - type
+                type: object
+                x-kubernetes-validations:
+                - message: only a linear strategy takes delta
+                  rule: "!has(self.delta) || self.type == 'linear'"
+                - message: only an exponential strategy takes growthFactor
+                  rule: "!has(self.growthFactor) || self.type == 'exponential'"
               tolerations:
                 default: []
                 items:
@@ -406,6 +568,29 @@ spec:
           status:
             nullable: true
             properties:
+              batches:
+                description: The current batch of each compartment that has a strategy.
+                items:
+                  properties:
+                    compartment:
+                      type: string
+                    nodes:
+                      default: 0
+                      description: Those that have been granted a slot in it so far.
+                      format: uint
+                      minimum: 0.0
+                      type: integer
+                    number:
+                      default: 0
+                      format: uint32
+                      minimum: 0.0
+                      type: integer
+                    soakEnds:
+                      format: date-time
+                      nullable: true
+                      type: string
+                  type: object
+                type: array
               conditions:
                 default: []
                 items:
@@ -513,6 +698,311 @@ spec:
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:
+  name: budgets.nodekeeper.dev
+spec:
+  group: nodekeeper.dev
+  names:
+    kind: Budget
+    plural: budgets
+    singular: budget
+  scope: Cluster
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .status.selected
+      name: Nodes
+      type: integer
+    - jsonPath: .status.slots
+      name: Slots
+      type: integer
+    - jsonPath: .status.maxSlots
+      name: Max slots
+      type: integer
+    - jsonPath: .status.unavailable
+      name: Unavailable
+      type: integer
+    - jsonPath: .status.maxUnavailable
+      name: Max unavailable
+      type: integer
+    - jsonPath: .status.conditions[?(@.type=="Ready")].reason
+      name: State
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    - jsonPath: .status.conditions[?(@.type=="Ready")].message
+      name: Message
+      priority: 1
+      type: string
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: How many nodes may be in maintenance, where and when, whichever Rollout asks.
+        properties:
+          spec:
+            properties:
+              domains:
+                default: []
+                items:
+                  description: Each value of the label is a domain. The nodes that lack it make one more.
+                  properties:
+                    label:
+                      maxLength: 317
+                      minLength: 1
+                      type: string
+                    maxDomains:
+                      description: Domains at a time.
+                      format: uint32
+                      minimum: 1.0
+                      nullable: true
+                      type: integer
+                    maxSlots:
+                      description: Nodes at a time, in each domain.
+                      format: uint32
+                      minimum: 1.0
+                      nullable: true
+                      type: integer
+                  required:
+                  - label
+                  type: object
+                  x-kubernetes-validations:
+                  - message: a domain needs maxSlots, maxDomains or both
+                    rule: has(self.maxSlots) || has(self.maxDomains)
+                maxItems: 16
+                type: array
+              maxSlots:
+                description: A number of the selected nodes. The default is one.
+                nullable: true
+                properties:
+                  count:
+                    format: uint32
+                    minimum: 1.0
+                    nullable: true
+                    type: integer
+                  percent:
+                    description: Rounded down, and at least one node.
+                    format: uint32
+                    maximum: 100.0
+                    minimum: 1.0
+                    nullable: true
+                    type: integer
+                type: object
+                x-kubernetes-validations:
+                - message: give count or percent, not both
+                  rule: "!(has(self.count) && has(self.percent))"
+              maxUnavailable:
+                description: Counts slot holders, and nodes that are down or cordoned for any other reason.
+                nullable: true
+                properties:
+                  count:
+                    format: uint32
+                    minimum: 1.0
+                    nullable: true
+                    type: integer
+                  percent:
+                    description: Rounded down, and at least one node.
+                    format: uint32
+                    maximum: 100.0
+                    minimum: 1.0
+                    nullable: true
+                    type: integer
+                type: object
+                x-kubernetes-validations:
+                - message: give count or percent, not both
+                  rule: "!(has(self.count) && has(self.percent))"
+              nodeSelector:
+                default: {}
+                description: Empty selects every node.
+                properties:
+                  matchExpressions:
+                    items:
+                      properties:
+                        key:
+                          type: string
+                        operator:
+                          enum:
+                          - In
+                          - NotIn
+                          - Exists
+                          - DoesNotExist
+                          type: string
+                        values:
+                          items:
+                            type: string
+                          type: array
+                      required:
+                      - key
+                      - operator
+                      type: object
+                      x-kubernetes-validations:
+                      - message: In and NotIn need values, and the other operators take none
+                        rule: >-
+                          (self.operator in ['In', 'NotIn']) == (has(self.values) && size(self.values) >
+                          0)
+                    maxItems: 100
+                    type: array
+                  matchLabels:
+                    additionalProperties:
+                      type: string
+                    type: object
+                type: object
+              windows:
+                default: []
+                description: A job may begin only inside one of these. With none, it may at any time.
+                items:
+                  properties:
+                    days:
+                      default: []
+                      description: The days on which it opens, such as Sat. The default is every day.
+                      items:
+                        type: string
+                      type: array
+                    duration:
+                      description: Elapsed time, so a change of the clocks makes it neither longer nor shorter.
+                      pattern: ^ *[0-9P].*[A-Za-z]$
+                      type: string
+                    start:
+                      description: On the local clock, such as 22:00.
+                      pattern: ^([01]?[0-9]|2[0-3]):[0-5][0-9]$
+                      type: string
+                    timeZone:
+                      description: An IANA name. The default is UTC.
+                      nullable: true
+                      type: string
+                  required:
+                  - duration
+                  - start
+                  type: object
+                maxItems: 64
+                type: array
+            type: object
+          status:
+            description: "Its size does not grow with the fleet: each list names the first few."
+            nullable: true
+            properties:
+              conditions:
+                default: []
+                items:
+                  properties:
+                    lastTransitionTime:
+                      format: date-time
+                      type: string
+                    message:
+                      type: string
+                    observedGeneration:
+                      format: int64
+                      type: integer
+                    reason:
+                      type: string
+                    status:
+                      type: string
+                    type:
+                      type: string
+                  required:
+                  - lastTransitionTime
+                  - message
+                  - observedGeneration
+                  - reason
+                  - status
+                  - type
+                  type: object
+                type: array
+              domains:
+                default: []
+                description: The slots, by `label=value`.
+                items:
+                  properties:
+                    name:
+                      default: ""
+                      type: string
+                    nodes:
+                      default: []
+                      items:
+                        type: string
+                      type: array
+                    slots:
+                      default: 0
+                      format: uint
+                      minimum: 0.0
+                      type: integer
+                  type: object
+                type: array
+              maxSlots:
+                format: uint
+                minimum: 0.0
+                nullable: true
+                type: integer
+              maxUnavailable:
+                format: uint
+                minimum: 0.0
+                nullable: true
+                type: integer
+              observedGeneration:
+                default: 0
+                format: int64
+                type: integer
+              selected:
+                default: 0
+                format: uint
+                minimum: 0.0
+                type: integer
+              slots:
+                default: 0
+                format: uint
+                minimum: 0.0
+                type: integer
+              unavailable:
+                default: 0
+                description: The slots, and the nodes that are down or cordoned without one.
+                format: uint
+                minimum: 0.0
+                type: integer
+              unavailableNodes:
+                default: []
+                description: Down or cordoned, with no slot.
+                items:
+                  type: string
+                type: array
+              usedBy:
+                default: []
+                description: The slots, by Rollout.
+                items:
+                  properties:
+                    name:
+                      default: ""
+                      type: string
+                    nodes:
+                      default: []
+                      items:
+                        type: string
+                      type: array
+                    slots:
+                      default: 0
+                      format: uint
+                      minimum: 0.0
+                      type: integer
+                  type: object
+                type: array
+              windowCloses:
+                format: date-time
+                nullable: true
+                type: string
+              windowOpens:
+                format: date-time
+                nullable: true
+                type: string
+            type: object
+        required:
+        - spec
+        title: Budget
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
   name: nodestates.nodekeeper.dev
 spec:
   group: nodekeeper.dev
@@ -582,6 +1072,13 @@ spec:
                     description: Why the node must stop before its next stage.
                     nullable: true
                     type: string
+                  claimBy:
+                    description: >-
+                      When a window closes. The agent does not claim from then on, even with no
+                      controller to stop it.
+                    format: date-time
+                    nullable: true
+                    type: string
                   drained:
                     description: The node is cordoned, and no pod is left that a drain would remove.
                     type: boolean
@@ -625,7 +1122,9 @@ spec:
                 nullable: true
                 type: integer
               work:
-                description: Oldest Rollout first.
+                description: >-
+                  The Rollouts that the node has been called up for and has not done, the first
+                  to do first.
                 items:
                   properties:
                     document:
@@ -643,6 +1142,11 @@ spec:
                     rollout:
                       default: ""
                       type: string
+                    since:
+                      default: "1970-01-01T00:00:00Z"
+                      description: When it was given.
+                      format: date-time
+                      type: string
                   type: object
                 type: array
             type: object
@@ -655,18 +1159,23 @@ spec:
               bootId:
                 default: ""
                 type: string
+              busyGpus:
+                default: 0
+                description: >-
+                  GPUs with a compute process, as of the last write. A change in this causes no
+                  write.
+                format: uint32
+                minimum: 0.0
+                type: integer
               claim:
                 default: 0
                 description: The number of the latest grant that the agent has claimed.
                 format: uint64
                 minimum: 0.0
                 type: integer
-              done:
-                default: []
-                description: The ids of the work that is done.
-                items:
-                  type: string
-                type: array
+              driverVersion:
+                nullable: true
+                type: string
               health:
                 nullable: true
                 properties:
@@ -754,6 +1263,9 @@ spec:
                 - stage
                 - state
                 type: object
+              kernelVersion:
+                nullable: true
+                type: string
               nodeUid:
                 default: ""
                 type: string
@@ -775,6 +1287,12 @@ spec:
                       type: string
                     rollout:
                       default: ""
+                      type: string
+                    settings:
+                      description: >-
+                        A digest of its `env` and `config`. Only a package that is installed and
+                        verified has one.
+                      nullable: true
                       type: string
                     stage:
                       default: ""
@@ -827,11 +1345,70 @@ spec:
         properties:
           spec:
             properties:
+              batches:
+                description: They are kept here so that a grant and its place in a batch are one write.
+                items:
+                  description: The current batch of one compartment of a Rollout that has a strategy.
+                  properties:
+                    compartment:
+                      default: ""
+                      description: Empty for the nodes that are in none.
+                      type: string
+                    edition:
+                      default: ""
+                      description: >-
+                        A digest of the packages and the strategy. When it changes, the batches start
+                        afresh.
+                      type: string
+                    faults:
+                      additionalProperties:
+                        type: string
+                      default: {}
+                      description: "By node: a fatal finding that was new in this soak or an earlier one, and has not cleared."
+                      type: object
+                    hadFailure:
+                      default: false
+                      type: boolean
+                    members:
+                      additionalProperties:
+                        items:
+                          type: string
+                        type: array
+                      default: {}
+                      description: >-
+                        The nodes that were granted a slot, each with the fatal findings that it
+                        already had.
+                      type: object
+                    number:
+                      default: 0
+                      format: uint32
+                      minimum: 0.0
+                      type: integer
+                    rollout:
+                      default: ""
+                      type: string
+                    size:
+                      default: 0
+                      format: uint32
+                      minimum: 0.0
+                      type: integer
+                    soakEnds:
+                      description: Set once the last member has given up its slot.
+                      format: date-time
+                      nullable: true
+                      type: string
+                  type: object
+                type: array
               frozenUntil:
                 description: An uninstall is under way, and nothing is granted before this.
                 format: date-time
                 nullable: true
                 type: string
+              labelKeys:
+                description: "The labels that slots record: those that some selector or domain reads."
+                items:
+                  type: string
+                type: array
               lastGrant:
                 default: 0
                 description: Grants are numbered, and no number is used twice.
@@ -882,10 +1459,6 @@ spec:
                       default: ""
                       description: The NodeState that the grant may be delivered to.
                       type: string
-                    terms:
-                      default: ""
-                      description: The Rollout's tolerations and limits, as JSON. They outlast its deletion.
-                      type: string
                   type: object
                 type: array
               slots:
@@ -929,10 +1502,33 @@ spec:
                       default: ""
                       description: The NodeState that the grant may be delivered to.
                       type: string
-                    terms:
+                  type: object
+                type: array
+              terms:
+                additionalProperties:
+                  type: string
+                description: "By Rollout: its tolerations and limits, as JSON. They outlast its deletion."
+                type: object
+              timings:
+                description: The latest Rollout last.
+                items:
+                  description: How long a Rollout's latest jobs held their slots.
+                  properties:
+                    packages:
+                      default: []
+                      items:
+                        type: string
+                      type: array
+                    rollout:
                       default: ""
-                      description: The Rollout's tolerations and limits, as JSON. They outlast its deletion.
                       type: string
+                    seconds:
+                      default: []
+                      items:
+                        format: uint32
+                        minimum: 0.0
+                        type: integer
+                      type: array
                   type: object
                 type: array
             type: object

@@ -23,8 +23,8 @@ kind: ClusterRole
 metadata:
   name: nodekeeper-watcher
 rules:
-- {apiGroups: [nodekeeper.dev], resources: [rollouts, nodestates, slotledgers], verbs: [list, watch]}
-- {apiGroups: [nodekeeper.dev], resources: [rollouts/status], verbs: [update]}
+- {apiGroups: [nodekeeper.dev], resources: [rollouts, budgets, nodestates, slotledgers], verbs: [list, watch]}
+- {apiGroups: [nodekeeper.dev], resources: [rollouts/status, budgets/status], verbs: [update]}
 - {apiGroups: [nodekeeper.dev], resources: [nodestates], verbs: [delete]}
 - {apiGroups: [""], resources: [nodes], verbs: [list, watch]}
 - {apiGroups: [""], resources: [nodes/status], verbs: [patch]}

@@ -25,8 +25,6 @@ spec:
     expression: request.resource.resource
   - name: new
     expression: dyn(object)
-  - name: claim
-    expression: int(variables.new.?status.claim.orValue(0))
   - name: isStatus
     expression: request.?subResource.orValue('') == 'status'
   validations:
@@ -48,14 +46,6 @@ spec:
       variables.kind != 'nodestates' || request.operation != 'CREATE' ||
       (variables.new.spec.all(key, variables.new.spec[key] in [dyn(0), dyn(''), dyn([])]) &&
        !variables.new.metadata.exists(key, key in ['labels', 'annotations', 'finalizers', 'ownerReferences']))
-  # The ledger skips past the highest claim that it sees, and must not be made to run out of numbers.
-  - message: an agent may not claim a number that no ledger has reached
-    reason: Forbidden
-    expression: >-
-      variables.kind != 'nodestates' ||
-      variables.claim <= 1000000000000 ||
-      variables.claim <= int(variables.new.spec.?closed.orValue(0)) ||
-      variables.claim <= int(variables.new.spec.?grant.number.orValue(0))
 ---
 # A write to a Node's status may also carry its labels, its capacity and its Ready condition.
 apiVersion: admissionregistration.k8s.io/v1

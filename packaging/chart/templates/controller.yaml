@@ -53,6 +53,8 @@ spec:
         - {{ quote . }}
         {{- end }}
         env: {{- include "nodekeeper.env" (list . "POD_NAME" "metadata.name") | nindent 8 }}
+        - name: NODE_NAME
+          valueFrom: {fieldRef: {fieldPath: spec.nodeName}}
         ports:
         - {name: metrics, containerPort: {{ $controller.port }}}
         {{- include "nodekeeper.probes" . | nindent 8 }}

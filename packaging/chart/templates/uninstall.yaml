@@ -18,7 +18,7 @@ metadata:
   name: nodekeeper-uninstall
   {{- include "nodekeeper.hook" . | nindent 2 }}
 rules:
-- {apiGroups: [nodekeeper.dev], resources: [rollouts], verbs: [list]}
+- {apiGroups: [nodekeeper.dev], resources: [rollouts, budgets], verbs: [list]}
 - {apiGroups: [nodekeeper.dev], resources: [nodestates], verbs: [list, delete]}
 - {apiGroups: [nodekeeper.dev], resources: [slotledgers], verbs: [list, create, update]}
 - {apiGroups: [""], resources: [nodes], verbs: [list{{ if not .Values.watchOnly }}, patch{{ end }}]}

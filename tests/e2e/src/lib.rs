@@ -17,6 +17,7 @@ mod link_health;
 mod links;
 mod packages;
 mod reboots;
+mod scale;
 mod shipped;
 mod stages;
 mod status;

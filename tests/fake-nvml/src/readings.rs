@@ -44,6 +44,20 @@ plain_readings! {
     nvmlDeviceGetPersistenceMode: c_uint = "persistence";
 }
 
+/// It is only ever asked with no room for the list, which is how the real one is asked for a count.
+#[unsafe(no_mangle)]
+pub extern "C" fn nvmlDeviceGetComputeRunningProcesses_v3(
+    device: nvmlDevice_t,
+    count: &mut c_uint,
+    _: *mut u8,
+) -> nvmlReturn_t {
+    const INSUFFICIENT_SIZE: nvmlReturn_t = 7;
+    match read(device, "processes", count) {
+        SUCCESS if *count > 0 => INSUFFICIENT_SIZE,
+        other => other,
+    }
+}
+
 #[unsafe(no_mangle)]
 pub extern "C" fn nvmlDeviceGetTemperature(
     device: nvmlDevice_t,

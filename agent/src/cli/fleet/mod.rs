@@ -1,9 +1,12 @@
 //! `agent fleet`
 
 mod nodes;
+mod plan;
 mod slots;
 mod steer;
 mod uninstall;
+mod versions;
+mod watch;
 mod why;
 
 use std::path::PathBuf;
@@ -20,7 +23,7 @@ use crate::config::Config;
 use crate::document::Source;
 use crate::fleet::planner;
 use crate::fleet::read::Objects;
-use crate::fleet::{drain, workload};
+use crate::fleet::{drain, manifest, workload};
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -48,6 +51,16 @@ enum Command {
     Slots,
     /// Say what a node is waiting for
     Why { node: String },
+    /// Show what a Rollout would do, and change nothing
+    Plan {
+        /// The file with one or more Rollouts and any Budgets, or - for standard input
+        #[arg(short, long, alias = "filename", value_name = "FILE")]
+        file: PathBuf,
+    },
+    /// Follow a Rollout. Exits 0 once it is complete, and 1 if it halts
+    Watch { rollout: String },
+    /// Show what is installed where, drivers and kernels included
+    Versions,
     /// Start no more nodes. Jobs that have begun go on
     Pause { rollout: String },
     /// Undo a pause
@@ -85,14 +98,19 @@ pub fn main(config: &Config, arguments: &Arguments) -> anyhow::Result<ExitCode> 
             }
             Command::Slots => slots::main(&client, output).await,
             Command::Why { node } => why::main(&client, node, output).await,
+            Command::Plan { file } => {
+                plan::main(&client, manifest::read(&Source::read(file)?)?, output).await
+            }
+            Command::Watch { rollout } => return watch::main(&client, rollout, output).await,
+            Command::Versions => versions::main(&client, output).await,
             Command::Pause { rollout } => steer::pause(&client, rollout, true, output).await,
             Command::Resume { rollout } => steer::pause(&client, rollout, false, output).await,
             Command::Retry { name } => steer::retry(&client, name, output).await,
             Command::SetAside { node } => steer::set_aside(&client, node, output).await,
             Command::Uninstall { prepare } => uninstall::main(&client, *prepare, output).await,
         }
-    })??;
-    Ok(ExitCode::SUCCESS)
+        .map(|()| ExitCode::SUCCESS)
+    })?
 }
 
 async fn read_cluster(client: &Client) -> anyhow::Result<Objects> {
@@ -110,7 +128,7 @@ async fn read_cluster(client: &Client) -> anyhow::Result<Objects> {
 /// Lists the pods of the draining nodes that `picks` chooses, so that a wait can name its pod.
 async fn look_at_drains(client: &Client, objects: &mut Objects, picks: impl Fn(&str) -> bool) {
     for (grant, order) in
-        planner::plan(&objects.fleet).drains.into_iter().filter(|(_, it)| picks(&it.node))
+        planner::plan(&objects.fleet).orders.drains.into_iter().filter(|(_, it)| picks(&it.node))
     {
         let on_node = format!("spec.nodeName={}", order.node);
         // Without the right to list pods, the answer is only less exact.

@@ -3,13 +3,14 @@
 use std::collections::BTreeMap;
 
 use anyhow::Context;
-use k8s_openapi::api::core::v1::{Node, Pod};
+use k8s_openapi::api::core::v1::Pod;
 use kube::{Api, Client};
 
 use crate::cli::Output;
 use crate::cli::terminal::{self, BAD, BOLD, GOOD, cell, header, plain, table};
 use crate::cluster::client::{self, Error};
 use crate::fleet::capacity::{self, Report, Row};
+use crate::fleet::read::Kind;
 use crate::package::Toleration;
 use crate::text::join;
 
@@ -25,9 +26,8 @@ pub async fn main(
         }
         other => Some(other.context("cannot list pods")?),
     };
-    let row = |node: Node| Some(capacity::row(&node, tolerations, requested.as_ref()));
-    let rows =
-        client::list(&Api::all(client.clone()), "", row).await.context("cannot list nodes")?;
+    let row = |node| capacity::row(node, tolerations, requested.as_ref());
+    let rows = client::list(&Kind::Node.api(client), "", row).await.context("cannot list nodes")?;
     output.print(&Report::new(rows), render)
 }
 

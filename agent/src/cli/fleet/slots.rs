@@ -8,6 +8,7 @@ use crate::cli::terminal::{header, plain, table};
 use crate::cli::{Output, render};
 use crate::cluster::Moment;
 use crate::cluster::ledger::Slot;
+use crate::fleet::model::Fleet;
 use crate::fleet::planner::{self, Standing};
 
 #[derive(Serialize)]
@@ -19,57 +20,66 @@ struct Report {
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
-struct Row {
-    node: String,
+pub struct Row {
+    pub node: String,
     rollout: String,
     grant: u64,
     since: Moment,
-    state: &'static str,
-    stage: Option<String>,
+    pub state: &'static str,
+    pub stage: Option<String>,
     reason: Option<String>,
+}
+
+impl Row {
+    pub fn of(fleet: &Fleet, slot: &Slot, standing: &Standing) -> Self {
+        let job = fleet.report(&slot.node, &slot.node_uid).and_then(|(_, it)| it.job.as_ref());
+        Self {
+            node: slot.node.clone(),
+            rollout: slot.rollout.clone(),
+            grant: slot.number,
+            since: slot.since,
+            state: standing.word(),
+            stage: job.map(|it| it.stage.clone()),
+            reason: standing.reason(),
+        }
+    }
 }
 
 pub async fn main(client: &Client, output: Output) -> anyhow::Result<()> {
     let mut objects = read_cluster(client).await?;
     look_at_drains(client, &mut objects, |_| true).await;
     let (fleet, plan) = (&objects.fleet, planner::plan(&objects.fleet));
-    let row = |slot: &Slot, standing: &Standing| Row {
-        node: slot.node.clone(),
-        rollout: slot.rollout.clone(),
-        grant: slot.number,
-        since: slot.since,
-        state: standing.word(),
-        stage: fleet
-            .report(&slot.node, &slot.node_uid)
-            .and_then(|(_, it)| Some(it.job.as_ref()?.stage.clone())),
-        reason: standing.reason(),
+    let aside = |slot: &Slot| {
+        Some(Row::of(fleet, slot, plan.standings.get(&*slot.rollout)?.get(&*slot.node)?))
     };
-    let aside = |slot: &Slot| Some(row(slot, plan.standings.get(&slot.rollout)?.get(&slot.node)?));
     let report = Report {
-        slots: plan.holders.iter().map(|holder| row(holder.slot, &holder.standing())).collect(),
+        slots: plan.holders.iter().map(|it| Row::of(fleet, it.slot, &it.standing())).collect(),
         set_aside: fleet.ledger.set_aside.iter().filter_map(aside).collect(),
     };
-    output.print(&report, |report| {
-        if report.slots.is_empty() && report.set_aside.is_empty() {
+    output.print(&report, |Report { slots, set_aside }| {
+        if slots.is_empty() && set_aside.is_empty() {
             return "No node holds a slot.\n".to_owned();
         }
-        let cells = |row: &Row, slot: String| {
-            let (stage, reason) =
-                (row.stage.clone().unwrap_or_default(), row.reason.clone().unwrap_or_default());
-            let age = render::age(row.since.0, fleet.now.0);
-            vec![
-                plain(&row.node),
-                plain(slot),
-                plain(&row.rollout),
-                plain(age),
-                standing(row.state),
-                plain(stage),
-                plain(reason),
-            ]
-        };
-        let titles = header(&["NODE", "SLOT", "ROLLOUT", "AGE", "STATE", "STAGE", "WAITING FOR"]);
-        let holding = report.slots.iter().map(|row| cells(row, row.grant.to_string()));
-        let aside = report.set_aside.iter().map(|row| cells(row, "-".into()));
-        table("", [titles].into_iter().chain(holding).chain(aside))
+        table_of(
+            slots.iter().map(|it| (it, true)).chain(set_aside.iter().map(|it| (it, false))),
+            fleet.now,
+        )
     })
+}
+
+/// Each row comes with whether it holds its slot.
+pub fn table_of<'a>(rows: impl Iterator<Item = (&'a Row, bool)>, now: Moment) -> String {
+    let cells = |(row, holds): (&Row, bool)| {
+        vec![
+            plain(&row.node),
+            if holds { plain(row.grant) } else { plain("-") },
+            plain(&row.rollout),
+            plain(render::age(row.since.0, now.0)),
+            standing(row.state),
+            plain(row.stage.as_deref().unwrap_or_default()),
+            plain(row.reason.as_deref().unwrap_or_default()),
+        ]
+    };
+    let titles = header(&["NODE", "SLOT", "ROLLOUT", "AGE", "STATE", "STAGE", "WAITING FOR"]);
+    table("", [titles].into_iter().chain(rows.map(cells)))
 }

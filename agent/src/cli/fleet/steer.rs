@@ -10,7 +10,8 @@ use crate::cli::Output;
 use crate::cli::terminal::plain;
 use crate::cluster::client::call;
 use crate::cluster::node_state::JobState;
-use crate::fleet::controller::swap_ledger;
+use crate::fleet::controller::Request;
+use crate::fleet::planner::Write;
 use crate::fleet::read::Kind;
 use crate::text::join;
 
@@ -96,7 +97,7 @@ pub async fn set_aside(client: &Client, node: &str, output: Output) -> anyhow::R
         } else {
             bail!("{node} holds no slot");
         };
-        match swap_ledger(client, &objects, &ledger).await {
+        match Request::planned(Write::Ledger(ledger), &objects).send(client).await {
             Err(error) if error.is_conflict() => {}
             result => {
                 return result

@@ -1,6 +1,7 @@
 //! `agent fleet uninstall`
 
 use anyhow::{Context, bail, ensure};
+use futures_util::{StreamExt, stream};
 use kube::Client;
 use serde::Serialize;
 
@@ -9,12 +10,14 @@ use crate::cli::Output;
 use crate::cli::terminal::plain;
 use crate::cluster::Moment;
 use crate::cluster::ledger::Ledger;
-use crate::fleet::controller::{make_all, swap_ledger};
+use crate::fleet::controller::Request;
+use crate::fleet::planner::Write;
 use crate::fleet::uninstall::{self, FREEZE};
 use crate::text::join;
 
 /// Each round undoes one thing on every node, and some lose a race with a kubelet.
 const ROUNDS: usize = 20;
+const WRITES_AT_ONCE: usize = 16;
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -59,7 +62,7 @@ async fn freeze(client: &Client, until: Option<Moment>) -> anyhow::Result<Vec<St
             join(busy, ", ")
         );
         let ledger = Ledger { frozen_until: until, ..fleet.ledger.clone() };
-        match swap_ledger(client, &objects, &ledger).await {
+        match Request::planned(Write::Ledger(ledger), &objects).send(client).await {
             Err(error) if error.is_conflict() => continue,
             result => result.context("cannot write the ledger")?,
         };
@@ -80,7 +83,9 @@ async fn clean(client: &Client) -> anyhow::Result<()> {
         if writes.is_empty() {
             return Ok(());
         }
-        for result in make_all(client, &objects, writes.into_iter().map(Into::into)).await {
+        let requests = writes.into_iter().map(|it| Request::planned(it, &objects).send(client));
+        let mut results = stream::iter(requests).buffer_unordered(WRITES_AT_ONCE);
+        while let Some(result) = results.next().await {
             if let Some(error) = result.err().filter(|it| !it.is_conflict() && !it.is_not_found()) {
                 return Err(error).context("cannot clean up");
             }

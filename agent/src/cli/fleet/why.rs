@@ -33,7 +33,7 @@ pub async fn main(client: &Client, node: &str, output: Output) -> anyhow::Result
         nodes.get(node).map(|standing| Row {
             name,
             state: standing.word(),
-            reason: standing.reason(),
+            reason: planner::reason(fleet, name, node, standing),
         })
     });
     let report = Report {

@@ -170,7 +170,9 @@ impl Link {
 
     fn share_assignment(&self) {
         let Some((state, node)) = self.state.as_ref().zip(self.node.as_ref()) else { return };
-        let assignment = Arc::new(Assignment::new(&state.spec, state.status.as_ref(), &node.uid));
+        let assignment = Arc::new(
+            Assignment::new(&state.spec, state.status.as_ref(), &node.uid).at(Moment::now()),
+        );
         self.parts.publisher.send_modify(|known| known.assignment = Some(assignment));
         self.engine.wake();
     }
@@ -185,6 +187,8 @@ impl Link {
             self.read_node().await?;
         }
         let assignment = self.parts.publisher.borrow().assignment.clone().unwrap_or_default();
+        // A claim may have been held up since the assignment was read, and its window have closed.
+        let assignment = Assignment::clone(&assignment).at(Moment::now());
         let (status, condition) = self.compose(&assignment);
         self.write_condition(condition).await?;
 
@@ -232,6 +236,14 @@ impl Link {
         )
         .unzip();
         status.health = health.or(status.health);
+        if let Some(health) = pass.as_ref().map(|it| &it.health) {
+            // A job pauses the GPU probes, and the driver is then not known to have changed.
+            status.driver_version = health
+                .driver_version
+                .clone()
+                .or(status.driver_version.filter(|_| status.under_way));
+            status.kernel_version = health.host.as_ref().and_then(|it| it.kernel.clone());
+        }
         // Why a node has no slot is for the controller to say.
         let waiting_for = published
             .view
@@ -262,8 +274,11 @@ impl Link {
     async fn write_status(&mut self, assignment: &Assignment, status: Status) -> Result<(), Error> {
         let Some(read) = &self.state else { return Ok(()) };
         let notices = report::notices(&assignment.reported, &status);
-        let written =
-            self.objects.swap_status(read, Status { heartbeat: Moment::now(), ..status }).await?;
+        let busy_gpus = self.monitor.latest().map_or(0, |pass| pass.health.busy_gpus());
+        let written = self
+            .objects
+            .swap_status(read, Status { heartbeat: Moment::now(), busy_gpus, ..status })
+            .await?;
         self.learn(written);
         // A slot holder must be heard well within the time after which it would be lost.
         let urgency =

@@ -5,6 +5,7 @@
 
 use std::sync::Arc;
 
+use crate::cluster::Moment;
 use crate::cluster::node_state::{self, Spec, Status};
 use crate::maintenance::journal::{Books, Grant, GrantState, Job};
 use crate::maintenance::plan;
@@ -63,6 +64,13 @@ impl Assignment {
             retry: spec.retry,
             ..assignment
         }
+    }
+
+    /// A grant whose window has closed is void, unless it was claimed in time.
+    pub fn at(mut self, now: Moment) -> Self {
+        let claim = self.reported.claim;
+        self.grant.take_if(|it| claim < it.number && it.claim_by.is_some_and(|end| now >= end));
+        self
     }
 
     /// The work that is exactly this job's document.

@@ -5,9 +5,9 @@ use crate::cluster::condition::HardwareReady;
 use crate::cluster::node_state::{self, JobState, Status};
 use crate::health::{Finding, Health, Severity, Verdict};
 use crate::maintenance::journal::{Books, GrantState, Job};
-use crate::maintenance::plan;
+
 use crate::maintenance::view::{PackageView, View};
-use crate::package::Stage;
+use crate::package::{Package, Stage};
 
 const FINDINGS_REPORTED: usize = 10;
 
@@ -30,7 +30,7 @@ pub fn maintenance(books: Option<&Books>, assignment: &Assignment, enabled: bool
         GrantState::Claimed => true,
         GrantState::Closed => false,
     });
-    let done = assignment.work.iter().filter(|item| plan::is_done(books, &item.rollout));
+
     let job = journal.job.as_ref().map(|job| node_state::Job {
         rollout: job.rollout.to_string(),
         id: assignment.item_of(books, job).map(|item| item.id.clone()),
@@ -45,9 +45,9 @@ pub fn maintenance(books: Option<&Books>, assignment: &Assignment, enabled: bool
             .or(journal.grant.filter(|it| it.state == GrantState::Closed))
             .map_or(before.claim, |grant| grant.number),
         under_way: claimed.is_some() || journal.has_begun(),
-        done: done.map(|item| item.id.clone()).collect(),
+
         job,
-        packages: View::of(journal).packages.iter().map(package).collect(),
+        packages: View::of(journal).packages.iter().map(|it| package(books, it)).collect(),
         ..before.clone()
     }
 }
@@ -64,8 +64,17 @@ fn job_state(books: &Books, job: &Job, claimed: bool, enabled: bool) -> JobState
     }
 }
 
-fn package(view: &PackageView) -> node_state::Package {
+fn package(books: &Books, view: &PackageView) -> node_state::Package {
+    let journal = &books.journal;
+    let is_in_job = journal.job.iter().flat_map(|job| &job.targets).any(|it| it.name == view.name);
+    let settled = journal
+        .installed
+        .get(&view.name)
+        .filter(|_| !is_in_job && !journal.unsettled.contains_key(&view.name));
     node_state::Package {
+        settings: settled
+            .and_then(|it| books.package(it.revision, &view.name))
+            .map(Package::settings_digest),
         rollout: view.rollout.to_string(),
         name: view.name.to_string(),
         version: view.version.to_string(),
@@ -119,7 +128,9 @@ pub fn is_urgent(before: &Status, after: &Status) -> bool {
         let job = status.job.as_ref().filter(|job| job.state != JobState::Preparing);
         let job = job.map(|job| (job.rollout.clone(), job.id.clone(), job.state, job.drains));
         let verdict = status.health.as_ref().map(|it| it.verdict);
-        (status.node_uid.clone(), status.claim, status.under_way, status.done.clone(), job, verdict)
+        let settled: Vec<_> =
+            status.packages.iter().filter(|it| it.settings.is_some()).cloned().collect();
+        (status.node_uid.clone(), status.claim, status.under_way, settled, job, verdict)
     };
     let is_notable = |it: &&node_state::Package| {
         it.reason.is_some() || (it.stage == "interrupt" && it.state != "pending")

@@ -29,11 +29,16 @@ impl Figures {
             verdicts: Verdict::ALL.map(with),
             ..Self::default()
         };
+        let mut counts = std::collections::BTreeMap::<_, u64>::new();
         for (rollout, nodes) in standings {
             for standing in nodes.values() {
-                *figures.nodes.entry((rollout.clone(), standing.word())).or_default() += 1;
+                *counts.entry((*rollout, standing.word())).or_default() += 1;
             }
         }
+        figures.nodes = counts
+            .into_iter()
+            .map(|((rollout, word), nodes)| ((rollout.to_owned(), word), nodes))
+            .collect();
         figures
     }
 }

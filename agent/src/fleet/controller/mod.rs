@@ -1,35 +1,36 @@
 //! The controller: watch, plan, write. It keeps no state that is not in the cluster.
 
+mod drains;
 mod leader;
 mod metrics;
-mod watch;
+mod outbox;
+mod statuses;
 mod write;
 
-use std::collections::BTreeMap;
 use std::time::Duration;
 
+use futures_util::StreamExt;
 use kube::{Client, Config};
-use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
-use tokio::task::{AbortHandle, JoinSet};
 use tokio::time::{Instant, sleep_until};
 
-use super::model::{Drained, Tainting};
-use super::planner::{self, DrainOrder, Standings, Write};
-use super::read::{Kind, Objects};
-use super::{drain, summary};
-use crate::cluster::Moment;
-use crate::cluster::client::{self, Backoff};
-use crate::cluster::rollout::{Phase, Status};
+use super::model::Tainting;
+use super::planner::{self, Orders, Survey, Write};
+use super::read::{Changed, Objects};
+use super::watch::{self, Watches};
+use crate::cluster::{Moment, client};
 use crate::{text, web};
+use drains::Drains;
 use metrics::{Dashboard, Figures};
-use watch::Watches;
-pub use write::{make_all, swap_ledger};
+use outbox::Outbox;
+use statuses::Statuses;
+pub use write::Request;
 
+/// Lets a burst of news gather, so that it costs one plan.
+const BETWEEN_PLANS: Duration = Duration::from_millis(20);
+/// For each node in the fleet, so that surveys take the same small share of a core at any size.
+const BETWEEN_SURVEYS: Duration = Duration::from_micros(400);
 /// How often timers are looked at when nothing else happens.
 const TICK: Duration = Duration::from_secs(1);
-/// How long a change in a Rollout's counts waits for others, so that they go out as one write.
-const SETTLE_STATUS: Duration = Duration::from_secs(3);
-const WATCH_ONLY: &str = "the controller only watches, so no Rollout is run";
 
 pub struct Settings {
     /// For the Lease.
@@ -39,6 +40,7 @@ pub struct Settings {
     pub tainting: Tainting,
     /// Only keeps the conditions of silent nodes true, and forgets nodes that are gone.
     pub watch_only: bool,
+    pub own_node: String,
     pub listen: Option<std::net::SocketAddr>,
 }
 
@@ -56,36 +58,24 @@ pub async fn run(config: Config, settings: &Settings, stop: impl Future) -> anyh
         tokio::spawn(web::serve(web::bind(address)?, dashboard.clone()));
     }
     let lead =
-        || Controller::new(client.clone(), own_pod.clone(), settings, dashboard.clone()).run();
+        || Controller::new(&client, own_pod.clone(), settings, dashboard.clone()).run(&client);
     leader::run(config, &pod, settings, lead, stop).await
 }
 
-#[expect(clippy::large_enum_variant, reason = "nearly all news is of the large kind")]
-enum News {
-    Watched(Kind, watch::Event),
-    /// `round` tells this drain from an earlier one under the same grant.
-    Drain {
-        grant: u64,
-        round: u64,
-        drained: Drained,
-    },
-}
-
+/// Dropping it ends every watch, write and drain.
 struct Controller {
-    client: Client,
-    own_pod: String,
     watch_only: bool,
     objects: Objects,
     watches: Watches,
-    /// Dropping this ends every watch and drain.
-    tasks: JoinSet<()>,
-    drains: BTreeMap<u64, (DrainOrder, u64, AbortHandle)>,
-    rounds: u64,
-    sender: UnboundedSender<News>,
-    news: UnboundedReceiver<News>,
-    /// By Rollout: since when its stored status has been out of date.
-    outdated: BTreeMap<String, Instant>,
+    outbox: Outbox,
+    drains: Drains,
+    statuses: Statuses,
     dashboard: Dashboard,
+    /// The last one, and when it was taken. `None` once a Rollout or a Budget has changed.
+    survey: Option<(Survey, Instant)>,
+    planned: Instant,
+    has_news_for_plan: bool,
+    has_news_for_survey: bool,
 }
 
 impl Drop for Controller {
@@ -95,185 +85,120 @@ impl Drop for Controller {
 }
 
 impl Controller {
-    fn new(client: Client, own_pod: String, settings: &Settings, dashboard: Dashboard) -> Self {
-        let (sender, news) = unbounded_channel();
-        let mut tasks = JoinSet::new();
-        for kind in Kind::ALL {
-            let sender = sender.clone();
-            tasks.spawn(watch::follow(kind.api(&client), move |it| {
-                drop(sender.send(News::Watched(kind, it)));
-            }));
-        }
+    fn new(client: &Client, own_pod: String, settings: &Settings, dashboard: Dashboard) -> Self {
         let mut objects = Objects::default();
         objects.fleet.claim_within = settings.claim_within;
         objects.fleet.tainting = settings.tainting.clone();
-        let (watches, drains, outdated) = Default::default();
+        objects.fleet.own_node = Some(settings.own_node.clone());
+        objects.fleet.pods = Some(std::collections::BTreeMap::new());
         Self {
-            client,
-            own_pod,
             watch_only: settings.watch_only,
             objects,
-            watches,
-            tasks,
-            drains,
-            rounds: 0,
-            sender,
-            news,
-            outdated,
+            watches: Watches::default(),
+            outbox: Outbox::new(client.clone()),
+            drains: Drains::new(client.clone(), own_pod),
+            statuses: Statuses::default(),
             dashboard,
+            survey: None,
+            planned: Instant::now(),
+            has_news_for_plan: false,
+            has_news_for_survey: false,
         }
     }
 
-    async fn run(mut self) {
-        let mut backoff = Backoff::default();
-        let (mut plan_at, mut not_before) = (Instant::now(), Instant::now());
+    async fn run(mut self, client: &Client) {
+        let mut events = watch::events(client);
         loop {
-            tokio::select! {
-                // All news is taken in before planning, so that a burst costs one plan.
-                biased;
-                Some(news) = self.news.recv() => {
-                    if self.hear(news) {
-                        plan_at = not_before;
-                    }
-                    continue;
+            let plan_at = self.next_plan();
+            let changed = tokio::select! {
+                Some((kind, event)) = events.next() => self.watches.apply(&mut self.objects, kind, event),
+                answer = self.outbox.next_answer() => {
+                    // The object is free for the next write, whether or not it has changed.
+                    self.has_news_for_plan = true;
+                    answer.into_event(&self.objects).map_or(Changed::Nothing, |(kind, event)| self.watches.apply(&mut self.objects, kind, event))
                 }
-                Some(_) = self.tasks.join_next() => continue,
-                () = sleep_until(plan_at) => {}
-            }
-            let outcome = self.reconcile().await;
-            (not_before, plan_at) = match outcome {
-                Outcome::Wrote => (Instant::now(), Instant::now()),
-                Outcome::Settled => (Instant::now(), Instant::now() + TICK),
-                Outcome::Failed => [Instant::now() + backoff.next_pause().min(5 * TICK); 2].into(),
+                news = self.drains.next_news() => self.drains.hear(news, &mut self.objects.fleet),
+                () = sleep_until(plan_at) => {
+                    self.reconcile();
+                    Changed::Nothing
+                }
             };
-            if outcome != Outcome::Failed {
-                backoff = Backoff::default();
-            }
+            self.note(changed);
         }
     }
 
-    /// Returns whether to plan again.
-    fn hear(&mut self, news: News) -> bool {
-        match news {
-            News::Watched(kind, event) => self.watches.apply(&mut self.objects, kind, event),
-            News::Drain { grant, round, drained } => {
-                self.drains.get(&grant).is_some_and(|(_, current, _)| *current == round)
-                    && self.objects.fleet.drains.insert(grant, drained.clone()) != Some(drained)
-            }
+    fn note(&mut self, changed: Changed) {
+        match (changed, &mut self.survey) {
+            (Changed::Nothing, _) => return,
+            (Changed::Rules, survey) => *survey = None,
+            (Changed::Node(name), Some((survey, _))) => survey.note(&name),
+            (Changed::Node(_) | Changed::Ledger, _) => {}
+        }
+        (self.has_news_for_plan, self.has_news_for_survey) = (true, true);
+    }
+
+    fn next_survey(&self) -> Instant {
+        let Some((_, taken)) = self.survey else { return self.planned };
+        let gap = BETWEEN_SURVEYS
+            .saturating_mul(self.objects.fleet.nodes.len().try_into().unwrap_or(u32::MAX));
+        taken + if self.has_news_for_survey { gap } else { TICK.max(gap * 3) }
+    }
+
+    fn next_plan(&self) -> Instant {
+        let soonest = self.planned + BETWEEN_PLANS;
+        if self.has_news_for_plan {
+            soonest
+        } else if self.survey.is_some() {
+            self.next_survey().clamp(soonest, self.planned + TICK)
+        } else {
+            self.planned + TICK
         }
     }
 
-    async fn reconcile(&mut self) -> Outcome {
-        if !self.watches.are_complete() {
-            return Outcome::Settled;
-        }
+    fn reconcile(&mut self) {
+        let is_survey_due = self.next_survey() <= Instant::now();
+        (self.planned, self.has_news_for_plan) = (Instant::now(), false);
         if let Some(cause) = &self.objects.ledger_error {
             tracing::error!(
                 "the ledger cannot be read, so nothing is done: {}",
                 text::printable(cause)
             );
-            return Outcome::Failed;
+        }
+        if self.objects.ledger_error.is_some() || !self.watches.are_complete() {
+            self.survey = None;
+            return;
         }
         self.objects.fleet.now = Moment::now();
-        let planner::Plan { mut writes, mut drains, standings, .. } =
-            planner::plan(&self.objects.fleet);
+        let (Orders { mut writes, mut drains }, statuses) = match &self.survey {
+            Some((survey, _)) if !is_survey_due => {
+                (planner::replan(&self.objects.fleet, survey), Vec::new())
+            }
+            _ => self.plan_in_full(),
+        };
         if self.watch_only {
             writes.retain(|it| matches!(it, Write::Silent { .. } | Write::Forget { .. }));
             drains.clear();
         }
-        self.dashboard.0.send_replace(Some(Figures::of(&self.objects.fleet, &standings)));
-        self.direct_drains(drains);
-        let statuses = self.due_statuses(&standings, writes.is_empty());
-
-        let (client, objects) = (&self.client, &self.objects);
-        let changes = writes.into_iter().map(write::Change::Planned);
-        let changes = changes
-            .chain(statuses.into_iter().map(|(name, status)| write::Change::Status(name, status)));
-        let results = make_all(client, objects, changes).await;
-        let mut outcome = Outcome::Settled;
-        for result in results {
-            match result {
-                Ok((kind, written)) => {
-                    self.watches.apply(&mut self.objects, kind, written);
-                    outcome = outcome.max(Outcome::Wrote);
-                }
-                Err(error) => {
-                    // A conflict means that a watch is about to bring news.
-                    if !error.is_conflict() {
-                        tracing::warn!("a write failed: {}", text::printable(&error.to_string()));
-                    }
-                    outcome = Outcome::Failed;
-                }
-            }
+        self.drains.direct(drains, &mut self.objects.fleet);
+        for status in statuses {
+            self.outbox.send_status(status);
         }
-        outcome
-    }
-
-    /// A drain that is no longer ordered ends here, before anything else is written.
-    fn direct_drains(&mut self, orders: BTreeMap<u64, DrainOrder>) {
-        for (grant, (_, _, task)) in
-            self.drains.extract_if(.., |grant, (order, ..)| orders.get(grant) != Some(order))
-        {
-            task.abort();
-            self.objects.fleet.drains.remove(&grant);
-        }
-        for (grant, order) in orders {
-            self.drains.entry(grant).or_insert_with(|| {
-                self.rounds += 1;
-                let (sender, round) = (self.sender.clone(), self.rounds);
-                let report =
-                    move |drained| drop(sender.send(News::Drain { grant, round, drained }));
-                let task = drain::run(
-                    self.client.clone(),
-                    order.clone(),
-                    Some(self.own_pod.clone()),
-                    report,
-                );
-                (order, round, self.tasks.spawn(task))
-            });
+        for node in self.outbox.send(writes, &self.objects) {
+            // Its write found no room, and the next plan must come back to it.
+            self.survey.iter_mut().for_each(|(survey, _)| survey.note(&node));
+            self.has_news_for_survey = true;
         }
     }
 
-    /// The Rollout statuses to write now. `is_quiet` says that no other write is about to change them.
-    fn due_statuses(&mut self, standings: &Standings, is_quiet: bool) -> Vec<(String, Status)> {
-        let Objects { fleet, rollouts, .. } = &self.objects;
-        let mut outdated = BTreeMap::new();
-        let mut due = Vec::new();
-        for (name, rollout) in rollouts {
-            let before =
-                summary::Before { status: &rollout.status, generation: rollout.generation };
-            let status = match (&rollout.policy, standings.get(name)) {
-                _ if self.watch_only => {
-                    summary::of_stopped("WatchOnly", WATCH_ONLY, &before, fleet.now)
-                }
-                (Ok(policy), Some(nodes)) => summary::of(fleet, policy, nodes, &before),
-                (Err(cause), _) => summary::of_stopped("InvalidSpec", cause, &before, fleet.now),
-                (Ok(_), None) => continue,
-            };
-            if status == rollout.status {
-                continue;
-            }
-            let since = *outdated
-                .entry(name.clone())
-                .or_insert(self.outdated.get(name).copied().unwrap_or_else(Instant::now));
-            let at_rest = |it: &Status| {
-                matches!(it.phase, Phase::Complete | Phase::Paused | Phase::Halted)
-                    .then_some(it.phase)
-            };
-            let is_news = at_rest(&status) != at_rest(&rollout.status);
-            if (is_news && is_quiet) || since.elapsed() >= SETTLE_STATUS {
-                outdated.remove(name);
-                due.push((name.clone(), status));
-            }
+    fn plan_in_full(&mut self) -> (Orders, Vec<Request>) {
+        let plan = planner::plan(&self.objects.fleet);
+        self.dashboard.0.send_replace(Some(Figures::of(&self.objects.fleet, &plan.standings)));
+        let statuses = self.statuses.due(&self.objects, &plan, self.watch_only);
+        let planner::Plan { orders, survey, .. } = plan;
+        if !self.watch_only {
+            self.drains.count_pods(survey.next_to_drain(), &mut self.objects.fleet);
         }
-        self.outdated = outdated;
-        due
+        (self.survey, self.has_news_for_survey) = (Some((survey, Instant::now())), false);
+        (orders, statuses)
     }
-}
-
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Outcome {
-    Settled,
-    Wrote,
-    Failed,
 }

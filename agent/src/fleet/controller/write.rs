@@ -1,182 +1,158 @@
-//! Makes the planner's writes, each against the version of the object that the planner read.
+//! Turns the planner's writes into requests, each against the version of the object that it read.
 
-use futures_util::{StreamExt, stream};
-use kube::api::{
-    DeleteParams, DynamicObject, ObjectMeta, Patch, PatchParams, PostParams, Preconditions,
-};
-use kube::runtime::watcher::Event;
-use kube::{Client, Resource};
-use serde_json::json;
+use std::collections::BTreeSet;
 
-use super::watch;
+use kube::Client;
+use kube::api::{DeleteParams, ObjectMeta, Patch, PatchParams, PostParams, Preconditions};
+use serde::Serialize;
+use serde_json::{Value, json};
+
 use crate::cluster::client::{Error, call};
 use crate::cluster::condition::HardwareReady;
-use crate::cluster::ledger::{self, Ledger, SlotLedger};
-use crate::cluster::node_state::NodeState;
-use crate::cluster::rollout::{Rollout, Status};
+use crate::cluster::ledger::{self, Ledger, Slot};
+use crate::cluster::object::Object;
 use crate::fleet::planner::Write;
 use crate::fleet::read::{Kind, Objects};
 use crate::fleet::taints::Taint;
 use crate::health::Verdict;
 use crate::text;
 
-const WRITES_AT_ONCE: usize = 16;
+pub type Target = (Kind, String);
 
-pub enum Change {
-    Planned(Write),
-    Status(String, Status),
+pub struct Request {
+    pub target: Target,
+    /// Only the name, if there was no such object.
+    pub read: ObjectMeta,
+    verb: Verb,
+    /// Logged once it has worked.
+    news: Vec<String>,
 }
 
-impl From<Write> for Change {
-    fn from(write: Write) -> Self {
-        Self::Planned(write)
-    }
+enum Verb {
+    Replace(Box<Object>),
+    ReplaceStatus(Box<Object>),
+    Patch(Value),
+    Condition(Option<HardwareReady>),
+    Delete,
 }
 
-pub async fn make_all(
-    client: &Client,
-    objects: &Objects,
-    changes: impl Iterator<Item = Change>,
-) -> Vec<Result<(Kind, watch::Event), Error>> {
-    stream::iter(changes)
-        .map(|it| it.make(client, objects))
-        .buffer_unordered(WRITES_AT_ONCE)
-        .collect()
-        .await
-}
-
-impl Change {
-    /// Returns the result as its watch will, so that the next plan need not wait for that.
-    async fn make(self, client: &Client, objects: &Objects) -> Result<(Kind, watch::Event), Error> {
-        let read = |kind, name: &str| objects.version(kind, name).cloned().unwrap_or_default();
-        let applied = |kind, object| Ok((kind, Ok(Event::Apply(object))));
+impl Write {
+    pub(super) fn target(&self) -> Target {
         match self {
-            Self::Planned(Write::Ledger(ledger)) => {
-                let written = swap_ledger(client, objects, &ledger).await?;
-                log_ledger(&objects.fleet.ledger, &ledger);
-                applied(Kind::Ledger, written)
-            }
-            Self::Planned(Write::Spec { node, spec }) => {
-                let object =
-                    object::<NodeState>(read(Kind::NodeState, &node), json!({"spec": spec}));
-                let written = call(Kind::NodeState.api(client).replace(
-                    &node,
-                    &PostParams::default(),
-                    &object,
-                ))
-                .await?;
-                let before = objects.fleet.states.get(&node).map(|state| &state.spec.displaced);
-                if let Some(displaced) =
-                    spec.displaced.as_ref().filter(|_| before != Some(&spec.displaced))
-                {
-                    tracing::info!("{node} is displaced: {}", text::printable(&displaced.reason));
-                }
-                applied(Kind::NodeState, written)
-            }
-            Self::Planned(Write::Marks { node, marks }) => {
-                let before =
-                    objects.fleet.nodes.get(&node).map(|it| it.marks.clone()).unwrap_or_default();
-                let patch =
-                    before.patch_to(&marks, read(Kind::Node, &node).resource_version.as_deref());
-                applied(Kind::Node, patch_node(client, &node, patch).await?)
-            }
-            Self::Planned(Write::Taints { node, taints }) => {
-                let taint = |it: &Taint| json!({"key": it.key, "value": it.value, "effect": it.effect, "timeAdded": it.added});
-                let patch = json!({
-                    "metadata": {"resourceVersion": read(Kind::Node, &node).resource_version},
-                    "spec": {"taints": taints.iter().map(taint).collect::<Vec<_>>()},
-                });
-                let written = patch_node(client, &node, patch).await?;
-                tracing::info!("the taints of {node} are now [{}]", text::join(&taints, ", "));
-                applied(Kind::Node, written)
-            }
-            Self::Planned(Write::Silent { node }) => {
-                let message = "the agent has missed three heartbeats".into();
-                let silent = HardwareReady {
-                    verdict: Verdict::Unknown,
-                    reason: "AgentSilent".into(),
-                    message,
-                };
-                let uid = read(Kind::Node, &node).uid.unwrap_or_default();
-                applied(Kind::Node, silent.write(client, (&node, &uid), true).await?)
-            }
-            Self::Planned(Write::NoCondition { node }) => {
-                let uid = read(Kind::Node, &node).uid.unwrap_or_default();
-                applied(Kind::Node, HardwareReady::remove(client, (&node, &uid)).await?)
-            }
-            Self::Planned(Write::Forget { node }) => {
-                let metadata = read(Kind::NodeState, &node);
-                let only_if = Preconditions {
-                    uid: metadata.uid.clone(),
-                    resource_version: metadata.resource_version.clone(),
-                };
-                call(
-                    Kind::NodeState
-                        .api(client)
-                        .delete(&node, &DeleteParams::default().preconditions(only_if)),
-                )
-                .await?;
-                Ok((Kind::NodeState, Ok(Event::Delete(object::<NodeState>(metadata, json!({}))))))
-            }
-            Self::Status(name, status) => {
-                let object =
-                    object::<Rollout>(read(Kind::Rollout, &name), json!({"status": status}));
-                let written = call(Kind::Rollout.api(client).replace_status(
-                    &name,
-                    &PostParams::default(),
-                    &object,
-                ))
-                .await?;
-                applied(Kind::Rollout, written)
-            }
+            Self::Ledger(_) => (Kind::Ledger, ledger::NAME.into()),
+            Self::Spec { node, .. } | Self::Forget { node } => (Kind::NodeState, node.clone()),
+            Self::Marks { node, .. }
+            | Self::Taints { node, .. }
+            | Self::Silent { node }
+            | Self::NoCondition { node } => (Kind::Node, node.clone()),
         }
     }
 }
 
-async fn patch_node(
-    client: &Client,
-    name: &str,
-    patch: serde_json::Value,
-) -> Result<DynamicObject, Error> {
-    call(Kind::Node.api(client).patch(name, &PatchParams::default(), &Patch::Merge(patch))).await
+fn read(objects: &Objects, (kind, name): &Target) -> ObjectMeta {
+    let named = || ObjectMeta { name: Some(name.clone()), ..ObjectMeta::default() };
+    objects.version(*kind, name).cloned().unwrap_or_else(named)
 }
 
-/// Fails with a conflict unless the ledger is still as `objects` has it.
-pub async fn swap_ledger(
-    client: &Client,
-    objects: &Objects,
-    ledger: &Ledger,
-) -> Result<DynamicObject, Error> {
-    let (api, params) = (Kind::Ledger.api(client), PostParams::default());
-    let with = |metadata| object::<SlotLedger>(metadata, json!({"spec": ledger}));
-    if let Some(read) = objects.version(Kind::Ledger, ledger::NAME) {
-        call(api.replace(ledger::NAME, &params, &with(read.clone()))).await
-    } else {
-        let metadata = ObjectMeta { name: Some(ledger::NAME.into()), ..ObjectMeta::default() };
-        call(api.create(&params, &with(metadata))).await
+impl Request {
+    pub fn planned(write: Write, objects: &Objects) -> Self {
+        let (fleet, target) = (&objects.fleet, write.target());
+        let read = read(objects, &target);
+        let object = || Object::new(&target.0.resource(), read.clone());
+        let (verb, news) = match write {
+            Write::Ledger(ledger) => (
+                Verb::Replace(object().with_spec(&ledger).into()),
+                ledger_news(&fleet.ledger, &ledger),
+            ),
+            Write::Spec { node, spec } => {
+                let before = fleet.states.get(&node).map(|state| &state.spec.displaced);
+                let displaced = spec.displaced.iter().filter(|_| before != Some(&spec.displaced));
+                let news =
+                    displaced.map(|it| format!("{node} is displaced: {}", it.reason)).collect();
+                (Verb::Replace(object().with_spec(&spec).into()), news)
+            }
+            Write::Marks { node, marks } => {
+                let before = fleet.nodes.get(&node).map(|it| it.marks.clone()).unwrap_or_default();
+                (Verb::Patch(before.patch_to(&marks, read.resource_version.as_deref())), Vec::new())
+            }
+            Write::Taints { node, taints } => {
+                let taint = |it: &Taint| json!({"key": it.key, "value": it.value, "effect": it.effect, "timeAdded": it.added});
+                let patch = json!({
+                    "metadata": {"resourceVersion": read.resource_version},
+                    "spec": {"taints": taints.iter().map(taint).collect::<Vec<_>>()},
+                });
+                (
+                    Verb::Patch(patch),
+                    vec![format!("the taints of {node} are now [{}]", text::join(&taints, ", "))],
+                )
+            }
+            Write::Silent { .. } => {
+                let (reason, message) =
+                    ("AgentSilent".into(), "the agent has missed three heartbeats".into());
+                (
+                    Verb::Condition(Some(HardwareReady {
+                        verdict: Verdict::Unknown,
+                        reason,
+                        message,
+                    })),
+                    Vec::new(),
+                )
+            }
+            Write::NoCondition { .. } => (Verb::Condition(None), Vec::new()),
+            Write::Forget { .. } => (Verb::Delete, Vec::new()),
+        };
+        Self { target, read, verb, news }
+    }
+
+    pub fn status(kind: Kind, name: &str, status: &impl Serialize, objects: &Objects) -> Self {
+        let target = (kind, name.to_owned());
+        let read = read(objects, &target);
+        let object = Object::new(&kind.resource(), read.clone()).with_status(status);
+        Self { target, read, verb: Verb::ReplaceStatus(object.into()), news: Vec::new() }
+    }
+
+    /// Returns the new version, unless this was a deletion.
+    pub async fn send(self, client: &Client) -> Result<Option<Object>, Error> {
+        let Self { target: (kind, name), read, verb, news } = self;
+        let (api, params) = (kind.api(client), PostParams::default());
+        let node = (name.as_str(), read.uid.as_deref().unwrap_or_default());
+        let written = match verb {
+            Verb::Replace(object) if read.uid.is_none() => call(api.create(&params, &object)).await,
+            Verb::Replace(object) => call(api.replace(&name, &params, &object)).await,
+            Verb::ReplaceStatus(object) => call(api.replace_status(&name, &params, &*object)).await,
+            Verb::Patch(patch) => {
+                call(api.patch(&name, &PatchParams::default(), &Patch::Merge(patch))).await
+            }
+            Verb::Condition(Some(condition)) => condition.write(client, node, true).await,
+            Verb::Condition(None) => HardwareReady::remove(client, node).await,
+            Verb::Delete => {
+                let only_if =
+                    Preconditions { uid: read.uid, resource_version: read.resource_version };
+                return call(api.delete(&name, &DeleteParams::default().preconditions(only_if)))
+                    .await
+                    .map(|_| None);
+            }
+        }?;
+        for line in news {
+            tracing::info!("{}", text::printable(&line));
+        }
+        Ok(Some(written))
     }
 }
 
-fn object<K: Resource<DynamicType = ()>>(
-    metadata: ObjectMeta,
-    data: serde_json::Value,
-) -> DynamicObject {
-    DynamicObject { types: Some(kube::api::TypeMeta::resource::<K>()), metadata, data }
-}
-
-fn log_ledger(before: &Ledger, after: &Ledger) {
-    let has = |slots: &[ledger::Slot], number| slots.iter().any(|slot| slot.number == number);
-    for slot in before.slots.iter().filter(|slot| !has(&after.slots, slot.number)) {
-        let fate =
-            if has(&after.set_aside, slot.number) { "is set aside from" } else { "has released" };
-        tracing::info!("{} {fate} slot {}", slot.node, slot.number);
-    }
-    for slot in after.slots.iter().filter(|slot| !has(&before.slots, slot.number)) {
-        tracing::info!(
-            "{} is granted slot {} for {}",
-            slot.node,
-            slot.number,
-            text::printable(&slot.rollout)
-        );
-    }
+fn ledger_news(before: &Ledger, after: &Ledger) -> Vec<String> {
+    let numbers = |slots: &[Slot]| slots.iter().map(|slot| slot.number).collect::<BTreeSet<_>>();
+    let (held, holding, aside) =
+        (numbers(&before.slots), numbers(&after.slots), numbers(&after.set_aside));
+    let ended = before.slots.iter().filter(|slot| !holding.contains(&slot.number)).map(|slot| {
+        let fate = if aside.contains(&slot.number) { "is set aside from" } else { "has released" };
+        format!("{} {fate} slot {}", slot.node, slot.number)
+    });
+    let granted = after.slots.iter().filter(|slot| !held.contains(&slot.number));
+    ended
+        .chain(
+            granted
+                .map(|it| format!("{} is granted slot {} for {}", it.node, it.number, it.rollout)),
+        )
+        .collect()
 }

@@ -1,5 +1,6 @@
 //! Empties a cordoned node through the Eviction API, and keeps watch in case a pod lands later.
 
+pub mod foresee;
 pub mod pods;
 
 use std::collections::BTreeMap;
@@ -7,7 +8,7 @@ use std::time::Duration;
 
 use futures_util::{StreamExt, stream};
 use k8s_openapi::api::core::v1::Pod;
-use kube::api::PostParams;
+use kube::api::{ListParams, PostParams};
 use kube::runtime::{WatchStreamExt, reflector, watcher};
 use kube::{Api, Client, ResourceExt};
 use serde_json::json;
@@ -20,6 +21,7 @@ use crate::cluster::client::{Error, call};
 /// As kubectl does.
 const RETRY_EVICTION_AFTER: Duration = Duration::from_secs(5);
 const EVICTIONS_AT_ONCE: usize = 8;
+const COUNTS_AT_ONCE: usize = 4;
 
 /// Runs until it is dropped, and calls `report` whenever it has looked.
 pub async fn run(
@@ -30,8 +32,11 @@ pub async fn run(
 ) {
     let on_node = watcher::Config::default().fields(&format!("spec.nodeName={}", order.node));
     let (store, writer) = reflector::store();
-    let mut events =
-        watcher(Api::<Pod>::all(client.clone()), on_node).default_backoff().reflect(writer).boxed();
+    let mut events = watcher(Api::<Pod>::all(client.clone()), on_node)
+        .default_backoff()
+        .modify(pods::keep_essentials)
+        .reflect(writer)
+        .boxed();
     // By UID: when each pod was last asked to go, and why it could not.
     let mut asked = BTreeMap::<String, (Instant, Option<String>)>::new();
     let mut is_listed = false;
@@ -73,6 +78,25 @@ pub async fn run(
             stream::iter(evictions).buffer_unordered(EVICTIONS_AT_ONCE).collect().await;
         asked.extend(answers.into_iter().map(|(uid, refusal)| (uid, (Instant::now(), refusal))));
         report(standing(&asked));
+    }
+}
+
+/// Reports how many pods a drain of each node would disturb, or `None` if they cannot be listed.
+pub async fn count_each(
+    client: Client,
+    nodes: Vec<String>,
+    report: impl Fn(String, Option<usize>),
+) {
+    let api = Api::<Pod>::all(client);
+    let count = |node: String| async {
+        // The server's cache has an index by node, and an old answer does no harm here.
+        let on_node = ListParams::default().fields(&format!("spec.nodeName={node}")).match_any();
+        let listed = call(api.list(&on_node)).await.ok();
+        (node, listed.map(|pods| pods.iter().filter(|it| pods::is_disturbed(it)).count()))
+    };
+    let mut counts = stream::iter(nodes).map(count).buffer_unordered(COUNTS_AT_ONCE);
+    while let Some((node, pods)) = counts.next().await {
+        report(node, pods);
     }
 }
 

@@ -1,6 +1,6 @@
 //! Which pods a drain removes, waits for, or leaves. Pure.
 
-use k8s_openapi::api::core::v1::Pod;
+use k8s_openapi::api::core::v1::{Pod, PodSpec, PodStatus};
 use kube::ResourceExt;
 
 use crate::fleet::model::Drained;
@@ -47,18 +47,39 @@ fn stays(pod: &Pod, own: Option<&str>) -> bool {
         || own == Some(&title(pod))
 }
 
-fn obstacle(pod: &Pod, settings: &Drain) -> Option<String> {
+/// Whether a drain would end work that is going on.
+pub fn is_disturbed(pod: &Pod) -> bool {
+    !stays(pod, None) && !has_finished(pod) && pod.metadata.deletion_timestamp.is_none()
+}
+
+pub fn is_awaited(pod: &Pod, settings: &Drain) -> bool {
+    settings.wait_for.as_ref().is_some_and(|it| it.matches(pod.labels()))
+}
+
+/// Why the settings forbid its eviction.
+pub fn refusal(pod: &Pod, settings: &Drain) -> Option<&'static str> {
     let mut volumes = pod.spec.iter().flat_map(|spec| spec.volumes.iter().flatten());
-    let cause = if has_finished(pod) || pod.metadata.deletion_timestamp.is_some() {
-        return None;
-    } else if settings.wait_for.as_ref().is_some_and(|it| it.matches(pod.labels())) {
-        "matches drain.waitFor, and has not ended"
-    } else if !settings.evict_empty_dir && volumes.any(|volume| volume.empty_dir.is_some()) {
-        "has an emptyDir volume, and drain.evictEmptyDir is not set"
-    } else if !settings.evict_unmanaged && controller_kind(pod).is_none() {
-        "has no controller, and drain.evictUnmanaged is not set"
+    if !settings.evict_empty_dir && volumes.any(|volume| volume.empty_dir.is_some()) {
+        Some("has an emptyDir volume, and drain.evictEmptyDir is not set")
     } else {
-        return None;
-    };
+        (!settings.evict_unmanaged && controller_kind(pod).is_none())
+            .then_some("has no controller, and drain.evictUnmanaged is not set")
+    }
+}
+
+fn obstacle(pod: &Pod, settings: &Drain) -> Option<String> {
+    let awaited = is_awaited(pod, settings).then_some("matches drain.waitFor, and has not ended");
+    let cause = awaited.or_else(|| refusal(pod, settings)).filter(|_| is_disturbed(pod))?;
     Some(format!("pod {} {cause}", title(pod)))
+}
+
+/// Drops all that this file does not read. A drain may keep its pods for days.
+pub fn keep_essentials(pod: &mut Pod) {
+    pod.metadata.managed_fields = None;
+    pod.annotations_mut().retain(|key, _| key == MIRROR_ANNOTATION);
+    let mut volumes = pod.spec.take().and_then(|spec| spec.volumes).unwrap_or_default();
+    volumes.retain(|volume| volume.empty_dir.is_some());
+    volumes.shrink_to_fit();
+    pod.spec = Some(PodSpec { volumes: Some(volumes), ..PodSpec::default() });
+    pod.status = pod.status.take().map(|it| PodStatus { phase: it.phase, ..PodStatus::default() });
 }

@@ -3,12 +3,15 @@
 use std::borrow::Cow;
 use std::time::Duration;
 
-use super::{DrainOrder, Situation, policy_or_default};
+use super::DrainOrder;
+use super::situation::Situation;
 use crate::cluster::ledger::Slot;
 use crate::cluster::node_state::{JobState, Status};
 use crate::fleet::eligibility;
 use crate::fleet::marks::Marks;
-use crate::fleet::model::{Drained, Fleet, Node, Policy, State};
+use crate::fleet::model::{Drained, Fleet, Node, State};
+use crate::fleet::policy::{Policy, Rule};
+use crate::fleet::windows::Opening;
 use crate::text::brief;
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -60,7 +63,7 @@ impl<'a> Holder<'a> {
             rollout,
             phase: Phase::Unheard,
             status,
-            policy: policy_or_default(fleet, rollout),
+            policy: fleet.policy_or_departed(rollout),
             node: fleet.node_of(slot),
             state,
             drained: fleet.drains.get(&slot.number),
@@ -124,6 +127,12 @@ impl<'a> Holder<'a> {
         let at_once = (eligibility::before_claim(fleet, policy, &self.slot.node, node)
             .map(|it| it.to_string()))
         .or_else(|| situation.stoppage(policy, status.under_way).map(String::from))
+        .or_else(|| {
+            let is_closed = |(_, it): &(&Rule, Opening)| matches!(it, Opening::From(_));
+            self.windows(situation)
+                .find(is_closed)
+                .map(|(rule, _)| format!("the window of the Budget {} has closed", rule.name))
+        })
         .or_else(|| (!is_wanted).then(|| "it no longer needs the slot".into()));
         if let Some(reason) = at_once {
             return Some((reason, Duration::ZERO));
@@ -145,6 +154,22 @@ impl<'a> Holder<'a> {
         };
         let reason = format!("{what} within {}{cause}", brief(limit));
         (fleet.now.since(since) > limit).then_some((reason, policy.spec.drain.retry_after.get()))
+    }
+
+    /// Of each Budget that counts this slot.
+    pub(super) fn windows<'s>(
+        &'s self,
+        situation: &'s Situation,
+    ) -> impl Iterator<Item = (&'s Rule, Opening)> {
+        let counts = |rule: &Rule| {
+            rule.selects(&self.slot.labels) || self.node.is_some_and(|it| rule.selects(&it.labels))
+        };
+        situation
+            .fleet
+            .budgets
+            .iter()
+            .zip(situation.openings.iter().copied())
+            .filter(move |(rule, _)| counts(rule))
     }
 
     pub(super) fn has_failed(&self) -> bool {

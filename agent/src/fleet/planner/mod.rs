@@ -8,27 +8,45 @@
 //! ledger: grant -> Node: cordon -> NodeState: deliver, drained -> (the agent claims, works, verifies)
 //!   -> NodeState: close -> Node: uncordon -> ledger: remove
 //! ```
+//!
+//! [`plan`] looks at every node, and leaves a [`Survey`]. [`replan`] starts from that and looks only
+//! at the nodes where something is going on, so a slot costs the same in a fleet of any size.
 
+mod batches;
+mod census;
+pub mod forecast;
+mod grants;
 mod holders;
 mod ledger;
+mod limits;
 mod nodes;
+mod queue;
 mod readiness;
+mod situation;
 mod standing;
+#[cfg(test)]
+mod tests;
+mod timings;
+mod work;
 
-use std::borrow::Cow;
 use std::collections::BTreeMap;
 
+pub use census::MAX_NODES;
 pub use holders::Holder;
+pub use limits::{Usage, User, domain_name};
 pub use readiness::NOT_READY_TAINT;
 pub use standing::{Standing, Standings};
 
-use super::eligibility;
 use super::marks::Marks;
-use super::model::{Fleet, Policy};
+use super::model::Fleet;
 use super::taints::Taint;
 use crate::cluster::ledger::Ledger;
-use crate::cluster::node_state::{JobState, Spec};
+use crate::cluster::node_state::Spec;
 use crate::package::Drain;
+use census::Census;
+use limits::Limits;
+use queue::Queue;
+use situation::Situation;
 
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub enum Write {
@@ -66,77 +84,97 @@ pub struct DrainOrder {
     pub settings: Drain,
 }
 
-pub struct Plan<'a> {
+/// What to do now.
+pub struct Orders {
+    /// The most urgent first.
     pub writes: Vec<Write>,
     /// By grant number: the nodes that are cordoned, and are to be emptied and kept empty.
     pub drains: BTreeMap<u64, DrainOrder>,
-    pub holders: Vec<Holder<'a>>,
-    pub standings: Standings,
 }
 
-/// What several parts of the planner need to know.
-struct Situation<'a> {
-    fleet: &'a Fleet,
-    /// Failed and lost nodes, by Rollout.
-    failures: BTreeMap<&'a str, u32>,
+/// What takes a look at every node to find out. It holds until a Rollout or a Budget changes.
+pub struct Survey {
+    census: Census,
+    queue: Queue,
+}
+
+impl Survey {
+    /// Must be told of each node whose Node or NodeState has changed since it was taken.
+    pub fn note(&mut self, node: &str) {
+        self.census.note(node);
+    }
+
+    /// The nodes that are next to be drained, whose pods decide the order among them.
+    pub fn next_to_drain(&self) -> impl Iterator<Item = &str> {
+        self.queue.turns.iter().filter(|it| it.may_drain).map(|it| it.node.as_str())
+    }
+}
+
+pub struct Plan<'a> {
+    pub orders: Orders,
+    pub holders: Vec<Holder<'a>>,
+    pub standings: Standings<'a>,
+    /// Of each Budget.
+    pub usage: Vec<Usage<'a>>,
+    pub survey: Survey,
 }
 
 pub fn plan(fleet: &Fleet) -> Plan<'_> {
-    let mut holders: Vec<_> =
-        fleet.ledger.slots.iter().map(|slot| Holder::assess(fleet, slot)).collect();
-    let situation = Situation { fleet, failures: count_failures(fleet, &holders) };
-    for holder in &mut holders {
-        holder.consider_displacing(&situation);
-    }
-    let (ledger, refusals) = ledger::next(&situation, &holders);
-    let mut writes = nodes::writes(&situation, &holders);
-    writes.extend((ledger != fleet.ledger).then_some(Write::Ledger(ledger)));
-    let standings = standing::of_all(&situation, &holders, &refusals);
-    writes.extend(readiness::writes(fleet, &standings, &writes));
-    Plan {
-        writes,
-        drains: holders.iter().filter_map(Holder::drain_order).collect(),
-        standings,
-        holders,
-    }
+    let census = Census::take(fleet);
+    let situation = Situation::new(fleet, &census);
+    let queue = Queue::form(&situation);
+    let everyone =
+        fleet.nodes.keys().chain(fleet.states.keys().filter(|it| !fleet.nodes.contains_key(*it)));
+    let (mut orders, refusals) = decide(&situation, &queue, everyone.map(String::as_str), true);
+    let standings = standing::of_all(&situation, &refusals);
+    orders.writes.extend(readiness::writes(fleet, &standings, &orders.writes));
+    let usage = Limits::of_ledger(&situation, &fleet.ledger).into_usage();
+    let holders = situation.into_holders();
+    Plan { orders, holders, standings, usage, survey: Survey { census, queue } }
 }
 
-fn count_failures<'a>(fleet: &'a Fleet, holders: &[Holder<'a>]) -> BTreeMap<&'a str, u32> {
-    let holding = holders.iter().filter(|it| it.has_failed()).map(|it| it.rollout);
-    let aside = fleet.ledger.set_aside.iter().map(|slot| slot.rollout.as_str());
-    // A `prepare` fails before there is any slot.
-    let early = fleet.nodes.iter().filter_map(|(name, node)| {
-        let (_, status) = fleet.report(name, &node.uid).filter(|(_, status)| !status.under_way)?;
-        let job = status.job_in(JobState::Failed)?;
-        let policy =
-            fleet.policy(&job.rollout).filter(|it| job.id.as_ref() == Some(&it.work.id))?;
-        (policy.selects(&node.labels) && !eligibility::is_ignored(node)).then_some(policy.name())
-    });
-    let mut failures = BTreeMap::new();
-    for rollout in holding.chain(aside).chain(early) {
-        *failures.entry(rollout).or_default() += 1;
-    }
-    failures
+/// Leaves out the readiness taints, and timers on nodes where nothing else is going on.
+pub fn replan(fleet: &Fleet, Survey { census, queue }: &Survey) -> Orders {
+    let mut names: Vec<_> = (census.notable.iter().map(String::as_str))
+        .chain(queue.turns.iter().map(|it| it.node.as_str()))
+        .chain(fleet.ledger.all().map(|slot| slot.node.as_str()))
+        .collect();
+    names.sort_unstable();
+    names.dedup();
+    decide(&Situation::new(fleet, census), queue, names.into_iter(), false).0
 }
 
-fn policy_or_default<'a>(fleet: &'a Fleet, rollout: &str) -> Cow<'a, Policy> {
-    let departed = || {
-        let terms =
-            fleet.ledger.all().find(|slot| slot.rollout == rollout).map(|slot| slot.terms.as_str());
-        Cow::Owned(Policy::of_departed(rollout, terms))
-    };
-    fleet.policy(rollout).map_or_else(departed, Cow::Borrowed)
+/// The reason for a standing. For a node far back in the queue it is worked out only now.
+pub fn reason(fleet: &Fleet, rollout: &str, node: &str, standing: &Standing) -> Option<String> {
+    (*standing == Standing::Queued)
+        .then(|| refusal(fleet, rollout, node))
+        .flatten()
+        .or_else(|| standing.reason())
 }
 
-impl Situation<'_> {
-    /// Why the Rollout starts nothing. A halt never stops a node that is itself being mended.
-    fn stoppage(&self, policy: &Policy, is_recovering: bool) -> Option<&'static str> {
-        let failures = self.failures.get(policy.name()).copied().unwrap_or(0);
-        if policy.spec.paused {
-            Some("the rollout is paused")
-        } else {
-            (failures > policy.spec.failure_limit && !is_recovering)
-                .then_some("the rollout is halted")
-        }
+fn refusal(fleet: &Fleet, rollout: &str, node: &str) -> Option<String> {
+    let census = Census::take(fleet);
+    let situation = Situation::new(fleet, &census);
+    let ledger = Ledger { batches: situation.batches.clone(), ..fleet.ledger.clone() };
+    let gate = grants::Gate::new(&situation, &ledger);
+    gate.refusal(fleet.policy(rollout)?, fleet.nodes.get_key_value(node)?, false)
+}
+
+fn decide<'a, 'n>(
+    situation: &Situation<'a, '_>,
+    queue: &Queue,
+    names: impl Iterator<Item = &'n str>,
+    explains: bool,
+) -> (Orders, grants::Refusals<'a>) {
+    let (ledger, refusals) = ledger::next(situation, queue, explains);
+    let mut writes: Vec<_> =
+        (ledger != situation.fleet.ledger).then_some(Write::Ledger(ledger)).into_iter().collect();
+    // A holder's next step must not wait behind the delivery of work to the nodes after it.
+    let (holding, others): (Vec<_>, Vec<_>) =
+        names.partition(|it| situation.holders_named(it).next().is_some());
+    for name in holding.into_iter().chain(others) {
+        writes.extend(nodes::writes(situation, queue, name));
     }
+    let drains = situation.holders.iter().filter_map(Holder::drain_order).collect();
+    (Orders { writes, drains }, refusals)
 }

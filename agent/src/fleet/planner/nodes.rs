@@ -1,51 +1,58 @@
 //! What each Node and NodeState should carry, given the ledger as it has been committed.
 
 use super::holders::{Holder, Phase};
-use super::{Situation, Write};
-use crate::cluster::node_state::{Displaced, Grant, JobState, Spec, Status, Work};
-use crate::fleet::eligibility;
+use super::queue::Queue;
+use super::situation::Situation;
+use super::{Write, work};
+use crate::cluster::node_state::{Displaced, Grant, Spec, Status};
 use crate::fleet::marks::Marks;
-use crate::fleet::model::{Drained, Fleet, Node, Policy, State};
+use crate::fleet::model::{Drained, Node, State};
+use crate::fleet::windows::Opening;
 use crate::health::Verdict;
 
-pub fn writes(situation: &Situation, holders: &[Holder]) -> Vec<Write> {
+/// At most one for the Node of this name, and one for the NodeState.
+pub fn writes(
+    situation: &Situation,
+    queue: &Queue,
+    name: &str,
+) -> impl Iterator<Item = Write> + use<> {
     let fleet = situation.fleet;
-    let mut writes = Vec::new();
-    for (name, node) in &fleet.nodes {
-        let holder = holders.iter().find(|it| it.slot.is_for(name, &node.uid));
-        let marks = marks(fleet, name, node, holder).filter(|marks| *marks != node.marks);
-        writes.extend(marks.map(|marks| Write::Marks { node: name.clone(), marks }));
-        let is_silent = fleet.report(name, &node.uid).is_some_and(|(state, status)| {
-            fleet.has_been_silent(state.heard, status.silent_after())
-        });
-        if is_silent && node.hardware.is_some_and(|verdict| verdict != Verdict::Unknown) {
-            writes.push(Write::Silent { node: name.clone() });
-        }
-    }
-    for (name, state) in &fleet.states {
+    let (node, state) = (fleet.nodes.get(name), fleet.states.get(name));
+    let on_node = node.and_then(|node| {
+        let marks = marks(situation, name, node).filter(|marks| *marks != node.marks);
+        let is_silent = |state: &State| {
+            let own = state.status.as_ref().filter(|it| it.node_uid == node.uid);
+            own.is_some_and(|it| fleet.has_been_silent(state.heard, it.silent_after()))
+        };
+        let is_outdated =
+            state.is_some_and(is_silent) && node.hardware.is_some_and(|it| it != Verdict::Unknown);
+        (marks.map(|marks| Write::Marks { node: name.to_owned(), marks }))
+            .or_else(|| is_outdated.then(|| Write::Silent { node: name.to_owned() }))
+    });
+    let on_state = state.and_then(|state| {
         // Our copy of the Nodes may be behind, so an agent that is alive keeps its object.
         let limit = state.status.as_ref().map_or(fleet.claim_within, Status::silent_after);
-        if !fleet.nodes.contains_key(name)
+        if node.is_none()
             && fleet.has_been_silent(state.heard, limit)
-            && !fleet.ledger.all().any(|it| it.node == *name)
+            && !fleet.ledger.all().any(|it| it.node == name)
         {
-            writes.push(Write::Forget { node: name.clone() });
-        } else if let Some(spec) =
-            spec(situation, name, state, holders).filter(|spec| *spec != state.spec)
-        {
-            writes.push(Write::Spec { node: name.clone(), spec: spec.into() });
+            return Some(Write::Forget { node: name.to_owned() });
         }
-    }
-    writes
+        let spec =
+            spec(situation, queue, (name, node), state).filter(|spec| *spec != state.spec)?;
+        Some(Write::Spec { node: name.to_owned(), spec: spec.into() })
+    });
+    on_node.into_iter().chain(on_state)
 }
 
 /// `None` leaves the Node as it is.
-fn marks(fleet: &Fleet, name: &str, node: &Node, holder: Option<&Holder>) -> Option<Marks> {
+fn marks(situation: &Situation, name: &str, node: &Node) -> Option<Marks> {
+    let fleet = situation.fleet;
     // Marks from a grant that our copy of the ledger has not heard of are not ours to judge.
     if node.marks.grant() > Some(fleet.ledger.last_grant) {
         return None;
     }
-    match holder {
+    match situation.holder(name, node) {
         Some(holder) if holder.phase == Phase::Closed && !holder.is_out_of_service() => {
             Some(node.marks.released())
         }
@@ -53,27 +60,31 @@ fn marks(fleet: &Fleet, name: &str, node: &Node, holder: Option<&Holder>) -> Opt
         // After someone's uncordon, the agent must hear that the drain is void before we cordon.
         Some(holder) if holder.was_drained() && !node.marks.unschedulable => None,
         Some(holder) => holder.wanted_marks(),
-        None if fleet.ledger.set_aside.iter().any(|slot| slot.is_for(name, &node.uid)) => {
-            Some(node.marks.set_aside())
-        }
+        None if node.marks.grant().is_none() => None,
+        None if situation.is_set_aside(name, node) => Some(node.marks.set_aside()),
         None if fleet.report(name, &node.uid).is_some_and(|(_, status)| status.under_way) => None,
         None => Some(node.marks.released()),
     }
 }
 
 /// `None` leaves the NodeState as it is.
-fn spec(situation: &Situation, name: &str, state: &State, holders: &[Holder]) -> Option<Spec> {
+fn spec(
+    situation: &Situation,
+    queue: &Queue,
+    (name, node): (&str, Option<&Node>),
+    state: &State,
+) -> Option<Spec> {
     let fleet = situation.fleet;
     let mut spec = state.spec.clone();
-    let own = || holders.iter().filter(|it| it.slot.node == name && it.slot.state_uid == state.uid);
+    let own = || situation.holders_named(name).filter(|it| it.slot.state_uid == state.uid);
     for holder in own() {
         let number = holder.slot.number;
         // Closed even if it was never delivered, or a stalled controller could deliver it later.
-        let was_replaced = holder.node.is_none() && fleet.nodes.contains_key(name);
+        let was_replaced = holder.node.is_none() && node.is_some();
         if holder.is_ending() || was_replaced {
             spec.closed = spec.closed.max(number);
         } else if number > spec.closed && spec.grant.as_ref().is_none_or(|it| it.number <= number) {
-            spec.grant = grant(fleet, holder, spec.grant.as_ref()).or(spec.grant);
+            spec.grant = grant(situation, holder, spec.grant.as_ref()).or(spec.grant);
         }
         match &holder.phase {
             Phase::Displaced { reason, pause } => {
@@ -96,29 +107,31 @@ fn spec(situation: &Situation, name: &str, state: &State, holders: &[Holder]) ->
     // The agent still believes in a slot that has left the ledger, as after its Node was forgotten.
     if let Some(status) =
         state.status.as_ref().filter(|it| it.under_way && it.claim <= fleet.ledger.last_grant)
-        && !fleet
-            .ledger
-            .slots
-            .iter()
-            .any(|it| it.number == status.claim && it.is_for(name, &status.node_uid))
+        && !situation
+            .holders_named(name)
+            .any(|it| it.slot.number == status.claim && it.slot.node_uid == status.node_uid)
     {
         spec.closed = spec.closed.max(status.claim);
     }
     spec.grant = spec.open_grant().cloned();
 
-    if let Some(node) = fleet.nodes.get(name) {
+    if let Some(node) = node {
         // A grant that is still open was made to another Node, and must not be readdressed.
         if spec.node_uid != node.uid && !spec.node_uid.is_empty() && spec.grant.is_some() {
             return None;
         }
-        spec.node_uid.clone_from(&node.uid);
-        spec.work = work(situation, name, node, state);
+        spec.work = work::of(situation, queue, (name, node), state);
+        // A node that has never had anything to do is not written to.
+        if spec != Spec::default() || !state.is_at_rest() {
+            spec.node_uid.clone_from(&node.uid);
+        }
     }
     Some(spec)
 }
 
 /// `None` while there is nothing to tell the agent yet.
-fn grant(fleet: &Fleet, holder: &Holder, delivered: Option<&Grant>) -> Option<Grant> {
+fn grant(situation: &Situation, holder: &Holder, delivered: Option<&Grant>) -> Option<Grant> {
+    let fleet = situation.fleet;
     let delivered = delivered.filter(|grant| grant.number == holder.slot.number);
     let is_cordoned = holder.node?.marks.unschedulable;
     let is_being_drained = holder.drain_order().is_some();
@@ -134,7 +147,13 @@ fn grant(fleet: &Fleet, holder: &Holder, delivered: Option<&Grant>) -> Option<Gr
         Some(Drained::Obstructed(obstacle)) => (false, Some(obstacle.clone())),
         None => (is_cordoned && holder.was_drained(), delivered.and_then(|it| it.obstacle.clone())),
     };
+    let closing = holder.windows(situation).filter_map(|(_, it)| match it {
+        Opening::Until(moment) => Some(moment),
+        Opening::Always | Opening::From(_) => None,
+    });
+    let is_claimed = holder.phase != Phase::Granted;
     Some(Grant {
+        claim_by: if is_claimed { delivered.and_then(|it| it.claim_by) } else { closing.min() },
         number: holder.slot.number,
         rollout: holder.slot.rollout.clone(),
         drained,
@@ -146,28 +165,4 @@ fn grant(fleet: &Fleet, holder: &Holder, delivered: Option<&Grant>) -> Option<Gr
             .then(|| delivered.and_then(|it| it.returning).unwrap_or(fleet.now)),
         blocked: holder.blockage().map(|obstacle| obstacle.to_string()),
     })
-}
-
-fn work(situation: &Situation, name: &str, node: &Node, state: &State) -> Vec<Work> {
-    let fleet = situation.fleet;
-    let status = fleet.report(name, &node.uid).map(|(_, status)| status);
-    let has_claimed = status.is_some_and(|status| status.under_way);
-    let is_recovering =
-        has_claimed || status.is_some_and(|it| it.job_in(JobState::Failed).is_some());
-    let item = |policy: &Policy| {
-        let obstacle = if has_claimed {
-            eligibility::after_claim(policy, node)
-        } else {
-            eligibility::on_node(policy, node)
-        };
-        let held = obstacle.is_some() || situation.stoppage(policy, is_recovering).is_some();
-        // Work that is done is left as it is, so that a pause does not write to the whole fleet.
-        let is_done = status.is_some_and(|status| status.done.contains(&policy.work.id));
-        let settled = state.spec.work.iter().find(|it| is_done && it.id == policy.work.id);
-        Work { held: settled.map_or(held, |it| it.held), ..policy.work.clone() }
-    };
-    let applies = |it: &&Policy| {
-        it.selects(&node.labels) && eligibility::ownership(fleet, it, name, node).is_none()
-    };
-    fleet.rollouts.iter().filter(applies).map(item).collect()
 }

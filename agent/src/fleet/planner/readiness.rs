@@ -12,9 +12,12 @@ pub const NOT_READY_TAINT: &str = "nodekeeper.dev/not-ready";
 pub fn writes(fleet: &Fleet, standings: &Standings, writes: &[Write]) -> Vec<Write> {
     let is_tainted = |node: &Node| node.taints.iter().any(|taint| taint.key == NOT_READY_TAINT);
     // One bad probe, or one bad config, must not be able to empty a cluster.
-    let cap = fleet.tainting.unready_cap.as_ref().map_or(0, |cap| cap.slots(fleet.nodes.len()));
+    let cap = fleet.tainting.unready_cap.as_ref().map_or(0, |cap| cap.of(fleet.nodes.len()));
     let mut room = cap.saturating_sub(fleet.nodes.values().filter(|node| is_tainted(node)).count());
     let change = |(name, node): (&String, &Node)| {
+        if node.taints.is_empty() && node.hardware != Some(Verdict::NotReady) {
+            return None;
+        }
         let mut taints = node.taints.clone();
         // `Unknown` changes nothing either way: it is evidence of neither.
         if node.hardware == Some(Verdict::Ready) || fleet.tainting.unready_cap.is_none() {
@@ -29,14 +32,16 @@ pub fn writes(fleet: &Fleet, standings: &Standings, writes: &[Write]) -> Vec<Wri
         }
         let is_done = |it: &Standing| matches!(it, Standing::Done | Standing::Ignored);
         if node.hardware == Some(Verdict::Ready)
-            && standings.values().filter_map(|it| it.get(name)).all(is_done)
+            && standings.values().filter_map(|it| it.get(name.as_str())).all(is_done)
         {
             taints.retain(|taint| Some(&taint.key) != fleet.tainting.startup_key.as_ref());
         }
-        let is_busy = writes.iter().any(
+        let is_busy = || {
+            writes.iter().any(
             |it| matches!(it, Write::Marks { node, .. } | Write::Silent { node } if node == name),
-        );
-        (taints != node.taints && !is_busy).then(|| Write::Taints { node: name.clone(), taints })
+        )
+        };
+        (taints != node.taints && !is_busy()).then(|| Write::Taints { node: name.clone(), taints })
     };
     fleet.nodes.iter().filter_map(change).collect()
 }

@@ -2,19 +2,23 @@
 
 use std::collections::BTreeMap;
 
-use super::Situation;
+use super::grants::Refusals;
 use super::holders::{Holder, Phase};
+use super::situation::Situation;
 use crate::cluster::node_state::JobState;
 use crate::fleet::eligibility::{self, Obstacle};
-use crate::fleet::model::{Node, Policy};
+use crate::fleet::model::Node;
+use crate::fleet::policy::Policy;
 
 /// By Rollout, then by node.
-pub type Standings = BTreeMap<String, BTreeMap<String, Standing>>;
+pub type Standings<'a> = BTreeMap<&'a str, BTreeMap<&'a str, Standing>>;
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Standing {
     Done,
     Ignored,
+    /// It has not been given the work yet.
+    Queued,
     Waiting(String),
     Blocked(Obstacle),
     InProgress(String),
@@ -27,7 +31,7 @@ impl Standing {
         match self {
             Self::Done => "done",
             Self::Ignored => "ignored",
-            Self::Waiting(_) => "waiting",
+            Self::Queued | Self::Waiting(_) => "waiting",
             Self::Blocked(_) => "blocked",
             Self::InProgress(_) => "in_progress",
             Self::Failed(_) => "failed",
@@ -38,6 +42,7 @@ impl Standing {
     pub fn reason(&self) -> Option<String> {
         match self {
             Self::Done => None,
+            Self::Queued => Some("its turn".into()),
             Self::Ignored => Some(Obstacle::Ignored.to_string()),
             Self::Blocked(obstacle) => Some(obstacle.to_string()),
             Self::Waiting(it) | Self::InProgress(it) | Self::Failed(it) | Self::Lost(it) => {
@@ -59,25 +64,25 @@ impl Holder<'_> {
     }
 }
 
-pub(super) fn of_all(
-    situation: &Situation,
-    holders: &[Holder],
-    refusals: &BTreeMap<&str, String>,
-) -> Standings {
+pub(super) fn of_all<'a>(situation: &Situation<'a, '_>, refusals: &Refusals) -> Standings<'a> {
     let fleet = situation.fleet;
     let mut all = Standings::new();
     for policy in &fleet.rollouts {
         let selected = fleet.nodes.iter().filter(|(_, node)| policy.selects(&node.labels));
-        let standing = |(name, node): (&String, _)| {
-            (name.clone(), without_slot(situation, policy, name, node, refusals))
+        let standing = |(name, node): (&'a String, _)| {
+            (name.as_str(), without_slot(situation, policy, name, node, refusals))
         };
-        all.insert(policy.name().to_owned(), selected.map(standing).collect());
+        let mut nodes: BTreeMap<_, _> = selected.map(standing).collect();
+        let batches = situation.batches.iter().filter(|it| it.rollout == policy.name());
+        for (name, fault) in batches.flat_map(|it| &it.faults) {
+            let failed = || Standing::Failed(format!("a new fault during the soak: {fault}"));
+            nodes.get_mut(name.as_str()).into_iter().for_each(|it| *it = failed());
+        }
+        all.insert(policy.name(), nodes);
     }
     // These count wherever their labels have gone, and ahead of a new Node of the same name.
-    for holder in holders {
-        all.entry(holder.rollout.to_owned())
-            .or_default()
-            .insert(holder.slot.node.clone(), holder.standing());
+    for holder in &situation.holders {
+        all.entry(holder.rollout).or_default().insert(&holder.slot.node, holder.standing());
     }
     for slot in &fleet.ledger.set_aside {
         let report = fleet.node_of(slot).and_then(|node| fleet.report(&slot.node, &node.uid));
@@ -97,7 +102,7 @@ pub(super) fn of_all(
                 )
             }
         };
-        all.entry(slot.rollout.clone()).or_default().insert(slot.node.clone(), standing);
+        all.entry(&slot.rollout).or_default().insert(&slot.node, standing);
     }
     all
 }
@@ -107,14 +112,14 @@ fn without_slot(
     policy: &Policy,
     name: &str,
     node: &Node,
-    refusals: &BTreeMap<&str, String>,
+    refusals: &Refusals,
 ) -> Standing {
     let fleet = situation.fleet;
-    let status = fleet.report(name, &node.uid).map(|(_, status)| status);
+    let (state, status) = fleet.report(name, &node.uid).unzip();
     let job = status.and_then(|status| status.job.as_ref());
     let own_job = job.filter(|job| job.id.as_ref() == Some(&policy.work.id));
     let agent = status.and_then(|status| status.waiting_for.clone());
-    if status.is_some_and(|status| status.done.contains(&policy.work.id)) {
+    if status.is_some_and(|status| policy.is_done(status)) {
         return Standing::Done;
     }
     if let Some(job) =
@@ -139,13 +144,33 @@ fn without_slot(
     if let Some(stoppage) = situation.stoppage(policy, false) {
         return Standing::Waiting(stoppage.into());
     }
+    let goes_first = |other: &Policy| {
+        other.selects(&node.labels)
+            && status.is_some_and(|it| !other.is_done(it))
+            && situation.stoppage(other, false).is_none()
+            && eligibility::before_claim(fleet, other, name, node).is_none()
+    };
     match (own_job.map(|job| job.state), job) {
-        (Some(JobState::NeedsSlot), _) => Standing::Waiting(
-            refusals.get(name).cloned().unwrap_or_else(|| "the controller".into()),
-        ),
+        (Some(JobState::NeedsSlot), _) => {
+            refusals.get(name).cloned().map_or(Standing::Queued, Standing::Waiting)
+        }
         (Some(_), _) => Standing::InProgress(agent.unwrap_or_else(|| "its prepare stage".into())),
         (None, Some(other)) if other.rollout != policy.name() => {
             Standing::Waiting(format!("its job for the Rollout {}", other.rollout))
+        }
+        (None, _)
+            if let Some(first) = situation
+                .by_precedence
+                .iter()
+                .take_while(|it| it.name() != policy.name())
+                .find(|it| goes_first(it)) =>
+        {
+            Standing::Waiting(format!("the Rollout {}, which goes first here", first.name()))
+        }
+        (None, _)
+            if state.is_some_and(|it| it.spec.work.iter().all(|it| it.id != policy.work.id)) =>
+        {
+            Standing::Queued
         }
         (None, _) => {
             Standing::Waiting(agent.unwrap_or_else(|| "its agent to take up the work".into()))

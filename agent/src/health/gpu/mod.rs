@@ -64,6 +64,9 @@ pub struct Gpu {
     pub uuid: Option<String>,
     pub name: Option<String>,
     pub vbios: Option<String>,
+    /// Compute processes, where the driver tells.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub processes: Option<u32>,
 }
 
 impl Facts {
@@ -83,6 +86,7 @@ impl Facts {
                 uuid: device.uuid.clone(),
                 name: device.name.clone(),
                 vbios: device.readings.vbios.clone(),
+                processes: device.readings.processes,
             })
         };
         self.devices().filter_map(identify).collect()

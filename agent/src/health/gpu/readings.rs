@@ -45,6 +45,7 @@ pub struct Readings {
     pub mig_mode: Reading<Mode>,
     pub persistence_mode: Reading<bool>,
     pub vbios: Option<String>,
+    pub processes: Option<u32>,
 }
 
 impl Readings {
@@ -116,6 +117,7 @@ pub fn read(gpu: &Device) -> Readings {
             .into(),
         persistence_mode: gpu.is_in_persistent_mode().into(),
         vbios: gpu.vbios_version().ok(),
+        processes: gpu.running_compute_processes_count().ok(),
     }
 }
 

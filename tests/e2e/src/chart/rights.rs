@@ -110,7 +110,7 @@ fn an_agent_is_confined_to_its_own_condition_and_status() {
         kubectl_as(&cluster, "pod", &format!("replace --raw={path}/status -f input"), &state)
     };
     report("a", 7).exited(0);
-    assert_mentions(&report("a", 1 << 62).exited(1).stderr, &["no ledger has reached"]);
+
     assert_mentions(&report("b", 7).exited(1).stderr, &["only about its own node"]);
 
     // Its roles forbid these. The policy still does when someone hands it wider ones.

@@ -1,12 +1,16 @@
 //! Real agents and the real controller, each test against an API server of its own.
 
 mod agent;
+mod batches;
+mod budgets;
 mod drains;
 mod failures;
 mod nodes;
+mod order;
 mod readiness;
 mod rollouts;
 mod slots;
+mod views;
 
 use serde_json::{Value, json};
 

@@ -33,7 +33,8 @@ pub struct Cluster {
     pub desk: Machine,
     /// The nodes whose kubelet is running.
     up: Arc<Mutex<BTreeSet<String>>>,
-    cordons: Arc<Mutex<Cordons>>,
+    /// `None` where nothing watches.
+    cordons: Option<Arc<Mutex<Cordons>>>,
     has_lifecycle: bool,
     plane: ControlPlane,
     _cores: Box<dyn Any>,
@@ -87,13 +88,27 @@ impl Deref for Cluster {
 impl Cluster {
     /// Nothing taints a node here but the test.
     pub fn start() -> Option<Self> {
-        Self::without_crds().map(Self::install)
+        Self::without_crds().map(Self::install).map(Self::watch_cordons)
     }
 
     /// For a test that counts what a slow machine would add to.
     pub fn start_alone() -> Option<Self> {
         Self::bare(Box::new(CORES.write().unwrap_or_else(PoisonError::into_inner)), false)
             .map(Self::install)
+    }
+
+    fn watch_cordons(mut self) -> Self {
+        let (nodes, seen) =
+            (self.api.watch("/api/v1/nodes"), Arc::clone(self.cordons.insert(Arc::default())));
+        thread::spawn(move || {
+            for node in nodes {
+                let (mut seen, name) = (seen.lock().unwrap(), node["metadata"]["name"].to_string());
+                seen.now.remove(&name);
+                seen.now.extend((node["spec"]["unschedulable"] == true).then_some(name));
+                seen.most = seen.most.max(seen.now.len());
+            }
+        });
+        self
     }
 
     fn install(cluster: Self) -> Self {
@@ -108,7 +123,7 @@ impl Cluster {
     }
 
     fn await_crds(self) -> Self {
-        for kind in ["rollouts", "nodestates", "slotledgers"] {
+        for kind in ["rollouts", "budgets", "nodestates", "slotledgers"] {
             self.api.await_object(&format!("{OURS}/{kind}"), json!({"items": []}));
         }
         self
@@ -123,7 +138,7 @@ impl Cluster {
     pub fn for_a_real_kubelet() -> Self {
         let mut cluster = Self::bare(Box::new(()), true).unwrap();
         cluster.plane.start_every_controller();
-        cluster.play_kubelets()
+        cluster.watch_cordons().play_kubelets()
     }
 
     pub fn install_chart(self, values: &Value) -> Self {
@@ -145,20 +160,10 @@ impl Cluster {
 
     fn bare(cores: Box<dyn Any>, runs_pods: bool) -> Option<Self> {
         let plane = ControlPlane::start(runs_pods)?;
-        let cordons = Arc::<Mutex<Cordons>>::default();
-        let (nodes, seen) = (plane.api.watch("/api/v1/nodes"), Arc::clone(&cordons));
-        thread::spawn(move || {
-            for node in nodes {
-                let (mut seen, name) = (seen.lock().unwrap(), node["metadata"]["name"].to_string());
-                seen.now.remove(&name);
-                seen.now.extend((node["spec"]["unschedulable"] == true).then_some(name));
-                seen.most = seen.most.max(seen.now.len());
-            }
-        });
         Some(Self {
             desk: Machine::new(),
             up: Arc::default(),
-            cordons,
+            cordons: None,
             has_lifecycle: false,
             plane,
             _cores: cores,
@@ -192,7 +197,7 @@ impl Cluster {
 
     /// The most nodes that have been cordoned at once, as a watch of our own saw it.
     pub fn most_cordoned(&self) -> usize {
-        self.cordons.lock().unwrap().most
+        self.cordons.as_ref().unwrap().lock().unwrap().most
     }
 
     /// A Ready node with the label `pool=gpu`, unless `extra` says otherwise.
@@ -200,10 +205,7 @@ impl Cluster {
         let ready = json!({"type": "Ready", "status": "True"});
         let mut node = json!({"metadata": {"name": name, "labels": {"pool": "gpu"}}, "spec": {"taints": []}, "status": {"conditions": [ready]}});
         merge(&mut node, extra);
-        let taints = node["spec"]["taints"].clone();
         self.api.send("POST", "/api/v1/nodes", node);
-        // The server taints each new node as not ready.
-        self.patch_node(name, json!({"spec": {"taints": taints}}));
         self.set_kubelet(name, true);
     }
 
@@ -271,6 +273,27 @@ impl Cluster {
     #[expect(clippy::needless_pass_by_value, reason = "callers write `json!` in place")]
     pub fn edit(&self, name: &str, spec: Value) {
         self.api.send("PATCH", &format!("{OURS}/rollouts/{name}"), json!({"spec": spec}));
+    }
+
+    /// Creates the Budget `fleet`, or edits it.
+    #[expect(clippy::needless_pass_by_value, reason = "callers write `json!` in place")]
+    pub fn set_budget(&self, spec: Value) {
+        let budget = json!({"apiVersion": "nodekeeper.dev/v1alpha1", "kind": "Budget", "metadata": {"name": "fleet"}, "spec": spec});
+        match self.api.get(&format!("{OURS}/budgets/fleet")) {
+            Value::Null => self.api.send("POST", &format!("{OURS}/budgets"), budget),
+            _ => self.api.send("PATCH", &format!("{OURS}/budgets/fleet"), budget),
+        };
+    }
+
+    #[track_caller]
+    #[expect(clippy::needless_pass_by_value, reason = "callers write `json!` in place")]
+    pub fn await_budget(&self, status: Value) {
+        self.api.await_object(&format!("{OURS}/budgets/fleet"), json!({"status": status}));
+    }
+
+    #[expect(clippy::needless_pass_by_value, reason = "callers write `json!` in place")]
+    pub fn label(&self, name: &str, labels: Value) {
+        self.patch_node(name, json!({"metadata": {"labels": labels}}));
     }
 
     pub fn delete(&self, kind: &str, name: &str) {

@@ -138,10 +138,11 @@ impl ControlPlane {
     }
 
     pub fn start_api_server(&self) {
+        // No new node is tainted, since most here have no kubelet to have that lifted.
         let admission = if self.runs_pods {
-            "--enable-admission-plugins=NodeRestriction"
+            "--enable-admission-plugins=NodeRestriction --disable-admission-plugins=TaintNodesByCondition"
         } else {
-            "--disable-admission-plugins=ServiceAccount"
+            "--disable-admission-plugins=ServiceAccount,TaintNodesByCondition"
         };
         // Watch lists need a newer etcd than some distributions have.
         let line = format!(
@@ -292,11 +293,30 @@ impl Api {
 
     /// Every version of every object from now on, until the server stops.
     pub fn watch(&self, path: &str) -> impl Iterator<Item = Value> + use<> {
-        let version = self.get(path)["metadata"]["resourceVersion"].take();
-        let path = format!("{path}?watch=1&resourceVersion={}", version.as_str().unwrap());
-        let (_, reader) = self.open("GET", &path, None).unwrap();
-        reader.lines().map_while(|line| {
-            Some(serde_json::from_str::<Value>(&line.ok()?).ok()?["object"].take())
+        let mut version =
+            self.get(&format!("{path}?limit=1"))["metadata"]["resourceVersion"].take();
+        let (api, path) = (self.clone(), path.to_owned());
+        let open = move |version: &Value| {
+            let path = format!("{path}?watch=1&resourceVersion={}", version.as_str()?);
+            api.open("GET", &path, None)
+                .ok()
+                .filter(|(code, _)| *code == 200)
+                .map(|(_, it)| it.lines())
+        };
+        let mut lines = open(&version);
+        // The server hangs up on a reader that falls behind, which then goes on from where it was.
+        std::iter::from_fn(move || {
+            loop {
+                let line = lines.as_mut()?.next().and_then(Result::ok);
+                match line.and_then(|it| serde_json::from_str::<Value>(&it).ok()) {
+                    Some(event) if event["type"] == "ERROR" => return None,
+                    Some(mut event) => {
+                        version = event["object"]["metadata"]["resourceVersion"].clone();
+                        return Some(event["object"].take());
+                    }
+                    None => lines = open(&version),
+                }
+            }
         })
     }
 }

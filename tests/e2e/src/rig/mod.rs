@@ -17,6 +17,7 @@ use std::time::{Duration, Instant};
 use serde_json::{Value, json};
 
 pub use cluster::{Cluster, Host};
+pub use control_plane::Api;
 pub use guest::Guest;
 pub use hardware::gpu_address;
 pub use machine::Machine;
@@ -30,7 +31,11 @@ thread_local! {
 
 /// For a test that waits on an emulated machine or a compiler, and must not take its core.
 pub fn be_patient() {
-    PACE.set((Duration::from_mins(10), Duration::from_millis(250)));
+    be_patient_for(Duration::from_mins(10));
+}
+
+pub fn be_patient_for(patience: Duration) {
+    PACE.set((patience, Duration::from_millis(250)));
 }
 
 /// Polls until `probe` has an answer.

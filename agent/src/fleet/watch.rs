@@ -1,23 +1,25 @@
-//! Keeps the controller's copy of the cluster up to date.
+//! Keeps a copy of the cluster up to date.
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use futures_util::StreamExt;
-use kube::api::DynamicObject;
+use futures_util::stream::{self, BoxStream, StreamExt};
 use kube::runtime::{WatchStreamExt, watcher};
-use kube::{Api, ResourceExt};
+use kube::{Client, ResourceExt};
 
+use super::read::{Changed, Kind, Objects};
+use crate::cluster::object::Object;
 use crate::cluster::{Moment, client};
-use crate::fleet::read::{Kind, Objects};
 use crate::text;
 
-pub type Event = watcher::Result<watcher::Event<DynamicObject>>;
+pub type Event = watcher::Result<watcher::Event<Object>>;
 
-pub async fn follow(api: Api<DynamicObject>, tell: impl Fn(Event)) {
-    let mut events = watcher(api, watcher::Config::default()).default_backoff().boxed();
-    while let Some(event) = events.next().await {
-        tell(event);
-    }
+/// Of every kind. It reads from the server only as fast as it is itself read.
+pub fn events(client: &Client) -> BoxStream<'static, (Kind, Event)> {
+    let of_kind = |kind: Kind| {
+        let config = watcher::Config::default().page_size(client::PAGE_SIZE);
+        watcher(kind.api(client), config).default_backoff().map(move |event| (kind, event)).boxed()
+    };
+    stream::select_all(Kind::ALL.map(of_kind)).boxed()
 }
 
 #[derive(Default)]
@@ -33,32 +35,35 @@ impl Watches {
         self.listed.len() == Kind::ALL.len()
     }
 
-    /// Returns whether anything that planning depends on has changed.
-    pub fn apply(&mut self, objects: &mut Objects, kind: Kind, event: Event) -> bool {
-        let is_stale = |objects: &Objects, it: &DynamicObject| {
-            objects
-                .version(kind, &it.name_any())
-                .is_some_and(|known| client::is_older(&it.metadata, known))
+    pub fn apply(&mut self, objects: &mut Objects, kind: Kind, event: Event) -> Changed {
+        let known = |objects: &Objects, it: &Object| {
+            objects.version(kind, &it.name_any()).cloned().unwrap_or_default()
         };
         match event {
-            Ok(watcher::Event::Apply(object) | watcher::Event::Delete(object))
-                if is_stale(objects, &object) =>
-            {
-                false
+            Ok(watcher::Event::Apply(object)) => {
+                let known = known(objects, &object);
+                // Each write of ours comes twice: as its answer, and from the watch.
+                let is_known = known.resource_version == object.metadata.resource_version;
+                if is_known || client::is_older(&object.metadata, &known) {
+                    return Changed::Nothing;
+                }
+                objects.insert(kind, object)
             }
-            Ok(watcher::Event::Apply(object)) => objects.insert(kind, object),
             Ok(watcher::Event::Delete(object)) => {
-                objects.remove(kind, &object.name_any());
-                true
+                if client::is_older(&object.metadata, &known(objects, &object)) {
+                    return Changed::Nothing;
+                }
+                objects.remove(kind, &object.name_any())
             }
             Ok(watcher::Event::Init) => {
                 self.listed.remove(&kind);
                 self.listing.insert(kind, BTreeSet::new());
-                false
+                Changed::Nothing
             }
             Ok(watcher::Event::InitApply(object)) => {
                 self.listing.entry(kind).or_default().insert(object.name_any());
-                objects.insert(kind, object)
+                objects.insert(kind, object);
+                Changed::Rules
             }
             Ok(watcher::Event::InitDone) => {
                 let seen = self.listing.remove(&kind).unwrap_or_default();
@@ -70,7 +75,7 @@ impl Watches {
                 if self.listed.insert(kind) && objects.fleet.awake_since == Moment::default() {
                     objects.fleet.awake_since = Moment::now();
                 }
-                true
+                Changed::Rules
             }
             Err(error) => {
                 tracing::warn!(
@@ -78,7 +83,7 @@ impl Watches {
                     text::printable(&error.to_string())
                 );
                 objects.fleet.awake_since = Moment::now();
-                false
+                Changed::Nothing
             }
         }
     }

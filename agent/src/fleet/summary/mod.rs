@@ -1,28 +1,32 @@
-//! A Rollout's status, whose size does not grow with the fleet. Pure.
+//! The statuses of Rollouts and Budgets, whose size does not grow with the fleet. Pure.
+
+mod budget;
 
 use std::collections::BTreeMap;
 
+pub use budget::of_budget;
+
 use super::eligibility::Obstacle;
-use super::model::{Fleet, Policy};
-use super::planner::Standing;
+use super::model::Fleet;
+use super::planner::{MAX_NODES, Standing};
+use super::policy::Policy;
+use super::read::Reported;
 use crate::cluster::Moment;
-use crate::cluster::rollout::{Condition, Counts, Phase, Status};
+use crate::cluster::rollout::{Batch, Condition, Counts, Phase, Status};
 use crate::text::join;
 
 const NODES_NAMED: usize = 5;
 
-/// What is stored now, and the generation that the new status answers.
-pub struct Before<'a> {
-    pub status: &'a Status,
-    pub generation: i64,
-}
-
 pub fn of(
     fleet: &Fleet,
     policy: &Policy,
-    nodes: &BTreeMap<String, Standing>,
-    before: &Before,
+    nodes: &BTreeMap<&str, Standing>,
+    stored: &Reported<Status>,
 ) -> Status {
+    if nodes.len() > MAX_NODES {
+        let cause = format!("it selects {} nodes, and the limit is {MAX_NODES}", nodes.len());
+        return of_stopped("TooManyNodes", &cause, stored, fleet.now);
+    }
     let counts = count(nodes);
     let (phase, reason) = match &counts {
         it if it.done + it.ignored == it.selected => (Phase::Complete, "Complete"),
@@ -54,37 +58,47 @@ pub fn of(
 
     let tainted = name(nodes, |it| matches!(it, Standing::Blocked(Obstacle::Taint(_))));
     let taint_reason = if tainted.is_empty() { "AllTolerated" } else { "UntoleratedTaint" };
-    let conditions = vec![
-        before.condition("Ready", phase == Phase::Complete, reason, message, fleet.now),
-        before.condition(
-            "TaintNotTolerable",
-            !tainted.is_empty(),
-            taint_reason,
-            join(&tainted, "; "),
-            fleet.now,
-        ),
+    let conditions = [
+        ("Ready", phase == Phase::Complete, reason, message),
+        ("TaintNotTolerable", !tainted.is_empty(), taint_reason, join(&tainted, "; ")),
     ];
-    Status { observed_generation: before.generation, phase, counts, conditions }
-}
-
-/// For a Rollout that is not planned at all.
-pub fn of_stopped(reason: &str, cause: &str, before: &Before, now: Moment) -> Status {
+    let conditions =
+        conditions.map(|it| condition(it, &stored.status.conditions, stored.generation, fleet.now));
+    let batches =
+        fleet.ledger.batches.iter().filter(|it| it.rollout == policy.name()).map(|it| Batch {
+            compartment: it.compartment.clone(),
+            number: it.number,
+            nodes: it.members.len(),
+            soak_ends: it.soak_ends,
+        });
     Status {
-        observed_generation: before.generation,
-        phase: Phase::Blocked,
-        counts: Counts::default(),
-        conditions: vec![before.condition("Ready", false, reason, cause.to_owned(), now)],
+        observed_generation: stored.generation,
+        phase,
+        counts,
+        batches: batches.collect(),
+        conditions: conditions.into(),
     }
 }
 
-fn count(nodes: &BTreeMap<String, Standing>) -> Counts {
+/// For a Rollout that is not planned at all.
+pub fn of_stopped(reason: &str, cause: &str, stored: &Reported<Status>, now: Moment) -> Status {
+    let ready = ("Ready", false, reason, cause.to_owned());
+    Status {
+        observed_generation: stored.generation,
+        phase: Phase::Blocked,
+        conditions: vec![condition(ready, &stored.status.conditions, stored.generation, now)],
+        ..Status::default()
+    }
+}
+
+fn count(nodes: &BTreeMap<&str, Standing>) -> Counts {
     let mut counts = Counts::default();
     for standing in nodes.values() {
         counts.selected += 1;
         *match standing {
             Standing::Done => &mut counts.done,
             Standing::Ignored => &mut counts.ignored,
-            Standing::Waiting(_) => &mut counts.waiting,
+            Standing::Queued | Standing::Waiting(_) => &mut counts.waiting,
             Standing::Blocked(_) => &mut counts.blocked,
             Standing::InProgress(_) => &mut counts.in_progress,
             Standing::Failed(_) => &mut counts.failed,
@@ -95,7 +109,7 @@ fn count(nodes: &BTreeMap<String, Standing>) -> Counts {
 }
 
 /// The first few nodes that `matches` picks, each with its reason.
-fn name(nodes: &BTreeMap<String, Standing>, matches: impl Fn(&Standing) -> bool) -> Vec<String> {
+fn name(nodes: &BTreeMap<&str, Standing>, matches: impl Fn(&Standing) -> bool) -> Vec<String> {
     let mut picked = nodes.iter().filter(|(_, standing)| matches(standing));
     let describe = |(name, it): (_, &Standing)| {
         format!("{name} is {}: {}", it.word(), it.reason().unwrap_or_default())
@@ -107,25 +121,21 @@ fn name(nodes: &BTreeMap<String, Standing>, matches: impl Fn(&Standing) -> bool)
     named
 }
 
-impl Before<'_> {
-    fn condition(
-        &self,
-        kind: &str,
-        holds: bool,
-        reason: &str,
-        message: String,
-        now: Moment,
-    ) -> Condition {
-        let status = if holds { "True" } else { "False" };
-        let unchanged =
-            self.status.conditions.iter().find(|it| it.kind == kind && it.status == status);
-        Condition {
-            kind: kind.to_owned(),
-            status: status.to_owned(),
-            reason: reason.to_owned(),
-            message,
-            observed_generation: self.generation,
-            last_transition_time: unchanged.map_or(now, |it| it.last_transition_time),
-        }
+/// From its type, whether it holds, its reason and its message.
+fn condition(
+    (kind, holds, reason, message): (&str, bool, &str, String),
+    stored: &[Condition],
+    generation: i64,
+    now: Moment,
+) -> Condition {
+    let status = if holds { "True" } else { "False" };
+    let unchanged = stored.iter().find(|it| it.kind == kind && it.status == status);
+    Condition {
+        kind: kind.to_owned(),
+        status: status.to_owned(),
+        reason: reason.to_owned(),
+        message,
+        observed_generation: generation,
+        last_transition_time: unchanged.map_or(now, |it| it.last_transition_time),
     }
 }

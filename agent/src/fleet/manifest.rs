@@ -1,0 +1,72 @@
+//! Reads a file of Rollouts and Budgets, as `kubectl apply` would be given it.
+
+use serde::Deserialize;
+use serde::de::IgnoredAny;
+use serde_saphyr::Spanned;
+
+use super::policy::{Policy, Rule};
+use crate::cluster::budget;
+use crate::document::{BadFile, Source, or_default};
+use crate::package::{self, Name};
+
+pub struct Manifest {
+    pub rollouts: Vec<Policy>,
+    pub budgets: Vec<Rule>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Document<S> {
+    #[serde(rename = "apiVersion")]
+    _api_version: package::ApiVersion,
+    kind: Kind,
+    metadata: Metadata,
+    spec: S,
+    #[serde(default, rename = "status")]
+    _status: IgnoredAny,
+}
+
+#[derive(Deserialize, Clone, Copy, PartialEq, Eq)]
+enum Kind {
+    Rollout,
+    Budget,
+}
+
+#[derive(Deserialize)]
+struct Metadata {
+    name: Spanned<Name>,
+}
+
+#[derive(Deserialize)]
+#[serde(transparent)]
+struct BudgetSpec(#[serde(deserialize_with = "or_default")] budget::Spec);
+
+pub fn read(source: &Source) -> Result<Manifest, BadFile> {
+    let outlines = source.documents::<Document<IgnoredAny>>()?;
+    // Each kind is read from a copy in which the other's documents are blank, so places stay true.
+    let only = |kind| {
+        let others = outlines.iter().filter(|it| it.kind != kind);
+        source.without_documents_at(
+            &others.map(|it| it.metadata.name.referenced.line()).collect::<Vec<_>>(),
+        )
+    };
+    let bad = |name: &Spanned<Name>, cause| source.error(cause).at(Some(name.referenced));
+    let mut manifest = Manifest { rollouts: Vec::new(), budgets: Vec::new() };
+    for Document { metadata: Metadata { name }, spec, .. } in only(Kind::Rollout).documents()? {
+        if manifest.rollouts.iter().any(|it| it.name() == &*name.value) {
+            return Err(bad(&name, format!("duplicate Rollout name `{}`", name.value)));
+        }
+        manifest.rollouts.push(Policy::new(&name.value, spec).map_err(|cause| bad(&name, cause))?);
+    }
+    for Document { metadata: Metadata { name }, spec: BudgetSpec(spec), .. } in
+        only(Kind::Budget).documents()?
+    {
+        let rule = Rule::new(&name.value, Ok(spec));
+        rule.schedule.as_ref().map_err(|cause| bad(&name, cause.clone()))?;
+        manifest.budgets.push(rule);
+    }
+    if manifest.rollouts.is_empty() {
+        return Err(source.error("the file holds no Rollout"));
+    }
+    Ok(manifest)
+}

@@ -1,0 +1,160 @@
+//! Batches: how they fill, end, soak and grow.
+
+use super::queue::Queue;
+use super::situation::Situation;
+use crate::cluster::Moment;
+use crate::cluster::ledger::{Batch, Ledger, Slot};
+use crate::cluster::node_state::Status;
+use crate::fleet::eligibility;
+use crate::fleet::model::Fleet;
+use crate::fleet::policy::{Part, Policy};
+use crate::health::{Severity, Verdict};
+use crate::package::Strategy;
+use crate::text::{count, digest};
+
+/// The batch of each part that has a strategy: the ledger's, or a first one after an edit.
+pub fn current(fleet: &Fleet) -> Vec<Batch> {
+    // A slip in an edit must not forget a soak.
+    let kept = fleet.ledger.batches.iter().filter(|it| fleet.invalid.contains(&it.rollout));
+    let mut batches: Vec<_> = kept.cloned().collect();
+    for (policy, part, strategy) in paced_parts(fleet) {
+        let edition = digest(&serde_json::json!([policy.work.id, strategy]).to_string());
+        let stored =
+            fleet.ledger.batches.iter().find(|it| it.is_of(policy, part) && it.edition == edition);
+        let mut batch = stored.cloned().unwrap_or_else(|| Batch {
+            rollout: policy.name().to_owned(),
+            compartment: policy.part_name(part).to_owned(),
+            edition,
+            number: 1,
+            size: strategy.initial_batch.get(),
+            ..Batch::default()
+        });
+        if strategy.soak.is_some() {
+            batch.watch_hardware(fleet, policy);
+        }
+        batches.push(batch);
+    }
+    batches
+}
+
+fn paced_parts(fleet: &Fleet) -> impl Iterator<Item = (&Policy, Part, &Strategy)> {
+    let parts =
+        fleet.rollouts.iter().flat_map(|policy| policy.parts().map(move |part| (policy, part)));
+    parts.filter_map(|(policy, part)| Some((policy, part, policy.strategy(part)?)))
+}
+
+/// Moves the batches on, given `ledger` with the slots that are left.
+pub fn advance(
+    situation: &Situation,
+    queue: &Queue,
+    ledger: &mut Ledger,
+    ceiling: impl Fn(&Policy, Part) -> usize,
+) {
+    let fleet = situation.fleet;
+    let mut batches = situation.batches.clone();
+    for (policy, part, strategy) in paced_parts(fleet) {
+        let Some(batch) = batches.iter_mut().find(|it| it.is_of(policy, part)) else { continue };
+        let is_own = |slot: &&Slot| slot.rollout == policy.name();
+        let holding: Vec<_> = ledger.slots.iter().filter(is_own).map(|it| &it.node).collect();
+        let aside: Vec<_> = ledger.set_aside.iter().filter(is_own).map(|it| &it.node).collect();
+        let failed = situation.holders.iter().filter(|it| it.has_failed()).map(|it| &it.slot.node);
+        batch.had_failure |=
+            failed.chain(batch.faults.keys()).any(|it| batch.members.contains_key(it));
+        if batch.soak_ends.is_none() {
+            // A node that was displaced has shown nothing, so another takes its place.
+            batch.members.retain(|name, _| {
+                holding.contains(&name)
+                    || aside.contains(&name)
+                    || report(fleet, name).is_some_and(|it| policy.is_done(it))
+            });
+            let is_over = batch.members.keys().all(|name| !holding.contains(&name));
+            if is_over && (batch.is_full(ceiling(policy, part)) || !queue.has_more(policy, part)) {
+                batch.end(strategy, fleet.now);
+            }
+        }
+        batch.follow_soak(strategy, ceiling(policy, part), fleet.now);
+    }
+    ledger.batches = batches;
+}
+
+fn report<'a>(fleet: &'a Fleet, name: &str) -> Option<&'a Status> {
+    Some(fleet.report(name, &fleet.nodes.get(name)?.uid)?.1)
+}
+
+/// Each as `check on device`.
+fn fatal_findings(status: &Status) -> impl Iterator<Item = String> {
+    let findings = status.health.iter().flat_map(|health| &health.findings);
+    findings.filter(|it| it.severity == Severity::Fatal).map(|it| match &it.device {
+        Some(device) => format!("{} on {device}", it.check),
+        None => it.check.clone(),
+    })
+}
+
+impl Batch {
+    pub(super) fn is_of(&self, policy: &Policy, part: Part) -> bool {
+        self.rollout == policy.name() && self.compartment == policy.part_name(part)
+    }
+
+    pub(super) fn is_full(&self, ceiling: usize) -> bool {
+        self.members.len() >= (self.size as usize).min(ceiling)
+    }
+
+    /// Why it takes no more nodes.
+    pub(super) fn refusal(&self, ceiling: usize) -> Option<String> {
+        let (number, size) = (self.number, count(self.members.len(), "node"));
+        match self.soak_ends {
+            Some(end) => Some(format!("the next batch: batch {number} soaks until {end}")),
+            None => self
+                .is_full(ceiling)
+                .then(|| format!("the next batch: batch {number}, of {size}, has not ended")),
+        }
+    }
+
+    pub(super) fn admit(&mut self, node: &str, status: &Status) {
+        self.members.insert(node.to_owned(), fatal_findings(status).collect());
+    }
+
+    pub(super) fn end(&mut self, strategy: &Strategy, now: Moment) {
+        if !self.members.is_empty() {
+            self.soak_ends = Some(strategy.soak.map_or(now, |soak| now.plus(soak.get())));
+        }
+    }
+
+    /// Once the soak is over, it becomes the next batch. One that ran out of nodes earns no growth.
+    pub(super) fn follow_soak(&mut self, strategy: &Strategy, ceiling: usize, now: Moment) {
+        if self.soak_ends.take_if(|end| *end <= now).is_some() {
+            if self.is_full(ceiling) || self.had_failure {
+                let last = self.members.len().try_into().unwrap_or(u32::MAX);
+                self.size = strategy.next_size(last, self.had_failure);
+            }
+            self.number = self.number.saturating_add(1);
+            self.had_failure = false;
+            self.members.clear();
+        }
+    }
+
+    fn watch_hardware(&mut self, fleet: &Fleet, policy: &Policy) {
+        let counts = |name: &str| {
+            fleet
+                .nodes
+                .get(name)
+                .is_some_and(|it| !eligibility::is_ignored(it) && policy.selects(&it.labels))
+        };
+        // A node that cannot be read has not shown that its fault is gone.
+        let lasts = |status: &Status, fault: &String| {
+            status.health.as_ref().is_none_or(|it| it.verdict == Verdict::Unknown)
+                || fatal_findings(status).any(|it| it == *fault)
+        };
+        self.faults.retain(|name, fault| {
+            counts(name) && report(fleet, name).is_none_or(|it| lasts(it, fault))
+        });
+        for (name, known) in self.members.iter().filter(|(name, _)| counts(name)) {
+            let finished = report(fleet, name).filter(|it| policy.is_done(it));
+            if let Some(new) =
+                finished.and_then(|it| fatal_findings(it).find(|it| !known.contains(it)))
+            {
+                self.faults.entry(name.clone()).or_insert(new);
+            }
+        }
+    }
+}

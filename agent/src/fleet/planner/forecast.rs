@@ -1,0 +1,168 @@
+//! Plays a Rollout forward through the real queue, limits and batches, as if every job succeeded
+//! in the usual time and no other Rollout took a slot.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use super::census::Census;
+use super::limits::Limits;
+use super::queue::{self, Candidate};
+use super::situation::Situation;
+use super::timings;
+use crate::cluster::Moment;
+use crate::cluster::ledger::{Batch, Timing};
+use crate::cluster::node_state::JobState;
+use crate::fleet::eligibility;
+use crate::fleet::model::{Fleet, Node};
+use crate::fleet::policy::Policy;
+use crate::fleet::windows::Opening;
+
+/// Waits in a row that let no node go. Windows that never overlap would otherwise go on for ever.
+const MOST_WAITS: usize = 200;
+
+pub struct Forecast<'a> {
+    /// It is played as if this were not so.
+    pub stoppage: Option<&'static str>,
+    /// The nodes that hold a slot for it now, and are working.
+    pub under_way: Vec<&'a str>,
+    pub batches: Vec<Vec<&'a str>>,
+    /// Nodes that are eligible, but that some limit would never let go, and why.
+    pub stranded: Vec<(&'a str, String)>,
+    /// How long a job takes, and the record that says so.
+    pub job: Option<(Duration, &'a Timing)>,
+    /// From now until the last job ends. Unknown without a record.
+    pub time: Option<Duration>,
+}
+
+/// Leaves out the nodes in `skipped`.
+pub fn of<'a>(fleet: &'a Fleet, policy: &'a Policy, skipped: &BTreeSet<&str>) -> Forecast<'a> {
+    let census = Census::take(fleet);
+    let situation = Situation::new(fleet, &census);
+    let job =
+        timings::closest(&fleet.ledger, policy).and_then(|it| Some((timings::typical(it)?, it)));
+    let job_time = job.map(|(time, _)| time).unwrap_or_default();
+    let working =
+        || situation.holders.iter().filter(|it| it.rollout == policy.name() && !it.has_failed());
+    let mut play = Play {
+        fleet,
+        policy,
+        free: Limits::empty(&situation),
+        batches: situation
+            .batches
+            .iter()
+            .filter(|it| it.rollout == policy.name())
+            .cloned()
+            .collect(),
+        waiting: candidates(&situation, policy),
+        now: working().map(|it| it.slot.since.plus(job_time)).fold(fleet.now, Moment::max),
+    };
+    play.waiting.retain(|it| !skipped.contains(it.node.0.as_str()));
+    for stuck in situation.holders.iter().filter(|it| it.has_failed()) {
+        play.free.count_slot(fleet, stuck.slot, stuck.rollout, true);
+    }
+
+    let (mut batches, mut end, mut waits) = (Vec::new(), play.now, 0);
+    while !play.waiting.is_empty() && waits < MOST_WAITS {
+        let batch = play.fill();
+        if batch.is_empty() {
+            let Some(later) = play.next_change() else { break };
+            (play.now, waits) = (later, waits + 1);
+        } else {
+            play.now = play.now.plus(job_time);
+            (end, waits) = (play.now, 0);
+            batches.push(batch);
+        }
+    }
+    Forecast {
+        stoppage: situation.stoppage(policy, false),
+        under_way: working().map(|it| it.slot.node.as_str()).collect(),
+        stranded: play.waiting.iter().map(|it| (it.node.0.as_str(), play.refusal(it))).collect(),
+        time: job.map(|_| end.since(fleet.now)),
+        batches,
+        job,
+    }
+}
+
+fn candidates<'a>(situation: &Situation<'a, '_>, policy: &'a Policy) -> Vec<Candidate<'a>> {
+    let fleet = situation.fleet;
+    let candidate = |node @ (name, object): (&'a String, &'a Node)| {
+        let (state, status) = fleet.report(name, &object.uid)?;
+        // A job for an earlier edit, or for another Rollout, comes before this one.
+        let is_its_job =
+            status.job.as_ref().is_some_and(|job| job.id.as_ref() == Some(&policy.work.id));
+        let has_begun = is_its_job
+            && (status.under_way
+                || situation.holder(name, object).is_some()
+                || status.job_in(JobState::Failed).is_some());
+        let is_due = policy.selects(&object.labels) && !policy.is_done(status) && !has_begun;
+        (is_due && eligibility::before_claim(fleet, policy, name, object).is_none())
+            .then_some(Candidate { node, state, status, policy })
+    };
+    let mut candidates: Vec<_> = fleet.nodes.iter().filter_map(candidate).collect();
+    queue::sort(situation, &mut candidates);
+    candidates
+}
+
+struct Play<'a> {
+    fleet: &'a Fleet,
+    policy: &'a Policy,
+    /// With only the slots that will not be given up.
+    free: Limits<'a>,
+    batches: Vec<Batch>,
+    waiting: Vec<Candidate<'a>>,
+    now: Moment,
+}
+
+impl<'a> Play<'a> {
+    /// Every job before has ended. Returns the nodes that go now.
+    fn fill(&mut self) -> Vec<&'a str> {
+        let policy = self.policy;
+        for part in policy.parts() {
+            let batch = self.batches.iter_mut().find(|it| it.is_of(policy, part));
+            let Some((batch, strategy)) = batch.zip(policy.strategy(part)) else { continue };
+            let ceiling = self.free.ceiling(policy, part);
+            if batch.soak_ends.is_none() && batch.is_full(ceiling) {
+                batch.end(strategy, self.now);
+            }
+            batch.follow_soak(strategy, ceiling, self.now);
+        }
+        self.free.set_openings(self.fleet.openings(self.now));
+        let mut limits = self.free.clone();
+        let goes = |it: &mut Candidate<'a>| {
+            if limits.is_exhausted(policy) {
+                return false;
+            }
+            let part = policy.part_of(&it.node.1.labels);
+            let batch = self.batches.iter_mut().find(|batch| batch.is_of(policy, part));
+            let is_shut = batch.as_ref().is_some_and(|it| {
+                it.soak_ends.is_some() || it.is_full(limits.ceiling(policy, part))
+            });
+            if is_shut || limits.refusal(policy, it.node).is_some() {
+                return false;
+            }
+            limits.count_new(policy.name(), it.node);
+            batch.into_iter().for_each(|batch| batch.admit(it.node.0, it.status));
+            true
+        };
+        self.waiting.extract_if(.., goes).map(|it| it.node.0.as_str()).collect()
+    }
+
+    fn next_change(&self) -> Option<Moment> {
+        let opens = self.fleet.openings(self.now).into_iter().filter_map(|it| match it {
+            Opening::From(moment) => Some(moment),
+            Opening::Always | Opening::Until(_) => None,
+        });
+        opens.chain(self.batches.iter().filter_map(|it| it.soak_ends)).min()
+    }
+
+    /// A closed window is blamed only if nothing else is in the way.
+    fn refusal(&self, candidate: &Candidate<'a>) -> String {
+        let mut open = self.free.clone();
+        open.set_openings(std::iter::repeat(Opening::Always));
+        let refusal = open.refusal(self.policy, candidate.node);
+        refusal.map_or_else(
+            || "a time at which all of its Budgets' windows are open".into(),
+            |it| it.to_string(),
+        )
+    }
+}

@@ -1,0 +1,68 @@
+//! Strategies: batches, their soak, and what a restart or an edit does to them.
+
+use serde_json::json;
+
+use super::waits;
+use crate::rig::{Cluster, package};
+
+#[test]
+fn a_batch_ends_before_the_next_begins_through_a_restart_and_an_edit_starts_afresh() {
+    let Some(cluster) = Cluster::start() else { return };
+    let [a, b, c, d] = ["a", "b", "c", "d"].map(|name| cluster.add_host(name));
+    let controller = cluster.controller();
+    cluster.create(
+        "r",
+        &waits("p"),
+        json!({"budget": {"count": 4}, "strategy": {"type": "exponential"}}),
+    );
+    cluster.await_holders(&["a"]);
+    cluster.await_why("b", &["the next batch: batch 1, of 1 node, has not ended"]);
+    a.open_gate();
+    cluster.await_holders(&["b", "c"]);
+
+    drop(controller);
+    let _controller = cluster.controller();
+    b.open_gate();
+    cluster.await_holders(&["c"]);
+    cluster
+        .await_rollout("r", json!({"counts": {"done": 2}, "batches": [{"number": 2, "nodes": 2}]}));
+    cluster.await_why("d", &["batch 2, of 2 nodes, has not ended"]);
+    assert!(d.trace().is_empty());
+    c.open_gate();
+    d.open_gate();
+    cluster.await_complete("r");
+
+    a.remove("gate");
+    let mut edited = waits("p");
+    edited[0]["version"] = "2".into();
+    cluster.edit("r", json!({"packages": edited}));
+    a.await_trace(2);
+    cluster.await_rollout(
+        "r",
+        json!({"counts": {"done": 0, "waiting": 3}, "batches": [{"number": 1, "nodes": 1}]}),
+    );
+    assert_eq!(cluster.holders(), ["a"]);
+}
+
+#[test]
+fn a_new_fault_during_the_soak_halts_the_rollout_and_an_old_one_does_not() {
+    let Some(cluster) = Cluster::start() else { return };
+    let [mut a, b] = ["a", "b"].map(|name| cluster.add_host(name));
+    a.set_gpus(2);
+    a.spoil_gpu(0, json!({"ecc": 1}));
+    a.configure(json!({"health": {"interval": "200ms"}}));
+    a.start_agent();
+    cluster.await_state("a", json!({"status": {"health": {"verdict": "not_ready"}}}));
+    let _controller = cluster.controller();
+    let spec = json!({"budget": {"count": 2}, "strategy": {"type": "fixed", "soak": "1h"}});
+    cluster.create("r", &[package("p", &["apply"], json!({}))], spec);
+    cluster.await_why("b", &["batch 1 soaks until"]);
+    cluster.await_rollout("r", json!({"phase": "waiting", "counts": {"done": 1, "failed": 0}}));
+
+    a.spoil_gpu(1, json!({"ecc": 1}));
+    cluster.await_rollout("r", json!({"phase": "halted", "counts": {"done": 0, "failed": 1}}));
+    cluster.await_why("a", &["failed", "a new fault during the soak: gpu.ecc on 0000:1b:00.0"]);
+    a.spoil_gpu(1, json!({"ecc": 0}));
+    cluster.await_rollout("r", json!({"phase": "waiting", "counts": {"done": 1, "failed": 0}}));
+    assert!(b.trace().is_empty());
+}

@@ -1,0 +1,58 @@
+//! Which node goes first, and which Rollout.
+
+use serde_json::json;
+
+use super::waits;
+use crate::rig::{Cluster, gated, package, wait_until};
+
+#[test]
+fn idle_nodes_go_first_and_the_controllers_own_last() {
+    let Some(cluster) = Cluster::start() else { return };
+    let [own, mut computing, with_pod, idle] =
+        ["a", "b", "c", "d"].map(|name| cluster.add_host(name));
+    computing.spoil_gpu(0, json!({"values": {"processes": 3}}));
+    computing.configure(json!({"kubernetes": {"heartbeat": "10m"}}));
+    computing.start_agent();
+    cluster.await_state("b", json!({"status": {"busyGpus": 1}}));
+    let pod = cluster.add_pod("job", "c", json!({}));
+    cluster.add_pod("ended", "d", json!({"status": {"phase": "Succeeded"}}));
+    cluster.desk.configure(json!({"nodeName": "a"}));
+    let _controller = cluster.controller();
+    cluster.create("r", &waits("p"), json!({}));
+
+    cluster.await_holders(&["d"]);
+    cluster.reap("/api/v1/namespaces/default/pods/ended");
+    idle.open_gate();
+    wait_until("the eviction", || cluster.is_evicted(&pod));
+    cluster.reap(&pod);
+    for host in [&with_pod, &computing, &own] {
+        cluster.await_holders(&[host.name]);
+        host.open_gate();
+    }
+    cluster.await_complete("r");
+}
+
+#[test]
+fn a_higher_priority_goes_first_on_a_node_and_revokes_nothing() {
+    let Some(cluster) = Cluster::start() else { return };
+    let [a, b] = ["a", "b"].map(|name| cluster.add_host(name));
+    let _controller = cluster.controller();
+    cluster.create(
+        "old",
+        &[package("old", &[], json!({"stages": {"apply": {"run": gated()}}}))],
+        json!({}),
+    );
+    a.await_trace(1);
+    cluster.await_state("b", json!({"status": {"job": {"rollout": "old", "state": "needs_slot"}}}));
+    cluster.create("urgent", &[package("urgent", &["apply"], json!({}))], json!({"priority": 1}));
+    cluster.await_state("b", json!({"status": {"job": {"rollout": "urgent"}}}));
+    assert_eq!(cluster.holders(), ["a"]);
+    a.open_gate();
+    b.open_gate();
+    cluster.await_complete("urgent");
+    cluster.await_complete("old");
+    assert_eq!(
+        [a.trace(), b.trace()],
+        [["old apply", "urgent apply"], ["urgent apply", "old apply"]]
+    );
+}

@@ -1,0 +1,150 @@
+//! A whole rollout over simulated nodes, with failures, lost nodes and a controller failover.
+//!
+//! As a test it is small and asserts no time. `tests/bench` runs it large, and reads the figures.
+
+mod observer;
+
+use std::time::{Duration, Instant};
+
+use serde_json::json;
+
+use crate::rig::{Cluster, Process, be_patient_for, built, http, package, wait_for, wait_until};
+use observer::{Observer, Peaks};
+
+const ROLLOUT: &str = "/apis/nodekeeper.dev/v1alpha1/rollouts/r";
+
+fn setting(name: &str, default: usize) -> usize {
+    std::env::var(name).map_or(default, |it| it.parse().unwrap())
+}
+
+struct Controller(Process);
+
+impl Controller {
+    fn start(cluster: &Cluster) -> Self {
+        let agent = std::env::var_os("SCALE_AGENT").map_or_else(|| built("agent"), Into::into);
+        let mut command = cluster.desk.program(agent);
+        command.args(["controller", "--lease-duration=8s", "--listen=127.0.0.1:0", "--kubeconfig"]);
+        Self(Process::start(command.arg(cluster.kubeconfig("controller"))).quiet())
+    }
+
+    fn read(&self, file: &str) -> String {
+        std::fs::read_to_string(format!("/proc/{}/{file}", self.0.pid())).unwrap()
+    }
+
+    /// User and system time, which the kernel counts in hundredths of a second.
+    fn cpu(&self) -> Duration {
+        let ticks = self
+            .read("stat")
+            .split(' ')
+            .skip(13)
+            .take(2)
+            .map(|it| it.parse::<u64>().unwrap())
+            .sum::<u64>();
+        Duration::from_millis(ticks * 10)
+    }
+
+    fn peak_kib(&self) -> u64 {
+        self.read("status")
+            .split_once("VmHWM:")
+            .unwrap()
+            .1
+            .split_whitespace()
+            .next()
+            .unwrap()
+            .parse()
+            .unwrap()
+    }
+}
+
+#[test]
+fn no_limit_is_exceeded_at_any_moment() {
+    let Some(cluster) = Cluster::start_alone() else { return };
+    let (nodes, slots) = (setting("SCALE_NODES", 150), setting("SCALE_SLOTS", 20));
+    be_patient_for(Duration::from_secs(120 + nodes as u64));
+    // Each limit is low enough to be reached.
+    let limits =
+        Peaks { slots, unavailable: slots + 3, in_a_zone: slots.div_ceil(5) * 2, cliques: 3 };
+    cluster.set_budget(json!({
+        "maxSlots": {"count": limits.slots},
+        "maxUnavailable": {"count": limits.unavailable},
+        "domains": [
+            {"label": "topology.kubernetes.io/zone", "maxSlots": limits.in_a_zone},
+            {"label": "nvidia.com/gpu.clique", "maxDomains": limits.cliques},
+        ],
+    }));
+    let at = |percent: usize| nodes * percent / 100;
+    let mut simulation = cluster.desk.program(built("examples/simulated-nodes"));
+    simulation.arg(cluster.kubeconfig("admin")).arg(nodes.to_string()).arg("--lost-for=40");
+    let mut simulation = Process::start(simulation.args([
+        format!("--failing={},{}", at(10), at(60)),
+        format!("--lost={},{}", at(5), at(30)),
+    ]));
+    wait_until("the nodes to join", || {
+        assert!(!simulation.has_ended());
+        simulation.stdout().contains("ready")
+    });
+
+    let leader = Controller::start(&cluster);
+    let is_listed = format!("nodekeeper_controller_nodes{{verdict=\"ready\"}} {nodes}");
+    wait_until("the controller", || http(&leader.0, "GET /metrics").contains(&is_listed));
+    let (standby, observer) = (Controller::start(&cluster), Observer::start(&cluster.api));
+    let someones = format!("gpu-{:05}", at(90));
+    cluster.patch_node(&someones, json!({"spec": {"unschedulable": true}}));
+    let (started, idle_cpu) = (Instant::now(), leader.cpu());
+    let driver = package(
+        "driver",
+        &["prepare", "apply", "postInterrupt"],
+        json!({"attempts": 1, "interrupt": {"type": "reboot"}}),
+    );
+    cluster.create(
+        "r",
+        &[driver],
+        json!({"budget": {"percent": 100}, "failureLimit": 10, "returnWithin": "15s"}),
+    );
+    let await_done = |count: usize| {
+        wait_for(&format!("{count} nodes to be done"), || {
+            let status = cluster.api.get(ROLLOUT)["status"].take();
+            (status["counts"]["done"].as_u64() >= Some(count as u64))
+                .then_some(())
+                .ok_or_else(|| status.to_string())
+        });
+    };
+
+    await_done(at(45));
+    let (leader_cpu, leader_peak) = (leader.cpu().saturating_sub(idle_cpu), leader.peak_kib());
+    drop(leader);
+    await_done(nodes - 2);
+    cluster.fleet("retry r").exited(0);
+    cluster.await_complete("r");
+    let (elapsed, cpu, peak) =
+        (started.elapsed(), leader_cpu + standby.cpu(), leader_peak.max(standby.peak_kib()));
+
+    let mut found = wait_for("the observer", || {
+        Some(observer.replay()).filter(|it| it.done.len() == nodes).ok_or_else(String::new)
+    });
+    let Peaks { slots, unavailable, in_a_zone, cliques } = found.peaks;
+    found.handovers.sort_unstable();
+    println!(
+        "nodes                          {nodes}, of {} bytes",
+        cluster.node(&someones).to_string().len()
+    );
+    println!("limits                         {limits:?}");
+    println!("seen                           {:?}", found.peaks);
+    println!("most copies of the Rollout     {}", found.most_copies);
+    println!("whole rollout                  {elapsed:.0?}");
+    println!("first node starts              {:.2?}", found.first_claim.unwrap() - started);
+    println!("controller's peak memory       {} MiB", peak.div_ceil(1024));
+    println!("controller's CPU for a node    {:.1?}", cpu / u32::try_from(nodes).unwrap());
+    println!("verified to next grant, median {:.0?}", found.handovers[found.handovers.len() / 2]);
+
+    assert!(
+        slots <= limits.slots
+            && unavailable <= limits.unavailable
+            && in_a_zone <= limits.in_a_zone
+            && cliques <= limits.cliques
+    );
+    assert!(slots * 2 > limits.slots, "the budget was hardly used");
+    assert!(found.most_copies <= 5 * limits.slots + 40);
+    assert!(found.set_aside.len() >= 4, "{:?}", found.set_aside);
+    assert!(cluster.is_cordoned(&someones) && cluster.holders().is_empty());
+}
