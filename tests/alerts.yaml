@@ -23,6 +23,7 @@ tests:
   - {series: 'nodekeeper_cluster_connected{node="c"}', values: 0+0x120}
   - {series: 'nodekeeper_finding{node="d", check="gpu.xid", severity="fatal"}', values: 1+0x120}
   - {series: 'nodekeeper_controller_leading{node="a"}', values: 0+0x120}
+  - {series: nodekeeper_controller_silent_agents, values: 2+0x120}
   - {series: 'nodekeeper_controller_rollout_nodes{rollout="r", state="lost"}', values: 1+0x120}
   - {series: 'nodekeeper_controller_rollout_nodes{rollout="r", state="blocked"}', values: 1+0x120}
   promql_expr_test:
@@ -33,6 +34,7 @@ tests:
     - {labels: '{alertname="NodekeeperJobFailed", node="b"}', value: 1}
     - {labels: '{alertname="NodekeeperAgentCutOff", node="c"}', value: 1}
     - {labels: '{alertname="NodekeeperHardwareFault", node="d"}', value: 1}
+    - {labels: '{alertname="NodekeeperAgentSilent"}', value: 1}
     - {labels: '{alertname="NodekeeperNodeLost"}', value: 1}
     - {labels: '{alertname="NodekeeperRolloutBlocked"}', value: 1}
     - {labels: '{alertname="NodekeeperNoController"}', value: 1}

@@ -15,6 +15,9 @@ apiServer:
   host: ""
   port: 443
 
+# Where the pods serve their probes and metrics. Empty is every IPv4 address; for IPv6 use "[::]".
+listenAddress: ""
+
 crds:
   # They are upgraded with the chart, and stay when it is uninstalled, with every Rollout.
   install: true

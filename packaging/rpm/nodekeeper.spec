@@ -49,6 +49,7 @@ fi
 if [ "$1" -eq 0 ]; then
   systemctl --quiet --no-reload disable nodekeeper.service || true
   [ ! -d /run/systemd/system ] || systemctl stop nodekeeper.service || true
+  systemctl reset-failed nodekeeper.service 2>/dev/null || true
 fi
 
 %postun

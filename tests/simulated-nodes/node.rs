@@ -18,7 +18,7 @@ use crate::fleet::read::Kind;
 use crate::health::{Health, Inventory, Verdict};
 use crate::host::{BootId, Now};
 use crate::maintenance::Settings;
-use crate::maintenance::journal::{Books, Fault, Job, Reason, Work};
+use crate::maintenance::journal::{Books, Fault, Job, Reason, Task, Work};
 use crate::maintenance::lifecycle::{self, Move, Observed};
 use crate::maintenance::step::Observation;
 use crate::maintenance::transition::Transition;
@@ -97,7 +97,7 @@ impl Node {
                 .job
                 .as_ref()
                 .and_then(Job::current)
-                .is_some_and(|it| it.asked_for_reboot())
+                .is_some_and(Task::asked_for_reboot)
             {
                 self.reboot().await?;
             } else if !has_written {

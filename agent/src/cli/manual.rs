@@ -9,6 +9,12 @@ use clap_complete::Shell;
 
 use super::{Cli, Public, terminal};
 
+const FILES_AND_CODES: &str = "\
+The config is /etc/nodekeeper/config.yaml, or the file that --config or NODEKEEPER_CONFIG names. \
+The journal, the history and the logs of steps are in /var/lib/nodekeeper.
+
+Bad usage or a bad file exits 64, and changes nothing.";
+
 /// The command line without its hidden commands, which the generators would list.
 fn public_interface() -> clap::Command {
     let whole = Cli::command();
@@ -28,7 +34,14 @@ pub fn completions(shell: Shell) -> anyhow::Result<ExitCode> {
 }
 
 pub fn write_pages(dir: &Path) -> anyhow::Result<ExitCode> {
-    clap_mangen::generate_to(public_interface(), dir)
-        .with_context(|| format!("cannot write to {}", dir.display()))?;
+    let mut top = public_interface().after_long_help(FILES_AND_CODES);
+    top.build();
+    let mut commands = vec![top];
+    while let Some(command) = commands.pop() {
+        commands.extend(command.get_subcommands().cloned());
+        let page = clap_mangen::Man::new(command)
+            .source(concat!("nodekeeper ", env!("CARGO_PKG_VERSION")));
+        page.generate_to(dir).with_context(|| format!("cannot write to {}", dir.display()))?;
+    }
     Ok(ExitCode::SUCCESS)
 }

@@ -116,7 +116,7 @@ pub fn of(
         match standing {
             Standing::Blocked(obstacle) => drop(causes.insert(name, obstacle.to_string())),
             Standing::Failed(cause) | Standing::Lost(cause) => {
-                drop(causes.insert(name, format!("{}: {cause}", standing.word())))
+                causes.insert(name, format!("{}: {cause}", standing.word()));
             }
             _ => {}
         }

@@ -20,7 +20,13 @@ impl Coordinator for Standalone {
         None
     }
 
-    fn permit(&self, _: &Books, _: &Transition) -> Result<(), String> {
+    /// A unit with the default config may win the lock from a cluster's pod in the middle of a job.
+    fn permit(&self, Books { journal, .. }: &Books, transition: &Transition) -> Result<(), String> {
+        let is_foreign =
+            journal.job.as_ref().is_some_and(|job| journal.coordinated.contains(&job.revision));
+        if is_foreign && matches!(transition, Transition::Start | Transition::Claim(_)) {
+            return Err("an agent that belongs to the cluster, whose job this is".into());
+        }
         Ok(())
     }
 }

@@ -79,6 +79,8 @@ pub fn submit(
         let before = books.clone();
         let mut preview = Preview::of_nothing(rollout.name.clone());
         let revision = books.enqueue(rollout, may_interrupt, after_failure_of);
+        // A person has asked for it now, so it no longer waits for the cluster that it came from.
+        books.journal.coordinated.remove(&revision);
         let after = preview.foresee(books.clone(), revision, &seen);
         let keeps_owner = |(package, was): (&Name, &Installed)| {
             after.installed.get(package).is_some_and(|it| it.rollout == was.rollout)

@@ -59,6 +59,10 @@ pub struct Journal {
     /// The coordinator's latest order to retry that has been dealt with.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub retry_order: Option<u64>,
+    /// The revisions in the job and the queue that a coordinator asked for. An agent that stands
+    /// alone must not take a slot for them.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub coordinated: BTreeSet<Revision>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]

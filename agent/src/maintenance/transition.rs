@@ -97,7 +97,8 @@ impl Transition {
             Self::Enqueue(rollout) => {
                 let failed = journal.job.as_ref().filter(|job| job.failure().is_some());
                 let after_failure_of = failed.map(|job| job.revision);
-                books.enqueue(Rollout::clone(rollout), true, after_failure_of);
+                let revision = books.enqueue(Rollout::clone(rollout), true, after_failure_of);
+                books.journal.coordinated.insert(revision);
             }
             Self::Withdraw(revision) => journal.end(*revision, Ending::Replaced),
             Self::Grant(grant) => {
@@ -117,9 +118,18 @@ impl Transition {
                 journal.grant = Some(Grant { number: *grant, state: GrantState::Claimed });
                 journal.retry_order = *retry_order;
                 books.fail_forgotten_job(rollout, boot, now);
+                books
+                    .journal
+                    .coordinated
+                    .extend(books.journal.job.as_ref().map(|job| job.revision));
             }
             _ => self.advance(journal, boot, now),
         }
+        let Journal { coordinated, job, queue, .. } = &mut books.journal;
+        coordinated.retain(|it| {
+            job.iter().any(|job| job.revision == *it)
+                || queue.iter().any(|queued| queued.revision == *it)
+        });
     }
 
     fn advance(&self, journal: &mut Journal, boot: &BootId, now: Now) {

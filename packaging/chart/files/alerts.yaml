@@ -28,7 +28,14 @@ groups:
     labels: {severity: warning}
     annotations:
       summary: The agent on {{ $labels.node }} cannot reach the API server
-  # The node's own series have ended by now, so this one comes from the controller.
+  # The node's own series have ended by now, so these two come from the controller.
+  - alert: NodekeeperAgentSilent
+    expr: max(nodekeeper_controller_silent_agents) > 0
+    for: 5m
+    labels: {severity: warning}
+    annotations:
+      summary: "{{ $value }} agents have stopped reporting"
+      description: "`kubectl get nodestates` shows each one's last heartbeat."
   - alert: NodekeeperNodeLost
     expr: max by (rollout) (nodekeeper_controller_rollout_nodes{state="lost"}) > 0
     labels: {severity: critical}

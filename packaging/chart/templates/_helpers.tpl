@@ -69,7 +69,7 @@ tolerations:
 {{- range .tolerations }}
 - {{ toJson . }}
 {{- end }}
-{{- range list "node.kubernetes.io/unschedulable" "nodekeeper.dev/not-ready" .startupTaint | compact }}
+{{- range list "node.kubernetes.io/unschedulable" "nvidia.com/gpu" "nodekeeper.dev/not-ready" .startupTaint | compact }}
 - {key: {{ quote . }}, operator: Exists}
 {{- end }}
 {{- end }}

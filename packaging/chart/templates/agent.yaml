@@ -1,6 +1,6 @@
 {{- $agent := .Values.agent }}
 {{- $config := dict
-  "listen" (printf ":%d" (int $agent.port))
+  "listen" (printf "%s:%d" .Values.listenAddress (int $agent.port))
   "host" (dict "root" "/host" "sysfs" "/host/sys" "procfs" "/host/proc")
   "kubernetes" dict }}
 {{- $config = mergeOverwrite $config (deepCopy ($agent.config | default dict)) }}

@@ -36,7 +36,7 @@ spec:
         {{- include "nodekeeper.image" . | nindent 8 }}
         args:
         - controller
-        - --listen=:{{ $controller.port }}
+        - "--listen={{ .Values.listenAddress }}:{{ $controller.port }}"
         {{- if .Values.watchOnly }}
         - --watch-only
         {{- if or $controller.taintUnready $controller.startupTaint }}

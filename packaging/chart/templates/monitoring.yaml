@@ -40,7 +40,9 @@ kind: ConfigMap
 metadata:
   name: nodekeeper-dashboard
   {{- include "nodekeeper.monitoring" . | nindent 2 }}
+    {{- if not (hasKey .Values.monitoring.labels "grafana_dashboard") }}
     grafana_dashboard: "1"
+    {{- end }}
 data:
   nodekeeper.json: | {{- .Files.Get "files/dashboard.json" | nindent 4 }}
 {{- end }}

@@ -1,5 +1,7 @@
 //! `agent fleet uninstall`
 
+use std::time::Duration;
+
 use anyhow::{Context, bail, ensure};
 use futures_util::{StreamExt, stream};
 use kube::Client;
@@ -9,6 +11,7 @@ use super::read_cluster;
 use crate::cli::Output;
 use crate::cli::terminal::plain;
 use crate::cluster::Moment;
+use crate::cluster::client::Error;
 use crate::cluster::ledger::Ledger;
 use crate::fleet::controller::Request;
 use crate::fleet::planner::Write;
@@ -17,6 +20,8 @@ use crate::text::join;
 
 /// Each round undoes one thing on every node, and some lose a race with a kubelet.
 const ROUNDS: usize = 20;
+/// An agent that is still running makes its NodeState again within this.
+const TIME_TO_COME_BACK: Duration = Duration::from_secs(2);
 const WRITES_AT_ONCE: usize = 16;
 
 #[derive(Serialize)]
@@ -31,8 +36,9 @@ pub async fn main(client: &Client, only_prepare: bool, output: Output) -> anyhow
     let until = Some(Moment::now().plus(FREEZE));
     let left_cordoned = freeze(client, until).await?;
     if !only_prepare {
-        clean(client).await?;
+        let cleaned = clean(client).await;
         freeze(client, None).await?;
+        cleaned?;
     }
     let report = Report { no_slots_until: until.filter(|_| only_prepare), left_cordoned };
     output.print(&report, |report| {
@@ -77,19 +83,28 @@ async fn freeze(client: &Client, until: Option<Moment>) -> anyhow::Result<Vec<St
 }
 
 async fn clean(client: &Client) -> anyhow::Result<()> {
+    // A write that is refused is not tried again, and does not keep the rest from being made.
+    let mut refused = Vec::<(Write, Error)>::new();
     for _ in 0..ROUNDS {
         let objects = read_cluster(client).await?;
-        let writes = uninstall::writes(&objects.fleet);
+        let mut writes = uninstall::writes(&objects.fleet);
+        writes.retain(|write| refused.iter().all(|(it, _)| it != write));
         if writes.is_empty() {
-            return Ok(());
+            break;
         }
-        let requests = writes.into_iter().map(|it| Request::planned(it, &objects).send(client));
-        let mut results = stream::iter(requests).buffer_unordered(WRITES_AT_ONCE);
-        while let Some(result) = results.next().await {
-            if let Some(error) = result.err().filter(|it| !it.is_conflict() && !it.is_not_found()) {
-                return Err(error).context("cannot clean up");
-            }
-        }
+        let objects = &objects;
+        let make = |write: Write| async move {
+            let error = Request::planned(write.clone(), objects).send(client).await.err()?;
+            (!error.is_conflict() && !error.is_not_found()).then_some((write, error))
+        };
+        let failures = stream::iter(writes).map(make).buffer_unordered(WRITES_AT_ONCE);
+        refused.extend(failures.collect::<Vec<_>>().await.into_iter().flatten());
     }
-    bail!("what is removed keeps coming back; stop the agents and the controller first")
+    if let Some((_, error)) = refused.pop() {
+        return Err(error).context("cannot clean up");
+    }
+    tokio::time::sleep(TIME_TO_COME_BACK).await;
+    let is_clean = uninstall::writes(&read_cluster(client).await?.fleet).is_empty();
+    ensure!(is_clean, "what is removed comes back; stop the agents and the controller first");
+    Ok(())
 }

@@ -119,7 +119,7 @@ impl Drains {
         }
         let (client, sender) = (self.client.clone(), self.sender.clone());
         self.tasks.spawn(drain::count_each(client, due, move |node, pods| {
-            drop(sender.send(News::Count { node, pods }))
+            drop(sender.send(News::Count { node, pods }));
         }));
     }
 }

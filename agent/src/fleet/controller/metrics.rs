@@ -14,6 +14,7 @@ use crate::web::{Metrics, Site};
 pub struct Figures {
     slots: usize,
     set_aside: usize,
+    silent: usize,
     verdicts: [usize; 3],
     /// Each Rollout, a standing, and how many of its nodes have it.
     nodes: std::collections::BTreeMap<(String, &'static str), u64>,
@@ -26,6 +27,15 @@ impl Figures {
         let mut figures = Self {
             slots: fleet.ledger.slots.len(),
             set_aside: fleet.ledger.set_aside.len(),
+            silent: fleet
+                .states
+                .values()
+                .filter(|state| {
+                    state.status.as_ref().is_some_and(|it| {
+                        !it.under_way && fleet.has_been_silent(state.heard, it.silent_after())
+                    })
+                })
+                .count(),
             verdicts: Verdict::ALL.map(with),
             ..Self::default()
         };
@@ -63,6 +73,12 @@ impl Site for Dashboard {
             "Nodes that are set aside",
             &[],
             figures.set_aside as u64,
+        );
+        metrics.count(
+            "controller_silent_agents",
+            "Agents with no job under way that have missed three heartbeats",
+            &[],
+            figures.silent as u64,
         );
         for (verdict, nodes) in Verdict::ALL.iter().zip(figures.verdicts) {
             metrics.count(

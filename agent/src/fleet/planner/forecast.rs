@@ -141,7 +141,9 @@ impl<'a> Play<'a> {
                 return false;
             }
             limits.count_new(policy.name(), it.node);
-            batch.into_iter().for_each(|batch| batch.admit(it.node.0, it.status));
+            if let Some(batch) = batch {
+                batch.admit(it.node.0, it.status);
+            }
             true
         };
         self.waiting.extract_if(.., goes).map(|it| it.node.0.as_str()).collect()

@@ -86,8 +86,9 @@ impl<'s, 'a, 'c> Gate<'s, 'a, 'c> {
 
 fn admit(batches: &mut [Batch], policy: &Policy, (name, node): (&String, &Node), status: &Status) {
     let part = policy.part_of(&node.labels);
-    let own = batches.iter_mut().find(|it| !status.under_way && it.is_of(policy, part));
-    own.into_iter().for_each(|batch| batch.admit(name, status));
+    if let Some(batch) = batches.iter_mut().find(|it| !status.under_way && it.is_of(policy, part)) {
+        batch.admit(name, status);
+    }
 }
 
 /// Adds slots to `ledger`, in the queue's order. With `explains`, it also says why to the rest.

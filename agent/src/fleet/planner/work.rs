@@ -45,7 +45,7 @@ pub fn of(
         if given.is_some() || is_job || takes_over || queue.calls(name, policy) {
             let since = given.filter(|it| it.id == policy.work.id).map_or(fleet.now, |it| it.since);
             let held = is_stopped || is_next_job || (is_outranked && !is_committed);
-            all.push(Work { held, since, ..policy.work.clone() });
+            all.push(Work { since, held, ..policy.work.clone() });
         }
         is_outranked |= !is_stopped;
     }

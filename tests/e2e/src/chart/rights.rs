@@ -113,7 +113,11 @@ fn an_agent_is_confined_to_its_own_condition_and_status() {
 
     assert_mentions(&report("b", 7).exited(1).stderr, &["only about its own node"]);
 
-    // Its roles forbid these. The policy still does when someone hands it wider ones.
+    wider_roles_change_nothing(&cluster, work);
+}
+
+/// Its roles forbid these. The policy still does when someone hands it wider ones.
+fn wider_roles_change_nothing(cluster: &Cluster, work: Value) {
     let by_both = [
         ("patch node a --patch-file=input", json!({"spec": {"unschedulable": true}})),
         ("patch node a --patch-file=input", json!({"metadata": {"labels": {"pool": "other"}}})),
@@ -122,7 +126,7 @@ fn an_agent_is_confined_to_its_own_condition_and_status() {
     ];
     let are_refused = |cause| {
         by_both.iter().all(|(arguments, input)| {
-            kubectl_as(&cluster, "unit", arguments, input).exited(1).stderr.contains(cause)
+            kubectl_as(cluster, "unit", arguments, input).exited(1).stderr.contains(cause)
         })
     };
     assert!(are_refused("cannot"));

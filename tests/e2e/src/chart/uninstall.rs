@@ -105,4 +105,5 @@ fn no_slot_is_granted_between_the_check_and_the_removal() {
     let passed = json!({"spec": {"frozenUntil": "2020-01-01T00:00:00Z"}});
     cluster.api.send("PATCH", "/apis/nodekeeper.dev/v1alpha1/slotledgers/slots", passed);
     cluster.await_complete("r");
+    assert_mentions(&cluster.fleet("uninstall").exited(1).stderr, &["stop the agents"]);
 }

@@ -44,6 +44,27 @@ fn an_agent_reports_without_a_controller_and_a_silent_one_turns_unknown() {
 }
 
 #[test]
+fn an_agent_that_stands_alone_does_not_go_on_with_a_clusters_job_unasked() {
+    let Some(cluster) = Cluster::start() else { return };
+    let mut a = cluster.add_host("a");
+    let _controller = cluster.controller();
+    let extra = json!({"interrupt": {"type": "reboot"}, "stages": {"apply": {"run": gated()}}});
+    let packages = [package("p", &[], extra)];
+    cluster.create("r", &packages, json!({}));
+    a.await_trace(1);
+    a.edit_json("config.yaml", |it| drop(it.as_object_mut().unwrap().remove("kubernetes")));
+    a.start_agent();
+    a.open_gate();
+    let waiting = "an agent that belongs to the cluster, whose job this is";
+    a.await_status(json!({"maintenance": {"holdsSlot": true, "waitingFor": waiting}}));
+    assert_eq!(a.trace(), ["p apply"]);
+
+    a.submit(&packages);
+    a.await_trace(2);
+    assert_eq!(a.trace(), ["p apply", "reboot"]);
+}
+
+#[test]
 fn an_idle_agent_writes_nothing_between_heartbeats() {
     let Some(cluster) = Cluster::start() else { return };
     let mut a = cluster.add_host("a");

@@ -310,11 +310,8 @@ fn deleting_the_ledger_or_a_node_state_frees_no_slot() {
 fn a_node_costs_at_most_twenty_writes_for_a_package_with_a_reboot() {
     let Some(cluster) = Cluster::start_alone() else { return };
     let mut a = cluster.add_host("a");
-    let _controller = cluster.controller();
-    cluster.await_state(
-        "a",
-        json!({"spec": {"closed": 0, "nodeUid": cluster.node("a")["metadata"]["uid"]}}),
-    );
+    let controller = cluster.controller();
+    wait_until("the controller to lead", || controller.stderr().contains("leading"));
     let before = cluster.writes().len();
     cluster.create("r", &reboots("p"), json!({}));
     a.await_trace(2);

@@ -151,7 +151,7 @@ fn the_second_node_waits_for_the_reboot(cluster: &Cluster, guest: &Guest) {
     let standby = cluster.controller_with("--namespace=nk");
     let mut b = cluster.add_confined_host("b");
     let ignore_b = |value: Value| {
-        cluster.patch_node("b", json!({"metadata": {"labels": {"nodekeeper.dev/ignore": value}}}))
+        cluster.label("b", json!({"nodekeeper.dev/ignore": value}));
     };
     ignore_b("true".into());
     let on_either = |script: &str, on_b: &str| json!({"run": format!("if [ $NODEKEEPER_NODE = guest ]; then {script}; else {on_b}; fi")});

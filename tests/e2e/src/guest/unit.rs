@@ -71,6 +71,8 @@ fn a_reboot_from_outside_kills_the_step_and_keeps_the_slot() {
     reboot_in_mid_step("rerun", "rerun");
     guest.await_output("cat trace", |it| it == "rerun apply\nrerun apply\n");
     assert_has(&guest.try_run("cat at-boot").json(), killed("rerun", false));
+    let recorded = json!({"stage": "apply", "state": "erroring", "reason": "killed"});
+    assert_has(&guest.history(), json!([recorded]));
     guest.run("touch rerun");
     guest.await_done();
 
@@ -113,6 +115,8 @@ fn upgrade_in_mid_step(guest: &Guest, packer: &str, install: &str) {
 fn a_restart_or_an_upgrade_of_either_package_leaves_the_step_running() {
     let guest = Guest::with_deb();
     upgrade_in_mid_step(&guest, "deb", "cat > new.deb; dpkg --install new.deb");
+    guest.run("systemctl stop nodekeeper; dpkg --install new.deb");
+    assert_eq!(guest.try_run("systemctl is-active nodekeeper").stdout, "inactive\n");
     guest.run("dpkg --purge nodekeeper");
 
     // The guest's rpm database knows of no C library.

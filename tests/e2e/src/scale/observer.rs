@@ -45,6 +45,7 @@ struct Record {
 pub struct Observer(Arc<Mutex<BTreeMap<u64, Record>>>);
 
 #[derive(Default, Clone)]
+#[expect(clippy::struct_excessive_bools, reason = "each is seen on its own")]
 struct Node {
     zone: String,
     clique: String,
@@ -112,8 +113,8 @@ fn ledger(it: &Value) -> Fact {
 impl Observer {
     pub fn start(api: &Api) -> Self {
         let observer = Self::default();
-        let kinds: [(_, fn(&Value) -> Fact); 3] = [
-            ("/api/v1/nodes".to_owned(), node),
+        let kinds = [
+            ("/api/v1/nodes".to_owned(), node as fn(&Value) -> Fact),
             (format!("{OURS}/nodestates"), state),
             (format!("{OURS}/slotledgers"), ledger),
         ];
