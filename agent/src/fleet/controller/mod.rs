@@ -111,18 +111,18 @@ impl Controller {
         loop {
             let plan_at = self.next_plan();
             let changed = tokio::select! {
-                Some((kind, event)) = events.next() => self.watches.apply(&mut self.objects, kind, event),
-                answer = self.outbox.next_answer() => {
-                    // The object is free for the next write, whether or not it has changed.
-                    self.has_news_for_plan = true;
-                    answer.into_event(&self.objects).map_or(Changed::Nothing, |(kind, event)| self.watches.apply(&mut self.objects, kind, event))
-                }
-                news = self.drains.next_news() => self.drains.hear(news, &mut self.objects.fleet),
-                () = sleep_until(plan_at) => {
-                    self.reconcile();
-                    Changed::Nothing
-                }
-            };
+                           Some((kind, event)) = events.next() => self.watches.apply(&mut self.objects, kind, event),
+                           answer = self.outbox.next_answer() => {
+                               // The object is free for the next write, whether or not it has changed.
+                               self.note(answer.subject());
+            answer.into_event(&self.objects).map_or(Changed::Nothing, |(kind, event)| self.watches.apply(&mut self.objects, kind, event))
+                           }
+                           news = self.drains.next_news() => self.drains.hear(news, &mut self.objects.fleet),
+                           () = sleep_until(plan_at) => {
+                               self.reconcile();
+                               Changed::Nothing
+                           }
+                       };
             self.note(changed);
         }
     }
@@ -169,7 +169,7 @@ impl Controller {
             return;
         }
         self.objects.fleet.now = Moment::now();
-        let (Orders { mut writes, mut drains }, statuses) = match &self.survey {
+        let (Orders { mut writes, mut drains }, statuses) = match &mut self.survey {
             Some((survey, _)) if !is_survey_due => {
                 (planner::replan(&self.objects.fleet, survey), Vec::new())
             }

@@ -14,7 +14,7 @@ use super::write::{Request, Target};
 use crate::cluster::client::{Backoff, Error};
 use crate::cluster::object::Object;
 use crate::fleet::planner::Write;
-use crate::fleet::read::{Kind, Objects};
+use crate::fleet::read::{Changed, Kind, Objects};
 use crate::fleet::watch;
 use crate::text;
 
@@ -46,6 +46,14 @@ pub struct Answer {
 }
 
 impl Answer {
+    pub fn subject(&self) -> Changed {
+        match &self.target {
+            (Kind::Node | Kind::NodeState, name) => Changed::Node(name.clone()),
+            (Kind::Ledger, _) => Changed::Ledger,
+            (Kind::Rollout | Kind::Budget, _) => Changed::Nothing,
+        }
+    }
+
     /// The result as its watch will bring it, so that the next plan need not wait for that.
     pub fn into_event(self, objects: &Objects) -> Option<(Kind, watch::Event)> {
         let (kind, name) = &self.target;

@@ -103,10 +103,14 @@ pub fn grant<'a>(
     let mut is_place_kept = false;
     for turn in &queue.turns {
         let policy = fleet.policy_or_departed(&turn.rollout);
-        if !explains && gate.limits.is_exhausted(&policy) {
+
+        let Some(node @ (name, object)) = fleet.nodes.get_key_value(&turn.node) else { continue };
+        // Most of the queue ends here, at little cost.
+        if !explains
+            && (gate.limits.is_exhausted(&policy) || gate.limits.refusal(&policy, node).is_some())
+        {
             continue;
         }
-        let Some(node @ (name, object)) = fleet.nodes.get_key_value(&turn.node) else { continue };
         let Some((state, status)) = fleet.report(name, &object.uid) else { continue };
         // The queue may be older than a grant, or than the end of a job.
         let is_due =

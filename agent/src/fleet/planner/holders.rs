@@ -46,6 +46,8 @@ pub struct Holder<'a> {
     pub(super) node: Option<&'a Node>,
     pub(super) state: Option<&'a State>,
     pub(super) drained: Option<&'a Drained>,
+    /// What the Node should carry while the slot is open.
+    pub(super) wanted_marks: Option<Marks>,
 }
 
 impl<'a> Holder<'a> {
@@ -67,7 +69,10 @@ impl<'a> Holder<'a> {
             node: fleet.node_of(slot),
             state,
             drained: fleet.drains.get(&slot.number),
+            wanted_marks: None,
         };
+        holder.wanted_marks =
+            holder.node.map(|node| node.marks.holding(slot.number, holder.drains()));
         holder.phase = holder.find_phase(fleet);
         holder
     }
@@ -206,13 +211,8 @@ impl<'a> Holder<'a> {
         self.state.and_then(|state| state.spec.open_grant()).is_some_and(|grant| grant.drained)
     }
 
-    /// What the Node should carry while the slot is open.
-    pub(super) fn wanted_marks(&self) -> Option<Marks> {
-        Some(self.node?.marks.holding(self.slot.number, self.drains()))
-    }
-
     pub(super) fn is_marked(&self) -> bool {
-        self.node.map(|node| &node.marks) == self.wanted_marks().as_ref()
+        self.node.map(|node| &node.marks) == self.wanted_marks.as_ref()
     }
 
     /// Pods are listed only once the cordon has been seen, or one could land after the listing.

@@ -29,7 +29,7 @@ mod tests;
 mod timings;
 mod work;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 pub use census::MAX_NODES;
 pub use holders::Holder;
@@ -96,12 +96,15 @@ pub struct Orders {
 pub struct Survey {
     census: Census,
     queue: Queue,
+    /// Noted since the last plan.
+    unplanned: BTreeSet<String>,
 }
 
 impl Survey {
     /// Must be told of each node whose Node or NodeState has changed since it was taken.
     pub fn note(&mut self, node: &str) {
         self.census.note(node);
+        self.unplanned.insert(node.to_owned());
     }
 
     /// The nodes that are next to be drained, whose pods decide the order among them.
@@ -130,15 +133,21 @@ pub fn plan(fleet: &Fleet) -> Plan<'_> {
     orders.writes.extend(readiness::writes(fleet, &standings, &orders.writes));
     let usage = Limits::of_ledger(&situation, &fleet.ledger).into_usage();
     let holders = situation.into_holders();
-    Plan { orders, holders, standings, usage, survey: Survey { census, queue } }
+    Plan {
+        orders,
+        holders,
+        standings,
+        usage,
+        survey: Survey { census, queue, unplanned: BTreeSet::new() },
+    }
 }
 
-/// Leaves out the readiness taints, and timers on nodes where nothing else is going on.
-pub fn replan(fleet: &Fleet, Survey { census, queue }: &Survey) -> Orders {
-    let mut names: Vec<_> = (census.notable.iter().map(String::as_str))
-        .chain(queue.turns.iter().map(|it| it.node.as_str()))
-        .chain(fleet.ledger.all().map(|slot| slot.node.as_str()))
-        .collect();
+/// Writes only to the ledger, the nodes in it, and those that were noted. The rest can wait for the
+/// next survey.
+pub fn replan(fleet: &Fleet, Survey { census, queue, unplanned }: &mut Survey) -> Orders {
+    let noted = std::mem::take(unplanned);
+    let in_ledger = fleet.ledger.all().map(|slot| &slot.node);
+    let mut names: Vec<_> = noted.iter().chain(in_ledger).map(String::as_str).collect();
     names.sort_unstable();
     names.dedup();
     decide(&Situation::new(fleet, census), queue, names.into_iter(), false).0

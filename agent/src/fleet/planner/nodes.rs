@@ -59,7 +59,7 @@ fn marks(situation: &Situation, name: &str, node: &Node) -> Option<Marks> {
         Some(holder) if holder.is_ending() => None,
         // After someone's uncordon, the agent must hear that the drain is void before we cordon.
         Some(holder) if holder.was_drained() && !node.marks.unschedulable => None,
-        Some(holder) => holder.wanted_marks(),
+        Some(holder) => holder.wanted_marks.clone(),
         None if node.marks.grant().is_none() => None,
         None if situation.is_set_aside(name, node) => Some(node.marks.set_aside()),
         None if fleet.report(name, &node.uid).is_some_and(|(_, status)| status.under_way) => None,

@@ -193,7 +193,7 @@ fn a_plan_from_an_old_survey_sees_every_change_that_it_was_told_of() {
         fleet(8, json!({"budget": {"count": 3}}), json!({"maxUnavailable": {"count": 3}}));
     ask(&mut fleet);
     let mut survey = plan(&fleet).survey;
-    assert_eq!(granted(&replan(&fleet, &survey).writes), ["n00000", "n00001", "n00002"]);
+    assert_eq!(granted(&replan(&fleet, &mut survey).writes), ["n00000", "n00001", "n00002"]);
 
     fleet.nodes.get_mut("n00007").unwrap().is_down = true;
     fleet
@@ -204,13 +204,13 @@ fn a_plan_from_an_old_survey_sees_every_change_that_it_was_told_of() {
         .insert("nodekeeper.dev/ignore".into(), "true".into());
     survey.note("n00007");
     survey.note("n00000");
-    assert_eq!(granted(&replan(&fleet, &survey).writes)[..2], ["n00001", "n00002"]);
-    assert!(!granted(&replan(&fleet, &survey).writes).contains(&"n00003"));
+    assert_eq!(granted(&replan(&fleet, &mut survey).writes)[..2], ["n00001", "n00002"]);
+    assert!(!granted(&replan(&fleet, &mut survey).writes).contains(&"n00003"));
 
     fleet.states.get_mut("n00006").unwrap().status.as_mut().unwrap().job.as_mut().unwrap().state =
         JobState::Failed;
     survey.note("n00006");
-    assert_eq!(granted(&replan(&fleet, &survey).writes), [""; 0]);
+    assert_eq!(granted(&replan(&fleet, &mut survey).writes), [""; 0]);
 }
 
 #[test]
