@@ -75,6 +75,9 @@ pub struct Domain {
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
+#[schemars(extend("x-kubernetes-validations" = [
+    {"rule": "self.duration.matches('[1-9]')", "message": "duration must be above zero"},
+]))]
 pub struct Window {
     /// The days on which it opens, such as Sat. The default is every day.
     #[serde(default, deserialize_with = "or_default")]
@@ -83,6 +86,7 @@ pub struct Window {
     #[schemars(extend("pattern" = "^([01]?[0-9]|2[0-3]):[0-5][0-9]$"))]
     pub start: String,
     /// Elapsed time, so a change of the clocks makes it neither longer nor shorter.
+    #[schemars(extend("maxLength" = 64))]
     pub duration: Period,
     /// An IANA name. The default is UTC.
     #[serde(default, skip_serializing_if = "Option::is_none")]

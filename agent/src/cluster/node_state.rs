@@ -110,6 +110,9 @@ pub struct Status {
     pub claim: u64,
     /// True from the claim until the job is verified, whatever state its stages are in.
     pub under_way: bool,
+    /// Its config has `maintenance.enabled: false`.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub watch_only: bool,
     /// GPUs with a compute process, as of the last write. A change in this causes no write.
     pub busy_gpus: u32,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -167,6 +170,9 @@ pub struct Package {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub reason: Option<String>,
     pub failed: bool,
+    /// The version that was last verified, which a job may be changing.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub installed: Option<String>,
     /// A digest of its `env` and `config`. Only a package that is installed and verified has one.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub settings: Option<String>,

@@ -16,6 +16,7 @@ pub enum Obstacle {
     Taint(Taint),
     NoAgent,
     Silent,
+    WatchOnly,
     /// An older Rollout owns one of the packages on this node.
     Owned {
         package: String,
@@ -30,6 +31,7 @@ impl fmt::Display for Obstacle {
             Self::Taint(taint) => write!(f, "the taint {taint} is not tolerated"),
             Self::NoAgent => f.write_str("no agent has reported from the node"),
             Self::Silent => f.write_str("its agent is silent"),
+            Self::WatchOnly => f.write_str("its agent has maintenance.enabled set to false"),
             Self::Owned { package, owner } => {
                 write!(f, "the older Rollout {owner} owns the package {package}")
             }
@@ -94,8 +96,11 @@ pub fn ownership(fleet: &Fleet, policy: &Policy, name: &str, node: &Node) -> Opt
 pub fn before_claim(fleet: &Fleet, policy: &Policy, name: &str, node: &Node) -> Option<Obstacle> {
     let agent = || match fleet.report(name, &node.uid) {
         None => Some(Obstacle::NoAgent),
-        Some((state, status)) => {
-            (fleet.now.since(state.heard) > status.silent_after()).then_some(Obstacle::Silent)
+        Some((state, status)) if fleet.now.since(state.heard) > status.silent_after() => {
+            Some(Obstacle::Silent)
+        }
+        Some((_, status)) => {
+            (status.watch_only && !status.under_way).then_some(Obstacle::WatchOnly)
         }
     };
     on_node(policy, node).or_else(|| ownership(fleet, policy, name, node)).or_else(agent)

@@ -61,7 +61,7 @@ pub fn read(source: &Source) -> Result<Manifest, BadFile> {
     for Document { metadata: Metadata { name }, spec: BudgetSpec(spec), .. } in
         only(Kind::Budget).documents()?
     {
-        let rule = Rule::new(&name.value, Ok(spec));
+        let rule = Rule::new(&name.value, spec);
         rule.schedule.as_ref().map_err(|cause| bad(&name, cause.clone()))?;
         manifest.budgets.push(rule);
     }

@@ -40,9 +40,8 @@ pub struct Fleet {
     pub ledger: Ledger,
     /// By grant number. A drain that is not here has not listed its pods yet.
     pub drains: BTreeMap<u64, Drained>,
-    /// For nodes that are next to be drained: how many pods that would disturb, if they could be
-    /// listed. `None` if nobody is counting.
-    pub pods: Option<BTreeMap<String, Option<usize>>>,
+    /// For nodes that are next to be drained: what that would meet. `None` if nobody is counting.
+    pub pods: Option<BTreeMap<String, PodCount>>,
 }
 
 impl Default for Fleet {
@@ -82,13 +81,17 @@ pub struct Node {
     pub marks: Marks,
     pub hardware: Option<Verdict>,
     /// Its `Ready` condition is there, and is not `True`.
-    pub is_down: bool,
+    pub is_not_ready: bool,
     pub gpus: u64,
 }
 
 impl Node {
     pub fn is_unavailable(&self) -> bool {
-        self.is_down || self.marks.unschedulable || self.taints.iter().any(Taint::is_lifecycle)
+        self.is_down() || self.marks.unschedulable
+    }
+
+    pub fn is_down(&self) -> bool {
+        self.is_not_ready || self.taints.iter().any(Taint::is_lifecycle)
     }
 }
 
@@ -118,6 +121,13 @@ impl State {
             .unwrap_or(0);
         self.spec.open_grant().map_or(self.spec.closed, |grant| grant.number).max(claim)
     }
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct PodCount {
+    pub disturbed: usize,
+    /// One of them may not be evicted, or is to be waited for.
+    pub cannot_be_drained: bool,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]

@@ -79,7 +79,7 @@ pub fn read(object: &mut Object) -> Result<(Node, Status), String> {
         taints: spec.taints.into_iter().map(taint).collect(),
         marks: Marks::new(spec.unschedulable, metadata.annotations.take().unwrap_or_default()),
         hardware: status.condition(condition::TYPE).map(condition::verdict),
-        is_down: status.condition("Ready").is_some_and(|it| it != "True"),
+        is_not_ready: status.condition("Ready").is_some_and(|it| it != "True"),
         gpus: status.capacity.gpus(),
     };
     Ok((node, status))

@@ -17,6 +17,7 @@ pub struct Outlook {
     pub selected: usize,
     /// Why it would start nothing as things stand. The rest assumes that this has changed.
     pub stopped: Option<String>,
+    pub warnings: Vec<String>,
     pub changes: Vec<Changing>,
     pub done: Vec<String>,
     pub ignored: Vec<String>,
@@ -146,6 +147,7 @@ pub fn of(
     Outlook {
         rollout: policy.name().to_owned(),
         selected: standings.len(),
+        warnings: warnings(fleet, policy, undrainable),
         stopped: forecast.stoppage.map(String::from),
         reboots: changes.iter().map(|(work, nodes)| work.reboots_per_node * nodes.len()).sum(),
         changes: changes
@@ -159,4 +161,29 @@ pub fn of(
         batches: forecast.batches.iter().map(|it| owned(it)).collect(),
         estimate,
     }
+}
+
+fn warnings(fleet: &Fleet, policy: &Policy, undrainable: &BTreeMap<String, String>) -> Vec<String> {
+    let mut warnings = Vec::new();
+    for rule in &fleet.budgets {
+        let shared: Vec<_> = fleet
+            .nodes
+            .values()
+            .map(|it| &it.labels)
+            .filter(|it| rule.selects(it) && policy.selects(it))
+            .collect();
+        let is_unused = |label: &&String| {
+            !shared.is_empty() && shared.iter().all(|it| !it.contains_key(*label))
+        };
+        let unused = rule.spec.domains.iter().map(|it| &it.label).filter(is_unused);
+        warnings.extend(unused.map(|label| {
+            format!("No node has the label {label}, so the Budget {} sees one domain.", rule.name)
+        }));
+    }
+    if !undrainable.is_empty() && policy.spec.drain.timeout.is_none() {
+        warnings.push(
+            "A node that cannot be drained keeps its slot, since drain.timeout is not set.".into(),
+        );
+    }
+    warnings
 }

@@ -166,13 +166,14 @@ pub struct Rule {
 }
 
 impl Rule {
-    /// One whose selector cannot be read selects every node.
-    pub fn new(name: &str, spec: Result<budget::Spec, String>) -> Self {
-        let schedule = spec
-            .as_ref()
-            .map_err(String::clone)
-            .and_then(|it| budget_flaw(it).map_or_else(|| Schedule::new(&it.windows), Err));
-        Self { name: name.to_owned(), spec: spec.unwrap_or_default(), schedule }
+    pub fn new(name: &str, spec: budget::Spec) -> Self {
+        let schedule = budget_flaw(&spec).map_or_else(|| Schedule::new(&spec.windows), Err);
+        Self { name: name.to_owned(), spec, schedule }
+    }
+
+    pub fn unreadable(name: &str, node_selector: package::Selector, cause: String) -> Self {
+        let spec = budget::Spec { node_selector, ..budget::Spec::default() };
+        Self { name: name.to_owned(), spec, schedule: Err(cause) }
     }
 
     pub fn selects(&self, labels: &Labels) -> bool {
@@ -190,8 +191,11 @@ fn budget_flaw(spec: &budget::Spec) -> Option<String> {
     let share = shares
         .into_iter()
         .find_map(|(key, it)| Some(format!("spec.{key}: {}", it.as_ref()?.flaw()?)));
-    let bare = spec.domains.iter().position(|it| it.max_slots.or(it.max_domains).is_none());
-    share
-        .or(bare
-            .map(|at| format!("spec.domains[{at}]: a domain needs maxSlots, maxDomains or both")))
+    let bare = spec
+        .domains
+        .iter()
+        .position(|it| it.label.is_empty() || it.max_slots.or(it.max_domains).is_none());
+    share.or(bare.map(|at| {
+        format!("spec.domains[{at}]: a domain needs a label, and maxSlots, maxDomains or both")
+    }))
 }

@@ -21,7 +21,9 @@ pub fn job(policy: &Policy, status: &Status, earlier: &[Policy]) -> Option<Job> 
     let (mut books, had) = (Books::default(), Revision(0));
     let mut sources = Vec::new();
     for wanted in &policy.spec.packages {
-        let Some(present) = status.packages.iter().find(|it| it.name == *wanted.name) else {
+        let Some(present) =
+            status.packages.iter().find(|it| it.name == *wanted.name && it.installed.is_some())
+        else {
             continue;
         };
         let owner = earlier.iter().find(|it| it.name() == present.rollout);
@@ -38,7 +40,7 @@ pub fn job(policy: &Policy, status: &Status, earlier: &[Policy]) -> Option<Job> 
         }
         let installed = Installed {
             rollout: Name::try_from(present.rollout.clone()).ok()?,
-            version: present.version.clone().try_into().ok()?,
+            version: present.installed.clone()?.try_into().ok()?,
             revision: had,
             since: jiff::Timestamp::default(),
         };

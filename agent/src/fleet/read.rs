@@ -122,7 +122,7 @@ impl Objects {
             Kind::Rollout => self.insert_rollout(&name, &object),
             Kind::Budget => {
                 self.budgets.insert(name.clone(), Reported::of(&object));
-                self.set_rule(Rule::new(&name, object.spec()))
+                self.set_rule(rule(&name, &object))
             }
             Kind::Ledger if name == ledger::NAME => {
                 match object.spec() {
@@ -244,5 +244,20 @@ impl Objects {
         let invalid = self.rollouts.iter().filter(|(_, it)| it.policy.is_err());
         self.fleet.invalid = invalid.map(|(name, _)| name.clone()).collect();
         Changed::Rules
+    }
+}
+
+/// A Budget that cannot be read still stops only its own nodes, unless its selector is what is wrong.
+fn rule(name: &str, object: &Object) -> Rule {
+    #[derive(Default, serde::Deserialize)]
+    #[serde(default, rename_all = "camelCase")]
+    struct Reach {
+        node_selector: crate::package::Selector,
+    }
+    match object.spec() {
+        Ok(spec) => Rule::new(name, spec),
+        Err(cause) => {
+            Rule::unreadable(name, object.spec::<Reach>().unwrap_or_default().node_selector, cause)
+        }
     }
 }

@@ -858,6 +858,7 @@ spec:
                       type: array
                     duration:
                       description: Elapsed time, so a change of the clocks makes it neither longer nor shorter.
+                      maxLength: 64
                       pattern: ^ *[0-9P].*[A-Za-z]$
                       type: string
                     start:
@@ -872,6 +873,9 @@ spec:
                   - duration
                   - start
                   type: object
+                  x-kubernetes-validations:
+                  - message: duration must be above zero
+                    rule: self.duration.matches('[1-9]')
                 maxItems: 64
                 type: array
             type: object
@@ -1279,6 +1283,10 @@ spec:
                     failed:
                       default: false
                       type: boolean
+                    installed:
+                      description: The version that was last verified, which a job may be changing.
+                      nullable: true
+                      type: string
                     name:
                       default: ""
                       type: string
@@ -1312,6 +1320,9 @@ spec:
               waitingFor:
                 nullable: true
                 type: string
+              watchOnly:
+                description: "Its config has `maintenance.enabled: false`."
+                type: boolean
             type: object
         required:
         - spec

@@ -71,8 +71,9 @@ fn render(outlook: &Outlook) -> String {
     let mut text =
         format!("{} selects {}\n", cell(&outlook.rollout, BOLD), count(outlook.selected, "node"));
     text += &table("  ", changes.chain(blocked).chain(settled));
-    if let Some(cause) = &outlook.stopped {
-        let _ = writeln!(text, "\n  {}", cell(format!("Nothing starts while {cause}."), WARY));
+    let stopped = outlook.stopped.iter().map(|cause| format!("Nothing starts while {cause}."));
+    for warning in stopped.chain(outlook.warnings.iter().cloned()) {
+        let _ = writeln!(text, "\n  {}", cell(warning, WARY));
     }
     if outlook.changes.is_empty() {
         return text + "\n  No node would change.\n";

@@ -27,7 +27,7 @@ pub struct Row {
     since: Moment,
     pub state: &'static str,
     pub stage: Option<String>,
-    reason: Option<String>,
+    pub reason: Option<String>,
 }
 
 impl Row {

@@ -168,7 +168,13 @@ impl Frame {
 
     /// All that is worth a new line when it changes.
     fn line(&self) -> String {
-        let stage = |it: &Row| format!("{} ({})", it.node, it.stage.as_deref().unwrap_or(it.state));
+        let stage = |it: &Row| {
+            let trouble = it
+                .reason
+                .as_deref()
+                .filter(|reason| it.state != "in_progress" || reason.starts_with("the drain: "));
+            format!("{} ({})", it.node, trouble.or(it.stage.as_deref()).unwrap_or(it.state))
+        };
         let holders =
             (!self.holders.is_empty()).then(|| first_few(self.holders.iter().map(stage), 5));
         let head = format!("{}: {}, {}", self.rollout, self.phase, self.progress());

@@ -44,6 +44,7 @@ pub fn maintenance(books: Option<&Books>, assignment: &Assignment, enabled: bool
         claim: claimed
             .or(journal.grant.filter(|it| it.state == GrantState::Closed))
             .map_or(before.claim, |grant| grant.number),
+        watch_only: !enabled,
         under_way: claimed.is_some() || journal.has_begun(),
 
         job,
@@ -72,6 +73,7 @@ fn package(books: &Books, view: &PackageView) -> node_state::Package {
         .get(&view.name)
         .filter(|_| !is_in_job && !journal.unsettled.contains_key(&view.name));
     node_state::Package {
+        installed: journal.installed.get(&view.name).map(|it| it.version.to_string()),
         settings: settled
             .and_then(|it| books.package(it.revision, &view.name))
             .map(Package::settings_digest),
@@ -130,7 +132,15 @@ pub fn is_urgent(before: &Status, after: &Status) -> bool {
         let verdict = status.health.as_ref().map(|it| it.verdict);
         let settled: Vec<_> =
             status.packages.iter().filter(|it| it.settings.is_some()).cloned().collect();
-        (status.node_uid.clone(), status.claim, status.under_way, settled, job, verdict)
+        (
+            status.node_uid.clone(),
+            status.claim,
+            status.under_way,
+            status.watch_only,
+            settled,
+            job,
+            verdict,
+        )
     };
     let is_notable = |it: &&node_state::Package| {
         it.reason.is_some() || (it.stage == "interrupt" && it.state != "pending")

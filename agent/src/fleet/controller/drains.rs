@@ -10,7 +10,7 @@ use tokio::task::{AbortHandle, JoinSet};
 use tokio::time::Instant;
 
 use crate::fleet::drain;
-use crate::fleet::model::{Drained, Fleet};
+use crate::fleet::model::{Drained, Fleet, PodCount};
 use crate::fleet::planner::DrainOrder;
 use crate::fleet::read::Changed;
 
@@ -27,7 +27,7 @@ pub enum News {
     },
     Count {
         node: String,
-        pods: Option<usize>,
+        pods: PodCount,
     },
 }
 
@@ -101,19 +101,13 @@ impl Drains {
         }
     }
 
-    pub fn count_pods<'a>(&mut self, nodes: impl Iterator<Item = &'a str>, fleet: &mut Fleet) {
-        let nodes: Vec<_> = nodes.collect();
-        let wanted: BTreeSet<_> = nodes.iter().copied().collect();
-        fleet.pods.get_or_insert_default().retain(|node, _| wanted.contains(node.as_str()));
-        self.counted
-            .retain(|node, at| wanted.contains(node.as_str()) && at.elapsed() < RECOUNT_AFTER);
-        let due: Vec<_> = nodes
-            .into_iter()
-            .filter(|it| !self.counted.contains_key(*it))
-            .take(MOST_COUNTS)
-            .map(String::from)
-            .collect();
-        self.counted.extend(due.iter().map(|node| (node.clone(), Instant::now())));
+    pub fn count_pods(&mut self, mut due: Vec<DrainOrder>, fleet: &mut Fleet) {
+        let wanted: BTreeSet<_> = due.iter().map(|it| &it.node).collect();
+        fleet.pods.get_or_insert_default().retain(|node, _| wanted.contains(node));
+        self.counted.retain(|node, at| wanted.contains(node) && at.elapsed() < RECOUNT_AFTER);
+        due.retain(|it| !self.counted.contains_key(&it.node));
+        due.truncate(MOST_COUNTS);
+        self.counted.extend(due.iter().map(|it| (it.node.clone(), Instant::now())));
         if due.is_empty() {
             return;
         }

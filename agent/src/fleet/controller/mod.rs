@@ -196,7 +196,8 @@ impl Controller {
         let statuses = self.statuses.due(&self.objects, &plan, self.watch_only);
         let planner::Plan { orders, survey, .. } = plan;
         if !self.watch_only {
-            self.drains.count_pods(survey.next_to_drain(), &mut self.objects.fleet);
+            self.drains
+                .count_pods(survey.next_to_drain(&self.objects.fleet), &mut self.objects.fleet);
         }
         (self.survey, self.has_news_for_survey) = (Some((survey, Instant::now())), false);
         (orders, statuses)

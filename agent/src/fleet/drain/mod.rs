@@ -14,7 +14,7 @@ use kube::{Api, Client, ResourceExt};
 use serde_json::json;
 use tokio::time::{Instant, sleep_until};
 
-use super::model::Drained;
+use super::model::{Drained, PodCount};
 use super::planner::DrainOrder;
 use crate::cluster::client::{Error, call};
 
@@ -81,20 +81,22 @@ pub async fn run(
     }
 }
 
-/// Reports how many pods a drain of each node would disturb, or `None` if they cannot be listed.
+/// Reports what a drain of each node would meet. Pods that cannot be listed count as none.
 pub async fn count_each(
     client: Client,
-    nodes: Vec<String>,
-    report: impl Fn(String, Option<usize>),
+    orders: Vec<DrainOrder>,
+    report: impl Fn(String, PodCount),
 ) {
     let api = Api::<Pod>::all(client);
-    let count = |node: String| async {
+    let count = |order: DrainOrder| async {
         // The server's cache has an index by node, and an old answer does no harm here.
-        let on_node = ListParams::default().fields(&format!("spec.nodeName={node}")).match_any();
-        let listed = call(api.list(&on_node)).await.ok();
-        (node, listed.map(|pods| pods.iter().filter(|it| pods::is_disturbed(it)).count()))
+        let on_node =
+            ListParams::default().fields(&format!("spec.nodeName={}", order.node)).match_any();
+        let listed = call(api.list(&on_node)).await.map(|it| it.items).unwrap_or_default();
+        let DrainOrder { node, settings } = order;
+        (node, pods::count(&listed, &settings))
     };
-    let mut counts = stream::iter(nodes).map(count).buffer_unordered(COUNTS_AT_ONCE);
+    let mut counts = stream::iter(orders).map(count).buffer_unordered(COUNTS_AT_ONCE);
     while let Some((node, pods)) = counts.next().await {
         report(node, pods);
     }

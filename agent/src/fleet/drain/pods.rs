@@ -3,7 +3,7 @@
 use k8s_openapi::api::core::v1::{Pod, PodSpec, PodStatus};
 use kube::ResourceExt;
 
-use crate::fleet::model::Drained;
+use crate::fleet::model::{Drained, PodCount};
 use crate::package::Drain;
 
 const MIRROR_ANNOTATION: &str = "kubernetes.io/config.mirror";
@@ -33,6 +33,13 @@ pub fn assess<'a>(
     let drained = leaving.first().map_or(Drained::Yes, |pod| Drained::Soon(title(pod)));
     leaving.retain(|pod| pod.metadata.deletion_timestamp.is_none());
     (drained, leaving)
+}
+
+pub fn count(pods: &[Pod], settings: &Drain) -> PodCount {
+    PodCount {
+        disturbed: pods.iter().filter(|it| is_disturbed(it)).count(),
+        cannot_be_drained: pods.iter().any(|it| obstacle(it, settings).is_some()),
+    }
 }
 
 fn controller_kind(pod: &Pod) -> Option<&str> {

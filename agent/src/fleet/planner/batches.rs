@@ -1,16 +1,20 @@
 //! Batches: how they fill, end, soak and grow.
 
+use std::collections::BTreeSet;
+
 use super::queue::Queue;
 use super::situation::Situation;
 use crate::cluster::Moment;
 use crate::cluster::ledger::{Batch, Ledger, Slot};
 use crate::cluster::node_state::Status;
 use crate::fleet::eligibility;
-use crate::fleet::model::Fleet;
+use crate::fleet::model::{Fleet, Node};
 use crate::fleet::policy::{Part, Policy};
 use crate::health::{Severity, Verdict};
 use crate::package::Strategy;
 use crate::text::{count, digest};
+
+const DOWN: &str = "the node is down";
 
 /// The batch of each part that has a strategy: the ledger's, or a first one after an edit.
 pub fn current(fleet: &Fleet) -> Vec<Batch> {
@@ -81,13 +85,14 @@ fn report<'a>(fleet: &'a Fleet, name: &str) -> Option<&'a Status> {
     Some(fleet.report(name, &fleet.nodes.get(name)?.uid)?.1)
 }
 
-/// Each as `check on device`.
-fn fatal_findings(status: &Status) -> impl Iterator<Item = String> {
+/// Each fatal finding as `check on device`, and [`DOWN`], since a host that hangs reports none.
+fn faults<'a>(node: &Node, status: &'a Status) -> impl Iterator<Item = String> + use<'a> {
     let findings = status.health.iter().flat_map(|health| &health.findings);
-    findings.filter(|it| it.severity == Severity::Fatal).map(|it| match &it.device {
+    let fatal = findings.filter(|it| it.severity == Severity::Fatal).map(|it| match &it.device {
         Some(device) => format!("{} on {device}", it.check),
         None => it.check.clone(),
-    })
+    });
+    fatal.chain(node.is_down().then(|| DOWN.to_owned()))
 }
 
 impl Batch {
@@ -110,8 +115,12 @@ impl Batch {
         }
     }
 
-    pub(super) fn admit(&mut self, node: &str, status: &Status) {
-        self.members.insert(node.to_owned(), fatal_findings(status).collect());
+    pub(super) fn is_shut(&self, ceiling: usize) -> bool {
+        self.soak_ends.is_some() || self.is_full(ceiling)
+    }
+
+    pub(super) fn admit(&mut self, (name, node): (&String, &Node), status: &Status) {
+        self.members.insert(name.clone(), faults(node, status).collect());
     }
 
     pub(super) fn end(&mut self, strategy: &Strategy, now: Moment) {
@@ -134,24 +143,28 @@ impl Batch {
     }
 
     fn watch_hardware(&mut self, fleet: &Fleet, policy: &Policy) {
-        let counts = |name: &str| {
-            fleet
+        let watched = |name: &str| {
+            let node = fleet
                 .nodes
                 .get(name)
-                .is_some_and(|it| !eligibility::is_ignored(it) && policy.selects(&it.labels))
+                .filter(|it| !eligibility::is_ignored(it) && policy.selects(&it.labels))?;
+            Some((node, report(fleet, name)))
         };
-        // A node that cannot be read has not shown that its fault is gone.
-        let lasts = |status: &Status, fault: &String| {
-            status.health.as_ref().is_none_or(|it| it.verdict == Verdict::Unknown)
-                || fatal_findings(status).any(|it| it == *fault)
+        let lasts = |node, status: &Status, fault: &String| {
+            // Hardware that cannot be read has not shown that its fault is gone.
+            let is_unread = status.health.as_ref().is_none_or(|it| it.verdict == Verdict::Unknown);
+            (is_unread && fault != DOWN) || faults(node, status).any(|it| it == *fault)
         };
         self.faults.retain(|name, fault| {
-            counts(name) && report(fleet, name).is_none_or(|it| lasts(it, fault))
+            watched(name)
+                .is_some_and(|(node, status)| status.is_none_or(|it| lasts(node, it, fault)))
         });
-        for (name, known) in self.members.iter().filter(|(name, _)| counts(name)) {
-            let finished = report(fleet, name).filter(|it| policy.is_done(it));
+        // A node with a slot, for whichever Rollout, is judged by its job.
+        let in_ledger: BTreeSet<_> = fleet.ledger.all().map(|slot| &slot.node).collect();
+        for (name, known) in self.members.iter().filter(|(name, _)| !in_ledger.contains(name)) {
+            let Some((node, Some(status))) = watched(name) else { continue };
             if let Some(new) =
-                finished.and_then(|it| fatal_findings(it).find(|it| !known.contains(it)))
+                faults(node, status).find(|it| policy.is_done(status) && !known.contains(it))
             {
                 self.faults.entry(name.clone()).or_insert(new);
             }

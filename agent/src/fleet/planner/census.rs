@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use crate::fleet::model::{Fleet, State};
-use crate::fleet::policy::{Part, Policy};
+use crate::fleet::policy::{Part, Policy, Rule};
 
 /// The most that one Rollout may select: twice what has been measured.
 pub const MAX_NODES: usize = 10_000;
@@ -14,6 +14,8 @@ pub struct Census {
     parts: BTreeMap<String, Vec<usize>>,
     /// How many nodes each Budget selects, in order.
     pub budgets: Vec<usize>,
+    /// By Rollout: the fewest slots that a Budget over all of its nodes allows.
+    pub shared_ceilings: BTreeMap<String, usize>,
     /// Those that were down or cordoned, and all that have changed since.
     pub maybe_unavailable: BTreeSet<String>,
     /// Those that had work, a job or a mark of ours, and all that have changed since.
@@ -34,6 +36,21 @@ impl Census {
         }
         for rule in &fleet.budgets {
             census.budgets.push(fleet.nodes.values().filter(|it| rule.selects(&it.labels)).count());
+        }
+        for policy in
+            fleet.rollouts.iter().filter(|it| it.parts().any(|part| it.strategy(part).is_some()))
+        {
+            let covers = |rule: &Rule| {
+                fleet
+                    .nodes
+                    .values()
+                    .all(|it| rule.selects(&it.labels) || !policy.selects(&it.labels))
+            };
+            let rules = fleet.budgets.iter().zip(&census.budgets).filter(|(rule, _)| covers(rule));
+            let fewest = rules
+                .filter_map(|(rule, selected)| Some(rule.spec.max_slots.as_ref()?.of(*selected)))
+                .min();
+            census.shared_ceilings.extend(fewest.map(|it| (policy.name().to_owned(), it)));
         }
         for (name, node) in &fleet.nodes {
             census.maybe_unavailable.extend(node.is_unavailable().then(|| name.clone()));

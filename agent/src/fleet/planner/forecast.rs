@@ -11,7 +11,7 @@ use super::situation::Situation;
 use super::timings;
 use crate::cluster::Moment;
 use crate::cluster::ledger::{Batch, Timing};
-use crate::cluster::node_state::JobState;
+use crate::cluster::node_state::{JobState, Status};
 use crate::fleet::eligibility;
 use crate::fleet::model::{Fleet, Node};
 use crate::fleet::policy::Policy;
@@ -61,7 +61,8 @@ pub fn of<'a>(fleet: &'a Fleet, policy: &'a Policy, skipped: &BTreeSet<&str>) ->
         play.free.count_slot(fleet, stuck.slot, stuck.rollout, true);
     }
 
-    let (mut batches, mut end, mut waits) = (Vec::new(), play.now, 0);
+    let (mut batches, mut numbers) = (Vec::<Vec<_>>::new(), None);
+    let (mut end, mut waits) = (play.now, 0);
     while !play.waiting.is_empty() && waits < MOST_WAITS {
         let batch = play.fill();
         if batch.is_empty() {
@@ -70,12 +71,20 @@ pub fn of<'a>(fleet: &'a Fleet, policy: &'a Policy, skipped: &BTreeSet<&str>) ->
         } else {
             play.now = play.now.plus(job_time);
             (end, waits) = (play.now, 0);
-            batches.push(batch);
+            // Domain limits can make one batch take several turns.
+            let before = std::mem::replace(&mut numbers, play.numbers(&batch));
+            match batches.last_mut().filter(|_| before.is_some() && before == numbers) {
+                Some(same) => same.extend(batch),
+                None => batches.push(batch),
+            }
         }
     }
     Forecast {
         stoppage: situation.stoppage(policy, false),
-        under_way: working().map(|it| it.slot.node.as_str()).collect(),
+        under_way: working()
+            .filter(|it| it.status.is_some_and(|status| runs(policy, status)))
+            .map(|it| it.slot.node.as_str())
+            .collect(),
         stranded: play.waiting.iter().map(|it| (it.node.0.as_str(), play.refusal(it))).collect(),
         time: job.map(|_| end.since(fleet.now)),
         batches,
@@ -83,13 +92,16 @@ pub fn of<'a>(fleet: &'a Fleet, policy: &'a Policy, skipped: &BTreeSet<&str>) ->
     }
 }
 
+fn runs(policy: &Policy, status: &Status) -> bool {
+    status.job.as_ref().is_some_and(|job| job.id.as_ref() == Some(&policy.work.id))
+}
+
 fn candidates<'a>(situation: &Situation<'a, '_>, policy: &'a Policy) -> Vec<Candidate<'a>> {
     let fleet = situation.fleet;
     let candidate = |node @ (name, object): (&'a String, &'a Node)| {
         let (state, status) = fleet.report(name, &object.uid)?;
         // A job for an earlier edit, or for another Rollout, comes before this one.
-        let is_its_job =
-            status.job.as_ref().is_some_and(|job| job.id.as_ref() == Some(&policy.work.id));
+        let is_its_job = runs(policy, status);
         let has_begun = is_its_job
             && (status.under_way
                 || situation.holder(name, object).is_some()
@@ -128,25 +140,14 @@ impl<'a> Play<'a> {
         }
         self.free.set_openings(self.fleet.openings(self.now));
         let mut limits = self.free.clone();
-        let goes = |it: &mut Candidate<'a>| {
-            if limits.is_exhausted(policy) {
-                return false;
-            }
-            let part = policy.part_of(&it.node.1.labels);
-            let batch = self.batches.iter_mut().find(|batch| batch.is_of(policy, part));
-            let is_shut = batch.as_ref().is_some_and(|it| {
-                it.soak_ends.is_some() || it.is_full(limits.ceiling(policy, part))
-            });
-            if is_shut || limits.refusal(policy, it.node).is_some() {
-                return false;
-            }
-            limits.count_new(policy.name(), it.node);
-            if let Some(batch) = batch {
-                batch.admit(it.node.0, it.status);
-            }
-            true
-        };
+        let goes = |it: &mut Candidate<'a>| limits.try_admit(&mut self.batches, it);
         self.waiting.extract_if(.., goes).map(|it| it.node.0.as_str()).collect()
+    }
+
+    /// The batches that the strategies are at, unless some of these nodes go by none.
+    fn numbers(&self, nodes: &[&str]) -> Option<Vec<u32>> {
+        let is_member = |node: &&str| self.batches.iter().any(|it| it.members.contains_key(*node));
+        nodes.iter().all(is_member).then(|| self.batches.iter().map(|it| it.number).collect())
     }
 
     fn next_change(&self) -> Option<Moment> {

@@ -10,7 +10,7 @@ use super::situation::Situation;
 use crate::cluster::ledger::{Batch, Ledger};
 use crate::cluster::node_state::{JobState, Status};
 use crate::fleet::eligibility;
-use crate::fleet::model::{Node, State};
+use crate::fleet::model::{Fleet, Node};
 use crate::fleet::policy::Policy;
 
 /// How long a node that has been called up keeps its place while it prepares. Without this, the
@@ -87,7 +87,7 @@ impl<'s, 'a, 'c> Gate<'s, 'a, 'c> {
 fn admit(batches: &mut [Batch], policy: &Policy, (name, node): (&String, &Node), status: &Status) {
     let part = policy.part_of(&node.labels);
     if let Some(batch) = batches.iter_mut().find(|it| !status.under_way && it.is_of(policy, part)) {
-        batch.admit(name, status);
+        batch.admit((name, node), status);
     }
 }
 
@@ -123,7 +123,11 @@ pub fn grant<'a>(
             job.rollout == turn.rollout
                 && (status.under_way || job.id.as_ref() == Some(&policy.work.id))
         });
-        let keeps_place = keeps_place(situation, turn, state);
+        // One that the work never reaches keeps its place only until some other has waited that long.
+        let longest = || {
+            queue.turns.iter().filter_map(|it| waited(fleet, it)).find(|it| *it >= PLACE_KEPT_FOR)
+        };
+        let keeps_place = waited(fleet, turn).or_else(longest).is_none_or(|it| it < PLACE_KEPT_FOR);
         if let Some(refusal) = gate.refusal(&policy, node, status.under_way) {
             refusals.insert(name, if is_place_kept { BEHIND_OTHERS.into() } else { refusal });
         } else if let Some(job) = request.filter(|_| !(turn.is_provisional && keeps_place)) {
@@ -141,9 +145,9 @@ pub fn grant<'a>(
     refusals
 }
 
-fn keeps_place(situation: &Situation, turn: &Turn, state: &State) -> bool {
-    let fleet = situation.fleet;
-    let wanted = fleet.policy(&turn.rollout).map(|policy| &policy.work.id);
-    let given = state.spec.work.iter().find(|it| Some(&it.id) == wanted);
-    given.is_none_or(|it| fleet.now.since(it.since) < PLACE_KEPT_FOR)
+/// `None` if the node has not been given the work yet.
+fn waited(fleet: &Fleet, turn: &Turn) -> Option<Duration> {
+    let id = &fleet.policy(&turn.rollout)?.work.id;
+    let given = fleet.states.get(&turn.node)?.spec.work.iter().find(|it| it.id == *id)?;
+    Some(fleet.now.since(given.since))
 }

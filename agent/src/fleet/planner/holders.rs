@@ -138,6 +138,14 @@ impl<'a> Holder<'a> {
                 .find(is_closed)
                 .map(|(rule, _)| format!("the window of the Budget {} has closed", rule.name))
         })
+        .or_else(|| {
+            // Its place was in a batch of the edit before, and must not let it skip the new ramp.
+            let mut batches = situation.batches.iter().filter(|it| it.rollout == policy.name());
+            let is_paced =
+                !status.under_way && policy.strategy(policy.part_of(&node.labels)).is_some();
+            (is_paced && !batches.any(|it| it.members.contains_key(&self.slot.node)))
+                .then(|| "the batches have started afresh".into())
+        })
         .or_else(|| (!is_wanted).then(|| "it no longer needs the slot".into()));
         if let Some(reason) = at_once {
             return Some((reason, Duration::ZERO));

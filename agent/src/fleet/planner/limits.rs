@@ -45,6 +45,8 @@ pub struct Quota<'a> {
     /// Every slot holder among its nodes, whichever Rollout granted the slot.
     users: Vec<User<'a>>,
     has_job: bool,
+    /// What a Budget over all of its nodes allows.
+    shared_ceiling: usize,
 }
 
 /// How much of a Budget is in use.
@@ -180,10 +182,13 @@ impl<'a> Limits<'a> {
         }
     }
 
-    /// The most slots that the Rollout's own budgets allow in one of its parts.
+    /// The largest batch that the budgets allow in one part of the Rollout.
     pub fn ceiling(&self, policy: &Policy, part: Part) -> usize {
         let own = self.quotas.iter().filter(|it| it.policy.name() == policy.name());
-        own.filter(|it| it.part.is_none_or(|it| it == part)).map(|it| it.size).min().unwrap_or(1)
+        own.filter(|it| it.part.is_none_or(|it| it == part))
+            .map(|it| it.size.min(it.shared_ceiling))
+            .min()
+            .unwrap_or(1)
     }
 
     /// Whether no node at all of the Rollout can have a slot.
@@ -222,7 +227,16 @@ impl<'a> Quota<'a> {
     /// With compartments, a budget that is given caps them all together. One that is left out caps
     /// only the nodes that are in none of them.
     fn all_of(policy: &'a Policy, census: &Census) -> Vec<Self> {
-        let quota = |part, size| Self { policy, part, size, users: Vec::new(), has_job: false };
+        let shared_ceiling =
+            census.shared_ceilings.get(policy.name()).copied().unwrap_or(usize::MAX);
+        let quota = |part, size| Self {
+            policy,
+            part,
+            size,
+            users: Vec::new(),
+            has_job: false,
+            shared_ceiling,
+        };
         let (budget, compartments) = (&policy.spec.budget, &policy.spec.compartments);
         let rest = Some(Part(compartments.len()))
             .filter(|_| !compartments.is_empty() && !budget.is_given());

@@ -108,8 +108,14 @@ impl Survey {
     }
 
     /// The nodes that are next to be drained, whose pods decide the order among them.
-    pub fn next_to_drain(&self) -> impl Iterator<Item = &str> {
-        self.queue.turns.iter().filter(|it| it.may_drain).map(|it| it.node.as_str())
+    pub fn next_to_drain(&self, fleet: &Fleet) -> Vec<DrainOrder> {
+        let order = |turn: &queue::Turn| {
+            Some(DrainOrder {
+                node: turn.node.clone(),
+                settings: fleet.policy(&turn.rollout)?.spec.drain.clone(),
+            })
+        };
+        self.queue.turns.iter().filter(|it| it.may_drain).filter_map(order).collect()
     }
 }
 

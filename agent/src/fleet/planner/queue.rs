@@ -2,9 +2,12 @@
 //! the ones before them work, and a large document is never in every NodeState at once.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
 
 use super::limits::Limits;
 use super::situation::Situation;
+use crate::cluster::Moment;
+use crate::cluster::ledger::Batch;
 use crate::cluster::node_state::{JobState, Status};
 use crate::fleet::eligibility;
 use crate::fleet::model::{Node, State};
@@ -17,6 +20,8 @@ const WAVES_AHEAD: usize = 2;
 const FEWEST_CALLED: usize = 16;
 /// Of one Rollout, in all NodeStates together.
 const MOST_BYTES_OUT: usize = 64 << 20;
+const TIME_TO_TAKE_UP: Duration = Duration::from_secs(30);
+const TIME_TO_PREPARE: Duration = Duration::from_mins(5);
 
 pub struct Queue {
     /// The nodes that are called up, in the order in which they are to be granted slots.
@@ -43,7 +48,38 @@ pub struct Candidate<'a> {
     pub policy: &'a Policy,
 }
 
+impl<'a> Limits<'a> {
+    /// Counts the candidate in, if both the limits and its batch have room.
+    pub(super) fn try_admit(&mut self, batches: &mut [Batch], candidate: &Candidate<'a>) -> bool {
+        let &Candidate { node, status, policy, .. } = candidate;
+        if self.is_exhausted(policy) {
+            return false;
+        }
+        let part = policy.part_of(&node.1.labels);
+        let batch = batches.iter_mut().find(|it| it.is_of(policy, part));
+        let is_shut = batch.as_ref().is_some_and(|it| it.is_shut(self.ceiling(policy, part)));
+        if is_shut || self.refusal(policy, node).is_some() {
+            return false;
+        }
+        self.count_new(policy.name(), node);
+        if let Some(batch) = batch {
+            batch.admit(node, status);
+        }
+        true
+    }
+}
+
 impl Candidate<'_> {
+    /// It was called up long ago and has not asked for a slot, so another is called in its place.
+    fn is_stalling(&self, now: Moment) -> bool {
+        let id = &self.policy.work.id;
+        let patience = match self.status.job.as_ref().filter(|job| job.id.as_ref() == Some(id)) {
+            Some(job) if job.state == JobState::NeedsSlot => return false,
+            Some(_) => TIME_TO_PREPARE,
+            None => TIME_TO_TAKE_UP,
+        };
+        self.state.spec.work.iter().any(|it| it.id == *id && now.since(it.since) > patience)
+    }
     fn has_work(&self) -> bool {
         self.state.spec.work.iter().any(|it| it.rollout == self.policy.name())
     }
@@ -132,9 +168,11 @@ pub fn sort(situation: &Situation, candidates: &mut [Candidate]) {
     let domains = rank_domains(situation, candidates);
     candidates.sort_by_cached_key(|it| {
         let (name, node) = it.node;
-        let pods = fleet.pods.as_ref().and_then(|pods| pods.get(name)).copied().flatten();
+        let pods = fleet.pods.as_ref().and_then(|pods| pods.get(name)).copied().unwrap_or_default();
         (
             situation.by_precedence.iter().position(|other| other.name() == it.policy.name()),
+            // It would sit on its slot.
+            pods.cannot_be_drained,
             it.state.spec.displaced.as_ref().map(|it| it.at),
             domain_of(situation, node)
                 .and_then(|domain| domains.get(&(it.policy.name(), domain)))
@@ -144,7 +182,7 @@ pub fn sort(situation: &Situation, candidates: &mut [Candidate]) {
             // Or each change of load would call up yet another node.
             !it.has_work(),
             it.status.busy_gpus,
-            pods.unwrap_or(0),
+            pods.disturbed,
         )
     });
 }
@@ -205,28 +243,30 @@ fn call_up<'a>(situation: &Situation<'a, '_>, candidates: &[Candidate<'a>]) -> V
             fleet.policy(rollout).map_or(0, |it| it.work.document.len());
     }
 
-    let mut waiting: Vec<_> = candidates.iter().zip(&mut called).collect();
+    let mut waiting: Vec<_> =
+        candidates.iter().zip(&mut called).filter(|(it, _)| !it.is_stalling(fleet.now)).collect();
+    let (all, mut batches) = (waiting.len(), situation.batches.clone());
     let mut later = Limits::empty(situation);
     for wave in 0.. {
         if wave == WAVES_AHEAD {
-            // Nodes prepare while their window is still closed, if nothing else is waiting.
+            // The nodes that can go soon have their places. The rest prepare for a later batch or window.
+            batches.clear();
             later.set_openings(std::iter::repeat(Opening::Always));
         }
         let mut limits =
             if wave == 0 { Limits::of_ledger(situation, &fleet.ledger) } else { later.clone() };
         let before = waiting.len();
         waiting.retain_mut(|(it, is_called)| {
-            if limits.is_exhausted(it.policy) || limits.refusal(it.policy, it.node).is_some() {
+            if !limits.try_admit(&mut batches, it) {
                 return true;
             }
-            limits.count_new(it.policy.name(), it.node);
             let bytes = bytes_out.entry(it.policy.name()).or_default();
             if !**is_called && *bytes < MOST_BYTES_OUT {
                 (**is_called, *bytes) = (true, *bytes + it.policy.work.document.len());
             }
             false
         });
-        let has_enough = candidates.len() - waiting.len() >= FEWEST_CALLED;
+        let has_enough = all - waiting.len() >= FEWEST_CALLED;
         if wave >= WAVES_AHEAD && (has_enough || waiting.len() == before) {
             break;
         }

@@ -9,7 +9,7 @@ use super::{MAX_NODES, Write, forecast, plan, replan};
 use crate::cluster::Moment;
 use crate::cluster::ledger::Timing;
 use crate::cluster::node_state::{Job, JobState, Status};
-use crate::fleet::model::{Fleet, Node, State};
+use crate::fleet::model::{Fleet, Node, PodCount, State};
 use crate::fleet::policy::{MAX_DOCUMENT_BYTES, Policy, Rule};
 use crate::fleet::read::Reported;
 use crate::fleet::summary;
@@ -26,7 +26,7 @@ fn fleet(nodes: usize, spec: Value, budget: Value) -> Fleet {
     let mut fleet = Fleet {
         now,
         rollouts: vec![policy(spec).unwrap()],
-        budgets: vec![Rule::new("b", Ok(serde_json::from_value(budget).unwrap()))],
+        budgets: vec![Rule::new("b", serde_json::from_value(budget).unwrap())],
         ..Fleet::default()
     };
     for number in 0..nodes {
@@ -195,7 +195,7 @@ fn a_plan_from_an_old_survey_sees_every_change_that_it_was_told_of() {
     let mut survey = plan(&fleet).survey;
     assert_eq!(granted(&replan(&fleet, &mut survey).writes), ["n00000", "n00001", "n00002"]);
 
-    fleet.nodes.get_mut("n00007").unwrap().is_down = true;
+    fleet.nodes.get_mut("n00007").unwrap().is_not_ready = true;
     fleet
         .nodes
         .get_mut("n00000")
@@ -219,4 +219,52 @@ fn an_agents_word_alone_cannot_use_up_the_grant_numbers() {
     ask(&mut fleet);
     fleet.states.get_mut("n00001").unwrap().status.as_mut().unwrap().claim = 1 << 62;
     assert_eq!(granted(&plan(&fleet).orders.writes), ["n00000"]);
+}
+
+#[test]
+fn a_shared_budget_caps_batches_and_a_batch_stays_one_under_domain_limits() {
+    let spec =
+        json!({"budget": {"percent": 100}, "strategy": {"type": "fixed", "initialBatch": 6}});
+    assert_eq!(sizes(8, spec.clone(), json!({"maxSlots": {"count": 4}})), [4, 4]);
+    assert_eq!(sizes(8, spec, json!({"domains": [{"label": "rack", "maxSlots": 1}]})), [6, 2]);
+}
+
+#[test]
+fn a_soaking_compartment_does_not_keep_the_others_from_being_called() {
+    let most = json!({"matchExpressions": [{"key": "late", "operator": "DoesNotExist"}]});
+    let compartments = json!([{"name": "c", "nodeSelector": most, "budget": {"count": 2}, "strategy": {"type": "fixed", "soak": "1h"}}]);
+    let mut fleet =
+        fleet(100, json!({"budget": {"count": 2}, "compartments": compartments}), json!({}));
+    fleet.nodes.get_mut("n00099").unwrap().labels.insert("late".into(), String::new());
+    fleet.ledger.batches = super::batches::current(&fleet);
+    fleet.ledger.batches[0].soak_ends = Some(fleet.now.plus(Duration::from_hours(1)));
+    assert!(called(&fleet).contains(&"n00099".to_owned()));
+}
+
+#[test]
+fn nodes_that_never_ask_for_a_slot_are_passed_over() {
+    let mut fleet = fleet(40, json!({}), json!({}));
+    for _ in 0..2 {
+        for write in plan(&fleet).orders.writes {
+            let Write::Spec { node, spec } = write else { continue };
+            fleet.states.get_mut(&node).unwrap().spec = *spec;
+        }
+        assert_eq!(called(&fleet), [""; 0]);
+        fleet.now = fleet.now.plus(Duration::from_mins(1));
+    }
+    fleet.states.get_mut("n00039").unwrap().status.as_mut().unwrap().watch_only = true;
+    assert_eq!(called(&fleet).len(), 40 - 2 * 16 - 1);
+    assert_eq!(plan(&fleet).standings["r"]["n00039"].word(), "blocked");
+}
+
+#[test]
+fn a_node_that_the_work_never_reaches_or_that_cannot_be_drained_holds_up_no_other() {
+    let draining = json!({"packages": [{"name": "p", "version": "1", "drain": true}]});
+    let mut fleet = fleet(3, draining, json!({}));
+    ask(&mut fleet);
+    let first = fleet.states.get_mut("n00000").unwrap();
+    (first.spec.work, first.status.as_mut().unwrap().job) = Default::default();
+    fleet.pods =
+        Some([("n00001".into(), PodCount { disturbed: 0, cannot_be_drained: true })].into());
+    assert_eq!(granted(&plan(&fleet).orders.writes), ["n00002"]);
 }

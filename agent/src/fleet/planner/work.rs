@@ -52,12 +52,13 @@ pub fn of(
     fit(all, job.map(|job| job.rollout.as_str()))
 }
 
-/// Leaves out the last, until the object is small enough to store. They are called up again later.
+/// Leaves some out, until the object is small enough to store: first what is held, and then the
+/// last. They are called up again later.
 fn fit(mut all: Vec<Work>, job: Option<&str>) -> Vec<Work> {
-    while all.iter().map(|it| it.document.len()).sum::<usize>() > 2 * MAX_DOCUMENT_BYTES
-        && let Some(last) = all.iter().rposition(|it| Some(it.rollout.as_str()) != job)
-    {
-        all.remove(last);
+    while all.iter().map(|it| it.document.len()).sum::<usize>() > 2 * MAX_DOCUMENT_BYTES {
+        let spare = all.iter().enumerate().filter(|(_, it)| Some(it.rollout.as_str()) != job);
+        let Some((least, _)) = spare.max_by_key(|(_, it)| it.held) else { break };
+        all.remove(least);
     }
     all
 }

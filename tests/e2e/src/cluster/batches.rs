@@ -3,7 +3,7 @@
 use serde_json::json;
 
 use super::waits;
-use crate::rig::{Cluster, package};
+use crate::rig::{Cluster, package, wait_until};
 
 #[test]
 fn a_batch_ends_before_the_next_begins_through_a_restart_and_an_edit_starts_afresh() {
@@ -64,5 +64,36 @@ fn a_new_fault_during_the_soak_halts_the_rollout_and_an_old_one_does_not() {
     cluster.await_why("a", &["failed", "a new fault during the soak: gpu.ecc on 0000:1b:00.0"]);
     a.spoil_gpu(1, json!({"ecc": 0}));
     cluster.await_rollout("r", json!({"phase": "waiting", "counts": {"done": 1, "failed": 0}}));
+    cluster.set_taints("a", &super::UNREACHABLE);
+    cluster.await_why("a", &["failed", "during the soak: the node is down"]);
     assert!(b.trace().is_empty());
+}
+
+#[test]
+fn a_node_that_is_still_draining_at_an_edit_does_not_skip_the_new_ramp() {
+    let Some(cluster) = Cluster::start() else { return };
+    let hosts = ["a", "b"].map(|name| cluster.add_host(name));
+    let pods = ["a", "b"].map(|name| cluster.add_pod(name, name, json!({})));
+    let _controller = cluster.controller();
+    cluster.create(
+        "r",
+        &waits("p"),
+        json!({"budget": {"count": 2}, "strategy": {"type": "fixed", "initialBatch": 2}}),
+    );
+    wait_until("both drains", || pods.iter().all(|pod| cluster.is_evicted(pod)));
+    let mut edited = waits("p");
+    edited[0]["version"] = "2".into();
+    cluster.edit("r", json!({"packages": edited, "strategy": {"initialBatch": 1}}));
+    for host in &hosts {
+        cluster.await_state(
+            host.name,
+            json!({"spec": {"displaced": {"reason": "the batches have started afresh"}}}),
+        );
+    }
+    for pod in &pods {
+        cluster.reap(pod);
+    }
+    wait_until("one to start", || hosts.iter().any(|it| !it.trace().is_empty()));
+    let other = hosts.iter().find(|it| it.trace().is_empty()).unwrap();
+    cluster.await_why(other.name, &["batch 1, of 1 node, has not ended"]);
 }

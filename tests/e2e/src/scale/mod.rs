@@ -61,7 +61,7 @@ fn no_limit_is_exceeded_at_any_moment() {
     let Some(cluster) = Cluster::start_alone() else { return };
     let (nodes, slots) = (setting("SCALE_NODES", 150), setting("SCALE_SLOTS", 20));
     be_patient_for(Duration::from_secs(120 + nodes as u64));
-    // Each limit is low enough to be reached.
+
     let limits =
         Peaks { slots, unavailable: slots + 3, in_a_zone: slots.div_ceil(5) * 2, cliques: 3 };
     cluster.set_budget(json!({
@@ -143,7 +143,8 @@ fn no_limit_is_exceeded_at_any_moment() {
             && in_a_zone <= limits.in_a_zone
             && cliques <= limits.cliques
     );
-    assert!(slots * 2 > limits.slots, "the budget was hardly used");
+    assert_eq!((slots, in_a_zone), (limits.slots, limits.in_a_zone), "a limit never bound");
+    assert!(unavailable > slots && (cliques == limits.cliques || limits.slots < 20));
     assert!(found.most_copies <= 5 * limits.slots + 40);
     assert!(found.set_aside.len() >= 4, "{:?}", found.set_aside);
     assert!(cluster.is_cordoned(&someones) && cluster.holders().is_empty());
