@@ -15,6 +15,8 @@ spec:
       DEBIAN_FRONTEND: noninteractive
     timeout: 30m
     interrupt: {type: reboot}
+    needed: |
+      [ "$(cat /sys/module/nvidia/version 2>/dev/null)" != "$NODEKEEPER_VERSION" ]
     stages:
       prepare:
         run: |
@@ -25,6 +27,10 @@ spec:
         check: test "$(modinfo --field version nvidia)" = "$NODEKEEPER_VERSION"
       postInterrupt:
         check: test "$(cat /sys/module/nvidia/version)" = "$NODEKEEPER_VERSION"
+      # This removes the GPU, so apply it with `verify: checks`.
+      uninstall:
+        run: apt-get purge --yes --autoremove nvidia-open
+        check: "! modinfo nvidia"
   - name: driver-options
     version: "1"
     config:
@@ -37,3 +43,4 @@ spec:
         check: cmp "$NODEKEEPER_CONFIG_DIR/nvidia-options.conf" /etc/modprobe.d/nvidia-options.conf
       uninstall:
         run: rm -f /etc/modprobe.d/nvidia-options.conf
+        check: test ! -e /etc/modprobe.d/nvidia-options.conf

@@ -23,6 +23,8 @@
 #   serviceCommand: [systemctl, restart]
 #   rebootRetryAfter: 10m
 #   verifyTimeout: 10m
+#   driftInterval: 1h
+#   sources: {authFile: /etc/nodekeeper/auth.json, caFile: /etc/nodekeeper/ca.crt, maxSizeMiB: 20480}
 
 # kubernetes:                           # default: this node stands alone
 #   kubeconfig: /etc/nodekeeper/kubeconfig

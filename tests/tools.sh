@@ -28,6 +28,17 @@ from_debian() {
   echo "$missing" | DEBIAN_FRONTEND=noninteractive xargs apt-get install -qq --no-install-recommends
 }
 
+# Usage: find_server PROGRAM PACKAGE. The package is unpacked, since installing it would start it.
+find_server() {
+  PATH=$PATH:$PWD/target/$2/usr/bin
+  has "$1" && return
+  has apt-get && mkdir -p "target/$2" && (
+    cd "target/$2"
+    download() { apt-get download -qq -o APT::Sandbox::User="$(id -un)" "$1"; }
+    { download "$2" || { apt-get update -qq && download "$2"; }; } && dpkg -x ./*.deb .
+  )
+}
+
 find_kubernetes() {
   PATH=${KUBEBUILDER_ASSETS:+$KUBEBUILDER_ASSETS:}$PATH:$PWD/target/kubernetes/bin
   set -- etcd kube-apiserver kube-controller-manager kube-scheduler kubectl kubelet helm

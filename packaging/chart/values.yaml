@@ -22,6 +22,13 @@ crds:
   # They are upgraded with the chart, and stay when it is uninstalled, with every Rollout.
   install: true
 
+# For the images that packages come from. Both are in the chart's namespace.
+sources:
+  # An image pull secret.
+  pullSecret: ""
+  # A ConfigMap with the key ca.crt.
+  caConfigMap: ""
+
 agent:
   # Keys of the agent's config file, such as health.expect.
   config: {}

@@ -15,6 +15,8 @@ mod config;
 mod coordinator;
 #[path = "../../agent/src/document/mod.rs"]
 mod document;
+#[path = "../../agent/src/fetch/mod.rs"]
+mod fetch;
 #[path = "../../agent/src/fleet/mod.rs"]
 mod fleet;
 #[path = "../../agent/src/health/mod.rs"]
@@ -23,6 +25,8 @@ mod health;
 mod host;
 #[path = "../../agent/src/maintenance/mod.rs"]
 mod maintenance;
+#[path = "../../agent/src/nodewright/mod.rs"]
+mod nodewright;
 #[path = "../../agent/src/package/mod.rs"]
 mod package;
 #[path = "../../agent/src/text.rs"]

@@ -7,9 +7,11 @@ mod client;
 mod config;
 mod controller;
 mod fleet;
+mod helpers;
 mod history;
 mod logs;
 mod manual;
+mod nodewright;
 mod progress;
 mod render;
 mod run;
@@ -57,6 +59,10 @@ enum Command {
     ProbeNvml(gpu::nvml::Arguments),
     #[command(hide = true)]
     Supervise { dir: PathBuf },
+    #[command(hide = true)]
+    Fetch,
+    #[command(hide = true)]
+    NodewrightStage { mode: crate::nodewright::Mode },
 }
 
 #[derive(Subcommand)]
@@ -91,6 +97,11 @@ enum Public {
     Crds(Output),
     /// Look at a cluster, and steer its rollouts
     Fleet(fleet::Arguments),
+    /// Print Rollouts for NodeWright or Skyhook resources, and list what is not carried over
+    Import(nodewright::ImportArguments),
+    /// Run one stage of a package for NodeWright's operator, in place of its own agent
+    #[command(version)]
+    Nodewright(nodewright::Arguments),
 }
 
 #[derive(Clone, Copy, clap::Args)]
@@ -162,6 +173,8 @@ fn parse() -> Result<Cli, clap::Error> {
 fn dispatch(cli: Cli) -> anyhow::Result<ExitCode> {
     let command = match cli.command {
         Command::Public(command) => command,
+        Command::Fetch => return helpers::fetch(),
+        Command::NodewrightStage { mode } => return helpers::nodewright_stage(mode),
         Command::Completions { shell } => return manual::completions(shell),
         Command::WriteManPages { dir } => return manual::write_pages(&dir),
         Command::ProbeNvml(arguments) => {
@@ -189,6 +202,8 @@ fn dispatch(cli: Cli) -> anyhow::Result<ExitCode> {
         Public::Controller(arguments) => controller::main(&config, &arguments),
         Public::Crds(output) => controller::crds(output),
         Public::Fleet(arguments) => fleet::main(&config, &arguments),
+        Public::Import(arguments) => nodewright::import(&arguments),
+        Public::Nodewright(arguments) => nodewright::main(&config, &arguments),
         Public::Snapshot(arguments) => snapshot::main(&config, &arguments),
     }
 }

@@ -127,6 +127,8 @@ impl File {
             self.state_dir.as_mut(),
             self.socket.as_mut(),
             self.health.nvml_library.as_mut(),
+            self.maintenance.sources.auth_file.as_mut(),
+            self.maintenance.sources.ca_file.as_mut(),
             self.kubernetes.as_mut().and_then(|kubernetes| kubernetes.kubeconfig.as_mut()),
         ];
         for path in optional.into_iter().flatten().chain([root, sysfs, procfs, kmsg]) {

@@ -153,7 +153,7 @@ impl Node {
 
     fn health(&self) -> Health {
         match self.monitor.latest() {
-            Some(pass) => pass.health.clone(),
+            Some(pass) => pass.health.clone().with_warnings(&self.engine.published.borrow().drift),
             None => Health::unknown("agent.starting", "the first probe has not finished"),
         }
     }

@@ -81,6 +81,20 @@ impl Source {
         Ok(Self { path: path.to_owned(), text: text.replace("\n\u{feff}", "\n") })
     }
 
+    /// For a file whose real path would tell its author nothing.
+    pub fn named(self, name: &str) -> Self {
+        Self { path: name.into(), ..self }
+    }
+
+    pub fn folder(&self) -> &Path {
+        self.path.parent().unwrap_or(&self.path)
+    }
+
+    /// For a format that is only ever JSON.
+    pub fn json<T: DeserializeOwned>(&self) -> Result<T, BadFile> {
+        serde_json::from_str(&self.text).map_err(|error| self.error(error))
+    }
+
     /// Parses every document that is not empty.
     pub fn documents<T: DeserializeOwned>(&self) -> Result<Vec<T>, BadFile> {
         self.refuse_swallowed_text()?;

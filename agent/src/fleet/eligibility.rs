@@ -14,6 +14,8 @@ const TOLERATED_PREFIXES: [&str; 2] = ["nodekeeper.dev/", "readiness.k8s.io/"];
 pub enum Obstacle {
     Ignored,
     Taint(Taint),
+    /// Another tool.
+    Rival(String),
     NoAgent,
     Silent,
     WatchOnly,
@@ -29,6 +31,7 @@ impl fmt::Display for Obstacle {
         match self {
             Self::Ignored => write!(f, "the node has the label {IGNORE_LABEL}=true"),
             Self::Taint(taint) => write!(f, "the taint {taint} is not tolerated"),
+            Self::Rival(tool) => write!(f, "{tool} has work under way on the node"),
             Self::NoAgent => f.write_str("no agent has reported from the node"),
             Self::Silent => f.write_str("its agent is silent"),
             Self::WatchOnly => f.write_str("its agent has maintenance.enabled set to false"),
@@ -59,8 +62,10 @@ fn untolerated<'a>(
 }
 
 /// What the Node itself has against a start. A node that is already down is not excused.
-pub fn on_node(policy: &Policy, node: &Node) -> Option<Obstacle> {
+pub fn on_node(fleet: &Fleet, policy: &Policy, name: &str, node: &Node) -> Option<Obstacle> {
+    let kured = || fleet.kured_holders.contains(name).then(|| super::rivals::KURED.to_owned());
     (is_ignored(node).then_some(Obstacle::Ignored))
+        .or_else(|| node.rival.clone().or_else(kured).map(Obstacle::Rival))
         .or_else(|| untolerated(policy, node, |_| true).cloned().map(Obstacle::Taint))
 }
 
@@ -103,5 +108,7 @@ pub fn before_claim(fleet: &Fleet, policy: &Policy, name: &str, node: &Node) -> 
             (status.watch_only && !status.under_way).then_some(Obstacle::WatchOnly)
         }
     };
-    on_node(policy, node).or_else(|| ownership(fleet, policy, name, node)).or_else(agent)
+    on_node(fleet, policy, name, node)
+        .or_else(|| ownership(fleet, policy, name, node))
+        .or_else(agent)
 }

@@ -18,6 +18,7 @@ pub mod planner;
 pub mod policy;
 mod preview;
 pub mod read;
+mod rivals;
 pub mod summary;
 pub mod taints;
 pub mod uninstall;

@@ -33,6 +33,8 @@ pub struct Fleet {
     pub invalid: Vec<String>,
     /// By name.
     pub budgets: Vec<Rule>,
+    /// The nodes that hold kured's lock.
+    pub kured_holders: BTreeSet<String>,
     /// Where the controller runs.
     pub own_node: Option<String>,
     pub nodes: BTreeMap<String, Node>,
@@ -55,6 +57,7 @@ impl Default for Fleet {
             invalid: Vec::new(),
             budgets: Vec::new(),
             own_node: None,
+            kured_holders: BTreeSet::new(),
             pods: None,
             nodes: BTreeMap::new(),
             states: BTreeMap::new(),
@@ -83,6 +86,8 @@ pub struct Node {
     /// Its `Ready` condition is there, and is not `True`.
     pub is_not_ready: bool,
     pub gpus: u64,
+    /// Another tool that its annotations show to be at work on it.
+    pub rival: Option<String>,
 }
 
 impl Node {

@@ -74,6 +74,7 @@ pub fn read(object: &mut Object) -> Result<(Node, Status), String> {
     };
     let metadata = &mut object.metadata;
     let node = Node {
+        rival: metadata.annotations.as_ref().and_then(super::rivals::on_node),
         uid: metadata.uid.clone().unwrap_or_default(),
         labels: metadata.labels.take().unwrap_or_default(),
         taints: spec.taints.into_iter().map(taint).collect(),

@@ -180,6 +180,11 @@ fn warnings(fleet: &Fleet, policy: &Policy, undrainable: &BTreeMap<String, Strin
             format!("No node has the label {label}, so the Budget {} sees one domain.", rule.name)
         }));
     }
+    if policy.spec.packages.iter().any(|it| it.source.is_some() || it.needed.is_some()) {
+        warnings.push(
+            "What a source holds, and what `needed` answers, is known only on the node.".into(),
+        );
+    }
     if !undrainable.is_empty() && policy.spec.drain.timeout.is_none() {
         warnings.push(
             "A node that cannot be drained keeps its slot, since drain.timeout is not set.".into(),

@@ -102,7 +102,12 @@ impl Policy {
     }
 
     pub fn may_drain(&self) -> bool {
-        self.spec.packages.iter().any(|it| it.drain || it.interrupt.is_some())
+        self.spec.packages.iter().any(|it| {
+            it.drain
+                || it.interrupt.is_some()
+                || it.source.is_some()
+                || !it.config_interrupts.is_empty()
+        })
     }
 
     pub fn parts(&self) -> impl Iterator<Item = Part> + use<> {

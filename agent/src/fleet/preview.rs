@@ -7,7 +7,7 @@ use crate::cluster::node_state::Status;
 use crate::host::{BootId, Now};
 use crate::maintenance::journal::{Books, Installed, Job, Revision};
 use crate::maintenance::plan;
-use crate::package::{self, Name, Package, Rollout};
+use crate::package::{self, Name, Rollout};
 
 /// `earlier` are the cluster's Rollouts as they are now, which tell how a package came to be there.
 pub fn job(policy: &Policy, status: &Status, earlier: &[Policy]) -> Option<Job> {
@@ -28,12 +28,10 @@ pub fn job(policy: &Policy, status: &Status, earlier: &[Policy]) -> Option<Job> 
         };
         let owner = earlier.iter().find(|it| it.name() == present.rollout);
         let source = owner.and_then(|it| it.spec.packages.iter().find(|it| it.name == wanted.name));
-        let mut source = Package {
-            env: wanted.env.clone(),
-            config: wanted.config.clone(),
-            ..source.unwrap_or(wanted).clone()
-        };
-        if present.settings != Some(wanted.settings_digest()) {
+        let mut source = source.unwrap_or(wanted).clone();
+        if present.settings == Some(wanted.settings_digest()) {
+            (source.env, source.config) = (wanted.env.clone(), wanted.config.clone());
+        } else if present.settings != Some(source.settings_digest()) {
             // Only that its settings differ is known, and only that matters.
             let file = package::FileName::try_from("other".to_owned()).ok()?;
             source.config.entry(file).or_default().push('.');
@@ -42,6 +40,7 @@ pub fn job(policy: &Policy, status: &Status, earlier: &[Policy]) -> Option<Job> 
             rollout: Name::try_from(present.rollout.clone()).ok()?,
             version: present.installed.clone()?.try_into().ok()?,
             revision: had,
+            content: None,
             since: jiff::Timestamp::default(),
         };
         books.journal.installed.insert(wanted.name.clone(), installed);

@@ -1,6 +1,6 @@
 //! Turns Kubernetes objects into a [`Fleet`], and remembers the version that each part came from.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use k8s_openapi::api::core::v1 as core;
@@ -22,12 +22,23 @@ pub enum Kind {
     NodeState,
     Rollout,
     Budget,
+    /// The DaemonSet that carries kured's lock.
+    Kured,
     Ledger,
 }
 
 impl Kind {
-    pub const ALL: [Self; 5] =
-        [Self::Node, Self::NodeState, Self::Rollout, Self::Budget, Self::Ledger];
+    pub const ALL: [Self; 6] =
+        [Self::Node, Self::NodeState, Self::Rollout, Self::Budget, Self::Kured, Self::Ledger];
+
+    pub fn fields(self) -> &'static str {
+        if self == Self::Kured { "metadata.name=kured" } else { "" }
+    }
+
+    /// Whether we do without it, where we have no right to read it.
+    pub fn is_optional(self) -> bool {
+        self == Self::Kured
+    }
 
     pub fn resource(self) -> ApiResource {
         fn erase<K: Resource<DynamicType = ()>>() -> ApiResource {
@@ -38,6 +49,7 @@ impl Kind {
             Self::NodeState => erase::<NodeState>(),
             Self::Rollout => erase::<rollout::Rollout>(),
             Self::Budget => erase::<budget::Budget>(),
+            Self::Kured => erase::<k8s_openapi::api::apps::v1::DaemonSet>(),
             Self::Ledger => erase::<SlotLedger>(),
         }
     }
@@ -100,7 +112,10 @@ impl Objects {
                 objects.insert(kind, object);
                 None::<()>
             };
-            client::list(&kind.api(client), "", keep).await?;
+            match client::list(&kind.api(client), kind.fields(), keep).await {
+                Err(Error::Refused(_)) if kind.is_optional() => {}
+                other => drop(other?),
+            }
         }
         objects.fleet.now = Moment::now();
         Ok(objects)
@@ -123,6 +138,9 @@ impl Objects {
             Kind::Budget => {
                 self.budgets.insert(name.clone(), Reported::of(&object));
                 self.set_rule(rule(&name, &object))
+            }
+            Kind::Kured => {
+                self.set_kured_holders(super::rivals::kured_holders(object.annotations()))
             }
             Kind::Ledger if name == ledger::NAME => {
                 match object.spec() {
@@ -232,9 +250,15 @@ impl Objects {
                 (self.fleet.ledger, self.ledger_error) = (Ledger::default(), None);
                 return Changed::Ledger;
             }
+            Kind::Kured => return self.set_kured_holders(BTreeSet::new()),
             Kind::Ledger => return Changed::Nothing,
         }
         Changed::Node(name.to_owned())
+    }
+
+    fn set_kured_holders(&mut self, holders: BTreeSet<String>) -> Changed {
+        let before = std::mem::replace(&mut self.fleet.kured_holders, holders);
+        if before == self.fleet.kured_holders { Changed::Nothing } else { Changed::Rules }
     }
 
     fn order_rollouts(&mut self) -> Changed {

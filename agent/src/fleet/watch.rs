@@ -16,7 +16,7 @@ pub type Event = watcher::Result<watcher::Event<Object>>;
 /// Of every kind. It reads from the server only as fast as it is itself read.
 pub fn events(client: &Client) -> BoxStream<'static, (Kind, Event)> {
     let of_kind = |kind: Kind| {
-        let config = watcher::Config::default().page_size(client::PAGE_SIZE);
+        let config = watcher::Config::default().fields(kind.fields()).page_size(client::PAGE_SIZE);
         watcher(kind.api(client), config).default_backoff().map(move |event| (kind, event)).boxed()
     };
     stream::select_all(Kind::ALL.map(of_kind)).boxed()
@@ -27,6 +27,7 @@ pub struct Watches {
     /// For each kind that is being listed: the names seen so far.
     listing: BTreeMap<Kind, BTreeSet<String>>,
     listed: BTreeSet<Kind>,
+    has_warned: bool,
 }
 
 impl Watches {
@@ -76,6 +77,16 @@ impl Watches {
                     objects.fleet.awake_since = Moment::now();
                 }
                 Changed::Rules
+            }
+            Err(error) if kind.is_optional() => {
+                self.listed.insert(kind);
+                if !std::mem::replace(&mut self.has_warned, true) {
+                    tracing::warn!(
+                        "kured's lock cannot be seen: {}",
+                        text::printable(&error.to_string())
+                    );
+                }
+                Changed::Nothing
             }
             Err(error) => {
                 tracing::warn!(

@@ -110,6 +110,13 @@ impl Health {
         }
     }
 
+    /// Adds findings that come from elsewhere, and have no say in the verdict.
+    pub fn with_warnings(mut self, warnings: &[Finding]) -> Self {
+        let at = self.findings.partition_point(|it| it.severity <= Severity::Warning);
+        self.findings.splice(at..at, warnings.iter().cloned());
+        self
+    }
+
     pub fn busy_gpus(&self) -> u32 {
         self.gpus.iter().map(|gpu| u32::from(gpu.processes > Some(0))).sum()
     }

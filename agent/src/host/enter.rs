@@ -13,24 +13,44 @@ use nix::sched::{CloneFlags, setns};
 /// The mount namespace goes last, since joining it also changes the root.
 const NAMESPACES: [&str; 5] = ["cgroup", "ipc", "uts", "net", "mnt"];
 
-/// Where init is in sight and lives at `root`, the child joins its namespaces: what a step mounts
-/// is then mounted for the host, and outlasts the pod. Any other `root` is only changed to.
+/// Makes `command` run on the host.
 #[expect(unsafe_code)]
 pub fn enter(command: &mut Command, root: &Path) {
-    if is_root_of_init(root) {
-        let namespaces = open_namespaces().map_err(|error| error.raw_os_error());
-        let join = move || {
-            let namespaces =
-                namespaces.as_ref().map_err(|code| code.map_or(Errno::EIO, Errno::from_raw))?;
-            Ok(namespaces.iter().try_for_each(|it| setns(it, CloneFlags::empty()))?)
+    let entrance = Entrance::new(root);
+    // SAFETY: between fork and exec the closure only makes system calls, and allocates nothing.
+    unsafe {
+        command.pre_exec(move || entrance.as_ref().map_err(|it| io::Error::from(*it))?.pass())
+    };
+}
+
+/// Moves this process there for good. It must have no other thread.
+pub fn move_into(root: &Path) -> io::Result<()> {
+    if root == Path::new("/") { Ok(()) } else { Entrance::new(root)?.pass() }
+}
+
+enum Entrance {
+    /// Init is in sight and lives at the root. What a step mounts is then mounted for the host, and
+    /// outlasts the pod.
+    Namespaces(Vec<File>),
+    /// Any other root is only changed to.
+    Root(File),
+}
+
+impl Entrance {
+    fn new(root: &Path) -> Result<Self, Errno> {
+        let opened = if is_root_of_init(root) {
+            open_namespaces().map(Self::Namespaces)
+        } else {
+            File::open(root).map(Self::Root)
         };
-        // SAFETY: between fork and exec the closure only makes system calls, and allocates nothing.
-        unsafe { command.pre_exec(join) };
-    } else {
-        // The child changes to this folder before it runs the closure.
-        command.current_dir(root);
-        // SAFETY: as above.
-        unsafe { command.pre_exec(|| Ok(nix::unistd::chroot(c".")?)) };
+        opened.map_err(|error| error.raw_os_error().map_or(Errno::EIO, Errno::from_raw))
+    }
+
+    fn pass(&self) -> io::Result<()> {
+        Ok(match self {
+            Self::Namespaces(all) => all.iter().try_for_each(|it| setns(it, CloneFlags::empty())),
+            Self::Root(root) => nix::unistd::fchdir(root).and_then(|()| nix::unistd::chroot(c".")),
+        }?)
     }
 }
 

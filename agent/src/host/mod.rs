@@ -19,6 +19,7 @@ use anyhow::{Context, ensure};
 use nix::sys::statfs::{PROC_SUPER_MAGIC, statfs};
 use serde::{Deserialize, Serialize};
 
+pub use enter::move_into;
 pub use time::{Now, Uptime};
 
 /// What systemd tells this process alone. A child that saw them could act in its name.
@@ -44,6 +45,10 @@ pub struct Argv(Vec<String>);
 impl Argv {
     pub fn of(words: &[&str]) -> Self {
         Self(words.iter().map(ToString::to_string).collect())
+    }
+
+    pub fn with(&self, argument: &str) -> Self {
+        Self(self.0.iter().cloned().chain([argument.to_owned()]).collect())
     }
 
     pub fn words(&self) -> &[String] {

@@ -113,6 +113,9 @@ impl Event {
             (Transition::Unstart, _) => {
                 event("the agent stopped before it began").on(task, State::Pending)
             }
+            (Transition::Found(discovery), _) => {
+                event(&discovery.to_string()).on(task, State::Complete)
+            }
             (Transition::Complete, _) => event("").on(task, State::Complete),
             (Transition::Error { fault, failed }, _) => {
                 erroring(&fault.detail, fault.reason, *failed)

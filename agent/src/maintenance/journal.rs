@@ -13,7 +13,9 @@ use serde::{Deserialize, Serialize};
 use crate::document::Period;
 use crate::health::Inventory;
 use crate::host::{BootId, Now};
-use crate::package::{IfKilled, Name, Package, Rollout, ServiceName, Stage, Verify, Version};
+use crate::package::{
+    Content, IfKilled, Name, Package, Rollout, ServiceName, Stage, Verify, Version,
+};
 use crate::text;
 
 /// Numbers each Rollout document that this node has accepted.
@@ -33,11 +35,23 @@ pub struct StepId(pub u64);
 pub struct Books {
     pub journal: Journal,
     pub documents: BTreeMap<Revision, Arc<Rollout>>,
+    /// By the step that fetched it.
+    pub contents: BTreeMap<StepId, Arc<Content>>,
 }
 
 impl Books {
     pub fn package(&self, revision: Revision, name: &Name) -> Option<&Package> {
         self.documents.get(&revision)?.package(name)
+    }
+
+    pub fn content(&self, id: Option<StepId>) -> Option<&Content> {
+        Some(self.contents.get(&id?)?)
+    }
+
+    /// With what was fetched for it.
+    pub fn installed_package(&self, name: &Name) -> Option<Package> {
+        let installed = self.journal.installed.get(name)?;
+        Some(self.package(installed.revision, name)?.filled(self.content(installed.content)))
     }
 }
 
@@ -86,6 +100,8 @@ pub struct Installed {
     pub rollout: Name,
     pub version: Version,
     pub revision: Revision,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub content: Option<StepId>,
     pub since: Timestamp,
 }
 
@@ -142,6 +158,9 @@ pub struct Job {
     pub unasked_boots: u32,
     /// Fails the whole job, whatever its tasks say.
     pub halt: Option<Fault>,
+    /// Nobody has allowed an interrupt, and a source that is still to be fetched may bring one.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub forbids_interrupt: bool,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -165,6 +184,12 @@ pub struct Target {
     /// Its interrupt is done, in this job or in one that this took over from.
     #[serde(default)]
     pub interrupted: bool,
+    /// What was fetched from its source. It does not change for the rest of the job.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub content: Option<StepId>,
+    /// Its `needed` check has said so.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub needed: bool,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -211,8 +236,17 @@ pub struct Task {
 #[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(tag = "kind", rename_all = "snake_case", rename_all_fields = "camelCase")]
 pub enum Work {
-    Script { has_check: bool, if_killed: IfKilled },
-    Restart { services: BTreeSet<ServiceName>, timeout: Period },
+    /// This and the next find something out, and the job is then planned again.
+    Fetch,
+    Needed,
+    Script {
+        has_check: bool,
+        if_killed: IfKilled,
+    },
+    Restart {
+        services: BTreeSet<ServiceName>,
+        timeout: Period,
+    },
     Reboot,
     Verify,
 }
@@ -271,6 +305,20 @@ impl Journal {
             .chain(self.unsettled.values().map(|it| it.target.revision))
             .chain(self.queue.iter().map(|it| it.revision))
             .chain(of_job)
+            .collect()
+    }
+
+    /// The fetched contents that are still needed, if only for an uninstall.
+    pub fn contents(&self) -> BTreeSet<StepId> {
+        let targets = self
+            .job
+            .iter()
+            .flat_map(|job| &job.targets)
+            .chain(self.unsettled.values().map(|it| &it.target));
+        targets
+            .map(|it| it.content)
+            .chain(self.installed.values().map(|it| it.content))
+            .flatten()
             .collect()
     }
 
@@ -352,7 +400,7 @@ impl Work {
             Self::Restart { services, .. } => {
                 Some(format!("restart {}", text::join(services, ", ")))
             }
-            Self::Script { .. } | Self::Verify => None,
+            Self::Fetch | Self::Needed | Self::Script { .. } | Self::Verify => None,
         }
     }
 }

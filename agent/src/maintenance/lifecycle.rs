@@ -90,7 +90,9 @@ pub fn next(books: &Books, settings: &Settings, seen: &Observed) -> Move {
         };
     }
     match task.work {
-        Work::Script { .. } | Work::Restart { .. } => start(job, task, seen),
+        Work::Fetch | Work::Needed | Work::Script { .. } | Work::Restart { .. } => {
+            start(job, task, seen)
+        }
         Work::Reboot => reboot(job, task, settings, seen),
         Work::Verify => verify(job, task, settings, seen),
     }
@@ -116,7 +118,9 @@ fn is_related(books: &Books, request: &Request, job: &Job) -> bool {
 pub fn begin(books: &Books, request: &Request, seen: &Observed) -> Transition {
     let revision = request.revision;
     let Some(rollout) = books.documents.get(&revision) else { return Transition::Refuse(revision) };
-    let job = plan::job(books, rollout, revision, seen.boot, seen.now);
+    let mut job = plan::job(books, rollout, revision, seen.boot, seen.now);
+    job.forbids_interrupt =
+        !request.may_interrupt && job.tasks.iter().any(|it| it.work == Work::Fetch);
     let answers_job = books.journal.job.as_ref().is_some_and(|it| is_related(books, request, it));
     if job.targets.is_empty() && !(answers_job && job.slot.is_some()) {
         Transition::Skip { revision, drops_job: answers_job }
@@ -144,7 +148,11 @@ fn follow_step(job: &Job, task: &Task, seen: &Observed, rebooted: bool) -> Optio
         Observation::NeverStarted | Observation::Vanished => {
             Move::Record(judge(task, Fault::new(Reason::Killed, "the step left no result"), seen))
         }
+        Observation::Succeeded if matches!(task.work, Work::Fetch | Work::Needed) => {
+            Move::Record(judge(task, Fault::new(Reason::Killed, "the step left no answer"), seen))
+        }
         Observation::Succeeded => Move::Record(Transition::Complete),
+        Observation::Found(discovery) => Move::Record(Transition::Found(discovery.clone())),
         Observation::Failed(fault) => Move::Record(judge(task, fault.clone(), seen)),
     })
 }

@@ -39,6 +39,9 @@ pub struct Settings {
     pub service_command: Argv,
     pub reboot_retry_after: Period,
     pub verify_timeout: Period,
+    pub drift_interval: Period,
+    #[serde(deserialize_with = "crate::document::or_default")]
+    pub sources: crate::fetch::Settings,
 }
 
 impl Default for Settings {
@@ -49,6 +52,8 @@ impl Default for Settings {
             service_command: Argv::of(&SERVICE_COMMAND),
             reboot_retry_after: Period::minutes(10),
             verify_timeout: Period::minutes(10),
+            drift_interval: Period::minutes(60),
+            sources: crate::fetch::Settings::default(),
         }
     }
 }

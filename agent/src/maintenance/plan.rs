@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use super::journal::{Books, Change, Job, Journal, Progress, Revision, Target, Task, Work};
 use crate::host::{BootId, Now};
-use crate::package::{Interrupt, InterruptKind, Name, Package, Rollout, Stage};
+use crate::package::{Interrupt, InterruptKind, Name, Occasion, Package, Rollout, Stage};
 
 /// The job for `rollout`. If there is a job now, the new one takes over from it: it inherits the
 /// slot and the baseline, and repeats no stage that finished for a package that has not changed.
@@ -19,15 +19,21 @@ pub fn job(books: &Books, rollout: &Rollout, revision: Revision, boot: &BootId, 
             job.slot.is_some() && job.targets.iter().any(|target| target.name == package.name)
         });
         let mut target = target(&journal, books, package, revision, awaits_verify);
-        if let (Some(target), Some(earlier)) = (&mut target, earlier) {
-            target.interrupted = is_unchanged(books, earlier, rollout, &package.name)
-                && earlier.targets.iter().any(|it| it.name == package.name && it.interrupted);
+        let same = earlier
+            .filter(|job| is_unchanged(books, job, rollout, &package.name))
+            .and_then(|job| job.targets.iter().find(|it| it.name == package.name));
+        if let Some((target, same)) = target.as_mut().zip(same) {
+            (target.interrupted, target.needed) = (same.interrupted, same.needed);
+            target.content = same.content.or(target.content);
         }
-        let source = target.as_ref().and_then(|it| books.package(it.revision, &it.name));
-        items.push(Item { declared: package, source: source.unwrap_or(package), target });
+        let source = target
+            .as_ref()
+            .map_or_else(|| package.clone(), |it| resolve(&journal, books, package, it));
+        let is_unsettled = journal.unsettled.contains_key(&package.name);
+        items.push(Item { declared: package, source, target, is_unsettled });
     }
 
-    let mut tasks = schedule(&items);
+    let mut tasks: Vec<_> = enquiries(&items).chain(schedule(&items)).collect();
     if let Some(earlier) = earlier {
         carry_over(&mut tasks, earlier, books, rollout);
     }
@@ -37,7 +43,8 @@ pub fn job(books: &Books, rollout: &Rollout, revision: Revision, boot: &BootId, 
         revision,
         verify: rollout.verify,
         drains: earlier.is_some_and(Job::needs_idle_driver)
-            || changing().any(|item| item.declared.drain || item.interrupt().is_some()),
+            || changing()
+                .any(|item| item.declared.drain || item.source.drain || item.interrupt().is_some()),
         targets: items.iter().filter_map(|item| item.target.clone()).collect(),
         tasks,
         slot: earlier.and_then(|job| job.slot.clone()),
@@ -46,7 +53,60 @@ pub fn job(books: &Books, rollout: &Rollout, revision: Revision, boot: &BootId, 
         moved: now,
         unasked_boots: 0,
         halt: None,
+        forbids_interrupt: false,
     }
+}
+
+/// The package as this change runs it.
+fn resolve(journal: &Journal, books: &Books, wanted: &Package, target: &Target) -> Package {
+    let name = &wanted.name;
+    let revisions = [
+        journal.installed.get(name).map(|it| it.revision),
+        journal.unsettled.get(name).map(|it| it.target.revision),
+    ];
+    let had: Vec<_> = revisions.into_iter().filter_map(|it| books.package(it?, name)).collect();
+    let occasion = match target.change {
+        Change::Install | Change::Upgrade | Change::Verify => {
+            Occasion::Version(target.previous.as_ref())
+        }
+        Change::Configure => Occasion::Settings(&had),
+        Change::Uninstall => Occasion::Removal(wanted.interrupt.as_ref()),
+    };
+    books
+        .package(target.revision, name)
+        .unwrap_or(wanted)
+        .for_occasion(books.content(target.content), &occasion)
+}
+
+/// What must be found out before anything else is done.
+fn enquiries<'a>(items: &'a [Item]) -> impl Iterator<Item = Task> + 'a {
+    let lacks_content = |it: &&Item| {
+        it.source.source.is_some() && it.target.as_ref().is_some_and(|it| it.content.is_none())
+    };
+    // An answer means nothing on a node that is half done, or that another package is about to change.
+    let may_be_needless = |it: &&Item| {
+        it.source.needed.is_some()
+            && it.target.as_ref().is_some_and(|it| !it.needed && it.change != Change::Uninstall)
+            && !it.is_unsettled
+            && !follows_a_change(it, items)
+    };
+    let changing = || items.iter().filter(|it| it.change().is_some());
+    let fetches =
+        changing().filter(lacks_content).map(|it| task(Stage::Prepare, &[it], Work::Fetch));
+    fetches.chain(
+        changing().filter(may_be_needless).map(|it| task(Stage::Prepare, &[it], Work::Needed)),
+    )
+}
+
+fn follows_a_change(item: &Item, items: &[Item]) -> bool {
+    let (mut rest, mut frontier): (Vec<_>, _) = (items.iter().collect(), vec![item]);
+    while let Some(later) = frontier.pop() {
+        frontier.extend(rest.extract_if(.., |it| later.waits_for(it)));
+        if frontier.iter().any(|it| it.change().is_some()) {
+            return true;
+        }
+    }
+    false
 }
 
 /// Whether the node is as `rollout` asks, under that Rollout's name, with no job on any of it.
@@ -72,7 +132,11 @@ fn target(
     let unsettled = journal.unsettled.get(name).map(|it| &it.target);
     let present = (unsettled.map(|it| (&it.version, it.revision)))
         .or(installed.map(|it| (&it.version, it.revision)));
+    let content = unsettled.map_or(installed.and_then(|it| it.content), |it| it.content);
     let target = |change, previous: Option<&_>| Target {
+        // A version is fetched once. Only another one has to be fetched again.
+        content: content.filter(|_| !matches!(change, Change::Install | Change::Upgrade)),
+        needed: false,
         name: name.clone(),
         version: wanted.version.clone(),
         revision,
@@ -109,8 +173,10 @@ fn target(
 /// A package of the Rollout. One with no target still orders the packages around it.
 struct Item<'a> {
     declared: &'a Package,
-    source: &'a Package,
+    /// As this change runs it.
+    source: Package,
     target: Option<Target>,
+    is_unsettled: bool,
 }
 
 impl Item<'_> {
@@ -125,7 +191,7 @@ impl Item<'_> {
     fn interrupt(&self) -> Option<&Interrupt> {
         let is_due =
             self.change().is_some() && self.target.as_ref().is_some_and(|it| !it.interrupted);
-        self.declared.interrupt.as_ref().or(self.source.interrupt.as_ref()).filter(|_| is_due)
+        self.source.interrupt.as_ref().filter(|_| is_due)
     }
 
     fn reboots(&self) -> bool {
@@ -167,7 +233,7 @@ fn task(stage: Stage, items: &[&Item], work: Work) -> Task {
         stage,
         packages: items.iter().map(|item| item.name().clone()).collect(),
         work,
-        attempts: items.iter().map(|item| item.source.attempts.get()).max().unwrap_or(1),
+        attempts: items.iter().map(|item| item.source.attempts()).max().unwrap_or(1),
         progress: Progress::Pending,
         tries: 0,
         kills: 0,
@@ -237,7 +303,7 @@ fn holds_up_a_reboot(item: &Item, waiting: &[&Item]) -> bool {
 fn interrupt_work(group: &[&Item]) -> Work {
     let restarts = group.iter().filter_map(|item| item.interrupt());
     let services: BTreeSet<_> = restarts.flat_map(|it| it.services.iter().cloned()).collect();
-    match group.iter().map(|item| item.source.timeout).max() {
+    match group.iter().map(|item| item.source.timeout()).max() {
         Some(timeout) if !group.iter().any(|item| item.reboots()) => {
             Work::Restart { services, timeout }
         }
@@ -253,7 +319,11 @@ fn is_unchanged(books: &Books, earlier: &Job, rollout: &Rollout, name: &Name) ->
 fn carry_over(tasks: &mut [Task], earlier: &Job, books: &Books, rollout: &Rollout) {
     let scripts = earlier.tasks.iter().filter(|it| matches!(it.work, Work::Script { .. }));
     for old in scripts.filter(|it| it.progress == Progress::Complete || it.is_held()) {
-        let same = |task: &&mut Task| task.stage == old.stage && task.packages == old.packages;
+        let same = |task: &&mut Task| {
+            task.stage == old.stage
+                && task.packages == old.packages
+                && matches!(task.work, Work::Script { .. })
+        };
         if let Some(task) = tasks.iter_mut().find(same)
             && task.packages.iter().all(|name| is_unchanged(books, earlier, rollout, name))
         {

@@ -13,7 +13,7 @@ impl Books {
         may_interrupt: bool,
         after_failure_of: Option<Revision>,
     ) -> Revision {
-        let Books { journal, documents } = self;
+        let Books { journal, documents, .. } = self;
         // The latest request has the last word on a package, even if it was made before.
         let is_contested = |since: Revision| {
             let later =
@@ -41,6 +41,9 @@ impl Books {
             journal.end(queued, Ending::Replaced);
         }
         if let Some(running) = running {
+            if let Some(job) = &mut journal.job {
+                job.forbids_interrupt &= !may_interrupt;
+            }
             return running;
         }
         let revision = Revision(journal.last_revision.0.saturating_add(1));

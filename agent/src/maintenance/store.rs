@@ -12,13 +12,14 @@ use jiff::Timestamp;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use super::journal::{Books, Journal, Revision};
+use super::journal::{Books, Journal, Revision, StepId};
 use crate::host::files::{self, Readers};
 use crate::host::{Host, lock_holder};
 
 /// Of the journal and of each document. Raise it when an older agent would misread the new files.
 const VERSION: u32 = 1;
 const JOURNAL: &str = "journal.json";
+const CONTENTS: &str = "content";
 const DOCUMENTS: &str = "rollouts";
 
 #[derive(Serialize, Deserialize)]
@@ -55,16 +56,27 @@ pub fn read_books(state_dir: &Path) -> Result<Books, Unusable> {
     let mut books =
         Books { journal: read_journal(state_dir)?.unwrap_or_default(), ..Books::default() };
     for revision in books.journal.revisions() {
-        let path = document_path(state_dir, revision);
-        let Some(rollout) = read(&path)? else {
-            return Err(Unusable::Corrupt {
-                path,
-                cause: "the journal needs it, and it is gone".into(),
-            });
-        };
-        books.documents.insert(revision, Arc::new(rollout));
+        books.documents.insert(revision, read_needed(document_path(state_dir, revision))?);
+    }
+    for id in books.journal.contents() {
+        books.contents.insert(id, read_needed(content_path(state_dir, id))?);
     }
     Ok(books)
+}
+
+fn read_needed<T: DeserializeOwned>(path: PathBuf) -> Result<Arc<T>, Unusable> {
+    let gone =
+        |path| Unusable::Corrupt { path, cause: "the journal needs it, and it is gone".into() };
+    read(&path)?.map(Arc::new).ok_or_else(|| gone(path))
+}
+
+/// Where the step with this id puts what it fetches.
+pub fn content_folder(state_dir: &Path, id: StepId) -> PathBuf {
+    state_dir.join(CONTENTS).join(id.0.to_string())
+}
+
+fn content_path(state_dir: &Path, id: StepId) -> PathBuf {
+    content_folder(state_dir, id).join("content.json")
 }
 
 fn read<T: DeserializeOwned>(path: &Path) -> Result<Option<T>, Unusable> {
@@ -139,7 +151,20 @@ impl Store {
                 write(&document_path(&self.dir, *revision), &**rollout, Readers::Nobody)?;
             }
         }
+        let kept = after.journal.contents();
+        after.contents.retain(|id, _| kept.contains(id));
+        for (id, content) in
+            after.contents.iter().filter(|(id, _)| !before.contents.contains_key(id))
+        {
+            write(&content_path(&self.dir, *id), &**content, Readers::Nobody)?;
+        }
         write(&self.dir.join(JOURNAL), &after.journal, Readers::Anyone)?;
+        let running = after.journal.job.as_ref().and_then(|job| job.running);
+        for id in files::numbered_entries(&self.dir.join(CONTENTS)).into_iter().map(StepId) {
+            if !kept.contains(&id) && running != Some(id) {
+                drop(fs::remove_dir_all(content_folder(&self.dir, id)));
+            }
+        }
         if !before.documents.keys().eq(after.documents.keys()) {
             let stored = files::numbered_entries(&folder).into_iter().map(Revision);
             for unused in stored.filter(|revision| !needed.contains(revision)) {
@@ -155,7 +180,7 @@ impl Store {
         let move_all = || {
             files::make_durable_folder(&aside, Readers::Nobody)?;
             // The journal goes last: until then, a crash leaves the node as stuck as it was.
-            for name in [super::step::FOLDER, DOCUMENTS, JOURNAL] {
+            for name in [super::step::FOLDER, CONTENTS, DOCUMENTS, JOURNAL] {
                 files::if_present(fs::rename(self.dir.join(name), aside.join(name)))?;
             }
             files::sync_parent(&aside)

@@ -9,6 +9,7 @@ use super::journal::{
     Revision, Slot, StepId, Target, Unsettled, Work,
 };
 use super::plan;
+use super::step::Discovery;
 use crate::health::Inventory;
 use crate::host::{BootId, Now};
 use crate::package::{Name, Rollout, Stage};
@@ -31,6 +32,8 @@ pub enum Transition {
     /// The last daemon died between recording a start and making it.
     Unstart,
     Complete,
+    /// The current task has found this out, and the rest of the job follows from it.
+    Found(Discovery),
     Error {
         fault: Fault,
         failed: bool,
@@ -94,6 +97,7 @@ impl Transition {
             Self::Refuse(revision) => journal.end(*revision, Ending::Refused),
             Self::Drop => journal.abandon_job(now.wall),
             Self::Finish => books.finish_job(now.wall),
+            Self::Found(discovery) => books.learn(discovery, now),
             Self::Enqueue(rollout) => {
                 let failed = journal.job.as_ref().filter(|job| job.failure().is_some());
                 let after_failure_of = failed.map(|job| job.revision);
@@ -293,13 +297,13 @@ impl Journal {
     }
 
     fn settle(&mut self, rollout: &Name, target: &Target, since: Timestamp) {
-        let Target { name, version, revision, change, .. } = target.clone();
+        let Target { name, version, revision, change, content, .. } = target.clone();
         self.unsettled.remove(&name);
         if change == Change::Uninstall {
             self.installed.remove(&name);
         } else {
             let rollout = rollout.clone();
-            self.installed.insert(name, Installed { rollout, version, revision, since });
+            self.installed.insert(name, Installed { rollout, version, revision, content, since });
         }
     }
 }
@@ -315,6 +319,55 @@ impl Books {
         if let Some(grant) = &mut self.journal.grant {
             grant.state = GrantState::Closed;
         }
+    }
+
+    fn learn(&mut self, discovery: &Discovery, now: Now) {
+        let Some(mut job) = self.journal.job.clone() else { return };
+        let about = job.current().map(|task| task.packages.clone()).unwrap_or_default();
+        let step = job.running.take();
+        for target in job.targets.iter_mut().filter(|it| about.contains(&it.name)) {
+            match discovery {
+                Discovery::Content(content) => {
+                    target.content = step;
+                    self.contents.extend(step.map(|it| (it, Arc::clone(content))));
+                }
+                Discovery::Needed(true) => target.needed = true,
+                Discovery::Needed(false) => self.journal.settle(&job.rollout, target, now.wall),
+            }
+        }
+        job.targets
+            .retain(|it| *discovery != Discovery::Needed(false) || !about.contains(&it.name));
+        self.journal.job = Some(job.clone());
+        self.plan_again(&job, now);
+    }
+
+    /// It keeps the job's boot, so that a boot which has not been looked at yet still is.
+    fn plan_again(&mut self, before: &Job, now: Now) {
+        let Some(rollout) = self.documents.get(&before.revision) else { return };
+        let mut job = Job {
+            unasked_boots: before.unasked_boots,
+            halt: before.halt.clone(),
+            forbids_interrupt: before.forbids_interrupt,
+            ..plan::job(self, rollout, before.revision, &before.boot, now)
+        };
+        let is_forbidden = job.forbids_interrupt && job.will_interrupt();
+        if job.slot.is_none() && (is_forbidden || job.targets.is_empty()) {
+            self.journal.job = None;
+            if !is_forbidden {
+                self.adopt(job.revision);
+            }
+            return self
+                .journal
+                .end(job.revision, if is_forbidden { Ending::Refused } else { Ending::Complete });
+        }
+        if is_forbidden {
+            job.halt = Some(Fault::new(
+                Reason::Aborted,
+                "it needs an interrupt, which `agent retry` allows",
+            ));
+            job.forbids_interrupt = false;
+        }
+        self.journal.job = Some(job);
     }
 
     /// Starting over instead would reboot a diskless node for ever.

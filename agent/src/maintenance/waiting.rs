@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use super::journal::Task;
+use super::journal::{Task, Work};
 use crate::host::Uptime;
 use crate::text;
 
@@ -34,7 +34,12 @@ pub enum Waiting {
 
 impl Waiting {
     pub fn step(task: &Task) -> Self {
-        Self::Step(format!("the {} stage of {}", task.stage, text::join(&task.packages, ", ")))
+        let what = match task.work {
+            Work::Fetch => "the fetch".to_owned(),
+            Work::Needed => "the `needed` check".to_owned(),
+            _ => format!("the {} stage", task.stage),
+        };
+        Self::Step(format!("{what} of {}", text::join(&task.packages, ", ")))
     }
 
     pub fn backoff(task: &Task, until: Uptime) -> Self {

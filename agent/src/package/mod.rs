@@ -1,6 +1,8 @@
 //! The Rollout document, and the packages in it.
 
+mod content;
 mod fleet_fields;
+mod occasion;
 mod pacing;
 mod rollout;
 mod validate;
@@ -13,7 +15,9 @@ use std::num::NonZeroU32;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+pub use content::{Content, Dialect, Manifest, Origin};
 pub use fleet_fields::{Drain, Effect, Labels, Selector, Share, Toleration, TolerationOperator};
+pub use occasion::Occasion;
 pub use pacing::Strategy;
 pub use rollout::{ApiVersion, Rollout, Spec, Verify, parse_rollouts};
 pub use words::{EnvName, EnvValue, FileName, Name, Script, ServiceName, Version};
@@ -40,10 +44,12 @@ pub struct Package {
     #[serde(default, deserialize_with = "or_default", skip_serializing_if = "BTreeMap::is_empty")]
     #[schemars(with = "BTreeMap<String, String>")]
     pub config: BTreeMap<FileName, String>,
-    #[serde(default = "default_timeout")]
-    pub timeout: Period,
-    #[serde(default = "default_attempts")]
-    pub attempts: NonZeroU32,
+    /// For each step. The default is 1h.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    timeout: Option<Period>,
+    /// The default is 3.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    attempts: Option<NonZeroU32>,
     #[serde(default)]
     pub if_killed: IfKilled,
     #[serde(default)]
@@ -52,23 +58,38 @@ pub struct Package {
     pub uninstall: bool,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub interrupt: Option<Interrupt>,
+    /// By config key, where `*` is any text: the interrupt for a change to that key alone.
+    #[serde(default, deserialize_with = "or_default", skip_serializing_if = "BTreeMap::is_empty")]
+    #[schemars(extend("maxProperties" = 100))]
+    pub config_interrupts: BTreeMap<String, Interrupt>,
+    /// A script that changes nothing. It exits 0 if there is work to do, and 1 if there is none.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub needed: Option<Script>,
+    /// In place of `stages`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub source: Option<Origin>,
     #[serde(default, deserialize_with = "or_default")]
     pub stages: Stages,
 }
 
 impl Package {
+    pub fn timeout(&self) -> Period {
+        self.timeout.unwrap_or(Period::minutes(60))
+    }
+
+    pub fn attempts(&self) -> u32 {
+        self.attempts.map_or(3, NonZeroU32::get)
+    }
+
+    /// What is wrong with it, seen alone.
+    pub fn flaw(&self) -> Option<String> {
+        validate::package(self)
+    }
+
     /// Changes exactly when the package would be configured again.
     pub fn settings_digest(&self) -> String {
         crate::text::digest(&serde_json::to_string(&(&self.env, &self.config)).unwrap_or_default())
     }
-}
-
-const fn default_timeout() -> Period {
-    Period::minutes(60)
-}
-
-const fn default_attempts() -> NonZeroU32 {
-    NonZeroU32::MIN.saturating_add(2)
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
@@ -83,7 +104,7 @@ pub enum IfKilled {
 #[serde(deny_unknown_fields)]
 #[schemars(extend("x-kubernetes-validations" = [{
     "rule": "(self.type == 'service') == (has(self.services) && size(self.services) > 0)",
-    "message": "a service interrupt needs services, and a reboot takes none",
+    "message": "a service interrupt needs services, and no other takes any",
 }]))]
 pub struct Interrupt {
     #[serde(rename = "type")]
@@ -92,28 +113,32 @@ pub struct Interrupt {
     pub services: Vec<ServiceName>,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
+// Each covers those after it.
+#[derive(
+    Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema,
+)]
 #[serde(rename_all = "lowercase")]
 pub enum InterruptKind {
     Reboot,
     Service,
+    None,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
 pub struct Stages {
     #[serde(deserialize_with = "present", skip_serializing_if = "Option::is_none")]
-    prepare: Option<Scripts>,
+    pub prepare: Option<Scripts>,
     #[serde(deserialize_with = "present", skip_serializing_if = "Option::is_none")]
-    apply: Option<Scripts>,
+    pub apply: Option<Scripts>,
     #[serde(deserialize_with = "present", skip_serializing_if = "Option::is_none")]
-    upgrade: Option<Scripts>,
+    pub upgrade: Option<Scripts>,
     #[serde(deserialize_with = "present", skip_serializing_if = "Option::is_none")]
-    config: Option<Scripts>,
+    pub config: Option<Scripts>,
     #[serde(deserialize_with = "present", skip_serializing_if = "Option::is_none")]
-    post_interrupt: Option<Scripts>,
+    pub post_interrupt: Option<Scripts>,
     #[serde(deserialize_with = "present", skip_serializing_if = "Option::is_none")]
-    uninstall: Option<Scripts>,
+    pub uninstall: Option<Scripts>,
 }
 
 impl Stages {

@@ -144,8 +144,12 @@ pub fn parse_rollouts(source: &Source) -> Result<Vec<Rollout>, BadFile> {
             let cause = format!("duplicate Rollout name `{}`", name.value);
             return Err(source.error(cause).at(Some(name.referenced)));
         }
-        let (places, packages): (Vec<Location>, _) =
+        let (places, mut packages): (Vec<Location>, Vec<_>) =
             spec.packages.into_iter().map(|package| (package.referenced, package.value)).unzip();
+        for path in packages.iter_mut().filter_map(|it| it.source.as_mut()?.path.as_mut()) {
+            *path = std::path::absolute(source.folder().join(&path))
+                .map_err(|error| source.error(error))?;
+        }
         let rollout = Rollout { name: name.value, verify: spec.verify, packages };
         rollout.validate().map_err(|flaw| {
             let place = places.get(flaw.package).copied().unwrap_or(name.referenced);

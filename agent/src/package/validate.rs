@@ -2,7 +2,7 @@
 
 use clap::ValueEnum;
 
-use super::{InterruptKind, MAX_PACKAGES, Name, Package, Stage};
+use super::{Interrupt, InterruptKind, MAX_PACKAGES, Name, Origin, Package, Stage, Stages};
 use crate::text;
 
 #[derive(Debug, thiserror::Error)]
@@ -20,14 +20,31 @@ pub fn packages(all: &[Package]) -> Result<(), Flaw> {
     for (index, package) in all.iter().enumerate() {
         let duplicate = all.iter().take(index).any(|earlier| earlier.name == package.name);
         let cause = (duplicate.then(|| format!("duplicate package name `{}`", package.name)))
-            .or_else(|| bad_stage(package))
-            .or_else(|| bad_interrupt(package))
+            .or_else(|| self::package(package))
             .or_else(|| bad_dependency(package, all));
         if let Some(cause) = cause {
             return Err(Flaw { package: index, cause });
         }
     }
     cycle(all).map_or(Ok(()), Err)
+}
+
+pub fn package(package: &Package) -> Option<String> {
+    let bad_source = |source: &Origin| {
+        let has_both = package.stages != Stages::default();
+        source
+            .flaw(&package.version)
+            .or_else(|| has_both.then(|| "give `stages` or `source`, not both".into()))
+    };
+    (bad_stage(package))
+        .or_else(|| {
+            package
+                .interrupt
+                .iter()
+                .chain(package.config_interrupts.values())
+                .find_map(bad_interrupt)
+        })
+        .or_else(|| package.source.as_ref().and_then(bad_source))
 }
 
 fn bad_stage(package: &Package) -> Option<String> {
@@ -37,11 +54,11 @@ fn bad_stage(package: &Package) -> Option<String> {
     Some(format!("the stage `{empty}` of `{}` needs `run`, `check` or both", package.name))
 }
 
-fn bad_interrupt(package: &Package) -> Option<String> {
-    let interrupt = package.interrupt.as_ref()?;
+fn bad_interrupt(interrupt: &Interrupt) -> Option<String> {
     match (interrupt.kind, interrupt.services.is_empty()) {
         (InterruptKind::Service, true) => Some("a `service` interrupt needs `services`".into()),
         (InterruptKind::Reboot, false) => Some("a `reboot` interrupt takes no `services`".into()),
+        (InterruptKind::None, false) => Some("a `none` interrupt takes no `services`".into()),
         _ => None,
     }
 }

@@ -292,13 +292,37 @@ spec:
                 items:
                   properties:
                     attempts:
-                      default: 3
+                      description: The default is 3.
                       format: uint32
                       minimum: 1.0
+                      nullable: true
                       type: integer
                     config:
                       additionalProperties:
                         type: string
+                      type: object
+                    configInterrupts:
+                      additionalProperties:
+                        properties:
+                          services:
+                            items:
+                              pattern: ^[A-Za-z0-9_.:@\\][A-Za-z0-9_.:@\\-]*$
+                              type: string
+                            type: array
+                          type:
+                            enum:
+                            - reboot
+                            - service
+                            - none
+                            type: string
+                        required:
+                        - type
+                        type: object
+                        x-kubernetes-validations:
+                        - message: a service interrupt needs services, and no other takes any
+                          rule: (self.type == 'service') == (has(self.services) && size(self.services) > 0)
+                      description: "By config key, where `*` is any text: the interrupt for a change to that key alone."
+                      maxProperties: 100
                       type: object
                     dependsOn:
                       items:
@@ -332,17 +356,41 @@ spec:
                           enum:
                           - reboot
                           - service
+                          - none
                           type: string
                       required:
                       - type
                       type: object
                       x-kubernetes-validations:
-                      - message: a service interrupt needs services, and a reboot takes none
+                      - message: a service interrupt needs services, and no other takes any
                         rule: (self.type == 'service') == (has(self.services) && size(self.services) > 0)
                     name:
                       maxLength: 253
                       pattern: ^[A-Za-z0-9_](\.?[A-Za-z0-9_-])*\.?$
                       type: string
+                    needed:
+                      description: >-
+                        A script that changes nothing. It exits 0 if there is work to do, and 1 if
+                        there is none.
+                      minLength: 1
+                      nullable: true
+                      type: string
+                    source:
+                      description: In place of `stages`.
+                      nullable: true
+                      properties:
+                        image:
+                          description: With neither a tag nor a digest, the package's version is the tag.
+                          nullable: true
+                          type: string
+                        path:
+                          description: A folder on the node.
+                          nullable: true
+                          type: string
+                      type: object
+                      x-kubernetes-validations:
+                      - message: give path or image, not both
+                        rule: has(self.path) != has(self.image)
                     stages:
                       default: {}
                       properties:
@@ -438,8 +486,8 @@ spec:
                             rule: has(self.run) || has(self.check)
                       type: object
                     timeout:
-                      default: 1h
-                      description: A duration, such as 90s or 1h 30m.
+                      description: For each step. The default is 1h.
+                      nullable: true
                       pattern: ^ *[0-9P].*[A-Za-z]$
                       type: string
                     uninstall:

@@ -27,6 +27,7 @@ rules:
 - {apiGroups: [nodekeeper.dev], resources: [rollouts/status, budgets/status], verbs: [update]}
 - {apiGroups: [nodekeeper.dev], resources: [nodestates], verbs: [delete]}
 - {apiGroups: [""], resources: [nodes], verbs: [list, watch]}
+- {apiGroups: [apps], resources: [daemonsets], resourceNames: [kured], verbs: [list, watch]}
 - {apiGroups: [""], resources: [nodes/status], verbs: [patch]}
 ---
 # What it needs on top of that to hand out work, cordon and drain.

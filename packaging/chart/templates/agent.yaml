@@ -3,6 +3,12 @@
   "listen" (printf "%s:%d" .Values.listenAddress (int $agent.port))
   "host" (dict "root" "/host" "sysfs" "/host/sys" "procfs" "/host/proc")
   "kubernetes" dict }}
+{{- if .Values.sources.pullSecret }}
+{{- $config = merge $config (dict "maintenance" (dict "sources" (dict "authFile" "/sources/auth.json"))) }}
+{{- end }}
+{{- if .Values.sources.caConfigMap }}
+{{- $config = merge $config (dict "maintenance" (dict "sources" (dict "caFile" "/sources/ca.crt"))) }}
+{{- end }}
 {{- $config = mergeOverwrite $config (deepCopy ($agent.config | default dict)) }}
 {{- if .Values.watchOnly }}
 {{- $_ := set $config "maintenance" (dict "enabled" false) }}
@@ -71,6 +77,7 @@ spec:
         terminationMessagePolicy: FallbackToLogsOnError
         volumeMounts:
         - {name: config, mountPath: /etc/nodekeeper, readOnly: true}
+        - {name: sources, mountPath: /sources, readOnly: true}
         - {name: state, mountPath: /var/lib/nodekeeper}
         - {name: socket, mountPath: /run/nodekeeper}
         # These two follow the host, so that a driver that arrives later is seen.
@@ -78,6 +85,16 @@ spec:
         - {name: dev, mountPath: /dev}
       volumes:
       - {name: config, configMap: {name: nodekeeper-agent}}
+      # Optional, so that a missing one fails a pull and not the pod.
+      - name: sources
+        projected:
+          sources:
+          {{- with .Values.sources.pullSecret }}
+          - secret: {name: {{ quote . }}, optional: true, items: [{key: .dockerconfigjson, path: auth.json}]}
+          {{- end }}
+          {{- with .Values.sources.caConfigMap }}
+          - configMap: {name: {{ quote . }}, optional: true, items: [{key: ca.crt, path: ca.crt}]}
+          {{- end }}
       - {name: state, hostPath: {path: /var/lib/nodekeeper, type: DirectoryOrCreate}}
       - {name: socket, hostPath: {path: /run/nodekeeper, type: DirectoryOrCreate}}
       - {name: host, hostPath: {path: /}}

@@ -19,6 +19,7 @@ mod packages;
 mod reboots;
 mod scale;
 mod shipped;
+mod sources;
 mod stages;
 mod status;
 mod steps;

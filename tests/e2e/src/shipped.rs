@@ -38,7 +38,8 @@ fn the_readme_example_runs_without_root_and_writes_only_to_the_state_folder() {
 #[test]
 fn every_example_is_valid() {
     let machine = Machine::new();
-    for example in fs::read_dir(repository().join("examples")).unwrap() {
+    let entries = fs::read_dir(repository().join("examples")).unwrap();
+    for example in entries.filter(|it| it.as_ref().unwrap().path().is_file()) {
         let plan = Process::start(machine.agent("apply --dry-run -f").arg(example.unwrap().path()))
             .finish();
         assert_mentions(&plan.exited(0).stdout, &["verify"]);

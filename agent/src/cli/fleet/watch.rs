@@ -56,7 +56,7 @@ pub async fn main(client: &Client, name: &str, output: Output) -> anyhow::Result
     loop {
         tokio::select! {
             Some((kind, event)) = events.next() => {
-                if let Err(error) = &event {
+                if let Err(error) = &event && !kind.is_optional() {
                     if shown.is_none() {
                         bail!("cannot watch the cluster: {error}");
                     }

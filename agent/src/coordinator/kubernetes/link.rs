@@ -2,10 +2,12 @@
 //!
 //! It watches one object, and writes on a change or a heartbeat.
 
+use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::StreamExt;
+use kube::api::ObjectMeta;
 use kube::runtime::watcher;
 use tokio::sync::mpsc::UnboundedReceiver;
 use tokio::sync::watch;
@@ -20,7 +22,9 @@ use crate::cluster::condition::{self, HardwareReady};
 use crate::cluster::node_state::{JobState, NodeState, Status};
 use crate::config::{Config, Kubernetes};
 use crate::health::Monitor;
+use crate::host::files::{self, Readers};
 use crate::maintenance::engine::Handle;
+use crate::nodewright::hosted::NODE_METADATA;
 use crate::text;
 
 /// Lets the engine finish a burst of moves, so that they go out as one write.
@@ -104,6 +108,22 @@ async fn connect(parts: &Parts, engine: &Handle) -> Objects {
         }
         sleep(backoff.next_pause()).await;
     }
+}
+
+/// Steps read these, also after a reboot and while the API is away.
+fn keep_metadata(state_dir: &Path, metadata: &ObjectMeta) -> std::io::Result<()> {
+    let folder = state_dir.join(NODE_METADATA);
+    for (name, map) in
+        [("labels.json", &metadata.labels), ("annotations.json", &metadata.annotations)]
+    {
+        let (path, text) =
+            (folder.join(name), serde_json::to_vec(&map.clone().unwrap_or_default())?);
+        if std::fs::read(&path).ok().as_ref() != Some(&text) {
+            files::make_durable_folder(&folder, Readers::Nobody)?;
+            files::replace(&path, &text, Readers::Nobody)?;
+        }
+    }
+    Ok(())
 }
 
 impl Parts {
@@ -208,6 +228,8 @@ impl Link {
 
     async fn read_node(&mut self) -> Result<(), Error> {
         let node = self.objects.node().await?;
+        let (folder, metadata) = (self.parts.config.paths.state_dir.clone(), node.metadata.clone());
+        drop(tokio::task::spawn_blocking(move || keep_metadata(&folder, &metadata)).await);
         let heartbeat = self.parts.settings.heartbeat.get().max(FASTEST_HEARTBEAT);
         let age =
             HardwareReady::last_written(&node).map_or(heartbeat, |it| Moment::now().since(it));
@@ -230,7 +252,7 @@ impl Link {
         let in_maintenance = status.under_way && status.job.as_ref().is_some_and(|job| job.drains);
         let pass = self.monitor.latest();
         let (health, condition) = report::health(
-            pass.as_ref().map(|it| &it.health),
+            pass.as_ref().map(|it| it.health.clone().with_warnings(&published.drift)).as_ref(),
             status.health.as_ref(),
             in_maintenance,
         )

@@ -50,7 +50,7 @@ impl Answer {
         match &self.target {
             (Kind::Node | Kind::NodeState, name) => Changed::Node(name.clone()),
             (Kind::Ledger, _) => Changed::Ledger,
-            (Kind::Rollout | Kind::Budget, _) => Changed::Nothing,
+            (Kind::Rollout | Kind::Budget | Kind::Kured, _) => Changed::Nothing,
         }
     }
 

@@ -29,7 +29,7 @@ pub fn of(
         let obstacle = if status.under_way {
             eligibility::after_claim(policy, node)
         } else {
-            eligibility::on_node(policy, node)
+            eligibility::on_node(fleet, policy, name, node)
         };
         let is_stopped = obstacle.is_some()
             || situation.stoppage(policy, status.under_way || has_failed).is_some();

@@ -37,6 +37,8 @@ pub struct Published {
     pub view: View,
     /// Nothing more will happen unless a person acts.
     pub stuck: bool,
+    /// Packages that the node no longer matches.
+    pub drift: Vec<crate::health::Finding>,
     /// `None` while the journal is unusable.
     pub books: Option<Arc<Books>>,
     /// The latest events, and how many there have been since the daemon started.

@@ -3,6 +3,7 @@
 //! It has a thread of its own, because it waits for the disk, and `agent status` must not.
 
 mod commands;
+mod drift;
 mod handle;
 
 use std::io;
@@ -15,6 +16,7 @@ use anyhow::Context as _;
 use jiff::Timestamp;
 use tokio::sync::watch;
 
+use drift::Drift;
 use handle::Message;
 pub use handle::{Accepted, Command, Handle, Published};
 
@@ -51,6 +53,7 @@ pub struct Engine {
     /// `None` until they have been read.
     books: Option<Arc<Books>>,
     waiting: Option<(Waiting, Timestamp)>,
+    drift: Drift,
     inbox: mpsc::Sender<Message>,
     publisher: watch::Sender<Published>,
 }
@@ -68,6 +71,7 @@ impl Engine {
         let (publisher, published) = watch::channel(Published::default());
         let handle = Handle { inbox: inbox.clone(), published };
         let mut engine = Self {
+            drift: Drift::new(&context),
             context,
             store,
             monitor,
@@ -105,7 +109,10 @@ impl Engine {
             }
             Ok(books) => match self.advance(&books) {
                 Ok(Move::Record(_)) => return Duration::ZERO,
-                Ok(Move::Idle) => (None, Duration::MAX),
+                Ok(Move::Idle) => {
+                    let waker = self.waker();
+                    (None, self.drift.turn(&self.context, &books, waker))
+                }
                 Ok(Move::Stop(_)) => (Some(Waiting::Step("the aborted step".into())), TICK),
                 Ok(Move::Wait(waiting)) => {
                     let patience = patience(&waiting);
@@ -124,6 +131,7 @@ impl Engine {
         if instruction.is_none() && books.journal.job.is_none() && books.journal.queue.is_empty() {
             return Ok(Move::Idle);
         }
+        self.drift.give_way(&self.context, books);
         let boot = self.context.host.boot_id()?;
         let decision = match instruction {
             Some(transition) => Move::Record(transition),
@@ -319,6 +327,7 @@ impl Engine {
             published.stuck =
                 self.waiting.as_ref().is_some_and(|(reason, _)| reason.needs_a_person());
             published.books.clone_from(&self.books);
+            published.drift = self.drift.findings();
             std::mem::replace(&mut published.view, view) != published.view || self.waiting.is_none()
         });
     }

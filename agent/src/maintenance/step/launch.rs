@@ -10,10 +10,11 @@ use std::thread;
 use anyhow::Context as _;
 use nix::unistd::geteuid;
 
-use super::orders::{self, Context};
+use super::orders::{self, Context, Orders};
 use super::{Label, Observation, Step, VERSION};
 use crate::host::{self, Host, files};
 use crate::maintenance::journal::{Books, Fault, Reason};
+use crate::package::Name;
 
 /// A step with all of its files written, so that a full disk shows before anything is recorded.
 pub struct Prepared {
@@ -36,10 +37,25 @@ impl Prepared {
             packages: task.packages.clone(),
             stage: task.stage,
         };
+        Self::write(step, |step| {
+            step.write("label.json", &label)?;
+            orders::stage(context, books, (job, task), step)
+        })
+    }
+
+    pub fn for_drift(context: &Context, books: &Books, package: &Name) -> anyhow::Result<Self> {
+        Self::write(Step::of_drift(&context.state_dir), |step| {
+            orders::drift(context, books, package, step)
+        })
+    }
+
+    fn write(
+        step: Step,
+        orders: impl FnOnce(&Step) -> anyhow::Result<Orders>,
+    ) -> anyhow::Result<Self> {
         let write_files = || {
             files::renew_private_folder(&step.dir)?;
-            step.write("orders.json", &orders::stage(context, books, (job, task), &step)?)?;
-            step.write("label.json", &label)?;
+            step.write("orders.json", &orders(&step)?)?;
             let lock = files::private().write(true).open(step.lock_file())?;
             lock.lock()?;
             anyhow::Ok(lock)

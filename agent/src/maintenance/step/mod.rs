@@ -8,16 +8,21 @@
 //! | `orders.json` | what to run; removed once read |
 //! | `lock` | locked from before the supervisor starts until it ends; then its process id |
 //! | `output.N` | what the step printed |
+//! | `request.json` | what a fetch is to get; removed once read |
+//! | `found.json` | what a fetch or a `needed` check found out |
+//! | `cause` | why one of our own helpers failed |
 //! | `result.json` | how it ended |
 
 mod launch;
 mod orders;
 pub mod output;
+pub mod runner;
 pub mod supervisor;
 
 use std::fs::{self, File, TryLockError};
-use std::io;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::{fmt, io};
 
 use nix::sys::signal::{Signal, kill, killpg};
 use nix::unistd::{Pid, getpgid, getsid};
@@ -29,14 +34,15 @@ pub use orders::{Context, remove_package_folder};
 
 use super::journal::{Fault, Revision, StepId};
 use crate::host::files;
-use crate::package::{Name, Stage};
+use crate::package::{Content, Name, Stage};
 
 pub const FOLDER: &str = "steps";
 /// Of the files in a step's folder. A daemon may adopt the step of an older agent.
 const VERSION: u32 = 1;
 const STEPS_KEPT: u64 = 200;
+const MAX_CAUSE: usize = 600;
 /// Set for every process of a step, to its folder.
-const MARKER: &str = "NODEKEEPER_STEP_DIR";
+pub const MARKER: &str = "NODEKEEPER_STEP_DIR";
 
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub enum Observation {
@@ -45,7 +51,27 @@ pub enum Observation {
     /// The supervisor is gone, and left no result.
     Vanished,
     Succeeded,
+    Found(Discovery),
     Failed(Fault),
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Discovery {
+    Content(Arc<Content>),
+    Needed(bool),
+}
+
+impl fmt::Display for Discovery {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Content(content) => write!(f, "fetched {content}"),
+            Self::Needed(true) => f.write_str("it is needed"),
+            Self::Needed(false) => {
+                f.write_str("the node is already as it wants, so it counts as done")
+            }
+        }
+    }
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -73,6 +99,29 @@ pub struct Step {
 impl Step {
     pub fn new(state_dir: &Path, id: StepId) -> Self {
         Self { dir: state_dir.join(FOLDER).join(id.0.to_string()) }
+    }
+
+    pub fn at(dir: PathBuf) -> Self {
+        Self { dir }
+    }
+
+    /// The one folder that every check for drift uses.
+    pub fn of_drift(state_dir: &Path) -> Self {
+        Self::at(state_dir.join("drift"))
+    }
+
+    /// The work of a step that fetches.
+    pub async fn fetch(&self) -> anyhow::Result<()> {
+        let request: Option<crate::fetch::Request> = self.read("request.json");
+        // It holds a password.
+        fs::remove_file(self.dir.join("request.json"))?;
+        let content =
+            request.ok_or(io::Error::from(io::ErrorKind::InvalidData))?.carry_out().await?;
+        Ok(self.write("found.json", &Discovery::Content(content.into()))?)
+    }
+
+    pub fn explain(&self, cause: &str) {
+        drop(self.write("cause", &cause.chars().take(MAX_CAUSE).collect::<String>()));
     }
 
     /// The labels of the steps that are kept, oldest first.
@@ -109,7 +158,9 @@ impl Step {
             return Ok(Observation::Running);
         }
         Ok(match self.read("result.json") {
-            Some(Outcome { succeeded: true, .. }) => Observation::Succeeded,
+            Some(Outcome { succeeded: true, .. }) => {
+                self.read("found.json").map_or(Observation::Succeeded, Observation::Found)
+            }
             Some(Outcome { fault: Some(fault), .. }) => Observation::Failed(fault),
             _ if fs::metadata(self.lock_file()).is_ok_and(|it| it.len() == 0) => {
                 Observation::NeverStarted

@@ -57,6 +57,7 @@ fn values_reach_the_agent_and_bad_ones_are_refused() {
     let config = json!({"health": {"expect": {"gpus": 8, "nics": ["{{ eth0: \"x\""]}}, "kubernetes": {"heartbeat": "1m"}});
     let values = json!({
         "agent": {"tolerations": [own], "config": config, "port": 19847},
+        "sources": {"pullSecret": "login", "caConfigMap": "trust"},
         "controller": {"taintUnready": "10%", "startupTaint": "example.com/new"},
     });
     let Some(cluster) = Cluster::with_chart(&values) else { return };
@@ -66,7 +67,11 @@ fn values_reach_the_agent_and_bad_ones_are_refused() {
         json!({"listen": "0.0.0.0:19847", "maintenance": {"enabled": true}}),
     );
 
+    let sources = json!({"authFile": "/sources/auth.json", "caFile": "/sources/ca.crt"});
+    assert_has(&agent_config(&cluster)["maintenance"]["sources"], sources);
     let pod = agent_pod(&cluster);
+    let projected = json!([{"secret": {"name": "login"}}, {"configMap": {"name": "trust"}}]);
+    assert_has(&pod, json!({"volumes": [{"projected": {"sources": projected}}]}));
     assert_eq!(pod["tolerations"][0], own);
     let lifecycle =
         ["unschedulable", "not-ready", "unreachable"].map(|it| format!("node.kubernetes.io/{it}"));

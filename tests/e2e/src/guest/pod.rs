@@ -41,7 +41,7 @@ fn a_daemon_set_pod_carries_its_node_through_a_real_reboot() {
 fn join(cluster: &Cluster, guest: &Guest) {
     let import = "ctr --namespace k8s.io images import -";
     guest.feed(
-        &packaged(".oci.tar"),
+        &packaged("64.oci.tar"),
         &format!("systemctl start containerd; {import}; import-pause-image"),
     );
     guest.feed(&cluster.path("ca.crt"), "cat > /etc/kubernetes/ca.crt");

@@ -157,3 +157,61 @@ fn a_real_port_and_the_real_kernel_log_change_the_verdict() {
     guest.await_status(json!({"health": {"verdict": "not_ready", "findings": [xid]}}));
     guest.await_output("systemctl status nodekeeper", |it| it.contains("Status: \"not ready"));
 }
+
+#[test]
+#[ignore = "needs tests/run --all"]
+fn the_examples_run_as_far_as_the_guests_hardware_allows() {
+    let guest = Guest::with_deb();
+    guest.configure(&json!({"maintenance": {"driftInterval": "5s"}}));
+    guest.feed(&packaged(".deb"), "dpkg-deb --fsys-tarfile /dev/stdin | tar -x --strip-components=5 ./usr/share/doc/nodekeeper/examples");
+    let apply = |file: &str| {
+        guest.try_run(&format!("agent apply --allow-interrupt -f examples/{file}.yaml"))
+    };
+    let buffer = || guest.run("sysctl -n net.core.rmem_max");
+    let earlier = buffer();
+    apply("sysctl").exited(0);
+    assert_eq!(buffer(), "268435456\n");
+    guest.run("sysctl net.core.wmem_max=500000");
+    guest.await_status(
+        json!({"health": {"findings": [{"check": "package.drift", "device": "sysctl"}]}}),
+    );
+    guest.run("echo '    uninstall: true' >> examples/sysctl.yaml");
+    apply("sysctl").exited(0);
+    assert_eq!(buffer(), earlier);
+
+    assert_mentions(&apply("nic-firmware").exited(0).stdout, &["fetched", "already as it wants"]);
+    guest.run("sed s/iommu=pt/net.ifnames=0/ examples/kernel-argument.yaml > examples/there.yaml");
+    assert_mentions(&apply("there").exited(0).stdout, &["already as it wants"]);
+    apply("kernel-argument").exited(1);
+    guest.await_status(json!({"maintenance": {"holdsSlot": false, "packages": [{"stage": "prepare", "failed": true}]}}));
+    assert_eq!(guest.reboots(), 0);
+}
+
+#[test]
+#[ignore = "needs tests/run --all"]
+fn the_image_for_nodewright_runs_a_mode_and_reboots_the_host_once() {
+    let guest = Guest::start(None);
+    guest.feed(
+        &packaged("-nodewright.oci.tar"),
+        "systemctl start containerd; ctr images import -; sync",
+    );
+    let step = json!([{"name": "s", "path": "s.sh", "arguments": [], "returncodes": [0], "on_host": true, "idempotence": false, "upgrade_step": false}]);
+    let config = json!({"schema_version": "v1", "package_name": "p", "package_version": "1.0.0", "expected_config_files": [], "modes": {"apply": step, "apply-check": step}});
+    let script = r"mkdir -p /copy/skyhook_dir; cat > /copy/config.json; printf '#!/bin/sh\nhostname >> /root/trace' > /copy/skyhook_dir/s.sh";
+    guest.feed_text(&config.to_string(), script);
+    // As the operator's pod is set up.
+    let container = |name: &str, arguments: &str| {
+        format!(
+            "ctr run --rm --privileged --net-host --with-ns pid:/proc/1/ns/pid --memory-limit 67108864 \
+             --mount type=bind,src=/,dst=/root,options=rbind --env SKYHOOK_RESOURCE_ID=r_p_1.0.0 \
+             $(ctr images list --quiet) {name} /usr/bin/agent nodewright {arguments}"
+        )
+    };
+    guest.run(&container("apply", "apply /root /copy"));
+    let reboot = "interrupt /root /copy eyJ0eXBlIjoibm9kZV9yZXN0YXJ0In0=";
+    assert_ne!(guest.try_run(&container("first", reboot)).code, Some(0));
+    guest.await_reboots(1);
+    guest.await_output("systemctl start containerd; echo started", |it| it == "started\n");
+    assert_mentions(&guest.run(&container("second", reboot)), &["the host has rebooted"]);
+    assert_eq!((guest.trace(), guest.reboots()), (vec!["guest".to_owned()], 1));
+}

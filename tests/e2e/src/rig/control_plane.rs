@@ -15,7 +15,7 @@ use super::{Finished, Process, free_port, needs_programs, repository, wait_for, 
 /// Each has a kubeconfig. Only `admin` has any rights until a test grants some.
 const USERS: [&str; 4] = ["admin", "agent", "controller", "viewer"];
 
-const CERTIFICATES: &str = "
+pub const CERTIFICATES: &str = "
     key='-newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 2'
     openssl req -x509 $key -subj /CN=ca -keyout ca.key -out ca.crt
     openssl req -x509 $key -subj /CN=api -CA ca.crt -CAkey ca.key -keyout api.key -out api.crt \

@@ -6,6 +6,7 @@ mod guest;
 mod hardware;
 mod machine;
 mod process;
+mod registry;
 mod web;
 
 use std::cell::Cell;
@@ -21,7 +22,8 @@ pub use control_plane::Api;
 pub use guest::Guest;
 pub use hardware::gpu_address;
 pub use machine::Machine;
-pub use process::{Finished, Process, is_alive, signal};
+pub use process::{Finished, Process, is_alive, peak_kib, signal};
+pub use registry::Registry;
 pub use web::{address, assert_valid_metrics, http};
 
 thread_local! {

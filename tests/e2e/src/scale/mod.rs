@@ -44,15 +44,7 @@ impl Controller {
     }
 
     fn peak_kib(&self) -> u64 {
-        self.read("status")
-            .split_once("VmHWM:")
-            .unwrap()
-            .1
-            .split_whitespace()
-            .next()
-            .unwrap()
-            .parse()
-            .unwrap()
+        crate::rig::peak_kib(self.0.pid())
     }
 }
 

@@ -1,0 +1,78 @@
+//! `agent nodewright` and `agent import`
+
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+use anyhow::bail;
+use clap::ValueEnum;
+use serde_json::json;
+
+use super::{Output, terminal};
+use crate::config::Config;
+use crate::document::Source;
+use crate::fleet::policy::Policy;
+use crate::maintenance::intake::Refusal;
+use crate::nodewright::operated::{self, Task};
+use crate::nodewright::{Mode, import};
+
+/// Where the operator mounts the host. Its older versions do not say so.
+const USUAL_ROOT: &str = "/root";
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// apply, config, post-interrupt, upgrade or uninstall, each also with -check; or interrupt
+    mode: String,
+    /// ROOT COPY_DIR, and for an interrupt DATA
+    #[arg(required = true, num_args = 1..=3, value_name = "ARGUMENT")]
+    rest: Vec<String>,
+}
+
+pub fn main(config: &Config, Arguments { mode, rest }: &Arguments) -> anyhow::Result<ExitCode> {
+    let (task, folders) = match (Mode::from_str(mode, false), rest.split_last()) {
+        (Ok(mode), _) => (Task::Mode(mode), rest.as_slice()),
+        (_, Some((data, folders))) if mode == "interrupt" => {
+            (Task::Interrupt(data.clone()), folders)
+        }
+        _ => bail!(Refusal::Usage(format!("`{mode}` is not a mode"))),
+    };
+    let (root, dir) = match folders {
+        [root, dir] => (root.as_str(), dir),
+        [dir] => (USUAL_ROOT, dir),
+        _ => bail!(Refusal::Usage("expected ROOT COPY_DIR, and for an interrupt DATA".into())),
+    };
+    // The operator tells only zero from the rest, so a bad package is no usage error here.
+    operated::run(&task, Path::new(root), Path::new(dir), config)
+        .map_err(|error| anyhow::anyhow!("{error:#}"))?;
+    Ok(ExitCode::SUCCESS)
+}
+
+#[derive(clap::Args)]
+pub struct ImportArguments {
+    /// The file with the resources and any DeploymentPolicy, or - for standard input
+    #[arg(short, long, alias = "filename", value_name = "FILE")]
+    file: PathBuf,
+    #[command(flatten)]
+    output: Output,
+}
+
+pub fn import(ImportArguments { file, output }: &ImportArguments) -> anyhow::Result<ExitCode> {
+    let source = Source::read(file)?;
+    let (mut rollouts, mut notes) = (Vec::new(), Vec::new());
+    for mut it in import::all(source.documents()?).map_err(|cause| source.error(cause))? {
+        let name =
+            it.rollout.pointer("/metadata/name").and_then(|it| it.as_str()).unwrap_or_default();
+        let spec = serde_json::from_value(it.rollout.get("spec").cloned().unwrap_or_default());
+        spec.map_err(|error| error.to_string())
+            .and_then(|spec| Policy::new(name, spec))
+            .map_err(|cause| source.error(format!("{name}: as a Rollout, {cause}")))?;
+        notes.extend(it.notes.drain(..).map(|note| format!("{name}: {note}")));
+        rollouts.push(it.rollout);
+    }
+    if output.is_json() {
+        terminal::print(&terminal::json(&json!({"rollouts": rollouts, "notes": notes}), true)?)?;
+    } else {
+        terminal::print(&serde_saphyr::to_string_multiple(&rollouts)?)?;
+        notes.iter().for_each(|note| terminal::note(&format!("note: {}", terminal::plain(note))));
+    }
+    Ok(ExitCode::SUCCESS)
+}

@@ -1,0 +1,94 @@
+//! Asks each installed package's `needed` check, now and then, whether the node is still as it wants.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use crate::health::{Action, Finding};
+use crate::host::Uptime;
+use crate::maintenance::journal::Books;
+use crate::maintenance::step::{Context, Discovery, Observation, Prepared, Step};
+use crate::package::Name;
+
+const CHECK: &str = "package.drift";
+
+pub struct Drift {
+    due: Uptime,
+    /// What is left of this round. The last is running, if `is_asking`.
+    round: Vec<Name>,
+    is_asking: bool,
+    findings: BTreeMap<Name, Finding>,
+}
+
+impl Drift {
+    pub fn new(context: &Context) -> Self {
+        let due = Uptime::now() + context.settings.drift_interval.get();
+        Self { due, round: Vec::new(), is_asking: false, findings: BTreeMap::new() }
+    }
+
+    pub fn findings(&self) -> Vec<Finding> {
+        self.findings.values().cloned().collect()
+    }
+
+    /// A job comes first, and makes old answers about its packages void.
+    pub fn give_way(&mut self, context: &Context, books: &Books) {
+        if std::mem::take(&mut self.is_asking) {
+            Step::of_drift(&context.state_dir).stop();
+        }
+        self.round.clear();
+        let targets = books.journal.job.iter().flat_map(|job| &job.targets);
+        targets.for_each(|it| drop(self.findings.remove(&it.name)));
+    }
+
+    /// Returns how long there is nothing to do, unless `ended` is called first.
+    pub fn turn(
+        &mut self,
+        context: &Context,
+        books: &Books,
+        ended: impl FnOnce() + Send + 'static,
+    ) -> Duration {
+        const WHILE_RUNNING: Duration = Duration::from_secs(5);
+        let asks =
+            |name: &&Name| books.installed_package(name).is_some_and(|it| it.needed.is_some());
+        self.findings.retain(|name, _| asks(&name));
+        if !context.settings.enabled {
+            return Duration::MAX;
+        }
+        if self.round.is_empty() && self.due <= Uptime::now() {
+            self.round = books.journal.installed.keys().filter(asks).cloned().collect();
+            self.due = Uptime::now() + context.settings.drift_interval.get();
+        }
+        if self.round.is_empty() {
+            return self.due.since(Uptime::now());
+        }
+        let seen = Step::of_drift(&context.state_dir).observe();
+        if matches!(seen, Ok(Observation::Running)) {
+            return WHILE_RUNNING;
+        }
+        if std::mem::take(&mut self.is_asking) {
+            self.conclude(match seen {
+                Ok(Observation::Found(Discovery::Needed(false))) => None,
+                Ok(Observation::Found(_)) => {
+                    Some("the node is no longer as this package wants it".into())
+                }
+                Ok(Observation::Failed(fault)) => Some(fault.detail),
+                _ => Some("its `needed` check left no answer".into()),
+            });
+            return Duration::ZERO;
+        }
+        let start =
+            |name| Ok(Prepared::for_drift(context, books, name)?.launch(&context.host, ended)?);
+        match self.round.last().map_or(anyhow::Ok(()), start) {
+            Ok(()) => self.is_asking = true,
+            Err(error) => self.conclude(Some(format!("its `needed` check cannot run: {error:#}"))),
+        }
+        WHILE_RUNNING
+    }
+
+    fn conclude(&mut self, trouble: Option<String>) {
+        let Some(name) = self.round.pop() else { return };
+        self.findings.remove(&name);
+        self.findings.extend(
+            trouble.map(|it| (name.clone(), Finding::warning(CHECK, Action::None, it).on(name))),
+        );
+    }
+}

@@ -1,0 +1,132 @@
+//! A package's `config.json`, schema v1.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::path::{Component, Path, PathBuf};
+
+use clap::ValueEnum;
+use serde::{Deserialize, Serialize};
+
+use crate::document::{BadFile, Source};
+use crate::package::{FileName, Name};
+
+pub const STEPS: &str = "skyhook_dir";
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, ValueEnum)]
+#[serde(rename_all = "kebab-case")]
+pub enum Mode {
+    Apply,
+    ApplyCheck,
+    Config,
+    ConfigCheck,
+    PostInterrupt,
+    PostInterruptCheck,
+    Upgrade,
+    UpgradeCheck,
+    Uninstall,
+    UninstallCheck,
+}
+
+impl Mode {
+    pub const PAIRS: [(Self, Self); 5] = [
+        (Self::Apply, Self::ApplyCheck),
+        (Self::Config, Self::ConfigCheck),
+        (Self::PostInterrupt, Self::PostInterruptCheck),
+        (Self::Upgrade, Self::UpgradeCheck),
+        (Self::Uninstall, Self::UninstallCheck),
+    ];
+
+    /// The mode that a check is of, or else itself.
+    pub fn work(self) -> Self {
+        Self::PAIRS.iter().find(|(_, check)| *check == self).map_or(self, |(work, _)| *work)
+    }
+
+    pub fn is_check(self) -> bool {
+        self.work() != self
+    }
+}
+
+impl fmt::Display for Mode {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
+}
+
+#[derive(Deserialize)]
+pub struct Config {
+    #[serde(rename = "schema_version")]
+    _schema_version: SchemaVersion,
+    pub package_name: Name,
+    /// It names a folder.
+    pub package_version: FileName,
+    pub expected_config_files: Vec<String>,
+    modes: BTreeMap<Mode, Vec<Step>>,
+}
+
+#[derive(Deserialize)]
+enum SchemaVersion {
+    #[serde(rename = "v1")]
+    V1,
+}
+
+/// `on_host` is not here: every step runs on the host.
+#[derive(Deserialize)]
+pub struct Step {
+    pub path: PathBuf,
+    pub arguments: Vec<String>,
+    pub returncodes: Vec<i32>,
+    /// The script guards itself, so no flag skips it.
+    pub idempotence: bool,
+    pub upgrade_step: bool,
+    #[serde(default, deserialize_with = "crate::document::or_default")]
+    pub env: BTreeMap<String, String>,
+}
+
+impl Config {
+    pub fn read(dir: &Path) -> Result<Self, BadFile> {
+        let source = Source::read(&dir.join("config.json"))?.named("config.json");
+        let config: Self = source.json()?;
+        config.flaw(dir).map_or(Ok(config), |cause| Err(source.error(cause)))
+    }
+
+    pub fn steps(&self, mode: Mode) -> &[Step] {
+        self.modes.get(&mode).map_or(&[], Vec::as_slice)
+    }
+
+    fn flaw(&self, dir: &Path) -> Option<String> {
+        let has = |mode| !self.steps(mode).is_empty();
+        if !Mode::PAIRS.iter().any(|(work, _)| has(*work)) {
+            return Some("it has no steps, or only checks".into());
+        }
+        let unchecked = Mode::PAIRS.iter().find(|(work, check)| has(*work) && !has(*check));
+        let mut steps =
+            self.modes.iter().flat_map(|(mode, steps)| (0..).zip(steps).map(move |it| (*mode, it)));
+        (unchecked
+            .map(|(work, check)| format!("modes.{work} has steps, and modes.{check} has none")))
+        .or_else(|| {
+            steps.find_map(|(mode, (at, step))| {
+                Some(format!("modes.{mode}[{at}]: {}", step.flaw(mode, dir)?))
+            })
+        })
+    }
+}
+
+impl Step {
+    fn flaw(&self, mode: Mode, dir: &Path) -> Option<String> {
+        let path = self.path.display();
+        if !self.path.components().all(|it| matches!(it, Component::Normal(_) | Component::CurDir))
+        {
+            Some(format!("{path} leads out of {STEPS}"))
+        } else if !dir.join(STEPS).join(&self.path).is_file() {
+            Some(format!("{STEPS}/{path} is missing"))
+        } else if self.returncodes.is_empty() {
+            Some("it has no returncodes".into())
+        } else {
+            let is_misused =
+                self.upgrade_step && (mode.work() != Mode::Upgrade || !self.arguments.is_empty());
+            is_misused.then(|| {
+                "an upgrade_step takes no arguments, and belongs in upgrade or upgrade-check".into()
+            })
+        }
+    }
+}

@@ -1,0 +1,107 @@
+//! A NodeWright package under our own daemon: each stage calls back into this program.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::{env, fs};
+
+use anyhow::Context;
+use serde_json::json;
+
+use super::config::{Config, Mode};
+use super::copy;
+pub use super::mode::Killed;
+use super::mode::Run;
+use super::records::Records;
+use crate::host::{Host, files};
+use crate::maintenance::step::runner::{OnStop, Runner};
+use crate::maintenance::store;
+use crate::package::{Manifest, Scripts, Stages};
+
+/// In the state folder, where an agent in a cluster keeps its Node's labels and annotations.
+pub const NODE_METADATA: &str = "node-metadata";
+
+pub fn manifest(dir: &Path) -> anyhow::Result<Manifest> {
+    let config = Config::read(dir)?;
+    let call = |mode| format!("exec \"$NODEKEEPER_AGENT\" nodewright-stage {mode}").try_into().ok();
+    let [apply, configure, post_interrupt, upgrade, uninstall] =
+        Mode::PAIRS.map(|(work, check)| {
+            // With no steps, an upgrade must still stand in for apply, and an apply still lays `root_dir`.
+            let is_there =
+                matches!(work, Mode::Apply | Mode::Upgrade) || !config.steps(check).is_empty();
+            is_there.then(|| Scripts { run: call(work), check: call(check) })
+        });
+    let stages =
+        Stages { prepare: None, apply, upgrade, config: configure, post_interrupt, uninstall };
+    Ok(Manifest { stages, ..Manifest::default() })
+}
+
+fn variable(name: &str) -> anyhow::Result<String> {
+    env::var(format!("NODEKEEPER_{name}")).with_context(|| format!("NODEKEEPER_{name} is not set"))
+}
+
+pub fn run(mode: Mode) -> anyhow::Result<()> {
+    let dir = PathBuf::from(variable("PACKAGE_DIR")?);
+    let content = dir.parent().context("the package has no folder")?;
+    lay_config(&dir, content)?;
+    lay_metadata(
+        &dir,
+        content.ancestors().nth(2).context("the package is not in a state folder")?,
+    )?;
+    Run {
+        // Each mode has its own flags, so one script in two modes runs in both. They go with the content.
+        records: Records {
+            root: content.join("records").join(mode.work().to_string()),
+            logs: None,
+        },
+        previous_version: Some(variable("PREVIOUS_VERSION")?),
+        host: Host::default(),
+        runner: Runner::new(OnStop::End)?,
+        dir,
+    }
+    .mode(mode)
+}
+
+/// The Rollout's `config` goes over the files that came with the package, and a key that has been
+/// dropped goes away.
+fn lay_config(dir: &Path, content: &Path) -> anyhow::Result<()> {
+    let (maps, original) = (dir.join("configmaps"), content.join("configmaps"));
+    if !original.exists() {
+        files::if_present(fs::rename(&maps, &original))?
+            .map_or_else(|| fs::create_dir(&original), Ok)?;
+    }
+    files::if_present(fs::remove_dir_all(&maps))?;
+    copy::merge(&original, &maps)?;
+    let given = PathBuf::from(variable("CONFIG_DIR")?);
+    copy::merge(&given, &maps)?;
+    // As a ConfigMap's files are, since packages copy them into place as they find them.
+    for entry in fs::read_dir(given)? {
+        fs::set_permissions(
+            maps.join(entry?.file_name()),
+            std::os::unix::fs::PermissionsExt::from_mode(0o644),
+        )?;
+    }
+    Ok(())
+}
+
+fn lay_metadata(dir: &Path, state_dir: &Path) -> anyhow::Result<()> {
+    let folder = dir.join(NODE_METADATA);
+    files::renew_private_folder(&folder)?;
+    for name in ["labels.json", "annotations.json"] {
+        let known = files::if_present(fs::read(state_dir.join(NODE_METADATA).join(name)))?;
+        fs::write(folder.join(name), known.as_deref().unwrap_or(b"{}"))?;
+    }
+    let books = store::read_books(state_dir)?;
+    let rollout = books.journal.job.as_ref().and_then(|job| books.documents.get(&job.revision));
+    let describe = |it: &crate::package::Package| {
+        let image =
+            it.source.as_ref().and_then(|source| source.image.as_deref()).unwrap_or_default();
+        (
+            it.name.clone(),
+            json!({"name": it.name, "version": it.version, "image": image, "interrupt": it.interrupt, "configInterrupts": it.config_interrupts}),
+        )
+    };
+    let packages: BTreeMap<_, _> =
+        rollout.iter().flat_map(|it| &it.packages).map(describe).collect();
+    let summary = json!({"agentVersion": env!("CARGO_PKG_VERSION"), "packages": packages});
+    Ok(fs::write(folder.join("packages.json"), summary.to_string())?)
+}

@@ -1,0 +1,167 @@
+//! NodeWright's packages under our own daemon.
+
+use serde_json::{Value, json};
+
+use super::{contents_kept, failure, news, sourced, step, write_nodewright};
+use crate::rig::{Cluster, Machine, Registry, assert_has, assert_mentions, wait_until};
+
+#[test]
+fn an_image_is_pulled_installed_rebooted_through_upgraded_and_uninstalled() {
+    let Some(mut registry) = Registry::start() else { return };
+    let machine = registry.machine();
+    let upgrade =
+        json!({"modes": {"upgrade": [step("note.sh", &[], json!({"upgrade_step": true}))]}});
+    for version in ["1.9.0", "1.10.0"] {
+        write_nodewright(&machine, "image/skyhook-package", version, upgrade.clone());
+        machine.write("image/bin/sh", "");
+        registry.push(version, &[&machine.path("image")]);
+    }
+    let mut daemon = Some(machine.daemon());
+    let source = registry.source("");
+    let mut roll = |version, mut extra: Value, before_boot: &mut dyn FnMut()| {
+        extra["interrupt"] = json!({"type": "reboot"});
+        machine.submit(&sourced(version, source.clone(), extra));
+        wait_until("the reboot", || machine.trace().contains(&"reboot".into()));
+        before_boot();
+        machine.power_cycle(daemon.take().unwrap());
+        daemon = Some(machine.daemon());
+        machine.await_status(json!({"maintenance": {"holdsSlot": false, "job": null}}));
+        news(&machine).replace(&format!("{version} "), "")
+    };
+    let rest = "config, config-check, reboot, post-interrupt, post-interrupt-check";
+    assert_eq!(roll("1.9.0", json!({}), &mut || ()), format!("apply, apply-check, {rest}"));
+    assert_eq!(
+        roll("1.10.0", json!({}), &mut || ()),
+        format!("1.9.0 1.10.0, upgrade-check, {rest}")
+    );
+    // A downgrade installs afresh. From its reboot on, there is no registry.
+    assert_eq!(
+        roll("1.9.0", json!({}), &mut || registry.stop()),
+        format!("apply, apply-check, {rest}")
+    );
+    assert_eq!(
+        roll("1.9.0", json!({"uninstall": true}), &mut || ()),
+        "uninstall, uninstall-check, reboot"
+    );
+    assert_has(&machine.status(), json!({"maintenance": {"packages": []}}));
+    assert_eq!(contents_kept(&machine), 0);
+}
+
+#[test]
+fn steps_get_their_arguments_variables_files_and_return_codes() {
+    let machine = Machine::new();
+    let script = r#"#!/bin/sh
+        [ "$PWD" = "$SKYHOOK_DIR" ] && [ "$STEP_ROOT" = "$PWD/skyhook_dir" ] || exit 9
+        grep -q '"image"' node-metadata/packages.json && grep -q '{}' node-metadata/labels.json || exit 8
+        echo "$1 $OWN" $(cat configmaps/*) >> "$MACHINE/trace"; exit 2"#;
+    let show =
+        step("show.sh", &["env:GIVEN"], json!({"returncodes": [0, 2], "env": {"OWN": "own"}}));
+    let modes = json!({"apply": [], "apply-check": [], "config": [show], "post-interrupt": [show]});
+    write_nodewright(
+        &machine,
+        "p",
+        "1.0.0",
+        json!({"expected_config_files": ["b"], "modes": modes}),
+    );
+    machine.write("p/skyhook_dir/show.sh", script);
+    machine.write("p/configmaps/a", "baked\n");
+    machine.write(&format!("p/root_dir{}", machine.path("laid").display()), "over the root");
+    let apply = |config: Value| {
+        let extra = json!({"env": {"GIVEN": "a b"}, "config": config, "configInterrupts": {"c*": {"type": "service", "services": ["s"]}}});
+        machine.apply(&sourced("1.0.0", json!({"path": "p"}), extra))
+    };
+    apply(json!({"a": "given\n", "b": "b\n"})).exited(0);
+    assert_eq!(news(&machine), "a b own given b, 1.0.0 config-check");
+    assert_eq!(machine.read("laid"), "over the root");
+    apply(json!({"b": "b\n", "c": "c\n"})).exited(0);
+    assert_eq!(
+        news(&machine),
+        "a b own baked b c, 1.0.0 config-check, restart s, a b own baked b c, 1.0.0 post-interrupt-check"
+    );
+    apply(json!({"c": "c\n"})).exited(1);
+    machine.await_package(
+        json!({"stage": "config", "detail": "the package expects the config file b"}),
+    );
+}
+
+#[test]
+fn a_retry_skips_the_steps_that_have_run_unless_they_guard_themselves() {
+    let machine = Machine::new();
+    let note = |word, extra| step("note.sh", &[word], extra);
+    let modes = json!({
+        "apply": [note("once", json!({})), note("always", json!({"idempotence": true}))],
+        "apply-check": [note("fails", json!({"returncodes": [1]})), note("checked", json!({}))],
+    });
+    write_nodewright(&machine, "p", "1.0.0", json!({"modes": modes}));
+    machine.apply(&sourced("1.0.0", json!({"path": "p"}), json!({"attempts": 2}))).exited(1);
+    assert_eq!(
+        news(&machine).replace("1.0.0 ", ""),
+        "once, always, fails, checked, always, fails, checked"
+    );
+    machine.await_package(
+        json!({"detail": "note.sh exited with 0, which is not among its returncodes"}),
+    );
+}
+
+#[test]
+fn a_config_json_that_nodewright_would_refuse_is_refused() {
+    let one = |path, extra| json!({"modes": {"apply": [step(path, &[], extra)]}});
+    for (extra, cause) in [
+        (json!({"schema_version": "v2"}), "expected `v1`"),
+        (json!({"modes": {"aply": []}}), "unknown variant `aply`"),
+        (
+            json!({"modes": {"config-check": []}}),
+            "modes.config has steps, and modes.config-check has none",
+        ),
+        (one("gone.sh", json!({})), "modes.apply[0]: skyhook_dir/gone.sh is missing"),
+        (one("../config.json", json!({})), "leads out of skyhook_dir"),
+        (one("note.sh", json!({"upgrade_step": true})), "belongs in upgrade"),
+    ] {
+        let machine = Machine::new();
+        write_nodewright(&machine, "p", "1.0.0", extra);
+        machine.apply(&sourced("1.0.0", json!({"path": "p"}), json!({}))).exited(1);
+        assert_mentions(&failure(&machine), &["config.json", cause]);
+    }
+}
+
+#[test]
+fn in_a_cluster_it_waits_for_nodewright_and_kured_and_sees_its_nodes_labels() {
+    let Some(cluster) = Cluster::start() else { return };
+    let a = cluster.add_host("a");
+    let show = json!({"modes": {"apply": [step("labels.sh", &[], json!({}))]}});
+    write_nodewright(&a, "p", "1.0.0", show);
+    a.write(
+        "p/skyhook_dir/labels.sh",
+        "#!/bin/sh\ncat node-metadata/labels.json > \"$MACHINE/labels\"",
+    );
+    let annotate = |it: Value| cluster.patch_node("a", json!({"metadata": {"annotations": it}}));
+    annotate(
+        json!({"nodewright.nvidia.com/status_tune": "erroring", "weave.works/kured-reboot-in-progress": "now"}),
+    );
+    let _controller = cluster.controller();
+    cluster.create(
+        "r",
+        &sourced("1.0.0", json!({"path": a.path("p")}), json!({"drain": true})),
+        json!({}),
+    );
+    cluster.await_why("a", &["blocked", "NodeWright (tune) has work under way on the node"]);
+    annotate(json!({"nodewright.nvidia.com/status_tune": "complete"}));
+    cluster.await_why("a", &["blocked", "kured has work under way"]);
+
+    let (sets, labels) =
+        ("/apis/apps/v1/namespaces/kube-system/daemonsets", json!({"app": "kured"}));
+    let pods = json!({"metadata": {"labels": labels}, "spec": {"containers": [{"name": "c", "image": "none"}]}});
+    let lock = |it: Value| json!({"name": "kured", "annotations": {"weave.works/kured-node-lock": it.to_string()}});
+    cluster.api.send("POST", sets, json!({"metadata": lock(json!({"nodeID": "a"})), "spec": {"selector": {"matchLabels": labels}, "template": pods}}));
+    annotate(json!({"weave.works/kured-reboot-in-progress": null}));
+    cluster.await_why("a", &["blocked", "kured has work under way"]);
+    cluster.await_rollout("r", json!({"phase": "blocked", "conditions": [{"message": "0 of 1 nodes are done; a is blocked: kured has work under way on the node"}]}));
+    assert!(a.trace().is_empty());
+    cluster.api.send(
+        "PATCH",
+        &format!("{sets}/kured"),
+        json!({"metadata": lock(json!({"locks": [{"nodeID": "b"}]}))}),
+    );
+    cluster.await_complete("r");
+    assert_eq!(a.read("labels"), r#"{"pool":"gpu"}"#);
+}

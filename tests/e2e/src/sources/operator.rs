@@ -1,0 +1,121 @@
+//! `agent nodewright`, called as NodeWright's operator calls its agent.
+
+use std::process::Command;
+
+use nix::sys::signal::Signal;
+use serde_json::{Value, json};
+
+use super::{news, step, write_nodewright};
+use crate::rig::{Finished, Machine, Process, assert_has, assert_mentions, gated, wait_until};
+
+const MARKERS: &str = "records/interrupts/flags/cr-uid-1_tuning_1.0.0";
+/// `{"type":"node_restart"}`
+const REBOOT: &str = "eyJ0eXBlIjoibm9kZV9yZXN0YXJ0In0=";
+/// `{"type":"service_restart","services":["a","b"]}`
+const RESTART: &str = "eyJ0eXBlIjoic2VydmljZV9yZXN0YXJ0Iiwic2VydmljZXMiOlsiYSIsImIiXX0=";
+
+fn call(machine: &Machine, mode: &str, copy: &str) -> Command {
+    let mut command = machine.agent(&format!("nodewright {mode} /"));
+    command.arg(machine.path(copy)).env("SKYHOOK_RESOURCE_ID", "cr-uid-1_tuning_1.0.0");
+    for (name, folder) in [("ROOT", "records"), ("LOG", "logs"), ("DATA", "image")] {
+        command.env(format!("SKYHOOK_{name}_DIR"), machine.path(folder));
+    }
+    command
+}
+
+#[track_caller]
+fn run(machine: &Machine, mode: &str, copy: &str) -> Finished {
+    Process::start(&mut call(machine, mode, copy)).finish()
+}
+
+#[test]
+fn it_keeps_the_flags_and_history_of_nodewrights_own_agent() {
+    let machine = Machine::new();
+    let history =
+        || serde_json::from_str::<Value>(&machine.read("records/history/tuning.json")).unwrap();
+    let steps = json!([
+        step("note.sh", &[], json!({})),
+        step("note.sh", &["a", "b"], json!({"returncodes": [0, 2]}))
+    ]);
+    write_nodewright(&machine, "image", "1.0.0", json!({"modes": {"apply": steps}}));
+    // The names are base64 of `[]_[0]` and of `['a', 'b']_[0, 2]`.
+    machine.write("records/flags/tuning/1.0.0/note.sh_W11fWzBd", "");
+    for mode in ["apply", "apply", "apply-check"] {
+        run(&machine, mode, "one").exited(0);
+    }
+    assert_eq!(news(&machine), "1.0.0 a b, 1.0.0 apply-check");
+    assert_mentions(
+        &machine.read("records/flags/tuning/1.0.0/note.sh_WydhJywgJ2InXV9bMCwgMl0="),
+        &["last_run: ", "step_always_runs: False"],
+    );
+    assert_eq!(machine.read("records/flags/check_results"), "note.sh False\n");
+    assert!(machine.path("records/flags/apply-check_ALL_CHECKED").exists());
+    assert_has(&history(), json!({"current-version": "1.0.0", "history": [{"version": "1.0.0"}]}));
+    assert!(machine.path("logs/tuning/1.0.0").read_dir().unwrap().count() > 0);
+
+    let upgrade =
+        json!({"modes": {"upgrade": [step("note.sh", &[], json!({"upgrade_step": true}))]}});
+    write_nodewright(&machine, "two", "2.0.0", upgrade);
+    for mode in ["upgrade", "upgrade-check", "uninstall", "uninstall-check"] {
+        run(&machine, mode, "two").exited(0);
+    }
+    assert_eq!(
+        news(&machine),
+        "2.0.0 1.0.0 2.0.0, 2.0.0 upgrade-check, 2.0.0 uninstall, 2.0.0 uninstall-check"
+    );
+    assert_eq!(
+        [&history()["current-version"], &history()["history"][1]["version"]],
+        ["uninstalled", "2.0.0"]
+    );
+    assert!(!machine.path("records/flags/tuning/2.0.0").exists());
+    assert_mentions(
+        &run(&machine, "preflight", "two").exited(64).stderr,
+        &["`preflight` is not a mode"],
+    );
+}
+
+#[test]
+fn a_reboot_succeeds_only_in_another_boot() {
+    let machine = Machine::new();
+    let interrupt = |data| Process::start(call(&machine, "interrupt", "copy").arg(data));
+    for (asked, signal, code) in [(1, Signal::SIGTERM, Some(1)), (2, Signal::SIGKILL, None)] {
+        let waiting = interrupt(REBOOT);
+        wait_until("the wait", || waiting.stdout().contains("waiting for the host to go down"));
+        assert_eq!((waiting.end_with(signal).code, machine.trace().len()), (code, asked));
+    }
+    assert_eq!(machine.read(&format!("{MARKERS}/node_restart_0.pending")), "boot-id:boot-\n");
+    machine.write("proc/sys/kernel/random/boot_id", "another\n");
+    for data in [REBOOT, REBOOT, RESTART, RESTART] {
+        interrupt(data).finish().exited(0);
+    }
+    assert_eq!(news(&machine), "reboot, reboot, restart a, restart b");
+    for marker in ["node_restart_0", "service_restart_2"] {
+        assert!(machine.path(&format!("{MARKERS}/{marker}.complete")).exists());
+    }
+}
+
+#[test]
+fn told_to_stop_it_lets_the_step_finish_starts_no_other_and_stays_small() {
+    let machine = Machine::new();
+    let steps = json!([step("slow.sh", &[], json!({})), step("note.sh", &["next"], json!({}))]);
+    write_nodewright(&machine, "copy", "1.0.0", json!({"modes": {"apply": steps}}));
+    machine.write(
+        "copy/skyhook_dir/slow.sh",
+        format!("#!/bin/sh\nhead -c 80000000 /dev/zero\n{}", gated()),
+    );
+    let mut quiet = call(&machine, "apply", "copy");
+    let mut agent = quiet
+        .env("SKYHOOK_AGENT_WRITE_LOGS", "false")
+        .stdout(std::process::Stdio::null())
+        .spawn()
+        .unwrap();
+    machine.await_trace(1);
+    assert!(crate::rig::peak_kib(agent.id()) < 64 << 10);
+    crate::rig::signal(agent.id(), Signal::SIGTERM);
+    machine.open_gate();
+    assert_eq!((agent.wait().unwrap().code(), machine.trace().len()), (Some(1), 1));
+    assert!(
+        machine.path("records/flags/tuning/1.0.0/slow.sh_W11fWzBd").exists()
+            && !machine.path("logs").exists()
+    );
+}
