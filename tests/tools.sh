@@ -33,7 +33,7 @@ find_server() {
   PATH=$PATH:$PWD/target/$2/usr/bin
   has "$1" && return
   has apt-get && mkdir -p "target/$2" && (
-    cd "target/$2"
+    cd "target/$2" || exit
     download() { apt-get download -qq -o APT::Sandbox::User="$(id -un)" "$1"; }
     { download "$2" || { apt-get update -qq && download "$2"; }; } && dpkg -x ./*.deb .
   )

@@ -6,6 +6,7 @@ timeout: 45m
 interrupt: {type: reboot}
 needed: |
   . "$NODEKEEPER_PACKAGE_DIR/cards.sh"
+  [ -n "$(cards)" ] || { echo "no card has the PSID $PSID" && exit 2; }
   [ -n "$(outdated_cards)" ]
 stages:
   prepare:

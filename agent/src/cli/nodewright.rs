@@ -22,7 +22,7 @@ const USUAL_ROOT: &str = "/root";
 pub struct Arguments {
     /// apply, config, post-interrupt, upgrade or uninstall, each also with -check; or interrupt
     mode: String,
-    /// ROOT COPY_DIR, and for an interrupt DATA
+    /// Where the host is mounted, the package's folder on the host, and an interrupt's data
     #[arg(required = true, num_args = 1..=3, value_name = "ARGUMENT")]
     rest: Vec<String>,
 }
@@ -48,7 +48,7 @@ pub fn main(config: &Config, Arguments { mode, rest }: &Arguments) -> anyhow::Re
 
 #[derive(clap::Args)]
 pub struct ImportArguments {
-    /// The file with the resources and any DeploymentPolicy, or - for standard input
+    /// The file with the resources and their deployment policies, or - for standard input
     #[arg(short, long, alias = "filename", value_name = "FILE")]
     file: PathBuf,
     #[command(flatten)]
@@ -72,7 +72,9 @@ pub fn import(ImportArguments { file, output }: &ImportArguments) -> anyhow::Res
         terminal::print(&terminal::json(&json!({"rollouts": rollouts, "notes": notes}), true)?)?;
     } else {
         terminal::print(&serde_saphyr::to_string_multiple(&rollouts)?)?;
-        notes.iter().for_each(|note| terminal::note(&format!("note: {}", terminal::plain(note))));
+        for note in notes {
+            terminal::note(&format!("note: {}", terminal::plain(note)));
+        }
     }
     Ok(ExitCode::SUCCESS)
 }

@@ -17,7 +17,9 @@ const OPAQUE: &str = ".wh..wh..opq";
 pub fn unpack(mut layer: impl BufRead, tree: &mut Tree) -> anyhow::Result<()> {
     let plain: Box<dyn Read> = match layer.fill_buf()? {
         [0x1f, 0x8b, ..] => Box::new(flate2::bufread::MultiGzDecoder::new(layer)),
-        [0x28, 0xb5, 0x2f, 0xfd, ..] => Box::new(ruzstd::decoding::StreamingDecoder::new(layer)?),
+        [0x28, 0xb5, 0x2f, 0xfd, ..] | [0x50..=0x5f, 0x2a, 0x4d, 0x18, ..] => {
+            Box::new(super::zstd::Frames::new(layer))
+        }
         _ => Box::new(layer),
     };
     // A whiteout hides only what is below, wherever in its own layer it stands.
@@ -52,7 +54,7 @@ fn add(
     match entry.header().entry_type() {
         EntryType::Directory => tree.folder(&path, mode)?,
         EntryType::Regular | EntryType::Continuous | EntryType::GNUSparse => {
-            tree.file(&path, mode, entry)?
+            tree.file(&path, mode, entry)?;
         }
         EntryType::Symlink => tree.symlink(&path, &target)?,
         EntryType::Link => tree.hard_link(&path, &target)?,
@@ -166,6 +168,19 @@ mod tests {
         let (result, files) = unpacked(&[&contained], 100);
         result.unwrap();
         assert_eq!(files, ["folder/new", "link", "outside/precious"]);
+    }
+
+    #[test]
+    fn a_zstd_layer_is_read_through_all_of_its_frames() {
+        use ruzstd::encoding::{CompressionLevel, compress_to_vec};
+        let skippable = [0x50, 0x2a, 0x4d, 0x18, 2, 0, 0, 0, 7, 7];
+        let frame = |part: &[u8]| {
+            [&skippable[..], &compress_to_vec(part, CompressionLevel::Fastest)].concat()
+        };
+        let frames: Vec<_> = layer(&["a", "b"]).chunks(1024).flat_map(frame).collect();
+        let dir = tempfile::tempdir().unwrap();
+        unpack(&frames[..], &mut Tree::new(&dir.path().join("tree"), 100).unwrap()).unwrap();
+        assert_eq!(listing(dir.path()), ["tree/a", "tree/b"]);
     }
 
     #[test]

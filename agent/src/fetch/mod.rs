@@ -8,6 +8,7 @@ mod folder;
 mod image;
 mod layer;
 mod tree;
+mod zstd;
 
 use std::fs;
 use std::path::{Path, PathBuf};

@@ -113,16 +113,15 @@ impl Tree {
         let mut reached = self.root.clone();
         for name in folder {
             reached.push(name);
-            match files::if_present(fs::symlink_metadata(&reached))? {
-                Some(found) => ensure!(
+            if let Some(found) = files::if_present(fs::symlink_metadata(&reached))? {
+                ensure!(
                     found.is_dir(),
                     "it leads through {}, which is a link or a file",
                     name.display()
-                ),
-                None => {
-                    self.count_entry()?;
-                    make_folder(&reached)?;
-                }
+                );
+            } else {
+                self.count_entry()?;
+                make_folder(&reached)?;
             }
         }
         Ok(reached)

@@ -2,7 +2,9 @@
 
 use std::collections::BTreeSet;
 
-use super::journal::{Books, Change, Job, Journal, Progress, Revision, Target, Task, Work};
+use super::journal::{
+    Books, Change, Installed, Job, Journal, Progress, Revision, Target, Task, Work,
+};
 use crate::host::{BootId, Now};
 use crate::package::{Interrupt, InterruptKind, Name, Occasion, Package, Rollout, Stage};
 
@@ -86,7 +88,9 @@ fn enquiries<'a>(items: &'a [Item]) -> impl Iterator<Item = Task> + 'a {
     // An answer means nothing on a node that is half done, or that another package is about to change.
     let may_be_needless = |it: &&Item| {
         it.source.needed.is_some()
-            && it.target.as_ref().is_some_and(|it| !it.needed && it.change != Change::Uninstall)
+            && it.target.as_ref().is_some_and(|it| {
+                !it.needed && matches!(it.change, Change::Install | Change::Upgrade)
+            })
             && !it.is_unsettled
             && !follows_a_change(it, items)
     };
@@ -133,9 +137,18 @@ fn target(
     let present = (unsettled.map(|it| (&it.version, it.revision)))
         .or(installed.map(|it| (&it.version, it.revision)));
     let content = unsettled.map_or(installed.and_then(|it| it.content), |it| it.content);
+    // A rollback must not depend on a registry that the failed node may no longer reach.
+    let is_wanted = |it: &&Installed| {
+        it.version == wanted.version
+            && books.package(it.revision, name).is_some_and(|had| had.source == wanted.source)
+    };
+    let last_good = installed.filter(is_wanted).and_then(|it| it.content);
     let target = |change, previous: Option<&_>| Target {
-        // A version is fetched once. Only another one has to be fetched again.
-        content: content.filter(|_| !matches!(change, Change::Install | Change::Upgrade)),
+        content: if matches!(change, Change::Install | Change::Upgrade) {
+            last_good
+        } else {
+            content
+        },
         needed: false,
         name: name.clone(),
         version: wanted.version.clone(),
@@ -318,7 +331,8 @@ fn is_unchanged(books: &Books, earlier: &Job, rollout: &Rollout, name: &Name) ->
 /// A held stage stays held: an edit to some other package does not ask for it to be repeated.
 fn carry_over(tasks: &mut [Task], earlier: &Job, books: &Books, rollout: &Rollout) {
     let scripts = earlier.tasks.iter().filter(|it| matches!(it.work, Work::Script { .. }));
-    for old in scripts.filter(|it| it.progress == Progress::Complete || it.is_held()) {
+    for old in scripts.filter(|it| it.progress == Progress::Complete || it.recheck || it.is_held())
+    {
         let same = |task: &&mut Task| {
             task.stage == old.stage
                 && task.packages == old.packages
@@ -327,7 +341,9 @@ fn carry_over(tasks: &mut [Task], earlier: &Job, books: &Books, rollout: &Rollou
         if let Some(task) = tasks.iter_mut().find(same)
             && task.packages.iter().all(|name| is_unchanged(books, earlier, rollout, name))
         {
-            task.progress = old.progress.clone();
+            // One that awaits its recheck has run, and must not be taken for one that has not.
+            task.recheck = old.recheck;
+            task.progress = if old.recheck { Progress::Pending } else { old.progress.clone() };
         }
     }
 }

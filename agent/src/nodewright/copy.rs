@@ -1,15 +1,15 @@
 //! Lays one folder over another.
 
 use std::fs;
-use std::os::unix::fs::symlink;
+use std::os::unix::fs::{MetadataExt, chown, symlink};
 use std::path::Path;
 
 use anyhow::Context;
 
 use crate::host::files;
 
-/// A folder that is there already keeps its owner and mode, and a link to one is followed: the
-/// target may be the host's `/`. A file is replaced at once, even while it is being run.
+/// The target may be the host's `/`, so links there are followed, and owners and the modes of folders
+/// stay. A file is replaced at once, even while it is being run.
 pub fn merge(from: &Path, into: &Path) -> anyhow::Result<()> {
     if !into.is_dir() {
         fs::create_dir_all(into).with_context(|| format!("cannot create {}", into.display()))?;
@@ -22,6 +22,8 @@ pub fn merge(from: &Path, into: &Path) -> anyhow::Result<()> {
             merge(&entry.path(), &target)?;
             continue;
         }
+        let target =
+            if kind.is_symlink() { target } else { fs::canonicalize(&target).unwrap_or(target) };
         let staged = target.with_added_extension("nodekeeper-new");
         let replace = || {
             files::if_present(fs::remove_file(&staged))?;
@@ -29,6 +31,9 @@ pub fn merge(from: &Path, into: &Path) -> anyhow::Result<()> {
                 symlink(fs::read_link(entry.path())?, &staged)?;
             } else {
                 fs::copy(entry.path(), &staged)?;
+                if let Ok(before) = fs::metadata(&target) {
+                    chown(&staged, Some(before.uid()), Some(before.gid()))?;
+                }
             }
             fs::rename(&staged, &target)
         };

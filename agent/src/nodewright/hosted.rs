@@ -15,7 +15,7 @@ use super::records::Records;
 use crate::host::{Host, files};
 use crate::maintenance::step::runner::{OnStop, Runner};
 use crate::maintenance::store;
-use crate::package::{Manifest, Scripts, Stages};
+use crate::package::{Manifest, Package, Scripts, Stages};
 
 /// In the state folder, where an agent in a cluster keeps its Node's labels and annotations.
 pub const NODE_METADATA: &str = "node-metadata";
@@ -42,23 +42,27 @@ fn variable(name: &str) -> anyhow::Result<String> {
 pub fn run(mode: Mode) -> anyhow::Result<()> {
     let dir = PathBuf::from(variable("PACKAGE_DIR")?);
     let content = dir.parent().context("the package has no folder")?;
+    let state_dir = content.ancestors().nth(2).context("the package is not in a state folder")?;
+    let books = store::read_books(state_dir)?;
+    let revision = books.journal.job.as_ref().context("there is no job")?.revision;
     lay_config(&dir, content)?;
-    lay_metadata(
-        &dir,
-        content.ancestors().nth(2).context("the package is not in a state folder")?,
-    )?;
-    Run {
-        // Each mode has its own flags, so one script in two modes runs in both. They go with the content.
-        records: Records {
-            root: content.join("records").join(mode.work().to_string()),
-            logs: None,
-        },
+    lay_metadata(&dir, state_dir, books.documents.get(&revision).map_or(&[], |it| &it.packages))?;
+
+    // Flags last for one mode of one job, so a script in two modes runs in both.
+    let jobs = content.join("records");
+    for earlier in files::numbered_entries(&jobs).into_iter().filter(|it| *it != revision.0) {
+        fs::remove_dir_all(jobs.join(earlier.to_string()))?;
+    }
+    let root = jobs.join(revision.0.to_string()).join(mode.work().to_string());
+    let mut run = Run {
+        records: Records { root: root.clone(), logs: None },
         previous_version: Some(variable("PREVIOUS_VERSION")?),
         host: Host::default(),
         runner: Runner::new(OnStop::End)?,
         dir,
-    }
-    .mode(mode)
+    };
+    // Work whose check fails has to be done again, whatever its flags say.
+    run.mode(mode).inspect_err(|_| drop(mode.is_check().then(|| fs::remove_dir_all(&root))))
 }
 
 /// The Rollout's `config` goes over the files that came with the package, and a key that has been
@@ -83,16 +87,14 @@ fn lay_config(dir: &Path, content: &Path) -> anyhow::Result<()> {
     Ok(())
 }
 
-fn lay_metadata(dir: &Path, state_dir: &Path) -> anyhow::Result<()> {
+fn lay_metadata(dir: &Path, state_dir: &Path, packages: &[Package]) -> anyhow::Result<()> {
     let folder = dir.join(NODE_METADATA);
     files::renew_private_folder(&folder)?;
     for name in ["labels.json", "annotations.json"] {
         let known = files::if_present(fs::read(state_dir.join(NODE_METADATA).join(name)))?;
         fs::write(folder.join(name), known.as_deref().unwrap_or(b"{}"))?;
     }
-    let books = store::read_books(state_dir)?;
-    let rollout = books.journal.job.as_ref().and_then(|job| books.documents.get(&job.revision));
-    let describe = |it: &crate::package::Package| {
+    let describe = |it: &Package| {
         let image =
             it.source.as_ref().and_then(|source| source.image.as_deref()).unwrap_or_default();
         (
@@ -100,8 +102,7 @@ fn lay_metadata(dir: &Path, state_dir: &Path) -> anyhow::Result<()> {
             json!({"name": it.name, "version": it.version, "image": image, "interrupt": it.interrupt, "configInterrupts": it.config_interrupts}),
         )
     };
-    let packages: BTreeMap<_, _> =
-        rollout.iter().flat_map(|it| &it.packages).map(describe).collect();
+    let packages: BTreeMap<_, _> = packages.iter().map(describe).collect();
     let summary = json!({"agentVersion": env!("CARGO_PKG_VERSION"), "packages": packages});
     Ok(fs::write(folder.join("packages.json"), summary.to_string())?)
 }

@@ -133,7 +133,15 @@ fn one(resource: Value, policies: &[&Value]) -> Result<Imported, String> {
     drain.rest.retain(|key, value| (key.as_str(), &*value) != ("ignoreDaemonSets", &json!(true)));
     let on_by_default = |value: Value| json!(value != false);
     let drains = object([
-        ("waitFor", spec.take("podNonInterruptLabels")),
+        // Empty, it selects no pod there, and would select every pod here.
+        (
+            "waitFor",
+            spec.inner("podNonInterruptLabels")
+                .rest
+                .into_iter()
+                .filter(|(_, it)| !is_unset(it))
+                .collect(),
+        ),
         ("timeout", drain.take("timeout")),
         ("evictEmptyDir", on_by_default(drain.take("deleteEmptyDirData"))),
         ("evictUnmanaged", on_by_default(drain.take("force"))),
@@ -180,24 +188,24 @@ fn share(budget: &Value) -> Value {
 
 /// The budget, the strategy and the compartments.
 fn pacing(mut policy: Fields, notes: &mut Vec<String>) -> [Value; 3] {
-    let mut pace = |fields: &mut Fields| {
-        (share(&fields.take("budget")), strategy(fields.inner("strategy"), notes))
+    let mut pace = |mut fields: Fields| {
+        let pace = (share(&fields.take("budget")), strategy(fields.inner("strategy"), notes));
+        fields.finish(notes);
+        pace
     };
-    let (budget, rest_strategy) = pace(&mut policy.inner("default"));
+    let (budget, rest_strategy) = pace(policy.inner("default"));
     let compartment = |mut it: Fields| {
-        let (budget, strategy) = pace(&mut it);
+        let (name, selector) = (text(it.take("name")), it.take("selector"));
+        let (budget, strategy) = pace(it);
         let rank = STRATEGIES
             .iter()
             .position(|kind| strategy.get("type").is_some_and(|it| it == kind))
             .unwrap_or(STRATEGIES.len());
-        let (size, name) = (
-            ["count", "percent"]
-                .map(|key| budget.get(key).and_then(Value::as_u64).unwrap_or(u64::MAX)),
-            text(it.take("name")),
-        );
+        let size = ["count", "percent"]
+            .map(|key| budget.get(key).and_then(Value::as_u64).unwrap_or(u64::MAX));
         (
             (rank, size, name.clone()),
-            json!({"name": name, "nodeSelector": it.take("selector"), "budget": budget, "strategy": strategy}),
+            json!({"name": name, "nodeSelector": selector, "budget": budget, "strategy": strategy}),
         )
     };
     let mut ranked: Vec<_> = policy.list("compartments").into_iter().map(compartment).collect();
@@ -205,6 +213,9 @@ fn pacing(mut policy: Fields, notes: &mut Vec<String>) -> [Value; 3] {
     policy.finish(notes);
     if ranked.is_empty() {
         return [budget, rest_strategy, Value::Null];
+    }
+    if ranked.len() > 1 {
+        notes.push("a node that two compartments select is in the first; check their order".into());
     }
     ranked.sort_by(|(a, _), (b, _)| a.cmp(b));
     // The Rollout's own budget would cap all of them together.
@@ -249,6 +260,8 @@ fn package(name: &str, mut fields: Fields, notes: &mut Vec<String>) -> Value {
         .collect();
     let mut uninstall = fields.inner("uninstall");
     fields.rest.remove("name");
+    let drains =
+        by_key.values().chain([&own]).any(|it| it.get("type").is_some_and(|it| it == "none"));
     let package = object([
         ("name", json!(name)),
         ("version", json!(version)),
@@ -257,11 +270,12 @@ fn package(name: &str, mut fields: Fields, notes: &mut Vec<String>) -> Value {
         ("env", env.into()),
         ("config", fields.take("configMap")),
         ("timeout", fields.take("stageTimeout")),
-        ("drain", json!(own.get("type").is_some_and(|it| it == "none"))),
+        ("drain", json!(drains)),
         ("uninstall", uninstall.take("apply")),
         ("interrupt", own),
         ("configInterrupts", by_key.into()),
     ]);
+    uninstall.finish(notes);
     fields.finish(notes);
     package
 }

@@ -18,10 +18,13 @@ use crate::package::ServiceName;
 #[serde(tag = "type", rename_all = "snake_case")]
 enum Interrupt {
     NodeRestart,
-    ServiceRestart { services: Vec<ServiceName> },
+    ServiceRestart {
+        services: Vec<ServiceName>,
+    },
     RestartAllServices,
     NoOp,
-    ScriptInterrupt,
+    #[serde(rename = "script_interrupt")]
+    Script,
 }
 
 struct Markers {
@@ -39,7 +42,7 @@ pub fn make(run: &mut Run, data: &str, settings: &Settings) -> anyhow::Result<()
     let (kind, commands) = match interrupt {
         Interrupt::NodeRestart => return reboot(run, &markers, settings),
         Interrupt::NoOp => return Ok(records::write(&markers.folder.join("no_op.complete"), "")?),
-        Interrupt::ScriptInterrupt => return Ok(()),
+        Interrupt::Script => return Ok(()),
         Interrupt::RestartAllServices => {
             ("restart_all_services", vec![Argv::of(&["service", "procps", "force-reload"])])
         }

@@ -107,7 +107,7 @@ impl Run {
         records::write(&all_checked, "")?;
         match mode.work() {
             Mode::Apply | Mode::Upgrade => {
-                self.records.note_version(config, &config.package_version)?
+                self.records.note_version(config, &config.package_version)?;
             }
             Mode::Uninstall => self.records.note_removal(config)?,
             _ => {}

@@ -10,6 +10,8 @@ use crate::maintenance::step::{Context, Discovery, Observation, Prepared, Step};
 use crate::package::Name;
 
 const CHECK: &str = "package.drift";
+/// Findings do not outlast the daemon, and a boot is when most drift happens.
+const FIRST_ROUND_WITHIN: Duration = Duration::from_mins(1);
 
 pub struct Drift {
     due: Uptime,
@@ -21,7 +23,7 @@ pub struct Drift {
 
 impl Drift {
     pub fn new(context: &Context) -> Self {
-        let due = Uptime::now() + context.settings.drift_interval.get();
+        let due = Uptime::now() + context.settings.drift_interval.get().min(FIRST_ROUND_WITHIN);
         Self { due, round: Vec::new(), is_asking: false, findings: BTreeMap::new() }
     }
 
@@ -31,9 +33,8 @@ impl Drift {
 
     /// A job comes first, and makes old answers about its packages void.
     pub fn give_way(&mut self, context: &Context, books: &Books) {
-        if std::mem::take(&mut self.is_asking) {
-            Step::of_drift(&context.state_dir).stop();
-        }
+        Step::of_drift(&context.state_dir).stop();
+        self.is_asking = false;
         self.round.clear();
         let targets = books.journal.job.iter().flat_map(|job| &job.targets);
         targets.for_each(|it| drop(self.findings.remove(&it.name)));

@@ -179,7 +179,8 @@ fn the_examples_run_as_far_as_the_guests_hardware_allows() {
     apply("sysctl").exited(0);
     assert_eq!(buffer(), earlier);
 
-    assert_mentions(&apply("nic-firmware").exited(0).stdout, &["fetched", "already as it wants"]);
+    assert_mentions(&apply("nic-firmware").exited(1).stdout, &["fetched"]);
+    assert_mentions(&guest.run("agent logs; agent abort"), &["no card has the PSID"]);
     guest.run("sed s/iommu=pt/net.ifnames=0/ examples/kernel-argument.yaml > examples/there.yaml");
     assert_mentions(&apply("there").exited(0).stdout, &["already as it wants"]);
     apply("kernel-argument").exited(1);

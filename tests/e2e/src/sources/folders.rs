@@ -3,7 +3,7 @@
 use serde_json::json;
 
 use super::{contents_kept, failure, news, sourced, write_native};
-use crate::rig::{Machine, assert_mentions, rollout};
+use crate::rig::{Machine, assert_mentions, package, rollout};
 
 #[test]
 fn a_folder_is_copied_once_and_kept_until_its_uninstall() {
@@ -78,4 +78,35 @@ fn a_bad_package_fails_before_the_slot_and_names_its_flaw() {
     write_native(&machine, "p", "late", json!({}));
     machine.run("retry").exited(0);
     assert_eq!(news(&machine), "apply late");
+}
+
+#[test]
+fn a_rollback_needs_no_source() {
+    let machine = Machine::new();
+    write_native(&machine, "good", "good", json!({}));
+    write_native(&machine, "bad", "bad", json!({"stages": {"config": {"run": "false"}}}));
+    let good = sourced("1", json!({"path": "good"}), json!({}));
+    machine.apply(&good).exited(0);
+    machine.apply(&sourced("2", json!({"path": "bad"}), json!({}))).exited(1);
+    machine.remove("good");
+    machine.apply(&good).exited(0);
+    assert_eq!(
+        (news(&machine), contents_kept(&machine)),
+        ("apply good, apply bad, apply good".into(), 1)
+    );
+}
+
+#[test]
+fn a_fetch_after_an_unasked_boot_does_not_repeat_a_finished_flash() {
+    let machine = Machine::new();
+    let extra = json!({"ifKilled": "hold", "interrupt": {"type": "service", "services": ["s"]}, "stages": {"apply": {"check": "true"}}});
+    let flash = package("flash", &["apply"], extra);
+    let broken = package("p", &[], json!({"attempts": 1, "stages": {"apply": {"run": "false"}}}));
+    machine.apply(&[flash.clone(), broken]).exited(1);
+    let [fetched] = sourced("1", json!({"path": "p"}), json!({}));
+    machine.apply(&[flash, fetched]).exited(1);
+    machine.write("proc/sys/kernel/random/boot_id", "another\n");
+    write_native(&machine, "p", "late", json!({}));
+    machine.run("retry").exited(0);
+    assert_eq!(news(&machine), "flash apply, apply late, restart s");
 }

@@ -58,7 +58,10 @@ fn a_resource_becomes_a_rollout_and_what_is_lost_is_listed() {
         &["install base 1.2.0, install tuning 2.0.0", "reboot"],
     );
 
-    machine.write("old.yaml", RESOURCE.replace("  deploymentPolicy: careful\n", ""));
+    let plain =
+        RESOURCE.replace("  deploymentPolicy: careful\n", "").replace("{job: training}", "{}");
+    machine.write("old.yaml", plain);
+    assert!(!machine.run("import -f old.yaml").exited(0).stdout.contains("waitFor"));
     assert_eq!(
         machine.run("import -f old.yaml -o json").exited(0).json()["rollouts"][0]["spec"]["budget"]
             ["percent"],

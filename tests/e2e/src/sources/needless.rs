@@ -26,6 +26,12 @@ fn a_package_that_is_not_needed_is_done_with_no_slot_and_drift_is_a_warning() {
     machine.write("p", "");
     crate::rig::wait_until("the warning to go", || !machine.status().to_string().contains("drift"));
     assert_eq!(news(&machine), "");
+
+    // It says nothing of a config that the node has never seen.
+    let configured =
+        json!({"config": {"c": "1"}, "stages": {"config": {"run": crate::rig::TRACE}}});
+    machine.apply(&[unless_there("p", configured)]).exited(0);
+    assert_eq!(news(&machine), "p config");
 }
 
 #[test]

@@ -85,22 +85,25 @@ fn steps_get_their_arguments_variables_files_and_return_codes() {
 }
 
 #[test]
-fn a_retry_skips_the_steps_that_have_run_unless_they_guard_themselves() {
-    let machine = Machine::new();
+fn a_retry_skips_the_steps_that_have_run_unless_they_guard_themselves_or_their_check_failed() {
     let note = |word, extra| step("note.sh", &[word], extra);
-    let modes = json!({
-        "apply": [note("once", json!({})), note("always", json!({"idempotence": true}))],
-        "apply-check": [note("fails", json!({"returncodes": [1]})), note("checked", json!({}))],
-    });
-    write_nodewright(&machine, "p", "1.0.0", json!({"modes": modes}));
-    machine.apply(&sourced("1.0.0", json!({"path": "p"}), json!({"attempts": 2}))).exited(1);
-    assert_eq!(
-        news(&machine).replace("1.0.0 ", ""),
-        "once, always, fails, checked, always, fails, checked"
-    );
-    machine.await_package(
-        json!({"detail": "note.sh exited with 0, which is not among its returncodes"}),
-    );
+    let (once, fails) = (note("once", json!({})), note("fails", json!({"returncodes": [1]})));
+    let always = note("always", json!({"idempotence": true}));
+    for (modes, expected) in [
+        (json!({"apply": [once, always, fails]}), "once, always, fails, always, fails"),
+        (
+            json!({"apply": [once], "apply-check": [fails, always]}),
+            "once, fails, always, once, fails, always",
+        ),
+    ] {
+        let machine = Machine::new();
+        write_nodewright(&machine, "p", "1.0.0", json!({"modes": modes}));
+        machine.apply(&sourced("1.0.0", json!({"path": "p"}), json!({"attempts": 2}))).exited(1);
+        assert_eq!(news(&machine).replace("1.0.0 ", ""), expected);
+        machine.await_package(
+            json!({"detail": "note.sh exited with 0, which is not among its returncodes"}),
+        );
+    }
 }
 
 #[test]
