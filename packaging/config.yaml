@@ -29,3 +29,17 @@
 # kubernetes:                           # default: this node stands alone
 #   kubeconfig: /etc/nodekeeper/kubeconfig
 #   heartbeat: 5m
+
+# fleetLock:                            # in place of kubernetes: take slots from a lock server
+#   url: https://locks.example/
+#   group: default
+
+# slurm: {}                             # drain and resume this node with scontrol
+
+# rebootRequired:                       # default: off
+#   sentinel: /var/run/reboot-required
+
+# repair:
+#   enabled: false
+#   maxRepairs: 2
+#   within: 72h

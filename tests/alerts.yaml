@@ -24,6 +24,8 @@ tests:
   - {series: 'nodekeeper_finding{node="d", check="gpu.xid", severity="fatal"}', values: 1+0x120}
   - {series: 'nodekeeper_controller_leading{node="a"}', values: 0+0x120}
   - {series: nodekeeper_controller_silent_agents, values: 2+0x120}
+  - {series: nodekeeper_controller_repairs_stopped, values: 1+0x120}
+  - {series: 'nodekeeper_needs_person{node="d"}', values: 1+0x120}
   - {series: 'nodekeeper_controller_rollout_nodes{rollout="r", state="lost"}', values: 1+0x120}
   - {series: 'nodekeeper_controller_rollout_nodes{rollout="r", state="blocked"}', values: 1+0x120}
   promql_expr_test:
@@ -38,3 +40,5 @@ tests:
     - {labels: '{alertname="NodekeeperNodeLost"}', value: 1}
     - {labels: '{alertname="NodekeeperRolloutBlocked"}', value: 1}
     - {labels: '{alertname="NodekeeperNoController"}', value: 1}
+    - {labels: '{alertname="NodekeeperRepairsStopped"}', value: 1}
+    - {labels: '{alertname="NodekeeperNeedsPerson", node="d"}', value: 1}

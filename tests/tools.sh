@@ -28,15 +28,25 @@ from_debian() {
   echo "$missing" | DEBIAN_FRONTEND=noninteractive xargs apt-get install -qq --no-install-recommends
 }
 
-# Usage: find_server PROGRAM PACKAGE. The package is unpacked, since installing it would start it.
+# Usage: unpack FOLDER PACKAGE... Installing a server's package would start it.
+unpack() (
+  has apt-get && mkdir -p "target/$1" && cd "target/$1" && shift || exit
+  download() { apt-get download -qq -o APT::Sandbox::User="$(id -un)" "$@"; }
+  download "$@" || { apt-get update -qq && download "$@"; } || exit
+  for package in ./*.deb; do dpkg -x "$package" . || exit; done
+)
+
+# Usage: find_server PROGRAM PACKAGE
 find_server() {
   PATH=$PATH:$PWD/target/$2/usr/bin
-  has "$1" && return
-  has apt-get && mkdir -p "target/$2" && (
-    cd "target/$2" || exit
-    download() { apt-get download -qq -o APT::Sandbox::User="$(id -un)" "$1"; }
-    { download "$2" || { apt-get update -qq && download "$2"; }; } && dpkg -x ./*.deb .
-  )
+  has "$1" || unpack "$2" "$2"
+}
+
+# The tests run these by their paths, so a Slurm that is installed here is never touched.
+find_slurm() {
+  [ -x target/slurm/usr/sbin/slurmstepd ] && return
+  unpack slurm slurmctld slurmd slurm-client slurm-wlm-basic-plugins libhwloc15 liblz4-1 libnuma1 &&
+    ln -sf slurmstepd-wlm target/slurm/usr/sbin/slurmstepd
 }
 
 find_kubernetes() {

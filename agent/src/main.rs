@@ -6,6 +6,7 @@ mod cluster;
 mod config;
 mod coordinator;
 mod daemon;
+mod doctor;
 mod document;
 mod fetch;
 mod fleet;

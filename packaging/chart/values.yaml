@@ -55,6 +55,8 @@ controller:
   hostNetwork: false
   # Taint nodes whose hardware is not ready, up to this many: 3, or 10%.
   taintUnready: ""
+  # Grant no repair while more nodes than this want one. Empty is 5%, and at least 2.
+  repairLimit: ""
   # A taint key to lift once a node is ready and its Rollouts are done.
   startupTaint: ""
   extraArgs: []

@@ -26,6 +26,7 @@ cp -a %{stage}/. %{buildroot}
 %files
 /usr/bin/agent
 /usr/bin/kubectl-nodekeeper
+/usr/bin/nodekeeper-slurm-check
 /usr/lib/systemd/system/nodekeeper.service
 %dir /etc/nodekeeper
 %config(noreplace) /etc/nodekeeper/config.yaml

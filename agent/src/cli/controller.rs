@@ -33,6 +33,9 @@ pub struct Arguments {
     /// Lift this taint from a node once it is ready and its Rollouts are done
     #[arg(long, value_name = "KEY")]
     startup_taint: Option<String>,
+    /// Grant no repair while more nodes than this want one: 3, or 10% [default: 5%, at least 2]
+    #[arg(long, value_name = "LIMIT")]
+    repair_limit: Option<Share>,
     /// Run no Rollout: only mark nodes whose agent is silent
     #[arg(long, conflicts_with_all = ["taint_unready", "startup_taint"])]
     watch_only: bool,
@@ -55,6 +58,7 @@ pub fn main(config: &Config, arguments: &Arguments) -> anyhow::Result<ExitCode> 
             unready_cap: arguments.taint_unready.clone(),
             startup_key: arguments.startup_taint.clone(),
         },
+        repair_limit: arguments.repair_limit.clone(),
         watch_only: arguments.watch_only,
         own_node: config.node_name.clone(),
         listen: arguments.listen.map(|address| address.0),

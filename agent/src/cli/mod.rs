@@ -6,15 +6,18 @@ mod check;
 mod client;
 mod config;
 mod controller;
+mod doctor;
 mod fleet;
 mod helpers;
 mod history;
+mod hold;
 mod logs;
 mod manual;
 mod nodewright;
 mod progress;
 mod render;
 mod run;
+mod slurm_check;
 mod snapshot;
 mod status;
 mod steer;
@@ -73,6 +76,8 @@ enum Public {
     Check(check::Arguments),
     /// Show health and maintenance at a glance. Exits 0 ready, 1 not ready, 2 unknown
     Status(status::Arguments),
+    /// Check how this node or a cluster is set up, and say what to mend. Exits 1 on a problem
+    Doctor(doctor::Arguments),
     /// Run a Rollout on this node, and wait for it. Exits 0 done, 1 failed
     Apply(apply::Arguments),
     /// Show the timeline of maintenance on this node
@@ -83,6 +88,12 @@ enum Public {
     Retry(Output),
     /// Fail the job now. The node keeps its slot
     Abort(Output),
+    /// Ask for a reboot, which waits for a slot and a drain like any other job
+    Reboot(hold::RebootArguments),
+    /// Keep maintenance off this node for a time
+    Hold(hold::Arguments),
+    /// Drain or resume this node in Slurm as its health demands, for `HealthCheckProgram`
+    SlurmCheck(Output),
     /// Set a corrupt or too new journal aside, and start an empty one
     ResetJournal(Output),
     /// Save what the probes read, for `agent check --from`
@@ -122,6 +133,12 @@ impl Output {
         self.format == Format::Json
     }
 
+    fn say(self, message: &str) -> anyhow::Result<()> {
+        self.print(&serde_json::json!({"message": message}), |_| {
+            format!("{}\n", terminal::plain(message))
+        })
+    }
+
     fn print<T: serde::Serialize>(
         self,
         report: &T,
@@ -148,7 +165,7 @@ pub fn main() -> ExitCode {
     })
 }
 
-/// Under the name of a kubectl plugin, the program is `agent fleet`.
+/// Under the name of a kubectl plugin, the program is `agent fleet`; under another, `agent slurm-check`.
 fn parse() -> Result<Cli, clap::Error> {
     #[derive(Parser)]
     #[command(name = "kubectl nodekeeper", bin_name = "kubectl nodekeeper", version)]
@@ -160,10 +177,14 @@ fn parse() -> Result<Cli, clap::Error> {
         #[command(flatten)]
         arguments: fleet::Arguments,
     }
-    if !std::env::args_os()
-        .next()
-        .is_some_and(|it| PathBuf::from(it).ends_with("kubectl-nodekeeper"))
-    {
+    let mut words = std::env::args_os();
+    let name = PathBuf::from(words.next().unwrap_or_default());
+    if name.ends_with(slurm_check::PROGRAM) {
+        return Cli::try_parse_from(
+            ["agent".into(), "slurm-check".into()].into_iter().chain(words),
+        );
+    }
+    if !name.ends_with("kubectl-nodekeeper") {
         return Cli::try_parse();
     }
     let Plugin { config, arguments } = Plugin::try_parse()?;
@@ -191,11 +212,15 @@ fn dispatch(cli: Cli) -> anyhow::Result<ExitCode> {
         Public::Run => run::main(config),
         Public::Check(arguments) => check::main(&config, &arguments),
         Public::Status(arguments) => status::main(&config, &arguments),
+        Public::Doctor(arguments) => doctor::main(&config, &arguments),
         Public::Apply(arguments) => apply::main(&config, &arguments),
         Public::History(arguments) => history::main(&config, &arguments),
         Public::Logs(arguments) => logs::main(&config, &arguments),
         Public::Retry(output) => steer::retry(&config, output),
         Public::Abort(output) => steer::abort(&config, output),
+        Public::Reboot(arguments) => hold::reboot(&config, &arguments),
+        Public::Hold(arguments) => hold::main(&config, &arguments),
+        Public::SlurmCheck(output) => slurm_check::main(&config, output),
         Public::ResetJournal(output) => steer::reset_journal(&config, output),
         Public::Accept(arguments) => accept::main(&config, &arguments),
         Public::Config(arguments) => config::main(&config, &arguments),

@@ -139,6 +139,12 @@ fn maintenance(view: &View, now: Timestamp) -> [String; 2] {
         let slot = if view.holds_slot { "holds the slot" } else { "has no slot" };
         fact("Job", plain(format!("{}, {slot}", job.rollout)));
     }
+    if let Some(request) = &view.request {
+        fact("Asked for", plain(format!("{}: {}", request.rollout, request.reason)));
+    }
+    if let Some(hold) = &view.hold {
+        fact("On hold", cell(hold, WARY));
+    }
     if let Some(reason) = &view.waiting_for {
         fact("Waiting for", cell(reason, BOLD));
     }
@@ -147,6 +153,9 @@ fn maintenance(view: &View, now: Timestamp) -> [String; 2] {
     }
     if !view.queued.is_empty() {
         fact("Queued", plain(join(&view.queued, ", ")));
+    }
+    for repair in &view.repairs {
+        fact("Repair", plain(format!("{} ago, for {}", age(repair.at, now), repair.reason)));
     }
     let row = |it: &PackageView| {
         vec![

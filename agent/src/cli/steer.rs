@@ -56,14 +56,14 @@ fn steer(config: &Config, command: Command, output: Output) -> anyhow::Result<Ex
                     folder.display()
                 )
             }
-            Accepted::Planned(_) => bail!(MISMATCH),
+            Accepted::Planned(_) | Accepted::Noted { .. } => bail!(MISMATCH),
         };
         let (rollout, folder) = match accepted {
             Accepted::Retried { rollout, .. } | Accepted::Aborted { rollout, .. } => {
                 (Some(rollout), None)
             }
             Accepted::SetAside(folder) => (None, Some(folder)),
-            Accepted::Planned(_) => (None, None),
+            Accepted::Planned(_) | Accepted::Noted { .. } => (None, None),
         };
         output.print(&Report { rollout, folder, message }, |it| {
             format!("{}\n", plain(&it.message))

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::Moment;
 use super::rollout::Condition;
 use crate::document::{Period, or_default};
-use crate::package::{Selector, Share};
+use crate::package::{Drain, Selector, Share};
 
 #[derive(
     Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema, CustomResource,
@@ -54,6 +54,9 @@ pub struct Spec {
     #[serde(deserialize_with = "or_default")]
     #[schemars(length(max = 64))]
     pub windows: Vec<Window>,
+    /// How its nodes are drained for a repair or a requested reboot.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub drain: Option<Drain>,
 }
 
 /// Each value of the label is a domain. The nodes that lack it make one more.

@@ -7,9 +7,11 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::Moment;
-use crate::package::Labels;
+use crate::maintenance::hold::Hold;
+use crate::package::{Labels, Share};
 
 pub const NAME: &str = "slots";
+pub const EVERY_NODE: &str = "*";
 
 #[derive(
     Debug, Clone, Default, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema, CustomResource,
@@ -37,6 +39,12 @@ pub struct Ledger {
     /// The latest Rollout last.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub timings: Vec<Timing>,
+    /// By node, or under `*` for every node.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub holds: BTreeMap<String, Hold>,
+    /// The controller's flag, kept here so that `agent fleet why` judges as the controller does.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub repair_limit: Option<Share>,
     /// An uninstall is under way, and nothing is granted before this.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub frozen_until: Option<Moment>,

@@ -4,12 +4,24 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use kube::CustomResource;
+use kube::api::ObjectMeta;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::Moment;
 use crate::document::Period;
 use crate::health::{Finding, Verdict};
+use crate::maintenance::hold::Hold;
+use crate::maintenance::petition;
+
+/// On a NodeState, `true` makes it stand for a host with no Node. Its other labels are the host's.
+const BARE_METAL_LABEL: &str = "nodekeeper.dev/bare-metal";
+pub const HOW_TO_ENROL: &str =
+    "a host with no kubelet needs the label nodekeeper.dev/bare-metal=true on its NodeState";
+
+pub fn is_bare_metal(metadata: &ObjectMeta) -> bool {
+    metadata.labels.as_ref().and_then(|it| it.get(BARE_METAL_LABEL)).is_some_and(|it| it == "true")
+}
 
 /// Heartbeats that an agent may miss before it counts as silent.
 const MISSED_HEARTBEATS: u32 = 3;
@@ -113,6 +125,18 @@ pub struct Status {
     /// Its config has `maintenance.enabled: false`.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub watch_only: bool,
+    /// It drains the node in Slurm between the grant and its claim, which may take days.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub drains_itself: bool,
+    /// A repair or a reboot that it wants a slot for. The grant makes that its job.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub request: Option<Request>,
+    /// Why it will not repair the fault that it has.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub needs_person: Option<String>,
+    /// From `agent hold` on the node.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub hold: Option<Hold>,
     /// GPUs with a compute process, as of the last write. A change in this causes no write.
     pub busy_gpus: u32,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -126,6 +150,13 @@ pub struct Status {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub health: Option<Health>,
     pub packages: Vec<Package>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
+pub struct Request {
+    /// `self_repair` or `requested_reboot`.
+    pub rollout: String,
+    pub reason: String,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
@@ -188,6 +219,11 @@ impl Spec {
 impl Status {
     pub fn silent_after(&self) -> Duration {
         Duration::from_secs(self.heartbeat_seconds.into()) * MISSED_HEARTBEATS
+    }
+
+    /// The name of the job that it asks for. An agent cannot make one up.
+    pub fn requested(&self) -> Option<&str> {
+        self.request.as_ref().map(|it| &*it.rollout).filter(|it| petition::is_own(it))
     }
 
     pub fn job_in(&self, state: JobState) -> Option<&Job> {

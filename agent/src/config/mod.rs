@@ -1,5 +1,6 @@
 //! Turns the config file and the defaults into validated settings.
 
+mod coordination;
 mod paths;
 
 use std::env;
@@ -8,9 +9,10 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
+pub use coordination::{FleetLock, Kubernetes, RESET_COMMAND, RebootRequired, Repair, Slurm};
 pub use paths::Paths;
 
-use crate::document::{BadFile, Period, Source, or_default, present};
+use crate::document::{BadFile, Source, or_default, present};
 use crate::host::Host;
 use crate::web::Address;
 use crate::{fleet, health, maintenance};
@@ -36,21 +38,14 @@ pub struct Config {
     pub maintenance: maintenance::Settings,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub kubernetes: Option<Kubernetes>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub fleet_lock: Option<FleetLock>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub slurm: Option<Slurm>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub reboot_required: Option<RebootRequired>,
+    pub repair: Repair,
     pub fleet: fleet::Settings,
-}
-
-#[derive(Debug, Clone, Serialize, Deserialize)]
-#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
-pub struct Kubernetes {
-    /// Absent in a pod, which has a service account.
-    pub kubeconfig: Option<PathBuf>,
-    pub heartbeat: Period,
-}
-
-impl Default for Kubernetes {
-    fn default() -> Self {
-        Self { kubeconfig: None, heartbeat: Period::minutes(5) }
-    }
 }
 
 #[derive(Default, Deserialize)]
@@ -68,8 +63,21 @@ struct File {
     maintenance: maintenance::Settings,
     #[serde(deserialize_with = "present")]
     kubernetes: Option<Kubernetes>,
+    #[serde(deserialize_with = "given")]
+    fleet_lock: Option<FleetLock>,
+    #[serde(deserialize_with = "present")]
+    slurm: Option<Slurm>,
+    #[serde(deserialize_with = "present")]
+    reboot_required: Option<RebootRequired>,
+    #[serde(deserialize_with = "or_default")]
+    repair: Repair,
     #[serde(deserialize_with = "or_default")]
     fleet: fleet::Settings,
+}
+
+/// An empty `fleetLock:` must not leave the node free to take a slot by itself.
+fn given<'de, D: serde::Deserializer<'de>>(from: D) -> Result<Option<FleetLock>, D::Error> {
+    Option::deserialize(from)?.map(Some).ok_or_else(|| serde::de::Error::missing_field("url"))
 }
 
 impl Config {
@@ -94,6 +102,16 @@ impl Config {
             file.anchor_paths(folder);
         }
         let bad = |cause| BadFile::new(path.as_deref().unwrap_or(DEFAULT_FILE.as_ref()), cause);
+        if file.kubernetes.is_some() && file.fleet_lock.is_some() {
+            return Err(bad("a slot comes from `kubernetes` or from `fleetLock`, not from both"));
+        }
+        if file
+            .reboot_required
+            .as_ref()
+            .is_some_and(|it| it.sentinel.is_some() && it.command.is_some())
+        {
+            return Err(bad("`rebootRequired` takes a `sentinel` or a `command`, not both"));
+        }
         let named = |name: &String| !name.is_empty();
         let node_name = (file.node_name.filter(named))
             .or_else(|| env::var("NODE_NAME").ok().filter(named))
@@ -114,6 +132,10 @@ impl Config {
             health: file.health,
             maintenance: file.maintenance,
             kubernetes: file.kubernetes,
+            fleet_lock: file.fleet_lock,
+            slurm: file.slurm,
+            reboot_required: file.reboot_required,
+            repair: file.repair,
             fleet: file.fleet,
         })
     }
@@ -130,8 +152,13 @@ impl File {
             self.maintenance.sources.auth_file.as_mut(),
             self.maintenance.sources.ca_file.as_mut(),
             self.kubernetes.as_mut().and_then(|kubernetes| kubernetes.kubeconfig.as_mut()),
+            self.fleet_lock.as_mut().and_then(|it| it.ca_file.as_mut()),
+            self.reboot_required.as_mut().and_then(|it| it.sentinel.as_mut()),
         ];
-        for path in optional.into_iter().flatten().chain([root, sysfs, procfs, kmsg]) {
+        let of_slurm = self.slurm.iter_mut().flat_map(|it| [it.conf.as_mut(), it.bin_dir.as_mut()]);
+        for path in
+            optional.into_iter().chain(of_slurm).flatten().chain([root, sysfs, procfs, kmsg])
+        {
             *path = match (path.strip_prefix("~"), env::home_dir()) {
                 (Ok(rest), Some(home)) => home.join(rest),
                 _ => folder.join(&path),

@@ -58,6 +58,19 @@ pub fn collect(node: &Node) -> Metrics {
         &[],
         maintenance.job.as_ref().is_some_and(|job| job.failed),
     );
+    metrics.flag("held", "1 while a person holds maintenance off", &[], maintenance.hold.is_some());
+    metrics.count(
+        "recent_repairs",
+        "Repairs that count towards the limit",
+        &[],
+        maintenance.repairs.len() as u64,
+    );
+    metrics.flag(
+        "needs_person",
+        "1 while the node has a fault that it will not repair",
+        &[],
+        maintenance.needs_person.is_some(),
+    );
     for it in &maintenance.packages {
         let labels =
             [("package", &it.name as _), ("stage", &it.stage as _), ("state", &it.state as _)];

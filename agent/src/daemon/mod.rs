@@ -5,6 +5,7 @@
 //! | health [`Monitor`] task | the NVML child | the engine | a watch of passes |
 //! | maintenance [`Engine`] thread | the state folder, steps | commands, passes | a watch of its state |
 //! | [`kubernetes`] task | this node's objects | both watches, the API | the engine, the API |
+//! | other [`coordinator`] tasks | calls to Slurm and a lock server, the sentinel | the engine | the engine |
 //! | [`socket`] task | the local socket | clients | the engine |
 //! | [`web`] task | the read-only port | both watches | clients |
 //! | [`notify`] task | the line to systemd | both watches | systemd |
@@ -25,14 +26,14 @@ use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::time::timeout;
 
 use crate::config::Config;
-use crate::coordinator::kubernetes;
+use crate::coordinator::{self, Assembly, kubernetes};
 use crate::health::{Health, Monitor, Prober, Verdict};
 use crate::host::{files, trust};
 use crate::maintenance::engine::{Command, Engine, Handle, Published};
 use crate::maintenance::intake::Refusal;
 use crate::maintenance::journal::{Books, Revision};
+use crate::maintenance::step;
 use crate::maintenance::store::Store;
-use crate::maintenance::{Coordinator, Standalone, step};
 use crate::{text, web};
 use protocol::{Outcome, Progress, Request, Response};
 pub use socket::Socket;
@@ -40,6 +41,7 @@ use status::{Daemon, Status};
 
 /// The longest that an answer is held back in the hope of news.
 const LONG_POLL: Duration = Duration::from_secs(1);
+const TIME_TO_GIVE_BACK: Duration = Duration::from_secs(30);
 
 /// `agent run`. Steps are left running when it returns.
 pub async fn run(config: Config) -> anyhow::Result<()> {
@@ -112,13 +114,8 @@ impl Node {
             host: config.host.clone(),
             settings: config.maintenance.clone(),
         };
-        let (coordinator, membership): (Box<dyn Coordinator>, _) = match &config.kubernetes {
-            Some(settings) => {
-                let (gate, link) = kubernetes::join(settings, &config);
-                (Box::new(gate), Some(link))
-            }
-            None => (Box::new(Standalone), None),
-        };
+        let Assembly { coordinator, cluster, news } =
+            coordinator::assemble(&config, &monitor, role == Role::Daemon);
         let engine = Engine::spawn(
             context,
             store,
@@ -128,11 +125,18 @@ impl Node {
             role == Role::Daemon,
         )
         .context("cannot start the maintenance thread")?;
-        let cluster = membership
+        let cluster = cluster
             .filter(|_| role == Role::Daemon)
             .map(|it| it.start(engine.clone(), monitor.clone()));
         let node = Self { config: Arc::new(config), role, monitor, engine, cluster };
         tokio::spawn(node.clone().relay_passes());
+        let engine = node.engine.clone();
+        tokio::spawn(async move {
+            loop {
+                news.notified().await;
+                engine.wake();
+            }
+        });
         Ok(node)
     }
 
@@ -165,10 +169,15 @@ impl Node {
         Status { cluster: self.cluster.as_ref().map(kubernetes::Membership::contact), ..status }
     }
 
-    /// The status once the hardware has been read, however long that takes.
+    /// The status once the hardware has been read, however long that takes. A lock or a drain that is
+    /// being given back gets a little time too, since the command is about to end.
     pub async fn probed_status(&self) -> Status {
         self.monitor.resume_nvml();
         drop(self.monitor.passes.clone().wait_for(Option::is_some).await);
+        drop(
+            timeout(TIME_TO_GIVE_BACK, self.engine.published.clone().wait_for(|it| !it.lingers))
+                .await,
+        );
         self.status()
     }
 
@@ -201,6 +210,11 @@ impl Node {
                 if self.config.kubernetes.is_some() && self.cluster.is_none() =>
             {
                 Response::Refused(Refusal::Unable("in a cluster, only the daemon can retry".into()))
+            }
+            Request::Command(Command::Reboot(Some(_))) if self.role == Role::Foreground => {
+                Response::Refused(Refusal::Unable(
+                    "the daemon is not running, and only it reboots on request".into(),
+                ))
             }
             Request::Command(command) => {
                 let seen = self.engine.published.borrow().event_count;

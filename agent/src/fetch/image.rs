@@ -71,9 +71,7 @@ impl Access {
     }
 
     fn client(&self) -> anyhow::Result<Client> {
-        // The client leaves the choice to the program. It is an error only to choose twice.
-        #[expect(deprecated, reason = "ring is what the Kubernetes client already brings")]
-        drop(rustls::crypto::ring::default_provider().install_default());
+        super::choose_cryptography();
         let bundle =
             self.authorities.iter().flat_map(|it| it.split_inclusive("-----END CERTIFICATE-----"));
         let certificate =

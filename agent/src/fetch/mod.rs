@@ -126,3 +126,9 @@ fn read(root: &Path) -> anyhow::Result<(Dialect, Manifest)> {
         .map_err(|_| source.error("it must hold one document"))?;
     Ok((Dialect::Own, manifest))
 }
+
+/// The HTTP client leaves the choice to the program. It is an error only to choose twice.
+pub fn choose_cryptography() {
+    #[expect(deprecated, reason = "ring is what the Kubernetes client already brings")]
+    drop(rustls::crypto::ring::default_provider().install_default());
+}

@@ -5,10 +5,11 @@ use std::fmt;
 use super::model::{Fleet, Node};
 use super::policy::Policy;
 use super::taints::{self, SCHEDULING, Taint};
+use crate::maintenance::hold::Hold;
 
-const IGNORE_LABEL: &str = "nodekeeper.dev/ignore";
+pub const IGNORE_LABEL: &str = "nodekeeper.dev/ignore";
 /// A taint that waits for hardware must not block the work that would mend it.
-const TOLERATED_PREFIXES: [&str; 2] = ["nodekeeper.dev/", "readiness.k8s.io/"];
+pub const TOLERATED_PREFIXES: [&str; 2] = ["nodekeeper.dev/", "readiness.k8s.io/"];
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Obstacle {
@@ -16,6 +17,7 @@ pub enum Obstacle {
     Taint(Taint),
     /// Another tool.
     Rival(String),
+    Held(Hold),
     NoAgent,
     Silent,
     WatchOnly,
@@ -32,6 +34,7 @@ impl fmt::Display for Obstacle {
             Self::Ignored => write!(f, "the node has the label {IGNORE_LABEL}=true"),
             Self::Taint(taint) => write!(f, "the taint {taint} is not tolerated"),
             Self::Rival(tool) => write!(f, "{tool} has work under way on the node"),
+            Self::Held(hold) => write!(f, "the node is on hold {hold}"),
             Self::NoAgent => f.write_str("no agent has reported from the node"),
             Self::Silent => f.write_str("its agent is silent"),
             Self::WatchOnly => f.write_str("its agent has maintenance.enabled set to false"),
@@ -52,7 +55,10 @@ fn untolerated<'a>(
     among: fn(&Taint) -> bool,
 ) -> Option<&'a Taint> {
     let counts = |it: &&Taint| {
-        among(it) && !TOLERATED_PREFIXES.iter().any(|prefix| it.key.starts_with(prefix))
+        // A petition has no Rollout to carry tolerations, and must reach a pool of any kind.
+        among(it)
+            && (it.is_lifecycle() || !policy.is_petition())
+            && !TOLERATED_PREFIXES.iter().any(|prefix| it.key.starts_with(prefix))
     };
     taints::first_untolerated(
         node.taints.iter().filter(counts),
@@ -65,6 +71,7 @@ fn untolerated<'a>(
 pub fn on_node(fleet: &Fleet, policy: &Policy, name: &str, node: &Node) -> Option<Obstacle> {
     let kured = || fleet.kured_holders.contains(name).then(|| super::rivals::KURED.to_owned());
     (is_ignored(node).then_some(Obstacle::Ignored))
+        .or_else(|| fleet.hold_on(name, node).cloned().map(Obstacle::Held))
         .or_else(|| node.rival.clone().or_else(kured).map(Obstacle::Rival))
         .or_else(|| untolerated(policy, node, |_| true).cloned().map(Obstacle::Taint))
 }

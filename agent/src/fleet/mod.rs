@@ -6,7 +6,7 @@
 pub mod capacity;
 pub mod controller;
 pub mod drain;
-mod eligibility;
+pub mod eligibility;
 pub mod manifest;
 pub mod marks;
 pub mod model;

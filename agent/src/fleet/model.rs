@@ -9,9 +9,10 @@ use super::policy::{Policy, Rule};
 use super::taints::Taint;
 use super::windows::Opening;
 use crate::cluster::Moment;
-use crate::cluster::ledger::{Ledger, Slot};
+use crate::cluster::ledger::{self, Ledger, Slot};
 use crate::cluster::node_state::{Spec, Status};
 use crate::health::Verdict;
+use crate::maintenance::hold::Hold;
 use crate::package::{self, Labels};
 
 /// Enough for an agent to find its way back after an outage, or to a new controller.
@@ -27,6 +28,8 @@ pub struct Fleet {
     pub awake_since: Moment,
     pub claim_within: Duration,
     pub tainting: Tainting,
+    /// The most nodes that may want a repair at once before none is granted.
+    pub repair_limit: Option<package::Share>,
     /// The valid Rollouts, oldest first.
     pub rollouts: Vec<Policy>,
     /// The names of the rest.
@@ -53,6 +56,7 @@ impl Default for Fleet {
             awake_since: Moment::default(),
             claim_within: CLAIM_WITHIN,
             tainting: Tainting::default(),
+            repair_limit: None,
             rollouts: Vec::new(),
             invalid: Vec::new(),
             budgets: Vec::new(),
@@ -88,13 +92,11 @@ pub struct Node {
     pub gpus: u64,
     /// Another tool that its annotations show to be at work on it.
     pub rival: Option<String>,
+    /// It has no Node. This is made from its NodeState, and there is nothing to cordon or evict.
+    pub is_bare_metal: bool,
 }
 
 impl Node {
-    pub fn is_unavailable(&self) -> bool {
-        self.is_down() || self.marks.unschedulable
-    }
-
     pub fn is_down(&self) -> bool {
         self.is_not_ready || self.taints.iter().any(Taint::is_lifecycle)
     }
@@ -113,7 +115,10 @@ impl State {
     pub fn is_at_rest(&self) -> bool {
         self.spec.work.is_empty()
             && self.spec.grant.is_none()
-            && self.status.as_ref().is_none_or(|it| it.job.is_none() && !it.under_way)
+            && self
+                .status
+                .as_ref()
+                .is_none_or(|it| it.job.is_none() && it.request.is_none() && !it.under_way)
     }
 
     /// Of any grant that it has heard of.
@@ -153,6 +158,32 @@ impl Fleet {
             Cow::Owned(Policy::of_departed(name, self.ledger.terms.get(name).map(String::as_str)))
         };
         self.policy(name).map_or_else(departed, Cow::Borrowed)
+    }
+
+    /// Out of service, for whatever reason. For a host with no Node, only its agent can tell.
+    pub fn is_unavailable(&self, name: &str, node: &Node) -> bool {
+        let is_out = |(state, status): (&State, &Status)| {
+            status.under_way
+                || self.now.since(state.heard) > status.silent_after()
+                || status.health.as_ref().is_some_and(|it| it.verdict == Verdict::NotReady)
+        };
+        node.is_down()
+            || node.marks.unschedulable
+            || (node.is_bare_metal && self.report(name, &node.uid).is_none_or(is_out))
+    }
+
+    /// Whether it was put on the node itself, on this node from afar, or on the whole fleet.
+    pub fn hold_on(&self, name: &str, node: &Node) -> Option<&Hold> {
+        let own = self.report(name, &node.uid).and_then(|(_, it)| it.hold.as_ref());
+        let afar = [name, ledger::EVERY_NODE].map(|it| self.ledger.holds.get(it));
+        // A node ends its own hold, by its own clock.
+        own.or_else(|| afar.into_iter().flatten().find(|it| self.now.0 < it.until))
+    }
+
+    /// Unless it is given: 5% of the nodes, and at least two.
+    pub fn most_repairs(&self) -> usize {
+        let nodes = self.nodes.len();
+        self.repair_limit.as_ref().map_or((nodes / 20).max(2), |it| it.of(nodes))
     }
 
     /// Every label that a selector or a domain reads.

@@ -82,6 +82,7 @@ pub fn read(object: &mut Object) -> Result<(Node, Status), String> {
         hardware: status.condition(condition::TYPE).map(condition::verdict),
         is_not_ready: status.condition("Ready").is_some_and(|it| it != "True"),
         gpus: status.capacity.gpus(),
+        is_bare_metal: false,
     };
     Ok((node, status))
 }

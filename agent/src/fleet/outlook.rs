@@ -148,7 +148,7 @@ pub fn of(
         rollout: policy.name().to_owned(),
         selected: standings.len(),
         warnings: warnings(fleet, policy, undrainable),
-        stopped: forecast.stoppage.map(String::from),
+        stopped: forecast.stoppage.clone(),
         reboots: changes.iter().map(|(work, nodes)| work.reboots_per_node * nodes.len()).sum(),
         changes: changes
             .into_iter()

@@ -6,6 +6,7 @@ use super::taints;
 use super::windows::Schedule;
 use crate::cluster::budget;
 use crate::cluster::node_state::{Status, Work};
+use crate::maintenance::petition;
 use crate::package::{self, Effect, Labels, Name, Strategy};
 use crate::text::digest;
 
@@ -31,6 +32,7 @@ impl Policy {
             name: Name::try_from(name.to_owned())?,
             verify: spec.verify,
             packages: spec.packages.clone(),
+            mends: Vec::new(),
         };
         rollout.validate().map_err(|flaw| flaw.to_string())?;
         fleet_flaw(&spec).map_or(Ok(()), Err)?;
@@ -50,7 +52,8 @@ impl Policy {
         Ok(Self { work, spec, digests })
     }
 
-    /// Stands in for a Rollout that was deleted or broken while one of its jobs was under way.
+    /// Stands in for a Rollout that was deleted or broken while one of its jobs was under way, and
+    /// for a petition, which never had one.
     pub fn of_departed(name: &str, terms: Option<&str>) -> Self {
         let mut spec: package::Spec =
             terms.and_then(|it| serde_json::from_str(it).ok()).unwrap_or_default();
@@ -77,6 +80,11 @@ impl Policy {
 
     pub fn name(&self) -> &str {
         &self.work.rollout
+    }
+
+    /// It stands for the repairs, or the requested reboots, of every node.
+    pub fn is_petition(&self) -> bool {
+        petition::is_own(self.name())
     }
 
     pub fn selects(&self, labels: &Labels) -> bool {
@@ -183,6 +191,12 @@ impl Rule {
 
     pub fn selects(&self, labels: &Labels) -> bool {
         self.spec.node_selector.matches(labels)
+    }
+
+    /// False if it has only windows.
+    pub fn limits_slots(&self) -> bool {
+        let budget::Spec { max_slots, max_unavailable, domains, .. } = &self.spec;
+        max_slots.is_some() || max_unavailable.is_some() || !domains.is_empty()
     }
 
     pub fn label_keys(&self) -> impl Iterator<Item = &str> {

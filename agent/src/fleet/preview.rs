@@ -16,6 +16,7 @@ pub fn job(policy: &Policy, status: &Status, earlier: &[Policy]) -> Option<Job> 
             name: Name::try_from(policy.name().to_owned()).ok()?,
             verify: policy.spec.verify,
             packages,
+            mends: Vec::new(),
         })
     };
     let (mut books, had) = (Books::default(), Revision(0));

@@ -7,12 +7,12 @@ use k8s_openapi::api::core::v1 as core;
 use kube::api::{ApiResource, ObjectMeta};
 use kube::{Api, Client, Resource, ResourceExt};
 
-use super::model::{Fleet, State};
+use super::model::{Fleet, Node, State};
 use super::node_object;
 use super::policy::{Policy, Rule};
 use crate::cluster::client::{self, Error};
 use crate::cluster::ledger::{self, Ledger, SlotLedger};
-use crate::cluster::node_state::{NodeState, Spec, Status};
+use crate::cluster::node_state::{self, NodeState, Spec, Status};
 use crate::cluster::object::Object;
 use crate::cluster::{Moment, budget, rollout};
 
@@ -118,6 +118,7 @@ impl Objects {
             }
         }
         objects.fleet.now = Moment::now();
+        objects.fleet.repair_limit.clone_from(&objects.fleet.ledger.repair_limit);
         Ok(objects)
     }
 
@@ -151,8 +152,28 @@ impl Objects {
             }
             Kind::Ledger => Changed::Nothing,
         };
-        self.versions.entry(kind).or_default().insert(name, object.metadata.into());
-        changed
+        self.versions.entry(kind).or_default().insert(name.clone(), object.metadata.into());
+        if self.refresh_bare_metal(kind, &name) { Changed::Node(name) } else { changed }
+    }
+
+    /// A real Node always comes first, so that no label can spare one its drain. True on a change.
+    fn refresh_bare_metal(&mut self, kind: Kind, name: &str) -> bool {
+        if !matches!(kind, Kind::Node | Kind::NodeState) || self.version(Kind::Node, name).is_some()
+        {
+            return false;
+        }
+        let enrolled =
+            self.version(Kind::NodeState, name).filter(|it| node_state::is_bare_metal(it));
+        let node = enrolled.map(|it| Node {
+            uid: it.uid.clone().unwrap_or_default(),
+            labels: it.labels.clone().unwrap_or_default(),
+            is_bare_metal: true,
+            ..Node::default()
+        });
+        let before = self.fleet.nodes.remove(name);
+        let has_changed = before != node;
+        self.fleet.nodes.extend(node.map(|it| (name.to_owned(), it)));
+        has_changed
     }
 
     fn insert_node(&mut self, name: &str, object: &mut Object) -> Changed {
@@ -253,6 +274,7 @@ impl Objects {
             Kind::Kured => return self.set_kured_holders(BTreeSet::new()),
             Kind::Ledger => return Changed::Nothing,
         }
+        self.refresh_bare_metal(kind, name);
         Changed::Node(name.to_owned())
     }
 

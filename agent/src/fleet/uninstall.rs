@@ -60,7 +60,10 @@ pub fn writes(fleet: &Fleet) -> Vec<Write> {
     if writes.is_empty() && ledger != fleet.ledger {
         writes.push(Write::Ledger(ledger));
     } else if writes.is_empty() {
-        let stale = fleet.states.keys().filter(|name| !is_kept(name));
+        // The NodeState of a bare host is an administrator's, with the labels that they gave it.
+        let stale = fleet.states.keys().filter(|name| {
+            !is_kept(name) && !fleet.nodes.get(*name).is_some_and(|it| it.is_bare_metal)
+        });
         writes.extend(stale.map(|name| Write::Forget { node: name.clone() }));
     }
     writes

@@ -17,6 +17,8 @@ pub struct Pass {
     pub health: Health,
     /// `None` if NVML was left alone: such a pass is evidence of nothing.
     pub inventory: Option<Inventory>,
+    /// The boot is so recent that links may still be coming up.
+    pub is_settling: bool,
     pub gauges: Vec<Gauge>,
 }
 
@@ -113,6 +115,7 @@ impl Board {
             started: *started,
             health,
             inventory,
+            is_settling: facts.settling,
             gauges,
         })));
     }
@@ -135,6 +138,18 @@ impl Board {
         state.facts.memory_error.take_if(|_| device.is_none());
         self.publish(&mut state, false);
         true
+    }
+
+    /// Forgets the errors of GPUs that have been reset, once for each `number`.
+    pub fn note_reset(&self, number: u64, gpus: &[&str]) {
+        self.update_if(|facts| {
+            let is_news = facts.kernel_log.tally.note_reset(number, gpus);
+            if is_news {
+                facts.learned.ecc_errors.retain(|pci, _| !gpus.contains(&&*pci.to_string()));
+                self.unsaved.notify_one();
+            }
+            is_news
+        });
     }
 
     /// `None` while the stored one is unusable: it is left alone until a person decides.

@@ -38,6 +38,20 @@ impl Finding {
         (&self.check, self.device.as_deref(), self.severity)
     }
 
+    /// One check covers every Xid, and its messages start with the code.
+    pub fn is_same_fault(&self, other: &Self) -> bool {
+        (&self.check, &self.device) == (&other.check, &other.device)
+            && (!self.check.ends_with("xid")
+                || self.message.split(':').next() == other.message.split(':').next())
+    }
+
+    /// `gpu.ecc on 0000:1a:00.0`.
+    pub fn subject(&self) -> String {
+        self.device
+            .as_ref()
+            .map_or_else(|| self.check.clone(), |it| format!("{} on {it}", self.check))
+    }
+
     pub fn unknown(check: &str, message: impl Into<String>) -> Self {
         Self::new(check, Severity::Unknown, Action::None, message)
     }

@@ -62,8 +62,9 @@ impl Inventory {
         self.faults.iter().any(|fault| fault.message.ends_with(judge::SETTLING))
     }
 
-    /// Every way in which this is worse than `baseline`.
-    pub fn losses_since(&self, baseline: &Self) -> Vec<String> {
+    /// Every way in which this is worse than `baseline`. No fault is old enough to be let off on a
+    /// device that was to be mended.
+    pub fn losses_since(&self, baseline: &Self, mended: &[Finding]) -> Vec<String> {
         let gpus = baseline.gpus.iter().filter_map(|(pci, was)| {
             let Some(is) = self.gpus.get(pci) else { return Some(format!("GPU {pci} is missing")) };
             if was.readable && !is.readable {
@@ -84,10 +85,12 @@ impl Inventory {
         });
         // An old fatal fault may read `unknown` while links settle, but not the other way round.
         let is_new = |fault: &&Finding| {
-            !baseline
+            mended.iter().any(|it| {
+                it.is_same_fault(fault) || (it.device.is_some() && it.device == fault.device)
+            }) || !baseline
                 .faults
                 .iter()
-                .any(|old| is_same_fault(old, fault) && old.severity <= fault.severity)
+                .any(|old| old.is_same_fault(fault) && old.severity <= fault.severity)
         };
         gpus.chain(links).chain(self.faults.iter().filter(is_new).map(Finding::to_string)).collect()
     }
@@ -101,12 +104,6 @@ impl Inventory {
             ..Self::default()
         }
     }
-}
-
-/// One check covers every Xid, and its messages start with the code.
-fn is_same_fault(a: &Finding, b: &Finding) -> bool {
-    (&a.check, &a.device) == (&b.check, &b.device)
-        && (!a.check.ends_with("xid") || a.message.split(':').next() == b.message.split(':').next())
 }
 
 fn fell<T: Ord>(before: Option<T>, now: Option<T>) -> Option<(T, T)> {

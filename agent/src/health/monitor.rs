@@ -85,6 +85,11 @@ impl Monitor {
         self.shared.is_driver_wanted.store(wanted, Ordering::Relaxed);
     }
 
+    /// It may be called again with the same `number`, and then forgets nothing more.
+    pub fn note_reset(&self, number: u64, gpus: &[&str]) {
+        self.shared.board.note_reset(number, gpus);
+    }
+
     /// Looks again, then forgets what was learned and logged of `device`, or of every device.
     pub async fn accept(&self, device: Option<&str>) -> io::Result<()> {
         let now = Uptime::now();

@@ -96,3 +96,12 @@ pub fn numbered_entries(folder: &Path) -> Vec<u64> {
     numbers.sort_unstable();
     numbers
 }
+
+/// Whether `path` is on tmpfs or ramfs, judged at its nearest ancestor that exists.
+pub fn is_volatile(path: &Path) -> bool {
+    use nix::sys::statfs::{FsType, TMPFS_MAGIC, statfs};
+    const RAMFS_MAGIC: FsType = FsType(0x8584_58f6);
+    let path = std::path::absolute(path).unwrap_or_else(|_| path.to_owned());
+    let nearest = path.ancestors().find_map(|it| statfs(it).ok());
+    nearest.is_some_and(|it| [TMPFS_MAGIC, RAMFS_MAGIC].contains(&it.filesystem_type()))
+}

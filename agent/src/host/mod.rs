@@ -3,6 +3,8 @@
 mod enter;
 pub mod files;
 pub mod lock_holder;
+pub mod probe_command;
+mod root;
 mod time;
 pub mod trust;
 
@@ -20,6 +22,7 @@ use nix::sys::statfs::{PROC_SUPER_MAGIC, statfs};
 use serde::{Deserialize, Serialize};
 
 pub use enter::move_into;
+pub use root::Root;
 pub use time::{Now, Uptime};
 
 /// What systemd tells this process alone. A child that saw them could act in its name.

@@ -4,29 +4,35 @@ use super::journal::Books;
 use super::transition::Transition;
 
 pub trait Coordinator: Send {
-    /// A change that the coordinator wants on record before the lifecycle's next move.
-    fn instruct(&self, books: &Books) -> Option<Transition>;
-
-    /// Whether the lifecycle may make this move now, or else what it must wait for. It may block,
-    /// under a deadline.
-    fn permit(&self, books: &Books, transition: &Transition) -> Result<(), String>;
-}
-
-/// A node on its own: its work comes from `agent apply`, and the one slot is always its to take.
-pub struct Standalone;
-
-impl Coordinator for Standalone {
-    fn instruct(&self, _: &Books) -> Option<Transition> {
+    /// A change that the coordinator wants on record before the lifecycle's next move. It is asked
+    /// at every turn of the engine, and must not block.
+    fn instruct(&self, _books: &Books) -> Option<Transition> {
         None
     }
 
-    /// A unit with the default config may win the lock from a cluster's pod in the middle of a job.
-    fn permit(&self, Books { journal, .. }: &Books, transition: &Transition) -> Result<(), String> {
-        let is_foreign =
-            journal.job.as_ref().is_some_and(|job| journal.coordinated.contains(&job.revision));
-        if is_foreign && matches!(transition, Transition::Start | Transition::Claim(_)) {
-            return Err("an agent that belongs to the cluster, whose job this is".into());
-        }
+    /// Whether the lifecycle may make this move now, or else what it must wait for. It may block,
+    /// under a deadline.
+    fn permit(&self, _books: &Books, _transition: &Transition) -> Result<(), String> {
         Ok(())
+    }
+
+    /// What it is waiting for while the node has no job.
+    fn awaits(&self, _books: &Books) -> Option<String> {
+        None
+    }
+}
+
+/// The first instruction is followed, and a move needs the leave of all.
+impl Coordinator for Vec<Box<dyn Coordinator>> {
+    fn instruct(&self, books: &Books) -> Option<Transition> {
+        self.iter().find_map(|it| it.instruct(books))
+    }
+
+    fn permit(&self, books: &Books, transition: &Transition) -> Result<(), String> {
+        self.iter().try_for_each(|it| it.permit(books, transition))
+    }
+
+    fn awaits(&self, books: &Books) -> Option<String> {
+        self.iter().find_map(|it| it.awaits(books))
     }
 }

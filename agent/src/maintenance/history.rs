@@ -8,7 +8,8 @@ use std::{fmt, fs};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::journal::{Books, GrantState, Job, Reason, StepId, Task};
+use super::journal::{Books, Grant, GrantState, Job, Reason, StepId, Task};
+use super::petition::{self, Petitions};
 use super::transition::Transition;
 use super::view::State;
 use crate::host::files;
@@ -77,6 +78,13 @@ impl Event {
                     Self::new(at, &rollout.name, "the journal was lost in the middle of this job");
                 Some(Self { failed: true, ..event })
             }
+            Transition::Hold(hold) => {
+                let message = hold.as_ref().map_or_else(|| "ended".into(), ToString::to_string);
+                Some(Self::new(at, &"hold".to_owned().try_into().ok()?, message))
+            }
+            Transition::Petitions(after) => {
+                Self::of_petitions(&before.journal.petitions, after, at)
+            }
             Transition::Skip { revision, .. } => of_revision(revision, "nothing to do"),
             Transition::Refuse(revision) => {
                 of_revision(revision, "refused: it now needs an interrupt that was not allowed")
@@ -88,6 +96,22 @@ impl Event {
                 at,
             ),
         }
+    }
+
+    fn of_petitions(before: &Petitions, after: &Petitions, at: Timestamp) -> Option<Self> {
+        let identity = |it: &Petitions| it.open.as_ref().map(|it| (it.number, it.ground));
+        let (name, message) = match (&before.open, &after.open, &after.needs_person) {
+            (.., Some(why)) if before.needs_person.as_ref() != Some(why) => {
+                (petition::REPAIR, format!("needs a person: {why}"))
+            }
+            _ if identity(before) == identity(after) => return None,
+            (_, Some(new), _) => (new.name(), format!("asked for: {}", new.reason)),
+            (Some(old), ..) if old.number > before.last_begun => {
+                (old.name(), "no longer asked for".into())
+            }
+            _ => return None,
+        };
+        Some(Self::new(at, &name.to_owned().try_into().ok()?, message))
     }
 
     fn in_job(
@@ -128,6 +152,9 @@ impl Event {
             (Transition::Finish, _) => event("gave the slot back").on(task, State::Complete),
             (Transition::Grant(grant), _) if grant.state == GrantState::Closed => {
                 event("the slot was taken back")
+            }
+            (Transition::Grant(Grant { number: 0, state: GrantState::Claimed }), _) => {
+                event("was given the lock")
             }
             (Transition::Grant(grant), _) if grant.state == GrantState::Claimed => {
                 event(&format!("claimed grant {}", grant.number))

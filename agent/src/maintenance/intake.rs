@@ -1,10 +1,12 @@
-//! Decides what becomes of a person's `apply`, `retry` and `abort`. Pure.
+//! Decides what becomes of what a person asks of the node. Pure.
 
 use serde::{Deserialize, Serialize};
 
 use super::Settings;
+use super::hold::Hold;
 use super::journal::{Books, Change, Installed, Job, Journal, Progress, Revision};
 use super::lifecycle::{self, Observed};
+use super::petition::{self, Petitions, RebootOrder};
 use super::transition::Transition;
 use crate::host::{BootId, Now};
 use crate::package::{Name, Rollout, Stage, Version};
@@ -210,4 +212,32 @@ pub fn abort(job: Option<&Job>) -> Result<Transition, Refusal> {
         Some(_) => Ok(Transition::Abort),
         None => Err(Refusal::Unable("there is no job to abort".into())),
     }
+}
+
+pub fn hold(journal: &Journal, hold: Option<Hold>) -> Result<Transition, Refusal> {
+    if hold.is_none() && journal.hold.is_none() {
+        return Err(Refusal::Unable("there is no hold on this node".into()));
+    }
+    Ok(Transition::Hold(hold))
+}
+
+/// With no `reason`, it takes the order back.
+pub fn reboot(
+    journal: &Journal,
+    reason: Option<String>,
+    boot: &BootId,
+    settings: &Settings,
+) -> Result<Transition, Refusal> {
+    let has_begun = journal.has_begun()
+        && journal.own_job().is_some_and(|job| &*job.rollout == petition::REBOOT);
+    match reason {
+        Some(_) => admit(&[], true, false, settings)?,
+        None if has_begun => return Err(Refusal::Unable("the reboot has begun".into())),
+        None if journal.petitions.reboot.is_none() => {
+            return Err(Refusal::Unable("nobody has asked for a reboot".into()));
+        }
+        None => {}
+    }
+    let reboot = reason.map(|reason| RebootOrder { reason, boot: boot.clone() });
+    Ok(Transition::Petitions(Petitions { reboot, ..journal.petitions.clone() }.into()))
 }

@@ -10,8 +10,10 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+use super::hold::Hold;
+use super::petition::Petitions;
 use crate::document::Period;
-use crate::health::Inventory;
+use crate::health::{Finding, Inventory};
 use crate::host::{BootId, Now};
 use crate::package::{
     Content, IfKilled, Name, Package, Rollout, ServiceName, Stage, Verify, Version,
@@ -77,6 +79,10 @@ pub struct Journal {
     /// alone must not take a slot for them.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub coordinated: BTreeSet<Revision>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub hold: Option<Hold>,
+    #[serde(default, skip_serializing_if = "Petitions::is_empty")]
+    pub petitions: Petitions,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -144,6 +150,8 @@ pub struct Job {
     pub rollout: Name,
     pub revision: Revision,
     pub verify: Verify,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub mends: Vec<Finding>,
     pub drains: bool,
     pub targets: Vec<Target>,
     /// In order of execution. The last is `verify`, and completing it ends the job.
@@ -324,6 +332,22 @@ impl Journal {
 
     pub fn holds_slot(&self) -> bool {
         self.grant.map_or(self.has_begun(), |grant| grant.state == GrantState::Claimed)
+    }
+
+    pub fn is_claimed(&self) -> bool {
+        self.grant.is_some_and(|grant| grant.state == GrantState::Claimed)
+    }
+
+    /// Whether the job's next move takes a slot. Verifying takes none, so that a node which was set
+    /// aside can come back by itself.
+    pub fn has_use_for_slot(&self) -> bool {
+        let is_next = |job: &Job| match job.current().map(|task| task.stage) {
+            Some(Stage::Prepare) | None => false,
+            Some(Stage::Verify) => job.slot.is_none(),
+            Some(_) => true,
+        };
+        self.job.as_ref().is_some_and(|job| job.failure().is_none() && is_next(job))
+            && (self.hold.is_none() || self.has_begun())
     }
 
     /// Whether the node may have been changed and is not yet verified. A node that was set aside

@@ -215,7 +215,7 @@ fn verify(job: &Job, task: &Task, settings: &Settings, seen: &Observed) -> Move 
         return Move::Record(Transition::Start);
     }
     let Some(hardware) = fresh_hardware(job, seen) else { return Move::Wait(Waiting::Probe) };
-    let losses = hardware.losses_since(&slot.baseline).join("; ");
+    let losses = hardware.losses_since(&slot.baseline, &job.mends).join("; ");
     let failed = task.failure().is_some();
     if losses.is_empty() {
         Move::Record(Transition::Finish)

@@ -7,9 +7,11 @@
 mod coordinator;
 pub mod engine;
 pub mod history;
+pub mod hold;
 pub mod intake;
 pub mod journal;
 pub mod lifecycle;
+pub mod petition;
 pub mod plan;
 mod queue;
 #[cfg(test)]
@@ -22,7 +24,7 @@ pub mod waiting;
 
 use serde::{Deserialize, Serialize};
 
-pub use coordinator::{Coordinator, Standalone};
+pub use coordinator::Coordinator;
 
 use crate::document::Period;
 use crate::host::Argv;

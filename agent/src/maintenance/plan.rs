@@ -44,6 +44,7 @@ pub fn job(books: &Books, rollout: &Rollout, revision: Revision, boot: &BootId, 
         rollout: rollout.name.clone(),
         revision,
         verify: rollout.verify,
+        mends: rollout.mends.clone(),
         drains: earlier.is_some_and(Job::needs_idle_driver)
             || changing()
                 .any(|item| item.declared.drain || item.source.drain || item.interrupt().is_some()),

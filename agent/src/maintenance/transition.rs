@@ -4,10 +4,12 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 
+use super::hold::Hold;
 use super::journal::{
     Books, Change, Ending, Fault, Grant, GrantState, Installed, Job, Journal, Progress, Reason,
     Revision, Slot, StepId, Target, Unsettled, Work,
 };
+use super::petition::Petitions;
 use super::plan;
 use super::step::Discovery;
 use crate::health::Inventory;
@@ -51,11 +53,17 @@ pub enum Transition {
     Abort,
     /// Forgets a job that has not claimed a slot.
     Drop,
+    Hold(Option<Hold>),
+    Petitions(Box<Petitions>),
 
     // Only a coordinator asks for the rest.
     Enqueue(Arc<Rollout>),
+    /// Unlike a cluster's Rollout, it needs no cluster to run, and answers no other job's failure.
+    EnqueueOwn(Arc<Rollout>),
     Withdraw(Revision),
     Grant(Grant),
+    /// The closed grant is known to be closed on the other side too.
+    GaveBack,
     /// Retries the job, if it has failed.
     RetryOrder(u64),
     /// This node claimed a grant, and the journal that knew of it is gone.
@@ -104,6 +112,12 @@ impl Transition {
                 let revision = books.enqueue(Rollout::clone(rollout), true, after_failure_of);
                 books.journal.coordinated.insert(revision);
             }
+            Self::EnqueueOwn(rollout) => {
+                books.enqueue(Rollout::clone(rollout), true, None);
+            }
+            Self::Hold(hold) => journal.hold.clone_from(hold),
+            Self::Petitions(petitions) => journal.set_petitions(Petitions::clone(petitions)),
+            Self::GaveBack => journal.grant = None,
             Self::Withdraw(revision) => journal.end(*revision, Ending::Replaced),
             Self::Grant(grant) => {
                 journal.grant = Some(*grant);

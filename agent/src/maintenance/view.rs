@@ -6,7 +6,9 @@ use std::fmt;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+use super::hold::Hold;
 use super::journal::{Fault, Job, Journal, Progress, Reason, Target, Task};
+use super::petition::Ground;
 use super::waiting::Waiting;
 use crate::host::BootId;
 use crate::package::{Name, Stage, Version};
@@ -21,6 +23,29 @@ pub struct View {
     /// Rollouts that wait for their turn.
     pub queued: Vec<Name>,
     pub packages: Vec<PackageView>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub hold: Option<Hold>,
+    /// A repair or a reboot that the node has asked for.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub request: Option<RequestView>,
+    /// Those that count towards the limit.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub repairs: Vec<RepairView>,
+    /// Why the node will not repair its fault.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub needs_person: Option<String>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct RequestView {
+    pub rollout: String,
+    pub reason: String,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct RepairView {
+    pub at: Timestamp,
+    pub reason: String,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -67,7 +92,7 @@ impl fmt::Display for State {
 
 impl View {
     pub fn of(journal: &Journal) -> Self {
-        let job = journal.job.as_ref();
+        let (job, petitions) = (journal.job.as_ref(), &journal.petitions);
         Self {
             holds_slot: journal.holds_slot(),
             waiting_for: None,
@@ -76,6 +101,16 @@ impl View {
                 .map(|it| JobView { rollout: it.rollout.clone(), failed: it.failure().is_some() }),
             queued: journal.queue.iter().map(|request| request.rollout.clone()).collect(),
             packages: packages(journal),
+            hold: journal.hold.clone(),
+            request: petitions
+                .open
+                .as_ref()
+                .map(|it| RequestView { rollout: it.name().into(), reason: it.reason.clone() }),
+            repairs: petitions
+                .begun_on(Ground::Fault)
+                .map(|it| RepairView { at: it.at, reason: it.reason.clone() })
+                .collect(),
+            needs_person: petitions.needs_person.clone(),
         }
     }
 
@@ -88,7 +123,7 @@ impl View {
     pub fn at_rest(journal: &Journal, boot: Option<&BootId>) -> Self {
         let view = Self::of(&as_of(journal, boot));
         let Some(job) = &journal.job else {
-            return if view.queued.is_empty() {
+            return if view.queued.is_empty() && view.request.is_none() {
                 view
             } else {
                 view.waiting(&Waiting::Daemon, None)

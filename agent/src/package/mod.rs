@@ -73,6 +73,31 @@ pub struct Package {
 }
 
 impl Package {
+    /// It has no stage, and every default.
+    pub fn empty(name: Name, version: Version) -> Self {
+        Self {
+            name,
+            version,
+            depends_on: Vec::new(),
+            env: BTreeMap::new(),
+            config: BTreeMap::new(),
+            timeout: None,
+            attempts: None,
+            if_killed: IfKilled::default(),
+            drain: false,
+            uninstall: false,
+            interrupt: None,
+            config_interrupts: BTreeMap::new(),
+            needed: None,
+            source: None,
+            stages: Stages::default(),
+        }
+    }
+
+    pub fn limited_to(self, attempts: NonZeroU32, timeout: Period) -> Self {
+        Self { attempts: Some(attempts), timeout: Some(timeout), ..self }
+    }
+
     pub fn timeout(&self) -> Period {
         self.timeout.unwrap_or(Period::minutes(60))
     }
@@ -179,6 +204,13 @@ pub enum Stage {
     PostInterrupt,
     Uninstall,
     Verify,
+}
+
+impl Stage {
+    /// Whether a job that drains may start it only on an empty node.
+    pub fn needs_drain(self) -> bool {
+        !matches!(self, Self::Prepare | Self::PostInterrupt | Self::Verify)
+    }
 }
 
 impl fmt::Display for Stage {

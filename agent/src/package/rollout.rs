@@ -9,6 +9,7 @@ use super::fleet_fields::{Drain, Selector, Share, Toleration};
 use super::pacing::{Compartment, MAX_COMPARTMENTS, Strategy};
 use super::{MAX_PACKAGES, Name, Package, validate};
 use crate::document::{BadFile, Period, Source, or_default};
+use crate::health::Finding;
 
 /// What a Rollout asks of one node.
 #[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -17,6 +18,9 @@ pub struct Rollout {
     pub name: Name,
     pub verify: Verify,
     pub packages: Vec<Package>,
+    /// The faults that it is to cure. `verify` fails while they last.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub mends: Vec<Finding>,
 }
 
 impl Rollout {
@@ -150,7 +154,8 @@ pub fn parse_rollouts(source: &Source) -> Result<Vec<Rollout>, BadFile> {
             *path = std::path::absolute(source.folder().join(&path))
                 .map_err(|error| source.error(error))?;
         }
-        let rollout = Rollout { name: name.value, verify: spec.verify, packages };
+        let rollout =
+            Rollout { name: name.value, verify: spec.verify, packages, mends: Vec::new() };
         rollout.validate().map_err(|flaw| {
             let place = places.get(flaw.package).copied().unwrap_or(name.referenced);
             source.error(flaw).at(Some(place))

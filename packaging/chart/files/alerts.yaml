@@ -22,6 +22,13 @@ groups:
     annotations:
       summary: Maintenance has failed on {{ $labels.node }}
       description: "`agent fleet why {{ $labels.node }}` has the cause."
+  - alert: NodekeeperNeedsPerson
+    expr: nodekeeper_needs_person == 1
+    for: 5m
+    labels: {severity: warning}
+    annotations:
+      summary: "{{ $labels.node }} has a fault that it will not repair"
+      description: "`agent status` on the node has the reason, and its recent repairs."
   - alert: NodekeeperAgentCutOff
     expr: nodekeeper_cluster_connected == 0
     for: 15m
@@ -48,6 +55,12 @@ groups:
     labels: {severity: warning}
     annotations:
       summary: The Rollout {{ $labels.rollout }} has nodes that it may not work on
+  - alert: NodekeeperRepairsStopped
+    expr: max(nodekeeper_controller_repairs_stopped) == 1
+    labels: {severity: critical}
+    annotations:
+      summary: So many nodes want a repair that none is granted
+      description: Look for a bad probe, or a fault in the fabric.
   - alert: NodekeeperNoController
     expr: absent(nodekeeper_controller_leading == 1)
     for: 10m

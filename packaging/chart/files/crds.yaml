@@ -817,6 +817,67 @@ spec:
                     rule: has(self.maxSlots) || has(self.maxDomains)
                 maxItems: 16
                 type: array
+              drain:
+                description: How its nodes are drained for a repair or a requested reboot.
+                nullable: true
+                properties:
+                  evictEmptyDir:
+                    default: false
+                    description: Evict pods that would lose the data in an emptyDir volume.
+                    type: boolean
+                  evictUnmanaged:
+                    default: false
+                    description: Evict pods that no controller would start again.
+                    type: boolean
+                  retryAfter:
+                    default: 10m
+                    description: How much later.
+                    pattern: ^ *[0-9P].*[A-Za-z]$
+                    type: string
+                  timeout:
+                    description: >-
+                      After this long the node is given back, and tried later. The default is to keep
+                      waiting.
+                    nullable: true
+                    pattern: ^ *[0-9P].*[A-Za-z]$
+                    type: string
+                  waitFor:
+                    description: Pods to wait for rather than evict. Nothing is evicted until they have ended.
+                    nullable: true
+                    properties:
+                      matchExpressions:
+                        items:
+                          properties:
+                            key:
+                              type: string
+                            operator:
+                              enum:
+                              - In
+                              - NotIn
+                              - Exists
+                              - DoesNotExist
+                              type: string
+                            values:
+                              items:
+                                type: string
+                              type: array
+                          required:
+                          - key
+                          - operator
+                          type: object
+                          x-kubernetes-validations:
+                          - message: In and NotIn need values, and the other operators take none
+                            rule: >-
+                              (self.operator in ['In', 'NotIn']) == (has(self.values) && size(self.values) >
+                              0)
+                        maxItems: 100
+                        type: array
+                      matchLabels:
+                        additionalProperties:
+                          type: string
+                        type: object
+                    type: object
+                type: object
               maxSlots:
                 description: A number of the selected nodes. The default is one.
                 nullable: true
@@ -1225,6 +1286,11 @@ spec:
                 format: uint64
                 minimum: 0.0
                 type: integer
+              drainsItself:
+                description: >-
+                  It drains the node in Slurm between the grant and its claim, which may take
+                  days.
+                type: boolean
               driverVersion:
                 nullable: true
                 type: string
@@ -1285,6 +1351,23 @@ spec:
                 format: uint32
                 minimum: 0.0
                 type: integer
+              hold:
+                description: From `agent hold` on the node.
+                nullable: true
+                properties:
+                  by:
+                    description: Who asked.
+                    type: string
+                  reason:
+                    type: string
+                  until:
+                    format: date-time
+                    type: string
+                required:
+                - by
+                - reason
+                - until
+                type: object
               job:
                 nullable: true
                 properties:
@@ -1316,6 +1399,10 @@ spec:
                 - state
                 type: object
               kernelVersion:
+                nullable: true
+                type: string
+              needsPerson:
+                description: Why it will not repair the fault that it has.
                 nullable: true
                 type: string
               nodeUid:
@@ -1361,6 +1448,19 @@ spec:
                       type: string
                   type: object
                 type: array
+              request:
+                description: A repair or a reboot that it wants a slot for. The grant makes that its job.
+                nullable: true
+                properties:
+                  reason:
+                    type: string
+                  rollout:
+                    description: "`self_repair` or `requested_reboot`."
+                    type: string
+                required:
+                - reason
+                - rollout
+                type: object
               underWay:
                 default: false
                 description: True from the claim until the job is verified, whatever state its stages are in.
@@ -1463,6 +1563,24 @@ spec:
                 format: date-time
                 nullable: true
                 type: string
+              holds:
+                additionalProperties:
+                  properties:
+                    by:
+                      description: Who asked.
+                      type: string
+                    reason:
+                      type: string
+                    until:
+                      format: date-time
+                      type: string
+                  required:
+                  - by
+                  - reason
+                  - until
+                  type: object
+                description: By node, or under `*` for every node.
+                type: object
               labelKeys:
                 description: "The labels that slots record: those that some selector or domain reads."
                 items:
@@ -1474,6 +1592,28 @@ spec:
                 format: uint64
                 minimum: 0.0
                 type: integer
+              repairLimit:
+                description: >-
+                  The controller's flag, kept here so that `agent fleet why` judges as the
+                  controller does.
+                nullable: true
+                properties:
+                  count:
+                    format: uint32
+                    minimum: 1.0
+                    nullable: true
+                    type: integer
+                  percent:
+                    description: Rounded down, and at least one node.
+                    format: uint32
+                    maximum: 100.0
+                    minimum: 1.0
+                    nullable: true
+                    type: integer
+                type: object
+                x-kubernetes-validations:
+                - message: give count or percent, not both
+                  rule: "!(has(self.count) && has(self.percent))"
               setAside:
                 default: []
                 description: >-

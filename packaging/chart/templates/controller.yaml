@@ -46,6 +46,9 @@ spec:
         {{- with $controller.taintUnready }}
         - --taint-unready={{ . }}
         {{- end }}
+        {{- with $controller.repairLimit }}
+        - --repair-limit={{ . }}
+        {{- end }}
         {{- with $controller.startupTaint }}
         - {{ print "--startup-taint=" . | quote }}
         {{- end }}

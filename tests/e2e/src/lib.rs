@@ -5,9 +5,11 @@
 mod rig;
 
 mod bad_input;
+mod bare_metal;
 mod chart;
 mod cluster;
 mod daemon;
+mod doctor;
 mod gpu_health;
 mod gpus;
 mod guest;
@@ -17,6 +19,8 @@ mod link_health;
 mod links;
 mod packages;
 mod reboots;
+mod repairs;
+mod requests;
 mod scale;
 mod shipped;
 mod sources;

@@ -1,5 +1,6 @@
 //! `agent fleet`
 
+mod holds;
 mod nodes;
 mod plan;
 mod slots;
@@ -65,6 +66,10 @@ enum Command {
     Pause { rollout: String },
     /// Undo a pause
     Resume { rollout: String },
+    /// Keep maintenance off some nodes, or all, for a time
+    Hold(holds::Arguments),
+    /// Show every hold, and who asked for it
+    Holds,
     /// Retry the failed job of a node, or of every node of a Rollout
     Retry {
         #[arg(value_name = "NODE|ROLLOUT")]
@@ -105,6 +110,8 @@ pub fn main(config: &Config, arguments: &Arguments) -> anyhow::Result<ExitCode> 
             Command::Versions => versions::main(&client, output).await,
             Command::Pause { rollout } => steer::pause(&client, rollout, true, output).await,
             Command::Resume { rollout } => steer::pause(&client, rollout, false, output).await,
+            Command::Hold(arguments) => holds::set(&client, arguments, output).await,
+            Command::Holds => holds::list(&client, output).await,
             Command::Retry { name } => steer::retry(&client, name, output).await,
             Command::SetAside { node } => steer::set_aside(&client, node, output).await,
             Command::Uninstall { prepare } => uninstall::main(&client, *prepare, output).await,

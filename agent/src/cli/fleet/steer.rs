@@ -7,20 +7,17 @@ use serde_json::json;
 
 use super::read_cluster;
 use crate::cli::Output;
-use crate::cli::terminal::plain;
-use crate::cluster::client::call;
+use crate::cluster::client::{self, call};
+use crate::cluster::ledger::Ledger;
 use crate::cluster::node_state::JobState;
 use crate::fleet::controller::Request;
+use crate::fleet::model::Fleet;
 use crate::fleet::planner::Write;
 use crate::fleet::read::Kind;
 use crate::text::join;
 
 /// The controller may write the ledger between our read and our write.
-const TRIES: usize = 5;
-
-fn say(output: Output, message: &str) -> anyhow::Result<()> {
-    output.print(&json!({"message": message}), |_| format!("{}\n", plain(message)))
-}
+const TRIES: usize = 20;
 
 async fn patch_spec(
     client: &Client,
@@ -42,13 +39,10 @@ pub async fn pause(
     output: Output,
 ) -> anyhow::Result<()> {
     patch_spec(client, Kind::Rollout, rollout, json!({"paused": paused})).await?;
-    say(
-        output,
-        &format!(
-            "{rollout} is {}",
-            if paused { "paused; jobs that have begun go on" } else { "resumed" }
-        ),
-    )
+    output.say(&format!(
+        "{rollout} is {}",
+        if paused { "paused; jobs that have begun go on" } else { "resumed" }
+    ))
 }
 
 pub async fn retry(client: &Client, name: &str, output: Output) -> anyhow::Result<()> {
@@ -71,18 +65,39 @@ pub async fn retry(client: &Client, name: &str, output: Output) -> anyhow::Resul
         }
     }
     ensure!(!retried.is_empty(), "no node or Rollout named `{name}` has a failed job");
-    say(output, &format!("retrying on {}", join(retried, ", ")))
+    output.say(&format!("retrying on {}", join(retried, ", ")))
+}
+
+/// Lets `edit` change the ledger, by compare-and-swap, and prints what it returns.
+pub async fn edit_ledger(
+    client: &Client,
+    output: Output,
+    edit: impl Fn(&Fleet, &mut Ledger) -> anyhow::Result<String>,
+) -> anyhow::Result<()> {
+    let mut objects = read_cluster(client).await?;
+    for _ in 0..TRIES {
+        let mut ledger = objects.fleet.ledger.clone();
+        let message = edit(&objects.fleet, &mut ledger)?;
+        match Request::planned(Write::Ledger(ledger), &objects).send(client).await {
+            Err(error) if error.is_conflict() => {}
+            result => {
+                return result.context("cannot write the ledger").and_then(|_| output.say(&message));
+            }
+        }
+        // Only the ledger again: listing a large fleet takes longer than it stays the same.
+        let keep = |it| Some(objects.insert(Kind::Ledger, it));
+        client::list(&Kind::Ledger.api(client), "", keep).await?;
+    }
+    bail!("the ledger keeps changing; try again")
 }
 
 pub async fn set_aside(client: &Client, node: &str, output: Output) -> anyhow::Result<()> {
-    for _ in 0..TRIES {
-        let objects = read_cluster(client).await?;
-        let (fleet, mut ledger) = (&objects.fleet, objects.fleet.ledger.clone());
+    edit_ledger(client, output, |fleet, ledger| {
         // A Node that is gone can never be verified, so this is the only way for its record to end.
         for slots in [&mut ledger.slots, &mut ledger.set_aside] {
             slots.retain(|slot| slot.node != node || fleet.node_of(slot).is_some());
         }
-        let message = if ledger != fleet.ledger {
+        Ok(if *ledger != fleet.ledger {
             format!("{node} was deleted, and is now forgotten")
         } else if let Some(slot) = ledger.slots.iter_mut().find(|slot| slot.node == node) {
             let report = fleet.report(node, &slot.node_uid);
@@ -96,15 +111,6 @@ pub async fn set_aside(client: &Client, node: &str, output: Output) -> anyhow::R
             )
         } else {
             bail!("{node} holds no slot");
-        };
-        match Request::planned(Write::Ledger(ledger), &objects).send(client).await {
-            Err(error) if error.is_conflict() => {}
-            result => {
-                return result
-                    .context("cannot write the ledger")
-                    .and_then(|_| say(output, &message));
-            }
-        }
-    }
-    bail!("the ledger keeps changing; try again")
+        })
+}).await
 }

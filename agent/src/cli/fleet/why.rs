@@ -9,6 +9,7 @@ use crate::cli::terminal::{BOLD, DIM, cell, plain, table};
 use crate::cli::{Output, render};
 use crate::cluster::Moment;
 use crate::fleet::planner;
+use crate::maintenance::hold::Hold;
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -16,6 +17,10 @@ struct Report<'a> {
     node: &'a str,
     holds_slot_since: Option<Moment>,
     rollouts: Vec<Row<'a>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    hold: Option<&'a Hold>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    needs_person: Option<&'a str>,
 }
 
 #[derive(Serialize)]
@@ -45,6 +50,11 @@ pub async fn main(client: &Client, node: &str, output: Output) -> anyhow::Result
             .find(|slot| slot.node == node)
             .map(|slot| slot.since),
         rollouts: rows.collect(),
+        hold: fleet.nodes.get(node).and_then(|it| fleet.hold_on(node, it)),
+        needs_person: fleet
+            .states
+            .get(node)
+            .and_then(|it| it.status.as_ref()?.needs_person.as_deref()),
     };
     ensure!(
         fleet.nodes.contains_key(node) || !report.rollouts.is_empty(),
@@ -63,6 +73,13 @@ pub async fn main(client: &Client, node: &str, output: Output) -> anyhow::Result
                 plain(row.reason.as_deref().unwrap_or_default()),
             ]
         };
-        format!("{} {slot}\n{}", cell(node, BOLD), table("  ", report.rollouts.iter().map(row)))
+        let notes = (report.hold.map(|it| format!("It is on hold {it}")).into_iter())
+            .chain(report.needs_person.map(|why| format!("It needs a person: {why}")));
+        let rows = table("  ", report.rollouts.iter().map(row));
+        format!(
+            "{} {slot}\n{rows}{}",
+            cell(node, BOLD),
+            table("  ", notes.map(|it| vec![plain(it)]))
+        )
     })
 }

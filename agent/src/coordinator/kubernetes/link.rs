@@ -60,6 +60,8 @@ struct Link {
 
 struct OwnNode {
     uid: String,
+    /// There is no Node, and the NodeState stands in for it.
+    is_bare_metal: bool,
     condition: Option<HardwareReady>,
     /// The condition needs its heartbeat, even if it has not changed.
     is_due: bool,
@@ -184,6 +186,12 @@ impl Link {
         if self.state.as_ref().is_some_and(|known| known.spec.node_uid != state.spec.node_uid) {
             self.node.take_if(|node| node.uid != state.spec.node_uid);
         }
+        // Steps read a bare host's labels, and a new NodeState makes it a new host.
+        let identity = |it: &NodeState| (it.metadata.uid.clone(), it.metadata.labels.clone());
+        if self.state.as_ref().is_some_and(|known| identity(known) != identity(&state)) {
+            self.node.take_if(|node| node.is_bare_metal);
+            self.retry_at = None;
+        }
         self.state = Some(state);
         self.share_assignment();
     }
@@ -227,16 +235,23 @@ impl Link {
     }
 
     async fn read_node(&mut self) -> Result<(), Error> {
-        let node = self.objects.node().await?;
-        let (folder, metadata) = (self.parts.config.paths.state_dir.clone(), node.metadata.clone());
+        let node = self.objects.node(self.state.as_ref()).await?;
+        let metadata =
+            node.as_ref().map(|it| &it.metadata).or(self.state.as_ref().map(|it| &it.metadata));
+        let (folder, metadata) =
+            (self.parts.config.paths.state_dir.clone(), metadata.cloned().unwrap_or_default());
+        let uid = metadata.uid.clone().unwrap_or_default();
         drop(tokio::task::spawn_blocking(move || keep_metadata(&folder, &metadata)).await);
         let heartbeat = self.parts.settings.heartbeat.get().max(FASTEST_HEARTBEAT);
-        let age =
-            HardwareReady::last_written(&node).map_or(heartbeat, |it| Moment::now().since(it));
+        let age = node
+            .as_ref()
+            .and_then(HardwareReady::last_written)
+            .map_or(heartbeat, |it| Moment::now().since(it));
         let fresh_for = heartbeat.checked_sub(age).filter(|left| *left > heartbeat / 10);
         self.node = Some(OwnNode {
-            uid: condition::uid(&node),
-            condition: HardwareReady::of(&node),
+            uid,
+            is_bare_metal: node.is_none(),
+            condition: node.as_ref().and_then(HardwareReady::of),
             is_due: fresh_for.is_none(),
             refresh_at: Instant::now() + fresh_for.unwrap_or(heartbeat),
         });
@@ -266,12 +281,14 @@ impl Link {
                 .or(status.driver_version.filter(|_| status.under_way));
             status.kernel_version = health.host.as_ref().and_then(|it| it.kernel.clone());
         }
+        status.drains_itself = config.slurm.is_some();
         // Why a node has no slot is for the controller to say.
+        let is_draining = status.drains_itself && assignment.grant.is_some();
         let waiting_for = published
             .view
             .waiting_for
             .clone()
-            .filter(|_| status.job_in(JobState::NeedsSlot).is_none());
+            .filter(|_| is_draining || status.job_in(JobState::NeedsSlot).is_none());
         status.waiting_for = waiting_for.or_else(|| assignment.unreadable.clone());
         status.node_uid = self.node.as_ref().map(|node| node.uid.clone()).unwrap_or_default();
         status.boot_id = config.host.boot_id().map(|id| id.0).unwrap_or_default();
@@ -283,7 +300,7 @@ impl Link {
 
     async fn write_condition(&mut self, wanted: Option<HardwareReady>) -> Result<(), Error> {
         let Some((node, wanted)) = self.node.as_mut().zip(wanted) else { return Ok(()) };
-        if node.is_due || node.condition.as_ref() != Some(&wanted) {
+        if !node.is_bare_metal && (node.is_due || node.condition.as_ref() != Some(&wanted)) {
             let turned = node.condition.as_ref().is_none_or(|it| it.verdict != wanted.verdict);
             wanted.write(&self.objects.client, (&self.objects.name, &node.uid), turned).await?;
             (node.condition, node.is_due) = (Some(wanted), false);
@@ -333,10 +350,14 @@ impl Link {
     async fn confirm(&self, grant: u64) -> Result<Option<String>, Error> {
         // The Node first: the controller takes `drained` back before it cordons again, so a renewed
         // cordon cannot be seen together with the old drain.
-        let node = self.objects.node().await?;
+        let node = self.objects.node(self.state.as_ref()).await?;
         let state = self.objects.state().await?;
-        let assignment = Assignment::new(&state.spec, None, &condition::uid(&node));
-        let is_cordoned = node.spec.and_then(|spec| spec.unschedulable) == Some(true);
+        let uid = node
+            .as_ref()
+            .map_or_else(|| state.metadata.uid.clone().unwrap_or_default(), condition::uid);
+        let assignment = Assignment::new(&state.spec, None, &uid);
+        let is_cordoned =
+            node.is_none_or(|it| it.spec.and_then(|spec| spec.unschedulable) == Some(true));
         let objection = member::objection(assignment.grant.as_ref(), grant, true);
         Ok(objection
             .or_else(|| (!is_cordoned).then(|| "the controller to cordon this node again".into())))

@@ -12,6 +12,8 @@ use crate::maintenance::plan;
 use crate::maintenance::transition::Transition;
 use crate::package::{Name, Rollout, Stage, Verify};
 
+pub const A_SLOT: &str = "a slot from the controller; ask `agent fleet why`";
+
 /// What this node's NodeState says, leaving out whatever was meant for another Node.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Hash)]
 pub struct Assignment {
@@ -93,20 +95,8 @@ impl Assignment {
     }
 }
 
-/// Verifying needs no slot, so a node that was set aside can come back by itself.
 pub fn needs_slot(books: &Books) -> bool {
-    let journal = &books.journal;
-    let is_next = |job: &Job| match job.current().map(|task| task.stage) {
-        Some(Stage::Prepare) | None => false,
-        Some(Stage::Verify) => job.slot.is_none(),
-        Some(_) => true,
-    };
-    !is_claimed(books)
-        && journal.job.as_ref().is_some_and(|job| job.failure().is_none() && is_next(job))
-}
-
-pub fn is_claimed(books: &Books) -> bool {
-    books.journal.grant.is_some_and(|grant| grant.state == GrantState::Claimed)
+    !books.journal.is_claimed() && books.journal.has_use_for_slot()
 }
 
 pub fn instruct(books: &Books, assignment: &Assignment) -> Option<Transition> {
@@ -128,7 +118,12 @@ fn orphaned(assignment: &Assignment) -> Option<Transition> {
     let name = Name::try_from(name.map_or("unknown", String::as_str).to_owned()).ok()?;
     let rollout = match assignment.work.iter().find(|item| item.rollout.name == name) {
         Some(item) => Arc::clone(&item.rollout),
-        None => Arc::new(Rollout { name, verify: Verify::Hardware, packages: Vec::new() }),
+        None => Arc::new(Rollout {
+            name,
+            verify: Verify::Hardware,
+            packages: Vec::new(),
+            mends: Vec::new(),
+        }),
     };
     Some(Transition::Orphaned {
         rollout,
@@ -157,15 +152,34 @@ fn follow_grant(books: &Books, assignment: &Assignment) -> Option<Grant> {
     Some(Grant { number, state })
 }
 
+/// Once the controller has chosen it, a petition takes the place of all other work. Before that it
+/// is no job, so one that is never granted cannot keep a Rollout from mending the node.
+fn granted_petition(books: &Books, assignment: &Assignment) -> Option<Item> {
+    let journal = &books.journal;
+    let petition = journal.petitions.due()?;
+    let is_granted = assignment.grant.as_ref().is_some_and(|grant| {
+        let is_spent = journal
+            .grant
+            .is_some_and(|it| it.number >= grant.number && it.state == GrantState::Closed);
+        grant.rollout == petition.name() && !is_spent
+    });
+    let rollout = petition
+        .rollout()
+        .filter(|_| is_granted || (journal.has_begun() && journal.own_job().is_some()))?;
+    Some(Item { id: String::new(), rollout: rollout.into(), held: false })
+}
+
 /// Keeps the queue to the one document that should come next.
 fn follow_work(books: &Books, assignment: &Assignment) -> Option<Transition> {
     let journal = &books.journal;
-    let pending =
-        || assignment.work.iter().filter(|it| !it.held && !plan::is_done(books, &it.rollout));
+    let petition = granted_petition(books, assignment);
+    let work = if petition.is_some() { petition.as_slice() } else { &assignment.work };
+    let pending = || work.iter().filter(|it| !it.held && !plan::is_done(books, &it.rollout));
     let wanted = match &journal.job {
         None => pending().next(),
         Some(job) => {
-            let own = assignment.item_of(books, job);
+            let own =
+                work.iter().find(|it| books.documents.get(&job.revision) == Some(&it.rollout));
             let successor =
                 pending().find(|item| Some(*item) != own && job.concerns(&item.rollout));
             let is_edited = successor.is_some_and(|item| item.rollout.name == job.rollout);
@@ -176,7 +190,7 @@ fn follow_work(books: &Books, assignment: &Assignment) -> Option<Transition> {
             if !(stays
                 || is_edited
                 || journal.has_begun()
-                || is_claimed(books)
+                || journal.is_claimed()
                 || job.running.is_some())
             {
                 return Some(Transition::Drop);
@@ -212,10 +226,11 @@ pub fn permit(books: &Books, transition: &Transition, assignment: Option<&Assign
     if !starts_a_step && !matches!(transition, Transition::Claim(_)) {
         return Leave::Given;
     }
-    let Some(number) = journal.grant.filter(|_| is_claimed(books)).map(|grant| grant.number) else {
+    let Some(number) = journal.grant.filter(|_| journal.is_claimed()).map(|grant| grant.number)
+    else {
         return without_slot(books, job, task.stage, assignment);
     };
-    let needs_drain = job.drains && !matches!(task.stage, Stage::Prepare | Stage::PostInterrupt);
+    let needs_drain = job.drains && task.stage.needs_drain();
     match assignment.and_then(|it| objection(it.grant.as_ref(), number, needs_drain)) {
         Some(reason) if starts_a_step => Leave::Refused(reason),
         _ if starts_a_step && task.stage == Stage::Interrupt => Leave::IfConfirmed(number),
@@ -234,7 +249,7 @@ fn without_slot(books: &Books, job: &Job, stage: Stage, assignment: Option<&Assi
         _ if stage == Stage::Prepare => {
             "the controller to let this node start; ask `agent fleet why`".into()
         }
-        _ => "a slot from the controller; ask `agent fleet why`".into(),
+        _ => A_SLOT.into(),
     })
 }
 

@@ -16,6 +16,7 @@ use tokio::sync::mpsc::{UnboundedSender, unbounded_channel};
 use tokio::sync::{oneshot, watch};
 use tokio::time::timeout;
 
+use super::Slots;
 use crate::cluster::client::DEADLINE;
 use crate::config::{Config, Kubernetes};
 use crate::health::Monitor;
@@ -90,6 +91,10 @@ impl Membership {
 }
 
 impl Coordinator for Gate {
+    fn awaits(&self, books: &Books) -> Option<String> {
+        books.journal.petitions.due().map(|_| member::A_SLOT.into())
+    }
+
     fn instruct(&self, books: &Books) -> Option<Transition> {
         let assignment = self.known.borrow().assignment.clone()?;
         member::instruct(books, &assignment)
@@ -112,5 +117,12 @@ impl Coordinator for Gate {
                 answered.recv_timeout(DEADLINE).unwrap_or_else(|_| Err(UNCONFIRMED.into()))
             }
         }
+    }
+}
+
+impl Slots for Gate {
+    fn offers_slot(&self, books: &Books) -> bool {
+        let assignment = self.known.borrow().assignment.clone();
+        books.journal.is_claimed() || assignment.is_some_and(|it| it.claimable(books).is_some())
     }
 }

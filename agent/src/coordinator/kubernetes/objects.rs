@@ -10,7 +10,7 @@ use kube::{Api, Client};
 use super::report::Notice;
 use crate::cluster::Moment;
 use crate::cluster::client::{Error, call};
-use crate::cluster::node_state::{NodeState, Spec, Status};
+use crate::cluster::node_state::{self, NodeState, Spec, Status};
 
 pub struct Objects {
     pub client: Client,
@@ -29,8 +29,18 @@ impl Objects {
         watcher(self.states(), own).default_backoff().boxed()
     }
 
-    pub async fn node(&self) -> Result<Node, Error> {
-        call(Api::all(self.client.clone()).get(&self.name)).await
+    /// `None` for a host that an administrator has enrolled without one. `state` is its NodeState.
+    pub async fn node(&self, state: Option<&NodeState>) -> Result<Option<Node>, Error> {
+        match call(Api::all(self.client.clone()).get(&self.name)).await {
+            Err(Error::Refused(mut status)) if status.code == 404 => {
+                if state.is_some_and(|it| node_state::is_bare_metal(&it.metadata)) {
+                    return Ok(None);
+                }
+                status.message = format!("{}; {}", status.message, node_state::HOW_TO_ENROL);
+                Err(Error::Refused(status))
+            }
+            found => found.map(Some),
+        }
     }
 
     /// Creates it if there is none, so that an agent reports with or without a controller.

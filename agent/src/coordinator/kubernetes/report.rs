@@ -20,7 +20,7 @@ pub fn maintenance(books: Option<&Books>, assignment: &Assignment, enabled: bool
         let cause = Some("its journal is lost or unusable".to_owned());
         let job =
             before.job.clone().map(|job| node_state::Job { state: JobState::Failed, cause, ..job });
-        return Status { job, ..before.clone() };
+        return Status { job, request: None, ..before.clone() };
     };
     let journal = &books.journal;
     let claimed = journal.grant.filter(|grant| match grant.state {
@@ -46,7 +46,12 @@ pub fn maintenance(books: Option<&Books>, assignment: &Assignment, enabled: bool
             .map_or(before.claim, |grant| grant.number),
         watch_only: !enabled,
         under_way: claimed.is_some() || journal.has_begun(),
-
+        request: journal
+            .petitions
+            .due()
+            .map(|it| node_state::Request { rollout: it.name().into(), reason: it.reason.clone() }),
+        needs_person: journal.petitions.needs_person.clone(),
+        hold: journal.hold.clone(),
         job,
         packages: View::of(journal).packages.iter().map(|it| package(books, it)).collect(),
         ..before.clone()
@@ -136,7 +141,8 @@ pub fn is_urgent(before: &Status, after: &Status) -> bool {
             status.node_uid.clone(),
             status.claim,
             status.under_way,
-            status.watch_only,
+            (status.watch_only, status.hold.clone()),
+            (status.request.clone(), status.needs_person.is_some()),
             settled,
             job,
             verdict,
@@ -185,6 +191,9 @@ pub fn notices(before: &Status, after: &Status) -> Vec<Notice> {
             "MaintenanceComplete",
             format!("Rollout {} is done and verified", rollout(before)),
         );
+    }
+    if let Some(why) = after.needs_person.as_ref().filter(|_| before.needs_person.is_none()) {
+        note(true, "NeedsPerson", why.clone());
     }
     let fault = |status: &Status| {
         let health = status.health.as_ref().filter(|it| it.verdict == Verdict::NotReady)?;

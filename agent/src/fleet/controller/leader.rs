@@ -10,7 +10,7 @@ use tokio::time::{sleep, timeout};
 use super::Settings;
 use crate::cluster::client::{self, Backoff, DEADLINE};
 
-const LEASE_NAME: &str = "nodekeeper-controller";
+pub const LEASE_NAME: &str = "nodekeeper-controller";
 const RELEASE_PATIENCE: Duration = Duration::from_secs(2);
 
 /// Runs what `lead` returns for as long as the Lease is ours, and again each time that it is.

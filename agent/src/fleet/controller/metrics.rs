@@ -5,13 +5,14 @@ use std::sync::Arc;
 use tokio::sync::watch;
 
 use crate::fleet::model::Fleet;
-use crate::fleet::planner::Standings;
+use crate::fleet::planner::Plan;
 use crate::health::Verdict;
 use crate::web::{Metrics, Site};
 
 /// What the leader saw at its last plan.
 #[derive(Default, Clone)]
 pub struct Figures {
+    pub are_repairs_stopped: bool,
     slots: usize,
     set_aside: usize,
     silent: usize,
@@ -21,10 +22,11 @@ pub struct Figures {
 }
 
 impl Figures {
-    pub fn of(fleet: &Fleet, standings: &Standings) -> Self {
+    pub fn of(fleet: &Fleet, plan: &Plan) -> Self {
         let with =
             |verdict| fleet.nodes.values().filter(|node| node.hardware == Some(verdict)).count();
         let mut figures = Self {
+            are_repairs_stopped: plan.repair_stop.is_some(),
             slots: fleet.ledger.slots.len(),
             set_aside: fleet.ledger.set_aside.len(),
             silent: fleet
@@ -40,7 +42,7 @@ impl Figures {
             ..Self::default()
         };
         let mut counts = std::collections::BTreeMap::<_, u64>::new();
-        for (rollout, nodes) in standings {
+        for (rollout, nodes) in &plan.standings {
             for standing in nodes.values() {
                 *counts.entry((*rollout, standing.word())).or_default() += 1;
             }
@@ -79,6 +81,12 @@ impl Site for Dashboard {
             "Agents with no job under way that have missed three heartbeats",
             &[],
             figures.silent as u64,
+        );
+        metrics.flag(
+            "controller_repairs_stopped",
+            "1 while too many nodes want a repair",
+            &[],
+            figures.are_repairs_stopped,
         );
         for (verdict, nodes) in Verdict::ALL.iter().zip(figures.verdicts) {
             metrics.count(

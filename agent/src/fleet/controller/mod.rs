@@ -15,11 +15,13 @@ use tokio::time::{Instant, sleep_until};
 
 use super::model::Tainting;
 use super::planner::{self, Orders, Survey, Write};
-use super::read::{Changed, Objects};
+use super::read::{Changed, Kind, Objects};
 use super::watch::{self, Watches};
 use crate::cluster::{Moment, client};
+use crate::package::Share;
 use crate::{text, web};
 use drains::Drains;
+pub use leader::LEASE_NAME;
 use metrics::{Dashboard, Figures};
 use outbox::Outbox;
 use statuses::Statuses;
@@ -38,6 +40,7 @@ pub struct Settings {
     pub lease: Duration,
     pub claim_within: Duration,
     pub tainting: Tainting,
+    pub repair_limit: Option<Share>,
     /// Only keeps the conditions of silent nodes true, and forgets nodes that are gone.
     pub watch_only: bool,
     pub own_node: String,
@@ -89,6 +92,7 @@ impl Controller {
         let mut objects = Objects::default();
         objects.fleet.claim_within = settings.claim_within;
         objects.fleet.tainting = settings.tainting.clone();
+        objects.fleet.repair_limit.clone_from(&settings.repair_limit);
         objects.fleet.own_node = Some(settings.own_node.clone());
         objects.fleet.pods = Some(std::collections::BTreeMap::new());
         Self {
@@ -111,20 +115,25 @@ impl Controller {
         loop {
             let plan_at = self.next_plan();
             let changed = tokio::select! {
-                           Some((kind, event)) = events.next() => self.watches.apply(&mut self.objects, kind, event),
-                           answer = self.outbox.next_answer() => {
-                               // The object is free for the next write, whether or not it has changed.
-                               self.note(answer.subject());
-            answer.into_event(&self.objects).map_or(Changed::Nothing, |(kind, event)| self.watches.apply(&mut self.objects, kind, event))
-                           }
-                           news = self.drains.next_news() => self.drains.hear(news, &mut self.objects.fleet),
-                           () = sleep_until(plan_at) => {
-                               self.reconcile();
-                               Changed::Nothing
-                           }
-                       };
+                Some((kind, event)) = events.next() => self.hear(kind, event),
+                answer = self.outbox.next_answer() => {
+                    // The object is free for the next write, whether or not it has changed.
+                    self.note(answer.subject());
+                    let event = answer.into_event(&self.objects);
+                    event.map_or(Changed::Nothing, |(kind, event)| self.hear(kind, event))
+                }
+                news = self.drains.next_news() => self.drains.hear(news, &mut self.objects.fleet),
+                () = sleep_until(plan_at) => {
+                    self.reconcile();
+                    Changed::Nothing
+                }
+            };
             self.note(changed);
         }
+    }
+
+    fn hear(&mut self, kind: Kind, event: watch::Event) -> Changed {
+        self.watches.apply(&mut self.objects, kind, event)
     }
 
     fn note(&mut self, changed: Changed) {
@@ -192,7 +201,12 @@ impl Controller {
 
     fn plan_in_full(&mut self) -> (Orders, Vec<Request>) {
         let plan = planner::plan(&self.objects.fleet);
-        self.dashboard.0.send_replace(Some(Figures::of(&self.objects.fleet, &plan.standings)));
+        let before = self.dashboard.0.send_replace(Some(Figures::of(&self.objects.fleet, &plan)));
+        match (&plan.repair_stop, before.is_some_and(|it| it.are_repairs_stopped)) {
+            (Some(why), false) => tracing::warn!("{why}"),
+            (None, true) => tracing::info!("repairs are granted again"),
+            _ => {}
+        }
         let statuses = self.statuses.due(&self.objects, &plan, self.watch_only);
         let planner::Plan { orders, survey, .. } = plan;
         if !self.watch_only {

@@ -53,7 +53,7 @@ impl Census {
             census.shared_ceilings.extend(fewest.map(|it| (policy.name().to_owned(), it)));
         }
         for (name, node) in &fleet.nodes {
-            census.maybe_unavailable.extend(node.is_unavailable().then(|| name.clone()));
+            census.maybe_unavailable.extend(fleet.is_unavailable(name, node).then(|| name.clone()));
             census.notable.extend(node.marks.grant().map(|_| name.clone()));
         }
         for (name, state) in &fleet.states {

@@ -22,7 +22,7 @@ const MOST_WAITS: usize = 200;
 
 pub struct Forecast<'a> {
     /// It is played as if this were not so.
-    pub stoppage: Option<&'static str>,
+    pub stoppage: Option<String>,
     /// The nodes that hold a slot for it now, and are working.
     pub under_way: Vec<&'a str>,
     pub batches: Vec<Vec<&'a str>>,
@@ -80,7 +80,7 @@ pub fn of<'a>(fleet: &'a Fleet, policy: &'a Policy, skipped: &BTreeSet<&str>) ->
         }
     }
     Forecast {
-        stoppage: situation.stoppage(policy, false),
+        stoppage: situation.stoppage(policy, false).map(String::from),
         under_way: working()
             .filter(|it| it.status.is_some_and(|status| runs(policy, status)))
             .map(|it| it.slot.node.as_str())

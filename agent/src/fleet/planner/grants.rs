@@ -1,6 +1,6 @@
 //! Who is granted a slot now.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use super::ledger::new_slot;
@@ -100,7 +100,7 @@ pub fn grant<'a>(
 ) -> Refusals<'a> {
     let fleet = situation.fleet;
     let (mut gate, mut refusals) = (Gate::new(situation, ledger), Refusals::new());
-    let mut is_place_kept = false;
+    let (mut is_place_kept, mut counted) = (false, BTreeSet::new());
     for turn in &queue.turns {
         let policy = fleet.policy_or_departed(&turn.rollout);
 
@@ -113,9 +113,12 @@ pub fn grant<'a>(
         }
         let Some((state, status)) = fleet.report(name, &object.uid) else { continue };
         // The queue may be older than a grant, or than the end of a job.
-        let is_due =
-            status.under_way || (policy.selects(&object.labels) && !policy.is_done(status));
-        if !is_due || situation.holder(name, object).is_some() {
+        let is_petition = !status.under_way && status.requested() == Some(&turn.rollout);
+        let is_due = status.under_way
+            || is_petition
+            || (policy.selects(&object.labels) && !policy.is_done(status));
+        // A node with a petition may have a second turn, for a Rollout.
+        if !is_due || situation.holder(name, object).is_some() || counted.contains(name) {
             continue;
         }
         // A job that has begun runs the document that it began with.
@@ -123,22 +126,27 @@ pub fn grant<'a>(
             job.rollout == turn.rollout
                 && (status.under_way || job.id.as_ref() == Some(&policy.work.id))
         });
+        let request =
+            request.map(|job| &*job.rollout).or(status.requested().filter(|_| is_petition));
         // One that the work never reaches keeps its place only until some other has waited that long.
         let longest = || {
             queue.turns.iter().filter_map(|it| waited(fleet, it)).find(|it| *it >= PLACE_KEPT_FOR)
         };
         let keeps_place = waited(fleet, turn).or_else(longest).is_none_or(|it| it < PLACE_KEPT_FOR);
         if let Some(refusal) = gate.refusal(&policy, node, status.under_way) {
-            refusals.insert(name, if is_place_kept { BEHIND_OTHERS.into() } else { refusal });
-        } else if let Some(job) = request.filter(|_| !(turn.is_provisional && keeps_place)) {
-            gate.count(&policy, &job.rollout, node, status);
+            let refusal = if is_place_kept { BEHIND_OTHERS.into() } else { refusal };
+            refusals.extend((!is_petition).then_some((name.as_str(), refusal)));
+        } else if let Some(rollout) = request.filter(|_| !(turn.is_provisional && keeps_place)) {
+            gate.count(&policy, rollout, node, status);
+            counted.insert(name);
             admit(&mut ledger.batches, &policy, node, status);
             ledger.last_grant = ledger.last_grant.saturating_add(1);
             ledger.set_aside.retain(|it| !it.is_for(name, &object.uid));
-            let slot = new_slot(fleet, (name, object, state), ledger.last_grant, &job.rollout);
+            let slot = new_slot(fleet, (name, object, state), ledger.last_grant, rollout);
             ledger.slots.push(slot);
         } else if let Some(policy) = fleet.policy(&turn.rollout).filter(|_| keeps_place) {
             gate.count(policy, policy.name(), node, status);
+            counted.insert(name);
             is_place_kept = true;
         }
     }

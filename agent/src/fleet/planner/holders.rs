@@ -71,8 +71,18 @@ impl<'a> Holder<'a> {
             drained: fleet.drains.get(&slot.number),
             wanted_marks: None,
         };
-        holder.wanted_marks =
-            holder.node.map(|node| node.marks.holding(slot.number, holder.drains()));
+        if holder.policy.is_petition() {
+            let rules = fleet.budgets.iter().filter(|it| it.selects(&slot.labels));
+            let drain = rules.filter_map(|it| it.spec.drain.clone()).next();
+            holder.policy.to_mut().spec.drain = drain.unwrap_or_default();
+        }
+        holder.wanted_marks = holder.node.map(|node| {
+            if node.is_bare_metal {
+                Marks::default()
+            } else {
+                node.marks.holding(slot.number, holder.drains())
+            }
+        });
         holder.phase = holder.find_phase(fleet);
         holder
     }
@@ -129,6 +139,8 @@ impl<'a> Holder<'a> {
                 .job
                 .as_ref()
                 .is_some_and(|job| job.rollout == self.rollout && job.state != JobState::Failed);
+        let is_wanted =
+            is_wanted || (!status.under_way && status.requested() == Some(self.rollout));
         let at_once = (eligibility::before_claim(fleet, policy, &self.slot.node, node)
             .map(|it| it.to_string()))
         .or_else(|| situation.stoppage(policy, status.under_way).map(String::from))
@@ -151,7 +163,7 @@ impl<'a> Holder<'a> {
             return Some((reason, Duration::ZERO));
         }
         let grant = state.spec.open_grant().filter(|grant| grant.number == self.slot.number)?;
-        let (since, limit, what) = if self.drains() && !grant.drained {
+        let (since, limit, what) = if self.drains() && (!grant.drained || status.drains_itself) {
             (self.slot.since, policy.spec.drain.timeout?.get(), "the drain did not end")
         } else {
             (
@@ -230,7 +242,8 @@ impl<'a> Holder<'a> {
             settings: self.policy.spec.drain.clone(),
         };
         let is_due = matches!(self.phase, Phase::Granted | Phase::Working | Phase::Failed(_));
-        (is_due && !self.is_ending() && self.drains() && self.is_marked())
+        let has_pods = self.node.is_some_and(|it| !it.is_bare_metal);
+        (is_due && has_pods && !self.is_ending() && self.drains() && self.is_marked())
             .then(|| (self.slot.number, order()))
     }
 
@@ -255,7 +268,9 @@ impl<'a> Holder<'a> {
             (_, Some(Drained::Obstructed(obstacle))) => format!("the drain: {obstacle}"),
             (_, Some(Drained::Soon(pod))) => format!("the drain: pod {pod} is still there"),
             _ if is_draining => "the drain".into(),
-            (Phase::Granted, _) => "its agent to claim the slot".into(),
+            (Phase::Granted, _) => agent
+                .filter(|_| self.status.is_some_and(|it| it.drains_itself))
+                .unwrap_or_else(|| "its agent to claim the slot".into()),
             (Phase::Working, _) => agent.unwrap_or_else(|| "its job to end".into()),
         }
     }

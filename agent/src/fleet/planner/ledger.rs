@@ -11,6 +11,7 @@ use super::{batches, timings};
 use crate::cluster::ledger::{Ledger, Slot};
 use crate::fleet::eligibility;
 use crate::fleet::model::{Fleet, Node, State};
+use crate::maintenance::petition;
 
 pub fn next<'a>(
     situation: &Situation<'a, '_>,
@@ -41,6 +42,8 @@ fn remember(fleet: &Fleet, ledger: &mut Ledger) {
     let terms =
         rollouts.into_iter().map(|it| (it.clone(), fleet.policy_or_departed(it).terms())).collect();
     ledger.terms = terms;
+    ledger.repair_limit.clone_from(&fleet.repair_limit);
+    ledger.holds.retain(|_, hold| fleet.now.0 < hold.until);
     let keys = if ledger.slots.is_empty() { BTreeSet::new() } else { fleet.label_keys() };
     for key in keys.iter().filter(|key| !ledger.label_keys.contains(**key)) {
         for slot in &mut ledger.slots {
@@ -136,8 +139,8 @@ pub fn new_slot(
             .map(|(key, value)| (key.clone(), value.clone()))
             .collect(),
         since: fleet.now,
-        drains: state.status.as_ref().and_then(|it| it.job.as_ref()).is_some_and(|job| job.drains),
-
+        drains: petition::is_own(rollout)
+            || state.status.as_ref().and_then(|it| it.job.as_ref()).is_some_and(|job| job.drains),
         leaving: false,
     }
 }

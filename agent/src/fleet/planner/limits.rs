@@ -12,6 +12,7 @@ use crate::cluster::ledger::{Ledger, Slot};
 use crate::fleet::model::{Fleet, Node};
 use crate::fleet::policy::{Part, Policy, Rule};
 use crate::fleet::windows::Opening;
+use crate::maintenance::petition;
 use crate::package::Labels;
 use crate::text::{count, first_few};
 
@@ -24,6 +25,8 @@ pub struct Limits<'a> {
     quotas: Vec<Quota<'a>>,
     budgets: Vec<Usage<'a>>,
     all: Vec<User<'a>>,
+    /// The node that has the one slot for the petitions that no Budget limits.
+    petitioner: Option<&'a str>,
     set_aside: usize,
 }
 
@@ -68,6 +71,7 @@ pub enum Refusal<'l, 'a> {
     Quota(&'l Quota<'a>),
     /// What is left of a Rollout that has gone is finished one node at a time.
     Departed(&'a str),
+    Petitioner(&'a str),
     Invalid(&'a Rule, &'a str),
     Closed(&'a Rule, Moment),
     Slots(&'l Usage<'a>, usize),
@@ -83,7 +87,9 @@ impl<'a> Limits<'a> {
         let down: Vec<_> = (census.maybe_unavailable.iter())
             .filter(|_| !fleet.budgets.is_empty())
             .filter_map(|name| fleet.nodes.get_key_value(name))
-            .filter(|(name, node)| node.is_unavailable() && situation.holder(name, node).is_none())
+            .filter(|(name, node)| {
+                fleet.is_unavailable(name, node) && situation.holder(name, node).is_none()
+            })
             .collect();
         let usage = |((rule, selected), opening): ((&'a Rule, &usize), &Opening)| Usage {
             rule,
@@ -111,6 +117,7 @@ impl<'a> Limits<'a> {
                 .map(usage)
                 .collect(),
             all: Vec::new(),
+            petitioner: None,
             set_aside: fleet.ledger.set_aside.len(),
         }
     }
@@ -127,7 +134,9 @@ impl<'a> Limits<'a> {
                     holder.rollout,
                     holder.has_failed(),
                 );
-            } else if let Some(node) = holder.node.filter(|node| node.is_unavailable()) {
+            } else if let Some(node) =
+                holder.node.filter(|node| situation.fleet.is_unavailable(&holder.slot.node, node))
+            {
                 let budgets = limits.budgets.iter_mut().filter(|it| it.rule.selects(&node.labels));
                 budgets.for_each(|it| it.down.extend([holder.slot.node.as_str()]));
             }
@@ -161,6 +170,9 @@ impl<'a> Limits<'a> {
 
     fn count(&mut self, user: User<'a>, labels: [&'a Labels; 2]) {
         self.all.push(user);
+        if petition::is_own(user.rollout) && !labels.iter().all(|it| self.is_limited(it)) {
+            self.petitioner = Some(user.node);
+        }
         for quota in &mut self.quotas {
             let is_own = user.rollout == quota.policy.name();
             quota.has_job |= is_own;
@@ -180,6 +192,10 @@ impl<'a> Limits<'a> {
                 values.into_iter().flatten().for_each(|it| users.entry(it).or_default().push(user));
             }
         }
+    }
+
+    fn is_limited(&self, labels: &Labels) -> bool {
+        self.budgets.iter().any(|it| it.rule.limits_slots() && it.rule.selects(labels))
     }
 
     /// The largest batch that the budgets allow in one part of the Rollout.
@@ -209,14 +225,21 @@ impl<'a> Limits<'a> {
                 && it.covers(&node.labels)
         };
         let mut budgets = self.budgets.iter().filter(|it| it.rule.selects(&node.labels));
-        let departed = || {
-            let other =
-                self.all.iter().find(|it| policy.work.id.is_empty() && it.rollout == policy.name());
-            other.map(|it| Refusal::Departed(it.node))
+        let without_budget = || {
+            if policy.is_petition() {
+                return self
+                    .petitioner
+                    .filter(|_| !self.is_limited(&node.labels))
+                    .map(Refusal::Petitioner);
+            }
+            self.all
+                .iter()
+                .find(|it| it.rollout == policy.name())
+                .map(|it| Refusal::Departed(it.node))
         };
         (budgets.find_map(|usage| usage.refusal(name, node)))
             .or_else(|| self.quotas.iter().find(binds).map(Refusal::Quota))
-            .or_else(|| policy.work.id.is_empty().then(departed).flatten())
+            .or_else(|| policy.work.id.is_empty().then(without_budget).flatten())
             .or_else(|| {
                 (self.all.len() + self.set_aside >= MAX_ENTRIES).then_some(Refusal::LedgerFull)
             })
@@ -358,6 +381,10 @@ impl fmt::Display for Refusal<'_, '_> {
                 )
             }
             Self::Departed(node) => write!(f, "a slot, held by {node}"),
+            Self::Petitioner(node) => write!(
+                f,
+                "the one slot for repairs and requested reboots outside a Budget, held by {node}"
+            ),
             Self::Invalid(rule, cause) => {
                 write!(f, "the Budget {} to be corrected: {cause}", rule.name)
             }

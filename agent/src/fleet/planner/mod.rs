@@ -20,6 +20,7 @@ mod holders;
 mod ledger;
 mod limits;
 mod nodes;
+mod petitions;
 mod queue;
 mod readiness;
 mod situation;
@@ -125,6 +126,8 @@ pub struct Plan<'a> {
     pub standings: Standings<'a>,
     /// Of each Budget.
     pub usage: Vec<Usage<'a>>,
+    /// Why no repair is granted.
+    pub repair_stop: Option<String>,
     pub survey: Survey,
 }
 
@@ -138,8 +141,10 @@ pub fn plan(fleet: &Fleet) -> Plan<'_> {
     let standings = standing::of_all(&situation, &refusals);
     orders.writes.extend(readiness::writes(fleet, &standings, &orders.writes));
     let usage = Limits::of_ledger(&situation, &fleet.ledger).into_usage();
+    let repair_stop = situation.repair_stop.clone();
     let holders = situation.into_holders();
     Plan {
+        repair_stop,
         orders,
         holders,
         standings,
@@ -172,7 +177,7 @@ fn refusal(fleet: &Fleet, rollout: &str, node: &str) -> Option<String> {
     let situation = Situation::new(fleet, &census);
     let ledger = Ledger { batches: situation.batches.clone(), ..fleet.ledger.clone() };
     let gate = grants::Gate::new(&situation, &ledger);
-    gate.refusal(fleet.policy(rollout)?, fleet.nodes.get_key_value(node)?, false)
+    gate.refusal(&fleet.policy_or_departed(rollout), fleet.nodes.get_key_value(node)?, false)
 }
 
 fn decide<'a, 'n>(

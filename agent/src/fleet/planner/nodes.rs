@@ -133,7 +133,7 @@ fn spec(
 fn grant(situation: &Situation, holder: &Holder, delivered: Option<&Grant>) -> Option<Grant> {
     let fleet = situation.fleet;
     let delivered = delivered.filter(|grant| grant.number == holder.slot.number);
-    let is_cordoned = holder.node?.marks.unschedulable;
+    let node = holder.node?;
     let is_being_drained = holder.drain_order().is_some();
     // Waiting for the cordon and the first listing of pods saves a write.
     if delivered.is_none()
@@ -145,7 +145,11 @@ fn grant(situation: &Situation, holder: &Holder, delivered: Option<&Grant>) -> O
         Some(Drained::Yes) => (true, None),
         Some(Drained::Soon(_)) => (false, None),
         Some(Drained::Obstructed(obstacle)) => (false, Some(obstacle.clone())),
-        None => (is_cordoned && holder.was_drained(), delivered.and_then(|it| it.obstacle.clone())),
+        None if node.is_bare_metal => (true, None),
+        None => (
+            node.marks.unschedulable && holder.was_drained(),
+            delivered.and_then(|it| it.obstacle.clone()),
+        ),
     };
     let closing = holder.windows(situation).filter_map(|(_, it)| match it {
         Opening::Until(moment) => Some(moment),

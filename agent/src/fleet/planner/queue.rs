@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use super::limits::Limits;
+use super::petitions;
 use super::situation::Situation;
 use crate::cluster::Moment;
 use crate::cluster::ledger::Batch;
@@ -26,7 +27,7 @@ const TIME_TO_PREPARE: Duration = Duration::from_mins(5);
 pub struct Queue {
     /// The nodes that are called up, in the order in which they are to be granted slots.
     pub turns: Vec<Turn>,
-    /// By node: its place in `turns`.
+    /// By node: the place in `turns` of the Rollout that it is called up for.
     places: BTreeMap<String, usize>,
     /// The parts of Rollouts that have a node that could go.
     unfinished: BTreeSet<(String, Part)>,
@@ -107,6 +108,8 @@ impl Queue {
                 candidates.push(Candidate { node: (name, node), state, status, policy });
             }
         }
+        let (repairs, reboots) = petitions::turns(situation);
+        turns.extend(repairs);
         sort(situation, &mut candidates);
         let parts: BTreeSet<_> = candidates
             .iter()
@@ -126,8 +129,10 @@ impl Queue {
                 }
             },
         ));
+        let places = turns.iter().map(|it| it.node.clone()).zip(0..).collect();
+        turns.extend(reboots);
         Self {
-            places: turns.iter().map(|it| it.node.clone()).zip(0..).collect(),
+            places,
             unfinished: parts.into_iter().map(|(name, part)| (name.to_owned(), part)).collect(),
             turns,
         }

@@ -3,15 +3,16 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-use super::batches;
 use super::census::{Census, MAX_NODES};
 use super::holders::Holder;
+use super::{batches, petitions};
 use crate::cluster::ledger::{Batch, Slot};
 use crate::cluster::node_state::JobState;
 use crate::fleet::eligibility;
 use crate::fleet::model::{Fleet, Node};
 use crate::fleet::policy::Policy;
 use crate::fleet::windows::Opening;
+use crate::maintenance::petition::REPAIR;
 
 pub struct Situation<'a, 'c> {
     pub fleet: &'a Fleet,
@@ -24,6 +25,8 @@ pub struct Situation<'a, 'c> {
     pub openings: Vec<Opening>,
     /// The ledger's, with every edit and fault that has come since.
     pub batches: Vec<Batch>,
+    /// Why no repair is granted.
+    pub repair_stop: Option<String>,
     /// A node's name, and a place in `holders`. Sorted.
     holder_index: Vec<(&'a str, usize)>,
     set_aside: BTreeMap<(&'a str, &'a str), &'a Slot>,
@@ -50,6 +53,7 @@ impl<'a, 'c> Situation<'a, 'c> {
             failures: count_failures(fleet, census, &holders, &batches),
             batches,
             holder_index,
+            repair_stop: petitions::repair_stop(fleet, census),
             set_aside: fleet
                 .ledger
                 .set_aside
@@ -84,12 +88,14 @@ impl<'a, 'c> Situation<'a, 'c> {
     }
 
     /// Why the Rollout starts nothing. A halt never stops a node that is itself being mended.
-    pub fn stoppage(&self, policy: &Policy, is_recovering: bool) -> Option<&'static str> {
+    pub fn stoppage(&self, policy: &Policy, is_recovering: bool) -> Option<&str> {
         let failures = self.failures.get(policy.name()).copied().unwrap_or(0);
         if policy.spec.paused {
             Some("the rollout is paused")
         } else if is_recovering {
             None
+        } else if policy.is_petition() {
+            self.repair_stop.as_deref().filter(|_| policy.name() == REPAIR)
         } else if failures > policy.spec.failure_limit {
             Some("the rollout is halted")
         } else {

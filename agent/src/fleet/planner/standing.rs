@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use super::grants::Refusals;
 use super::holders::{Holder, Phase};
+use super::petitions;
 use super::situation::Situation;
 use crate::cluster::node_state::JobState;
 use crate::fleet::eligibility::{self, Obstacle};
@@ -79,6 +80,17 @@ pub(super) fn of_all<'a>(situation: &Situation<'a, '_>, refusals: &Refusals) -> 
             nodes.get_mut(name.as_str()).into_iter().for_each(|it| *it = failed());
         }
         all.insert(policy.name(), nodes);
+    }
+    for it in petitions::all(fleet, situation.census) {
+        let obstacle = eligibility::before_claim(
+            fleet,
+            &fleet.policy_or_departed(it.rollout),
+            it.name,
+            it.node,
+        );
+        all.entry(it.rollout)
+            .or_default()
+            .insert(it.name, obstacle.map_or(Standing::Queued, Standing::Blocked));
     }
     // These count wherever their labels have gone, and ahead of a new Node of the same name.
     for holder in &situation.holders {

@@ -1,7 +1,9 @@
 //! Finds the host's NVML. It must match the loaded kernel module, so we never bring our own.
 
 use std::fs;
-use std::path::{Component, Path, PathBuf};
+use std::path::{Path, PathBuf};
+
+use crate::host::Root;
 
 const FILE: &str = "libnvidia-ml.so.1";
 
@@ -29,9 +31,9 @@ pub fn candidates(configured: Option<&Path>, host_root: &Path) -> Vec<PathBuf> {
         return vec![path.to_owned()];
     }
     let mut found = Vec::new();
-    for root in DRIVER_ROOTS.iter().filter_map(|root| resolve_inside(host_root, root.as_ref())) {
+    for root in DRIVER_ROOTS.iter().filter_map(|root| Root(host_root).find(root.as_ref())) {
         for folder in FOLDERS.map(PathBuf::from).into_iter().chain(loader_folders(&root)) {
-            let path = resolve_inside(&root, &folder.join(FILE));
+            let path = Root(&root).find(&folder.join(FILE));
             found.extend(path.filter(|path| !found.contains(path)));
         }
     }
@@ -42,42 +44,15 @@ pub fn candidates(configured: Option<&Path>, host_root: &Path) -> Vec<PathBuf> {
 
 /// The folders that the loader under `root` is told of. In a pod, our own loader knows none of them.
 fn loader_folders(root: &Path) -> Vec<PathBuf> {
-    let listed =
-        resolve_inside(root, "etc/ld.so.conf.d".as_ref()).and_then(|it| it.read_dir().ok());
+    let listed = Root(root).find("etc/ld.so.conf.d".as_ref()).and_then(|it| it.read_dir().ok());
     let mut files: Vec<_> = (listed.into_iter().flatten().flatten())
         .map(|entry| Path::new("etc/ld.so.conf.d").join(entry.file_name()))
         .filter(|file| file.extension().is_some_and(|it| it == "conf"))
         .collect();
     files.sort();
     files.push("etc/ld.so.conf".into());
-    let read = |file: &PathBuf| fs::read_to_string(resolve_inside(root, file)?).ok();
+    let read = |file: &PathBuf| fs::read_to_string(Root(root).find(file)?).ok();
     let text = files.iter().filter_map(read).collect::<Vec<_>>().join("\n");
     let entries = text.lines().filter_map(|line| Some(Path::new(line.split('#').next()?.trim())));
     entries.filter(|it| it.is_absolute() && !it.ends_with("stubs")).map(Path::to_owned).collect()
-}
-
-/// Follows every link on the way as it would be followed with `root` as `/`. `None` if nothing is there.
-fn resolve_inside(root: &Path, path: &Path) -> Option<PathBuf> {
-    const MAX_LINKS: usize = 40;
-    let (mut reached, mut ahead) = (PathBuf::new(), path.to_owned());
-    let mut links = 0;
-    while let Some(part) = ahead.components().next() {
-        let mut rest: PathBuf = ahead.components().skip(1).collect();
-        match part {
-            Component::Normal(name) => {
-                let here = root.join(&reached).join(name);
-                if fs::symlink_metadata(&here).ok()?.is_symlink() {
-                    links = Some(links + 1).filter(|it| *it <= MAX_LINKS)?;
-                    rest = fs::read_link(here).ok()?.join(rest);
-                } else {
-                    reached.push(name);
-                }
-            }
-            Component::RootDir => reached.clear(),
-            Component::ParentDir => drop(reached.pop()),
-            Component::CurDir | Component::Prefix(_) => {}
-        }
-        ahead = rest;
-    }
-    Some(root.join(reached))
 }

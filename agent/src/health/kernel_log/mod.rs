@@ -31,6 +31,9 @@ pub struct Tally {
     /// Records that were overwritten before they could be read.
     missed: u64,
     entries: Vec<Entry>,
+    /// The last reset that has been taken into account.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    reset: Option<u64>,
     /// A stored cursor may be far behind what the last daemon read, so it cannot show a gap.
     #[serde(skip)]
     is_following: bool,
@@ -117,6 +120,15 @@ impl Tally {
 
     pub fn devices(&self) -> impl Iterator<Item = &String> {
         self.entries.iter().filter_map(|entry| entry.error.device.as_ref())
+    }
+
+    /// False if it has heard of this one.
+    pub fn note_reset(&mut self, number: u64, gpus: &[&str]) -> bool {
+        let is_news = self.reset.replace(number) != Some(number);
+        if is_news {
+            self.forget(|device| gpus.contains(&device));
+        }
+        is_news
     }
 
     pub fn forget(&mut self, is_meant: impl Fn(&str) -> bool) {

@@ -1,9 +1,10 @@
 //! Carries out what people ask of the engine.
 
 use super::{Accepted, Command, Engine};
-use crate::host::Now;
+use crate::host::{BootId, Now};
 use crate::maintenance::intake::{self, Refusal};
-use crate::maintenance::journal::{Books, Job};
+use crate::maintenance::journal::{Books, Job, Journal};
+use crate::maintenance::petition;
 use crate::maintenance::step::Step;
 use crate::maintenance::transition::Transition;
 use crate::package::Rollout;
@@ -34,6 +35,11 @@ impl Engine {
                 })
             }
             Command::ResetJournal => self.reset_journal(),
+            Command::Hold(hold) => self.note(|journal, _| intake::hold(journal, hold)),
+            Command::Reboot(reason) => {
+                let settings = self.context.settings.clone();
+                self.note(|journal, boot| intake::reboot(journal, reason, boot, &settings))
+            }
         }
     }
 
@@ -44,6 +50,12 @@ impl Engine {
         dry_run: bool,
     ) -> Result<Accepted, Refusal> {
         for rollout in &rollouts {
+            let mut names = rollout.packages.iter().map(|it| &it.name).chain([&rollout.name]);
+            if let Some(name) = names.find(|it| petition::is_own(it)) {
+                return Err(Refusal::Usage(format!(
+                    "the name `{name}` is kept for the node's own jobs"
+                )));
+            }
             rollout
                 .validate()
                 .map_err(|flaw| Refusal::Usage(format!("{}: {flaw}", rollout.name)))?;
@@ -59,7 +71,8 @@ impl Engine {
         if after != *before {
             self.commit(&before, after).map_err(unable)?;
         }
-        self.driving |= previews.iter().any(|preview| preview.revision.is_some());
+        self.driving |= previews.iter().any(|preview| preview.revision.is_some())
+            || self.publisher.borrow().lingers;
         Ok(Accepted::Planned(previews))
     }
 
@@ -73,6 +86,17 @@ impl Engine {
         let job = books.journal.job.clone().ok_or_else(|| unable("there is no job"))?;
         self.record(&books, &transition, &job.boot).map_err(unable)?;
         Ok((job, transition))
+    }
+
+    fn note(
+        &mut self,
+        decide: impl FnOnce(&Journal, &BootId) -> Result<Transition, Refusal>,
+    ) -> Result<Accepted, Refusal> {
+        let books = self.books().map_err(unable)?;
+        let boot = self.context.host.boot_id().map_err(unable)?;
+        self.record(&books, &decide(&books.journal, &boot)?, &boot).map_err(unable)?;
+        let begun = books.journal.job.as_ref().filter(|job| job.slot.is_some());
+        Ok(Accepted::Noted { under_way: begun.map(|job| job.rollout.clone()) })
     }
 
     fn reset_journal(&mut self) -> Result<Accepted, Refusal> {

@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::{oneshot, watch};
 
 use crate::maintenance::history::Event;
+use crate::maintenance::hold::Hold;
 use crate::maintenance::intake::{Preview, Refusal};
 use crate::maintenance::journal::{Books, Revision};
 use crate::maintenance::view::View;
@@ -16,19 +17,37 @@ use crate::package::{Name, Rollout};
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case", rename_all_fields = "camelCase")]
 pub enum Command {
-    Apply { rollouts: Vec<Rollout>, may_interrupt: bool, dry_run: bool },
+    Apply {
+        rollouts: Vec<Rollout>,
+        may_interrupt: bool,
+        dry_run: bool,
+    },
     Retry,
     Abort,
     ResetJournal,
+    /// `None` ends the hold.
+    Hold(Option<Hold>),
+    /// With its reason. `None` takes the order back.
+    Reboot(Option<String>),
 }
 
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Accepted {
     Planned(Vec<Preview>),
-    Retried { rollout: Name, revision: Revision },
-    Aborted { rollout: Name, dropped: bool },
+    Retried {
+        rollout: Name,
+        revision: Revision,
+    },
+    Aborted {
+        rollout: Name,
+        dropped: bool,
+    },
     SetAside(PathBuf),
+    /// `under_way` is a job that has begun, which the order does not touch.
+    Noted {
+        under_way: Option<Name>,
+    },
 }
 
 /// The engine's state as of its last decision.
@@ -37,6 +56,8 @@ pub struct Published {
     pub view: View,
     /// Nothing more will happen unless a person acts.
     pub stuck: bool,
+    /// There is no job, but a coordinator has not had its last answer.
+    pub lingers: bool,
     /// Packages that the node no longer matches.
     pub drift: Vec<crate::health::Finding>,
     /// `None` while the journal is unusable.

@@ -111,7 +111,9 @@ impl Engine {
                 Ok(Move::Record(_)) => return Duration::ZERO,
                 Ok(Move::Idle) => {
                     let waker = self.waker();
-                    (None, self.drift.turn(&self.context, &books, waker))
+                    // A hold ends by the wall clock, which may jump.
+                    let longest = books.journal.hold.as_ref().map_or(Duration::MAX, |_| SLOW_TICK);
+                    (None, self.drift.turn(&self.context, &books, waker).min(longest))
                 }
                 Ok(Move::Stop(_)) => (Some(Waiting::Step("the aborted step".into())), TICK),
                 Ok(Move::Wait(waiting)) => {
@@ -310,6 +312,10 @@ impl Engine {
     fn publish(&mut self, waiting: Option<Waiting>) {
         let journal = self.books.as_ref().map(|books| &books.journal);
         let job = journal.and_then(|journal| journal.job.as_ref());
+        let idle = self.books.as_ref().filter(|it| job.is_none() && it.journal.queue.is_empty());
+        let awaited = idle.and_then(|books| self.coordinator.awaits(books));
+        let lingers = awaited.is_some();
+        let waiting = waiting.or(awaited.map(Waiting::Coordinator));
         if self.waiting.as_ref().map(|(reason, _)| reason) != waiting.as_ref() {
             let is_trouble = matches!(waiting, Some(Waiting::Repair(_) | Waiting::Journal(_)));
             if let Some(trouble) = waiting.as_ref().filter(|_| is_trouble) {
@@ -326,6 +332,7 @@ impl Engine {
         self.publisher.send_if_modified(|published| {
             published.stuck =
                 self.waiting.as_ref().is_some_and(|(reason, _)| reason.needs_a_person());
+            published.lingers = lingers;
             published.books.clone_from(&self.books);
             published.drift = self.drift.findings();
             std::mem::replace(&mut published.view, view) != published.view || self.waiting.is_none()

@@ -7,6 +7,7 @@ mod drains;
 mod failures;
 mod nodes;
 mod order;
+mod petitions;
 mod readiness;
 mod rollouts;
 mod slots;

@@ -71,6 +71,11 @@ impl Host {
         self.machine.power_cycle(self.agent.take().unwrap());
     }
 
+    #[track_caller]
+    pub fn obey_reboot(&mut self, nth: usize) {
+        self.agent = Some(self.machine.obey_reboot(nth, self.agent.take().unwrap()));
+    }
+
     pub fn reboot(&mut self) {
         self.power_off();
         self.start_agent();
@@ -214,9 +219,22 @@ impl Cluster {
         self.enrol(self.host(name))
     }
 
-    fn enrol(&self, mut host: Host) -> Host {
+    pub fn enrol(&self, mut host: Host) -> Host {
         self.add_node(host.name, json!({}));
         host.start_agent();
+        self.await_state(host.name, json!({"status": {"health": {"verdict": "ready"}}}));
+        host
+    }
+
+    /// A machine with no Node, which an administrator enrols with the label `pool=gpu`.
+    pub fn add_bare_host(&self, mut host: Host) -> Host {
+        host.start_agent();
+        self.await_state(host.name, json!({}));
+        self.kubectl(
+            &format!("label nodestate {} nodekeeper.dev/bare-metal=true pool=gpu", host.name),
+            "",
+        )
+        .exited(0);
         self.await_state(host.name, json!({"status": {"health": {"verdict": "ready"}}}));
         host
     }

@@ -1,6 +1,7 @@
 //! Gives a machine GPUs, RDMA ports and interfaces, laid out as the kernel does it.
 
 use std::fs;
+use std::io::Write;
 use std::os::unix::fs::symlink;
 
 use serde_json::{Value, json};
@@ -35,6 +36,17 @@ impl Machine {
 
     pub fn spoil_gpu(&self, index: usize, with: Value) {
         self.edit_json("nvml.json", |scenario| merge(&mut scenario["gpus"][index], with));
+    }
+
+    /// As the driver logs it, for the GPU `index`.
+    pub fn log_xid(&self, index: usize, code: u32) {
+        let (sequence, address) = (self.read("kmsg").lines().count() + 1, gpu_address(index));
+        let record = format!(
+            "4,{sequence},1000,-;NVRM: Xid (PCI:{}): {code}, pid=7\n",
+            address.trim_end_matches(".0")
+        );
+        let mut log = fs::File::options().append(true).open(self.path("kmsg")).unwrap();
+        log.write_all(record.as_bytes()).unwrap();
     }
 
     pub fn spoil_nvml(&self, calls: Value) {

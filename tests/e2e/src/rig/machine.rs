@@ -230,6 +230,38 @@ impl Machine {
         self.write(file, format!("{}x\n", self.read(file).trim()));
     }
 
+    /// Waits for the reboot command's call number `nth`, and comes up with an empty kernel log.
+    #[track_caller]
+    pub fn obey_reboot(&self, nth: usize, daemon: Process) -> Process {
+        wait_for("the reboot command", || {
+            (self.reboots() == nth).then_some(()).ok_or_else(|| self.status().to_string())
+        });
+        self.power_cycle(daemon);
+        self.write("kmsg", "");
+        self.daemon()
+    }
+
+    pub fn reboots(&self) -> usize {
+        self.trace().iter().filter(|it| *it == "reboot").count()
+    }
+
+    /// Returns the `maintenance` object once `waitingFor` says `part`.
+    #[track_caller]
+    pub fn await_waiting(&self, part: &str) -> Value {
+        wait_for(part, || {
+            let view = self.status()["maintenance"].take();
+            let says = view["waitingFor"].as_str().is_some_and(|it| it.contains(part));
+            if says { Ok(view) } else { Err(format!("{view:#}")) }
+        })
+    }
+
+    #[track_caller]
+    pub fn await_idle(&self) {
+        let idle = json!({"holdsSlot": false, "job": null, "queued": [], "waitingFor": null});
+        self.await_status(json!({"maintenance": idle}));
+        wait_until("the request to end", || self.status()["maintenance"]["request"].is_null());
+    }
+
     /// Makes this look like a host whose systemd is in `state`.
     pub fn systemd_says(&self, state: &str) {
         self.write("systemd-state", state);

@@ -4,9 +4,11 @@ mod cluster;
 mod control_plane;
 mod guest;
 mod hardware;
+mod lock_server;
 mod machine;
 mod process;
 mod registry;
+mod slurm;
 mod web;
 
 use std::cell::Cell;
@@ -21,9 +23,11 @@ pub use cluster::{Cluster, Host};
 pub use control_plane::Api;
 pub use guest::Guest;
 pub use hardware::gpu_address;
+pub use lock_server::{Dialect, LockServer};
 pub use machine::Machine;
 pub use process::{Finished, Process, is_alive, peak_kib, signal};
 pub use registry::Registry;
+pub use slurm::Slurm;
 pub use web::{address, assert_valid_metrics, http};
 
 thread_local! {

@@ -1,0 +1,80 @@
+//! Hosts that belong to a cluster and have no Node.
+
+use serde_json::json;
+
+use super::reboots;
+use crate::rig::{Cluster, Slurm, assert_mentions, wait_until};
+
+#[test]
+fn one_rollout_and_one_budget_cover_a_node_and_a_slurm_host() {
+    let Some(cluster) = Cluster::start() else { return };
+    let Some(slurm) = Slurm::start("") else { return };
+    let _controller = cluster.controller_with("--claim-within=3s");
+    let host = cluster.host("a");
+    slurm.attach(&host);
+    let (mut a, mut b) = (cluster.add_bare_host(host), cluster.add_host("b"));
+    cluster.set_budget(json!({"maxSlots": {"count": 1}}));
+    cluster.await_budget(json!({"selected": 2}));
+    slurm.start_job();
+
+    cluster.label("b", json!({"nodekeeper.dev/ignore": "true"}));
+    cluster.create("r", &reboots(), json!({"budget": {"count": 2}}));
+    cluster.await_why("a", &["the drain in Slurm: jobs on the node: 1"]);
+    let granted = jiff::Timestamp::now();
+    cluster.label("b", json!({"nodekeeper.dev/ignore": null}));
+    cluster.await_why("b", &["the Budget fleet allows 1 slot, held by a"]);
+    wait_until("the time to claim to pass", || {
+        granted.duration_until(jiff::Timestamp::now()).as_secs() > 5
+    });
+    cluster.await_state("a", json!({"spec": {"grant": {"number": 1}}, "status": {"claim": 0}}));
+
+    // The slot is not yet claimed, so a pause gives the host back untouched.
+    cluster.fleet("pause r").exited(0);
+    slurm.await_node(&["State=ALLOCATED "]);
+    cluster.fleet("resume r").exited(0);
+    b.obey_reboot(1);
+    slurm.await_node(&["ALLOCATED+DRAIN"]);
+    assert!(a.trace().is_empty());
+    slurm.end_job();
+    a.obey_reboot(1);
+    cluster.await_complete("r");
+    slurm.await_node(&["State=IDLE "]);
+    cluster.await_holders(&[]);
+}
+
+#[test]
+fn a_host_cannot_enrol_or_label_itself() {
+    let Some(cluster) = Cluster::with_chart(&json!({})) else { return };
+    let (mut host, kubeconfig) = (cluster.host("a"), cluster.add_node_user("a", "a"));
+    host.configure(json!({"kubernetes": {"kubeconfig": kubeconfig}}));
+    let _controller = cluster.controller_with("--namespace=nodekeeper");
+    cluster.create("r", &reboots(), json!({}));
+    host.start_agent();
+    wait_until("the hint", || host.run("status").stdout.contains("nodekeeper.dev/bare-metal=true"));
+    let label = format!(
+        "label nodestate a nodekeeper.dev/bare-metal=true --kubeconfig={}",
+        kubeconfig.display()
+    );
+    assert_mentions(&cluster.kubectl(&label, "").exited(1).stderr, &["forbidden"]);
+
+    let mut host = cluster.add_bare_host(host);
+    host.obey_reboot(1);
+    cluster.await_rollout("r", json!({"phase": "complete", "done": 1}));
+    assert_mentions(&host.read("state/node-metadata/labels.json"), &[r#""pool":"gpu""#]);
+}
+
+#[test]
+fn a_faulty_host_counts_as_unavailable_and_the_label_spares_no_node_its_drain() {
+    let Some(cluster) = Cluster::start() else { return };
+    let _controller = cluster.controller();
+    let (a, b) = (cluster.add_bare_host(cluster.host("a")), cluster.add_host("b"));
+    cluster.kubectl("label nodestate b nodekeeper.dev/bare-metal=true", "").exited(0);
+    cluster.set_budget(json!({"maxUnavailable": {"count": 1}}));
+    a.log_xid(0, 79);
+    cluster.await_budget(json!({"unavailable": 1}));
+    b.run("reboot --reason test").exited(0);
+    cluster.await_why("b", &["allows 1 unavailable node, and counts a"]);
+    a.run("accept").exited(0);
+    b.await_trace(1);
+    assert!(cluster.is_cordoned("b"));
+}

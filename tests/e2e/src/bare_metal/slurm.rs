@@ -1,0 +1,172 @@
+//! Against a real slurmctld and slurmd.
+
+use serde_json::json;
+
+use super::reboots;
+use crate::rig::{
+    Dialect, LockServer, Machine, Process, Slurm, assert_has, assert_mentions, built, package,
+    wait_until,
+};
+
+const IN_SERVICE: &[&str] = &["State=IDLE "];
+
+fn node(slurm: &Slurm) -> Machine {
+    let machine = Machine::with_gpus(2);
+    slurm.attach(&machine);
+    machine.configure(json!({"health": {"interval": "300ms"}}));
+    machine
+}
+
+/// A check that fails while the file `fault` has something in it, and says that.
+fn add_switchable_fault(machine: &Machine) {
+    let script = r#"! grep . "$MACHINE/fault""#;
+    machine.write("fault", "");
+    let check = json!({"name": "site", "command": ["sh", "-c", script], "interval": "200ms"});
+    machine.configure(json!({"health": {"custom": [check]}}));
+}
+
+#[test]
+fn after_xid_79_a_node_drains_waits_for_its_job_takes_a_slot_reboots_and_is_resumed() {
+    let Some(mut slurm) = Slurm::start("") else { return };
+    let (machine, locks) = (node(&slurm), LockServer::start(Dialect::Airlock));
+    locks.attach(&machine);
+    machine.configure(json!({"repair": {"enabled": true}}));
+    let daemon = machine.daemon();
+    slurm.start_job();
+
+    machine.log_xid(0, 79);
+    slurm.await_node(&["ALLOCATED+DRAIN", "Reason=nodekeeper: gpu.xid on 0000:1a:00.0: Xid 79"]);
+    let view = machine.await_waiting("the drain in Slurm: jobs on the node: 1");
+    assert_has(&view, json!({"holdsSlot": false, "request": {"rollout": "self_repair"}}));
+    assert!(locks.state().requests.is_empty());
+
+    slurm.end_job();
+    machine.await_trace(1);
+    assert_eq!(locks.state().holder.as_deref(), Some("gpu-07"));
+    assert_mentions(&slurm.scontrol(&["show", "job", "1"]).stdout, &["JobState=COMPLETED"]);
+    slurm.reboot_node();
+    slurm.await_node(&["DOWN+DRAIN", "Reason=nodekeeper: "]);
+    let _daemon = machine.obey_reboot(1, daemon);
+    assert!(!slurm.await_node(IN_SERVICE).contains("Reason="));
+    machine.await_idle();
+    assert_eq!((machine.trace(), locks.state().holder.clone()), (vec!["reboot".into()], None));
+}
+
+#[test]
+fn a_node_that_registers_before_its_fabric_is_up_stays_drained_until_it_is_verified() {
+    let Some(mut slurm) = Slurm::start("ReturnToService=2") else { return };
+    let machine = node(&slurm);
+    machine.rdma_port("mlx5_0", 0x5e, 400);
+    let daemon = machine.daemon();
+    // A suspended job leaves the node looking idle.
+    slurm.start_job();
+    slurm.scontrol(&["suspend", "1"]).exited(0);
+    machine.submit(&reboots());
+    machine.await_waiting("jobs on the node: 1");
+    assert_mentions(&slurm.node(), &["DRAIN", "Reason=nodekeeper: maintenance for r"]);
+    assert!(machine.trace().is_empty());
+    slurm.scontrol(&["resume", "1"]).exited(0);
+    slurm.end_job();
+
+    machine.await_trace(2);
+    machine.power_cycle(daemon);
+    machine.rdma_port("mlx5_0", 0x5e, 0);
+    machine.write("proc/uptime", "20.00 1.00\n");
+    slurm.reboot_node();
+    let _daemon = machine.daemon();
+    machine.await_waiting("the hardware to return");
+    assert_mentions(&slurm.node(), &["DRAIN", "Reason=nodekeeper: maintenance for r"]);
+    machine.rdma_port("mlx5_0", 0x5e, 400);
+    slurm.await_node(IN_SERVICE);
+    machine.await_done();
+}
+
+#[test]
+fn an_administrators_drain_is_never_touched_and_nothing_is_written_unread() {
+    let Some(mut slurm) = Slurm::start("") else { return };
+    let machine = node(&slurm);
+    add_switchable_fault(&machine);
+    slurm.scontrol(&["update", "NodeName=gpu-07", "State=DRAIN", "Reason=RMA"]).exited(0);
+    let daemon = machine.daemon();
+    for (fault, code) in [("bad", 1), ("", 0)] {
+        machine.write("fault", fault);
+        wait_until("the verdict", || machine.run("slurm-check").code == Some(code));
+    }
+    machine.submit(&reboots());
+    let daemon = machine.obey_reboot(1, daemon);
+    machine.await_done();
+    assert_mentions(&slurm.node(), &["IDLE+DRAIN", "Reason=RMA ["]);
+
+    slurm.stop_controller();
+    machine.write("fault", "bad");
+    machine.await_waiting("Slurm to answer: scontrol failed");
+    machine.submit(&[package("q", &["apply"], json!({"drain": true}))]);
+    assert_has(
+        &machine.await_waiting("the drain in Slurm: scontrol failed"),
+        json!({"holdsSlot": false}),
+    );
+    slurm.start_controller();
+    machine.await_trace(3);
+    assert_mentions(&slurm.node(), &["IDLE+DRAIN", "Reason=RMA ["]);
+    assert!(!daemon.stderr().contains("told Slurm"));
+}
+
+#[test]
+fn a_findings_text_stays_one_argument_and_a_drain_taken_over_is_not_resumed() {
+    let Some(slurm) = Slurm::start("") else { return };
+    let machine = node(&slurm);
+    add_switchable_fault(&machine);
+    let _daemon = machine.daemon();
+    let text = "x State=RESUME Weight=9 $(touch pwned); 'a'";
+    machine.write("fault", text);
+    slurm.await_node(&[
+        "IDLE+DRAIN",
+        "Weight=1 ",
+        &format!("Reason=nodekeeper: custom.site: {text} ["),
+    ]);
+    assert!(!machine.path("pwned").exists());
+
+    slurm.scontrol(&["update", "NodeName=gpu-07", "State=RESUME"]).exited(0);
+    slurm.await_node(&["IDLE+DRAIN", "Reason=nodekeeper: custom.site"]);
+    machine.write("fault", "");
+    slurm.await_node(IN_SERVICE);
+
+    machine.write("fault", "bad");
+    slurm.await_node(&["IDLE+DRAIN"]);
+    slurm.scontrol(&["update", "NodeName=gpu-07", "State=DRAIN", "Reason=mine now"]).exited(0);
+    machine.write("fault", "");
+    machine.await_status(json!({"health": {"verdict": "ready"}}));
+    machine.apply(&[package("q", &["apply"], json!({"drain": true}))]).exited(0);
+    assert_mentions(&slurm.node(), &["IDLE+DRAIN", "Reason=mine now ["]);
+}
+
+#[test]
+fn with_no_daemon_apply_drains_and_resumes_and_slurmd_runs_the_health_check() {
+    let machine = Machine::with_gpus(2);
+    let link = machine.path("nodekeeper-slurm-check");
+    std::os::unix::fs::symlink(built("agent"), &link).unwrap();
+    // slurmd passes on no environment, and this machine's config is not in the usual place.
+    let script = r#"printf '#!/bin/sh\nFAKE_NVML=%s NODEKEEPER_CONFIG=%s exec %s\n' "$FAKE_NVML" "$NODEKEEPER_CONFIG" "$0" > check; chmod +x check"#;
+    Process::start(machine.program("sh").args(["-ec", script]).arg(&link)).finish().exited(0);
+    let conf =
+        format!("HealthCheckProgram={}\nHealthCheckInterval=1", machine.path("check").display());
+    // Until it is attached, it must not find another Slurm.
+    machine.configure(json!({"slurm": {"binDir": "nowhere"}}));
+    let Some(slurm) = Slurm::start(&conf) else { return };
+    slurm.attach(&machine);
+
+    machine.log_xid(1, 79);
+    slurm.await_node(&["IDLE+DRAIN", "Reason=nodekeeper: gpu.xid on 0000:1b:00.0"]);
+    machine.write("kmsg", "");
+    slurm.await_node(IN_SERVICE);
+
+    machine.remove("check");
+    let drained = json!({"drain": true, "stages": {"apply": {"run": crate::rig::gated()}}});
+    machine.write_rollout(&[package("p", &[], drained)]);
+    let apply = machine.start("apply -f rollout.yaml");
+    machine.await_trace(1);
+    assert_mentions(&slurm.node(), &["IDLE+DRAIN", "maintenance for r"]);
+    machine.open_gate();
+    apply.finish().exited(0);
+    assert!(!slurm.node().contains("DRAIN"));
+}

@@ -1,0 +1,164 @@
+//! A node on its own repairs itself, within its limits.
+
+use serde_json::json;
+
+use crate::rig::{Machine, assert_has, assert_mentions, gated, package};
+
+/// Its reset notes the GPUs in the trace, and then runs the file `reset`.
+fn node() -> Machine {
+    let machine = Machine::with_gpus(2);
+    let reset = r#"echo reset "$0" >> "$MACHINE/trace"; . "$MACHINE/reset""#;
+    machine.write("reset", "");
+    machine.configure(json!({
+        "repair": {"enabled": true, "resetCommand": ["sh", "-c", reset]},
+        "health": {"interval": "300ms"},
+    }));
+    machine
+}
+
+#[track_caller]
+fn assert_needs_person(machine: &Machine, why: &str) {
+    let view = machine.await_waiting(&format!("a person: {why}"));
+    assert_has(&view, json!({"holdsSlot": false, "job": null}));
+    assert_eq!(machine.status()["health"]["verdict"], "not_ready");
+}
+
+#[test]
+fn it_is_off_unless_it_is_enabled() {
+    let machine = Machine::with_gpus(1);
+    let _daemon = machine.daemon();
+    machine.log_xid(0, 79);
+    machine.await_status(json!({"health": {"verdict": "not_ready"}}));
+    machine.apply(&[package("p", &["apply"], json!({}))]).exited(0);
+    assert_eq!(machine.trace(), ["p apply"]);
+    assert!(!machine.read("state/journal.json").contains("petitions"));
+}
+
+#[test]
+fn a_reset_is_enough_where_it_can_be_and_a_fault_that_keeps_coming_asks_for_a_person() {
+    let machine = node();
+    let daemon = machine.daemon();
+    machine.log_xid(1, 48);
+    machine.await_trace(1);
+    machine.await_idle();
+    assert_has(
+        &machine.status(),
+        json!({"health": {"verdict": "ready"}, "maintenance": {"packages": []}}),
+    );
+
+    machine.log_xid(1, 79);
+    machine.await_trace(2);
+    let daemon = machine.obey_reboot(1, daemon);
+    machine.await_idle();
+
+    machine.log_xid(0, 79);
+    assert_needs_person(&machine, "gpu.xid on 0000:1a:00.0 has come after 2 repairs within 3d");
+    drop(daemon);
+    let _daemon = machine.daemon();
+    assert_needs_person(&machine, "gpu.xid");
+    assert_eq!(machine.trace(), ["reset 0000:1b:00.0", "reboot"]);
+    assert_mentions(&machine.run("status").stdout, &["Repair", "Xid 48", "Xid 79"]);
+    assert_mentions(
+        &machine.run("history").stdout,
+        &["asked for: 0000:1b:00.0: Xid 48", "needs a person"],
+    );
+}
+
+#[test]
+fn a_reset_that_fails_or_does_not_cure_becomes_a_reboot_under_the_same_slot() {
+    for reset in ["exit 255", ""] {
+        let machine = node();
+        machine.write("reset", reset);
+        machine.configure(json!({"maintenance": {"verifyTimeout": "3s"}}));
+        let daemon = machine.daemon();
+        machine.await_status(json!({"health": {"verdict": "ready"}}));
+        machine.spoil_gpu(0, json!({"fields": {"144": 1}}));
+        machine.await_trace(2);
+        machine.set_gpus(2);
+        let _daemon = machine.obey_reboot(1, daemon);
+        machine.await_idle();
+        assert_eq!(machine.trace(), ["reset 0000:1a:00.0", "reboot"]);
+        assert_eq!(machine.run("history").stdout.matches("gave the slot back").count(), 1);
+        assert_eq!(machine.status()["maintenance"]["repairs"].as_array().unwrap().len(), 1);
+    }
+}
+
+#[test]
+fn a_repair_that_does_not_bring_the_gpu_back_fails_and_keeps_its_slot() {
+    let machine = node();
+    machine.configure(
+        json!({"maintenance": {"verifyTimeout": "1s"}, "health": {"expect": {"gpus": 2}}}),
+    );
+    let daemon = machine.daemon();
+    machine.await_status(json!({"health": {"verdict": "ready"}}));
+    machine.set_gpus(1);
+    machine.await_waiting("a person");
+    machine.log_xid(1, 79);
+    let _daemon = machine.obey_reboot(1, daemon);
+    let view =
+        machine.await_package(json!({"name": "self_repair", "reason": "hardware", "failed": true}));
+    assert_has(&view, json!({"holdsSlot": true}));
+    machine.set_gpus(2);
+    machine.await_idle();
+    assert_eq!(machine.trace(), ["reboot"]);
+}
+
+#[test]
+fn a_fault_to_inspect_is_not_wiped_by_a_reboot_for_another() {
+    let machine = node();
+    machine.log_xid(0, 54);
+    machine.log_xid(1, 79);
+    let _daemon = machine.daemon();
+    assert_needs_person(&machine, "gpu.xid on 0000:1a:00.0 needs an inspection");
+    assert!(machine.trace().is_empty());
+}
+
+#[test]
+fn a_fault_from_the_boot_starts_no_repair_even_after_the_boot_has_settled() {
+    let machine = node();
+    machine.write("proc/uptime", "20.00 1.00\n");
+    machine.log_xid(0, 79);
+    let daemon = machine.daemon();
+    assert_needs_person(&machine, "gpu.xid on 0000:1a:00.0 appeared during boot");
+    drop(daemon);
+    machine.write("proc/uptime", "900.00 1.00\n");
+    let _daemon = machine.daemon();
+    machine.apply(&[package("p", &["apply"], json!({}))]).exited(0);
+    assert_needs_person(&machine, "gpu.xid on 0000:1a:00.0 appeared during boot");
+    assert_eq!(machine.trace(), ["p apply"]);
+
+    // Once it has cleared, the next is a new one.
+    machine.run("accept").exited(0);
+    machine.await_idle();
+    machine.log_xid(0, 79);
+    machine.await_trace(2);
+}
+
+#[test]
+fn a_fault_from_our_own_maintenance_starts_no_repair() {
+    let machine = node();
+    let _daemon = machine.daemon();
+    let mut rollout = crate::rig::rollout(
+        "r",
+        &[package("p", &[], json!({"stages": {"apply": {"run": gated()}}}))],
+    );
+    rollout["spec"]["verify"] = "checks".into();
+    machine.write("rollout.yaml", rollout.to_string());
+    machine.run("apply -f rollout.yaml --no-wait").exited(0);
+    machine.await_trace(1);
+    machine.log_xid(0, 79);
+    machine.await_status(json!({"health": {"verdict": "not_ready"}}));
+    machine.open_gate();
+    assert_needs_person(&machine, "gpu.xid on 0000:1a:00.0 appeared during boot or maintenance");
+    assert_eq!(machine.trace(), ["p apply"]);
+}
+
+#[test]
+fn a_made_up_machine_never_runs_the_built_in_reset() {
+    let machine = Machine::with_gpus(1);
+    machine.configure(json!({"repair": {"enabled": true}}));
+    machine.log_xid(0, 48);
+    let _daemon = machine.daemon();
+    machine.await_package(json!({"version": "reboot-1", "stage": "interrupt"}));
+    assert!(!machine.run("history").stdout.contains("apply"));
+}

@@ -1,0 +1,112 @@
+//! Requested reboots and holds, on a node of its own.
+
+use serde_json::json;
+
+use crate::rig::{Machine, Process, assert_has, assert_mentions, gated, package};
+
+#[test]
+fn a_person_asks_for_one_reboot() {
+    let machine = Machine::new();
+    assert_mentions(&machine.run("reboot --reason x").exited(1).stderr, &["daemon is not running"]);
+    let daemon = machine.daemon();
+    machine.run("reboot").exited(64);
+    machine.run("reboot --cancel").exited(1);
+    let mut command = machine.agent("reboot --reason");
+    Process::start(command.arg("new \u{1b}[2J kernel").env("SUDO_USER", "ali")).finish().exited(0);
+    machine.await_trace(1);
+    assert_mentions(&machine.run("reboot --cancel").exited(1).stderr, &["has begun"]);
+    let _daemon = machine.obey_reboot(1, daemon);
+    machine.await_idle();
+    assert_mentions(
+        &machine.run("history").stdout,
+        &[r"asked for: new \u{1b}[2J kernel (from ali)"],
+    );
+    assert_eq!(machine.trace(), ["reboot"]);
+}
+
+#[test]
+fn a_rollouts_reboot_answers_a_request_that_was_waiting() {
+    let machine = Machine::new();
+    let daemon = machine.daemon();
+    let extra = json!({"interrupt": {"type": "reboot"}, "stages": {"apply": {"run": gated()}}});
+    machine.submit(&[package("p", &[], extra)]);
+    machine.await_trace(1);
+    assert_mentions(&machine.run("reboot --reason x").exited(0).stdout, &["r must end first"]);
+    machine.open_gate();
+    let _daemon = machine.obey_reboot(1, daemon);
+    machine.await_idle();
+    assert_eq!(machine.reboots(), 1);
+}
+
+#[test]
+fn a_sentinel_cannot_reboot_a_node_in_a_loop() {
+    let command =
+        json!({"command": ["sh", "-c", r#"test -e "$MACHINE/required""#], "interval": "100ms"});
+    for settings in [json!({"sentinel": "required", "interval": "100ms"}), command] {
+        let machine = Machine::new();
+        machine.configure(json!({"rebootRequired": settings}));
+        let mut daemon = machine.daemon();
+        for nth in 1..=3 {
+            machine.write("required", "");
+            daemon = machine.obey_reboot(nth, daemon);
+            assert_has(&machine.await_waiting("the sentinel to go"), json!({"job": null}));
+            machine.remove("required");
+            machine.await_idle();
+        }
+        machine.write("required", "");
+        assert_has(&machine.await_waiting("has had 3 reboots"), json!({"job": null}));
+        assert_eq!(machine.reboots(), 3);
+    }
+}
+
+#[test]
+fn a_hold_outlasts_a_reboot_names_who_asked_and_keeps_off_every_kind_of_job() {
+    let machine = Machine::with_gpus(1);
+    machine.configure(json!({"repair": {"enabled": true}}));
+    Process::start(machine.agent("hold --until 2d --reason demo").env("SUDO_USER", "ali"))
+        .finish()
+        .exited(0);
+    machine.power_cycle(machine.daemon());
+    let _daemon = machine.daemon();
+    assert_has(
+        &machine.status(),
+        json!({"maintenance": {"hold": {"by": "ali", "reason": "demo"}}}),
+    );
+    machine.log_xid(0, 79);
+    assert_has(
+        &machine.await_waiting("by ali: demo"),
+        json!({"request": {"rollout": "self_repair"}}),
+    );
+    machine.run("accept").exited(0);
+    machine.submit(&[package("p", &["prepare", "apply"], json!({}))]);
+    machine.await_package(json!({"stage": "prepare", "state": "pending"}));
+    machine.await_waiting("the end of a hold");
+    assert!(machine.trace().is_empty());
+
+    machine.run("hold --release").exited(0);
+    machine.await_done();
+    assert_eq!(machine.trace(), ["p prepare", "p apply"]);
+    machine.run("hold --release").exited(1);
+}
+
+#[test]
+fn a_hold_ends_by_itself_and_stops_no_job_that_has_begun() {
+    let machine = Machine::new();
+    let _daemon = machine.daemon();
+    machine.run("hold --until 1s --reason brief").exited(0);
+    machine.submit(&[package("p", &["config"], json!({"stages": {"apply": {"run": gated()}}}))]);
+    machine.await_trace(1);
+    let held = machine.run("hold --until 2999-01-04T08:00+01:00 --reason late").exited(0);
+    assert_mentions(&held.stdout, &["2999-01-04T07:00:00Z", "r has begun, and goes on"]);
+    machine.open_gate();
+    machine.await_done();
+    for bad in ["soon", "30", "2020-01-01"] {
+        machine.run(&format!("hold --until {bad} --reason x")).exited(64);
+    }
+}
+
+#[test]
+fn no_rollout_may_pass_for_the_nodes_own() {
+    let refused = Machine::new().apply(&[package("self_repair", &["apply"], json!({}))]).exited(64);
+    assert_mentions(&refused.stderr, &["`self_repair` is kept"]);
+}

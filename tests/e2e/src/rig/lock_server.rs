@@ -1,0 +1,100 @@
+//! A FleetLock server with one slot. It answers as either of the two public servers does.
+
+use std::io::{BufRead, BufReader, Read, Write};
+use std::net::{TcpListener, TcpStream};
+use std::sync::{Arc, Mutex, MutexGuard};
+
+use serde_json::{Value, json};
+
+use super::Machine;
+
+#[derive(Clone, Copy)]
+pub enum Dialect {
+    Airlock,
+    Poseidon,
+}
+
+#[derive(Default)]
+pub struct State {
+    pub holder: Option<String>,
+    /// Answers with this status, and does nothing.
+    pub fails_with: Option<u16>,
+    /// Does what is asked, and hangs up.
+    pub loses_answers: bool,
+    /// The last part of each path.
+    pub requests: Vec<String>,
+}
+
+pub struct LockServer {
+    address: String,
+    state: Arc<Mutex<State>>,
+}
+
+impl LockServer {
+    pub fn start(dialect: Dialect) -> Self {
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let server =
+            Self { address: listener.local_addr().unwrap().to_string(), state: Arc::default() };
+        let state = Arc::downgrade(&server.state);
+        std::thread::spawn(move || {
+            for stream in listener.incoming().flatten() {
+                let Some(state) = state.upgrade() else { return };
+                serve(&stream, dialect, &state);
+            }
+        });
+        server
+    }
+
+    /// The URL has a path, and no slash at its end.
+    pub fn attach(&self, machine: &Machine) {
+        let url = format!("http://{}/locks", self.address);
+        machine.configure(json!({"fleetLock": {"url": url, "group": "gpu"}}));
+    }
+
+    pub fn state(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap()
+    }
+}
+
+impl Drop for LockServer {
+    /// Wakes the thread, so that it ends.
+    fn drop(&mut self) {
+        self.state = Arc::default();
+        drop(TcpStream::connect(&self.address));
+    }
+}
+
+fn serve(mut stream: &TcpStream, dialect: Dialect, state: &Mutex<State>) -> Option<()> {
+    let mut reader = BufReader::new(stream);
+    let head: Vec<_> =
+        (&mut reader).lines().map_while(Result::ok).take_while(|it| !it.is_empty()).collect();
+    let length = head.iter().find_map(|it| it.strip_prefix("content-length: "))?.parse().ok()?;
+    let body: Value = serde_json::from_reader(reader.take(length)).ok()?;
+    let verb = head[0].strip_prefix("POST /locks/v1/")?.split(' ').next()?;
+    let (id, mut state) = (body["client_params"]["id"].as_str()?, state.lock().unwrap());
+    state.requests.push(verb.to_owned());
+    let is_well_formed = head.iter().any(|it| it == "fleet-lock-protocol: true")
+        && body["client_params"]["group"] == "gpu";
+    let is_free = state.holder.as_deref().is_none_or(|it| it == id);
+    let (status, kind) = match (verb, dialect) {
+        _ if !is_well_formed => (400, "invalid_client_identity"),
+        _ if let Some(status) = state.fails_with => (status, "internal_error"),
+        _ if is_free => {
+            state.holder = (verb == "pre-reboot").then(|| id.to_owned());
+            (200, "")
+        }
+        ("pre-reboot", Dialect::Airlock) => (500, "failed_lock"),
+        (_, Dialect::Airlock) => (200, ""),
+        (_, Dialect::Poseidon) => (423, "lock_held"),
+    };
+    let body = match (status, dialect) {
+        (200, Dialect::Airlock) => String::new(),
+        (200, Dialect::Poseidon) => "done".into(),
+        _ => json!({"kind": kind, "value": "not \u{1b}[2J now"}).to_string(),
+    };
+    let answer = format!(
+        "HTTP/1.1 {status} X\r\nconnection: close\r\ncontent-length: {}\r\n\r\n{body}",
+        body.len()
+    );
+    (!state.loses_answers).then(|| drop(stream.write_all(answer.as_bytes())))
+}
