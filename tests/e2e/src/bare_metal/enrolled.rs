@@ -47,7 +47,7 @@ fn a_host_cannot_enrol_or_label_itself() {
     let Some(cluster) = Cluster::with_chart(&json!({})) else { return };
     let (mut host, kubeconfig) = (cluster.host("a"), cluster.add_node_user("a", "a"));
     host.configure(json!({"kubernetes": {"kubeconfig": kubeconfig}}));
-    let _controller = cluster.controller_with("--namespace=nodekeeper");
+    let _controller = cluster.controller_with("--namespace=nk");
     cluster.create("r", &reboots(), json!({}));
     host.start_agent();
     wait_until("the hint", || host.run("status").stdout.contains("nodekeeper.dev/bare-metal=true"));
@@ -59,7 +59,7 @@ fn a_host_cannot_enrol_or_label_itself() {
 
     let mut host = cluster.add_bare_host(host);
     host.obey_reboot(1);
-    cluster.await_rollout("r", json!({"phase": "complete", "done": 1}));
+    cluster.await_rollout("r", json!({"phase": "complete", "counts": {"done": 1}}));
     assert_mentions(&host.read("state/node-metadata/labels.json"), &[r#""pool":"gpu""#]);
 }
 

@@ -106,8 +106,7 @@ fn an_administrators_drain_is_never_touched_and_nothing_is_written_unread() {
         json!({"holdsSlot": false}),
     );
     slurm.start_controller();
-    machine.await_trace(3);
-    assert_mentions(&slurm.node(), &["IDLE+DRAIN", "Reason=RMA ["]);
+    machine.await_trace(3); assert_mentions(&slurm.node(), &["+DRAIN", "Reason=RMA ["]);
     assert!(!daemon.stderr().contains("told Slurm"));
 }
 

@@ -124,14 +124,14 @@ fn holds_from_the_node_and_from_afar_keep_a_rollout_off_and_show_who_asked() {
     cluster.fleet("hold --all --until 1h --reason freeze").exited(0);
     cluster.fleet("hold nobody --until 1h --reason x").exited(1);
     cluster.create("r", &[package("p", &["prepare", "apply"], json!({}))], json!({}));
-    cluster.await_rollout("r", json!({"phase": "blocked", "blocked": 3}));
+    cluster.await_rollout("r", json!({"phase": "blocked", "counts": {"blocked": 3}}));
     cluster.await_why("c", &["blocked", "by admin: freeze"]);
     let holds =
         json!([{"node": "a", "origin": "node"}, {"node": "b", "by": "admin"}, {"node": "*"}]);
     assert_has(&cluster.fleet("holds -o json").json(), json!({"holds": holds}));
 
     cluster.fleet("hold --all --release").exited(0);
-    cluster.await_rollout("r", json!({"done": 1, "blocked": 2}));
+    cluster.await_rollout("r", json!({"counts": {"done": 1, "blocked": 2}}));
     assert_eq!([&a, &b, &c].map(|it| it.trace().len()), [0, 0, 2]);
     a.run("hold --release").exited(0);
     cluster.fleet("hold b --until 1s --reason ending").exited(0);
