@@ -9,6 +9,7 @@ use super::terminal::plain;
 use super::{Output, progress};
 use crate::config::Config;
 use crate::maintenance::engine::{Accepted, Command};
+use crate::maintenance::petition;
 use crate::package::Name;
 
 #[derive(serde::Serialize)]
@@ -41,6 +42,11 @@ fn steer(config: &Config, command: Command, output: Output) -> anyhow::Result<Ex
             }
             Accepted::Retried { rollout, .. } => {
                 format!("{rollout}: retrying; follow it with `agent status --watch`")
+            }
+            Accepted::Aborted { rollout, .. } if petition::is_own(rollout) => {
+                format!(
+                    "{rollout}: aborted; go on with `agent retry`. To put such jobs off, use `agent hold`"
+                )
             }
             Accepted::Aborted { rollout, dropped: true } => {
                 format!("{rollout}: dropped; it had taken no slot")

@@ -157,6 +157,9 @@ pub struct Request {
     /// `self_repair` or `requested_reboot`.
     pub rollout: String,
     pub reason: String,
+    /// It wants no slot yet, as while its jobs in Slurm run out.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub waits: bool,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
@@ -223,7 +226,11 @@ impl Status {
 
     /// The name of the job that it asks for. An agent cannot make one up.
     pub fn requested(&self) -> Option<&str> {
-        self.request.as_ref().map(|it| &*it.rollout).filter(|it| petition::is_own(it))
+        self.request
+            .as_ref()
+            .filter(|it| !it.waits)
+            .map(|it| &*it.rollout)
+            .filter(|it| petition::is_own(it))
     }
 
     pub fn job_in(&self, state: JobState) -> Option<&Job> {

@@ -1,6 +1,7 @@
 //! Lets the engine's thread put a question to a server without waiting for it.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use tokio::sync::{Notify, watch};
 use tokio::time::sleep;
@@ -17,10 +18,17 @@ pub trait Server: Send + Sync + 'static {
     /// It must have a deadline.
     fn ask(&self, question: &Self::Question) -> impl Future<Output = Answer<Self::Reply>> + Send;
 
-    /// Whether a reply can go stale, so that the question is put again and again.
-    fn is_ongoing(_question: &Self::Question) -> bool {
-        false
+    /// When to put the question again after this reply.
+    fn again(_question: &Self::Question, _reply: &Self::Reply) -> Again {
+        Again::Never
     }
+}
+
+pub enum Again {
+    /// With pauses that grow, as after a failure.
+    Soon,
+    After(Duration),
+    Never,
 }
 
 type Exchange<S> = (<S as Server>::Question, Answer<<S as Server>::Reply>);
@@ -66,16 +74,19 @@ async fn run<S: Server>(
             let answer = server.ask(&question).await;
             let before = exchanges.send_replace(Some((question.clone(), answer.clone())));
             news.notify_one();
-            match &answer {
-                Ok(_) if !S::is_ongoing(&question) => break,
-                Err(cause) if before.is_none_or(|(_, it)| it != answer) => {
-                    tracing::warn!("{}", text::printable(cause));
-                }
-                _ => {}
+            if let Err(cause) = &answer
+                && before.is_none_or(|(_, it)| it != answer)
+            {
+                tracing::warn!("{}", text::printable(cause));
             }
+            let pause = match answer.map_or(Again::Soon, |it| S::again(&question, &it)) {
+                Again::Soon => backoff.next_pause(),
+                Again::After(pause) => pause,
+                Again::Never => break,
+            };
             let mut next = questions.clone();
             tokio::select! {
-                () = sleep(backoff.next_pause()) => {}
+                () = sleep(pause) => {}
                 _ = next.changed() => break,
             }
         }

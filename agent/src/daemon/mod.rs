@@ -198,7 +198,21 @@ impl Node {
             }
             Request::Snapshot => Response::Snapshot(self.monitor.snapshot().map(Box::new)),
             Request::Accept { device } => match self.monitor.accept(device.as_deref()).await {
-                Ok(()) => Response::Status(Box::new(self.status())),
+                Ok(()) => {
+                    let has_failed = self
+                        .engine
+                        .published
+                        .borrow()
+                        .view
+                        .job
+                        .as_ref()
+                        .is_some_and(|it| it.failed);
+                    if has_failed && self.health().verdict == Verdict::Ready {
+                        // It is refused unless there is such a job.
+                        drop(self.engine.command(Command::AcceptLosses).await);
+                    }
+                    Response::Status(Box::new(self.status()))
+                }
                 Err(error) => Response::Refused(Refusal::Unable(format!(
                     "cannot accept the hardware: {error}"
                 ))),

@@ -162,6 +162,7 @@ impl Event {
             (Transition::Retry | Transition::RetryOrder(_), _) if job.failure().is_some() => {
                 event("retrying, as a person asked")
             }
+            (Transition::ForgetBaseline, _) => event("a person accepted the hardware as it is"),
             (Transition::Drop, _) => event("dropped, having taken no slot"),
             _ => return None,
         })

@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Settings;
 use super::hold::Hold;
-use super::journal::{Books, Change, Installed, Job, Journal, Progress, Revision};
+use super::journal::{Books, Change, Installed, Job, Journal, Progress, Reason, Revision};
 use super::lifecycle::{self, Observed};
 use super::petition::{self, Petitions, RebootOrder};
 use super::transition::Transition;
@@ -240,4 +240,11 @@ pub fn reboot(
     }
     let reboot = reason.map(|reason| RebootOrder { reason, boot: boot.clone() });
     Ok(Transition::Petitions(Petitions { reboot, ..journal.petitions.clone() }.into()))
+}
+
+/// A Rollout that was meant to remove hardware can be edited to say so. The node's own job cannot.
+pub fn accept_losses(journal: &Journal) -> Result<Transition, Refusal> {
+    let failure = journal.own_job().and_then(Job::failure);
+    (failure.is_some_and(|it| it.reason == Reason::Hardware).then_some(Transition::ForgetBaseline))
+        .ok_or_else(|| Refusal::Unable("no job of the node's own waits for hardware".into()))
 }

@@ -51,6 +51,8 @@ pub enum Transition {
     Finish,
     Retry,
     Abort,
+    /// `verify` then asks only that the node has no fault.
+    ForgetBaseline,
     /// Forgets a job that has not claimed a slot.
     Drop,
     Hold(Option<Hold>),
@@ -175,6 +177,11 @@ impl Transition {
             Self::Complete => job.complete_task(),
             Self::Redo { holds } => job.redo_task(*holds),
             Self::Retry => job.forgive(),
+            Self::ForgetBaseline => {
+                job.mends.clear();
+                job.slot.iter_mut().for_each(|slot| slot.baseline = Inventory::default());
+                job.forgive();
+            }
             Self::Abort => job.halt = Some(Fault::new(Reason::Aborted, "a person aborted the job")),
             _ => self.settle_step(job),
         }

@@ -1457,6 +1457,9 @@ spec:
                   rollout:
                     description: "`self_repair` or `requested_reboot`."
                     type: string
+                  waits:
+                    description: It wants no slot yet, as while its jobs in Slurm run out.
+                    type: boolean
                 required:
                 - reason
                 - rollout

@@ -98,9 +98,57 @@ fn a_repair_that_does_not_bring_the_gpu_back_fails_and_keeps_its_slot() {
     let view =
         machine.await_package(json!({"name": "self_repair", "reason": "hardware", "failed": true}));
     assert_has(&view, json!({"holdsSlot": true}));
+    machine.run("accept");
+    assert_has(&machine.status(), json!({"maintenance": {"job": {"failed": true}}}));
     machine.set_gpus(2);
     machine.await_idle();
     assert_eq!(machine.trace(), ["reboot"]);
+}
+
+#[test]
+fn a_person_may_accept_a_node_without_the_gpu_that_was_taken_out() {
+    let machine = node();
+    machine.configure(json!({"maintenance": {"verifyTimeout": "1s"}}));
+    machine.log_xid(1, 79);
+    let daemon = machine.daemon();
+    machine.await_trace(1);
+    machine.set_gpus(1);
+    let _daemon = machine.obey_reboot(1, daemon);
+    machine.await_package(json!({"reason": "hardware", "failed": true}));
+    machine.run("accept").exited(0);
+    machine.await_idle();
+}
+
+#[test]
+fn neither_time_nor_a_sentinel_nor_a_fallback_wipes_a_fault_that_awaits_a_person() {
+    let machine = node();
+    machine.configure(json!({
+        "repair": {"maxRepairs": 1, "within": "20s"},
+        "rebootRequired": {"sentinel": "required"},
+        "maintenance": {"verifyTimeout": "1s"},
+    }));
+    machine.write(
+        "reset",
+        r#"echo "4,2,1000,-;NVRM: Xid (PCI:0000:1b:00): 54, power" >> "$MACHINE/kmsg""#,
+    );
+    machine.log_xid(0, 48);
+    let _daemon = machine.daemon();
+    machine.await_package(json!({"version": "reset-1", "reason": "hardware", "failed": true}));
+
+    machine.run("accept").exited(0);
+    machine.await_idle();
+
+    machine.log_xid(0, 79);
+    assert_needs_person(&machine, "gpu.xid on 0000:1a:00.0 has come after 1 repair");
+    let repaired: jiff::Timestamp =
+        machine.status()["maintenance"]["repairs"][0]["at"].as_str().unwrap().parse().unwrap();
+    crate::rig::wait_until("the period to end", || {
+        repaired.duration_until(jiff::Timestamp::now()).as_secs() > 20
+    });
+    machine.write("required", "");
+    machine.await_status(json!({"maintenance": {"request": {"rollout": "requested_reboot"}}}));
+    assert_needs_person(&machine, "gpu.xid on 0000:1a:00.0 has come after 1 repair");
+    assert_eq!(machine.trace(), ["reset 0000:1a:00.0"]);
 }
 
 #[test]

@@ -46,10 +46,11 @@ pub fn maintenance(books: Option<&Books>, assignment: &Assignment, enabled: bool
             .map_or(before.claim, |grant| grant.number),
         watch_only: !enabled,
         under_way: claimed.is_some() || journal.has_begun(),
-        request: journal
-            .petitions
-            .due()
-            .map(|it| node_state::Request { rollout: it.name().into(), reason: it.reason.clone() }),
+        request: journal.petitions.open.as_ref().map(|it| node_state::Request {
+            rollout: it.name().into(),
+            reason: it.reason.clone(),
+            waits: it.waits_for.is_some(),
+        }),
         needs_person: journal.petitions.needs_person.clone(),
         hold: journal.hold.clone(),
         job,

@@ -8,7 +8,7 @@ use super::sentinel::Reading;
 use crate::config::Repair;
 use crate::health::{Action, Finding, Severity};
 use crate::host::BootId;
-use crate::maintenance::journal::{Books, Job, Journal};
+use crate::maintenance::journal::{Books, Job, Journal, Reason};
 use crate::maintenance::petition::{self, Begun, Ground, Petition, Petitions};
 use crate::maintenance::transition::Transition;
 use crate::text::{self, brief, count};
@@ -39,10 +39,14 @@ pub fn next(journal: &Journal, repair: &Repair, facts: &Facts) -> Petitions {
     next.reboot.take_if(|order| order.boot != *facts.boot);
     next.sentinel_is_spent &= *facts.sentinel != Reading::Absent;
     let memory = |it: &Begun| if it.ground == Ground::Fault { repair.within.get() } else { DAY };
-    next.begun.retain(|it| it.at.saturating_add(memory(it)).is_ok_and(|end| facts.now < end));
+    // Time alone must not make a node try again on a fault that it has given up on.
+    let has_given_up = next.needs_person.is_some();
+    next.begun.retain(|it| {
+        has_given_up || it.at.saturating_add(memory(it)).is_ok_and(|end| facts.now < end)
+    });
 
     if let Some(job) = journal.own_job().filter(|job| job.slot.is_some()) {
-        follow_job(&mut next, job, facts.now);
+        follow_job(&mut next, job, facts);
         excuse(&mut next, true, repair, facts);
         return next;
     }
@@ -54,12 +58,13 @@ pub fn next(journal: &Journal, repair: &Repair, facts: &Facts) -> Petitions {
         Ok(petition) => (petition, None),
         Err(why) => (None, Some(why)),
     };
+    next.needs_person = needs_person;
     let ordered = next.reboot.as_ref().map(|it| new(&next, Ground::Person, &it.reason, facts));
     let mut open = ordered.or(mending).or_else(|| consider_sentinel(&next, facts));
     if let Some((open, hold)) = open.as_mut().zip(journal.hold.as_ref()) {
         open.waits_for = Some(format!("the end of a hold, {hold}"));
     }
-    Petitions { open, needs_person, ..next }
+    Petitions { open, ..next }
 }
 
 fn new(petitions: &Petitions, ground: Ground, reason: &str, facts: &Facts) -> Petition {
@@ -75,16 +80,39 @@ fn new(petitions: &Petitions, ground: Ground, reason: &str, facts: &Facts) -> Pe
 }
 
 /// It is counted before its first step, since coordinators are heard before the lifecycle.
-fn follow_job(petitions: &mut Petitions, job: &Job, now: Timestamp) {
+fn follow_job(petitions: &mut Petitions, job: &Job, facts: &Facts) {
     let Some(open) = &mut petitions.open else { return };
     if open.number > petitions.last_begun {
         petitions.last_begun = open.number;
         petitions.sentinel_is_spent |= open.ground == Ground::Sentinel;
-        petitions.begun.push(Begun { ground: open.ground, at: now, reason: open.reason.clone() });
+        petitions.begun.push(Begun {
+            ground: open.ground,
+            at: facts.now,
+            reason: open.reason.clone(),
+        });
     }
-    if job.failure().is_some() && !job.awaits_decision() {
+    // A reboot wipes the kernel's log, so it follows a reset only for the faults that it was for.
+    let failure = job.failure().filter(|_| !job.awaits_decision());
+    let Some((failure, findings)) = failure.zip(facts.findings) else { return };
+    let is_uncured = |it: &&Finding| open.faults.iter().any(|old| old.device == it.device);
+    if (failure.reason != Reason::Hardware || curable(findings).iter().any(is_uncured))
+        && to_inspect(findings).is_none()
+    {
         open.reset = None;
     }
+}
+
+fn fatal(findings: &[Finding]) -> impl Iterator<Item = &Finding> {
+    findings.iter().filter(|it| it.severity == Severity::Fatal)
+}
+
+fn curable(findings: &[Finding]) -> Vec<&Finding> {
+    fatal(findings).filter(|it| matches!(it.action, Action::ResetGpu | Action::Reboot)).collect()
+}
+
+fn to_inspect(findings: &[Finding]) -> Option<&Finding> {
+    let is_symptom = |it: &Finding| SYMPTOMS.contains(&&*it.check) && !curable(findings).is_empty();
+    fatal(findings).find(|it| it.action == Action::Inspect && !is_symptom(it))
 }
 
 /// A fault stays excused until it clears, and also if it was `unknown` while links settled.
@@ -116,13 +144,8 @@ fn consider_repair(
         None => return petitions.needs_person.clone().map_or(Ok(open), Err),
         Some(findings) => findings,
     };
-    let fatal = findings.iter().filter(|it| it.severity == Severity::Fatal);
-    let (curable, others): (Vec<_>, Vec<_>) =
-        fatal.partition(|it| matches!(it.action, Action::ResetGpu | Action::Reboot));
-    let is_in_the_way = |it: &&&Finding| {
-        it.action == Action::Inspect && (curable.is_empty() || !SYMPTOMS.contains(&&*it.check))
-    };
-    if let Some(fault) = others.iter().find(is_in_the_way) {
+    let curable = curable(findings);
+    if let Some(fault) = to_inspect(findings) {
         return Err(format!("{} needs an inspection", fault.subject()));
     }
     let Some(any) = curable.first() else { return Ok(None) };
@@ -170,7 +193,9 @@ fn consider_sentinel(petitions: &Petitions, facts: &Facts) -> Option<Petition> {
     };
     let reboots = petitions.begun_on(Ground::Sentinel).count();
     let too_many = format!("a day to pass: the sentinel has had {reboots} reboots in one");
-    petition.waits_for = (facts.veto.map(|veto| format!("a person, since {veto}")))
+    // Its reboot would wipe a fault that a person has yet to see.
+    let objection = facts.veto.or(petitions.needs_person.as_deref());
+    petition.waits_for = (objection.map(|it| format!("a person: {it}")))
         .or((reboots >= SENTINEL_REBOOTS_A_DAY).then_some(too_many));
     Some(petition)
 }

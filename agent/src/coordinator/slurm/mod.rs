@@ -7,11 +7,12 @@ pub mod rules;
 mod scheduler;
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use tokio::sync::{Notify, watch};
 
 use super::Slots;
-use super::errand::{Answer, Errand, Server};
+use super::errand::{Again, Answer, Errand, Server};
 use crate::config::Config;
 use crate::health::Monitor;
 use crate::host::Uptime;
@@ -24,6 +25,7 @@ use rules::{NodeView, Wish};
 pub use scheduler::Scheduler;
 
 const DRAIN: &str = "the drain in Slurm";
+const BETWEEN_IDLE_READS: Duration = Duration::from_mins(5);
 
 #[derive(Clone, PartialEq)]
 pub struct Question {
@@ -45,13 +47,23 @@ impl Server for Scheduler {
     async fn ask(&self, question: &Question) -> Answer<Reply> {
         let node = self.fulfil(&question.wish).await?;
         // Listed after the drain has been seen, or a job could start after the listing.
-        let jobs = if Self::is_ongoing(question) { self.jobs().await? } else { Vec::new() };
+        let jobs = if question.wants_out() { self.jobs().await? } else { Vec::new() };
         Ok(Reply { node, jobs })
     }
 
-    /// Jobs end, and a person may resume the node.
-    fn is_ongoing(question: &Question) -> bool {
-        !matches!(question.wish, Wish::Back { .. })
+    /// Jobs end, a person may resume the node, and `agent slurm-check` may drain it.
+    fn again(question: &Question, reply: &Reply) -> Again {
+        if question.wants_out() || reply.node.is_due_back(&question.wish) {
+            Again::Soon
+        } else {
+            Again::After(BETWEEN_IDLE_READS)
+        }
+    }
+}
+
+impl Question {
+    fn wants_out(&self) -> bool {
+        !matches!(self.wish, Wish::Back { .. })
     }
 }
 
@@ -73,7 +85,7 @@ pub(super) struct Workload(watch::Receiver<Option<(Question, Answer<Reply>)>>);
 impl Workload {
     pub fn has_left(&self) -> Result<(), String> {
         let latest = self.0.borrow();
-        emptiness(latest.as_ref().filter(|(it, _)| Scheduler::is_ongoing(it)).map(|(_, it)| it))
+        emptiness(latest.as_ref().filter(|(it, _)| it.wants_out()).map(|(_, it)| it))
     }
 }
 
@@ -120,7 +132,7 @@ impl Drainer {
     }
 
     fn is_empty(&self, books: &Books) -> Result<(), String> {
-        let question = self.question(books).filter(Scheduler::is_ongoing);
+        let question = self.question(books).filter(Question::wants_out);
         emptiness(question.and_then(|it| self.errand.answer_to(&it)).as_ref())
     }
 }
@@ -156,6 +168,9 @@ impl Coordinator for Drainer {
     fn awaits(&self, books: &Books) -> Option<String> {
         const RESUME: &str = "Slurm to take the node back";
         let own = match &*self.errand.latest.borrow() {
+            Some((asked, Ok(reply))) if reply.node.is_due_back(&asked.wish) => {
+                Some("slurmd to register since the boot, so that the node can be resumed".into())
+            }
             Some((_, Ok(reply))) => reply.node.is_drained_for_job().then(|| RESUME.to_owned()),
             Some((_, Err(cause))) => Some(format!("Slurm to answer: {cause}")),
             None => None,

@@ -29,6 +29,9 @@ pub struct NodeView {
     /// The base state and its flags.
     states: Vec<String>,
     reason: String,
+    /// As slurmd last told them, in seconds since 1970.
+    boot: Option<i64>,
+    slurmd_start: Option<i64>,
 }
 
 #[derive(Debug, PartialEq, Eq)]
@@ -52,14 +55,17 @@ pub fn wish(health: Option<&Health>, is_settling: bool, job: Option<&str>) -> Op
     }
 }
 
-pub fn order(wish: &Wish, node: &NodeView) -> Option<Order> {
+/// `boot` is when this host started, if that is known.
+pub fn order(wish: &Wish, node: &NodeView, boot: Option<i64>) -> Option<Order> {
     let is_ours = node.reason.starts_with(OURS);
     let is_drained = is_ours && node.is("DRAIN");
     let reason = match wish {
         _ if node.is_out() && !is_ours => return None,
-        Wish::Back { is_ready } => {
-            let may_return = *is_ready || node.is_drained_for_job();
-            return (node.is_out() && may_return).then_some(Order::Resume);
+        // A slurmd that registered after the resume would have the node marked down for a reboot that
+        // Slurm had not asked for, and under a reason that is not ours.
+        Wish::Back { .. } => {
+            let is_registered = boot.is_none_or(|it| node.has_registered_since(it));
+            return (node.is_due_back(wish) && is_registered).then_some(Order::Resume);
         }
         Wish::OutForJob(_) if is_drained => return None,
         Wish::OutForJob(rollout) => format!("{MAINTENANCE}{rollout}"),
@@ -87,7 +93,10 @@ impl NodeView {
         let state = word("State=").filter(|_| word("NodeName=") == Some(name));
         let state = state.ok_or_else(|| format!("scontrol did not show the state of {name}"))?;
         let bare = |it: &str| it.trim_end_matches(|c: char| !c.is_ascii_alphabetic()).to_owned();
+        let time = |key| shown.split_whitespace().find_map(|it| it.strip_prefix(key))?.parse().ok();
         Ok(Self {
+            boot: time("BootTime="),
+            slurmd_start: time("SlurmdStartTime="),
             states: state.split('+').map(bare).collect(),
             reason: field("Reason=").unwrap_or_default().to_owned(),
         })
@@ -100,6 +109,20 @@ impl NodeView {
     /// No new job can start on it, whoever saw to that.
     pub fn is_out(&self) -> bool {
         ["DRAIN", "DOWN", "FAIL"].iter().any(|it| self.is(it))
+    }
+
+    /// We took it out, and `wish` is to have it back.
+    pub fn is_due_back(&self, wish: &Wish) -> bool {
+        let may_return =
+            matches!(wish, Wish::Back { is_ready } if *is_ready || self.is_drained_for_job());
+        may_return && self.is_out() && self.reason.starts_with(OURS)
+    }
+
+    /// Either time will do: ours may have been stepped since slurmd started, and the boot time is by
+    /// the controller's clock.
+    fn has_registered_since(&self, boot: i64) -> bool {
+        const CLOCKS_DIFFER_BY: i64 = 30;
+        self.slurmd_start >= Some(boot) || self.boot >= Some(boot.saturating_sub(CLOCKS_DIFFER_BY))
     }
 
     pub fn is_busy(&self) -> bool {
@@ -145,7 +168,11 @@ mod tests {
             ("DOWN+DRAIN", for_job, &back(false), Some(Order::Resume)),
         ];
         for (state, reason, wish, expected) in cases {
-            assert_eq!(order(wish, &node(state, reason)), expected, "{state} {reason} {wish:?}");
+            assert_eq!(
+                order(wish, &node(state, reason), None),
+                expected,
+                "{state} {reason} {wish:?}"
+            );
         }
     }
 

@@ -51,7 +51,9 @@ impl Scheduler {
     /// Writes nothing unless it has just read the node. Returns the node as it is afterwards.
     pub async fn fulfil(&self, wish: &Wish) -> Result<NodeView, String> {
         let node = self.node().await?;
-        let change = match rules::order(wish, &node) {
+        let boot =
+            self.host.since_boot().and_then(|up| jiff::Timestamp::now().checked_sub(up).ok());
+        let change = match rules::order(wish, &node, boot.map(jiff::Timestamp::as_second)) {
             None => return Ok(node),
             Some(Order::Resume) => vec!["State=RESUME".to_owned()],
             Some(Order::Drain(reason)) => vec!["State=DRAIN".into(), format!("Reason={reason}")],
@@ -73,6 +75,7 @@ impl Scheduler {
                 command.env_remove(name);
             }
         }
+        command.env("SLURM_TIME_FORMAT", "%s");
         command.envs(self.settings.conf.iter().map(|conf| ("SLURM_CONF", conf)));
         command.args(arguments).stdout(Stdio::piped()).stderr(Stdio::piped()).kill_on_drop(true);
         let output = timeout(DEADLINE, command.output())

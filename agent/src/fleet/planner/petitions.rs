@@ -4,6 +4,7 @@ use super::census::Census;
 use super::queue::Turn;
 use super::situation::Situation;
 use crate::cluster::node_state::Status;
+use crate::fleet::eligibility;
 use crate::fleet::model::{Fleet, Node, State};
 use crate::maintenance::petition::REPAIR;
 
@@ -26,10 +27,18 @@ pub fn all<'a>(fleet: &'a Fleet, census: &Census) -> impl Iterator<Item = Petiti
 
 /// So many faults at once are not so many bad nodes, and rebooting them all would mend nothing.
 pub fn repair_stop(fleet: &Fleet, census: &Census) -> Option<String> {
-    let is_live = |it: &Petitioner| {
-        it.status.under_way || fleet.now.since(it.state.heard) <= it.status.silent_after()
+    // Those that a person has already taken in hand, or that nobody can reach, are no part of a wave.
+    let counts = |name: &&String| {
+        let Some(node) = fleet.nodes.get(*name).filter(|it| !eligibility::is_ignored(it)) else {
+            return false;
+        };
+        fleet.report(name, &node.uid).is_some_and(|(state, status)| {
+            status.request.as_ref().is_some_and(|it| it.rollout == REPAIR)
+                && (status.under_way || fleet.now.since(state.heard) <= status.silent_after())
+                && !fleet.ledger.set_aside.iter().any(|it| it.is_for(name, &node.uid))
+        })
     };
-    let wanted = all(fleet, census).filter(|it| it.rollout == REPAIR && is_live(it)).count();
+    let wanted = census.notable.iter().filter(counts).count();
     let most = fleet.most_repairs();
     (wanted > most).then(|| {
         format!("repairs are stopped: {wanted} nodes want one and the limit is {most}, which points to a bad probe or the fabric")

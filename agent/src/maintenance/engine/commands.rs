@@ -35,6 +35,7 @@ impl Engine {
                 })
             }
             Command::ResetJournal => self.reset_journal(),
+            Command::AcceptLosses => self.note(|journal, _| intake::accept_losses(journal)),
             Command::Hold(hold) => self.note(|journal, _| intake::hold(journal, hold)),
             Command::Reboot(reason) => {
                 let settings = self.context.settings.clone();

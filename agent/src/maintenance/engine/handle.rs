@@ -25,6 +25,8 @@ pub enum Command {
     Retry,
     Abort,
     ResetJournal,
+    /// A person has accepted the hardware as it is, and the node is ready.
+    AcceptLosses,
     /// `None` ends the hold.
     Hold(Option<Hold>),
     /// With its reason. `None` takes the order back.

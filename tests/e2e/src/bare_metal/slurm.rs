@@ -44,9 +44,13 @@ fn after_xid_79_a_node_drains_waits_for_its_job_takes_a_slot_reboots_and_is_resu
     machine.await_trace(1);
     assert_eq!(locks.state().holder.as_deref(), Some("gpu-07"));
     assert_mentions(&slurm.scontrol(&["show", "job", "1"]).stdout, &["JobState=COMPLETED"]);
-    slurm.reboot_node();
-    slurm.await_node(&["DOWN+DRAIN", "Reason=nodekeeper: "]);
+    // The agent is back before slurmd, which Slurm has known since before this boot.
+    slurm.stop_node();
+    machine.write("proc/uptime", "0.01 1.00\n");
     let _daemon = machine.obey_reboot(1, daemon);
+    machine.await_waiting("slurmd to register");
+    assert_mentions(&slurm.node(), &["IDLE+DRAIN"]);
+    slurm.reboot_node();
     assert!(!slurm.await_node(IN_SERVICE).contains("Reason="));
     machine.await_idle();
     assert_eq!((machine.trace(), locks.state().holder.clone()), (vec!["reboot".into()], None));
@@ -77,6 +81,7 @@ fn a_node_that_registers_before_its_fabric_is_up_stays_drained_until_it_is_verif
     machine.await_waiting("the hardware to return");
     assert_mentions(&slurm.node(), &["DRAIN", "Reason=nodekeeper: maintenance for r"]);
     machine.rdma_port("mlx5_0", 0x5e, 400);
+    machine.write("proc/uptime", "900.00 1.00\n");
     slurm.await_node(IN_SERVICE);
     machine.await_done();
 }
@@ -106,7 +111,8 @@ fn an_administrators_drain_is_never_touched_and_nothing_is_written_unread() {
         json!({"holdsSlot": false}),
     );
     slurm.start_controller();
-    machine.await_trace(3); assert_mentions(&slurm.node(), &["+DRAIN", "Reason=RMA ["]);
+    machine.await_trace(3);
+    assert_mentions(&slurm.node(), &["+DRAIN", "Reason=RMA ["]);
     assert!(!daemon.stderr().contains("told Slurm"));
 }
 

@@ -51,6 +51,8 @@ fn after_xid_79_a_node_drains_waits_for_its_job_reboots_and_is_uncordoned() {
 fn when_many_nodes_ask_no_repair_is_granted_and_a_rollout_still_reaches_them() {
     let Some(cluster) = Cluster::start() else { return };
     let [a, b] = ["a", "b"].map(|name| mender(&cluster, name));
+    // A repair that asks for no slot yet counts all the same.
+    b.run("hold --until 1h --reason busy").exited(0);
     for host in [&a, &b] {
         host.log_xid(0, 79);
         cluster.await_state(host.name, json!({"status": {"request": {"rollout": "self_repair"}}}));
@@ -60,11 +62,12 @@ fn when_many_nodes_ask_no_repair_is_granted_and_a_rollout_still_reaches_them() {
     assert_mentions(&http(&controller, "GET /metrics"), &["controller_repairs_stopped 1"]);
     assert_mentions(&controller.stderr(), &["repairs are stopped"]);
     a.await_waiting("a slot from the controller");
+    b.run("hold --release").exited(0);
 
     cluster.create("r", &[package("p", &["apply"], json!({}))], json!({}));
     cluster.await_complete("r");
     assert_eq!([a.trace(), b.trace()], [["p apply"]; 2]);
-    b.run("accept").exited(0);
+    cluster.label("b", json!({"nodekeeper.dev/ignore": "true"}));
     a.await_trace(2);
 }
 

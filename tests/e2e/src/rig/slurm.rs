@@ -84,12 +84,16 @@ impl Slurm {
         self.slurmd = Some(Process::start(&mut command));
     }
 
-    /// slurmd registers as after a boot, which slurmctld had not asked for.
-    pub fn reboot_node(&mut self) {
+    /// Slurm keeps its times in seconds, and what comes next must be in a later one.
+    pub fn stop_node(&mut self) {
         self.slurmd = None;
-        // The boot time is in seconds, and must be later than the last contact.
         let died = jiff::Timestamp::now().as_second();
         super::wait_until("the next second", || jiff::Timestamp::now().as_second() > died + 1);
+    }
+
+    /// slurmd registers as after a boot, which slurmctld had not asked for.
+    pub fn reboot_node(&mut self) {
+        self.stop_node();
         self.start_node(&["-b"]);
     }
 
