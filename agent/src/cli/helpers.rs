@@ -7,7 +7,8 @@ use anyhow::Context;
 
 use super::terminal;
 use crate::maintenance::step::{self, Step};
-use crate::nodewright::{Mode, hosted};
+use crate::nodewright::hosted;
+use crate::package::nodewright::Mode;
 
 /// As a shell reports a child that died of SIGTERM.
 const KILLED: u8 = 143;

@@ -65,7 +65,7 @@ enum Command {
     #[command(hide = true)]
     Fetch,
     #[command(hide = true)]
-    NodewrightStage { mode: crate::nodewright::Mode },
+    NodewrightStage { mode: crate::package::nodewright::Mode },
 }
 
 #[derive(Subcommand)]

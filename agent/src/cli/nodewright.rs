@@ -12,8 +12,9 @@ use crate::config::Config;
 use crate::document::Source;
 use crate::fleet::policy::Policy;
 use crate::maintenance::intake::Refusal;
+use crate::nodewright::import;
 use crate::nodewright::operated::{self, Task};
-use crate::nodewright::{Mode, import};
+use crate::package::nodewright::Mode;
 
 /// Where the operator mounts the host. Its older versions do not say so.
 const USUAL_ROOT: &str = "/root";

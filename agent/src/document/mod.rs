@@ -1,6 +1,7 @@
 //! Reads YAML and JSON files as people save them, and says where one is wrong.
 
 mod period;
+pub mod words;
 
 use std::fmt;
 use std::fs::File;
@@ -100,8 +101,19 @@ impl Source {
         self.refuse_swallowed_text()?;
         // A snippet of the file could put a secret into a log.
         let options = serde_saphyr::options! { with_snippet: false, null_as_string: true };
-        serde_saphyr::from_multiple_with_options(&self.text, options)
-            .map_err(|error| self.error(cause(&error)).at(error.location()))
+        serde_saphyr::from_multiple_with_options(&self.text, options).map_err(|error| {
+            self.error(cause(&error) + self.hint(error.location())).at(error.location())
+        })
+    }
+
+    /// Text that is copied from a web page or a chat has characters that look right and are not.
+    fn hint(&self, location: Option<Location>) -> &'static str {
+        let index = location.and_then(|at| usize::try_from(at.line()).ok()?.checked_sub(1));
+        match index.and_then(|at| self.text.lines().nth(at)) {
+            Some(line) if line.contains('\u{a0}') => " (this line has a no-break space)",
+            Some(line) if line.starts_with("```") => " (remove the Markdown fence)",
+            _ => "",
+        }
     }
 
     /// A copy in which each document that has one of these lines is blank. Lines count from 1.

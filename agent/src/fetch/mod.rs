@@ -18,7 +18,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::document::{Source, or_default};
 use crate::host::files;
-use crate::nodewright;
+use crate::package::nodewright;
 use crate::package::{Content, Dialect, Manifest, Origin, Package};
 use tree::Tree;
 

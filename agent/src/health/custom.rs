@@ -5,9 +5,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::{Deserialize, Deserializer, Serialize};
 
 use super::{Action, Finding};
+use crate::document::words::Name;
 use crate::document::{Period, or_default};
 use crate::host::{Argv, Host, probe_command};
-use crate::package::Name;
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]

@@ -93,11 +93,18 @@ impl Inventory {
                 .any(|old| old.is_same_fault(fault) && old.severity <= fault.severity)
         };
         // A GPU that is gone has no fault of its own, and the baseline may have lacked it too.
-let on_gpus = mended.iter().filter(|it| it.check.starts_with("gpu.") && it.check != "gpu.sxid");
-let mended_gpus: BTreeSet<PciAddress> = on_gpus.filter_map(|it| it.device.as_ref()?.parse().ok()).collect();
-let gone = mended_gpus.iter().filter(|pci| !self.gpus.contains_key(pci) && !baseline.gpus.contains_key(pci));
-let gone = gone.map(|pci| format!("GPU {pci} is missing"));
-gpus.chain(gone).chain(links).chain(self.faults.iter().filter(is_new).map(Finding::to_string)).collect()
+        let on_gpus =
+            mended.iter().filter(|it| it.check.starts_with("gpu.") && it.check != "gpu.sxid");
+        let mended_gpus: BTreeSet<PciAddress> =
+            on_gpus.filter_map(|it| it.device.as_ref()?.parse().ok()).collect();
+        let gone = mended_gpus
+            .iter()
+            .filter(|pci| !self.gpus.contains_key(pci) && !baseline.gpus.contains_key(pci));
+        let gone = gone.map(|pci| format!("GPU {pci} is missing"));
+        gpus.chain(gone)
+            .chain(links)
+            .chain(self.faults.iter().filter(is_new).map(Finding::to_string))
+            .collect()
     }
 
     /// A node with these GPUs and nothing else.

@@ -7,7 +7,6 @@ use std::{env, fs};
 use anyhow::Context;
 use serde_json::json;
 
-use super::config::{Config, Mode};
 use super::copy;
 pub use super::mode::Killed;
 use super::mode::Run;
@@ -15,25 +14,11 @@ use super::records::Records;
 use crate::host::{Host, files};
 use crate::maintenance::step::runner::{OnStop, Runner};
 use crate::maintenance::store;
-use crate::package::{Manifest, Package, Scripts, Stages};
+use crate::package::Package;
+use crate::package::nodewright::Mode;
 
 /// In the state folder, where an agent in a cluster keeps its Node's labels and annotations.
 pub const NODE_METADATA: &str = "node-metadata";
-
-pub fn manifest(dir: &Path) -> anyhow::Result<Manifest> {
-    let config = Config::read(dir)?;
-    let call = |mode| format!("exec \"$NODEKEEPER_AGENT\" nodewright-stage {mode}").try_into().ok();
-    let [apply, configure, post_interrupt, upgrade, uninstall] =
-        Mode::PAIRS.map(|(work, check)| {
-            // With no steps, an upgrade must still stand in for apply, and an apply still lays `root_dir`.
-            let is_there =
-                matches!(work, Mode::Apply | Mode::Upgrade) || !config.steps(check).is_empty();
-            is_there.then(|| Scripts { run: call(work), check: call(check) })
-        });
-    let stages =
-        Stages { prepare: None, apply, upgrade, config: configure, post_interrupt, uninstall };
-    Ok(Manifest { stages, ..Manifest::default() })
-}
 
 fn variable(name: &str) -> anyhow::Result<String> {
     env::var(format!("NODEKEEPER_{name}")).with_context(|| format!("NODEKEEPER_{name} is not set"))

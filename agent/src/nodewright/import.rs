@@ -4,7 +4,7 @@
 
 use serde_json::{Map, Value, json};
 
-use super::PREFIXES;
+use crate::package::nodewright::PREFIXES;
 
 const DEFAULT_PRIORITY: i64 = 200;
 /// The safest first, which is how NodeWright settles an overlap of compartments.

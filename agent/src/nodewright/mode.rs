@@ -9,12 +9,12 @@ use std::{env, fmt};
 
 use anyhow::{Context, ensure};
 
-use super::config::{Config, Mode, STEPS, Step};
 use super::copy;
 use super::records::{self, Records};
 use crate::host::{self, Host, files};
 use crate::maintenance::journal::{Fault, Reason};
 use crate::maintenance::step::runner::{self, Runner};
+use crate::package::nodewright::{Config, Mode, STEPS, Step};
 use crate::text::join;
 
 pub struct Run {

@@ -5,13 +5,13 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Context;
 
-use super::config::Mode;
 use super::mode::{Run, say};
 use super::records::Records;
 use super::{copy, interrupt};
 use crate::config::Config;
 use crate::host::{self, Host};
 use crate::maintenance::step::runner::{OnStop, Runner};
+use crate::package::nodewright::Mode;
 
 pub enum Task {
     Mode(Mode),

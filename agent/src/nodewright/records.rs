@@ -8,8 +8,8 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::config::{Config, Step};
 use crate::host::files::{self, Readers};
+use crate::package::nodewright::{Config, Step};
 use crate::text::join;
 
 const LOGS_KEPT: usize = 5;

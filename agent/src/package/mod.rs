@@ -2,11 +2,11 @@
 
 mod content;
 mod fleet_fields;
+pub mod nodewright;
 mod occasion;
 mod pacing;
 mod rollout;
 mod validate;
-mod words;
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -20,8 +20,8 @@ pub use fleet_fields::{Drain, Effect, Labels, Selector, Share, Toleration, Toler
 pub use occasion::Occasion;
 pub use pacing::Strategy;
 pub use rollout::{ApiVersion, Rollout, Spec, Verify, parse_rollouts};
-pub use words::{EnvName, EnvValue, FileName, Name, Script, ServiceName, Version};
 
+pub use crate::document::words::{EnvName, EnvValue, FileName, Name, Script, ServiceName, Version};
 use crate::document::{Period, or_default, present};
 
 /// Keeps the journal small, since it lists every stage of a job.

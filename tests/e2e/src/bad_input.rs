@@ -74,6 +74,10 @@ fn a_file_that_is_no_rollout_is_refused() {
         ),
         (format!("{good}# {}", "x".repeat(1 << 20)).into(), "1 MiB"),
         (format!("{good}status:\n  a0: &a0 x\n{}", bomb.join("\n")).into(), "line"),
+        (format!("{good}status: {}", "[".repeat(100_000)).into(), "recursion limit"),
+        (format!("{good}status:\n{}x", "- ".repeat(100_000)).into(), "too complex"),
+        (good.replacen(": ", ":\u{a0}", 1).into(), "no-break space"),
+        (format!("```yaml\n{good}```").into(), "Markdown fence"),
         ([good.as_bytes(), b"# caf\xe9"].concat(), "line 7: this is not UTF-8"),
     ];
     let machine = Machine::new();

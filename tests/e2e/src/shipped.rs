@@ -54,9 +54,10 @@ fn the_sample_config_is_valid_with_every_key_switched_on() {
     let keys: Vec<_> =
         sample.lines().skip(1).map(|line| line.strip_prefix("# ").unwrap_or(line)).collect();
     let keys = keys.join("\n");
-// These two exclude each other.
-let without = |key| keys.split("\n\n").filter(|it| !it.starts_with(key)).collect::<Vec<_>>().join("\n");
-for config in [without("fleetLock"), without("kubernetes"), sample] {
+    // These two exclude each other.
+    let without =
+        |key| keys.split("\n\n").filter(|it| !it.starts_with(key)).collect::<Vec<_>>().join("\n");
+    for config in [without("fleetLock"), without("kubernetes"), sample] {
         machine.write("config.yaml", config);
         machine.run("check --from snapshot.json").exited(0);
     }

@@ -81,7 +81,9 @@ pub async fn edit_ledger(
         match Request::planned(Write::Ledger(ledger), &objects).send(client).await {
             Err(error) if error.is_conflict() => {}
             result => {
-                return result.context("cannot write the ledger").and_then(|_| output.say(&message));
+                return result
+                    .context("cannot write the ledger")
+                    .and_then(|_| output.say(&message));
             }
         }
         // Only the ledger again: listing a large fleet takes longer than it stays the same.

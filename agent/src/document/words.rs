@@ -1,4 +1,4 @@
-//! The pieces of text in a Rollout, each checked for the place where it will be used.
+//! The pieces of text in a document, each checked for the place where it will be used.
 
 use std::fmt;
 use std::ops::Deref;

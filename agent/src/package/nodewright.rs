@@ -1,4 +1,4 @@
-//! A package's `config.json`, schema v1.
+//! A NodeWright package's `config.json`, schema v1.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -7,9 +7,11 @@ use std::path::{Component, Path, PathBuf};
 use clap::ValueEnum;
 use serde::{Deserialize, Serialize};
 
+use super::{FileName, Manifest, Name, Scripts, Stages};
 use crate::document::{BadFile, Source};
-use crate::package::{FileName, Name};
 
+/// Of its labels and annotations, before and after the project's renaming.
+pub const PREFIXES: [&str; 2] = ["skyhook.nvidia.com/", "nodewright.nvidia.com/"];
 pub const STEPS: &str = "skyhook_dir";
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, ValueEnum)]
@@ -80,6 +82,22 @@ pub struct Step {
     pub upgrade_step: bool,
     #[serde(default, deserialize_with = "crate::document::or_default")]
     pub env: BTreeMap<String, String>,
+}
+
+/// Each stage calls back into this program, which runs that mode's steps.
+pub fn manifest(dir: &Path) -> anyhow::Result<Manifest> {
+    let config = Config::read(dir)?;
+    let call = |mode| format!("exec \"$NODEKEEPER_AGENT\" nodewright-stage {mode}").try_into().ok();
+    let [apply, configure, post_interrupt, upgrade, uninstall] =
+        Mode::PAIRS.map(|(work, check)| {
+            // With no steps, an upgrade must still stand in for apply, and an apply still lays `root_dir`.
+            let is_there =
+                matches!(work, Mode::Apply | Mode::Upgrade) || !config.steps(check).is_empty();
+            is_there.then(|| Scripts { run: call(work), check: call(check) })
+        });
+    let stages =
+        Stages { prepare: None, apply, upgrade, config: configure, post_interrupt, uninstall };
+    Ok(Manifest { stages, ..Manifest::default() })
 }
 
 impl Config {

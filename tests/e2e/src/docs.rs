@@ -1,0 +1,142 @@
+//! The manual's commands, examples and links, and what it says of the code's layout.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use crate::rig::{Cluster, Machine, Process, repository};
+
+fn files_under(folder: &Path) -> Vec<PathBuf> {
+    let entries = fs::read_dir(folder).unwrap().map(|it| it.unwrap().path());
+    entries.flat_map(|it| if it.is_dir() { files_under(&it) } else { vec![it] }).collect()
+}
+
+fn pages() -> impl Iterator<Item = (PathBuf, String)> {
+    let paths = files_under(&repository().join("docs")).into_iter();
+    let read = |path: PathBuf| (path.clone(), fs::read_to_string(path).unwrap());
+    paths.chain([repository().join("README.md")]).map(read)
+}
+
+fn blocks(language: &str) -> Vec<String> {
+    let of_page = |(_, text): (_, String)| -> Vec<_> {
+        let fenced = text.split("```").skip(1).step_by(2);
+        fenced
+            .filter_map(|it| Some(it.strip_prefix(language)?.strip_prefix('\n')?.to_owned()))
+            .collect()
+    };
+    pages().flat_map(of_page).collect()
+}
+
+/// With `--help` at its end a command is parsed, and does nothing.
+#[test]
+fn every_agent_command_parses() {
+    let scripts = blocks("sh").join("");
+    let pages: Vec<_> = pages().map(|(_, text)| text).collect();
+    let quoted = pages
+        .iter()
+        .flat_map(|it| it.split("```").step_by(2))
+        .flat_map(|it| it.split('`').skip(1).step_by(2));
+    let commands: BTreeSet<_> = (scripts.lines().chain(quoted))
+        .filter_map(|it| it.trim_start_matches("sudo ").strip_prefix("agent "))
+        .map(|it| it.split(['|', '[', '>', '#']).next().unwrap().trim_end_matches("..."))
+        .map(|it| {
+            it.replace("WHEN", "1h")
+                .replace("SHELL", "bash")
+                .replace("MODE", "apply")
+                .replace("2030", "2999")
+        })
+        .collect();
+    assert!(commands.len() > 40, "{commands:?}");
+    let machine = Machine::new();
+    for command in commands {
+        let words = command.split('"').enumerate().flat_map(|(at, it)| {
+            if at % 2 == 1 { vec![it] } else { it.split_whitespace().collect() }
+        });
+        let mut agent = machine.program(crate::rig::built("agent"));
+        let parsed = Process::start(agent.args(words).arg("--help")).finish();
+        assert_eq!(parsed.code, Some(0), "agent {command}: {}", parsed.stderr);
+    }
+}
+
+#[test]
+fn every_yaml_example_is_a_valid_object_package_or_config() {
+    let Some(cluster) = Cluster::start() else { return };
+    let (machine, examples) = (Machine::new(), blocks("yaml"));
+    assert!(examples.len() > 10);
+    for example in examples {
+        let is_part_of_a_package =
+            ["needed:", "interrupt:"].iter().any(|it| example.starts_with(it));
+        let packages = if is_part_of_a_package {
+            format!("- name: p\n  version: '1'\n  {}", example.replace('\n', "\n  "))
+        } else {
+            example.replace("REGISTRY", "registry.example")
+        };
+        if example.starts_with("apiVersion") {
+            cluster.kubectl("create --dry-run=server -f input", &example).exited(0);
+        } else if example.starts_with("spec:") {
+            let head = "apiVersion: nodekeeper.dev/v1alpha1\nkind: Rollout\nmetadata: {name: r}";
+            cluster
+                .kubectl(
+                    "create --dry-run=server -f input",
+                    &format!("{head}\n{example}  packages: []"),
+                )
+                .exited(0);
+        } else if packages.starts_with("- name") {
+            let head = "apiVersion: nodekeeper.dev/v1alpha1\nkind: Rollout\nmetadata: {name: r}\nspec:\n packages:";
+            machine.write("example.yaml", format!("{head}\n {}", packages.replace('\n', "\n ")));
+            machine.run("apply --dry-run -f example.yaml").exited(0);
+        } else {
+            machine.write("example.yaml", example);
+            machine.run("config validate --config example.yaml").exited(0);
+        }
+    }
+}
+
+#[test]
+fn every_link_leads_to_a_file_and_a_heading() {
+    let anchor = |heading: &str| {
+        let words = heading.trim_start_matches('#').trim().to_lowercase().replace(' ', "-");
+        words.replace(|c: char| !c.is_alphanumeric() && c != '-', "")
+    };
+    for (page, text) in pages() {
+        let links = text.split("](").skip(1).filter_map(|it| Some(it.split_once(')')?.0));
+        for link in links.filter(|it| !it.contains("://")) {
+            let (file, heading) = link.split_once('#').unwrap_or((link, ""));
+            let target = if file.is_empty() { page.clone() } else { page.with_file_name(file) };
+            let has_heading = || {
+                let text = fs::read_to_string(&target).unwrap();
+                text.lines().any(|it| it.starts_with('#') && anchor(it) == heading)
+            };
+            assert!(
+                target.exists() && (heading.is_empty() || has_heading()),
+                "{}: {link}",
+                page.display()
+            );
+        }
+    }
+}
+
+/// The model check is a test, and plays both sides of the protocol.
+#[test]
+fn no_modules_depend_on_each_other_in_a_circle() {
+    let (source, mut uses) = (repository().join("agent/src"), BTreeMap::<_, BTreeSet<_>>::new());
+    for file in files_under(&source).iter().filter(|it| !it.ends_with("model_check.rs")) {
+        let module = file.strip_prefix(&source).unwrap().iter().next().unwrap().to_str().unwrap();
+        let text = fs::read_to_string(file).unwrap();
+        let code = text.lines().filter(|it| !it.trim_start().starts_with("//"));
+        let used = code.flat_map(|it| it.split("crate::").skip(1)).flat_map(|rest| {
+            let list = rest.strip_prefix('{').map_or(vec![rest], |it| it.split(", ").collect());
+            list.into_iter().filter_map(|it| it.split(|c: char| !c.is_alphabetic()).next())
+        });
+        uses.entry(module.to_owned())
+            .or_default()
+            .extend(used.filter(|it| *it != module).map(String::from));
+    }
+    assert!(uses["cli"].contains("daemon"));
+    while let Some(leaf) =
+        uses.iter().find(|(_, used)| used.iter().all(|it| !uses.contains_key(it)))
+    {
+        uses.remove(&leaf.0.clone());
+    }
+    assert!(uses.is_empty(), "{uses:#?}");
+}
