@@ -5,6 +5,7 @@
 mod rig;
 
 mod bad_input;
+mod bench;
 mod chart;
 mod cluster;
 mod daemon;
@@ -19,6 +20,7 @@ mod packages;
 mod reboots;
 mod scale;
 mod shipped;
+mod soak;
 mod sources;
 mod stages;
 mod status;

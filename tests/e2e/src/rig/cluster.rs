@@ -214,7 +214,7 @@ impl Cluster {
         self.enrol(self.host(name))
     }
 
-    fn enrol(&self, mut host: Host) -> Host {
+    pub fn enrol(&self, mut host: Host) -> Host {
         self.add_node(host.name, json!({}));
         host.start_agent();
         self.await_state(host.name, json!({"status": {"health": {"verdict": "ready"}}}));
@@ -223,7 +223,10 @@ impl Cluster {
 
     /// A machine that is set up to be the node `name`.
     pub fn host(&self, name: &'static str) -> Host {
-        let machine = Machine::with_gpus(1);
+        self.host_on(name, Machine::with_gpus(1))
+    }
+
+    pub fn host_on(&self, name: &'static str, machine: Machine) -> Host {
         machine.configure(
             json!({"nodeName": name, "kubernetes": {"kubeconfig": self.kubeconfig("agent")}}),
         );

@@ -19,6 +19,44 @@ impl Machine {
         machine
     }
 
+    /// Eight GPUs and eight ports, with the readings and counters that real ones have.
+    pub fn full_size() -> Self {
+        const COUNTERS: [&str; 9] = [
+            "counters/excessive_buffer_overrun_errors",
+            "counters/link_downed",
+            "counters/link_error_recovery",
+            "counters/local_link_integrity_errors",
+            "counters/port_rcv_errors",
+            "counters/symbol_error",
+            "hw_counters/local_ack_timeout_err",
+            "hw_counters/rnr_nak_retry_err",
+            "hw_counters/roce_slow_restart",
+        ];
+        let machine = Self::with_gpus(8);
+        let values = json!({
+            "temperature": 41, "limit": 87, "lanes": 16, "maxLanes": 16, "generation": 5,
+            "maxGeneration": 5, "replays": 0, "clockReasons": 0, "persistence": 1, "processes": 0,
+        });
+        for index in 0..8 {
+            machine.spoil_gpu(index.into(), json!({"nvlinks": vec![1; 18], "values": values}));
+            let (name, bus) = (format!("mlx5_{index}"), 0x5e + index);
+            machine.rdma_port(&name, bus, 400);
+            machine.nic(&format!("ib{index}"), bus, "up");
+            let counters = COUNTERS.map(|it| (format!("ports/1/{it}"), "0"));
+            let facts = [
+                ("board_id", "MT_0000000838"),
+                ("fw_ver", "28.39.1002"),
+                ("hca_type", "MT4129"),
+                ("ports/1/link_layer", "InfiniBand"),
+            ];
+            for (file, value) in facts.map(|(it, value)| (it.into(), value)).iter().chain(&counters)
+            {
+                machine.write(&format!("sys/class/infiniband/{name}/{file}"), format!("{value}\n"));
+            }
+        }
+        machine
+    }
+
     /// Healthy GPUs, both on the bus and in NVML.
     pub fn set_gpus(&self, count: usize) {
         for index in 0..count {

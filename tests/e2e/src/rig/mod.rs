@@ -7,6 +7,7 @@ mod hardware;
 mod machine;
 mod process;
 mod registry;
+mod usage;
 mod web;
 
 use std::cell::Cell;
@@ -22,9 +23,10 @@ pub use control_plane::Api;
 pub use guest::Guest;
 pub use hardware::gpu_address;
 pub use machine::Machine;
-pub use process::{Finished, Process, is_alive, peak_kib, signal};
+pub use process::{Finished, Process, is_alive, signal};
 pub use registry::Registry;
-pub use web::{address, assert_valid_metrics, http};
+pub use usage::{children, cpu_time, descriptors, peak_kib, status_figure};
+pub use web::{address, assert_valid_metrics, http, http_at};
 
 thread_local! {
     /// How long this test waits, and how often it looks. Only a failing one ever waits that long.
@@ -57,6 +59,14 @@ pub fn wait_for<T>(what: &str, mut probe: impl FnMut() -> Result<T, String>) -> 
 #[track_caller]
 pub fn wait_until(what: &str, mut holds: impl FnMut() -> bool) {
     wait_for(what, || holds().then_some(()).ok_or_else(String::new));
+}
+
+/// For a benchmark, which times the wait.
+#[track_caller]
+pub fn wait_closely(what: &str, holds: impl FnMut() -> bool) {
+    let usual = PACE.replace((PACE.get().0, Duration::from_micros(200)));
+    wait_until(what, holds);
+    PACE.set(usual);
 }
 
 /// Whether `actual` has all that `pattern` has. An array matches if each item of the pattern does.
@@ -130,8 +140,17 @@ pub fn repository() -> &'static Path {
     Path::new(env!("CARGO_MANIFEST_DIR")).ancestors().nth(2).unwrap()
 }
 
-/// A file that `cargo build` left beside the folder of this test binary.
+/// A number from the environment. These turn a short test into its long form.
+pub fn setting(name: &str, default: usize) -> usize {
+    std::env::var(name).map_or(default, |it| it.parse().expect(name))
+}
+
+/// A file that `cargo build` left beside the folder of this test binary. `TEST_AGENT` names another
+/// `agent`, such as a release build.
 pub fn built(name: &str) -> PathBuf {
+    if let Some(agent) = std::env::var_os("TEST_AGENT").filter(|_| name == "agent") {
+        return repository().join(agent);
+    }
     let path = std::env::current_exe().unwrap().ancestors().nth(2).unwrap().join(name);
     assert!(path.exists(), "{} is missing; use tests/run", path.display());
     path
@@ -160,7 +179,7 @@ pub fn needs_mounts() -> bool {
 }
 
 /// Ports from below the range that the kernel hands out, so that no client can take one meanwhile.
-fn free_port() -> u16 {
+pub fn free_port() -> u16 {
     static NEXT: Mutex<u16> = Mutex::new(0);
     let mut next = NEXT.lock().unwrap();
     let first = 20_000 + u16::try_from(std::process::id() % 40).unwrap() * 300;

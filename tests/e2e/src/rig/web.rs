@@ -18,10 +18,13 @@ pub fn address(server: &Process) -> String {
 
 /// The whole response, headers and all.
 pub fn http(server: &Process, method_and_path: &str) -> String {
-    let mut stream = TcpStream::connect(address(server)).unwrap();
-    stream
-        .write_all(format!("{method_and_path} HTTP/1.1\r\nHost: node\r\n\r\n").as_bytes())
-        .unwrap();
+    http_at(&address(server), method_and_path)
+}
+
+pub fn http_at(address: &str, method_and_path: &str) -> String {
+    let mut stream = TcpStream::connect(address).unwrap();
+    let request = format!("{method_and_path} HTTP/1.1\r\nHost: node\r\nConnection: close\r\n\r\n");
+    stream.write_all(request.as_bytes()).unwrap();
     let mut response = String::new();
     stream.read_to_string(&mut response).unwrap();
     response

@@ -1,6 +1,6 @@
 //! A whole rollout over simulated nodes, with failures, lost nodes and a controller failover.
 //!
-//! As a test it is small and asserts no time. `tests/bench` runs it large, and reads the figures.
+//! As a test it is small and asserts no time. `tests/bench fleet` runs it large.
 
 mod observer;
 
@@ -8,39 +8,24 @@ use std::time::{Duration, Instant};
 
 use serde_json::json;
 
-use crate::rig::{Cluster, Process, be_patient_for, built, http, package, wait_for, wait_until};
+use crate::rig::{
+    Cluster, Process, be_patient_for, built, cpu_time, http, package, setting, wait_for, wait_until,
+};
 use observer::{Observer, Peaks};
 
 const ROLLOUT: &str = "/apis/nodekeeper.dev/v1alpha1/rollouts/r";
-
-fn setting(name: &str, default: usize) -> usize {
-    std::env::var(name).map_or(default, |it| it.parse().unwrap())
-}
 
 struct Controller(Process);
 
 impl Controller {
     fn start(cluster: &Cluster) -> Self {
-        let agent = std::env::var_os("SCALE_AGENT").map_or_else(|| built("agent"), Into::into);
-        let mut command = cluster.desk.program(agent);
+        let mut command = cluster.desk.program(built("agent"));
         command.args(["controller", "--lease-duration=8s", "--listen=127.0.0.1:0", "--kubeconfig"]);
         Self(Process::start(command.arg(cluster.kubeconfig("controller"))).quiet())
     }
 
-    fn read(&self, file: &str) -> String {
-        std::fs::read_to_string(format!("/proc/{}/{file}", self.0.pid())).unwrap()
-    }
-
-    /// User and system time, which the kernel counts in hundredths of a second.
     fn cpu(&self) -> Duration {
-        let ticks = self
-            .read("stat")
-            .split(' ')
-            .skip(13)
-            .take(2)
-            .map(|it| it.parse::<u64>().unwrap())
-            .sum::<u64>();
-        Duration::from_millis(ticks * 10)
+        cpu_time(self.0.pid())
     }
 
     fn peak_kib(&self) -> u64 {

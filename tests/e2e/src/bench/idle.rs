@@ -1,0 +1,51 @@
+//! Memory, CPU and API writes while nothing happens but a scrape now and then.
+
+use std::thread::sleep;
+use std::time::{Duration, Instant};
+
+use serde_json::json;
+
+use super::baseline::Baseline;
+use super::table::{Table, Target, float};
+use crate::rig::{
+    Cluster, Host, assert_mentions, children, cpu_time, http, status_figure, wait_until,
+};
+
+/// The same as the agent's own interval, so that both read the ports equally often.
+const SCRAPE_INTERVAL: Duration = Duration::from_secs(30);
+
+pub fn measure(cluster: &Cluster, host: &Host, window: Duration, table: &mut Table) {
+    let (agent, baseline) = (host.agent.as_ref().unwrap(), Baseline::start(host));
+    cluster.await_node(host.name, json!({"status": {"conditions": [{"reason": "HardwareReady"}]}}));
+    // What the agent writes as it starts is not part of being idle.
+    sleep(window / 30);
+
+    let pids = [agent.pid(), baseline.process.pid()];
+    let writes = || cluster.writes().iter().filter(|it| it["user"]["username"] == "agent").count();
+    let (cpu_before, writes_before, started) = (pids.map(cpu_time), writes(), Instant::now());
+    let mut resident = Vec::new();
+    while let Some(left) = window.checked_sub(started.elapsed()) {
+        assert_mentions(&http(agent, "GET /metrics"), &["200 OK"]);
+        baseline.scrape();
+        sleep(left.min(SCRAPE_INTERVAL));
+        // This passes only if the daemon is our one resident process.
+        wait_until("the end of a probe pass", || children(agent.pid()).is_empty());
+        resident.push(pids.map(|pid| ["VmRSS", "RssAnon"].map(|it| status_figure(pid, it))));
+    }
+    let (written, seconds) = (writes() - writes_before, started.elapsed().as_secs_f64());
+    let [cpu, their_cpu] = [0, 1].map(|at| {
+        cpu_time(pids[at]).saturating_sub(cpu_before[at]).as_secs_f64() / seconds * 100.0
+    });
+    let [[ours, heap], [theirs, their_heap]] = [0, 1]
+        .map(|at| resident.iter().map(|it| it[at]).max().unwrap().map(|kib| float(kib) / 1024.0));
+
+    let beside = format!("{heap:.1} MiB of it is heap and stacks");
+    table.add("Idle memory", (ours, "MiB"), Target::Under(12.0), &beside);
+    let beside = format!("{their_heap:.1} MiB of the exporter's is");
+    table.add("Idle memory, to node exporter's", (ours, "MiB"), Target::Under(theirs), &beside);
+    let beside = format!("node exporter {their_cpu:.3} %");
+    table.add("Idle CPU, with children", (cpu, "%"), Target::Under(0.1), &beside);
+    let hourly = float(written) * 3600.0 / window.as_secs_f64();
+    let beside = format!("{written} in {window:?}");
+    table.add("API writes of an idle node", (hourly, "an hour"), Target::AtMost(24.0), &beside);
+}

@@ -1,0 +1,78 @@
+//! How soon a fault is known, and how long it takes to ask.
+
+use std::fs::File;
+use std::io::{self, Write};
+use std::os::unix::net::UnixStream;
+use std::process::Stdio;
+use std::sync::mpsc;
+use std::thread;
+use std::time::{Duration, Instant};
+
+use serde_json::{Value, json};
+
+use super::table::{Table, Target, percentile};
+use crate::rig::{Cluster, Host, has, wait_closely};
+
+const FAULT: &str = "48, pid=7, name=job, An uncorrectable double bit error";
+const RECOVERY: &str =
+    "154, GPU recovery action changed from 0x1 (GPU Reset Required) to 0x0 (None)";
+
+/// What `agent status` is told, without the cost of starting it.
+fn verdict(host: &Host) -> Value {
+    let mut stream = UnixStream::connect(host.path("agent.sock")).unwrap();
+    stream.write_all(b"\"status\"\n").unwrap();
+    let mut answer: Value = serde_json::from_str(&io::read_to_string(stream).unwrap()).unwrap();
+    answer["status"]["health"]["verdict"].take()
+}
+
+pub fn of_an_xid(cluster: &Cluster, host: &Host, samples: usize, table: &mut Table) {
+    let (nodes, (sender, faults)) = (cluster.api.watch("/api/v1/nodes"), mpsc::channel());
+    let faulty = json!({"status": {"conditions": [{"reason": "HardwareFault"}]}});
+    thread::spawn(move || {
+        nodes.filter(|it| has(it, &faulty)).try_for_each(|_| sender.send(Instant::now()))
+    });
+    let mut kmsg = File::options().append(true).open(host.path("kmsg")).unwrap();
+    let mut log = |sequence: usize, xid: &str| {
+        let record = format!("4,{sequence},1000,-;NVRM: Xid (PCI:0000:1a:00): {xid}\n");
+        kmsg.write_all(record.as_bytes()).unwrap();
+    };
+    let await_report = |verdict: &str| {
+        cluster.await_state(host.name, json!({"status": {"health": {"verdict": verdict}}}));
+    };
+
+    let (mut to_status, mut to_condition) = (Vec::new(), Vec::new());
+    for sample in 0..samples {
+        // A real fault finds the agent and the API server at rest.
+        thread::sleep(Duration::from_millis(100));
+        assert!(verdict(host) == "ready");
+        faults.try_iter().for_each(drop);
+        let logged = Instant::now();
+        log(2 * sample, FAULT);
+        wait_closely("the verdict", || verdict(host) == "not_ready");
+        to_status.push(logged.elapsed());
+        to_condition.push(faults.recv_timeout(Duration::from_secs(90)).unwrap() - logged);
+        await_report("not_ready");
+        log(2 * sample + 1, RECOVERY);
+        await_report("ready");
+    }
+    for (measure, times, limit) in [
+        ("Fatal Xid to status, 99th percentile", to_status, 10.0),
+        ("Fatal Xid to Node condition, 99th percentile", to_condition, 100.0),
+    ] {
+        let beside = format!("median {:.1} ms of {samples}", percentile(&times, 50));
+        table.add(measure, (percentile(&times, 99), "ms"), Target::Under(limit), &beside);
+    }
+}
+
+pub fn of_status(host: &Host, samples: usize, table: &mut Table) {
+    let mut status = host.agent("status");
+    status.stdout(Stdio::null());
+    let time = |_| {
+        let started = Instant::now();
+        assert!(status.status().unwrap().success());
+        started.elapsed()
+    };
+    let times: Vec<_> = (0..samples).map(time).collect();
+    let beside = format!("99th percentile {:.1} ms of {samples}", percentile(&times, 99));
+    table.add("agent status, median", (percentile(&times, 50), "ms"), Target::Under(10.0), &beside);
+}

@@ -1,0 +1,171 @@
+//! Deals the mishaps to one node, and plays its host and its operator between them.
+
+use std::thread::sleep;
+use std::time::Duration;
+
+use fastrand::Rng;
+use jiff::Timestamp;
+use nix::sys::signal::Signal;
+use serde_json::{Value, json};
+
+use super::Tally;
+use super::job::{Job, Trace};
+use super::node::Node;
+use crate::rig::{package, wait_for, wait_until};
+
+/// After this many in one job, the node is left alone and must finish it.
+const MISHAPS_IN_A_JOB: usize = 30;
+const YEAR: i64 = 365 * 86_400;
+
+pub struct Soak {
+    rng: Rng,
+    node: Node,
+    job: Job,
+    kills: usize,
+    tally: Tally,
+}
+
+impl Soak {
+    pub fn new(seed: u64) -> Self {
+        let (rng, node) = (Rng::with_seed(seed), Node::new());
+        Self { rng, node, job: Job::default(), kills: 0, tally: Tally::new() }
+    }
+
+    pub fn run(mut self, kills: usize) -> Tally {
+        self.prove_the_clock_moves();
+        while self.kills < kills {
+            self.job = Job { version: self.job.version + 1, ..Job::default() };
+            self.node.machine.write("trace", "");
+            self.submit();
+            // Where only the daemon suffers, each step must run exactly once.
+            let spares_steps = self.rng.u8(..3) == 0;
+            for _ in 0..MISHAPS_IN_A_JOB {
+                let longest = [2, 20, 100, 400][self.rng.usize(..4)] * 1000;
+                sleep(Duration::from_micros(self.rng.u64(..longest)));
+                self.strike(spares_steps);
+                if self.tend().is_ok() {
+                    break;
+                }
+            }
+            self.node.free_disk();
+            wait_for("the job to end", || self.tend());
+            self.count("jobs");
+        }
+        self.tally.insert("kills", self.kills);
+        self.tally
+    }
+
+    fn count(&mut self, what: &'static str) {
+        *self.tally.entry(what).or_default() += 1;
+    }
+
+    fn prove_the_clock_moves(&self) {
+        let machine = &self.node.machine;
+        machine.write("clock", (2 * YEAR).to_string());
+        machine.apply(&[package("clock", &["prepare"], json!({}))]).exited(0);
+        let planned: Timestamp = machine.history()[0]["at"].as_str().unwrap().parse().unwrap();
+        assert!(planned.as_second() > Timestamp::now().as_second() + YEAR);
+    }
+
+    fn submit(&mut self) {
+        wait_until("the daemon", || {
+            self.node.mind_daemon();
+            self.node.machine.status()["daemon"] == "running"
+        });
+        self.node.machine.submit(&self.job.packages());
+    }
+
+    fn strike(&mut self, spares_steps: bool) {
+        let signal = if self.rng.u8(..4) == 0 { Signal::SIGTERM } else { Signal::SIGKILL };
+        match self.rng.u8(..if spares_steps { 12 } else { 24 }) {
+            0 => {
+                self.node.fill_disk(self.rng.u64(..10));
+                self.count("full disks");
+            }
+            1..=3 => self.node.free_disk(),
+            4 => {
+                self.node.machine.write("clock", self.rng.i64(-20 * YEAR..20 * YEAR).to_string());
+                self.count("clock jumps");
+            }
+            5..=11 => self.restart_daemon(signal),
+            12..=16 => self.kill("kills of a supervisor", "agent supervise", signal),
+            17..=21 => self.kill("kills of a step", "/bin/sh -e", signal),
+            _ => {
+                self.node.mind_daemon();
+                self.node.power_off();
+                self.node.start_daemon();
+                (self.kills, self.job.harms) = (self.kills + 1, self.job.harms + 1);
+                self.count("kills by power cut");
+            }
+        }
+    }
+
+    fn restart_daemon(&mut self, with: Signal) {
+        self.node.stop_daemon(with);
+        self.kills += 1;
+        self.count("kills of the daemon");
+        if self.rng.u8(..4) == 0 {
+            self.look();
+        }
+        self.node.start_daemon();
+    }
+
+    /// Lies in wait for about as long as the pause before a rerun.
+    fn kill(&mut self, what: &'static str, words: &str, with: Signal) {
+        for _ in 0..60 {
+            if self.node.kill(words, with) {
+                (self.kills, self.job.harms) = (self.kills + 1, self.job.harms + 1);
+                return self.count(what);
+            }
+            sleep(Duration::from_micros(self.rng.u64(..30_000)));
+        }
+    }
+
+    fn look(&self) -> (Trace, Value) {
+        let trace = Trace::read(&self.node.machine);
+        let status = self.node.machine.status();
+        self.job.check(&trace, &status);
+        (trace, status)
+    }
+
+    /// Checks the promises, and does what the job waits for. Gives the status until the job is done.
+    fn tend(&mut self) -> Result<(), String> {
+        self.node.mind_daemon();
+        let (trace, status) = self.look();
+        let maintenance = &status["maintenance"];
+        if self.job.is_done(&status) {
+            let trace = Trace::read(&self.node.machine);
+            self.job.check(&trace, &status);
+            self.job.check_done(&trace);
+            return Ok(());
+        }
+        if trace.asks_to_end(&self.node.boot()) {
+            self.reboot();
+        } else if maintenance["waitingFor"].to_string().contains("the hardware to return") {
+            self.job.lacks_hardware = false;
+            self.node.machine.set_gpus(2);
+        } else if status["daemon"] == "running" && maintenance["job"]["failed"] == true {
+            // On a full disk it is refused.
+            if self.node.machine.run("retry").code == Some(0) {
+                self.job.retries += 1;
+                self.count("retries");
+            }
+        }
+        Err(format!("{status:#}"))
+    }
+
+    fn reboot(&mut self) {
+        self.node.power_off();
+        self.count("reboots");
+        self.job.lacks_hardware = self.job.version % 3 == 1;
+        if self.job.lacks_hardware {
+            self.count("reboots that lose a GPU");
+            if self.rng.bool() {
+                self.node.machine.set_gpus(1);
+            } else {
+                self.node.machine.spoil_nvml(json!({"init": {"fail": 9}}));
+            }
+        }
+        self.node.start_daemon();
+    }
+}

@@ -1,0 +1,43 @@
+//! Runs job after job on the real binary while its processes are killed at seeded moments, its host
+//! boots, its disk fills and its clock jumps. `docs/performance.md` has the long form.
+//!
+//! A seed fixes the mishaps and the pauses between them, but not how far the agent gets in each.
+
+mod job;
+mod mishaps;
+mod node;
+
+use std::collections::BTreeMap;
+use std::thread;
+use std::time::Instant;
+
+use crate::rig::{needs_mounts, needs_programs, setting};
+use mishaps::Soak;
+
+/// How often each thing has happened.
+type Tally = BTreeMap<&'static str, usize>;
+
+#[test]
+fn no_mishap_breaks_a_promise() {
+    if !(needs_mounts() && needs_programs(&["flock"])) {
+        return;
+    }
+    let (kills, machines) = (setting("SOAK_KILLS", 80), setting("SOAK_MACHINES", 2));
+    let (first_seed, started) = (setting("SOAK_SEED", 1), Instant::now());
+    let start = |seed: usize| {
+        let soak = move || Soak::new(seed as u64).run(kills.div_ceil(machines));
+        thread::Builder::new().name(format!("seed {seed}")).spawn(soak).unwrap()
+    };
+    let soaks: Vec<_> = (first_seed..first_seed + machines).map(start).collect();
+    // All must end, and so clear up, before one's failure ends the test.
+    let results: Vec<_> = soaks.into_iter().map(thread::JoinHandle::join).collect();
+
+    let mut total = Tally::new();
+    for (what, count) in results.into_iter().flat_map(Result::unwrap) {
+        *total.entry(what).or_default() += count;
+    }
+    println!(
+        "{machines} machines from seed {first_seed}, in {:.0?}: {total:#?}",
+        started.elapsed()
+    );
+}
