@@ -199,6 +199,25 @@ fn a_step_that_lost_its_supervisor_never_overlaps_its_rerun() {
 }
 
 #[test]
+fn a_step_that_loses_its_supervisor_in_the_middle_of_an_exec_is_ended_too() {
+    let machine = Machine::new();
+    let _daemon = machine.daemon();
+    let script = format!(
+        r#"echo $$ > "$MACHINE/step.pid"; {TRACE}
+        again='[ -e "$MACHINE/trace" ] && [ $1 -lt 50000 ] && exec sh -c "$0" "$0" $(($1 + 1))'
+        exec sh -c "$again" "$again" 0"#
+    );
+    machine.submit(&applying(&script, json!({"ifKilled": "hold"})));
+    for round in 1..=12 {
+        machine.await_trace(round);
+        signal(machine.supervisors()[0], Signal::SIGKILL);
+        machine.await_package(json!({"reason": "killed", "failed": true}));
+        assert!(!is_alive(machine.pid("step.pid")), "it lives on in round {round}");
+        machine.run("retry").exited(0);
+    }
+}
+
+#[test]
 fn a_step_that_catches_sigterm_and_exits_0_is_still_killed() {
     let machine = Machine::new();
     let _daemon = machine.daemon();

@@ -15,6 +15,7 @@
 
 mod launch;
 mod orders;
+mod orphans;
 pub mod output;
 pub mod runner;
 pub mod supervisor;
@@ -24,8 +25,8 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::{fmt, io};
 
-use nix::sys::signal::{Signal, kill, killpg};
-use nix::unistd::{Pid, getpgid, getsid};
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
@@ -179,20 +180,9 @@ impl Step {
         }
     }
 
-    /// Returns whether there were any.
+    /// Returns whether there may still be any.
     fn kill_orphans(&self) -> bool {
-        let Some(session) = self.supervisor() else { return false };
-        let marker = [MARKER.as_bytes(), b"=", self.dir.as_os_str().as_encoded_bytes()].concat();
-        let pids = files::numbered_entries(Path::new("/proc")).into_iter();
-        let groups = pids.filter_map(|pid| {
-            let pid = Pid::from_raw(pid.try_into().ok()?);
-            // The session's number may have been reused, so the marker has the last word.
-            getsid(Some(pid)).ok().filter(|it| *it == session)?;
-            let environment = fs::read(format!("/proc/{pid}/environ")).ok()?;
-            environment.split(|&byte| byte == 0).find(|it| *it == marker)?;
-            getpgid(Some(pid)).ok()
-        });
-        groups.filter(|group| killpg(*group, Signal::SIGKILL).is_ok()).count() > 0
+        self.supervisor().is_some_and(|session| orphans::kill(session, &self.dir))
     }
 
     fn supervisor(&self) -> Option<Pid> {

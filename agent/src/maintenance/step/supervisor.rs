@@ -1,5 +1,6 @@
 //! The small process that runs a step, keeps its output and records the result.
 
+use std::os::fd::AsFd;
 use std::path::Path;
 use std::thread::sleep;
 use std::time::Duration;
@@ -14,12 +15,17 @@ use super::{Discovery, MARKER, Step, output};
 use crate::host;
 use crate::maintenance::journal::{Fault, Reason};
 
+/// One that is stuck in the kernel must not hold back the result for ever.
+const ORPHAN_LOOKS: u32 = 50;
+
 /// Standard input is the step's lock.
 pub fn main(dir: &Path) -> anyhow::Result<()> {
     let step = Step { dir: dir.to_owned() };
     // A session of its own keeps the daemon's terminal, and signals to its group, away.
     unistd::setsid()?;
     nix::sys::prctl::set_name(c"agent-step")?;
+    // A child has this copy until its `exec`, and only from then on the marker that it is known by.
+    let _lock = io::stdin().as_fd().try_clone_to_owned()?;
     let (mut runner, mut output) = (Runner::new(OnStop::End)?, output::Writer::new(dir));
     let orders: Orders = step.read("orders.json").context("its orders cannot be read")?;
     unistd::write(io::stdin(), format!("{}\n", std::process::id()).as_bytes())?;
@@ -36,7 +42,9 @@ pub fn main(dir: &Path) -> anyhow::Result<()> {
     drop(fs::remove_file(dir.join("request.json")));
     if result.is_err() {
         // Programs such as `timeout` leave the step's process group, and would overlap its rerun.
-        step.kill_orphans();
+        for _ in (0..ORPHAN_LOOKS).take_while(|_| step.kill_orphans()) {
+            sleep(Duration::from_millis(20));
+        }
     }
     // If the step filled the disk, its result is worth waiting for.
     while let Err(error) = step.write_result(result.clone()) {
