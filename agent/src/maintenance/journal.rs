@@ -63,6 +63,8 @@ pub struct Journal {
     pub installed: BTreeMap<Name, Installed>,
     /// Packages that a job changed and did not finish. They are in no known state.
     pub unsettled: BTreeMap<Name, Unsettled>,
+    /// The attribute makes the key required: a damaged one must not read as "none".
+    #[serde(deserialize_with = "Option::deserialize")]
     pub job: Option<Job>,
     pub queue: Vec<Request>,
     /// How the latest revisions ended, for an `apply` that is waiting to hear.
@@ -148,8 +150,10 @@ pub struct Job {
     pub targets: Vec<Target>,
     /// In order of execution. The last is `verify`, and completing it ends the job.
     pub tasks: Vec<Task>,
+    #[serde(deserialize_with = "Option::deserialize")]
     pub slot: Option<Slot>,
     /// The current task's step, until its result is recorded.
+    #[serde(deserialize_with = "Option::deserialize")]
     pub running: Option<StepId>,
     /// The boot in which `moved` was read.
     pub boot: BootId,
@@ -157,6 +161,7 @@ pub struct Job {
     pub moved: Now,
     pub unasked_boots: u32,
     /// Fails the whole job, whatever its tasks say.
+    #[serde(deserialize_with = "Option::deserialize")]
     pub halt: Option<Fault>,
     /// Nobody has allowed an interrupt, and a source that is still to be fetched may bring one.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
