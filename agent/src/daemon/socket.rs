@@ -4,14 +4,12 @@ use std::fs::{self, Permissions};
 use std::io;
 use std::os::unix::fs::{FileTypeExt, PermissionsExt};
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, ensure};
 use nix::unistd::geteuid;
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::{UnixListener, UnixStream};
-use tokio::sync::Semaphore;
 use tokio::time::{sleep, timeout};
 
 use super::protocol::{Request, Response};
@@ -19,13 +17,13 @@ use super::{Node, Role};
 use crate::host::files::{self, Readers};
 use crate::maintenance::engine::Command;
 use crate::maintenance::intake::Refusal;
-use crate::web::ACCEPT_PAUSE;
+use crate::web::{ACCEPT_PAUSE, Crowd};
 
-/// Only strangers are counted, so that they cannot lock root out.
-const MAX_STRANGERS: usize = 32;
 const MAX_STRANGER_BYTES: u64 = 1024;
 /// A file's worth of Rollouts, with its aliases written out.
 const MAX_REQUEST_BYTES: u64 = 64 << 20;
+/// Small, since every idle client has one.
+const BUFFER_BYTES: usize = 1024;
 const CLIENT_PATIENCE: Duration = Duration::from_secs(5);
 
 /// Removes its file when dropped.
@@ -54,23 +52,24 @@ impl Socket {
     }
 
     pub async fn serve(self, node: Node) {
-        let strangers = Arc::new(Semaphore::new(MAX_STRANGERS));
+        // Counted apart, so that strangers cannot push root out.
+        let (mut owners, mut strangers) = (Crowd::default(), Crowd::default());
         loop {
-            let Ok((stream, _)) = self.listener.accept().await else {
+            let Ok((mut stream, _)) = self.listener.accept().await else {
                 sleep(ACCEPT_PAUSE).await;
                 continue;
             };
             let trusted =
                 stream.peer_cred().is_ok_and(|it| [0, geteuid().as_raw()].contains(&it.uid()));
-            let permit = (!trusted).then(|| Arc::clone(&strangers).try_acquire_owned()).transpose();
-            if let Ok(permit) = permit {
-                let node = node.clone();
-                tokio::spawn(async move {
-                    // A client that goes away is its own problem.
-                    drop(converse(stream, &node, trusted).await);
-                    drop(permit);
-                });
-            }
+            let node = node.clone();
+            let client = async move {
+                // A client that goes away is its own problem.
+                let Ok(line) = hear(&mut stream, trusted).await else { return };
+                let reply = async move { drop(answer(stream, &line, &node, trusted).await) };
+                // An owner's command may take minutes, and must not give way meanwhile.
+                if trusted { drop(tokio::spawn(reply)) } else { reply.await }
+            };
+            if trusted { &mut owners } else { &mut strangers }.admit(client).await;
         }
     }
 }
@@ -81,16 +80,17 @@ impl Drop for Socket {
     }
 }
 
-async fn converse(mut stream: UnixStream, node: &Node, trusted: bool) -> io::Result<()> {
+async fn hear(stream: &mut UnixStream, trusted: bool) -> io::Result<Vec<u8>> {
     let limit = if trusted { MAX_REQUEST_BYTES } else { MAX_STRANGER_BYTES };
     let mut line = Vec::new();
-    timeout(
-        CLIENT_PATIENCE,
-        BufReader::new((&mut stream).take(limit)).read_until(b'\n', &mut line),
-    )
-    .await??;
+    let mut reader = BufReader::with_capacity(BUFFER_BYTES, stream.take(limit));
+    timeout(CLIENT_PATIENCE, reader.read_until(b'\n', &mut line)).await??;
+    Ok(line)
+}
+
+async fn answer(mut stream: UnixStream, line: &[u8], node: &Node, trusted: bool) -> io::Result<()> {
     let refuse = |why: &str| Response::Refused(Refusal::Unable(why.to_owned()));
-    let response = match serde_json::from_slice(&line) {
+    let response = match serde_json::from_slice(line) {
         Ok(Request::Status) => node.answer(Request::Status).await,
         _ if !trusted => refuse("permission denied: only root or the daemon's user may do this"),
         // It would be left unfinished when the command that is running ends.

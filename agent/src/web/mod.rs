@@ -1,8 +1,8 @@
 //! The read-only port: `/healthz`, `/readyz` and `/metrics`.
 
+mod crowd;
 mod metrics;
 
-use std::collections::VecDeque;
 use std::convert::Infallible;
 use std::net::SocketAddr;
 use std::time::Duration;
@@ -14,15 +14,14 @@ use hyper::service::service_fn;
 use hyper::{Method, Response, StatusCode};
 use hyper_util::rt::TokioIo;
 use tokio::net::TcpListener;
-use tokio::task::JoinHandle;
 use tokio::time::{sleep, timeout};
 
+pub use crowd::Crowd;
 pub use metrics::Metrics;
 
 /// After a failed accept, as when descriptors run out.
 pub const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
-const MAX_CLIENTS: usize = 64;
 const CLIENT_PATIENCE: Duration = Duration::from_secs(10);
 const MAX_REQUEST_BYTES: usize = 16 * 1024;
 const PLAIN: &str = "text/plain; charset=utf-8";
@@ -65,19 +64,14 @@ pub fn bind(address: SocketAddr) -> anyhow::Result<TcpListener> {
 }
 
 pub async fn serve(listener: TcpListener, site: impl Site) {
-    let mut clients: VecDeque<JoinHandle<()>> = VecDeque::new();
+    let mut clients = Crowd::default();
     loop {
         let Ok((stream, _)) = listener.accept().await else {
             sleep(ACCEPT_PAUSE).await;
             continue;
         };
-        // The oldest gives way, so that idle connections cannot starve a liveness probe.
-        clients.retain(|client| !client.is_finished());
-        for oldest in clients.drain(..clients.len().saturating_sub(MAX_CLIENTS)) {
-            oldest.abort();
-        }
         let site = site.clone();
-        clients.push_back(tokio::spawn(async move {
+        let client = async move {
             let service = service_fn(|request| {
                 std::future::ready(Ok::<_, Infallible>(respond(
                     &site,
@@ -90,7 +84,8 @@ pub async fn serve(listener: TcpListener, site: impl Site) {
                 .max_buf_size(MAX_REQUEST_BYTES)
                 .serve_connection(TokioIo::new(stream), service);
             drop(timeout(CLIENT_PATIENCE, connection).await);
-        }));
+        };
+        clients.admit(client).await;
     }
 }
 
