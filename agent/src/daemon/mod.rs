@@ -12,6 +12,7 @@
 mod metrics;
 mod notify;
 pub mod protocol;
+mod resident;
 mod socket;
 pub mod status;
 
@@ -58,6 +59,7 @@ pub async fn run(config: Config) -> anyhow::Result<()> {
         tokio::spawn(web::serve(port, node.clone()));
     }
     tokio::spawn(notify::keep_informed(node.clone()));
+    tokio::spawn(resident::keep_small());
     tokio::select! {
         () = socket.serve(node.clone()) => {}
         _ = signals.received() => {}
