@@ -9,6 +9,7 @@ mod bench;
 mod chart;
 mod cluster;
 mod daemon;
+mod endurance;
 mod gpu_health;
 mod gpus;
 mod guest;
