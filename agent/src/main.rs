@@ -9,6 +9,8 @@ mod daemon;
 mod document;
 mod fetch;
 mod fleet;
+#[cfg(test)]
+mod fuzz;
 mod health;
 mod host;
 mod maintenance;

@@ -67,6 +67,7 @@ fn add(
 #[cfg(test)]
 mod tests {
     use std::fs;
+    use std::os::unix::fs::MetadataExt;
 
     use super::*;
 
@@ -168,6 +169,51 @@ mod tests {
         let (result, files) = unpacked(&[&contained], 100);
         result.unwrap();
         assert_eq!(files, ["folder/new", "link", "outside/precious"]);
+    }
+
+    #[test]
+    fn no_mutation_of_the_entries_reaches_outside() {
+        const MOST_PARENTS: usize = 4;
+        let dir = tempfile::tempdir().unwrap();
+        // So deep that even an escape would stay in the temporary folder.
+        let base = dir.path().join("d/".repeat(4 * MOST_PARENTS));
+        let (outside, root) = (base.join("outside"), base.join("tree"));
+        fs::create_dir_all(&outside).unwrap();
+        fs::write(outside.join("precious"), "ours").unwrap();
+        let state = || {
+            let of = |it| fs::metadata(it).map(|it| (it.mode(), it.nlink(), it.size())).unwrap();
+            (listing(dir.path()), of(outside.clone()), of(outside.join("precious")))
+        };
+        let before = state();
+
+        // A line is an entry, and an empty one starts a layer.
+        let examples = [
+            "a/\na/b\nlink -> ../outside\ncopy => a/b\n\na/.wh.b\nlink/\nlink/precious",
+            "link -> /outside/precious\ncopy => link\ncopy\n\na/.wh..wh..opq\n/outside/new",
+            "link -> ../outside\na/link -> ../../outside\n\na/b\n.wh.link",
+        ];
+        let words = ["link/", "../", ".wh.", ".wh..wh..opq", " -> ", " => ", "precious", "."];
+        crate::fuzz::run(&examples, &words, |input| {
+            let text = format!("\n{}", String::from_utf8_lossy(input));
+            let top = base.display();
+            let rooted =
+                text.replace(" /", &format!(" {top}/")).replace("\n/", &format!("\n{top}/"));
+            if rooted.lines().any(|it| it.len() > 100) || text.matches("../").count() > MOST_PARENTS
+            {
+                return false;
+            }
+            let mut tree = Tree::new(&root, 100).unwrap();
+            let result = rooted[1..]
+                .split("\n\n")
+                .try_for_each(|it| unpack(&layer(&Vec::from_iter(it.lines()))[..], &mut tree));
+            for file in listing(&root) {
+                let mode = fs::symlink_metadata(root.join(file)).map_or(0, |it| it.mode());
+                assert_eq!(mode & 0o6000, 0, "it would run as its owner");
+            }
+            fs::remove_dir_all(&root).unwrap();
+            assert_eq!(state(), before);
+            result.is_ok()
+        });
     }
 
     #[test]

@@ -6,6 +6,8 @@
 
 mod coordinator;
 pub mod engine;
+#[cfg(test)]
+mod fuzz;
 pub mod history;
 pub mod intake;
 pub mod journal;

@@ -6,6 +6,8 @@
 
 mod config;
 mod copy;
+#[cfg(test)]
+mod fuzz;
 pub mod hosted;
 pub mod import;
 mod interrupt;

@@ -1,6 +1,8 @@
 //! Errors that the GPU and NIC drivers write to the kernel log, from the start of this boot.
 
 mod codes;
+#[cfg(test)]
+mod fuzz;
 mod parse;
 mod reader;
 

@@ -4,6 +4,8 @@
 //! in `read.rs`, and add a rule in `rules.rs`.
 
 mod counters;
+#[cfg(test)]
+mod fuzz;
 mod rate;
 pub(super) mod read;
 mod rules;
