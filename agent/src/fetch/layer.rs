@@ -205,7 +205,7 @@ mod tests {
             let mut tree = Tree::new(&root, 100).unwrap();
             let result = rooted[1..]
                 .split("\n\n")
-                .try_for_each(|it| unpack(&layer(&Vec::from_iter(it.lines()))[..], &mut tree));
+                .try_for_each(|it| unpack(&layer(&it.lines().collect::<Vec<_>>())[..], &mut tree));
             for file in listing(&root) {
                 let mode = fs::symlink_metadata(root.join(file)).map_or(0, |it| it.mode());
                 assert_eq!(mode & 0o6000, 0, "it would run as its owner");

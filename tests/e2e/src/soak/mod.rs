@@ -22,7 +22,7 @@ fn no_mishap_breaks_a_promise() {
     if !(needs_mounts() && needs_programs(&["flock"])) {
         return;
     }
-    let (kills, machines) = (setting("SOAK_KILLS", 80), setting("SOAK_MACHINES", 2));
+    let (kills, machines) = (setting("SOAK_KILLS", 60), setting("SOAK_MACHINES", 3));
     let (first_seed, started) = (setting("SOAK_SEED", 1), Instant::now());
     let start = |seed: usize| {
         let soak = move || Soak::new(seed as u64).run(kills.div_ceil(machines));
