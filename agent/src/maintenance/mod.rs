@@ -9,9 +9,11 @@ pub mod engine;
 #[cfg(test)]
 mod fuzz;
 pub mod history;
+pub mod hold;
 pub mod intake;
 pub mod journal;
 pub mod lifecycle;
+pub mod petition;
 pub mod plan;
 mod queue;
 #[cfg(test)]
@@ -24,7 +26,7 @@ pub mod waiting;
 
 use serde::{Deserialize, Serialize};
 
-pub use coordinator::{Coordinator, Standalone};
+pub use coordinator::Coordinator;
 
 use crate::document::Period;
 use crate::host::Argv;

@@ -5,10 +5,12 @@
 mod rig;
 
 mod bad_input;
+mod bare_metal;
 mod bench;
 mod chart;
 mod cluster;
 mod daemon;
+mod doctor;
 mod endurance;
 mod gpu_health;
 mod gpus;
@@ -19,6 +21,8 @@ mod link_health;
 mod links;
 mod packages;
 mod reboots;
+mod repairs;
+mod requests;
 mod scale;
 mod shipped;
 mod soak;

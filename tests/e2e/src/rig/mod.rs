@@ -4,9 +4,11 @@ mod cluster;
 mod control_plane;
 mod guest;
 mod hardware;
+mod lock_server;
 mod machine;
 mod process;
 mod registry;
+mod slurm;
 mod usage;
 mod web;
 
@@ -22,9 +24,11 @@ pub use cluster::{Cluster, Host};
 pub use control_plane::Api;
 pub use guest::Guest;
 pub use hardware::gpu_address;
+pub use lock_server::{Dialect, LockServer};
 pub use machine::Machine;
 pub use process::{Finished, Process, is_alive, signal};
 pub use registry::Registry;
+pub use slurm::Slurm;
 pub use usage::{children, cpu_time, descriptors, peak_kib, status_figure};
 pub use web::{address, assert_valid_metrics, http, http_at};
 
