@@ -12,7 +12,7 @@ use nix::libc;
 use tokio::time::sleep;
 
 const STARTING_UP: Duration = Duration::from_secs(5);
-const INTERVAL: Duration = Duration::from_mins(10);
+const INTERVAL: Duration = Duration::from_mins(1);
 
 pub async fn keep_small() {
     let maps = std::fs::read_to_string("/proc/self/maps").unwrap_or_default();

@@ -172,7 +172,7 @@ mod tests {
     }
 
     #[test]
-    fn no_mutation_of_the_entries_reaches_outside() {
+    fn no_fuzzed_entry_reaches_outside() {
         const MOST_PARENTS: usize = 4;
         let dir = tempfile::tempdir().unwrap();
         // So deep that even an escape would stay in the temporary folder.

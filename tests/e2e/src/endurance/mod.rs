@@ -67,11 +67,8 @@ fn jobs_leave_nothing_behind() {
 fn the_code_that_only_starts_the_daemon_does_not_stay_resident() {
     let machine = Machine::new();
     let daemon = machine.daemon();
-    let mut most = 0;
-    wait_until("a fifth of the program to be let go", || {
-        let now = status_figure(daemon.pid(), "RssFile");
-        most = most.max(now);
-        now < most / 5 * 4
+    wait_until("a fifth of its memory to be let go", || {
+        status_figure(daemon.pid(), "VmRSS") < peak_kib(daemon.pid()) / 5 * 4
     });
     machine.apply(&applying("a", "true")).exited(0);
 }
@@ -101,7 +98,8 @@ fn a_step_that_floods_its_output_bloats_and_blocks_nothing() {
     machine.await_done();
 
     let peaks: Vec<u64> = machine.trace().iter().map(|it| it.parse().unwrap()).collect();
-    let (supervisor, daemon) = (peaks[1] - peaks[0], peak_kib(daemon.pid()).saturating_sub(before));
+    let (supervisor, daemon) =
+        (peaks[1].saturating_sub(peaks[0]), peak_kib(daemon.pid()).saturating_sub(before));
     let disk = disk_kib(&machine.path("state"));
     println!(
         "{megabytes} MB of output: supervisor +{supervisor} KiB, daemon +{daemon} KiB, disk {disk} KiB"
