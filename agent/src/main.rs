@@ -10,6 +10,8 @@ mod doctor;
 mod document;
 mod fetch;
 mod fleet;
+#[cfg(test)]
+mod fuzz;
 mod health;
 mod host;
 mod maintenance;

@@ -13,6 +13,7 @@
 mod metrics;
 mod notify;
 pub mod protocol;
+mod resident;
 mod socket;
 pub mod status;
 
@@ -60,6 +61,7 @@ pub async fn run(config: Config) -> anyhow::Result<()> {
         tokio::spawn(web::serve(port, node.clone()));
     }
     tokio::spawn(notify::keep_informed(node.clone()));
+    tokio::spawn(resident::keep_small());
     tokio::select! {
         () = socket.serve(node.clone()) => {}
         _ = signals.received() => {}

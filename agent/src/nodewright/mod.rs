@@ -5,6 +5,8 @@
 //! daemon it is what each stage of such a package calls, so the lifecycle sees only ordinary steps.
 
 mod copy;
+#[cfg(test)]
+mod fuzz;
 pub mod hosted;
 pub mod import;
 mod interrupt;

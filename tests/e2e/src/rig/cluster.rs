@@ -241,7 +241,10 @@ impl Cluster {
 
     /// A machine that is set up to be the node `name`.
     pub fn host(&self, name: &'static str) -> Host {
-        let machine = Machine::with_gpus(1);
+        self.host_on(name, Machine::with_gpus(1))
+    }
+
+    pub fn host_on(&self, name: &'static str, machine: Machine) -> Host {
         machine.configure(
             json!({"nodeName": name, "kubernetes": {"kubeconfig": self.kubeconfig("agent")}}),
         );
