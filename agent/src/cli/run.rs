@@ -2,8 +2,11 @@
 
 use std::process::ExitCode;
 
+use tracing_subscriber::field::MakeExt;
+use tracing_subscriber::fmt::format::debug_fn;
+
 use crate::config::Config;
-use crate::daemon;
+use crate::{daemon, text};
 
 pub fn main(config: Config) -> anyhow::Result<ExitCode> {
     log_to_stderr();
@@ -16,6 +19,11 @@ pub fn log_to_stderr() {
     let logger = tracing_subscriber::fmt()
         .with_writer(std::io::stderr)
         .with_target(false)
+        // Also what our dependencies log, which may quote a server.
+        .fmt_fields(
+            debug_fn(|line, _, value| line.write_str(&text::printable(&format!("{value:?}"))))
+                .delimited(" "),
+        )
         .log_internal_errors(false);
     // The journal stamps each line itself.
     if std::env::var_os("JOURNAL_STREAM").is_some() {

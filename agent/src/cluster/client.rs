@@ -5,14 +5,19 @@ use std::path::Path;
 use std::time::Duration;
 
 use anyhow::Context;
+use futures_util::stream::{self, BoxStream, StreamExt};
 use kube::api::{ListParams, ObjectMeta};
 use kube::config::{KubeConfigOptions, Kubeconfig};
+use kube::runtime::watcher;
 use kube::{Api, Client, Config};
 use serde::de::DeserializeOwned;
+use tokio::time::{Instant, sleep_until};
 
 use crate::document::BadFile;
 
 pub const DEADLINE: Duration = Duration::from_secs(10);
+/// Just over what a quiet watch lasts.
+const LONGEST_SILENCE: Duration = Duration::from_secs(310);
 /// A page is in memory twice over while it is parsed, and a Node can take tens of kilobytes.
 pub const PAGE_SIZE: u32 = 100;
 
@@ -39,6 +44,11 @@ impl Error {
     /// Someone else wrote first. The remedy is to look again.
     pub fn is_conflict(&self) -> bool {
         matches!(self, Self::Refused(status) if status.code == 409)
+    }
+
+    /// Asking again will not help until someone changes our rights or the cluster.
+    pub fn is_denied(status: &kube::core::Status) -> bool {
+        [403, 404].contains(&status.code)
     }
 
     pub fn is_not_found(&self) -> bool {
@@ -96,6 +106,9 @@ pub fn connect(mut config: Config) -> anyhow::Result<Client> {
     // Its retries would hide the 429 with which a disruption budget refuses an eviction.
     config.default_retry = false;
     config.connect_timeout = Some(DEADLINE);
+    // A watcher puts no deadline on its lists.
+    config.read_timeout.get_or_insert(LONGEST_SILENCE);
+    config.reset_reader_on_write = true;
     Client::try_from(config).context("cannot set up a connection to the cluster")
 }
 
@@ -103,6 +116,35 @@ pub fn connect(mut config: Config) -> anyhow::Result<Client> {
 pub fn is_older(seen: &ObjectMeta, known: &ObjectMeta) -> bool {
     let version = |it: &ObjectMeta| it.resource_version.as_ref()?.parse::<u64>().ok();
     version(seen).zip(version(known)).is_some_and(|(seen, known)| seen < known)
+}
+
+/// A watch that backs off while it fails. kube's own back-off starts afresh with each attempt to
+/// list, so a fleet would keep up thousands of lists a second against a server that refuses them.
+pub fn watch<K>(
+    api: Api<K>,
+    config: watcher::Config,
+) -> BoxStream<'static, watcher::Result<watcher::Event<K>>>
+where
+    K: kube::Resource + Clone + DeserializeOwned + Debug + Send + 'static,
+{
+    const FORGIVEN_AFTER: Duration = Duration::from_mins(2);
+    let start = (watcher(api, config).boxed(), Backoff::default(), Instant::now());
+    let events = stream::unfold(start, |(mut events, mut backoff, mut resume_at)| async move {
+        if resume_at > Instant::now() {
+            sleep_until(resume_at).await;
+        }
+        let event = events.next().await?;
+        if matches!(event, Ok(watcher::Event::InitDone | watcher::Event::Apply(_)))
+            || resume_at.elapsed() > FORGIVEN_AFTER
+        {
+            backoff = Backoff::default();
+        }
+        if event.is_err() {
+            resume_at = Instant::now() + backoff.next_pause();
+        }
+        Some((event, (events, backoff, resume_at)))
+    });
+    events.boxed()
 }
 
 /// Doubling pauses with jitter, so that a fleet does not come back in step.

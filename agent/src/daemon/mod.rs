@@ -49,7 +49,6 @@ pub async fn run(config: Config) -> anyhow::Result<()> {
     let mut signals = Signals::new()?;
     let store = Node::lock(&config)?;
     let socket = Socket::bind(&config.paths.socket)?;
-    let port = config.listen.map(web::bind).transpose()?;
     let node = Node::start(config, store, Role::Daemon)?;
     tracing::info!(
         "nodekeeper {} on {}",
@@ -57,8 +56,8 @@ pub async fn run(config: Config) -> anyhow::Result<()> {
         text::printable(&node.config.node_name)
     );
 
-    if let Some(port) = port {
-        tokio::spawn(web::serve(port, node.clone()));
+    if let Some(address) = node.config.listen {
+        web::spawn(address, node.clone())?;
     }
     tokio::spawn(notify::keep_informed(node.clone()));
     tokio::spawn(resident::keep_small());

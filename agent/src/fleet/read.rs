@@ -113,7 +113,7 @@ impl Objects {
                 None::<()>
             };
             match client::list(&kind.api(client), kind.fields(), keep).await {
-                Err(Error::Refused(_)) if kind.is_optional() => {}
+                Err(Error::Refused(status)) if kind.is_optional() && Error::is_denied(&status) => {}
                 other => drop(other?),
             }
         }

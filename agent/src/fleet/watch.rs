@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use futures_util::stream::{self, BoxStream, StreamExt};
-use kube::runtime::{WatchStreamExt, watcher};
+use kube::runtime::watcher;
 use kube::{Client, ResourceExt};
 
 use super::read::{Changed, Kind, Objects};
@@ -17,7 +17,7 @@ pub type Event = watcher::Result<watcher::Event<Object>>;
 pub fn events(client: &Client) -> BoxStream<'static, (Kind, Event)> {
     let of_kind = |kind: Kind| {
         let config = watcher::Config::default().fields(kind.fields()).page_size(client::PAGE_SIZE);
-        watcher(kind.api(client), config).default_backoff().map(move |event| (kind, event)).boxed()
+        client::watch(kind.api(client), config).map(move |event| (kind, event)).boxed()
     };
     stream::select_all(Kind::ALL.map(of_kind)).boxed()
 }
@@ -78,7 +78,7 @@ impl Watches {
                 }
                 Changed::Rules
             }
-            Err(error) if kind.is_optional() => {
+            Err(error) if kind.is_optional() && is_denied(&error) => {
                 self.listed.insert(kind);
                 if !std::mem::replace(&mut self.has_warned, true) {
                     tracing::warn!(
@@ -98,4 +98,9 @@ impl Watches {
             }
         }
     }
+}
+
+fn is_denied(error: &watcher::Error) -> bool {
+    use watcher::Error::{InitialListFailed, WatchStartFailed};
+    matches!(error, InitialListFailed(kube::Error::Api(status)) | WatchStartFailed(kube::Error::Api(status)) if client::Error::is_denied(status))
 }

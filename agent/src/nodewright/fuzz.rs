@@ -5,9 +5,9 @@ use std::path::{Component, Path};
 
 use serde_json::json;
 
-use super::config::{Config, Mode, STEPS};
 use super::records::Records;
 use crate::fuzz;
+use crate::package::nodewright::{Config, Mode, STEPS};
 
 #[test]
 fn a_manifest_that_is_accepted_stays_in_its_folders_and_checks_its_work() {

@@ -4,6 +4,7 @@ mod crowd;
 mod metrics;
 
 use std::convert::Infallible;
+use std::io;
 use std::net::SocketAddr;
 use std::time::Duration;
 
@@ -53,7 +54,7 @@ impl TryFrom<String> for Address {
     }
 }
 
-pub fn bind(address: SocketAddr) -> anyhow::Result<TcpListener> {
+fn bind(address: SocketAddr) -> anyhow::Result<TcpListener> {
     let bind = || {
         let listener = std::net::TcpListener::bind(address)?;
         listener.set_nonblocking(true)?;
@@ -63,7 +64,31 @@ pub fn bind(address: SocketAddr) -> anyhow::Result<TcpListener> {
     bind().with_context(|| format!("cannot listen on {address}"))
 }
 
-pub async fn serve(listener: TcpListener, site: impl Site) {
+/// Any user can take a port, and that must not keep the daemon from its work.
+pub fn spawn(address: SocketAddr, site: impl Site) -> anyhow::Result<()> {
+    const BETWEEN_TRIES: Duration = Duration::from_secs(2);
+    let mut listener = match bind(address) {
+        Err(error)
+            if error.downcast_ref().map(io::Error::kind) == Some(io::ErrorKind::AddrInUse) =>
+        {
+            tracing::warn!("{error:#}; trying again");
+            None
+        }
+        bound => Some(bound?),
+    };
+    tokio::spawn(async move {
+        loop {
+            if let Some(listener) = listener {
+                return serve(listener, site).await;
+            }
+            sleep(BETWEEN_TRIES).await;
+            listener = bind(address).ok();
+        }
+    });
+    Ok(())
+}
+
+async fn serve(listener: TcpListener, site: impl Site) {
     let mut clients = Crowd::default();
     loop {
         let Ok((stream, _)) = listener.accept().await else {

@@ -178,3 +178,14 @@ fn metrics_cover_devices_and_stages_and_no_name_can_break_them() {
     ];
     assert_mentions(&metrics, &series);
 }
+
+#[test]
+fn a_user_who_takes_the_port_does_not_keep_the_daemon_down() {
+    let (machine, squatter) = (Machine::new(), std::net::TcpListener::bind("127.0.0.1:0").unwrap());
+    machine.configure(json!({"listen": squatter.local_addr().unwrap()}));
+    let daemon = machine.daemon();
+    machine.await_status(json!({"health": {"verdict": "ready"}}));
+    assert_mentions(&daemon.stderr(), &["cannot listen on"]);
+    drop(squatter);
+    assert_mentions(&http(&daemon, "GET /healthz"), &["200 OK"]);
+}

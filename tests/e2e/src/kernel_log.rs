@@ -66,6 +66,9 @@ fn each_kind_of_line_gets_its_class() {
         ("infiniband rdmap0s6: Admin queue is closed".into(), "nic.kernel fatal reboot"),
         ("ena 0000:00:05.0: Admin queue is closed".into(), ""),
         // A job chooses its own name.
+        ("efa Admin queue[7]: segfault at 0 ip 1 in efa Admin queue is closed[1+2]".into(), ""),
+        ("efa x: [7]: segfault at 0 ip 1 in Wait for completion (polling) timeout[1+2]".into(), ""),
+        ("NVRM: knvlink[7]: segfault at 0 in Failed to update Rx Detect Link mask[1+2]".into(), ""),
         ("XID: 31, pid=7, name=): 79, x, Ch 8".into(), app),
         ("XID: 145, pid=7, name= Fatal XC0 , RLW_REMAP Nonfatal XC1 i0 Link 03 (0x1)".into(), warning),
         ("XID: 79, gone\nXID: 43, pid=7, name=a to 0x0 (".into(), "gpu.xid fatal reboot, gpu.xid info restart_app"),

@@ -85,7 +85,12 @@ pub async fn run(parts: Parts, engine: Handle, monitor: Monitor) {
         backoff: Backoff::default(),
     };
     loop {
+        let was_cut_off = link.is_cut_off();
         let next = link.turn().await;
+        // The old watch may have old credentials, or be deep in its back-off.
+        if was_cut_off && !link.is_cut_off() {
+            events = link.objects.watch_state();
+        }
         // Each of these can be cancelled without losing anything.
         tokio::select! {
             Some(event) = events.next() => link.hear(event),
@@ -101,11 +106,8 @@ pub async fn run(parts: Parts, engine: Handle, monitor: Monitor) {
 async fn connect(parts: &Parts, engine: &Handle) -> Objects {
     let mut backoff = Backoff::default();
     loop {
-        match client::daemon_config(parts.settings.kubeconfig.as_deref())
-            .await
-            .and_then(client::connect)
-        {
-            Ok(client) => return Objects { client, name: parts.config.node_name.clone() },
+        match parts.connect().await {
+            Ok(objects) => return objects,
             Err(error) => parts.set_contact(Some(format!("{error:#}")), engine),
         }
         sleep(backoff.next_pause()).await;
@@ -129,6 +131,11 @@ fn keep_metadata(state_dir: &Path, metadata: &ObjectMeta) -> std::io::Result<()>
 }
 
 impl Parts {
+    async fn connect(&self) -> anyhow::Result<Objects> {
+        let config = client::daemon_config(self.settings.kubeconfig.as_deref()).await?;
+        Ok(Objects { client: client::connect(config)?, name: self.config.node_name.clone() })
+    }
+
     fn set_contact(&self, error: Option<String>, engine: &Handle) {
         let contact = Contact { connected: error.is_none(), error };
         if self.publisher.borrow().contact != contact {
@@ -144,10 +151,20 @@ impl Parts {
 }
 
 impl Link {
+    fn is_cut_off(&self) -> bool {
+        self.parts.publisher.borrow().contact.error.is_some()
+    }
+
     /// Does what is due, and returns when to come back.
     async fn turn(&mut self) -> Instant {
         if let Some(retry_at) = self.retry_at.filter(|it| *it > Instant::now()) {
             return retry_at;
+        }
+        // A client keeps the certificate that it was made with, and that may since have been renewed.
+        if self.is_cut_off()
+            && let Ok(objects) = self.parts.connect().await
+        {
+            self.objects = objects;
         }
         let Err(error) = self.synchronise(false).await else {
             (self.retry_at, self.backoff) = (None, Backoff::default());

@@ -1,15 +1,15 @@
 //! The agent's calls to the API, all of which concern its own node.
 
-use futures_util::{Stream, StreamExt};
+use futures_util::Stream;
 use k8s_openapi::api::core::v1::{Event, EventSource, Node, ObjectReference};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kube::api::{ObjectMeta, PostParams};
-use kube::runtime::{WatchStreamExt, watcher};
+use kube::runtime::watcher;
 use kube::{Api, Client};
 
 use super::report::Notice;
 use crate::cluster::Moment;
-use crate::cluster::client::{Error, call};
+use crate::cluster::client::{self, Error, call};
 use crate::cluster::node_state::{self, NodeState, Spec, Status};
 
 pub struct Objects {
@@ -26,7 +26,7 @@ impl Objects {
         &self,
     ) -> impl Stream<Item = watcher::Result<watcher::Event<NodeState>>> + use<> {
         let own = watcher::Config::default().fields(&format!("metadata.name={}", self.name));
-        watcher(self.states(), own).default_backoff().boxed()
+        client::watch(self.states(), own)
     }
 
     /// `None` for a host that an administrator has enrolled without one. `state` is its NodeState.

@@ -58,7 +58,7 @@ pub async fn run(config: Config, settings: &Settings, stop: impl Future) -> anyh
     let client = client::connect(config.clone())?;
     let dashboard = Dashboard::default();
     if let Some(address) = settings.listen {
-        tokio::spawn(web::serve(web::bind(address)?, dashboard.clone()));
+        web::spawn(address, dashboard.clone())?;
     }
     let lead =
         || Controller::new(&client, own_pod.clone(), settings, dashboard.clone()).run(&client);

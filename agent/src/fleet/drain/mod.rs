@@ -16,7 +16,7 @@ use tokio::time::{Instant, sleep_until};
 
 use super::model::{Drained, PodCount};
 use super::planner::DrainOrder;
-use crate::cluster::client::{Error, call};
+use crate::cluster::client::{self, Error, call};
 
 /// As kubectl does.
 const RETRY_EVICTION_AFTER: Duration = Duration::from_secs(5);
@@ -32,8 +32,7 @@ pub async fn run(
 ) {
     let on_node = watcher::Config::default().fields(&format!("spec.nodeName={}", order.node));
     let (store, writer) = reflector::store();
-    let mut events = watcher(Api::<Pod>::all(client.clone()), on_node)
-        .default_backoff()
+    let mut events = client::watch(Api::<Pod>::all(client.clone()), on_node)
         .modify(pods::keep_essentials)
         .reflect(writer)
         .boxed();

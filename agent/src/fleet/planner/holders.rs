@@ -72,8 +72,8 @@ impl<'a> Holder<'a> {
             wanted_marks: None,
         };
         if holder.policy.is_petition() {
-            let rules = fleet.budgets.iter().filter(|it| it.selects(&slot.labels));
-            let drain = rules.filter_map(|it| it.spec.drain.clone()).next();
+            let mut rules = fleet.budgets.iter().filter(|it| it.selects(&slot.labels));
+            let drain = rules.find_map(|it| it.spec.drain.clone());
             holder.policy.to_mut().spec.drain = drain.unwrap_or_default();
         }
         holder.wanted_marks = holder.node.map(|node| {

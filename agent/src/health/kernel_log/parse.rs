@@ -22,6 +22,8 @@ pub fn record(line: &str) -> Option<Record<'_>> {
     Some(Record { sequence, is_from_kernel: priority >> 3 == 0, text: text.trim_end() })
 }
 
+/// Some of the kernel's own lines, such as a segfault's, start with a process's name and go on to quote
+/// its file. So a match must rest on more than the first 15 bytes, and on nothing further in.
 pub(super) fn message(text: &str) -> Option<Message> {
     if let Some(rest) = text.strip_prefix("NVRM: ") {
         return rest.strip_prefix("Xid (").map_or_else(|| gpu_driver(rest), xid);
@@ -35,8 +37,8 @@ pub(super) fn message(text: &str) -> Option<Message> {
         ("mlx5_core", Some(device)) => mlx5(address(device)?, rest),
         // The `ena` driver prints the same words about an ordinary interface.
         ("infiniband" | "efa", Some(device)) => {
-            let is_dead = rest.contains("Admin queue is closed")
-                || rest.contains("Wait for completion (polling) timeout");
+            let is_dead = rest.starts_with("Admin queue is closed")
+                || rest.starts_with("Wait for completion (polling) timeout");
             is_dead.then(|| {
                 error(
                     Some(address(device).unwrap_or_else(|| device.chars().take(64).collect())),
@@ -121,7 +123,9 @@ fn gpu_driver(text: &str) -> Option<Message> {
             None,
         ));
     }
-    if text.starts_with("knvlink") && text.contains("Failed to update Rx Detect Link mask") {
+    if text.starts_with("knvlinkUpdatePostRxDetect")
+        && text.contains("Failed to update Rx Detect Link mask")
+    {
         return Some(error(None, Kind::NvlinkDetect, None));
     }
     let (device, rest) = text.strip_prefix("GPU ")?.split_once(": ")?;

@@ -1,5 +1,8 @@
 //! The agent's side: its reports, and life without the API.
 
+use std::io::{BufRead, BufReader, Write};
+use std::time::Instant;
+
 use serde_json::json;
 
 use crate::rig::{Cluster, assert_has, assert_mentions, gated, package, wait_until};
@@ -111,4 +114,46 @@ fn without_the_api_a_job_goes_as_far_as_its_interrupt_and_resumes_after() {
     a.reboot();
     cluster.await_complete("r");
     assert_eq!(a.trace(), ["p apply", "p config", "reboot", "p post-interrupt"]);
+}
+
+#[test]
+fn a_refused_agent_backs_off_and_picks_up_a_renewed_credential() {
+    let Some(cluster) = Cluster::start() else { return };
+    // A server that refuses everything, with a page that is not one line.
+    let gateway = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let (mut host, kubeconfig) = (cluster.host("a"), cluster.kubeconfig("agent"));
+    let good = std::fs::read_to_string(kubeconfig).unwrap();
+    let mut bad: serde_json::Value = serde_json::from_str(&good).unwrap();
+    bad["clusters"][0]["cluster"] =
+        json!({"server": format!("http://{}", gateway.local_addr().unwrap())});
+    host.write("kubeconfig", bad.to_string());
+    host.configure(json!({"kubernetes": {"kubeconfig": "kubeconfig"}}));
+    cluster.add_node("a", json!({}));
+    host.start_agent();
+
+    let mut lists = Vec::new();
+    for mut stream in gateway.incoming().flatten().take(100) {
+        let head: Vec<_> = BufReader::new(&stream)
+            .lines()
+            .map_while(Result::ok)
+            .take_while(|it| !it.is_empty())
+            .collect();
+        lists
+            .extend(head.first().filter(|it| it.contains("fieldSelector")).map(|_| Instant::now()));
+        drop(stream.write_all(
+            b"HTTP/1.1 401 No\r\nconnection: close\r\ncontent-length: 9\r\n\r\nno\nforged",
+        ));
+        if lists.len() == 7 {
+            break;
+        }
+    }
+    drop(gateway);
+    // A slow machine only makes the pause longer.
+    assert!((lists[6] - lists[5]).as_secs() >= 3);
+    assert!(!host.agent.as_ref().unwrap().stderr().contains("\nforged"));
+
+    host.write("kubeconfig", good);
+    let _controller = cluster.controller();
+    cluster.create("r", &[crate::rig::package("p", &["apply"], json!({}))], json!({}));
+    cluster.await_complete("r");
 }
