@@ -88,7 +88,7 @@ struct World {
 enum Action {
     Control {
         stalled: bool,
-        write: Write,
+        write: Box<Write>,
     },
     Work(usize),
     Report(usize),
@@ -264,7 +264,7 @@ impl Protocol {
 
     fn apply(&self, world: &mut World, action: Action) -> Option<()> {
         match action {
-            Action::Control { stalled, write } => self.control(world, stalled, write),
+            Action::Control { stalled, write } => self.control(world, stalled, *write),
             Action::Work(index) => world.work(index),
             Action::Report(index) => self.report(world, index),
             Action::Proceed(index) => world.proceed(index),
@@ -302,7 +302,7 @@ impl Protocol {
         let control = |stalled| {
             self.writes(world, stalled)
                 .into_iter()
-                .map(move |write| Action::Control { stalled, write })
+                .map(move |write| Action::Control { stalled, write: Box::new(write) })
         };
         let mut actions: Vec<_> = controllers.flat_map(control).collect();
         for (index, host) in world.hosts.iter().enumerate() {
