@@ -71,7 +71,10 @@ fn bash_completes_public_commands_only() {
     machine.write("config.yaml", "not: valid");
     machine.write("completions", machine.run("completions bash").exited(0).stdout);
     let script = r#". ./completions; COMP_WORDS=(agent s); COMP_CWORD=1; _agent agent s agent; echo "${COMPREPLY[@]}""#;
-    assert_eq!(output(machine.program("bash").args(["-c", script])), "status snapshot\n");
+    assert_eq!(
+        output(machine.program("bash").args(["-c", script])),
+        "status slurm-check snapshot\n"
+    );
 }
 
 #[test]

@@ -18,7 +18,9 @@ fn an_agent_reports_without_a_controller_and_a_silent_one_turns_unknown() {
     let mut a = cluster.host("a");
     a.configure(json!({"health": {"interval": "200ms"}, "kubernetes": {"heartbeat": "2s"}}));
     a.start_agent();
-    a.await_status(json!({"cluster": {"connected": false, "error": "nodes \"a\" not found"}}));
+    let error = "nodes \"a\" not found; a host with no kubelet needs the label \
+                 nodekeeper.dev/bare-metal=true on its NodeState";
+    a.await_status(json!({"cluster": {"connected": false, "error": error}}));
     cluster.add_node("a", json!({}));
     cluster.await_node("a", condition("True", "HardwareReady"));
 

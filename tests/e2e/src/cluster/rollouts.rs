@@ -39,10 +39,9 @@ fn the_server_refuses_a_wrong_rollout_and_takes_every_example() {
             &[cause],
         );
     }
-    for example in std::fs::read_dir(repository().join("examples")).unwrap() {
-        cluster
-            .kubectl("apply -f input", &std::fs::read_to_string(example.unwrap().path()).unwrap())
-            .exited(0);
+    let examples = std::fs::read_dir(repository().join("examples")).unwrap();
+    for example in examples.map(|it| it.unwrap().path()).filter(|it| it.is_file()) {
+        cluster.kubectl("apply -f input", &std::fs::read_to_string(example).unwrap()).exited(0);
     }
     // One document serves both ways, even after the server has filled it in.
     cluster.desk.write("stored.yaml", cluster.kubectl("get rollout hello -o yaml", "").stdout);
