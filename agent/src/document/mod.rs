@@ -9,8 +9,8 @@ use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
 use serde::de::{Deserialize, DeserializeOwned, Deserializer};
-use serde_saphyr::granit_parser::{Event, Parser, ScalarStyle};
-use serde_saphyr::{Error, Location};
+use serde_saphyr::granit_parser::{Event, Marker, Parser, ScalarStyle};
+use serde_saphyr::{Error, Location, NonFiniteFloatPolicy};
 
 pub use period::{Period, zero_or_period};
 
@@ -18,6 +18,8 @@ use crate::text;
 
 /// Kubernetes stores no object much larger, and one document has to serve there too.
 pub const MAX_BYTES: u64 = 1 << 20;
+/// The text of a file with its aliases written out.
+const MAX_EXPANDED_BYTES: usize = 4 << 20;
 
 /// A file that cannot be used: which one, where in it, and why.
 #[derive(Debug, thiserror::Error)]
@@ -78,6 +80,7 @@ impl Source {
             [0xef, 0xbb, 0xbf, rest @ ..] | rest => utf8(rest),
         };
         let text = text.map_err(|cause| BadFile::new(path, cause))?;
+        let text = text.replace("\r\n", "\n").replace('\r', "\n");
         // Files joined with `cat` keep a byte order mark at each seam.
         Ok(Self { path: path.to_owned(), text: text.replace("\n\u{feff}", "\n") })
     }
@@ -99,8 +102,18 @@ impl Source {
     /// Parses every document that is not empty.
     pub fn documents<T: DeserializeOwned>(&self) -> Result<Vec<T>, BadFile> {
         self.refuse_swallowed_text()?;
-        // A snippet of the file could put a secret into a log.
-        let options = serde_saphyr::options! { with_snippet: false, null_as_string: true };
+        let options = serde_saphyr::options! {
+            // A snippet of the file could put a secret into a log.
+            with_snippet: false,
+            null_as_string: true,
+            // A commit such as 12e4567 overflows a float, even under a key that nobody reads.
+            non_finite_float_policy: NonFiniteFloatPolicy::PassThrough,
+            // Many packages may share one anchor. What makes a bomb is its size.
+            budget: serde_saphyr::budget! {
+                enforce_alias_anchor_ratio: false,
+                max_total_scalar_bytes: MAX_EXPANDED_BYTES,
+            },
+        };
         serde_saphyr::from_multiple_with_options(&self.text, options).map_err(|error| {
             self.error(cause(&error) + self.hint(error.location())).at(error.location())
         })
@@ -116,15 +129,29 @@ impl Source {
         }
     }
 
-    /// A copy in which each document that has one of these lines is blank. Lines count from 1.
-    pub fn without_documents_at(&self, lines: &[u64]) -> Self {
-        let all: Vec<_> = (1..).zip(self.text.split_inclusive('\n')).collect();
-        let documents = all.chunk_by(|_, (_, line)| !line.starts_with("---"));
-        let text = documents.flat_map(|document| {
-            let is_dropped = document.iter().any(|(number, _)| lines.contains(number));
-            document.iter().map(move |(_, line)| if is_dropped { "\n" } else { line })
-        });
-        Self { path: self.path.clone(), text: text.collect() }
+    /// A copy in which each document that holds one of these places is blank.
+    pub fn without_documents_at(&self, places: &[Location]) -> Self {
+        let (mut text, mut start) = (self.text.clone(), Marker::default());
+        let mut unwanted = Vec::new();
+        for (event, span) in Parser::new_from_str(&self.text).map_while(Result::ok) {
+            match event {
+                Event::DocumentStart(has_dashes, ..) => {
+                    start = if has_dashes { span.end } else { span.start };
+                }
+                Event::DocumentEnd => {
+                    let extent = place_of(start)..place_of(span.start);
+                    if places.iter().any(|at| extent.contains(&(at.line(), at.column()))) {
+                        unwanted.extend(start.byte_offset().zip(span.start.byte_offset()));
+                    }
+                }
+                _ => {}
+            }
+        }
+        for (from, to) in unwanted.into_iter().rev() {
+            let lines = self.text[from..to].matches('\n').count();
+            text.replace_range(from..to, &"\n".repeat(lines));
+        }
+        Self { path: self.path.clone(), text }
     }
 
     /// YAML takes a leading `!` or `&` as markup, which would turn `! grep x` into `grep x`.
@@ -140,8 +167,7 @@ impl Source {
             let cause = format!(
                 "YAML would drop the `{mark}` that this value starts with; quote the value"
             );
-            let place = (span.start.line() as u64, span.start.col() as u64 + 1);
-            return Err(BadFile { place: Some(place), ..self.error(cause) });
+            return Err(BadFile { place: Some(place_of(span.start)), ..self.error(cause) });
         }
         Ok(())
     }
@@ -149,6 +175,11 @@ impl Source {
     pub fn error(&self, cause: impl fmt::Display) -> BadFile {
         BadFile::new(&self.path, cause)
     }
+}
+
+/// Line and column, both from 1.
+fn place_of(marker: Marker) -> (u64, u64) {
+    (marker.line() as u64, marker.col() as u64 + 1)
 }
 
 /// A section whose every line is commented out reads as null, and means the defaults.
@@ -197,6 +228,12 @@ fn cause(error: &Error) -> String {
         }
         Error::Unexpected { expected: "sequence start", .. } => {
             "expected a list here, as in `[a, b]`".to_owned()
+        }
+        Error::InvalidScalar { ty, .. } if ty.starts_with(['u', 'i']) => {
+            "expected a whole number such as 8, with no unit, fraction or leading zero, and within range".to_owned()
+        }
+        Error::Budget { .. } => {
+            "the file is too complex: too deep, or too large with its aliases written out".to_owned()
         }
         Error::SerdeMissingField { field, .. } => format!("the key `{field}` is missing"),
         _ => {

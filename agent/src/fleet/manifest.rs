@@ -46,9 +46,8 @@ pub fn read(source: &Source) -> Result<Manifest, BadFile> {
     // Each kind is read from a copy in which the other's documents are blank, so places stay true.
     let only = |kind| {
         let others = outlines.iter().filter(|it| it.kind != kind);
-        source.without_documents_at(
-            &others.map(|it| it.metadata.name.referenced.line()).collect::<Vec<_>>(),
-        )
+        source
+            .without_documents_at(&others.map(|it| it.metadata.name.referenced).collect::<Vec<_>>())
     };
     let bad = |name: &Spanned<Name>, cause| source.error(cause).at(Some(name.referenced));
     let mut manifest = Manifest { rollouts: Vec::new(), budgets: Vec::new() };
@@ -69,4 +68,29 @@ pub fn read(source: &Source) -> Result<Manifest, BadFile> {
         return Err(source.error("the file holds no Rollout"));
     }
     Ok(manifest)
+}
+
+#[test]
+fn both_kinds_are_found_however_the_documents_are_parted() {
+    let head = "apiVersion: nodekeeper.dev/v1alpha1";
+    let packages = "[{name: p, version: 12e4567, stages: {apply: {check: ls}}}]";
+    let rollout =
+        format!("{head}\nkind: Rollout\nmetadata: {{name: r}}\nspec: {{packages: {packages}}}");
+    let budget = format!(
+        "{head} # é\nkind: Budget\nmetadata: {{name: b}}\nspec: {{maxSlots: {{count: 2}}}}"
+    );
+    let on_one_line =
+        |it: &str| format!("--- {{{}}}\n", it.replace(" # é", "").replace('\n', ", "));
+    let files = [
+        format!("{rollout}\n---\n{budget}"),
+        format!("%YAML 1.2\n---\n{budget}\n...\n%YAML 1.2\n---\n{rollout}\n"),
+        format!("{rollout}\n...\n{budget}\n...\n"),
+        format!("{budget}\n---\n---\n{rollout}").replace('\n', "\r"),
+        on_one_line(&budget) + &on_one_line(&rollout),
+    ];
+    for file in files {
+        let source = Source::decode("file".as_ref(), file.as_bytes()).unwrap();
+        let manifest = read(&source).unwrap_or_else(|error| panic!("{error} in {file}"));
+        assert_eq!((manifest.rollouts.len(), manifest.budgets.len()), (1, 1), "{file}");
+    }
 }

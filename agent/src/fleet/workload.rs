@@ -4,7 +4,7 @@ use serde::Deserialize;
 use serde_saphyr::Spanned;
 
 use super::taints;
-use crate::document::{BadFile, Source, or_default};
+use crate::document::{BadFile, Source, or_default, present};
 use crate::package::Toleration;
 
 /// Every level of a manifest, down to the pod's spec, read with one shape.
@@ -15,15 +15,19 @@ struct Level {
     spec: Option<Box<Self>>,
     template: Option<Box<Self>>,
     job_template: Option<Box<Self>>,
-    #[serde(deserialize_with = "or_default")]
-    tolerations: Vec<Spanned<Toleration>>,
+    #[serde(deserialize_with = "present")]
+    tolerations: Option<Vec<Spanned<Toleration>>>,
     containers: Option<serde::de::IgnoredAny>,
+    #[serde(deserialize_with = "or_default")]
     host_network: bool,
+    /// Of the List that `kubectl get` prints.
+    #[serde(deserialize_with = "or_default")]
+    items: Vec<Self>,
 }
 
 impl Level {
     fn into_pod_spec(self) -> Option<Self> {
-        if self.containers.is_some() || !self.tolerations.is_empty() {
+        if self.containers.is_some() || self.tolerations.is_some() {
             return Some(self);
         }
         self.spec.or(self.template).or(self.job_template)?.into_pod_spec()
@@ -37,14 +41,16 @@ pub fn tolerations(source: &Source) -> Result<Vec<Toleration>, BadFile> {
     }
     let pod_of =
         |level: Level| Some((level.kind.as_deref() == Some("DaemonSet"), level.into_pod_spec()?));
-    let pods: Vec<_> = source.documents::<Level>()?.into_iter().filter_map(pod_of).collect();
+    let unlist = |it: Level| if it.items.is_empty() { vec![it] } else { it.items };
+    let objects = source.documents::<Level>()?.into_iter().flat_map(unlist);
+    let pods: Vec<_> = objects.filter_map(pod_of).collect();
     let [(is_daemon_set, pod)] = <[_; 1]>::try_from(pods).map_err(|pods| {
         source.error(format!(
             "expected a list of tolerations or one workload, and found {} workloads",
             pods.len()
         ))
     })?;
-    let mut tolerations = checked(source, pod.tolerations)?;
+    let mut tolerations = checked(source, pod.tolerations.unwrap_or_default())?;
     if is_daemon_set {
         taints::add_daemon_set_defaults(&mut tolerations, pod.host_network);
     }

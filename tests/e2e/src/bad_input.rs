@@ -74,6 +74,11 @@ fn a_file_that_is_no_rollout_is_refused() {
         ),
         (format!("{good}# {}", "x".repeat(1 << 20)).into(), "1 MiB"),
         (format!("{good}status:\n  a0: &a0 x\n{}", bomb.join("\n")).into(), "line"),
+        (
+            format!("{good}status: [&s {}{}]", "x".repeat(300_000), ", *s".repeat(20)).into(),
+            "aliases written out",
+        ),
+        (good.replace("spec:", "spec:\n  budget: {percent: 10%}").into(), "a whole number"),
         (format!("{good}status: {}", "[".repeat(100_000)).into(), "recursion limit"),
         (format!("{good}status:\n{}x", "- ".repeat(100_000)).into(), "too complex"),
         (good.replacen(": ", ":\u{a0}", 1).into(), "no-break space"),
@@ -91,6 +96,19 @@ fn a_file_that_is_no_rollout_is_refused() {
     );
     machine.run("apply --no-such-flag").exited(64);
     assert!(!machine.path("trace").exists());
+}
+
+#[test]
+fn a_hundred_packages_may_share_their_anchors() {
+    let first = "- {name: p, version: &v 12e4567, env: &e {A: b}, stages: &s {apply: {check: ls}}}";
+    let rest = (1..100).map(|n| format!("- {{name: p{n}, version: *v, env: *e, stages: *s}}"));
+    let packages = rest.fold(first.to_owned(), |all, it| format!("{all}\n  {it}"));
+    let head = "apiVersion: nodekeeper.dev/v1alpha1\nkind: Rollout";
+    let metadata = "metadata: {name: r, labels: {commit: 12e4567}}";
+    let machine = Machine::new();
+    machine.write("shared.yaml", format!("{head}\n{metadata}\nspec:\n  packages:\n  {packages}"));
+    let plan = machine.run("apply --dry-run -f shared.yaml").exited(0).stdout;
+    assert_mentions(&plan, &["p99", "12e4567"]);
 }
 
 #[test]

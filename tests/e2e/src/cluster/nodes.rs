@@ -115,7 +115,10 @@ fn tolerations_come_from_a_file_or_from_the_config_and_its_contexts() {
             "zero",
         ),
         (format!("kind: DaemonSet\nspec: {{template: {{spec: {pod}}}}}"), "pressed zero"),
-        ("kind: Pod\nspec: {containers: []}".to_owned(), ""),
+        (format!("kind: List\nitems: [{{kind: Pod, spec: {pod}}}]"), "zero"),
+        (format!("metadata: {{labels: {{commit: 12e4567}}}}\rspec: {pod}"), "zero"),
+        ("kind: Pod\nspec: {containers: [], hostNetwork: null}".to_owned(), ""),
+        ("tolerations: []".to_owned(), ""),
     ];
     for (file, expected) in files {
         cluster.desk.write("file.yaml", &file);
