@@ -7,6 +7,8 @@ mod client;
 mod config;
 mod controller;
 mod doctor;
+#[cfg(test)]
+mod documented;
 mod fleet;
 mod helpers;
 mod history;

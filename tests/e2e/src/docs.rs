@@ -4,7 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use crate::rig::{Cluster, Machine, Process, repository};
+use serde_json::json;
+
+use crate::rig::{Cluster, Machine, repository};
 
 fn files_under(folder: &Path) -> Vec<PathBuf> {
     let entries = fs::read_dir(folder).unwrap().map(|it| it.unwrap().path());
@@ -27,35 +29,32 @@ fn blocks(language: &str) -> Vec<String> {
     pages().flat_map(of_page).collect()
 }
 
-/// With `--help` at its end a command is parsed, and does nothing.
+/// With `--help` at its end a command's flags are parsed, and it does nothing.
 #[test]
-fn every_agent_command_parses() {
-    let scripts = blocks("sh").join("");
-    let pages: Vec<_> = pages().map(|(_, text)| text).collect();
-    let quoted = pages
-        .iter()
-        .flat_map(|it| it.split("```").step_by(2))
-        .flat_map(|it| it.split('`').skip(1).step_by(2));
-    let commands: BTreeSet<_> = (scripts.lines().chain(quoted))
-        .filter_map(|it| it.trim_start_matches("sudo ").strip_prefix("agent "))
-        .map(|it| it.split(['|', '[', '>', '#']).next().unwrap().trim_end_matches("..."))
-        .map(|it| {
-            it.replace("WHEN", "1h")
-                .replace("SHELL", "bash")
-                .replace("MODE", "apply")
-                .replace("2030", "2999")
-        })
-        .collect();
-    assert!(commands.len() > 40, "{commands:?}");
-    let machine = Machine::new();
-    for command in commands {
-        let words = command.split('"').enumerate().flat_map(|(at, it)| {
-            if at % 2 == 1 { vec![it] } else { it.split_whitespace().collect() }
-        });
-        let mut agent = machine.program(crate::rig::built("agent"));
-        let parsed = Process::start(agent.args(words).arg("--help")).finish();
-        assert_eq!(parsed.code, Some(0), "agent {command}: {}", parsed.stderr);
+fn every_helm_and_kubectl_command_has_real_flags_and_files() {
+    let Some(cluster) = Cluster::without_crds() else { return };
+    let scripts = blocks("sh").join("").replace("\\\n", "");
+    let mut checked = 0;
+    for command in
+        scripts.lines().filter_map(|it| it.split('#').next()).flat_map(|it| it.split('|'))
+    {
+        let words: Vec<_> = command.split_whitespace().take_while(|it| *it != "--").collect();
+        let Some((program, arguments)) = words.split_first() else { continue };
+        let asking = format!("{} --help", arguments.join(" "));
+        let parsed = match *program {
+            "helm" => cluster.helm(&asking, &json!({})),
+            "kubectl" => cluster.kubectl(&asking, ""),
+            _ => continue,
+        };
+        assert_eq!(parsed.code, Some(0), "{command}: {}", parsed.stderr);
+        let is_ours = |it: &&&str| it.starts_with("packaging/") || it.starts_with("examples/");
+        assert!(
+            arguments.iter().filter(is_ours).all(|it| repository().join(it).exists()),
+            "{command}"
+        );
+        checked += 1;
     }
+    assert!(checked > 10);
 }
 
 #[test]
