@@ -3,12 +3,16 @@
 use std::fmt::Display;
 use std::time::Duration;
 
-/// Spells out whatever could move a cursor, start a new line or reorder one.
+/// Whether it could move a cursor, start a new line or reorder one.
+pub fn steers_a_terminal(c: char) -> bool {
+    c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+}
+
+/// Spells out whatever [steers a terminal](steers_a_terminal).
 pub fn printable(text: &str) -> String {
     let mut shown = String::with_capacity(text.len());
     for c in text.chars() {
-        let reorders = matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
-        if c.is_control() || reorders {
+        if steers_a_terminal(c) {
             shown.extend(c.escape_default());
         } else {
             shown.push(c);

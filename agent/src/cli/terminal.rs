@@ -43,7 +43,7 @@ pub fn json(value: &impl serde::Serialize, pretty: bool) -> serde_json::Result<S
     let json =
         if pretty { serde_json::to_string_pretty(value) } else { serde_json::to_string(value) }?;
     let escape = |c: char| match c {
-        '\u{7f}'..='\u{9f}' => format!("\\u{:04x}", u32::from(c)),
+        '\u{7f}'.. if text::steers_a_terminal(c) => format!("\\u{:04x}", u32::from(c)),
         _ => c.into(),
     };
     Ok(json.chars().chain(['\n']).map(escape).collect())
@@ -101,4 +101,10 @@ pub fn table(indent: &str, rows: impl IntoIterator<Item = Vec<Cell>>) -> String 
 
 pub fn header(titles: &[&str]) -> Vec<Cell> {
     titles.iter().map(|title| cell(title, DIM)).collect()
+}
+
+#[test]
+fn json_cannot_steer_a_terminal() {
+    let shown = json(&"é\x1b\u{9b}\u{202e}", true).unwrap();
+    assert_eq!(shown, "\"é\\u001b\\u009b\\u202e\"\n");
 }

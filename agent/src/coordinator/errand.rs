@@ -7,7 +7,6 @@ use tokio::sync::{Notify, watch};
 use tokio::time::sleep;
 
 use crate::cluster::client::Backoff;
-use crate::text;
 
 pub type Answer<T> = Result<T, String>;
 
@@ -77,7 +76,7 @@ async fn run<S: Server>(
             if let Err(cause) = &answer
                 && before.is_none_or(|(_, it)| it != answer)
             {
-                tracing::warn!("{}", text::printable(cause));
+                tracing::warn!("{cause}");
             }
             let pause = match answer.map_or(Again::Soon, |it| S::again(&question, &it)) {
                 Again::Soon => backoff.next_pause(),

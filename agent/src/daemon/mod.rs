@@ -150,7 +150,7 @@ impl Node {
             let current =
                 (health.verdict, health.worst().map(|it| (it.check.clone(), it.device.clone())));
             if last.as_ref() != Some(&current) {
-                tracing::info!("{}", text::printable(&status::headline(&health)));
+                tracing::info!("{}", status::headline(&health));
                 last = Some(current);
             }
         }

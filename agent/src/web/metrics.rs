@@ -8,6 +8,8 @@ use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::registry::Registry;
 
+use crate::text;
+
 type Labels<'a> = &'a [(&'static str, &'a dyn Display)];
 type Gauges = Family<Vec<(&'static str, String)>, Gauge<f64, AtomicU64>>;
 
@@ -16,11 +18,8 @@ pub struct Metrics(BTreeMap<&'static str, (&'static str, Gauges)>);
 
 impl Metrics {
     pub fn set(&mut self, name: &'static str, help: &'static str, labels: Labels, value: f64) {
-        // Device names come from outside, and must not be able to end a label or a line.
-        let tame =
-            |c: char| if c.is_ascii_alphanumeric() || "._:-@ ".contains(c) { c } else { '_' };
-        let labels =
-            labels.iter().map(|(key, value)| (*key, value.to_string().chars().map(tame).collect()));
+        // The encoder escapes what could end a label, but not what could steer a reader's terminal.
+        let labels = labels.iter().map(|(key, value)| (*key, text::printable(&value.to_string())));
         let (_, gauges) = self.0.entry(name).or_insert_with(|| (help, Gauges::default()));
         gauges.get_or_create(&labels.collect()).set(value);
     }

@@ -164,6 +164,8 @@ fn metrics_cover_devices_and_stages_and_no_name_can_break_them() {
     );
     machine.rdma_port("mlx\"}\n5", 0x5e, 400);
     machine.write("sys/class/infiniband/mlx\"}\n5/ports/1/counters/symbol_error", "3");
+    machine.rdma_port("mlx_é", 0x5f, 400);
+    machine.rdma_port("mlx_è", 0x60, 400);
     let daemon = listening(&machine);
     machine.apply(&[package("a", &["apply"], json!({}))]).exited(0);
     let metrics = http(&daemon, "GET /metrics");
@@ -171,9 +173,11 @@ fn metrics_cover_devices_and_stages_and_no_name_can_break_them() {
     let series = [
         r#"gpu_temperature_celsius{gpu="0000:1a:00.0"} 41"#,
         r#"finding{check="gpu.ecc",device="0000:1a:00.0",severity="fatal"} 1"#,
-        r#"link_errors{device="mlx___5",port="1",counter="symbol_error"} 3"#,
+        r#"link_errors{device="mlx\"}\\n5",port="1",counter="symbol_error"} 3"#,
         r#"package_state_seconds{package="a",stage="verify",state="complete"}"#,
         r#"stage_duration_seconds{package="a",stage="apply"}"#,
+        r#"link_up{device="mlx_é""#,
+        r#"link_up{device="mlx_è""#,
         "probe_age_seconds",
     ];
     assert_mentions(&metrics, &series);

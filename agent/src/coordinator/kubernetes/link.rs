@@ -25,7 +25,6 @@ use crate::health::Monitor;
 use crate::host::files::{self, Readers};
 use crate::maintenance::engine::Handle;
 use crate::nodewright::hosted::NODE_METADATA;
-use crate::text;
 
 /// Lets the engine finish a burst of moves, so that they go out as one write.
 const SETTLE_URGENT: Duration = Duration::from_millis(50);
@@ -140,7 +139,7 @@ impl Parts {
         let contact = Contact { connected: error.is_none(), error };
         if self.publisher.borrow().contact != contact {
             if let Some(error) = &contact.error {
-                tracing::warn!("cut off from the cluster: {}", text::printable(error));
+                tracing::warn!("cut off from the cluster: {error}");
             } else {
                 tracing::info!("connected to the cluster");
             }

@@ -16,7 +16,6 @@ use crate::cluster::object::Object;
 use crate::fleet::planner::Write;
 use crate::fleet::read::{Changed, Kind, Objects};
 use crate::fleet::watch;
-use crate::text;
 
 const WRITES_AT_ONCE: usize = 16;
 const LONGEST_REST: Duration = Duration::from_secs(5);
@@ -129,7 +128,7 @@ impl Outbox {
         if let Err(error) = &answer.result {
             // A conflict means that a watch is about to bring news.
             if !error.is_conflict() {
-                tracing::warn!("a write failed: {}", text::printable(&error.to_string()));
+                tracing::warn!("a write failed: {error}");
             }
             let until = Instant::now() + backoff.next_pause().min(LONGEST_REST);
             let version = answer.read.resource_version.clone();

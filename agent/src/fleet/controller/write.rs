@@ -134,7 +134,7 @@ impl Request {
             }
         }?;
         for line in news {
-            tracing::info!("{}", text::printable(&line));
+            tracing::info!("{line}");
         }
         Ok(Some(written))
     }

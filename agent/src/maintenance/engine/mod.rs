@@ -31,7 +31,6 @@ use super::view::View;
 use super::waiting::Waiting;
 use crate::health::Monitor;
 use crate::host::{BootId, Now, Uptime};
-use crate::text;
 
 /// How often a waiting job looks at what sends no signal: timers, the boot id, the disk.
 const TICK: Duration = Duration::from_millis(500);
@@ -296,7 +295,7 @@ impl Engine {
     }
 
     fn announce(&self, event: Event) {
-        tracing::info!("{}", text::printable(&event.to_string()));
+        tracing::info!("{event}");
         if let Err(error) = history::append(self.store.dir(), &event) {
             tracing::warn!("cannot write the history: {error}");
         }
@@ -319,7 +318,7 @@ impl Engine {
         if self.waiting.as_ref().map(|(reason, _)| reason) != waiting.as_ref() {
             let is_trouble = matches!(waiting, Some(Waiting::Repair(_) | Waiting::Journal(_)));
             if let Some(trouble) = waiting.as_ref().filter(|_| is_trouble) {
-                tracing::error!("waiting for {}", text::printable(&trouble.to_string()));
+                tracing::error!("waiting for {trouble}");
             }
             let since =
                 job.filter(|_| !is_trouble).map_or_else(Timestamp::now, |job| job.moved.wall);
