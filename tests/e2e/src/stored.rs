@@ -1,4 +1,4 @@
-//! What this format's first release left in a cluster and on a node, in the middle of a reboot.
+//! What the first version of each format leaves in a cluster and on a node, in the middle of a reboot.
 
 use std::fs;
 

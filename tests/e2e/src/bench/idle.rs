@@ -13,6 +13,7 @@ use crate::rig::{
 
 /// The same as the agent's own interval, so that both read the ports equally often.
 const SCRAPE_INTERVAL: Duration = Duration::from_secs(30);
+const SAMPLE_INTERVAL: Duration = Duration::from_millis(250);
 
 pub fn measure(cluster: &Cluster, host: &Host, window: Duration, table: &mut Table) {
     let (agent, baseline) = (host.agent.as_ref().unwrap(), Baseline::start(host));
@@ -27,10 +28,14 @@ pub fn measure(cluster: &Cluster, host: &Host, window: Duration, table: &mut Tab
     while let Some(left) = window.checked_sub(started.elapsed()) {
         assert_mentions(&http(agent, "GET /metrics"), &["200 OK"]);
         baseline.scrape();
-        sleep(left.min(SCRAPE_INTERVAL));
+        // The daemon unmaps its code each minute, so a rare sample would miss the peak.
+        let next_scrape = Instant::now() + left.min(SCRAPE_INTERVAL);
+        while Instant::now() < next_scrape {
+            resident.push(pids.map(|pid| ["VmRSS", "RssAnon"].map(|it| status_figure(pid, it))));
+            sleep(SAMPLE_INTERVAL);
+        }
         // This passes only if the daemon is our one resident process.
         wait_until("the end of a probe pass", || children(agent.pid()).is_empty());
-        resident.push(pids.map(|pid| ["VmRSS", "RssAnon"].map(|it| status_figure(pid, it))));
     }
     let (written, seconds) = (writes() - writes_before, started.elapsed().as_secs_f64());
     let [cpu, their_cpu] = [0, 1].map(|at| {

@@ -1,6 +1,7 @@
 //! The job that the soak repeats, and the promises that are checked against what its steps did.
 
 use std::collections::BTreeSet;
+use std::ops::RangeInclusive;
 
 use serde_json::{Value, json};
 
@@ -32,8 +33,9 @@ pub fn reboot_command() -> Value {
 #[derive(Default)]
 pub struct Job {
     pub version: usize,
-    /// Mishaps that may have cut a step short. Stopping the daemon is not one.
-    pub harms: usize,
+    /// Mishaps that may have cut a step short. Stopping the daemon is not one. Each has the length
+    /// of the trace just before it and just after.
+    pub harms: Vec<RangeInclusive<usize>>,
     pub retries: usize,
     /// A GPU has been lost or unreadable since before this daemon started.
     pub lacks_hardware: bool,
@@ -53,6 +55,20 @@ impl Trace {
     /// The boot of each time that `stage` got to `event`.
     fn boots(&self, event: &str, stage: &str) -> Vec<&str> {
         self.0.iter().filter(|it| it[0] == event && it[1] == stage).map(|it| &*it[2]).collect()
+    }
+
+    pub fn length(&self) -> usize {
+        self.0.len()
+    }
+
+    /// For each run that was later repeated, the lines from its start to the start of the next step.
+    fn repeated_runs(&self) -> Vec<RangeInclusive<usize>> {
+        let starts: Vec<_> = self.0.iter().enumerate().filter(|(_, it)| it[0] == "begin").collect();
+        let repeated = starts.windows(2).filter(|pair| {
+            let (line, [_, step, _]) = pair[0];
+            step != REBOOT && starts.iter().any(|(later, it)| *later > line && it[1] == *step)
+        });
+        repeated.map(|pair| pair[0].0..=pair[1].0).collect()
     }
 
     pub fn asks_to_end(&self, boot: &str) -> bool {
@@ -102,15 +118,20 @@ impl Job {
         let reruns = |stage| trace.boots("begin", stage).len().saturating_sub(1);
         assert!(reruns(HELD) <= self.retries, "a held step was repeated unasked");
         assert!(
-            STAGES.map(reruns).iter().sum::<usize>() <= self.harms,
+            STAGES.map(reruns).iter().sum::<usize>() <= self.harms.len(),
             "a step ran again for nothing"
         );
+        for run in trace.repeated_runs() {
+            let was_struck =
+                self.harms.iter().any(|it| it.start() <= run.end() && run.start() <= it.end());
+            assert!(was_struck, "lines {run:?} ran again unharmed; harms were {:?}", self.harms);
+        }
         for failed in
             maintenance["packages"].as_array().unwrap().iter().filter(|it| it["failed"] == true)
         {
             // A busy test may be slower to grant a reboot than the agent is to give up on it.
-            let has_cause =
-                failed["stage"] == "interrupt" || (failed["reason"] == "killed" && self.harms > 0);
+            let has_cause = failed["stage"] == "interrupt"
+                || (failed["reason"] == "killed" && !self.harms.is_empty());
             assert!(has_cause, "it failed for nothing: {status:#}");
         }
 

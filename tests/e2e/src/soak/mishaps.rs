@@ -59,6 +59,12 @@ impl Soak {
         *self.tally.entry(what).or_default() += 1;
     }
 
+    fn count_harm(&mut self, what: &'static str, before: &Trace) {
+        self.job.harms.push(before.length()..=Trace::read(&self.node.machine).length());
+        self.kills += 1;
+        self.count(what);
+    }
+
     fn prove_the_clock_moves(&self) {
         let machine = &self.node.machine;
         machine.write("clock", (2 * YEAR).to_string());
@@ -92,10 +98,10 @@ impl Soak {
             17..=21 => self.kill("kills of a step", "/bin/sh -e", signal),
             _ => {
                 self.node.mind_daemon();
+                let before = Trace::read(&self.node.machine);
                 self.node.power_off();
+                self.count_harm("kills by power cut", &before);
                 self.node.start_daemon();
-                (self.kills, self.job.harms) = (self.kills + 1, self.job.harms + 1);
-                self.count("kills by power cut");
             }
         }
     }
@@ -113,9 +119,9 @@ impl Soak {
     /// Lies in wait for about as long as the pause before a rerun.
     fn kill(&mut self, what: &'static str, words: &str, with: Signal) {
         for _ in 0..60 {
+            let before = Trace::read(&self.node.machine);
             if self.node.kill(words, with) {
-                (self.kills, self.job.harms) = (self.kills + 1, self.job.harms + 1);
-                return self.count(what);
+                return self.count_harm(what, &before);
             }
             sleep(Duration::from_micros(self.rng.u64(..30_000)));
         }

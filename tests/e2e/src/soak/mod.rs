@@ -40,4 +40,7 @@ fn no_mishap_breaks_a_promise() {
         "{machines} machines from seed {first_seed}, in {:.0?}: {total:#?}",
         started.elapsed()
     );
+    for kind in ["kills of the daemon", "kills of a supervisor", "kills of a step"] {
+        assert!(total.contains_key(kind), "there were no {kind}");
+    }
 }
