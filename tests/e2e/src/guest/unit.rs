@@ -181,10 +181,11 @@ fn the_examples_run_as_far_as_the_guests_hardware_allows() {
 
     assert_mentions(&apply("nic-firmware").exited(1).stdout, &["fetched"]);
     assert_mentions(&guest.run("agent logs; agent abort"), &["no card has the PSID"]);
-    guest.run("sed s/iommu=pt/net.ifnames=0/ examples/kernel-argument.yaml > examples/there.yaml");
+    // Under the same name, the example itself would be a config change, which has no `prepare`.
+    guest.run("sed 's/iommu=pt/net.ifnames=0/; s/iommu-passthrough/there/' examples/kernel-argument.yaml > examples/there.yaml");
     assert_mentions(&apply("there").exited(0).stdout, &["already as it wants"]);
     apply("kernel-argument").exited(1);
-    guest.await_status(json!({"maintenance": {"holdsSlot": false, "packages": [{"stage": "prepare", "failed": true}]}}));
+    guest.await_status(json!({"maintenance": {"holdsSlot": false, "packages": [{"name": "iommu-passthrough", "stage": "prepare", "failed": true}]}}));
     assert_eq!(guest.reboots(), 0);
 }
 
