@@ -50,11 +50,7 @@ pub async fn run(config: Config) -> anyhow::Result<()> {
     let store = Node::lock(&config)?;
     let socket = Socket::bind(&config.paths.socket)?;
     let node = Node::start(config, store, Role::Daemon)?;
-    tracing::info!(
-        "nodekeeper {} on {}",
-        env!("CARGO_PKG_VERSION"),
-        text::printable(&node.config.node_name)
-    );
+    tracing::info!("nodekeeper {} on {}", env!("CARGO_PKG_VERSION"), node.config.node_name);
 
     if let Some(address) = node.config.listen {
         web::spawn(address, node.clone())?;

@@ -9,7 +9,6 @@ use kube::{Client, ResourceExt};
 use super::read::{Changed, Kind, Objects};
 use crate::cluster::object::Object;
 use crate::cluster::{Moment, client};
-use crate::text;
 
 pub type Event = watcher::Result<watcher::Event<Object>>;
 
@@ -81,18 +80,12 @@ impl Watches {
             Err(error) if kind.is_optional() && is_denied(&error) => {
                 self.listed.insert(kind);
                 if !std::mem::replace(&mut self.has_warned, true) {
-                    tracing::warn!(
-                        "kured's lock cannot be seen: {}",
-                        text::printable(&error.to_string())
-                    );
+                    tracing::warn!("kured's lock cannot be seen: {error}");
                 }
                 Changed::Nothing
             }
             Err(error) => {
-                tracing::warn!(
-                    "cannot watch {kind:?} objects: {}",
-                    text::printable(&error.to_string())
-                );
+                tracing::warn!("cannot watch {kind:?} objects: {error}");
                 objects.fleet.awake_since = Moment::now();
                 Changed::Nothing
             }

@@ -19,7 +19,7 @@ use super::read::{Changed, Kind, Objects};
 use super::watch::{self, Watches};
 use crate::cluster::{Moment, client};
 use crate::package::Share;
-use crate::{text, web};
+use crate::web;
 use drains::Drains;
 pub use leader::LEASE_NAME;
 use metrics::{Dashboard, Figures};
@@ -168,10 +168,7 @@ impl Controller {
         let is_survey_due = self.next_survey() <= Instant::now();
         (self.planned, self.has_news_for_plan) = (Instant::now(), false);
         if let Some(cause) = &self.objects.ledger_error {
-            tracing::error!(
-                "the ledger cannot be read, so nothing is done: {}",
-                text::printable(cause)
-            );
+            tracing::error!("the ledger cannot be read, so nothing is done: {cause}");
         }
         if self.objects.ledger_error.is_some() || !self.watches.are_complete() {
             self.survey = None;
