@@ -2,22 +2,9 @@
 //! maintenance, reboots included. `docs/architecture.md` is the map of this crate.
 
 mod cli;
-mod cluster;
 mod config;
-mod coordinator;
 mod daemon;
 mod doctor;
-mod document;
-mod fetch;
-mod fleet;
-#[cfg(test)]
-mod fuzz;
-mod health;
-mod host;
-mod maintenance;
-mod nodewright;
-mod package;
-mod text;
 mod web;
 
 fn main() -> std::process::ExitCode {

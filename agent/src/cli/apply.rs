@@ -4,20 +4,18 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::bail;
+use nodekeeper_core::job::intake::{self, CommandError, DryRun, PlannedChange};
+use nodekeeper_core::model::rollout::{Rollout, parse_rollouts};
+use nodekeeper_core::text::join;
+use nodekeeper_node::engine::handle::{Accepted, Command};
+use nodekeeper_node::host::{clock, document};
+use nodekeeper_node::store;
 
 use super::client::{self, Agent};
 use super::terminal::{BOLD, DIM, WARY, cell, plain, table};
 use super::{Output, progress};
 use crate::config::Config;
 use crate::daemon::protocol::WORK_COMES_FROM_THE_CLUSTER;
-use crate::document::Source;
-use crate::host::Now;
-use crate::maintenance::engine::{Accepted, Command};
-use crate::maintenance::intake::{self, PlannedChange, Preview, Refusal};
-
-use crate::maintenance::store;
-use crate::package::{Rollout, parse_rollouts};
-use crate::text::join;
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -39,14 +37,17 @@ pub struct Arguments {
 
 #[derive(serde::Serialize)]
 struct Plan {
-    rollouts: Vec<Preview>,
+    rollouts: Vec<DryRun>,
 }
 
 pub fn main(config: &Config, arguments: &Arguments) -> anyhow::Result<ExitCode> {
     let &Arguments { allow_interrupt: may_interrupt, dry_run, no_wait, output, .. } = arguments;
-    let rollouts = parse_rollouts(&Source::read(&arguments.file)?)?;
+    let source = document::read(&arguments.file)?;
+    let folder =
+        std::path::absolute(source.folder().join(".")).map_err(|error| source.error(error))?;
+    let rollouts = parse_rollouts(&source, &folder)?;
     if config.kubernetes.is_some() {
-        bail!(Refusal::Usage(WORK_COMES_FROM_THE_CLUSTER.into()));
+        bail!(CommandError::Usage(WORK_COMES_FROM_THE_CLUSTER.into()));
     }
     if client::find(&config.paths).is_none() {
         // Planned here first, so that a dry run or a refusal does not even make the state folder.
@@ -56,7 +57,7 @@ pub fn main(config: &Config, arguments: &Arguments) -> anyhow::Result<ExitCode> 
         }
         intake::admit(&previews, may_interrupt, true, &config.maintenance)?;
         if no_wait {
-            bail!(Refusal::Usage(
+            bail!(CommandError::Usage(
                 "--no-wait needs a daemon to do the work, and none is running".into()
             ));
         }
@@ -75,19 +76,19 @@ pub fn main(config: &Config, arguments: &Arguments) -> anyhow::Result<ExitCode> 
     })
 }
 
-fn preview(config: &Config, rollouts: Vec<Rollout>) -> anyhow::Result<Vec<Preview>> {
-    let mut books = store::read_books(&config.paths.state_dir)?;
-    Ok(intake::submit(&mut books, rollouts, true, &config.host.boot_id()?, Now::read()))
+fn preview(config: &Config, rollouts: Vec<Rollout>) -> anyhow::Result<Vec<DryRun>> {
+    let mut local = store::read_local_state(&config.paths.state_dir)?;
+    Ok(intake::submit(&mut local, rollouts, true, &config.host.boot_id()?, clock::now()))
 }
 
-fn show(rollouts: Vec<Preview>, output: Output) -> anyhow::Result<ExitCode> {
+fn show(rollouts: Vec<DryRun>, output: Output) -> anyhow::Result<ExitCode> {
     output.print(&Plan { rollouts }, |plan| {
         join(plan.rollouts.iter().map(|it| changes(it) + &stages(it)), "\n")
     })?;
     Ok(ExitCode::SUCCESS)
 }
 
-fn changes(preview: &Preview) -> String {
+fn changes(preview: &DryRun) -> String {
     let describe =
         |it: &PlannedChange| it.change.describe(&it.name, &it.version, it.previous.as_ref());
     let what = match (preview.changes.is_empty(), preview.stages.is_empty()) {
@@ -104,7 +105,7 @@ fn changes(preview: &Preview) -> String {
     format!("{}: {}\n", cell(&preview.rollout, BOLD), plain(what))
 }
 
-fn stages(preview: &Preview) -> String {
+fn stages(preview: &DryRun) -> String {
     let rows = preview.stages.iter().zip(1..).map(|(it, number)| {
         let interrupt = cell(it.interrupt.as_deref().unwrap_or_default(), WARY);
         vec![cell(number, DIM), plain(it.stage), plain(join(&it.packages, ", ")), interrupt]

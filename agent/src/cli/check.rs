@@ -3,12 +3,15 @@
 use std::path::PathBuf;
 use std::process::ExitCode;
 
+use nodekeeper_core::health::snapshot::Snapshot;
+use nodekeeper_core::job::journal::Job;
+use nodekeeper_node::host::document;
+use nodekeeper_node::probes::prober::Prober;
+use nodekeeper_node::step::Step;
+use nodekeeper_node::store;
+
 use super::{Output, render};
 use crate::config::Config;
-use crate::health::{Prober, Snapshot};
-use crate::maintenance::journal::Job;
-use crate::maintenance::step::Step;
-use crate::maintenance::store;
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -21,7 +24,7 @@ pub struct Arguments {
 
 pub fn main(config: &Config, arguments: &Arguments) -> anyhow::Result<ExitCode> {
     let (name, snapshot) = match &arguments.from {
-        Some(path) => (path.display().to_string(), Snapshot::load(path)?),
+        Some(path) => (path.display().to_string(), Snapshot::parse(&document::read(path)?)?),
         None => (config.node_name.clone(), probe(config)?),
     };
     let health = snapshot.judge();

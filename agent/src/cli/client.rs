@@ -7,13 +7,15 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::{Context, bail};
+use nodekeeper_node::engine::handle::{Accepted, Command};
 
 use super::terminal;
-use crate::config::{Config, Paths};
+use crate::config::Config;
+use crate::config::paths::Paths;
 use crate::daemon::protocol::{Request, Response};
+use crate::daemon::socket::Socket;
 use crate::daemon::status::Status;
-use crate::daemon::{Node, Role, Signals, Socket};
-use crate::maintenance::engine::{Accepted, Command};
+use crate::daemon::{Node, Role, Signals};
 
 /// A command may have to wait behind a flush of the filesystem.
 const COMMAND_PATIENCE: Duration = Duration::from_mins(10);

@@ -3,15 +3,17 @@
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use super::{Output, terminal};
-use crate::cluster::{self, client};
+use nodekeeper_cluster::controller::{self, Settings};
+use nodekeeper_cluster::{client, crd};
+use nodekeeper_core::model::period::Period;
+use nodekeeper_core::model::selection::Share;
+use nodekeeper_core::planner::fleet::{CLAIM_WITHIN, Tainting};
+
+use super::{Output, run, terminal};
 use crate::config::Config;
 use crate::daemon::Signals;
-use crate::document::Period;
-use crate::fleet::controller::{self, Settings};
-use crate::fleet::model::{CLAIM_WITHIN, Tainting};
-use crate::package::Share;
-use crate::web::Address;
+use crate::web::controller::Dashboard;
+use crate::web::{self, Address};
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -49,7 +51,7 @@ fn parse<T: TryFrom<String, Error = String>>(text: &str) -> Result<T, String> {
 }
 
 pub fn main(config: &Config, arguments: &Arguments) -> anyhow::Result<ExitCode> {
-    super::run::log_to_stderr();
+    run::log_to_stderr();
     let settings = Settings {
         namespace: arguments.namespace.clone(),
         lease: arguments.lease_duration.get(),
@@ -61,18 +63,21 @@ pub fn main(config: &Config, arguments: &Arguments) -> anyhow::Result<ExitCode> 
         repair_limit: arguments.repair_limit.clone(),
         watch_only: arguments.watch_only,
         own_node: config.node_name.clone(),
-        listen: arguments.listen.map(|address| address.0),
     };
     super::block_on(async {
         let mut signals = Signals::new()?;
         let config = client::daemon_config(arguments.kubeconfig.as_deref()).await?;
-        controller::run(config, &settings, signals.received()).await
+        let dashboard = Dashboard::default();
+        if let Some(address) = arguments.listen {
+            web::spawn(address.0, dashboard.clone())?;
+        }
+        controller::run(config, &settings, &dashboard.0, signals.received()).await
     })??;
     Ok(ExitCode::SUCCESS)
 }
 
 pub fn crds(output: Output) -> anyhow::Result<ExitCode> {
-    let definitions = cluster::definitions();
+    let definitions = crd::definitions();
     terminal::print(&if output.is_json() {
         terminal::json(
             &serde_json::json!({"apiVersion": "v1", "kind": "List", "items": definitions}),

@@ -4,13 +4,14 @@ use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
+use nodekeeper_cluster::client::{connect, user_config};
+use nodekeeper_core::text::count;
+
 use super::terminal::{self, BAD, BOLD, GOOD, WARY, cell, plain};
 use super::{Output, check, client};
-use crate::cluster::client::{connect, user_config};
 use crate::config::Config;
 use crate::daemon::protocol::{Request, Response};
 use crate::doctor::{Outcome, Report, Row, cluster, look, node};
-use crate::text::count;
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -41,7 +42,7 @@ pub fn main(config: &Config, arguments: &Arguments) -> anyhow::Result<ExitCode> 
 async fn of_cluster(arguments: &Arguments) -> anyhow::Result<Vec<Row>> {
     let (config, _) =
         user_config(arguments.kubeconfig.as_deref(), arguments.context.as_deref()).await?;
-    Ok(cluster::judge(&look::cluster(&connect(config)?).await))
+    Ok(cluster::judge(&look::cluster::cluster(&connect(config)?).await))
 }
 
 fn of_node(config: &Config) -> anyhow::Result<Vec<Row>> {

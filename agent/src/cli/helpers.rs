@@ -4,11 +4,11 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::Context;
+use nodekeeper_core::model::package::nodewright::Mode;
+use nodekeeper_node::nodewright::{hosted, mode};
+use nodekeeper_node::step::{self, Step};
 
 use super::terminal;
-use crate::maintenance::step::{self, Step};
-use crate::nodewright::hosted;
-use crate::package::nodewright::Mode;
 
 /// As a shell reports a child that died of SIGTERM.
 const KILLED: u8 = 143;
@@ -30,5 +30,5 @@ fn as_step(work: impl FnOnce(&Step) -> anyhow::Result<()>) -> anyhow::Result<Exi
     let cause = terminal::plain(format!("{error:#}")).to_string();
     terminal::note(&cause);
     step.explain(&cause);
-    Ok(if error.is::<hosted::Killed>() { KILLED.into() } else { ExitCode::FAILURE })
+    Ok(if error.is::<mode::Killed>() { KILLED.into() } else { ExitCode::FAILURE })
 }

@@ -3,11 +3,12 @@
 use std::process::ExitCode;
 
 use anyhow::Context;
+use nodekeeper_core::job::event::Event;
+use nodekeeper_node::history;
 
 use super::terminal::{header, plain, table};
 use super::{Output, render};
 use crate::config::Config;
-use crate::maintenance::history::{self, Event};
 
 #[derive(clap::Args)]
 pub struct Arguments {

@@ -5,13 +5,13 @@ use std::process::ExitCode;
 use jiff::tz::TimeZone;
 use jiff::{SignedDuration, Timestamp, civil};
 use nix::unistd::{User, getuid};
+use nodekeeper_core::model::hold::Hold;
+use nodekeeper_core::model::period::Period;
+use nodekeeper_node::engine::handle::{Accepted, Command};
 
 use super::Output;
 use super::client::{Agent, MISMATCH};
 use crate::config::Config;
-use crate::document::Period;
-use crate::maintenance::engine::{Accepted, Command};
-use crate::maintenance::hold::Hold;
 
 /// It travels in a journal and in the cluster's objects.
 const LONGEST_REASON: usize = 256;

@@ -6,16 +6,16 @@ use std::thread::sleep;
 use std::time::Duration;
 
 use anyhow::{Context, ensure};
+use nodekeeper_core::job::journal::StepId;
+use nodekeeper_core::model::package::Stage;
+use nodekeeper_core::text;
+use nodekeeper_node::host::files;
+use nodekeeper_node::step::{self, Label, Step};
+use nodekeeper_node::store;
 
 use super::terminal::{self, BOLD, cell};
 use super::{Output, client};
 use crate::config::Config;
-use crate::host::files;
-use crate::maintenance::journal::StepId;
-use crate::maintenance::step::{self, Label, Step};
-use crate::maintenance::store;
-use crate::package::Stage;
-use crate::text;
 
 const FOLLOW_INTERVAL: Duration = Duration::from_millis(100);
 

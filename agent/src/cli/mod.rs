@@ -1,42 +1,44 @@
 //! The command line: parse, call, print.
 
-mod accept;
-mod apply;
-mod check;
-mod client;
-mod config;
-mod controller;
-mod doctor;
+pub mod accept;
+pub mod apply;
+pub mod check;
+pub mod client;
+pub mod config;
+pub mod controller;
+pub mod doctor;
 #[cfg(test)]
 mod documented;
-mod fleet;
-mod helpers;
-mod history;
-mod hold;
-mod logs;
-mod manual;
-mod nodewright;
-mod progress;
-mod render;
-mod run;
-mod slurm_check;
-mod snapshot;
-mod status;
-mod steer;
-mod terminal;
+pub mod fleet;
+pub mod helpers;
+pub mod history;
+pub mod hold;
+pub mod logs;
+pub mod manual;
+pub mod nodewright;
+pub mod progress;
+pub mod render;
+pub mod run;
+pub mod slurm_check;
+pub mod snapshot;
+pub mod status;
+pub mod steer;
+pub mod terminal;
 
 use std::io;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
+use nodekeeper_core::job::intake::CommandError;
+use nodekeeper_core::model::document::BadFile;
+use nodekeeper_core::model::finding::Verdict;
+use nodekeeper_core::model::package::nodewright::Mode;
+use nodekeeper_core::text;
+use nodekeeper_node::probes::gpu::nvml;
+use nodekeeper_node::step::supervisor;
 
 use crate::config::Config;
-use crate::document::BadFile;
-use crate::health::{Verdict, gpu};
-use crate::maintenance::intake::Refusal;
-use crate::maintenance::step::supervisor;
-use crate::text;
 
 /// `EX_USAGE` of sysexits.h.
 const BAD_INPUT: u8 = 64;
@@ -61,13 +63,13 @@ enum Command {
     #[command(hide = true)]
     WriteManPages { dir: PathBuf },
     #[command(hide = true)]
-    ProbeNvml(gpu::nvml::Arguments),
+    ProbeNvml(nvml::Arguments),
     #[command(hide = true)]
     Supervise { dir: PathBuf },
     #[command(hide = true)]
     Fetch,
     #[command(hide = true)]
-    NodewrightStage { mode: crate::package::nodewright::Mode },
+    NodewrightStage { mode: Mode },
 }
 
 #[derive(Subcommand)]
@@ -118,7 +120,7 @@ enum Public {
 }
 
 #[derive(Clone, Copy, clap::Args)]
-struct Output {
+pub struct Output {
     /// How to print the report
     #[arg(global = true, short = 'o', long = "output", value_enum, default_value_t = Format::Text)]
     format: Format,
@@ -162,7 +164,7 @@ pub fn main() -> ExitCode {
     dispatch(cli).unwrap_or_else(|error| {
         terminal::note(&format!("error: {}", text::printable(&format!("{error:#}"))));
         let is_bad_input =
-            error.is::<BadFile>() || matches!(error.downcast_ref(), Some(Refusal::Usage(_)));
+            error.is::<BadFile>() || matches!(error.downcast_ref(), Some(CommandError::Usage(_)));
         if is_bad_input { BAD_INPUT.into() } else { ExitCode::FAILURE }
     })
 }
@@ -201,7 +203,7 @@ fn dispatch(cli: Cli) -> anyhow::Result<ExitCode> {
         Command::Completions { shell } => return manual::completions(shell),
         Command::WriteManPages { dir } => return manual::write_pages(&dir),
         Command::ProbeNvml(arguments) => {
-            return Ok(gpu::nvml::main(&arguments).map(|()| ExitCode::SUCCESS)?);
+            return Ok(nvml::main(&arguments).map(|()| ExitCode::SUCCESS)?);
         }
         Command::Supervise { dir } => return supervisor::main(&dir).map(|()| ExitCode::SUCCESS),
     };

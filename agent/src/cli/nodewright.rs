@@ -5,16 +5,16 @@ use std::process::ExitCode;
 
 use anyhow::bail;
 use clap::ValueEnum;
+use nodekeeper_core::job::intake::CommandError;
+use nodekeeper_core::model::package::nodewright::Mode;
+use nodekeeper_core::planner::policy::ValidRollout;
+use nodekeeper_node::host::document;
+use nodekeeper_node::nodewright::import;
+use nodekeeper_node::nodewright::operated::{self, Task};
 use serde_json::json;
 
 use super::{Output, terminal};
 use crate::config::Config;
-use crate::document::Source;
-use crate::fleet::policy::Policy;
-use crate::maintenance::intake::Refusal;
-use crate::nodewright::import;
-use crate::nodewright::operated::{self, Task};
-use crate::package::nodewright::Mode;
 
 /// Where the operator mounts the host. Its older versions do not say so.
 const USUAL_ROOT: &str = "/root";
@@ -34,15 +34,15 @@ pub fn main(config: &Config, Arguments { mode, rest }: &Arguments) -> anyhow::Re
         (_, Some((data, folders))) if mode == "interrupt" => {
             (Task::Interrupt(data.clone()), folders)
         }
-        _ => bail!(Refusal::Usage(format!("`{mode}` is not a mode"))),
+        _ => bail!(CommandError::Usage(format!("`{mode}` is not a mode"))),
     };
     let (root, dir) = match folders {
         [root, dir] => (root.as_str(), dir),
         [dir] => (USUAL_ROOT, dir),
-        _ => bail!(Refusal::Usage("expected ROOT COPY_DIR, and for an interrupt DATA".into())),
+        _ => bail!(CommandError::Usage("expected ROOT COPY_DIR, and for an interrupt DATA".into())),
     };
     // The operator tells only zero from the rest, so a bad package is no usage error here.
-    operated::run(&task, Path::new(root), Path::new(dir), config)
+    operated::run(&task, Path::new(root), Path::new(dir), &config.host, &config.maintenance)
         .map_err(|error| anyhow::anyhow!("{error:#}"))?;
     Ok(ExitCode::SUCCESS)
 }
@@ -57,14 +57,14 @@ pub struct ImportArguments {
 }
 
 pub fn import(ImportArguments { file, output }: &ImportArguments) -> anyhow::Result<ExitCode> {
-    let source = Source::read(file)?;
+    let source = document::read(file)?;
     let (mut rollouts, mut notes) = (Vec::new(), Vec::new());
     for mut it in import::all(source.documents()?).map_err(|cause| source.error(cause))? {
         let name =
             it.rollout.pointer("/metadata/name").and_then(|it| it.as_str()).unwrap_or_default();
         let spec = serde_json::from_value(it.rollout.get("spec").cloned().unwrap_or_default());
         spec.map_err(|error| error.to_string())
-            .and_then(|spec| Policy::new(name, spec))
+            .and_then(|spec| ValidRollout::new(name, spec))
             .map_err(|cause| source.error(format!("{name}: as a Rollout, {cause}")))?;
         notes.extend(it.notes.drain(..).map(|note| format!("{name}: {note}")));
         rollouts.push(it.rollout);

@@ -5,17 +5,17 @@ use std::time::{Duration, Instant};
 
 use anyhow::bail;
 use jiff::Timestamp;
+use nodekeeper_core::job::event::Event;
+use nodekeeper_core::job::intake::CommandError;
+use nodekeeper_core::job::journal::{Ending, Revision, StepId};
+use nodekeeper_core::text;
+use nodekeeper_node::step::Step;
 
 use super::client::{Agent, MISMATCH};
 use super::terminal::{self, DIM, cell, plain};
 use super::{Output, render};
 use crate::config::Config;
 use crate::daemon::protocol::{Outcome, Progress, Request, Response};
-use crate::maintenance::history::Event;
-use crate::maintenance::intake::Refusal;
-use crate::maintenance::journal::{Ending, Revision, StepId};
-use crate::maintenance::step::Step;
-use crate::text;
 
 /// Long enough for a restart or an upgrade of the daemon.
 const RECONNECT_PATIENCE: Duration = Duration::from_mins(1);
@@ -103,7 +103,7 @@ impl Follower<'_> {
             match self.agent.ask(Request::Progress { revision, seen: self.seen }).await {
                 Ok(Response::Progress(progress)) => return Ok(progress),
                 Ok(_) => bail!(MISMATCH),
-                Err(error) if error.is::<Refusal>() => return Err(error),
+                Err(error) if error.is::<CommandError>() => return Err(error),
                 Err(error) => {
                     let since = lost_at.get_or_insert_with(|| {
                         terminal::note("  waiting for the daemon to come back");

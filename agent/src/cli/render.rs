@@ -4,14 +4,15 @@ use std::collections::BTreeMap;
 
 use anstyle::Style;
 use jiff::Timestamp;
+use nodekeeper_core::health::summary::Health;
+use nodekeeper_core::job::event::Event;
+use nodekeeper_core::job::journal::Reason;
+use nodekeeper_core::job::view::{PackageView, State, View};
+use nodekeeper_core::model::finding::{Action, Finding, Severity, Verdict};
+use nodekeeper_core::text::{brief, count, join};
 
 use super::terminal::{BAD, BOLD, BUSY, Cell, DIM, GOOD, PLAIN, WARY, cell, header, plain, table};
 use crate::daemon::status::{Daemon, Status};
-use crate::health::{Action, Finding, Health, Severity, Verdict};
-use crate::maintenance::history::Event;
-use crate::maintenance::journal::Reason;
-use crate::maintenance::view::{PackageView, State, View};
-use crate::text::{brief, count, join};
 
 pub fn status(status: &Status, now: Timestamp) -> String {
     let maintenance = &status.maintenance;

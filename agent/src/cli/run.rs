@@ -2,11 +2,12 @@
 
 use std::process::ExitCode;
 
+use nodekeeper_core::text;
 use tracing_subscriber::field::MakeExt;
 use tracing_subscriber::fmt::format::debug_fn;
 
 use crate::config::Config;
-use crate::{daemon, text};
+use crate::daemon;
 
 pub fn main(config: Config) -> anyhow::Result<ExitCode> {
     log_to_stderr();

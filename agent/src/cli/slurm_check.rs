@@ -4,14 +4,14 @@
 use std::process::ExitCode;
 
 use anyhow::{Context, anyhow};
+use nodekeeper_core::slot::slurm::{self, Wish};
+use nodekeeper_node::coordinator::slurm::scheduler::Scheduler;
+use nodekeeper_node::store;
 
-use super::{Output, check, client};
+use super::{Output, check, client, terminal};
 use crate::config::Config;
-use crate::coordinator::slurm::Scheduler;
-use crate::coordinator::slurm::rules::{self, Wish};
 use crate::daemon::protocol::{Request, Response};
 use crate::daemon::status::headline;
-use crate::maintenance::store;
 
 /// Slurm passes no arguments, so a link of this name runs the command.
 pub const PROGRAM: &str = "nodekeeper-slurm-check";
@@ -27,7 +27,7 @@ pub fn main(config: &Config, output: Output) -> anyhow::Result<ExitCode> {
     let begun = job.filter(|job| job.needs_idle_driver()).map(|job| &*job.rollout);
     // Only a daemon knows that it is draining the node for a job that has not begun.
     let may_resume = journal.is_ok() && job.is_none() && !(has_daemon && config.slurm.is_some());
-    let wish = rules::wish(Some(&health), true, begun)
+    let wish = slurm::wish(Some(&health), true, begun)
         .filter(|it| may_resume || !matches!(it, Wish::Back { .. }));
     if let Some(wish) = wish {
         let name = std::env::var("SLURMD_NODENAME").unwrap_or_else(|_| config.node_name.clone());
@@ -36,6 +36,6 @@ pub fn main(config: &Config, output: Output) -> anyhow::Result<ExitCode> {
         let told = super::block_on(scheduler.fulfil(&wish))?;
         told.map_err(|cause| anyhow!(cause)).context("cannot tell Slurm")?;
     }
-    output.print(&health, |it| format!("{}\n", super::terminal::plain(headline(it))))?;
+    output.print(&health, |it| format!("{}\n", terminal::plain(headline(it))))?;
     Ok(super::exit_code(health.verdict))
 }

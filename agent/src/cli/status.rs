@@ -6,12 +6,13 @@ use std::thread::sleep;
 use std::time::Duration;
 
 use jiff::Timestamp;
+use nodekeeper_node::store;
 
 use super::{Output, client, render, terminal};
-use crate::config::{Config, Paths};
+use crate::config::Config;
+use crate::config::paths::Paths;
 use crate::daemon::protocol::{Request, Response};
 use crate::daemon::status::Status;
-use crate::maintenance::store;
 
 const WATCH_INTERVAL: Duration = Duration::from_millis(500);
 

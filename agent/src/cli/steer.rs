@@ -3,14 +3,14 @@
 use std::process::ExitCode;
 
 use anyhow::bail;
+use nodekeeper_core::job::requests;
+use nodekeeper_core::model::names::Name;
+use nodekeeper_node::engine::handle::{Accepted, Command};
 
 use super::client::{Agent, MISMATCH};
 use super::terminal::plain;
 use super::{Output, progress};
 use crate::config::Config;
-use crate::maintenance::engine::{Accepted, Command};
-use crate::maintenance::petition;
-use crate::package::Name;
 
 #[derive(serde::Serialize)]
 struct Report {
@@ -43,7 +43,7 @@ fn steer(config: &Config, command: Command, output: Output) -> anyhow::Result<Ex
             Accepted::Retried { rollout, .. } => {
                 format!("{rollout}: retrying; follow it with `agent status --watch`")
             }
-            Accepted::Aborted { rollout, .. } if petition::is_own(rollout) => {
+            Accepted::Aborted { rollout, .. } if requests::is_own(rollout) => {
                 format!(
                     "{rollout}: aborted; go on with `agent retry`. To put such jobs off, use `agent hold`"
                 )

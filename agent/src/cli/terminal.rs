@@ -3,8 +3,7 @@
 use std::io::{self, Write};
 
 use anstyle::{AnsiColor, Style};
-
-use crate::text;
+use nodekeeper_core::text;
 
 pub const PLAIN: Style = Style::new();
 pub const BOLD: Style = Style::new().bold();

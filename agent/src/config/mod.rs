@@ -1,21 +1,24 @@
 //! Turns the config file and the defaults into validated settings.
 
-mod coordination;
-mod paths;
+pub mod paths;
 
 use std::env;
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 
+use self::paths::Paths;
+use nodekeeper_cluster::link::settings::Kubernetes;
+use nodekeeper_core::health::settings::HealthSettings;
+use nodekeeper_core::job::settings::MaintenanceSettings;
+use nodekeeper_core::model::document::{BadFile, or_default, present};
+use nodekeeper_core::planner::settings::FleetSettings;
+use nodekeeper_core::slot::repair::Repair;
+use nodekeeper_node::coordinator::settings::{FleetLock, RebootRequired, Slurm};
+use nodekeeper_node::coordinator::slurm::scheduler::Scheduler;
+use nodekeeper_node::host::{Host, document};
 use serde::{Deserialize, Serialize};
 
-pub use coordination::{FleetLock, Kubernetes, RESET_COMMAND, RebootRequired, Repair, Slurm};
-pub use paths::Paths;
-
-use crate::document::{BadFile, Source, or_default, present};
-use crate::host::Host;
 use crate::web::Address;
-use crate::{fleet, health, maintenance};
 
 const DEFAULT_FILE: &str = "/etc/nodekeeper/config.yaml";
 
@@ -34,8 +37,8 @@ pub struct Config {
     pub system_paths: Option<Paths>,
     pub listen: Option<SocketAddr>,
     pub host: Host,
-    pub health: health::Settings,
-    pub maintenance: maintenance::Settings,
+    pub health: HealthSettings,
+    pub maintenance: MaintenanceSettings,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub kubernetes: Option<Kubernetes>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -45,7 +48,7 @@ pub struct Config {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub reboot_required: Option<RebootRequired>,
     pub repair: Repair,
-    pub fleet: fleet::Settings,
+    pub fleet: FleetSettings,
 }
 
 #[derive(Default, Deserialize)]
@@ -58,9 +61,9 @@ struct File {
     #[serde(deserialize_with = "or_default")]
     host: Host,
     #[serde(deserialize_with = "or_default")]
-    health: health::Settings,
+    health: HealthSettings,
     #[serde(deserialize_with = "or_default")]
-    maintenance: maintenance::Settings,
+    maintenance: MaintenanceSettings,
     #[serde(deserialize_with = "present")]
     kubernetes: Option<Kubernetes>,
     #[serde(deserialize_with = "given")]
@@ -72,7 +75,7 @@ struct File {
     #[serde(deserialize_with = "or_default")]
     repair: Repair,
     #[serde(deserialize_with = "or_default")]
-    fleet: fleet::Settings,
+    fleet: FleetSettings,
 }
 
 /// An empty `fleetLock:` must not leave the node free to take a slot by itself.
@@ -88,7 +91,7 @@ impl Config {
         if path == default && matches!(path.try_exists(), Ok(false)) {
             return Self::resolve(File::default(), None);
         }
-        let source = Source::read(path)?;
+        let source = document::read(path)?;
         let mut documents = source.documents()?;
         if documents.len() > 1 {
             return Err(source.error("a config is one document, and this file has several"));
@@ -164,5 +167,12 @@ impl File {
                 _ => folder.join(&path),
             };
         }
+    }
+}
+
+impl Config {
+    /// `None` unless `slurm` is configured.
+    pub fn slurm_scheduler(&self) -> Option<Scheduler> {
+        Some(Scheduler::new(self.slurm.clone()?, &self.host, &self.node_name))
     }
 }

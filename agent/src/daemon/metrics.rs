@@ -1,11 +1,12 @@
 //! The agent's `/metrics`.
 
+use nodekeeper_core::job::event::Event;
+use nodekeeper_core::job::view::State;
+use nodekeeper_core::model::finding::{Severity, Verdict};
+use nodekeeper_node::host::clock;
+
 use super::Node;
-use crate::health::{Severity, Verdict};
-use crate::host::Uptime;
-use crate::maintenance::history::Event;
-use crate::maintenance::view::State;
-use crate::web::Metrics;
+use crate::web::metrics::Metrics;
 
 pub fn collect(node: &Node) -> Metrics {
     let (status, now) = (node.status(), jiff::Timestamp::now());
@@ -41,7 +42,7 @@ pub fn collect(node: &Node) -> Metrics {
             "probe_age_seconds",
             "Time since the last full pass began",
             &[],
-            Uptime::now().since(pass.started).as_secs_f64(),
+            clock::uptime().since(pass.started).as_secs_f64(),
         );
         for gauge in &pass.gauges {
             let labels: Vec<_> =

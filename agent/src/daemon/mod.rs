@@ -10,35 +10,43 @@
 //! | [`web`] task | the read-only port | both watches | clients |
 //! | [`notify`] task | the line to systemd | both watches | systemd |
 
-mod metrics;
-mod notify;
+pub mod coordinators;
+pub mod linked_agent;
+pub mod metrics;
+pub mod notify;
 pub mod protocol;
-mod resident;
-mod socket;
+pub mod socket;
 pub mod status;
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
+use self::coordinators::Assembly;
+use self::linked_agent::LinkedAgent;
+use self::protocol::{Outcome, Progress, Request, Response};
+use self::socket::Socket;
+use self::status::{Daemon, Status};
 use anyhow::Context as _;
+use nodekeeper_cluster::link;
+use nodekeeper_core::health::summary::Health;
+use nodekeeper_core::job::intake::CommandError;
+use nodekeeper_core::job::journal::{LocalState, Revision};
+use nodekeeper_core::model::finding::Verdict;
+use nodekeeper_core::text;
+use nodekeeper_node::engine::Engine;
+use nodekeeper_node::engine::handle::{Command, Handle, Published};
+use nodekeeper_node::host::{files, trust};
+use nodekeeper_node::probes::monitor::Monitor;
+use nodekeeper_node::probes::prober::Prober;
+use nodekeeper_node::step::orders;
+use nodekeeper_node::store::Store;
 use signal_hook::consts::{SIGINT, SIGTERM};
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::time::timeout;
 
 use crate::config::Config;
-use crate::coordinator::{self, Assembly, kubernetes};
-use crate::health::{Health, Monitor, Prober, Verdict};
-use crate::host::{files, trust};
-use crate::maintenance::engine::{Command, Engine, Handle, Published};
-use crate::maintenance::intake::Refusal;
-use crate::maintenance::journal::{Books, Revision};
-use crate::maintenance::step;
-use crate::maintenance::store::Store;
-use crate::{text, web};
-use protocol::{Outcome, Progress, Request, Response};
-pub use socket::Socket;
-use status::{Daemon, Status};
+use crate::web::{self, metrics::Metrics};
 
 /// The longest that an answer is held back in the hope of news.
 const LONG_POLL: Duration = Duration::from_secs(1);
@@ -56,7 +64,7 @@ pub async fn run(config: Config) -> anyhow::Result<()> {
         web::spawn(address, node.clone())?;
     }
     tokio::spawn(notify::keep_informed(node.clone()));
-    tokio::spawn(resident::keep_small());
+
     tokio::select! {
         () = socket.serve(node.clone()) => {}
         _ = signals.received() => {}
@@ -83,7 +91,7 @@ pub struct Node {
     role: Role,
     monitor: Monitor,
     engine: Handle,
-    cluster: Option<kubernetes::Membership>,
+    cluster: Option<link::Membership>,
 }
 
 impl Node {
@@ -105,14 +113,14 @@ impl Node {
         for signal in [SIGTERM, SIGINT] {
             signal_hook::flag::register(signal, Arc::clone(&stopping))?;
         }
-        let context = step::Context {
+        let context = orders::Context {
             node_name: config.node_name.clone(),
             state_dir,
             host: config.host.clone(),
             settings: config.maintenance.clone(),
         };
         let Assembly { coordinator, cluster, news } =
-            coordinator::assemble(&config, &monitor, role == Role::Daemon);
+            coordinators::assemble(&config, &context, &monitor, role == Role::Daemon);
         let engine = Engine::spawn(
             context,
             store,
@@ -124,7 +132,7 @@ impl Node {
         .context("cannot start the maintenance thread")?;
         let cluster = cluster
             .filter(|_| role == Role::Daemon)
-            .map(|it| it.start(engine.clone(), monitor.clone()));
+            .map(|it| it.start(LinkedAgent::new(&config, &engine, &monitor)));
         let node = Self { config: Arc::new(config), role, monitor, engine, cluster };
         tokio::spawn(node.clone().relay_passes());
         let engine = node.engine.clone();
@@ -163,7 +171,7 @@ impl Node {
         let maintenance = self.engine.published.borrow().view.clone();
         let status =
             Status::new(&self.config.node_name, Daemon::Running, self.health(), maintenance);
-        Status { cluster: self.cluster.as_ref().map(kubernetes::Membership::contact), ..status }
+        Status { cluster: self.cluster.as_ref().map(link::Membership::contact), ..status }
     }
 
     /// The status once the hardware has been read, however long that takes. A lock or a drain that is
@@ -210,20 +218,22 @@ impl Node {
                     }
                     Response::Status(Box::new(self.status()))
                 }
-                Err(error) => Response::Refused(Refusal::Unable(format!(
+                Err(error) => Response::Refused(CommandError::Unable(format!(
                     "cannot accept the hardware: {error}"
                 ))),
             },
             Request::Command(Command::Apply { .. }) if self.config.kubernetes.is_some() => {
-                Response::Refused(Refusal::Usage(protocol::WORK_COMES_FROM_THE_CLUSTER.into()))
+                Response::Refused(CommandError::Usage(protocol::WORK_COMES_FROM_THE_CLUSTER.into()))
             }
             Request::Command(Command::Retry)
                 if self.config.kubernetes.is_some() && self.cluster.is_none() =>
             {
-                Response::Refused(Refusal::Unable("in a cluster, only the daemon can retry".into()))
+                Response::Refused(CommandError::Unable(
+                    "in a cluster, only the daemon can retry".into(),
+                ))
             }
             Request::Command(Command::Reboot(Some(_))) if self.role == Role::Foreground => {
-                Response::Refused(Refusal::Unable(
+                Response::Refused(CommandError::Unable(
                     "the daemon is not running, and only it reboots on request".into(),
                 ))
             }
@@ -263,13 +273,13 @@ impl web::Site for Node {
         )
     }
 
-    fn metrics(&self) -> web::Metrics {
+    fn metrics(&self) -> Metrics {
         metrics::collect(self)
     }
 }
 
 fn outcome(published: &Published, revision: Revision) -> Option<Outcome> {
-    let Some(Books { journal, .. }) = published.books.as_deref() else {
+    let Some(LocalState { journal, .. }) = published.local.as_deref() else {
         return Some(Outcome::Stuck);
     };
     let is_open = journal.job.iter().any(|job| job.revision == revision)

@@ -2,11 +2,11 @@
 
 use std::time::Duration;
 
+use nodekeeper_core::text;
 use sd_notify::NotifyState;
 use tokio::time::{MissedTickBehavior, interval};
 
 use super::Node;
-use crate::text;
 
 fn send(state: &[NotifyState]) {
     if let Err(error) = sd_notify::notify(state) {

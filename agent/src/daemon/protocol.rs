@@ -1,13 +1,13 @@
 //! What travels on the local socket: one line of JSON each way, for each connection.
 
+use nodekeeper_core::health::snapshot::Snapshot;
+use nodekeeper_core::job::event::Event;
+use nodekeeper_core::job::intake::CommandError;
+use nodekeeper_core::job::journal::{Ending, Revision};
+use nodekeeper_node::engine::handle::{Accepted, Command};
 use serde::{Deserialize, Serialize};
 
 use super::status::Status;
-use crate::health::Snapshot;
-use crate::maintenance::engine::{Accepted, Command};
-use crate::maintenance::history::Event;
-use crate::maintenance::intake::Refusal;
-use crate::maintenance::journal::{Ending, Revision};
 
 pub const WORK_COMES_FROM_THE_CLUSTER: &str =
     "this node takes its work from the cluster (`kubernetes` is configured); use `kubectl apply`";
@@ -40,7 +40,7 @@ pub enum Response {
         accepted: Accepted,
         seen: usize,
     },
-    Refused(Refusal),
+    Refused(CommandError),
 }
 
 #[derive(Debug, Serialize, Deserialize)]

@@ -8,16 +8,17 @@ use std::time::Duration;
 
 use anyhow::{Context, ensure};
 use nix::unistd::geteuid;
+use nodekeeper_core::job::intake::CommandError;
+use nodekeeper_node::engine::handle::Command;
+use nodekeeper_node::host::files::{self, Readers};
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::{UnixListener, UnixStream};
 use tokio::time::{sleep, timeout};
 
 use super::protocol::{Request, Response};
 use super::{Node, Role};
-use crate::host::files::{self, Readers};
-use crate::maintenance::engine::Command;
-use crate::maintenance::intake::Refusal;
-use crate::web::{ACCEPT_PAUSE, Crowd};
+use crate::web::ACCEPT_PAUSE;
+use crate::web::crowd::Crowd;
 
 const MAX_STRANGER_BYTES: u64 = 1024;
 /// A file's worth of Rollouts, with its aliases written out.
@@ -89,7 +90,7 @@ async fn hear(stream: &mut UnixStream, trusted: bool) -> io::Result<Vec<u8>> {
 }
 
 async fn answer(mut stream: UnixStream, line: &[u8], node: &Node, trusted: bool) -> io::Result<()> {
-    let refuse = |why: &str| Response::Refused(Refusal::Unable(why.to_owned()));
+    let refuse = |why: &str| Response::Refused(CommandError::Unable(why.to_owned()));
     let response = match serde_json::from_slice(line) {
         Ok(Request::Status) => node.answer(Request::Status).await,
         _ if !trusted => refuse("permission denied: only root or the daemon's user may do this"),

@@ -2,14 +2,16 @@
 
 use std::path::Path;
 
+use nodekeeper_cluster::link::Contact;
+use nodekeeper_core::health::summary::Health;
+use nodekeeper_core::job::view::View;
+use nodekeeper_core::job::waiting::Waiting;
+use nodekeeper_core::model::finding::Verdict;
+use nodekeeper_core::text;
+use nodekeeper_node::store;
 use serde::{Deserialize, Serialize};
 
 use crate::config::Config;
-use crate::coordinator::kubernetes::Contact;
-use crate::health::{Health, Verdict};
-use crate::maintenance::store;
-use crate::maintenance::view::View;
-use crate::maintenance::waiting::Waiting;
 
 const SCHEMA_VERSION: u32 = 1;
 
@@ -71,7 +73,7 @@ impl Status {
             format!("{} {}", job.rollout, if job.failed { "failed" } else { "in progress" })
         });
         let waiting = waiting_for.iter().map(|reason| format!("waiting for {reason}"));
-        crate::text::join([headline(&self.health)].into_iter().chain(job).chain(waiting), "; ")
+        text::join([headline(&self.health)].into_iter().chain(job).chain(waiting), "; ")
     }
 }
 

@@ -3,15 +3,16 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use nodekeeper_core::model::selection::Effect;
+use nodekeeper_core::model::time::Moment;
+use nodekeeper_core::planner::eligibility::{IGNORE_LABEL, TOLERATED_PREFIXES};
+use nodekeeper_core::planner::fleet::{Fleet, Node};
+use nodekeeper_core::planner::readiness::NOT_READY_TAINT;
+use nodekeeper_core::planner::taints::{self, SCHEDULING, Taint};
+use nodekeeper_core::text::{brief, count, first_few, join};
+
 use super::workloads::{Driver, Workload};
 use super::{NAMED, Row};
-use crate::cluster::Moment;
-use crate::fleet::eligibility::{IGNORE_LABEL, TOLERATED_PREFIXES};
-use crate::fleet::model::{Fleet, Node};
-use crate::fleet::planner::NOT_READY_TAINT;
-use crate::fleet::taints::{self, SCHEDULING, Taint};
-use crate::package::Effect;
-use crate::text::{brief, count, first_few, join};
 
 /// A Lease is stamped by the controller's clock, and judged by ours.
 const CLOCK_SLACK: Duration = Duration::from_secs(10);

@@ -2,13 +2,13 @@
 //!
 //! [`look`] gathers facts and changes nothing. The other modules are pure, and turn them into rows.
 
-mod apt;
+pub mod apt;
 pub mod cluster;
 pub mod look;
 pub mod node;
-mod rebooters;
-mod slurm;
-mod workloads;
+pub mod rebooters;
+pub mod slurm;
+pub mod workloads;
 
 use std::fmt;
 

@@ -3,13 +3,15 @@
 use std::io;
 use std::path::PathBuf;
 
+use nodekeeper_core::health::summary::Health;
+use nodekeeper_core::model::finding::{Action, Finding, Severity};
+use nodekeeper_core::text::count;
+use nodekeeper_node::store::Unusable;
+
 use super::slurm::{self, SlurmFacts};
 use super::{AS_ROOT, Row, rebooters};
 use crate::config::Config;
 use crate::daemon::status::Status;
-use crate::health::{Action, Finding, Health, Severity};
-use crate::maintenance::store::Unusable;
-use crate::text::count;
 
 pub struct Facts {
     /// `None` if nothing listens on the socket.

@@ -1,7 +1,8 @@
 //! Other programs that reboot a node, and whether each is switched on. Pure.
 
+use nodekeeper_core::text::join;
+
 use super::{AS_ROOT, Row, apt};
-use crate::text::join;
 
 const CHECK: &str = "rebooters";
 /// Installs updates whatever `apply_updates` says.

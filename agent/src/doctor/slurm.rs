@@ -2,8 +2,9 @@
 
 use std::time::Duration;
 
+use nodekeeper_core::text::brief;
+
 use super::Row;
-use crate::text::brief;
 
 /// A GPU server can spend most of this in its firmware.
 const LEAST_RESUME_TIMEOUT: Duration = Duration::from_mins(10);

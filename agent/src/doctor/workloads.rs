@@ -1,6 +1,6 @@
 //! Tells other rebooters and drivers from the rest of a cluster's workloads. Pure.
 
-use crate::package::{Labels, Toleration};
+use nodekeeper_core::model::selection::{Labels, Toleration};
 
 /// Each with the last parts of its images' names, which a mirror keeps.
 const REBOOTERS: [(&str, &[&str]); 5] = [

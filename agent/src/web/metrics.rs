@@ -4,11 +4,10 @@ use std::collections::BTreeMap;
 use std::fmt::Display;
 use std::sync::atomic::AtomicU64;
 
+use nodekeeper_core::text;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::registry::Registry;
-
-use crate::text;
 
 type Labels<'a> = &'a [(&'static str, &'a dyn Display)];
 type Gauges = Family<Vec<(&'static str, String)>, Gauge<f64, AtomicU64>>;

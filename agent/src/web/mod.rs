@@ -1,13 +1,16 @@
 //! The read-only port: `/healthz`, `/readyz` and `/metrics`.
 
-mod crowd;
-mod metrics;
+pub mod controller;
+pub mod crowd;
+pub mod metrics;
 
 use std::convert::Infallible;
 use std::io;
 use std::net::SocketAddr;
 use std::time::Duration;
 
+use self::crowd::Crowd;
+use self::metrics::Metrics;
 use anyhow::Context;
 use hyper::header::{CONTENT_TYPE, HeaderValue};
 use hyper::server::conn::http1;
@@ -16,9 +19,6 @@ use hyper::{Method, Response, StatusCode};
 use hyper_util::rt::TokioIo;
 use tokio::net::TcpListener;
 use tokio::time::{sleep, timeout};
-
-pub use crowd::Crowd;
-pub use metrics::Metrics;
 
 /// After a failed accept, as when descriptors run out.
 pub const ACCEPT_PAUSE: Duration = Duration::from_millis(100);

@@ -4,16 +4,16 @@ use anyhow::ensure;
 use k8s_openapi::api::authentication::v1::SelfSubjectReview;
 use kube::api::PostParams;
 use kube::{Api, Client};
+use nodekeeper_cluster::client::call;
+use nodekeeper_core::model::hold::Hold;
+use nodekeeper_core::model::ledger::EVERY_NODE;
+use nodekeeper_core::text::first_few;
 use serde::Serialize;
 
 use super::read_cluster;
 use super::steer::edit_ledger;
 use crate::cli::terminal::{header, plain, table};
 use crate::cli::{Output, hold, render};
-use crate::cluster::client::call;
-use crate::cluster::ledger::EVERY_NODE;
-use crate::maintenance::hold::Hold;
-use crate::text::first_few;
 
 /// Keeps the ledger well inside what etcd stores.
 const MOST_HOLDS: usize = 500;

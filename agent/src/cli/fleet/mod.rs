@@ -1,14 +1,14 @@
 //! `agent fleet`
 
-mod holds;
-mod nodes;
-mod plan;
-mod slots;
-mod steer;
-mod uninstall;
-mod versions;
-mod watch;
-mod why;
+pub mod holds;
+pub mod nodes;
+pub mod plan;
+pub mod slots;
+pub mod steer;
+pub mod uninstall;
+pub mod versions;
+pub mod watch;
+pub mod why;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -16,15 +16,15 @@ use std::process::ExitCode;
 use anyhow::Context;
 use k8s_openapi::api::core::v1::Pod;
 use kube::{Api, Client};
+use nodekeeper_cluster::cache::Objects;
+use nodekeeper_cluster::client;
+use nodekeeper_cluster::drain::pods;
+use nodekeeper_core::planner::{self, manifest, workload};
+use nodekeeper_node::host::document;
 
 use super::Output;
 use super::terminal::{BAD, BUSY, Cell, DIM, GOOD, PLAIN, WARY, cell};
-use crate::cluster::client;
 use crate::config::Config;
-use crate::document::Source;
-use crate::fleet::planner;
-use crate::fleet::read::Objects;
-use crate::fleet::{drain, manifest, workload};
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -96,7 +96,7 @@ pub fn main(config: &Config, arguments: &Arguments) -> anyhow::Result<ExitCode> 
             Command::Nodes { tolerations } => {
                 let given = tolerations
                     .as_deref()
-                    .map(|it| workload::tolerations(&Source::read(it)?))
+                    .map(|it| workload::tolerations(&document::read(it)?))
                     .transpose()?;
                 nodes::main(&client, &config.fleet.tolerations(given, context.as_deref()), output)
                     .await
@@ -104,7 +104,7 @@ pub fn main(config: &Config, arguments: &Arguments) -> anyhow::Result<ExitCode> 
             Command::Slots => slots::main(&client, output).await,
             Command::Why { node } => why::main(&client, node, output).await,
             Command::Plan { file } => {
-                plan::main(&client, manifest::read(&Source::read(file)?)?, output).await
+                plan::main(&client, manifest::read(&document::read(file)?)?, output).await
             }
             Command::Watch { rollout } => return watch::main(&client, rollout, output).await,
             Command::Versions => versions::main(&client, output).await,
@@ -140,7 +140,7 @@ async fn look_at_drains(client: &Client, objects: &mut Objects, picks: impl Fn(&
         let on_node = format!("spec.nodeName={}", order.node);
         // Without the right to list pods, the answer is only less exact.
         if let Ok(pods) = client::list(&Api::<Pod>::all(client.clone()), &on_node, Some).await {
-            objects.fleet.drains.insert(grant, drain::pods::assess(&pods, &order.settings, None).0);
+            objects.fleet.drains.insert(grant, pods::assess(&pods, &order.settings, None).0);
         }
     }
 }

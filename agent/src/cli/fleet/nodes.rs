@@ -5,14 +5,14 @@ use std::collections::BTreeMap;
 use anyhow::Context;
 use k8s_openapi::api::core::v1::Pod;
 use kube::{Api, Client};
+use nodekeeper_cluster::cache::Kind;
+use nodekeeper_cluster::capacity::{self, Report, Row};
+use nodekeeper_cluster::client::{self, Error};
+use nodekeeper_core::model::selection::Toleration;
+use nodekeeper_core::text::join;
 
 use crate::cli::Output;
 use crate::cli::terminal::{self, BAD, BOLD, GOOD, cell, header, plain, table};
-use crate::cluster::client::{self, Error};
-use crate::fleet::capacity::{self, Report, Row};
-use crate::fleet::read::Kind;
-use crate::package::Toleration;
-use crate::text::join;
 
 pub async fn main(
     client: &Client,

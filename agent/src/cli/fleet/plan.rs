@@ -5,15 +5,15 @@ use std::fmt::Write;
 use std::time::Duration;
 
 use kube::Client;
+use nodekeeper_cluster::drain::foresee;
+use nodekeeper_core::planner::manifest::Manifest;
+use nodekeeper_core::planner::outlook::{self, Changing, Estimate, Outlook};
+use nodekeeper_core::text::{brief, count, first_few, join};
 use serde::Serialize;
 
 use super::read_cluster;
 use crate::cli::Output;
 use crate::cli::terminal::{self, BOLD, BUSY, DIM, GOOD, WARY, cell, plain, table};
-use crate::fleet::drain::foresee;
-use crate::fleet::manifest::Manifest;
-use crate::fleet::outlook::{self, Changing, Estimate, Outlook};
-use crate::text::{brief, count, first_few, join};
 
 const NODES_NAMED: usize = 5;
 const BATCHES_SHOWN: usize = 8;

@@ -1,15 +1,16 @@
 //! `agent fleet slots`
 
 use kube::Client;
+use nodekeeper_core::model::ledger::Slot;
+use nodekeeper_core::model::time::Moment;
+use nodekeeper_core::planner;
+use nodekeeper_core::planner::fleet::Fleet;
+use nodekeeper_core::planner::standing::Standing;
 use serde::Serialize;
 
 use super::{look_at_drains, read_cluster, standing};
 use crate::cli::terminal::{header, plain, table};
 use crate::cli::{Output, render};
-use crate::cluster::Moment;
-use crate::cluster::ledger::Slot;
-use crate::fleet::model::Fleet;
-use crate::fleet::planner::{self, Standing};
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]

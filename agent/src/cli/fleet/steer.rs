@@ -3,18 +3,18 @@
 use anyhow::{Context, bail, ensure};
 use kube::Client;
 use kube::api::{Patch, PatchParams};
+use nodekeeper_cluster::cache::Kind;
+use nodekeeper_cluster::client::{self, call};
+use nodekeeper_cluster::controller::write::Request;
+use nodekeeper_core::model::ledger::Ledger;
+use nodekeeper_core::model::node_state::JobState;
+use nodekeeper_core::planner::Write;
+use nodekeeper_core::planner::fleet::Fleet;
+use nodekeeper_core::text::join;
 use serde_json::json;
 
 use super::read_cluster;
 use crate::cli::Output;
-use crate::cluster::client::{self, call};
-use crate::cluster::ledger::Ledger;
-use crate::cluster::node_state::JobState;
-use crate::fleet::controller::Request;
-use crate::fleet::model::Fleet;
-use crate::fleet::planner::Write;
-use crate::fleet::read::Kind;
-use crate::text::join;
 
 /// The controller may write the ledger between our read and our write.
 const TRIES: usize = 20;

@@ -5,18 +5,19 @@ use std::time::Duration;
 use anyhow::{Context, bail, ensure};
 use futures_util::{StreamExt, stream};
 use kube::Client;
+use nodekeeper_cluster::client::Error;
+use nodekeeper_cluster::clock;
+use nodekeeper_cluster::controller::write::Request;
+use nodekeeper_core::model::ledger::Ledger;
+use nodekeeper_core::model::time::Moment;
+use nodekeeper_core::planner::Write;
+use nodekeeper_core::planner::uninstall::{self, FREEZE};
+use nodekeeper_core::text::join;
 use serde::Serialize;
 
 use super::read_cluster;
 use crate::cli::Output;
 use crate::cli::terminal::plain;
-use crate::cluster::Moment;
-use crate::cluster::client::Error;
-use crate::cluster::ledger::Ledger;
-use crate::fleet::controller::Request;
-use crate::fleet::planner::Write;
-use crate::fleet::uninstall::{self, FREEZE};
-use crate::text::join;
 
 /// Each round undoes one thing on every node, and some lose a race with a kubelet.
 const ROUNDS: usize = 20;
@@ -33,7 +34,7 @@ struct Report {
 }
 
 pub async fn main(client: &Client, only_prepare: bool, output: Output) -> anyhow::Result<()> {
-    let until = Some(Moment::now().plus(FREEZE));
+    let until = Some(clock::now().plus(FREEZE));
     let left_cordoned = freeze(client, until).await?;
     if !only_prepare {
         let cleaned = clean(client).await;

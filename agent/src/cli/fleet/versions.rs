@@ -3,13 +3,13 @@
 use std::collections::BTreeMap;
 
 use kube::Client;
+use nodekeeper_core::planner::fleet::Fleet;
+use nodekeeper_core::text::{count, first_few};
 use serde::Serialize;
 
 use super::read_cluster;
 use crate::cli::Output;
 use crate::cli::terminal::{BAD, DIM, PLAIN, cell, header, plain, table};
-use crate::fleet::model::Fleet;
-use crate::text::{count, first_few};
 
 const NODES_NAMED: usize = 5;
 

@@ -8,20 +8,21 @@ use std::time::Duration;
 use anyhow::{Context, bail};
 use futures_util::StreamExt;
 use kube::Client;
+use nodekeeper_cluster::cache::{Kind, Objects};
+use nodekeeper_cluster::client::{DEADLINE, call};
+use nodekeeper_cluster::clock;
+use nodekeeper_cluster::watch::{self, Watches};
+use nodekeeper_core::model::rollout_status::{Batch, Counts, Phase};
+use nodekeeper_core::model::time::Moment;
+use nodekeeper_core::planner::standing::Standing;
+use nodekeeper_core::planner::{self, forecast, summary};
+use nodekeeper_core::text::{brief, first_few, join};
 use serde::Serialize;
 use tokio::time::{Instant, MissedTickBehavior, interval};
 
 use super::slots::{self, Row};
 use crate::cli::Output;
 use crate::cli::terminal::{self, BOLD, GOOD, WARY, cell, plain};
-use crate::cluster::Moment;
-use crate::cluster::client::{DEADLINE, call};
-use crate::cluster::rollout::{Batch, Counts, Phase};
-use crate::fleet::planner::{self, Standing, forecast};
-use crate::fleet::read::{Kind, Objects};
-use crate::fleet::summary;
-use crate::fleet::watch::{self, Watches};
-use crate::text::{brief, first_few, join};
 
 const REDRAW_EVERY: Duration = Duration::from_secs(1);
 const BAR_WIDTH: u32 = 40;
@@ -67,7 +68,7 @@ pub async fn main(client: &Client, name: &str, output: Output) -> anyhow::Result
             }
             _ = ticks.tick(), if watches.are_complete() || shown.is_some() => {}
         }
-        objects.fleet.now = Moment::now();
+        objects.fleet.now = clock::now();
         trouble.take_if(|(_, at)| at.elapsed() > 6 * DEADLINE);
         let frame = Frame {
             error: trouble.as_ref().map(|(error, _)| error.clone()),

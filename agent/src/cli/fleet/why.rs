@@ -2,14 +2,14 @@
 
 use anyhow::ensure;
 use kube::Client;
+use nodekeeper_core::model::hold::Hold;
+use nodekeeper_core::model::time::Moment;
+use nodekeeper_core::planner;
 use serde::Serialize;
 
 use super::{look_at_drains, read_cluster, standing};
 use crate::cli::terminal::{BOLD, DIM, cell, plain, table};
 use crate::cli::{Output, render};
-use crate::cluster::Moment;
-use crate::fleet::planner;
-use crate::maintenance::hold::Hold;
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]

@@ -7,13 +7,15 @@ use k8s_openapi::api::coordination::v1 as coordination;
 use k8s_openapi::api::core::v1::PodTemplateSpec;
 use kube::api::ObjectMeta;
 use kube::{Api, Client};
+use nodekeeper_cluster::cache::{Kind, Objects};
+use nodekeeper_cluster::client::{self, Error};
+use nodekeeper_cluster::clock;
+use nodekeeper_cluster::controller::leader::LEASE_NAME;
+use nodekeeper_cluster::crd::definitions;
+use nodekeeper_core::model::time::Moment;
 
-use crate::cluster::client::{self, Error};
-use crate::cluster::{Moment, definitions};
 use crate::doctor::cluster::{Facts, Lease, Unseen};
 use crate::doctor::workloads::Workload;
-use crate::fleet::controller::LEASE_NAME;
-use crate::fleet::read::{Kind, Objects};
 
 /// Fails only if the API server cannot be used at all.
 pub async fn cluster(client: &Client) -> Result<Facts, String> {
@@ -26,7 +28,7 @@ pub async fn cluster(client: &Client) -> Result<Facts, String> {
     };
     let mut objects = Objects::default();
     // Taken first, so that a slow list cannot make a heartbeat or a Lease look old.
-    objects.fleet.now = Moment::now();
+    objects.fleet.now = clock::now();
     let leases =
         client::list(&Api::all(client.clone()), &format!("metadata.name={LEASE_NAME}"), |it| {
             Some(lease(it))

@@ -1,18 +1,17 @@
 //! Gathers the facts that the doctor judges. It only reads.
 
-mod cluster;
-mod rebooters;
-mod slurm;
+pub mod cluster;
+pub mod rebooters;
+pub mod slurm;
 
-pub use cluster::cluster;
+use nodekeeper_core::health::summary::Health;
+use nodekeeper_node::host::files;
+use nodekeeper_node::host::root::Root;
+use nodekeeper_node::store;
 
 use super::node::Facts;
 use crate::config::Config;
 use crate::daemon::status::Status;
-use crate::health::Health;
-use crate::host::Root;
-use crate::host::files;
-use crate::maintenance::store;
 
 /// `probe` is called only if the daemon has no pass of its own to show.
 pub fn node(
@@ -32,7 +31,7 @@ pub fn node(
         daemon,
         state_dir: paths.state_dir.clone(),
         state_is_volatile: files::is_volatile(&paths.state_dir),
-        journal: store::read_books(&paths.state_dir).map(drop),
+        journal: store::read_local_state(&paths.state_dir).map(drop),
         reboot_program: reboot_program.map_or(Ok(None), |it| Root(&config.host.root).program(it)),
         rebooters: rebooters::traces(&config.host),
         slurm: slurm::slurm_facts(config),

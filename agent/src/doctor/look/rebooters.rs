@@ -4,9 +4,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
+use nodekeeper_node::host::root::Root;
+use nodekeeper_node::host::{Host, files};
+
 use crate::doctor::rebooters::{Found, Place, Sign, TOOLS, Tool, Traces};
-use crate::host::Root;
-use crate::host::{Host, files};
 
 const UNIT_FOLDERS: [&str; 3] =
     ["/etc/systemd/system", "/run/systemd/system", "/usr/lib/systemd/system"];

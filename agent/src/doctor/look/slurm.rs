@@ -1,12 +1,11 @@
 //! Asks `scontrol`.
 
 use crate::config::Config;
-use crate::coordinator::slurm::Scheduler;
 use crate::doctor::slurm::SlurmFacts;
 
 /// `None` unless `slurm` is configured.
 pub fn slurm_facts(config: &Config) -> Option<SlurmFacts> {
-    let scheduler = Scheduler::of(config)?;
+    let scheduler = config.slurm_scheduler()?;
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
     let asked = runtime
         .map(|it| it.block_on(async { tokio::join!(scheduler.configuration(), scheduler.node()) }));

@@ -1,0 +1,148 @@
+//! Connecting to the API server, and calls that always end.
+
+use std::fmt::Debug;
+use std::path::Path;
+use std::time::Duration;
+
+use anyhow::Context;
+use futures_util::stream::{self, BoxStream, StreamExt};
+use kube::api::{ListParams, ObjectMeta};
+use kube::config::{KubeConfigOptions, Kubeconfig};
+use kube::runtime::watcher;
+use kube::{Api, Client, Config};
+use nodekeeper_core::backoff::Backoff;
+use nodekeeper_core::model::document::BadFile;
+use serde::de::DeserializeOwned;
+use tokio::time::{Instant, sleep_until};
+
+pub const DEADLINE: Duration = Duration::from_secs(10);
+/// Just over what a quiet watch lasts.
+const LONGEST_SILENCE: Duration = Duration::from_secs(310);
+/// A page is in memory twice over while it is parsed, and a Node can take tens of kilobytes.
+pub const PAGE_SIZE: u32 = 100;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("the API server did not answer within {}s", DEADLINE.as_secs())]
+    Deadline,
+    #[error("{}", .0.message)]
+    Refused(Box<kube::core::Status>),
+    #[error("cannot reach the API server: {0}")]
+    Transport(String),
+}
+
+impl From<kube::Error> for Error {
+    fn from(error: kube::Error) -> Self {
+        match error {
+            kube::Error::Api(status) => Self::Refused(status),
+            other => Self::Transport(anyhow::Error::new(other).root_cause().to_string()),
+        }
+    }
+}
+
+impl Error {
+    /// Someone else wrote first. The remedy is to look again.
+    pub fn is_conflict(&self) -> bool {
+        matches!(self, Self::Refused(status) if status.code == 409)
+    }
+
+    /// Asking again will not help until someone changes our rights or the cluster.
+    pub fn is_denied(status: &kube::core::Status) -> bool {
+        [403, 404].contains(&status.code)
+    }
+
+    pub fn is_not_found(&self) -> bool {
+        matches!(self, Self::Refused(status) if status.code == 404)
+    }
+}
+
+pub async fn call<T>(request: impl Future<Output = kube::Result<T>>) -> Result<T, Error> {
+    Ok(tokio::time::timeout(DEADLINE, Box::pin(request)).await.map_err(|_| Error::Deadline)??)
+}
+
+/// Lists a page at a time, keeping only what `keep` makes of each object.
+pub async fn list<K: Clone + DeserializeOwned + Debug, T>(
+    api: &Api<K>,
+    fields: &str,
+    mut keep: impl FnMut(K) -> Option<T>,
+) -> Result<Vec<T>, Error> {
+    let mut params = ListParams::default().fields(fields).limit(PAGE_SIZE);
+    let mut kept = Vec::new();
+    loop {
+        let page = call(api.list(&params)).await?;
+        kept.extend(page.items.into_iter().filter_map(&mut keep));
+        match page.metadata.continue_.filter(|token| !token.is_empty()) {
+            Some(token) => params = params.continue_token(&token),
+            None => return Ok(kept),
+        }
+    }
+}
+
+/// A daemon never picks up a kubeconfig that merely lies around: it is named, or this is a pod.
+pub async fn daemon_config(kubeconfig: Option<&Path>) -> anyhow::Result<Config> {
+    match kubeconfig {
+        Some(path) => Ok(user_config(Some(path), None).await?.0),
+        None => Config::incluster().context("this is not a pod, and no kubeconfig is named"),
+    }
+}
+
+/// As kubectl finds it. Also returns the name of the context.
+pub async fn user_config(
+    path: Option<&Path>,
+    context: Option<&str>,
+) -> anyhow::Result<(Config, Option<String>)> {
+    let bad = |error| BadFile::new(path.unwrap_or("the kubeconfig".as_ref()), error);
+    let kubeconfig = match path.map_or_else(Kubeconfig::read, Kubeconfig::read_from) {
+        Ok(kubeconfig) => kubeconfig,
+        Err(error) if path.is_some() || context.is_some() => return Err(bad(error).into()),
+        Err(error) => return Ok((Config::incluster().map_err(|_| bad(error))?, None)),
+    };
+    let context = context.map(String::from).or_else(|| kubeconfig.current_context.clone());
+    let options = KubeConfigOptions { context: context.clone(), ..KubeConfigOptions::default() };
+    Ok((Config::from_custom_kubeconfig(kubeconfig, &options).await.map_err(bad)?, context))
+}
+
+pub fn connect(mut config: Config) -> anyhow::Result<Client> {
+    // Its retries would hide the 429 with which a disruption budget refuses an eviction.
+    config.default_retry = false;
+    config.connect_timeout = Some(DEADLINE);
+    // A watcher puts no deadline on its lists.
+    config.read_timeout.get_or_insert(LONGEST_SILENCE);
+    config.reset_reader_on_write = true;
+    Client::try_from(config).context("cannot set up a connection to the cluster")
+}
+
+/// Whether `seen` is an earlier version than `known`. A watch can lag behind our own writes.
+pub fn is_older(seen: &ObjectMeta, known: &ObjectMeta) -> bool {
+    let version = |it: &ObjectMeta| it.resource_version.as_ref()?.parse::<u64>().ok();
+    version(seen).zip(version(known)).is_some_and(|(seen, known)| seen < known)
+}
+
+/// A watch that backs off while it fails. kube's own back-off starts afresh with each attempt to
+/// list, so a fleet would keep up thousands of lists a second against a server that refuses them.
+pub fn watch<K>(
+    api: Api<K>,
+    config: watcher::Config,
+) -> BoxStream<'static, watcher::Result<watcher::Event<K>>>
+where
+    K: kube::Resource + Clone + DeserializeOwned + Debug + Send + 'static,
+{
+    const FORGIVEN_AFTER: Duration = Duration::from_mins(2);
+    let start = (watcher(api, config).boxed(), Backoff::default(), Instant::now());
+    let events = stream::unfold(start, |(mut events, mut backoff, mut resume_at)| async move {
+        if resume_at > Instant::now() {
+            sleep_until(resume_at).await;
+        }
+        let event = events.next().await?;
+        if matches!(event, Ok(watcher::Event::InitDone | watcher::Event::Apply(_)))
+            || resume_at.elapsed() > FORGIVEN_AFTER
+        {
+            backoff = Backoff::default();
+        }
+        if event.is_err() {
+            resume_at = Instant::now() + backoff.next_pause();
+        }
+        Some((event, (events, backoff, resume_at)))
+    });
+    events.boxed()
+}

@@ -1,0 +1,102 @@
+//! The custom resources. Each wraps a spec and a status from the model, which knows nothing of kube.
+
+#![expect(clippy::duplicated_attributes, reason = "printer columns repeat their keys")]
+
+use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
+use kube::api::ObjectMeta;
+use kube::{CustomResource, CustomResourceExt};
+use nodekeeper_core::model::node_state;
+use nodekeeper_core::model::node_state::BARE_METAL_LABEL;
+use nodekeeper_core::model::{budget, ledger, rollout, rollout_status};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema, CustomResource)]
+#[kube(
+    group = "nodekeeper.dev",
+    version = "v1alpha1",
+    kind = "Rollout",
+    status = "rollout_status::Status"
+)]
+#[kube(doc = "Packages to put on a set of nodes, a few nodes at a time.")]
+#[kube(printcolumn(name = "Phase", type_ = "string", json_path = ".status.phase"))]
+#[kube(printcolumn(name = "Nodes", type_ = "integer", json_path = ".status.counts.selected"))]
+#[kube(printcolumn(name = "Done", type_ = "integer", json_path = ".status.counts.done"))]
+#[kube(printcolumn(name = "Working", type_ = "integer", json_path = ".status.counts.inProgress"))]
+#[kube(printcolumn(name = "Blocked", type_ = "integer", json_path = ".status.counts.blocked"))]
+#[kube(printcolumn(name = "Failed", type_ = "integer", json_path = ".status.counts.failed"))]
+#[kube(printcolumn(name = "Lost", type_ = "integer", json_path = ".status.counts.lost"))]
+#[kube(printcolumn(name = "Age", type_ = "date", json_path = ".metadata.creationTimestamp"))]
+#[kube(printcolumn(
+    name = "Message",
+    type_ = "string",
+    json_path = r#".status.conditions[?(@.type=="Ready")].message"#,
+    priority = 1
+))]
+#[serde(transparent)]
+pub struct RolloutSpec(pub rollout::Spec);
+
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema, CustomResource)]
+#[kube(group = "nodekeeper.dev", version = "v1alpha1", kind = "Budget", status = "budget::Status")]
+#[kube(doc = "How many nodes may be in maintenance, where and when, whichever Rollout asks.")]
+#[kube(printcolumn(name = "Nodes", type_ = "integer", json_path = ".status.selected"))]
+#[kube(printcolumn(name = "Slots", type_ = "integer", json_path = ".status.slots"))]
+#[kube(printcolumn(name = "Max slots", type_ = "integer", json_path = ".status.maxSlots"))]
+#[kube(printcolumn(name = "Unavailable", type_ = "integer", json_path = ".status.unavailable"))]
+#[kube(printcolumn(
+    name = "Max unavailable",
+    type_ = "integer",
+    json_path = ".status.maxUnavailable"
+))]
+#[kube(printcolumn(
+    name = "State",
+    type_ = "string",
+    json_path = r#".status.conditions[?(@.type=="Ready")].reason"#
+))]
+#[kube(printcolumn(name = "Age", type_ = "date", json_path = ".metadata.creationTimestamp"))]
+#[kube(printcolumn(
+    name = "Message",
+    type_ = "string",
+    json_path = r#".status.conditions[?(@.type=="Ready")].message"#,
+    priority = 1
+))]
+#[serde(transparent)]
+pub struct BudgetSpec(pub budget::Spec);
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize, JsonSchema, CustomResource)]
+#[kube(
+    group = "nodekeeper.dev",
+    version = "v1alpha1",
+    kind = "NodeState",
+    status = "node_state::Status"
+)]
+#[kube(doc = "One node's work and slot, and what its agent reports.", derive = "Default")]
+#[kube(printcolumn(name = "Health", type_ = "string", json_path = ".status.health.verdict"))]
+#[kube(printcolumn(name = "Slot", type_ = "integer", json_path = ".spec.grant.number"))]
+#[kube(printcolumn(name = "Rollout", type_ = "string", json_path = ".status.job.rollout"))]
+#[kube(printcolumn(name = "Stage", type_ = "string", json_path = ".status.job.stage"))]
+#[kube(printcolumn(name = "Job", type_ = "string", json_path = ".status.job.state"))]
+#[kube(printcolumn(name = "Heartbeat", type_ = "date", json_path = ".status.heartbeat"))]
+#[kube(printcolumn(
+    name = "Waiting for",
+    type_ = "string",
+    json_path = ".status.waitingFor",
+    priority = 1
+))]
+#[serde(transparent)]
+pub struct NodeStateSpec(pub node_state::Spec);
+
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema, CustomResource)]
+#[kube(group = "nodekeeper.dev", version = "v1alpha1", kind = "SlotLedger")]
+#[kube(doc = "Every slot in the cluster. Read it with `agent fleet slots`.")]
+#[kube(printcolumn(name = "Last grant", type_ = "integer", json_path = ".spec.lastGrant"))]
+#[serde(transparent)]
+pub struct SlotLedgerSpec(pub ledger::Ledger);
+
+pub fn definitions() -> [CustomResourceDefinition; 4] {
+    [Rollout::crd(), Budget::crd(), NodeState::crd(), SlotLedger::crd()]
+}
+
+pub fn is_bare_metal(metadata: &ObjectMeta) -> bool {
+    metadata.labels.as_ref().and_then(|it| it.get(BARE_METAL_LABEL)).is_some_and(|it| it == "true")
+}

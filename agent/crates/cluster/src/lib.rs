@@ -1,0 +1,17 @@
+//! Kubernetes I/O: the custom resources, the agent's link to its NodeState, and the controller.
+//!
+//! The decisions are in `nodekeeper-core`, and the hardware is in `nodekeeper-node`. This crate is a
+//! private part of the `agent` binary, and promises no interface.
+
+pub mod cache;
+pub mod capacity;
+pub mod client;
+pub mod clock;
+pub mod condition;
+pub mod controller;
+pub mod crd;
+pub mod drain;
+pub mod link;
+pub mod node_object;
+pub mod object;
+pub mod watch;

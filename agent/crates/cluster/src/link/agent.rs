@@ -1,0 +1,36 @@
+//! What the link needs from the rest of the agent, which lives in a crate that this one cannot see.
+
+use std::sync::Arc;
+
+use nodekeeper_core::health::summary::Health;
+use nodekeeper_core::job::journal::LocalState;
+use nodekeeper_core::job::view::View;
+use nodekeeper_core::model::selection::Labels;
+use nodekeeper_core::model::time::BootId;
+
+pub trait LocalAgent: Send + Sync + 'static {
+    fn state(&self) -> AgentState;
+
+    /// Completes when [`Self::state`] may have changed. Cancelling it must lose nothing.
+    fn changed(&mut self) -> impl Future<Output = ()> + Send;
+
+    /// Tells the engine that the cluster has news for it.
+    fn wake(&self);
+
+    /// Stores the Node's labels and annotations for steps to read.
+    fn store_metadata(
+        &self,
+        labels: Labels,
+        annotations: Labels,
+    ) -> impl Future<Output = ()> + Send;
+}
+
+/// Everything that the node reports to the cluster is made from this.
+pub struct AgentState {
+    /// `None` while the journal is unusable.
+    pub local: Option<Arc<LocalState>>,
+    pub view: View,
+    /// `None` before the first probe.
+    pub health: Option<Health>,
+    pub boot: Option<BootId>,
+}

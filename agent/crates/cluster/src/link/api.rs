@@ -1,0 +1,99 @@
+//! The agent's calls to the API, all of which concern its own node.
+
+use crate::crd::NodeStateSpec;
+use futures_util::Stream;
+use k8s_openapi::api::core::v1::{Event, EventSource, Node, ObjectReference};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use kube::api::{ObjectMeta, PostParams};
+use kube::runtime::watcher;
+use kube::{Api, Client};
+use nodekeeper_core::model::node_state::{self, Status};
+use nodekeeper_core::slot::report::Notice;
+
+use crate::client::{self, Error, call};
+use crate::clock;
+use crate::crd::{self, NodeState};
+
+pub struct Objects {
+    pub client: Client,
+    pub name: String,
+}
+
+impl Objects {
+    fn states(&self) -> Api<NodeState> {
+        Api::all(self.client.clone())
+    }
+
+    pub fn watch_state(
+        &self,
+    ) -> impl Stream<Item = watcher::Result<watcher::Event<NodeState>>> + use<> {
+        let own = watcher::Config::default().fields(&format!("metadata.name={}", self.name));
+        client::watch(self.states(), own)
+    }
+
+    /// `None` for a host that an administrator has enrolled without one. `state` is its NodeState.
+    pub async fn node(&self, state: Option<&NodeState>) -> Result<Option<Node>, Error> {
+        match call(Api::all(self.client.clone()).get(&self.name)).await {
+            Err(Error::Refused(mut status)) if status.code == 404 => {
+                if state.is_some_and(|it| crd::is_bare_metal(&it.metadata)) {
+                    return Ok(None);
+                }
+                status.message = format!("{}; {}", status.message, node_state::HOW_TO_ENROL);
+                Err(Error::Refused(status))
+            }
+            found => found.map(Some),
+        }
+    }
+
+    /// Creates it if there is none, so that an agent reports with or without a controller.
+    pub async fn state(&self) -> Result<NodeState, Error> {
+        let states = self.states();
+        match call(states.get(&self.name)).await {
+            Err(error) if error.is_not_found() => {
+                let state = NodeState::new(&self.name, NodeStateSpec::default());
+                call(states.create(&PostParams::default(), &state)).await
+            }
+            found => found,
+        }
+    }
+
+    /// Fails with a conflict if anything, the spec included, has changed since `read`.
+    pub async fn swap_status(&self, read: &NodeState, status: Status) -> Result<NodeState, Error> {
+        let state = NodeState {
+            metadata: read.metadata.clone(),
+            spec: NodeStateSpec::default(),
+            status: Some(status),
+        };
+        call(self.states().replace_status(&self.name, &PostParams::default(), &state)).await
+    }
+
+    pub async fn announce(&self, notice: Notice) -> Result<Event, Error> {
+        let now = Some(Time(clock::now().0));
+        let event = Event {
+            metadata: ObjectMeta {
+                generate_name: Some("nodekeeper-".into()),
+                ..ObjectMeta::default()
+            },
+            involved_object: ObjectReference {
+                kind: Some("Node".into()),
+                name: Some(self.name.clone()),
+                // The kubelet's convention, and what every version of `kubectl describe` looks for.
+                uid: Some(self.name.clone()),
+                ..ObjectReference::default()
+            },
+            source: Some(EventSource {
+                component: Some("nodekeeper".into()),
+                host: Some(self.name.clone()),
+            }),
+            type_: Some(if notice.warning { "Warning" } else { "Normal" }.into()),
+            reason: Some(notice.reason.into()),
+            message: Some(notice.message),
+            count: Some(1),
+            first_timestamp: now.clone(),
+            last_timestamp: now,
+            ..Event::default()
+        };
+        call(Api::namespaced(self.client.clone(), "default").create(&PostParams::default(), &event))
+            .await
+    }
+}

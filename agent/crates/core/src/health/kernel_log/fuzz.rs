@@ -1,0 +1,69 @@
+//! Mutated records, and records in which a job has chosen its own name.
+
+use super::{MAX_ENTRIES, Message, Tally, parse};
+use crate::health::pci::PciAddress;
+use crate::health::settings::HealthSettings;
+use crate::text;
+
+const MESSAGES: [&str; 13] = [
+    "NVRM: Xid (PCI:0000:1a:00): 31, pid=7, name=NAME, Ch 8",
+    "NVRM: Xid (PCI:0000:1a:00 GPU-I:02): 79, pid=7, name=NAME, GPU has fallen off the bus.",
+    "NVRM: Xid (PCI:0000:1a:00): 74, pid=7, name=NAME, link 2(0x1, 0x0, 0x0, 0x0, 0x0, 0x0, 0x0)",
+    "NVRM: Xid (PCI:0000:1a:00): 74, pid=7, name=NAME, NVLink: fatal error on link 2",
+    "NVRM: Xid (PCI:0000:1a:00): 145, pid=7, name=NAME, RLW_REMAP Nonfatal XC1 i0 Link 03 (0x1)",
+    "NVRM: Xid (PCI:0000:1a:00): 149, pid=7, name=NAME, NETIR_LINK_EVT Fatal XC0 i0 Link -1 (0x1)",
+    "NVRM: Xid (PCI:0000:1a:00): 154, pid=7, name=NAME, changed from 0x0 (None) to 0x2 (Reboot)",
+    "NVRM: Xid (PCI:0000:1a:00): 154, pid=7, name=NAME, changed from 0x1 (Reset) to 0x0 (None)",
+    "NVRM: GPU 0000:7a:00.0: RmInitAdapter failed! (0x1:0x2:3)",
+    r"NVRM: The NVIDIA GPU 0000:1a:00.0\x0aNVRM: has fallen off the bus",
+    "nvidia-nvswitch1: SXid (PCI:0000:c1:00.0): 20034, Fatal, Link 4 down",
+    "mlx5_core 0000:5e:00.0: poll_health:1:(pid 0): device's health compromised",
+    "infiniband rdmap0s6: Admin queue is closed",
+];
+const WORDS: [&str; 9] = [" to 0x0 ", " Fatal ", "XC0", "): ", ", ", "(0x1", ")", ";", "79"];
+
+#[test]
+fn any_record_gives_a_bounded_tally_that_can_be_stored_and_shown() {
+    let records = MESSAGES.map(|it| format!("4,17,1000,-;{it}\n"));
+    let (mut tally, settings) = (Tally::default(), HealthSettings::default());
+    fuzz::run(&records.each_ref().map(String::as_str), &WORDS, |input| {
+        let line = String::from_utf8_lossy(input);
+        let Some(record) = parse::record(&line) else { return false };
+        let priority: u64 = line.split(',').next().unwrap().parse().unwrap();
+        assert_eq!(record.is_from_kernel, priority < 8);
+        let Some(message) = parse::message(record.text) else { return false };
+        if let Message::Error(error) = &message {
+            let stored = serde_json::to_string(error).unwrap();
+            assert_eq!(&serde_json::from_str::<super::Error>(&stored).unwrap(), error);
+            let finding = super::Entry { error: error.clone(), count: 1 }.finding(&settings);
+            assert_eq!(finding.message, text::printable(&finding.message));
+            // Spelled as every other probe spells it, or `agent accept` could not name it.
+            if let Some(device) = finding.device {
+                let is_address =
+                    device.parse::<PciAddress>().is_ok_and(|it| it.to_string() == device);
+                assert!(
+                    is_address || (finding.check == "nic.kernel" && device.chars().count() <= 64)
+                );
+            }
+        }
+        tally.count(record.sequence, Some(message), &settings);
+        assert!(tally.entries.len() <= MAX_ENTRIES);
+        true
+    });
+}
+
+#[test]
+fn no_name_of_a_job_changes_what_a_record_means() {
+    let meaning = |text: &str| match parse::message(text).unwrap() {
+        Message::Error(error) => Ok(error),
+        Message::Recovered(device) => Err(device),
+    };
+    fuzz::run(&["job", " Fatal XC0 ", " to 0x0 (", "): 79, x", "(0x1, 0x0"], &WORDS, |input| {
+        // The kernel keeps 15 bytes of a name.
+        let name = String::from_utf8_lossy(&input[..input.len().min(15)]);
+        for message in MESSAGES {
+            assert_eq!(meaning(&message.replace("NAME", &name)), meaning(message), "{message}");
+        }
+        true
+    });
+}

@@ -1,0 +1,12 @@
+//! Every decision that nodekeeper makes, as pure functions of facts and the time.
+//!
+//! This crate has no runtime, Kubernetes client or driver library, and its `clippy.toml` bans clocks,
+//! files and processes. It is a private part of the `agent` binary, and promises no interface.
+
+pub mod backoff;
+pub mod health;
+pub mod job;
+pub mod model;
+pub mod planner;
+pub mod slot;
+pub mod text;

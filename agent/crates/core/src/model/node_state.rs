@@ -1,0 +1,225 @@
+//! A node's own object. The controller writes its spec, and the agent its status.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::wait::WaitCode;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::finding::{Finding, Verdict};
+use super::hold::Hold;
+use super::period::Period;
+use super::time::Moment;
+use crate::job::requests;
+
+/// On a NodeState, `true` makes it stand for a host with no Node. Its other labels are the host's.
+pub const BARE_METAL_LABEL: &str = "nodekeeper.dev/bare-metal";
+pub const HOW_TO_ENROL: &str =
+    "a host with no kubelet needs the label nodekeeper.dev/bare-metal=true on its NodeState";
+
+/// Heartbeats that an agent may miss before it counts as silent.
+const MISSED_HEARTBEATS: u32 = 3;
+
+#[derive(Debug, Clone, Default, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Spec {
+    /// The Node that the rest is meant for. Another Node of the same name ignores it.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub node_uid: String,
+    /// The Rollouts that the node has been called up for and has not done, the first to do first.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub work: Vec<Work>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub grant: Option<Grant>,
+    /// No grant up to this number may be delivered or claimed.
+    pub closed: u64,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub displaced: Option<Displaced>,
+    /// Raised to have the agent retry a failed job.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub retry: Option<u64>,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct Work {
+    pub rollout: String,
+    /// A digest of the document.
+    pub id: String,
+    /// The Rollout's packages, as JSON.
+    #[schemars(with = "String")]
+    pub document: Arc<str>,
+    /// When it was given.
+    pub since: Moment,
+    /// The node may not start on it now.
+    pub held: bool,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Grant {
+    pub number: u64,
+    pub rollout: String,
+    /// The node is cordoned, and no pod is left that a drain would remove.
+    pub drained: bool,
+    /// When it was delivered, or `drained` last changed.
+    pub since: Moment,
+    pub return_within: Period,
+    /// When a window closes. The agent does not claim from then on, even with no controller to stop it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub claim_by: Option<Moment>,
+    /// What holds up the drain.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub obstacle: Option<String>,
+    /// Why the node must stop before its next stage.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub blocked: Option<String>,
+    /// Since when the node has been verified and still tainted as down.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub returning: Option<Moment>,
+}
+
+/// The node lost a grant before it had claimed it.
+#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Displaced {
+    pub reason: String,
+    pub at: Moment,
+    pub not_before: Moment,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Status {
+    pub node_uid: String,
+    pub boot_id: String,
+    pub agent_version: String,
+    pub heartbeat: Moment,
+    pub heartbeat_seconds: u32,
+    /// The number of the latest grant that the agent has claimed.
+    pub claim: u64,
+    /// True from the claim until the job is verified, whatever state its stages are in.
+    pub under_way: bool,
+    /// Its config has `maintenance.enabled: false`.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub watch_only: bool,
+    /// It drains the node in Slurm between the grant and its claim, which may take days.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub drains_itself: bool,
+    /// A repair or a reboot that it wants a slot for. The grant makes that its job.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub request: Option<Request>,
+    /// Why it will not repair the fault that it has.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub needs_person: Option<String>,
+    /// From `agent hold` on the node.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub hold: Option<Hold>,
+    /// GPUs with a compute process, as of the last write. A change in this causes no write.
+    pub busy_gpus: u32,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub driver_version: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub kernel_version: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub job: Option<Job>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub waiting_for: Option<String>,
+    /// The stable code of `waitingFor`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Option<String>")]
+    pub waiting_code: Option<WaitCode>,
+    /// The deadline of that wait, if it has one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub waiting_until: Option<Moment>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub health: Option<Health>,
+    pub packages: Vec<Package>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
+pub struct Request {
+    /// `self_repair` or `requested_reboot`.
+    pub rollout: String,
+    pub reason: String,
+    /// It wants no slot yet, as while its jobs in Slurm run out.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub waits: bool,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
+pub struct Job {
+    pub rollout: String,
+    /// The id of its work, unless the Rollout has changed since.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub id: Option<String>,
+    pub state: JobState,
+    pub stage: String,
+    pub drains: bool,
+    /// Why it failed.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cause: Option<String>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum JobState {
+    Preparing,
+    NeedsSlot,
+    Running,
+    Failed,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
+pub struct Health {
+    pub verdict: Verdict,
+    /// The worst few.
+    pub findings: Vec<Finding>,
+}
+
+/// As in `agent status`. Plain text, so that a controller can read a newer agent's report.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct Package {
+    pub rollout: String,
+    pub name: String,
+    pub version: String,
+    pub stage: String,
+    pub state: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub reason: Option<String>,
+    pub failed: bool,
+    /// The version that was last verified, which a job may be changing.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub installed: Option<String>,
+    /// A digest of its `env` and `config`. Only a package that is installed and verified has one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub settings: Option<String>,
+}
+
+impl Spec {
+    /// The grant, unless its number has been closed.
+    pub fn open_grant(&self) -> Option<&Grant> {
+        self.grant.as_ref().filter(|grant| grant.number > self.closed)
+    }
+}
+
+impl Status {
+    pub fn silent_after(&self) -> Duration {
+        Duration::from_secs(self.heartbeat_seconds.into()) * MISSED_HEARTBEATS
+    }
+
+    /// The name of the job that it asks for. An agent cannot make one up.
+    pub fn requested(&self) -> Option<&str> {
+        self.request
+            .as_ref()
+            .filter(|it| !it.waits)
+            .map(|it| &*it.rollout)
+            .filter(|it| requests::is_own(it))
+    }
+
+    pub fn job_in(&self, state: JobState) -> Option<&Job> {
+        self.job.as_ref().filter(|job| job.state == state)
+    }
+}

@@ -1,0 +1,74 @@
+//! The Rollout as a Kubernetes object.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::time::Moment;
+
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Status {
+    pub observed_generation: i64,
+    pub phase: Phase,
+    pub counts: Counts,
+    /// The current batch of each compartment that has a strategy.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub batches: Vec<Batch>,
+    pub conditions: Vec<Condition>,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Batch {
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub compartment: String,
+    pub number: u32,
+    /// Those that have been granted a slot in it so far.
+    pub nodes: usize,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub soak_ends: Option<Moment>,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Phase {
+    Complete,
+    Paused,
+    Halted,
+    InProgress,
+    Blocked,
+    #[default]
+    Waiting,
+}
+
+impl std::fmt::Display for Phase {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.serialize(f)
+    }
+}
+
+/// Each selected node is in one of the other counts.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Counts {
+    pub selected: u32,
+    pub done: u32,
+    pub in_progress: u32,
+    pub waiting: u32,
+    pub blocked: u32,
+    pub failed: u32,
+    pub lost: u32,
+    pub ignored: u32,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Condition {
+    #[serde(rename = "type")]
+    pub kind: String,
+    pub status: String,
+    pub reason: String,
+    pub message: String,
+    pub observed_generation: i64,
+    pub last_transition_time: Moment,
+}

@@ -1,0 +1,199 @@
+//! The parts of a Rollout that choose and pace nodes. They have no effect on a node on its own.
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::document::or_default;
+use super::period::Period;
+
+pub type Labels = BTreeMap<String, String>;
+
+#[derive(Debug, Clone, Default, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
+pub struct Selector {
+    #[serde(deserialize_with = "or_default", skip_serializing_if = "Labels::is_empty")]
+    match_labels: Labels,
+    #[serde(deserialize_with = "or_default", skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 100))]
+    match_expressions: Vec<Requirement>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+#[schemars(extend("x-kubernetes-validations" = [{
+    "rule": "(self.operator in ['In', 'NotIn']) == (has(self.values) && size(self.values) > 0)",
+    "message": "In and NotIn need values, and the other operators take none",
+}]))]
+struct Requirement {
+    key: String,
+    operator: SelectorOperator,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    values: Vec<String>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
+enum SelectorOperator {
+    In,
+    NotIn,
+    Exists,
+    DoesNotExist,
+}
+
+impl Selector {
+    pub fn keys(&self) -> impl Iterator<Item = &str> {
+        let of_expressions = self.match_expressions.iter().map(|it| &it.key);
+        self.match_labels.keys().chain(of_expressions).map(String::as_str)
+    }
+
+    pub fn matches(&self, labels: &Labels) -> bool {
+        let meets = |Requirement { key, operator, values }: &Requirement| {
+            let listed = labels.get(key).is_some_and(|value| values.contains(value));
+            match operator {
+                SelectorOperator::In => listed,
+                SelectorOperator::NotIn => !listed,
+                SelectorOperator::Exists => labels.contains_key(key),
+                SelectorOperator::DoesNotExist => !labels.contains_key(key),
+            }
+        };
+        self.match_labels.iter().all(|(key, value)| labels.get(key) == Some(value))
+            && self.match_expressions.iter().all(meets)
+    }
+}
+
+/// As on a pod.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+#[schemars(extend("x-kubernetes-validations" = [
+    {
+        "rule": "has(self.key) && size(self.key) > 0 || self.operator == 'Exists'",
+        "message": "a toleration with no key needs the operator Exists",
+    },
+    {
+        "rule": "self.operator != 'Exists' || !has(self.value) || size(self.value) == 0",
+        "message": "the operator Exists takes no value",
+    },
+]))]
+pub struct Toleration {
+    #[serde(deserialize_with = "or_default", skip_serializing_if = "String::is_empty")]
+    pub key: String,
+    #[serde(deserialize_with = "or_default")]
+    pub operator: TolerationOperator,
+    #[serde(deserialize_with = "or_default", skip_serializing_if = "String::is_empty")]
+    pub value: String,
+    #[serde(deserialize_with = "or_default")]
+    pub effect: Effect,
+    #[serde(rename = "tolerationSeconds", skip_serializing_if = "Option::is_none")]
+    pub seconds: Option<i64>,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
+pub enum TolerationOperator {
+    #[default]
+    #[serde(alias = "")]
+    Equal,
+    Exists,
+    Gt,
+    Lt,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
+pub enum Effect {
+    #[default]
+    #[serde(rename = "")]
+    Any,
+    NoSchedule,
+    PreferNoSchedule,
+    NoExecute,
+}
+
+impl fmt::Display for Effect {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
+}
+
+/// A number of the selected nodes. The default is one.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+#[schemars(extend("x-kubernetes-validations" = [
+    {"rule": "!(has(self.count) && has(self.percent))", "message": "give count or percent, not both"},
+]))]
+pub struct Share {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(range(min = 1))]
+    count: Option<u32>,
+    /// Rounded down, and at least one node.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(range(min = 1, max = 100))]
+    percent: Option<u32>,
+}
+
+impl std::str::FromStr for Share {
+    type Err = &'static str;
+
+    /// From `3` or `10%`.
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        match text
+            .strip_suffix('%')
+            .map_or_else(|| (text.parse().ok(), None), |it| (None, it.parse().ok()))
+        {
+            (count @ Some(1..), None) => Ok(Self { count, percent: None }),
+            (None, percent @ Some(1..=100)) => Ok(Self { count: None, percent }),
+            _ => Err("expected a number of nodes, or a percentage such as 10%"),
+        }
+    }
+}
+
+impl Share {
+    pub fn is_given(&self) -> bool {
+        *self != Self::default()
+    }
+
+    /// What a cluster's own validation would refuse.
+    pub fn validation_error(&self) -> Option<&'static str> {
+        match (self.count, self.percent) {
+            (Some(_), Some(_)) => Some("give count or percent, not both"),
+            (Some(0), _) => Some("count must be 1 or more"),
+            (_, Some(0 | 101..)) => Some("percent must be from 1 to 100"),
+            _ => None,
+        }
+    }
+
+    pub fn of(&self, selected: usize) -> usize {
+        let share = self.percent.map(|percent| selected.saturating_mul(percent as usize) / 100);
+        self.count.map(|count| count as usize).or(share).unwrap_or(1).max(1)
+    }
+}
+
+/// How a node is emptied before a job that needs it idle.
+#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
+pub struct Drain {
+    /// Pods to wait for rather than evict. Nothing is evicted until they have ended.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub wait_for: Option<Selector>,
+    /// After this long the node is given back, and tried later. The default is to keep waiting.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub timeout: Option<Period>,
+    /// How much later.
+    pub retry_after: Period,
+    /// Evict pods that no controller would start again.
+    pub evict_unmanaged: bool,
+    /// Evict pods that would lose the data in an emptyDir volume.
+    pub evict_empty_dir: bool,
+}
+
+impl Default for Drain {
+    fn default() -> Self {
+        Self {
+            wait_for: None,
+            timeout: None,
+            retry_after: Period::minutes(10),
+            evict_unmanaged: false,
+            evict_empty_dir: false,
+        }
+    }
+}

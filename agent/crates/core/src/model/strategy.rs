@@ -1,0 +1,93 @@
+//! How a Rollout is split into batches and compartments.
+
+use std::num::NonZeroU32;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::document::or_default;
+use super::names::Name;
+use super::period::Period;
+use super::selection::{Selector, Share};
+
+pub const MAX_COMPARTMENTS: usize = 32;
+
+/// Nodes go in batches, and each batch ends before the next begins. No batch exceeds the budget.
+#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
+#[schemars(extend("x-kubernetes-validations" = [
+    {"rule": "!has(self.delta) || self.type == 'linear'", "message": "only a linear strategy takes delta"},
+    {"rule": "!has(self.growthFactor) || self.type == 'exponential'", "message": "only an exponential strategy takes growthFactor"},
+]))]
+pub struct Strategy {
+    #[serde(rename = "type")]
+    growth: Growth,
+    #[serde(default = "one")]
+    pub initial_batch: NonZeroU32,
+    /// What a linear strategy adds to each batch. The default is 1.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    delta: Option<NonZeroU32>,
+    /// What an exponential strategy multiplies each batch by. The default is 2.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(range(min = 2))]
+    growth_factor: Option<NonZeroU32>,
+    /// The pause after each batch. Until it ends, a new hardware fault on a finished node is a failure.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub soak: Option<Period>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+enum Growth {
+    Fixed,
+    Linear,
+    Exponential,
+}
+
+const fn one() -> NonZeroU32 {
+    NonZeroU32::MIN
+}
+
+impl Strategy {
+    /// The size of the batch after one of `last` nodes. One with a failure takes a step back.
+    pub fn next_size(&self, last: u32, had_failure: bool) -> u32 {
+        let delta = self.delta.map_or(1, NonZeroU32::get);
+        let factor = self.growth_factor.unwrap_or(one().saturating_add(1));
+        let size = match (self.growth, had_failure) {
+            (Growth::Fixed, _) => self.initial_batch.get(),
+            (Growth::Linear, false) => last.saturating_add(delta),
+            (Growth::Linear, true) => last.saturating_sub(delta),
+            (Growth::Exponential, false) => last.saturating_mul(factor.get()),
+            (Growth::Exponential, true) => last / factor,
+        };
+        size.max(1)
+    }
+
+    /// What a cluster's own validation would refuse.
+    pub fn validation_error(&self) -> Option<&'static str> {
+        match (self.growth, self.delta, self.growth_factor) {
+            (Growth::Fixed | Growth::Exponential, Some(_), _) => {
+                Some("only a linear strategy takes delta")
+            }
+            (Growth::Fixed | Growth::Linear, _, Some(_)) => {
+                Some("only an exponential strategy takes growthFactor")
+            }
+            (_, _, Some(NonZeroU32::MIN)) => Some("growthFactor must be 2 or more"),
+            _ => None,
+        }
+    }
+}
+
+/// A part of a Rollout's nodes that goes at its own pace. A node is in the first that selects it.
+#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
+pub struct Compartment {
+    pub name: Name,
+    #[serde(deserialize_with = "or_default")]
+    pub node_selector: Selector,
+    #[serde(default, deserialize_with = "or_default")]
+    pub budget: Share,
+    /// The default is the Rollout's.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub strategy: Option<Strategy>,
+}

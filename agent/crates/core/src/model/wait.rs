@@ -1,0 +1,36 @@
+//! The stable code for each reason to wait, shared by `agent status` and `agent fleet why`.
+
+use serde::{Deserialize, Serialize};
+
+/// Programs branch on these, so a code is never renamed. The runbook has a heading for each.
+#[derive(
+    Debug,
+    Clone,
+    Copy,
+    PartialEq,
+    Eq,
+    Hash,
+    Serialize,
+    Deserialize,
+    strum::Display,
+    strum::VariantArray,
+)]
+#[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
+pub enum WaitCode {
+    // Both the agent and the controller give these.
+    Drain,
+    JobFailed,
+    OnHold,
+    MaintenanceDisabled,
+
+    // The agent gives these.
+    Step,
+
+    // The controller gives these.
+    Queued,
+
+    /// An agent of another version reported a code that this one does not know, or reported none.
+    #[serde(other)]
+    Other,
+}

@@ -1,0 +1,271 @@
+//! The planner on fleets too large or too varied for a real cluster in a test.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use serde_json::{Value, json};
+
+use super::census::MAX_NODES;
+use super::fleet::{Fleet, Node, PodCount, State};
+use super::policy::{MAX_DOCUMENT_BYTES, ValidBudget, ValidRollout};
+use super::summary::reported::Reported;
+use super::{Write, batches, forecast, plan, replan, summary};
+use crate::model::ledger::Timing;
+use crate::model::node_state::{Job, JobState, Status};
+use crate::model::rollout_status;
+use crate::model::time::Moment;
+
+fn policy(mut spec: Value) -> Result<ValidRollout, String> {
+    let packages = json!([{"name": "p", "version": "1", "stages": {"apply": {"run": "x"}}}]);
+    spec.as_object_mut().unwrap().entry("packages").or_insert(packages);
+    ValidRollout::new("r", serde_json::from_value(spec).unwrap())
+}
+
+/// On a Monday at noon. Node `n` is in the rack `n % 4`.
+fn fleet(nodes: usize, spec: Value, budget: Value) -> Fleet {
+    let now = Moment("2026-01-05T12:00Z".parse().unwrap());
+    let mut fleet = Fleet {
+        now,
+        rollouts: vec![policy(spec).unwrap()],
+        budgets: vec![ValidBudget::new("b", serde_json::from_value(budget).unwrap())],
+        ..Fleet::default()
+    };
+    for number in 0..nodes {
+        let name = format!("n{number:05}");
+        let labels = [("rack".into(), (number % 4).to_string())].into();
+        let status = Status { node_uid: name.clone(), heartbeat_seconds: 300, ..Status::default() };
+        fleet.nodes.insert(name.clone(), Node { uid: name.clone(), labels, ..Node::default() });
+        fleet.states.insert(name, State { status: Some(status), heard: now, ..State::default() });
+    }
+    fleet
+}
+
+fn foresee(fleet: &Fleet) -> forecast::Forecast<'_> {
+    forecast::of(fleet, &fleet.rollouts[0], &BTreeSet::new())
+}
+
+fn sizes(nodes: usize, spec: Value, budget: Value) -> Vec<usize> {
+    foresee(&fleet(nodes, spec, budget)).batches.iter().map(Vec::len).collect()
+}
+
+/// The nodes that a plan would give the Rollout to.
+fn called(fleet: &Fleet) -> Vec<String> {
+    let node = |write| if let Write::Spec { node, .. } = write { Some(node) } else { None };
+    plan(fleet).orders.writes.into_iter().filter_map(node).collect()
+}
+
+/// Every node has prepared, and asks for a slot.
+fn ask(fleet: &mut Fleet) {
+    let work = fleet.rollouts[0].work.clone();
+    for state in fleet.states.values_mut() {
+        let job = Job {
+            rollout: "r".into(),
+            id: Some(work.id.clone()),
+            state: JobState::NeedsSlot,
+            stage: String::new(),
+            drains: false,
+            cause: None,
+        };
+        state.spec.work = vec![work.clone()];
+        state.status.as_mut().unwrap().job = Some(job);
+    }
+}
+
+fn granted(writes: &[Write]) -> Vec<&str> {
+    let Some(Write::Ledger(ledger)) = writes.first() else { return Vec::new() };
+    ledger.slots.iter().map(|slot| slot.node.as_str()).collect()
+}
+
+#[test]
+fn batches_grow_as_their_strategy_says_and_never_past_the_budget() {
+    let with =
+        |strategy| sizes(30, json!({"budget": {"count": 8}, "strategy": strategy}), json!({}));
+    assert_eq!(with(json!({"type": "exponential"})), [1, 2, 4, 8, 8, 7]);
+    assert_eq!(
+        with(json!({"type": "exponential", "initialBatch": 2, "growthFactor": 3})),
+        [2, 6, 8, 8, 6]
+    );
+    assert_eq!(with(json!({"type": "linear", "delta": 3})), [1, 4, 7, 8, 8, 2]);
+    assert_eq!(with(json!({"type": "fixed", "initialBatch": 7})), [7, 7, 7, 7, 2]);
+    assert_eq!(with(json!({"type": "fixed", "initialBatch": 100})), [8, 8, 8, 6]);
+    assert_eq!(with(Value::Null), [8, 8, 8, 6]);
+}
+
+#[test]
+fn a_batch_with_a_failure_is_followed_by_a_smaller_one() {
+    let after = |growth, last| {
+        policy(json!({"strategy": {"type": growth}}))
+            .unwrap()
+            .spec
+            .strategy
+            .unwrap()
+            .next_size(last, true)
+    };
+    assert_eq!(
+        [after("exponential", 8), after("linear", 8), after("linear", 1), after("fixed", 1)],
+        [4, 7, 1, 1]
+    );
+}
+
+#[test]
+fn compartments_go_at_their_own_pace_under_a_budget_that_is_given() {
+    let rack = |name: &str| json!({"matchLabels": {"rack": name}});
+    let compartments = json!([
+        {"name": "fast", "nodeSelector": rack("0"), "budget": {"percent": 50}},
+        {"name": "ramped", "nodeSelector": rack("1"), "budget": {"count": 8}, "strategy": {"type": "exponential"}},
+        {"name": "shadowed", "nodeSelector": rack("0"), "budget": {"count": 8}},
+    ]);
+    let each = sizes(32, json!({"compartments": compartments}), json!({}));
+    assert_eq!(each[..5], [4 + 1 + 1, 4 + 2 + 1, 4 + 1, 1 + 1, 1]);
+    let capped =
+        sizes(32, json!({"compartments": compartments, "budget": {"count": 3}}), json!({}));
+    assert_eq!((capped.iter().max(), capped.iter().sum::<usize>()), (Some(&3), 32));
+}
+
+#[test]
+fn a_domain_is_finished_before_the_next_is_begun() {
+    let fleet = fleet(
+        24,
+        json!({"budget": {"count": 4}}),
+        json!({"domains": [{"label": "rack", "maxDomains": 1}]}),
+    );
+    let rack = |name: &&str| fleet.nodes[*name].labels["rack"].as_str();
+    let batches: Vec<String> =
+        foresee(&fleet).batches.iter().map(|it| it.iter().map(rack).collect()).collect();
+    assert_eq!(batches, ["0000", "00", "1111", "11", "2222", "22", "3333", "33"]);
+}
+
+#[test]
+fn the_estimate_waits_for_windows_and_a_budget_with_no_room_strands_its_nodes() {
+    let nightly = json!({"windows": [{"start": "22:00", "duration": "90m"}]});
+    let mut windowed = fleet(3, json!({}), nightly);
+    windowed.ledger.timings =
+        vec![Timing { rollout: "earlier".into(), packages: vec!["p".into()], seconds: vec![3600] }];
+    // Two begin on Monday night, and the third ends at 23:00 on Tuesday.
+    assert_eq!(foresee(&windowed).time, Some(Duration::from_hours(35)));
+
+    let mut full = fleet(3, json!({}), json!({"maxUnavailable": {"count": 1}}));
+    full.nodes.get_mut("n00001").unwrap().marks.unschedulable = true;
+    let forecast = foresee(&full);
+    assert_eq!((forecast.batches, forecast.stranded.len()), (vec![vec!["n00001"]], 2));
+}
+
+#[test]
+fn only_the_nodes_that_can_go_next_are_given_the_rollout() {
+    assert_eq!(called(&fleet(2000, json!({"budget": {"count": 20}}), json!({}))).len(), 60);
+    assert_eq!(called(&fleet(2000, json!({}), json!({}))).len(), 16);
+
+    // Nodes behind a closed window do not keep the rest from being called.
+    let selector =
+        json!({"matchExpressions": [{"key": "rack", "operator": "NotIn", "values": ["3"]}]});
+    let closed =
+        json!({"nodeSelector": selector, "windows": [{"start": "22:00", "duration": "1h"}]});
+    let windowed = fleet(2000, json!({"budget": {"count": 20}}), closed);
+    assert!(
+        called(&windowed).iter().filter(|it| windowed.nodes[*it].labels["rack"] == "3").count()
+            >= 40
+    );
+
+    let large =
+        |bytes| json!([{"name": "p", "version": "1", "config": {"big": "x".repeat(bytes)}}]);
+    let spec = json!({"budget": {"percent": 100}, "packages": large(MAX_DOCUMENT_BYTES - 1000)});
+    assert_eq!(called(&fleet(2000, spec, json!({}))).len(), 129);
+    let cause = policy(json!({"packages": large(MAX_DOCUMENT_BYTES)})).unwrap_err();
+    assert_eq!(cause, "spec.packages takes 513 KiB, and the limit in a cluster is 512 KiB");
+}
+
+#[test]
+fn the_ledger_and_the_fleet_have_limits() {
+    let mut eager = fleet(1500, json!({"budget": {"percent": 100}}), json!({}));
+    ask(&mut eager);
+    assert_eq!(granted(&plan(&eager).orders.writes).len(), 1000);
+
+    let huge = fleet(MAX_NODES + 1, json!({}), json!({}));
+    let planned = plan(&huge);
+    let stored = Reported { generation: 1, status: rollout_status::Status::default() };
+    let status = summary::of(&huge, &huge.rollouts[0], &planned.standings["r"], &stored);
+    assert_eq!(status.conditions[0].message, "it selects 10001 nodes, and the limit is 10000");
+    assert_eq!(planned.orders.writes, []);
+}
+
+#[test]
+fn a_plan_from_an_old_survey_sees_every_change_that_it_was_told_of() {
+    let mut fleet =
+        fleet(8, json!({"budget": {"count": 3}}), json!({"maxUnavailable": {"count": 3}}));
+    ask(&mut fleet);
+    let mut survey = plan(&fleet).survey;
+    assert_eq!(granted(&replan(&fleet, &mut survey).writes), ["n00000", "n00001", "n00002"]);
+
+    fleet.nodes.get_mut("n00007").unwrap().is_not_ready = true;
+    fleet
+        .nodes
+        .get_mut("n00000")
+        .unwrap()
+        .labels
+        .insert("nodekeeper.dev/ignore".into(), "true".into());
+    survey.note("n00007");
+    survey.note("n00000");
+    assert_eq!(granted(&replan(&fleet, &mut survey).writes)[..2], ["n00001", "n00002"]);
+    assert!(!granted(&replan(&fleet, &mut survey).writes).contains(&"n00003"));
+
+    fleet.states.get_mut("n00006").unwrap().status.as_mut().unwrap().job.as_mut().unwrap().state =
+        JobState::Failed;
+    survey.note("n00006");
+    assert_eq!(granted(&replan(&fleet, &mut survey).writes), [""; 0]);
+}
+
+#[test]
+fn an_agents_word_alone_cannot_use_up_the_grant_numbers() {
+    let mut fleet = fleet(2, json!({}), json!({}));
+    ask(&mut fleet);
+    fleet.states.get_mut("n00001").unwrap().status.as_mut().unwrap().claim = 1 << 62;
+    assert_eq!(granted(&plan(&fleet).orders.writes), ["n00000"]);
+}
+
+#[test]
+fn a_shared_budget_caps_batches_and_a_batch_stays_one_under_domain_limits() {
+    let spec =
+        json!({"budget": {"percent": 100}, "strategy": {"type": "fixed", "initialBatch": 6}});
+    assert_eq!(sizes(8, spec.clone(), json!({"maxSlots": {"count": 4}})), [4, 4]);
+    assert_eq!(sizes(8, spec, json!({"domains": [{"label": "rack", "maxSlots": 1}]})), [6, 2]);
+}
+
+#[test]
+fn a_soaking_compartment_does_not_keep_the_others_from_being_called() {
+    let most = json!({"matchExpressions": [{"key": "late", "operator": "DoesNotExist"}]});
+    let compartments = json!([{"name": "c", "nodeSelector": most, "budget": {"count": 2}, "strategy": {"type": "fixed", "soak": "1h"}}]);
+    let mut fleet =
+        fleet(100, json!({"budget": {"count": 2}, "compartments": compartments}), json!({}));
+    fleet.nodes.get_mut("n00099").unwrap().labels.insert("late".into(), String::new());
+    fleet.ledger.batches = batches::current(&fleet);
+    fleet.ledger.batches[0].soak_ends = Some(fleet.now.plus(Duration::from_hours(1)));
+    assert!(called(&fleet).contains(&"n00099".to_owned()));
+}
+
+#[test]
+fn nodes_that_never_ask_for_a_slot_are_passed_over() {
+    let mut fleet = fleet(40, json!({}), json!({}));
+    for _ in 0..2 {
+        for write in plan(&fleet).orders.writes {
+            let Write::Spec { node, spec } = write else { continue };
+            fleet.states.get_mut(&node).unwrap().spec = *spec;
+        }
+        assert_eq!(called(&fleet), [""; 0]);
+        fleet.now = fleet.now.plus(Duration::from_mins(1));
+    }
+    fleet.states.get_mut("n00039").unwrap().status.as_mut().unwrap().watch_only = true;
+    assert_eq!(called(&fleet).len(), 40 - 2 * 16 - 1);
+    assert_eq!(plan(&fleet).standings["r"]["n00039"].word(), "blocked");
+}
+
+#[test]
+fn a_node_that_the_work_never_reaches_or_that_cannot_be_drained_holds_up_no_other() {
+    let draining = json!({"packages": [{"name": "p", "version": "1", "drain": true}]});
+    let mut fleet = fleet(3, draining, json!({}));
+    ask(&mut fleet);
+    let first = fleet.states.get_mut("n00000").unwrap();
+    (first.spec.work, first.status.as_mut().unwrap().job) = Default::default();
+    fleet.pods =
+        Some([("n00001".into(), PodCount { disturbed: 0, cannot_be_drained: true })].into());
+    assert_eq!(granted(&plan(&fleet).orders.writes), ["n00002"]);
+}

@@ -1,0 +1,93 @@
+//! The two requests of the FleetLock protocol.
+
+use std::time::Duration;
+
+use anyhow::{Context, anyhow};
+use nodekeeper_core::slot::fleet_lock::Question;
+use reqwest::{Certificate, StatusCode, redirect};
+use serde::Deserialize;
+use serde_json::json;
+
+use crate::coordinator::background::{Answer, Server};
+use crate::coordinator::settings::FleetLock;
+use crate::fetch;
+
+/// One of the servers evicts a node's pods before it answers.
+const DEADLINE: Duration = Duration::from_mins(2);
+const CONNECT_DEADLINE: Duration = Duration::from_secs(10);
+const MOST_BYTES_READ: usize = 4096;
+const MOST_CHARACTERS_SHOWN: usize = 200;
+
+pub struct Client {
+    settings: FleetLock,
+    id: String,
+}
+
+#[derive(Default, Deserialize)]
+struct Failure {
+    kind: String,
+    value: String,
+}
+
+impl Client {
+    pub fn new(settings: FleetLock, node_name: &str) -> Self {
+        let id = settings.id.clone().filter(|it| !it.is_empty());
+        Self { id: id.unwrap_or_else(|| node_name.to_owned()), settings }
+    }
+
+    /// Made for each request, so that an idle daemon holds no connection and no roots of trust.
+    fn http(&self) -> anyhow::Result<reqwest::Client> {
+        fetch::choose_cryptography();
+        let builder = reqwest::Client::builder()
+            .redirect(redirect::Policy::none())
+            .connect_timeout(CONNECT_DEADLINE)
+            .timeout(DEADLINE);
+        let read = |path: &std::path::Path| {
+            let pem = std::fs::read(path).map_err(anyhow::Error::new);
+            pem.and_then(|it| Ok(Certificate::from_pem_bundle(&it)?))
+                .map_err(|cause| anyhow!("cannot read {}: {cause}", path.display()))
+        };
+        Ok(match &self.settings.ca_file {
+            Some(path) => builder.tls_certs_only(read(path)?),
+            None if self.settings.url.0.scheme() == "http" => builder.tls_certs_only([]),
+            None => builder,
+        }
+        .build()?)
+    }
+
+    async fn post(&self, path: &str) -> anyhow::Result<(StatusCode, Failure)> {
+        let body = json!({"client_params": {"id": self.id, "group": self.settings.group.0}});
+        let url = self.settings.url.0.join(path).context("the URL takes no path")?;
+        let request = self.http()?.post(url).header("fleet-lock-protocol", "true").json(&body);
+        let (mut response, mut bytes) = (request.send().await?, Vec::new());
+        while bytes.len() < MOST_BYTES_READ
+            && response.status() != StatusCode::OK
+            && let Ok(Some(chunk)) = response.chunk().await
+        {
+            bytes.extend_from_slice(&chunk);
+        }
+        Ok((response.status(), serde_json::from_slice(&bytes).unwrap_or_default()))
+    }
+}
+
+impl Server for Client {
+    type Question = Question;
+    type Reply = ();
+
+    async fn ask(&self, question: &Question) -> Answer<()> {
+        let gives_back = *question == Question::GiveBack;
+        // Only the root of an error, since the rest repeats a URL that may hold a password.
+        let (status, Failure { kind, value }) = self
+            .post(if gives_back { "v1/steady-state" } else { "v1/pre-reboot" })
+            .await
+            .map_err(|error| format!("the request failed: {}", error.root_cause()))?;
+        // A server with one holder answers so when that holder is another node.
+        let was_not_ours = gives_back && status == StatusCode::LOCKED && kind == "lock_held";
+        if status == StatusCode::OK || was_not_ours {
+            return Ok(());
+        }
+        let said = if kind.is_empty() { String::new() } else { format!(" {kind}: {value}") };
+        let said: String = said.chars().take(MOST_CHARACTERS_SHOWN).collect();
+        Err(format!("the lock server answered {}{said}", status.as_u16()))
+    }
+}

@@ -1,0 +1,88 @@
+//! Talks to Slurm through `scontrol` and `squeue`. No shell sees their arguments.
+
+use std::process::Stdio;
+use std::time::Duration;
+
+use nodekeeper_core::slot::slurm::{self, NodeView, Order, Wish};
+use nodekeeper_core::text;
+use tokio::process::Command;
+use tokio::time::timeout;
+
+use crate::coordinator::settings::Slurm;
+use crate::host::Host;
+
+/// Above Slurm's own, so that its message is the one that is shown.
+const DEADLINE: Duration = Duration::from_secs(25);
+
+pub struct Scheduler {
+    settings: Slurm,
+    host: Host,
+    node: String,
+}
+
+impl Scheduler {
+    pub fn new(settings: Slurm, host: &Host, default_name: &str) -> Self {
+        let node = settings.node_name.clone().unwrap_or_else(|| default_name.to_owned());
+        Self { settings, host: host.clone(), node }
+    }
+
+    pub async fn node(&self) -> Result<NodeView, String> {
+        NodeView::parse(&self.run("scontrol", &["show", "node", &self.node]).await?, &self.node)
+    }
+
+    pub async fn configuration(&self) -> Result<String, String> {
+        self.run("scontrol", &["show", "config"]).await
+    }
+
+    /// Suspended ones too, which leave a node looking idle.
+    pub async fn jobs(&self) -> Result<Vec<String>, String> {
+        let on_node = format!("--nodelist={}", self.node);
+        let states = "--states=RUNNING,SUSPENDED,STOPPED,COMPLETING,CONFIGURING";
+        let listed =
+            self.run("squeue", &["--noheader", "--all", "--format=%i", states, &on_node]).await?;
+        Ok(listed.split_whitespace().map(String::from).collect())
+    }
+
+    /// Writes nothing unless it has just read the node. Returns the node as it is afterwards.
+    pub async fn fulfil(&self, wish: &Wish) -> Result<NodeView, String> {
+        let node = self.node().await?;
+        let boot =
+            self.host.since_boot().and_then(|up| jiff::Timestamp::now().checked_sub(up).ok());
+        let change = match slurm::order(wish, &node, boot.map(jiff::Timestamp::as_second)) {
+            None => return Ok(node),
+            Some(Order::Resume) => vec!["State=RESUME".to_owned()],
+            Some(Order::Drain(reason)) => vec!["State=DRAIN".into(), format!("Reason={reason}")],
+        };
+        let name = format!("NodeName={}", self.node);
+        let words: Vec<_> =
+            ["update", &name].into_iter().chain(change.iter().map(|it| &**it)).collect();
+        self.run("scontrol", &words).await?;
+        tracing::info!("told Slurm: {}", change.join(" "));
+        self.node().await
+    }
+
+    async fn run(&self, program: &str, arguments: &[&str]) -> Result<String, String> {
+        let path = self.settings.bin_dir.clone().unwrap_or_default().join(program);
+        let mut command = Command::from(self.host.command(path));
+        // A user's own filters, such as SQUEUE_USERS, would hide jobs.
+        for (name, _) in std::env::vars_os() {
+            if name.to_str().is_some_and(|it| it.starts_with("SQUEUE_")) {
+                command.env_remove(name);
+            }
+        }
+        command.env("SLURM_TIME_FORMAT", "%s");
+        command.envs(self.settings.conf.iter().map(|conf| ("SLURM_CONF", conf)));
+        command.args(arguments).stdout(Stdio::piped()).stderr(Stdio::piped()).kill_on_drop(true);
+        let output = timeout(DEADLINE, command.output())
+            .await
+            .map_err(|_| format!("{program} did not answer within {}", text::brief(DEADLINE)))?
+            .map_err(|error| format!("cannot run {program}: {error}"))?;
+        let [stdout, stderr] =
+            [&output.stdout, &output.stderr].map(|it| String::from_utf8_lossy(it));
+        if output.status.success() {
+            return Ok(stdout.into_owned());
+        }
+        let said = stderr.lines().chain(stdout.lines()).find(|it| !it.is_empty());
+        Err(format!("{program} failed: {}", said.unwrap_or("it gave no reason")))
+    }
+}

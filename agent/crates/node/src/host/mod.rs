@@ -1,0 +1,127 @@
+//! The machine under the agent: its boot, its clocks, and running programs on it.
+
+pub mod clock;
+pub mod document;
+pub mod enter;
+pub mod files;
+pub mod lock_holder;
+pub mod probe_command;
+pub mod root;
+pub mod trust;
+
+use std::ffi::OsStr;
+use std::fs::{self, File};
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+use std::sync::mpsc;
+use std::time::Duration;
+use std::{io, thread};
+
+use anyhow::{Context, ensure};
+use nix::sys::statfs::{PROC_SUPER_MAGIC, statfs};
+use nodekeeper_core::model::time::BootId;
+use serde::{Deserialize, Serialize};
+
+/// What systemd tells this process alone. A child that saw them could act in its name.
+const SYSTEMD_VARIABLES: [&str; 7] = [
+    "NOTIFY_SOCKET",
+    "WATCHDOG_PID",
+    "WATCHDOG_USEC",
+    "JOURNAL_STREAM",
+    "RUNTIME_DIRECTORY",
+    "STATE_DIRECTORY",
+    "SYSTEMD_EXEC_PID",
+];
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Host {
+    pub root: PathBuf,
+    pub sysfs: PathBuf,
+    pub procfs: PathBuf,
+    pub kmsg: PathBuf,
+}
+
+impl Default for Host {
+    fn default() -> Self {
+        Self {
+            root: "/".into(),
+            sysfs: "/sys".into(),
+            procfs: "/proc".into(),
+            kmsg: "/dev/kmsg".into(),
+        }
+    }
+}
+
+impl Host {
+    pub fn boot_id(&self) -> anyhow::Result<BootId> {
+        let path = self.procfs.join("sys/kernel/random/boot_id");
+        let text =
+            fs::read_to_string(&path).with_context(|| format!("cannot read {}", path.display()))?;
+        ensure!(!text.trim().is_empty(), "{} is empty", path.display());
+        Ok(BootId(text.trim().to_owned()))
+    }
+
+    pub fn since_boot(&self) -> Option<Duration> {
+        let text = fs::read_to_string(self.procfs.join("uptime")).ok()?;
+        Duration::try_from_secs_f64(text.split_whitespace().next()?.parse().ok()?).ok()
+    }
+
+    /// False for a made-up machine, which must never act on the real one.
+    pub fn is_real(&self) -> bool {
+        statfs(&self.procfs).is_ok_and(|stat| stat.filesystem_type() == PROC_SUPER_MAGIC)
+    }
+
+    pub fn runs_systemd(&self) -> bool {
+        fs::read_to_string(self.procfs.join("1/comm")).is_ok_and(|name| name.trim() == "systemd")
+    }
+
+    /// Asks systemd itself, because logind does not hear of every shutdown.
+    pub fn is_shutting_down(&self) -> bool {
+        const PATIENCE: Duration = Duration::from_secs(5);
+        if !self.runs_systemd() {
+            return false;
+        }
+        let mut systemctl = self.command("systemctl");
+        systemctl.arg("is-system-running").stdout(Stdio::piped()).stderr(Stdio::null());
+        let Ok(mut child) = systemctl.spawn() else { return false };
+        let (sender, answer) = mpsc::channel();
+        if let Some(stdout) = child.stdout.take() {
+            drop(thread::Builder::new().spawn(move || sender.send(io::read_to_string(stdout))));
+        }
+        let state = answer.recv_timeout(PATIENCE);
+        drop((child.kill(), child.wait()));
+        matches!(state, Ok(Ok(state)) if state.trim() == "stopping")
+    }
+
+    /// Puts on disk whatever finished steps wrote to the root filesystem, and to `also`'s.
+    pub fn flush(&self, also: &Path) -> anyhow::Result<()> {
+        [&self.root, also].into_iter().try_for_each(|path| {
+            File::open(path)
+                .and_then(|folder| Ok(nix::unistd::syncfs(folder)?))
+                .with_context(|| format!("cannot flush the filesystem of {}", path.display()))
+        })
+    }
+
+    /// A command that runs on the host, even when the agent is in a container.
+    pub fn command(&self, program: impl AsRef<OsStr>) -> Command {
+        let mut command = command(program);
+        if self.root != Path::new("/") {
+            enter::enter(&mut command, &self.root);
+        }
+        command
+    }
+}
+
+/// A command that runs beside the agent, with no input.
+pub fn command(program: impl AsRef<OsStr>) -> Command {
+    let mut command = Command::new(program);
+    command.stdin(Stdio::null());
+    for variable in SYSTEMD_VARIABLES {
+        command.env_remove(variable);
+    }
+    command
+}
+
+/// This program, by a name that still works after an upgrade has replaced the file.
+pub const OWN_PROGRAM: &str = "/proc/self/exe";

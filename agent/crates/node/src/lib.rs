@@ -1,0 +1,14 @@
+//! One machine's I/O: its probes, its state folder, its steps, and the engine that drives them.
+//!
+//! The decisions are in `nodekeeper-core`, and Kubernetes is in `nodekeeper-cluster`. This crate is a
+//! private part of the `agent` binary, and promises no interface.
+
+pub mod coordinator;
+pub mod engine;
+pub mod fetch;
+pub mod history;
+pub mod host;
+pub mod nodewright;
+pub mod probes;
+pub mod step;
+pub mod store;

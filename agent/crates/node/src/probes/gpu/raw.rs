@@ -1,0 +1,90 @@
+//! The NVML calls that the wrapper lacks. All of the probe's `unsafe` is here.
+
+#![expect(unsafe_code)]
+
+use nodekeeper_core::health::gpu::readings::Fabric;
+use nvml_wrapper::Device;
+use nvml_wrapper::error::{NvmlError, nvml_sym, nvml_try};
+use nvml_wrapper_sys::bindings as nvml;
+
+use super::error::is_unsupported;
+
+type Call<T> = unsafe extern "C" fn(nvml::nvmlDevice_t, *mut T) -> nvml::nvmlReturn_t;
+
+/// How NVML wants a struct's version: its size, with the number in the top byte.
+fn version<T>(number: u32) -> u32 {
+    u32::try_from(size_of::<T>()).unwrap_or(0) | number << 24
+}
+
+/// Has `call` fill a zeroed `T`, after `prepare` has set its inputs. `T` must be a plain C struct.
+fn fill<T: Copy>(
+    device: &Device,
+    call: Call<T>,
+    prepare: impl FnOnce(&mut T),
+) -> Result<T, NvmlError> {
+    // SAFETY: every `T` in this file holds only integers, for which zero is valid.
+    let mut out: T = unsafe { std::mem::zeroed() };
+    prepare(&mut out);
+    // SAFETY: the handle lives as long as `device`, and `out` is of the type that `call` fills.
+    nvml_try(unsafe { call(device.handle(), &raw mut out) })?;
+    Ok(out)
+}
+
+pub fn sram_threshold_exceeded(device: &Device) -> Result<bool, NvmlError> {
+    let call = *nvml_sym(device.nvml().lib().nvmlDeviceGetSramEccErrorStatus.as_ref())?;
+    let status =
+        fill(device, call, |it| it.version = version::<nvml::nvmlEccSramErrorStatus_v1_t>(1))?;
+    Ok(status.bThresholdExceeded != 0)
+}
+
+pub fn repair_pending(device: &Device) -> Result<bool, NvmlError> {
+    let call = *nvml_sym(device.nvml().lib().nvmlDeviceGetRepairStatus.as_ref())?;
+    let status = fill(device, call, |it| it.version = version::<nvml::nvmlRepairStatus_v1_t>(1))?;
+    Ok(status.bChannelRepairPending != 0 || status.bTpcRepairPending != 0)
+}
+
+/// Tries the newest form first. The third is the second with one more field at its end.
+pub fn fabric(device: &Device) -> Result<Fabric, NvmlError> {
+    let library = device.nvml().lib();
+    let versioned = |number| {
+        let call = *nvml_sym(library.nvmlDeviceGetGpuFabricInfoV.as_ref())?;
+        let it = fill(device, call, |it| it.version = number)?;
+        Ok(Fabric {
+            state: it.state,
+            status: it.status,
+            health_mask: it.healthMask,
+            health_summary: it.healthSummary,
+        })
+    };
+    let oldest = || {
+        let it = fill(device, *nvml_sym(library.nvmlDeviceGetGpuFabricInfo.as_ref())?, |_| ())?;
+        Ok(Fabric { state: it.state, status: it.status, health_mask: 0, health_summary: 0 })
+    };
+    let mut answer = versioned(version::<nvml::nvmlGpuFabricInfo_v3_t>(3));
+    if answer.as_ref().is_err_and(is_unsupported) {
+        answer = versioned(version::<nvml::nvmlGpuFabricInfo_v2_t>(2));
+    }
+    if answer.as_ref().is_err_and(is_unsupported) { oldest() } else { answer }
+}
+
+/// Whether a link is up or asleep. The wrapper takes "asleep" for an error.
+pub fn is_nvlink_alive(device: &Device, link: u32) -> Result<bool, NvmlError> {
+    let call = *nvml_sym(device.nvml().lib().nvmlDeviceGetNvLinkState.as_ref())?;
+    let mut state = 0;
+    // SAFETY: the handle lives as long as `device`, and the call writes one integer.
+    nvml_try(unsafe { call(device.handle(), link, &raw mut state) })?;
+    Ok(state != 0)
+}
+
+/// A field of one link. The wrapper can only ask about link 0.
+pub fn link_counter(device: &Device, field: u32, link: u32) -> Result<u64, NvmlError> {
+    let call = *nvml_sym(device.nvml().lib().nvmlDeviceGetFieldValues.as_ref())?;
+    // SAFETY: the struct holds only numbers, for which zero is valid.
+    let mut sample =
+        nvml::nvmlFieldValue_t { fieldId: field, scopeId: link, ..unsafe { std::mem::zeroed() } };
+    // SAFETY: the handle lives as long as `device`, and the call fills the one sample it is given.
+    nvml_try(unsafe { call(device.handle(), 1, &raw mut sample) })?;
+    nvml_try(sample.nvmlReturn)?;
+    // SAFETY: the union was zeroed whole, so this reads any narrower unsigned member as well.
+    Ok(unsafe { sample.value.ullVal })
+}

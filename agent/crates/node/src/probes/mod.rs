@@ -1,0 +1,10 @@
+pub mod board;
+pub mod custom;
+pub mod gpu;
+pub mod kernel_log;
+pub mod learned;
+pub mod machine;
+pub mod monitor;
+pub mod nic;
+pub mod prober;
+pub mod sysfs;
