@@ -1468,7 +1468,16 @@ spec:
                 default: false
                 description: True from the claim until the job is verified, whatever state its stages are in.
                 type: boolean
+              waitingCode:
+                description: The stable code of `waitingFor`.
+                nullable: true
+                type: string
               waitingFor:
+                nullable: true
+                type: string
+              waitingUntil:
+                description: The deadline of that wait, if it has one.
+                format: date-time
                 nullable: true
                 type: string
               watchOnly:
