@@ -17,7 +17,7 @@ use nodekeeper_core::model::node_state::Status;
 use nodekeeper_core::model::selection::Effect;
 use nodekeeper_core::model::time::{BootId, Now, Uptime};
 use nodekeeper_core::planner::fleet::{Drained, Fleet, Node, State};
-use nodekeeper_core::planner::policy::ValidRollout;
+use nodekeeper_core::planner::validated::ValidRollout;
 use nodekeeper_core::planner::taints::Taint;
 use nodekeeper_core::planner::{self, Write};
 use nodekeeper_core::slot::kubernetes::{self, Assignment, Leave};
@@ -37,7 +37,10 @@ struct Stored<T> {
 
 impl<T> Stored<T> {
     fn read(&self, stalled: bool) -> &T {
-        self.frozen.as_ref().filter(|_| stalled).unwrap_or(&self.live)
+        match &self.frozen {
+            Some(frozen) if stalled => frozen,
+            _ => &self.live,
+        }
     }
 }
 
@@ -59,9 +62,9 @@ struct Host {
     step: Option<Observation>,
     is_going_down: bool,
     is_off: bool,
-    /// Its agent's copy of the NodeState, while it is cut off.
+    /// The agent's copy of the NodeState, while it is cut off.
     cut_off_with: Option<Arc<State>>,
-    /// The truth that the budget is about: from its first step until it is verified.
+    /// What the budget limits: true from the host's first step until it is verified.
     is_out_of_service: bool,
 }
 
@@ -112,7 +115,7 @@ enum Without {
 }
 
 struct Protocol {
-    policy: ValidRollout,
+    rollout: ValidRollout,
     faults: Faults,
     without: Without,
 }
@@ -138,7 +141,7 @@ impl World {
     fn is_done(&self) -> bool {
         let is_back = |index: usize| {
             !self.hosts[index].local.journal.installed.is_empty()
-                && self.nodes[index].live.marks.grant().is_none()
+                && self.nodes[index].live.cordon.grant().is_none()
         };
         self.ledger.live.slots.is_empty() && is_back(0) && is_back(1)
     }
@@ -165,7 +168,7 @@ impl World {
             };
             let confirm = |number| {
                 host.cut_off_with.is_none()
-                    && self.nodes[index].live.marks.unschedulable
+                    && self.nodes[index].live.cordon.unschedulable
                     && kubernetes::objection(assignment.grant.as_ref(), number, true).is_none()
             };
             match kubernetes::permit(&host.local, &transition, Some(&assignment)) {
@@ -179,7 +182,8 @@ impl World {
         if local.journal.job.as_ref().is_some_and(|job| job.running.is_some())
             && transition == Transition::Start
         {
-            (host.step, host.is_out_of_service) = (Some(Observation::Running), true);
+            host.step = Some(Observation::Running);
+            host.is_out_of_service = true;
         }
         host.is_out_of_service &= transition != Transition::Finish;
         Some(())
@@ -192,9 +196,12 @@ impl World {
             host.is_going_down = host.local.journal.job.as_ref()?.current()?.work == Work::Reboot;
             return Some(());
         }
-        (host.is_going_down || host.is_off).then_some(())?;
+        if !host.is_going_down && !host.is_off {
+            return None;
+        }
         host.boots += u8::from(host.is_off);
-        (host.is_off, host.is_going_down) = (host.is_going_down, false);
+        host.is_off = host.is_going_down;
+        host.is_going_down = false;
         toggle(&mut self.nodes[index], "node.kubernetes.io/unreachable");
         Some(())
     }
@@ -204,18 +211,18 @@ impl Protocol {
     fn new(faults: Faults, without: Without) -> Self {
         let package = json!({"name": "p", "version": "1", "interrupt": {"type": "reboot"}, "stages": {"apply": {"run": "x"}}});
         let spec = serde_json::from_value(json!({"packages": [package]})).unwrap();
-        Self { policy: ValidRollout::new("r", spec).unwrap(), faults, without }
+        Self { rollout: ValidRollout::new("r", spec).unwrap(), faults, without }
     }
 
     fn writes(&self, world: &World, stalled: bool) -> Vec<Write> {
         let ledger = world.ledger.read(stalled).clone();
         let fleet = Fleet {
-            rollouts: vec![self.policy.clone()],
+            rollouts: vec![self.rollout.clone()],
             nodes: (0..2)
-                .map(|it| (NAMES[it].into(), world.nodes[it].read(stalled).clone()))
+                .map(|index| (NAMES[index].into(), world.nodes[index].read(stalled).clone()))
                 .collect(),
             states: (0..2)
-                .map(|it| (NAMES[it].into(), world.states[it].read(stalled).clone()))
+                .map(|index| (NAMES[index].into(), world.states[index].read(stalled).clone()))
                 .collect(),
             drains: ledger.slots.iter().map(|slot| (slot.number, Drained::Yes)).collect(),
             ledger,
@@ -227,9 +234,9 @@ impl Protocol {
     fn control(&self, world: &mut World, stalled: bool, write: Write) -> Option<()> {
         let index = |node: &str| NAMES.iter().position(|name| *name == node).unwrap();
         match write {
-            Write::Ledger(ledger) => world.ledger.swap(stalled, |it| *it = ledger),
-            Write::Marks { node, marks } => {
-                world.nodes[index(&node)].swap(stalled, |it| it.marks = marks)
+            Write::Ledger(ledger) => world.ledger.swap(stalled, |live| *live = ledger),
+            Write::Cordon { node, cordon } => {
+                world.nodes[index(&node)].swap(stalled, |live| live.cordon = cordon)
             }
             Write::Spec { node, spec } => {
                 let state = &mut world.states[index(&node)];
@@ -240,9 +247,9 @@ impl Protocol {
                 {
                     return world
                         .ledger
-                        .swap(stalled, |it| it.slots.retain(|slot| slot.number != spec.closed));
+                        .swap(stalled, |live| live.slots.retain(|slot| slot.number != spec.closed));
                 }
-                state.swap(stalled, |it| it.spec = *spec)
+                state.swap(stalled, |live| live.spec = *spec)
             }
             other => panic!("nothing here calls for {other:?}"),
         }
@@ -254,9 +261,11 @@ impl Protocol {
         if self.without == Without::ErroringHolds {
             status.under_way &= status.packages.iter().all(|package| package.state != "erroring");
         }
-        // The planner reads no stage, so they would only multiply the states.
-        status.packages.retain(|it| it.settings.is_some());
-        status.job.iter_mut().for_each(|job| job.stage.clear());
+        // The planner does not branch on stages, so keeping them would only multiply the states.
+        status.packages.retain(|package| package.settings.is_some());
+        if let Some(job) = &mut status.job {
+            job.stage.clear();
+        }
         let (read, stored) = (&world.hosts[index].cut_off_with, &mut world.states[index]);
         read.is_none().then(|| Arc::make_mut(&mut stored.live).status = Some(status))
     }
@@ -269,7 +278,7 @@ impl Protocol {
             Action::Proceed(index) => world.proceed(index),
             Action::Shutdown(index) => {
                 let host = &mut world.hosts[index];
-                let step = host.step.as_mut().filter(|it| **it == Observation::Running)?;
+                let step = host.step.as_mut().filter(|step| **step == Observation::Running)?;
                 (*step, host.is_going_down) =
                     (Observation::Failed(Fault::new(Reason::Killed, "")), true);
                 spend(&mut world.faults.shutdowns)
@@ -306,10 +315,12 @@ impl Protocol {
         let mut actions: Vec<_> = controllers.flat_map(control).collect();
         for (index, host) in world.hosts.iter().enumerate() {
             actions.push(Action::Proceed(index));
-            actions.extend(
-                [Action::Work(index), Action::Report(index)].into_iter().filter(|_| !host.is_off),
-            );
-            actions.extend(host.cut_off_with.is_some().then_some(Action::ToggleOutage(index)));
+            if !host.is_off {
+                actions.extend([Action::Work(index), Action::Report(index)]);
+            }
+            if host.cut_off_with.is_some() {
+                actions.push(Action::ToggleOutage(index));
+            }
         }
         actions
     }
@@ -348,7 +359,9 @@ impl Model for Protocol {
         actions.extend(self.moves(world));
         let Faults { freezes, outages, taints, shutdowns } = world.faults;
         let mut allow = |left: u8, faults: &[Action]| {
-            actions.extend(faults.iter().filter(|_| left > 0).cloned());
+            if left > 0 {
+                actions.extend_from_slice(faults);
+            }
         };
         allow(taints, &[Action::ToggleTaint]);
         allow(shutdowns, &[Action::Shutdown(0), Action::Shutdown(1)]);
@@ -370,11 +383,11 @@ impl Model for Protocol {
     fn properties(&self) -> Vec<Property<Self>> {
         vec![
             Property::always(BUDGET_HOLDS, |_, world: &World| {
-                !world.hosts.iter().all(|it| it.is_out_of_service)
+                !world.hosts.iter().all(|host| host.is_out_of_service)
             }),
             Property::always("a node is cordoned until it is verified", |_, world: &World| {
-                (0..2).all(|it| {
-                    !world.hosts[it].is_out_of_service || world.nodes[it].live.marks.unschedulable
+                (0..2).all(|index| {
+                    !world.hosts[index].is_out_of_service || world.nodes[index].live.cordon.unschedulable
                 })
             }),
             Property::always(
@@ -384,7 +397,7 @@ impl Model for Protocol {
                         model
                             .moves(world)
                             .into_iter()
-                            .any(|it| model.next_state(world, it).is_some())
+                            .any(|action| model.next_state(world, action).is_some())
                     };
                     world.is_done() || world.faults.taints % 2 == 1 || can_move()
                 },
@@ -434,11 +447,11 @@ fn the_budget_holds_through_shutdowns_and_outages() {
 }
 
 #[test]
-fn without_the_close_rule_it_does_not() {
+fn the_budget_breaks_without_the_close_rule() {
     assert_budget_breaks(STALL, Without::Closing);
 }
 
 #[test]
-fn without_the_erroring_rule_it_does_not() {
+fn the_budget_breaks_without_the_erroring_rule() {
     assert_budget_breaks(SHUTDOWN, Without::ErroringHolds);
 }

@@ -1,29 +1,25 @@
-//! `agent fleet`
+//! `agent fleet`: each command reads the cluster, has the planner work out a view, and prints it.
 
-pub mod holds;
-pub mod nodes;
-pub mod plan;
-pub mod slots;
-pub mod steer;
-pub mod uninstall;
-pub mod versions;
-pub mod watch;
-pub mod why;
+mod cluster;
+mod holds;
+mod nodes;
+mod plan;
+mod slots;
+mod steer;
+mod tables;
+mod uninstall;
+mod versions;
+mod watch;
+mod why;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use anyhow::Context;
-use k8s_openapi::api::core::v1::Pod;
-use kube::{Api, Client};
-use nodekeeper_cluster::cache::Objects;
 use nodekeeper_cluster::client;
-use nodekeeper_cluster::drain::pods;
-use nodekeeper_core::planner::{self, manifest, workload};
+use nodekeeper_core::planner::{manifest, workload};
 use nodekeeper_node::host::document;
 
 use super::Output;
-use super::terminal::{BAD, BUSY, Cell, DIM, GOOD, PLAIN, WARY, cell};
 use crate::config::Config;
 
 #[derive(clap::Args)]
@@ -96,7 +92,7 @@ pub fn main(config: &Config, arguments: &Arguments) -> anyhow::Result<ExitCode> 
             Command::Nodes { tolerations } => {
                 let given = tolerations
                     .as_deref()
-                    .map(|it| workload::tolerations(&document::read(it)?))
+                    .map(|file| workload::tolerations(&document::read(file)?))
                     .transpose()?;
                 nodes::main(&client, &config.fleet.tolerations(given, context.as_deref()), output)
                     .await
@@ -108,51 +104,15 @@ pub fn main(config: &Config, arguments: &Arguments) -> anyhow::Result<ExitCode> 
             }
             Command::Watch { rollout } => return watch::main(&client, rollout, output).await,
             Command::Versions => versions::main(&client, output).await,
-            Command::Pause { rollout } => steer::pause(&client, rollout, true, output).await,
-            Command::Resume { rollout } => steer::pause(&client, rollout, false, output).await,
+            Command::Pause { rollout } => steer::pause(&client, rollout, output).await,
+            Command::Resume { rollout } => steer::resume(&client, rollout, output).await,
             Command::Hold(arguments) => holds::set(&client, arguments, output).await,
             Command::Holds => holds::list(&client, output).await,
             Command::Retry { name } => steer::retry(&client, name, output).await,
             Command::SetAside { node } => steer::set_aside(&client, node, output).await,
-            Command::Uninstall { prepare } => uninstall::main(&client, *prepare, output).await,
+            Command::Uninstall { prepare: true } => uninstall::prepare(&client, output).await,
+            Command::Uninstall { prepare: false } => uninstall::main(&client, output).await,
         }
         .map(|()| ExitCode::SUCCESS)
     })?
-}
-
-async fn read_cluster(client: &Client) -> anyhow::Result<Objects> {
-    let objects = Objects::list(client).await.map_err(|error| {
-        let hint =
-            if error.is_not_found() { "; run `agent crds | kubectl apply -f -` first" } else { "" };
-        anyhow::anyhow!("cannot read the cluster: {error}{hint}")
-    })?;
-    objects
-        .ledger_error
-        .clone()
-        .map_or(Ok(objects), |cause| Err(anyhow::anyhow!(cause)).context("the ledger is damaged"))
-}
-
-/// Lists the pods of the draining nodes that `picks` chooses, so that a wait can name its pod.
-async fn look_at_drains(client: &Client, objects: &mut Objects, picks: impl Fn(&str) -> bool) {
-    for (grant, order) in
-        planner::plan(&objects.fleet).orders.drains.into_iter().filter(|(_, it)| picks(&it.node))
-    {
-        let on_node = format!("spec.nodeName={}", order.node);
-        // Without the right to list pods, the answer is only less exact.
-        if let Ok(pods) = client::list(&Api::<Pod>::all(client.clone()), &on_node, Some).await {
-            objects.fleet.drains.insert(grant, pods::assess(&pods, &order.settings, None).0);
-        }
-    }
-}
-
-fn standing(word: &str) -> Cell {
-    let style = match word {
-        "done" => GOOD,
-        "in_progress" => BUSY,
-        "blocked" => WARY,
-        "failed" | "lost" => BAD,
-        "ignored" => DIM,
-        _ => PLAIN,
-    };
-    cell(word, style)
 }

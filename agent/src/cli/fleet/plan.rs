@@ -6,103 +6,118 @@ use std::time::Duration;
 
 use kube::Client;
 use nodekeeper_cluster::drain::foresee;
+use nodekeeper_core::planner::explain::dry_run::{self, DryRun, Estimate, NodeWork};
 use nodekeeper_core::planner::manifest::Manifest;
-use nodekeeper_core::planner::outlook::{self, Changing, Estimate, Outlook};
+use nodekeeper_core::planner::validated::ValidRollout;
 use nodekeeper_core::text::{brief, count, first_few, join};
 use serde::Serialize;
 
-use super::read_cluster;
+use super::cluster;
 use crate::cli::Output;
-use crate::cli::terminal::{self, BOLD, BUSY, DIM, GOOD, WARY, cell, plain, table};
+use crate::cli::terminal::{self, BOLD, BUSY, Cell, DIM, GOOD, WARY, cell, plain, table};
 
 const NODES_NAMED: usize = 5;
 const BATCHES_SHOWN: usize = 8;
 
 #[derive(Serialize)]
 struct Report {
-    rollouts: Vec<Outlook>,
+    rollouts: Vec<DryRun>,
 }
 
 pub async fn main(client: &Client, manifest: Manifest, output: Output) -> anyhow::Result<()> {
-    let mut objects = read_cluster(client).await?;
+    let mut objects = cluster::read(client).await?;
     let earlier = objects.fleet.rollouts.clone();
-    for rule in manifest.budgets {
-        objects.set_rule(rule);
+    for budget in manifest.budgets {
+        objects.set_rule(budget);
     }
-    for policy in &manifest.rollouts {
-        objects.suppose(policy.clone());
+    for rollout in &manifest.rollouts {
+        objects.suppose(rollout.clone());
     }
     let mut rollouts = Vec::new();
-    for policy in &manifest.rollouts {
-        let work = outlook::work(&objects.fleet, policy, &earlier);
-        let mut undrainable = BTreeMap::new();
-        if work.values().any(|it| it.drains) {
-            let is_drained = |node: &str| work.get(node).is_some_and(|it| it.drains);
-            match foresee::obstacles(client, &policy.spec.drain, is_drained).await {
-                Ok(found) => undrainable = found,
-                Err(error) => terminal::note(
-                    &plain(format!("note: what would hold up a drain is not known: {error}"))
-                        .to_string(),
-                ),
-            }
-        }
-        rollouts.push(outlook::of(&objects.fleet, policy, &work, &undrainable));
+    for rollout in &manifest.rollouts {
+        let work = dry_run::work_by_node(&objects.fleet, rollout, &earlier);
+        let undrainable = undrainable(client, rollout, &work).await;
+        rollouts.push(dry_run::report(&objects.fleet, rollout, &work, &undrainable));
     }
-    output.print(&Report { rollouts }, |report| join(report.rollouts.iter().map(render), "\n"))
+    output.print(&Report { rollouts }, |report| join(report.rollouts.iter().map(text), "\n"))
 }
 
-fn render(outlook: &Outlook) -> String {
-    let group = |title, style, nodes: &[String], detail: String| {
-        vec![
-            cell(title, style),
-            plain(nodes.len()),
-            plain(first_few(nodes.iter(), NODES_NAMED)),
-            plain(detail),
-        ]
-    };
-    let changes = outlook.changes.iter().map(|it| group("change", BUSY, &it.nodes, describe(it)));
-    let blocked =
-        outlook.blocked.iter().map(|it| group("blocked", WARY, &it.nodes, it.cause.clone()));
-    let settled = [("done", GOOD, &outlook.done), ("ignored", DIM, &outlook.ignored)];
-    let settled = settled
-        .into_iter()
-        .filter(|(.., it)| !it.is_empty())
-        .map(|(title, style, it)| group(title, style, it, String::new()));
-    let mut text =
-        format!("{} selects {}\n", cell(&outlook.rollout, BOLD), count(outlook.selected, "node"));
-    text += &table("  ", changes.chain(blocked).chain(settled));
-    let stopped = outlook.stopped.iter().map(|cause| format!("Nothing starts while {cause}."));
-    for warning in stopped.chain(outlook.warnings.iter().cloned()) {
+/// What would hold up the drain, by node. If the pods cannot be listed, the plan goes on without it.
+async fn undrainable(
+    client: &Client,
+    rollout: &ValidRollout,
+    work: &BTreeMap<&str, NodeWork>,
+) -> BTreeMap<String, String> {
+    if !work.values().any(|work| work.drains) {
+        return BTreeMap::new();
+    }
+    let is_drained = |node: &str| work.get(node).is_some_and(|work| work.drains);
+    foresee::obstacles(client, &rollout.spec.drain, is_drained).await.unwrap_or_else(|error| {
+        terminal::note(&format!("note: what would hold up a drain is not known: {}", plain(error)));
+        BTreeMap::new()
+    })
+}
+
+fn text(dry_run: &DryRun) -> String {
+    let selected = count(dry_run.selected, "node");
+    let mut text = format!("{} selects {selected}\n", cell(&dry_run.rollout, BOLD));
+    text += &table("  ", group_rows(dry_run));
+    if let Some(cause) = &dry_run.stopped {
+        let _ = writeln!(text, "\n  {}", cell(format!("Nothing starts yet: {cause}."), WARY));
+    }
+    for warning in &dry_run.warnings {
         let _ = writeln!(text, "\n  {}", cell(warning, WARY));
     }
-    if outlook.changes.is_empty() {
+    if dry_run.changes.is_empty() {
         return text + "\n  No node would change.\n";
     }
-    let now = (!outlook.under_way.is_empty()).then(|| ("now".to_owned(), &outlook.under_way));
-    let numbered =
-        (1..).zip(&outlook.batches).map(|(number, nodes)| (format!("batch {number}"), nodes));
-    let row = |(title, nodes): (String, &Vec<String>)| {
-        vec![cell(title, DIM), plain(nodes.len()), plain(first_few(nodes.iter(), NODES_NAMED))]
-    };
-    let rest = outlook.batches.get(BATCHES_SHOWN..).filter(|it| !it.is_empty()).map(|rest| {
-        let largest = rest.iter().map(Vec::len).max().unwrap_or(0);
-        let nodes: usize = rest.iter().map(Vec::len).sum();
-        vec![
-            cell("then", DIM),
-            plain(nodes),
-            plain(format!("in {} more, of up to {}", rest.len(), count(largest, "node"))),
-        ]
-    });
-    let batches =
-        table("  ", now.into_iter().chain(numbered.take(BATCHES_SHOWN)).map(row).chain(rest));
     format!(
-        "{text}\n{batches}\n  {} in all. {}\n",
-        count(outlook.reboots, "reboot"),
-        plain(estimate(outlook.estimate.as_ref()))
+        "{text}\n{}\n  {} in all. {}\n",
+        table("  ", batch_rows(dry_run)),
+        count(dry_run.reboots, "reboot"),
+        plain(describe_estimate(dry_run.estimate.as_ref()))
     )
 }
 
-fn describe(Changing { work, .. }: &Changing) -> String {
+fn row(title: Cell, nodes: &[String], detail: &str) -> Vec<Cell> {
+    vec![title, plain(nodes.len()), plain(first_few(nodes.iter(), NODES_NAMED)), plain(detail)]
+}
+
+fn group_rows(dry_run: &DryRun) -> Vec<Vec<Cell>> {
+    let mut rows = Vec::new();
+    for changed in &dry_run.changes {
+        rows.push(row(cell("change", BUSY), &changed.nodes, &describe_work(&changed.work)));
+    }
+    for blocked in &dry_run.blocked {
+        rows.push(row(cell("blocked", WARY), &blocked.nodes, &blocked.cause));
+    }
+    if !dry_run.done.is_empty() {
+        rows.push(row(cell("done", GOOD), &dry_run.done, ""));
+    }
+    if !dry_run.ignored.is_empty() {
+        rows.push(row(cell("ignored", DIM), &dry_run.ignored, ""));
+    }
+    rows
+}
+
+fn batch_rows(dry_run: &DryRun) -> Vec<Vec<Cell>> {
+    let mut rows = Vec::new();
+    if !dry_run.under_way.is_empty() {
+        rows.push(row(cell("now", DIM), &dry_run.under_way, ""));
+    }
+    let (shown, rest) = dry_run.batches.split_at(dry_run.batches.len().min(BATCHES_SHOWN));
+    for (number, nodes) in (1..).zip(shown) {
+        rows.push(row(cell(format!("batch {number}"), DIM), nodes, ""));
+    }
+    if let Some(largest) = rest.iter().map(Vec::len).max() {
+        let nodes: usize = rest.iter().map(Vec::len).sum();
+        let batches = format!("in {} more, of up to {}", rest.len(), count(largest, "node"));
+        rows.push(vec![cell("then", DIM), plain(nodes), plain(batches)]);
+    }
+    rows
+}
+
+fn describe_work(work: &NodeWork) -> String {
     let packages = if work.packages.is_empty() {
         "take over its packages as they are".into()
     } else {
@@ -112,15 +127,16 @@ fn describe(Changing { work, .. }: &Changing) -> String {
     format!("{packages}; {drain}, {} each", count(work.reboots_per_node, "reboot"))
 }
 
-fn estimate(estimate: Option<&Estimate>) -> String {
-    let Some(it) = estimate else {
+fn describe_estimate(estimate: Option<&Estimate>) -> String {
+    let Some(estimate) = estimate else {
         return "No job like this has been timed, so there is no estimate.".into();
     };
-    let [time, each] = [it.seconds, it.seconds_per_node].map(|it| brief(Duration::from_secs(it)));
     format!(
-        "About {time} and {:.1} GPU-hours, at {each} a node ({} of {}).",
-        it.gpu_hours,
-        count(it.from_jobs, "job"),
-        it.from_rollout
+        "About {} and {:.1} GPU-hours, at {} a node ({} of {}).",
+        brief(Duration::from_secs(estimate.seconds)),
+        estimate.gpu_hours,
+        brief(Duration::from_secs(estimate.seconds_per_node)),
+        count(estimate.from_jobs, "job"),
+        estimate.from_rollout
     )
 }

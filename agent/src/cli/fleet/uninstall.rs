@@ -1,5 +1,6 @@
 //! `agent fleet uninstall`
 
+use std::fmt::Write as _;
 use std::time::Duration;
 
 use anyhow::{Context, bail, ensure};
@@ -11,17 +12,17 @@ use nodekeeper_cluster::controller::write::Request;
 use nodekeeper_core::model::ledger::Ledger;
 use nodekeeper_core::model::time::Moment;
 use nodekeeper_core::planner::Write;
-use nodekeeper_core::planner::uninstall::{self, FREEZE};
+use nodekeeper_core::planner::protocol::uninstall::{self, FREEZE};
 use nodekeeper_core::text::join;
 use serde::Serialize;
 
-use super::read_cluster;
+use super::cluster::{self, LEDGER_ATTEMPTS};
 use crate::cli::Output;
 use crate::cli::terminal::plain;
 
-/// Each round undoes one thing on every node, and some lose a race with a kubelet.
+/// Each round undoes one thing on every node, and some writes lose a race with a kubelet.
 const ROUNDS: usize = 20;
-/// An agent that is still running makes its NodeState again within this.
+/// An agent that is still running makes its NodeState again within this time.
 const TIME_TO_COME_BACK: Duration = Duration::from_secs(2);
 const WRITES_AT_ONCE: usize = 16;
 
@@ -33,34 +34,41 @@ struct Report {
     left_cordoned: Vec<String>,
 }
 
-pub async fn main(client: &Client, only_prepare: bool, output: Output) -> anyhow::Result<()> {
+/// Refuses if a job is under way, and otherwise keeps any from starting for a while.
+pub async fn prepare(client: &Client, output: Output) -> anyhow::Result<()> {
     let until = Some(clock::now().plus(FREEZE));
     let left_cordoned = freeze(client, until).await?;
-    if !only_prepare {
-        let cleaned = clean(client).await;
-        freeze(client, None).await?;
-        cleaned?;
-    }
-    let report = Report { no_slots_until: until.filter(|_| only_prepare), left_cordoned };
-    output.print(&report, |report| {
-        let done = match report.no_slots_until {
-            Some(until) => format!("no job is under way, and none will start before {until}"),
-            None => "nodekeeper's conditions, taints and cordons are removed".into(),
-        };
-        let left = report.left_cordoned.iter().map(|node| {
-            format!(
-                "{node} was never verified, so it stays cordoned until `kubectl uncordon {node}`"
-            )
-        });
-        [done].into_iter().chain(left).map(|line| plain(line).to_string() + "\n").collect()
-    })
+    output.print(&Report { no_slots_until: until, left_cordoned }, text)
 }
 
-/// The compare-and-swap makes sure that no slot was granted after the check. Returns the nodes that
-/// must stay cordoned.
+pub async fn main(client: &Client, output: Output) -> anyhow::Result<()> {
+    let left_cordoned = freeze(client, Some(clock::now().plus(FREEZE))).await?;
+    // The freeze is lifted even if the clean-up fails.
+    let cleaned = clean(client).await;
+    freeze(client, None).await?;
+    cleaned?;
+    output.print(&Report { no_slots_until: None, left_cordoned }, text)
+}
+
+fn text(report: &Report) -> String {
+    let mut text = match report.no_slots_until {
+        Some(until) => format!("no job is under way, and none will start before {until}\n"),
+        None => "nodekeeper's conditions, taints and cordons are removed\n".into(),
+    };
+    for node in report.left_cordoned.iter().map(plain) {
+        let _ = writeln!(
+            text,
+            "{node} was never verified, so it stays cordoned until `kubectl uncordon {node}`"
+        );
+    }
+    text
+}
+
+/// Checks that no job is under way, and sets the ledger's freeze. The compare-and-swap makes sure that
+/// no slot was granted in between. Returns the nodes that must stay cordoned.
 async fn freeze(client: &Client, until: Option<Moment>) -> anyhow::Result<Vec<String>> {
-    for _ in 0..ROUNDS {
-        let objects = read_cluster(client).await?;
+    for _ in 0..LEDGER_ATTEMPTS {
+        let objects = cluster::read(client).await?;
         let fleet = &objects.fleet;
         let busy = uninstall::busy_nodes(fleet);
         ensure!(
@@ -73,12 +81,7 @@ async fn freeze(client: &Client, until: Option<Moment>) -> anyhow::Result<Vec<St
             Err(error) if error.is_conflict() => continue,
             result => result.context("cannot write the ledger")?,
         };
-        let stays = fleet.nodes.iter().filter(|(name, node)| {
-            uninstall::is_unverified(fleet, name, node)
-                && node.marks != node.marks.released()
-                && node.marks.unschedulable
-        });
-        return Ok(stays.map(|(name, _)| name.clone()).collect());
+        return Ok(uninstall::left_cordoned(fleet));
     }
     bail!("the ledger keeps changing; try again")
 }
@@ -87,9 +90,9 @@ async fn clean(client: &Client) -> anyhow::Result<()> {
     // A write that is refused is not tried again, and does not keep the rest from being made.
     let mut refused = Vec::<(Write, Error)>::new();
     for _ in 0..ROUNDS {
-        let objects = read_cluster(client).await?;
+        let objects = cluster::read(client).await?;
         let mut writes = uninstall::writes(&objects.fleet);
-        writes.retain(|write| refused.iter().all(|(it, _)| it != write));
+        writes.retain(|write| refused.iter().all(|(failed, _)| failed != write));
         if writes.is_empty() {
             break;
         }
@@ -105,7 +108,7 @@ async fn clean(client: &Client) -> anyhow::Result<()> {
         return Err(error).context("cannot clean up");
     }
     tokio::time::sleep(TIME_TO_COME_BACK).await;
-    let is_clean = uninstall::writes(&read_cluster(client).await?.fleet).is_empty();
+    let is_clean = uninstall::writes(&cluster::read(client).await?.fleet).is_empty();
     ensure!(is_clean, "what is removed comes back; stop the agents and the controller first");
     Ok(())
 }

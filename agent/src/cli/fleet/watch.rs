@@ -1,6 +1,6 @@
 //! `agent fleet watch ROLLOUT`
 
-use std::collections::BTreeSet;
+use std::fmt::Write;
 use std::io::{self, IsTerminal};
 use std::process::ExitCode;
 use std::time::Duration;
@@ -12,80 +12,72 @@ use nodekeeper_cluster::cache::{Kind, Objects};
 use nodekeeper_cluster::client::{DEADLINE, call};
 use nodekeeper_cluster::clock;
 use nodekeeper_cluster::watch::{self, Watches};
-use nodekeeper_core::model::rollout_status::{Batch, Counts, Phase};
+use nodekeeper_core::model::rollout_status::{Counts, Phase};
 use nodekeeper_core::model::time::Moment;
-use nodekeeper_core::planner::standing::Standing;
-use nodekeeper_core::planner::{self, forecast, summary};
+use nodekeeper_core::planner::explain::progress::ProgressState;
+use nodekeeper_core::planner::explain::slots::Row;
+use nodekeeper_core::planner::explain::watch::{Frame, frame};
+use nodekeeper_core::planner::reason::Reason;
 use nodekeeper_core::text::{brief, first_few, join};
-use serde::Serialize;
 use tokio::time::{Instant, MissedTickBehavior, interval};
 
-use super::slots::{self, Row};
+use super::tables;
 use crate::cli::Output;
 use crate::cli::terminal::{self, BOLD, GOOD, WARY, cell, plain};
 
 const REDRAW_EVERY: Duration = Duration::from_secs(1);
 const BAR_WIDTH: u32 = 40;
 const HOLDERS_SHOWN: usize = 15;
+const HOLDERS_NAMED: usize = 5;
 
-#[derive(Serialize)]
-#[serde(rename_all = "camelCase")]
-struct Frame {
-    rollout: String,
-    phase: Phase,
-    counts: Counts,
-    batches: Vec<Batch>,
-    holders: Vec<Row>,
-    /// What the first node waits for, while none holds a slot.
-    waiting_for: Option<String>,
-    seconds_left: Option<u64>,
-    /// Set while the cluster cannot be heard. The rest is then as it was last seen.
-    error: Option<String>,
+/// The latest failure to watch the cluster. It is shown until none has come for a while.
+struct WatchError {
+    message: String,
+    at: Instant,
 }
 
 pub async fn main(client: &Client, name: &str, output: Output) -> anyhow::Result<ExitCode> {
-    // A watch would retry for ever where a plain read says what is wrong.
+    // A plain read comes first, because it reports an error where a watch would retry for ever.
     call(Kind::Rollout.api(client).get(name))
         .await
         .with_context(|| format!("cannot read the Rollout {name}"))?;
     let redraws = io::stdout().is_terminal() && !output.is_json();
-    let (mut events, mut watches, mut objects) =
-        (watch::events(client), Watches::default(), Objects::default());
+    let mut events = watch::events(client);
+    let mut watches = Watches::default();
+    let mut objects = Objects::default();
     let mut ticks = interval(REDRAW_EVERY);
     ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
-    let (mut shown, mut trouble) = (None, None::<(String, Instant)>);
+    let mut last_line = None;
+    let mut last_error = None;
     loop {
         tokio::select! {
             Some((kind, event)) = events.next() => {
                 if let Err(error) = &event && !kind.is_optional() {
-                    if shown.is_none() {
+                    if last_line.is_none() {
                         bail!("cannot watch the cluster: {error}");
                     }
-                    trouble = Some((error.to_string(), Instant::now()));
+                    last_error = Some(WatchError { message: error.to_string(), at: Instant::now() });
                 }
                 watches.apply(&mut objects, kind, event);
                 continue;
             }
-            _ = ticks.tick(), if watches.are_complete() || shown.is_some() => {}
+            _ = ticks.tick(), if watches.are_complete() || last_line.is_some() => {}
         }
         objects.fleet.now = clock::now();
-        trouble.take_if(|(_, at)| at.elapsed() > 6 * DEADLINE);
-        let frame = Frame {
-            error: trouble.as_ref().map(|(error, _)| error.clone()),
-            ..Frame::of(&objects, name)?
-        };
-        let line = frame.line();
+        last_error.take_if(|error| error.at.elapsed() > 6 * DEADLINE);
+        let error = last_error.as_ref().map(|error| error.message.clone());
+        let frame = Frame { error, ..current_frame(&objects, name)? };
+        let line = line(&frame);
         if redraws {
-            terminal::redraw(&frame.screen(objects.fleet.now))?;
-        } else if shown.as_ref() != Some(&line) {
-            let left = frame.time_left().map(|it| format!("; {it}")).unwrap_or_default();
+            terminal::redraw(&screen(&frame, objects.fleet.now))?;
+        } else if last_line.as_ref() != Some(&line) {
             terminal::print(&if output.is_json() {
                 terminal::json(&frame, false)?
             } else {
-                format!("{}\n", plain(line.clone() + &left))
+                format!("{}{}\n", plain(&line), time_left(&frame))
             })?;
         }
-        shown = Some(line);
+        last_line = Some(line);
         match frame.phase {
             Phase::Complete if watches.are_complete() => return Ok(ExitCode::SUCCESS),
             Phase::Halted if watches.are_complete() => return Ok(ExitCode::FAILURE),
@@ -94,121 +86,87 @@ pub async fn main(client: &Client, name: &str, output: Output) -> anyhow::Result
     }
 }
 
-impl Frame {
-    fn of(objects: &Objects, name: &str) -> anyhow::Result<Self> {
-        let rollout = objects.rollouts.get(name).with_context(|| format!("{name} was deleted"))?;
-        let policy = rollout
-            .policy
-            .as_ref()
-            .map_err(|cause| anyhow::anyhow!("{name} is not valid: {cause}"))?;
-        let (fleet, mut plan) = (&objects.fleet, planner::plan(&objects.fleet));
-        let nodes = plan.standings.remove(name).unwrap_or_default();
-        let status = summary::of(fleet, policy, &nodes, &rollout.reported);
-        let holders: Vec<_> = plan
-            .holders
-            .iter()
-            .filter(|it| it.rollout == name)
-            .map(|it| Row::of(fleet, it.slot, &it.standing()))
-            .collect();
-        let first = |wanted: fn(&Standing) -> bool| {
-            let (node, standing) = nodes.iter().find(|(_, it)| wanted(it))?;
-            Some(format!("{node}: {}", planner::reason(fleet, name, node, standing)?))
-        };
-        let waiting_for = first(|it| matches!(it, Standing::Failed(_) | Standing::Lost(_)))
-            .or_else(|| first(|it| matches!(it, Standing::Waiting(_) | Standing::InProgress(_))))
-            .or_else(|| first(|it| matches!(it, Standing::Queued | Standing::Blocked(_))));
-        let is_moving = matches!(status.phase, Phase::InProgress | Phase::Waiting);
-        Ok(Self {
-            rollout: name.to_owned(),
-            seconds_left: is_moving
-                .then(|| forecast::of(fleet, policy, &BTreeSet::new()).time)
-                .flatten()
-                .map(|it| it.as_secs()),
-            waiting_for: waiting_for.filter(|_| holders.is_empty()),
-            phase: status.phase,
-            counts: status.counts,
-            batches: status.batches,
-            holders,
-            error: None,
-        })
+fn current_frame<'a>(objects: &'a Objects, name: &str) -> anyhow::Result<Frame<'a>> {
+    let object = objects.rollouts.get(name).with_context(|| format!("{name} was deleted"))?;
+    match &object.policy {
+        Ok(rollout) => Ok(frame(&objects.fleet, rollout)),
+        Err(cause) => bail!("{name} is not valid: {cause}"),
     }
+}
 
-    fn total(&self) -> u32 {
-        self.counts.selected - self.counts.ignored
+/// The output for a pipe. It has all that is worth a new line when it changes, so not the time left.
+fn line(frame: &Frame) -> String {
+    let mut parts = vec![format!("{}: {}, {}", frame.rollout, frame.phase, progress(frame))];
+    if !frame.holders.is_empty() {
+        parts.push(first_few(frame.holders.iter().map(describe_holder), HOLDERS_NAMED));
     }
+    parts.extend(notes(frame));
+    join(parts, "; ")
+}
 
-    fn progress(&self) -> String {
-        let Counts { done, blocked, failed, lost, .. } = self.counts;
-        let trouble = [(blocked, "blocked"), (failed, "failed"), (lost, "lost")];
-        let trouble = trouble
-            .into_iter()
-            .filter(|(nodes, _)| *nodes > 0)
-            .map(|(nodes, word)| format!("{nodes} {word}"));
-        let batches = self
-            .batches
-            .iter()
-            .filter(|_| self.phase != Phase::Complete)
-            .map(|it| format!("{} batch {}", it.compartment, it.number).trim().to_owned());
-        join(
-            [format!("{done} of {} done", self.total())].into_iter().chain(trouble).chain(batches),
-            ", ",
-        )
-    }
+/// A holder is shown with its stage, or with its reason if it is in trouble or a pod holds it up.
+fn describe_holder(row: &Row) -> String {
+    let waits_for_pod = matches!(row.explanation.0, Some(Reason::Drain { progress: Some(_), .. }));
+    let detail = if row.state != ProgressState::InProgress || waits_for_pod {
+        row.explanation.text()
+    } else {
+        row.stage.map_or_else(|| row.state.to_string(), String::from)
+    };
+    format!("{} ({detail})", row.node)
+}
 
-    fn time_left(&self) -> Option<String> {
-        self.seconds_left.map(|it| format!("about {} left", brief(Duration::from_secs(it))))
+/// The output for a terminal.
+fn screen(frame: &Frame, now: Moment) -> String {
+    let counts = &frame.counts;
+    let filled = (counts.done * BAR_WIDTH).checked_div(counts.not_ignored()).unwrap_or(BAR_WIDTH);
+    let mut screen = format!(
+        "{}: {}\n[{}{}] {}{}\n\n",
+        cell(frame.rollout, BOLD),
+        frame.phase,
+        cell("#".repeat(filled as usize), GOOD),
+        "-".repeat(BAR_WIDTH.saturating_sub(filled) as usize),
+        plain(progress(frame)),
+        time_left(frame)
+    );
+    let (shown, hidden) = frame.holders.split_at(frame.holders.len().min(HOLDERS_SHOWN));
+    if !shown.is_empty() {
+        screen += &tables::slots(shown, &[], now);
     }
+    if !hidden.is_empty() {
+        let _ = writeln!(screen, "{}", cell(format!("and {} more", hidden.len()), WARY));
+    }
+    for note in notes(frame) {
+        let _ = writeln!(screen, "{}", cell(note, WARY));
+    }
+    screen
+}
 
-    fn notes(&self) -> impl Iterator<Item = String> {
-        let error = self
-            .error
-            .iter()
-            .map(|it| format!("the cluster was not heard in the last minute: {it}"));
-        self.waiting_for.iter().cloned().chain(error)
+fn progress(frame: &Frame) -> String {
+    let Counts { done, blocked, failed, lost, .. } = frame.counts;
+    let mut parts = vec![format!("{done} of {} done", frame.counts.not_ignored())];
+    for (nodes, word) in [(blocked, "blocked"), (failed, "failed"), (lost, "lost")] {
+        if nodes > 0 {
+            parts.push(format!("{nodes} {word}"));
+        }
     }
+    if frame.phase != Phase::Complete {
+        for batch in &frame.batches {
+            parts.push(format!("{} batch {}", batch.compartment, batch.number).trim().to_owned());
+        }
+    }
+    join(parts, ", ")
+}
 
-    /// All that is worth a new line when it changes.
-    fn line(&self) -> String {
-        let stage = |it: &Row| {
-            let trouble = it
-                .reason
-                .as_deref()
-                .filter(|reason| it.state != "in_progress" || reason.starts_with("the drain: "));
-            format!("{} ({})", it.node, trouble.or(it.stage.as_deref()).unwrap_or(it.state))
-        };
-        let holders =
-            (!self.holders.is_empty()).then(|| first_few(self.holders.iter().map(stage), 5));
-        let head = format!("{}: {}, {}", self.rollout, self.phase, self.progress());
-        join([head].into_iter().chain(holders).chain(self.notes()), "; ")
+/// The end of a line, or nothing if there is no estimate.
+fn time_left(frame: &Frame) -> String {
+    match frame.seconds_left {
+        Some(seconds) => format!("; about {} left", brief(Duration::from_secs(seconds))),
+        None => String::new(),
     }
+}
 
-    fn screen(&self, now: Moment) -> String {
-        let filled =
-            (self.counts.done * BAR_WIDTH).checked_div(self.total()).unwrap_or(BAR_WIDTH) as usize;
-        let bar = format!(
-            "[{}{}]",
-            cell("#".repeat(filled), GOOD),
-            "-".repeat((BAR_WIDTH as usize).saturating_sub(filled))
-        );
-        let figures = join([self.progress()].into_iter().chain(self.time_left()), "; ");
-        let rows = self.holders.iter().take(HOLDERS_SHOWN).map(|it| (it, true));
-        let table =
-            if self.holders.is_empty() { String::new() } else { slots::table_of(rows, now) };
-        let more = self
-            .holders
-            .len()
-            .checked_sub(HOLDERS_SHOWN)
-            .filter(|it| *it > 0)
-            .map(|it| format!("and {it} more"));
-        let notes = join(
-            more.into_iter().chain(self.notes()).map(|it| format!("{}\n", cell(it, WARY))),
-            "",
-        );
-        format!(
-            "{}: {}\n{bar} {}\n\n{table}{notes}",
-            cell(&self.rollout, BOLD),
-            self.phase,
-            plain(figures)
-        )
-    }
+fn notes(frame: &Frame) -> impl Iterator<Item = String> {
+    let errors = frame.error.iter();
+    let errors = errors.map(|error| format!("the cluster was not heard in the last minute: {error}"));
+    frame.waiting_for.iter().cloned().chain(errors)
 }

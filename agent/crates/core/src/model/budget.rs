@@ -1,4 +1,4 @@
-//! A limit on maintenance of every origin, on the nodes that it selects.
+//! The Budget: limits that all maintenance shares, on the nodes that it selects.
 
 use std::num::NonZeroU32;
 
@@ -8,13 +8,13 @@ use serde::{Deserialize, Serialize};
 use super::document::or_default;
 use super::period::Period;
 use super::rollout_status::Condition;
-use super::selection::{Drain, Selector, Share};
+use super::selection::{Drain, Labels, Selector, Share};
 use super::time::Moment;
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
 pub struct Spec {
-    /// Empty selects every node.
+    /// An empty selector selects every node.
     #[serde(deserialize_with = "or_default")]
     pub node_selector: Selector,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -25,16 +25,16 @@ pub struct Spec {
     #[serde(deserialize_with = "or_default")]
     #[schemars(length(max = 16))]
     pub domains: Vec<Domain>,
-    /// A job may begin only inside one of these. With none, it may at any time.
+    /// A job may begin only inside one of these. With no windows, it may begin at any time.
     #[serde(deserialize_with = "or_default")]
     #[schemars(length(max = 64))]
     pub windows: Vec<Window>,
-    /// How its nodes are drained for a repair or a requested reboot.
+    /// How the selected nodes are drained for a repair or a requested reboot.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub drain: Option<Drain>,
 }
 
-/// Each value of the label is a domain. The nodes that lack it make one more.
+/// Each value of the label is a domain. The nodes without the label make one more domain.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
 #[schemars(extend("x-kubernetes-validations" = [
@@ -43,12 +43,27 @@ pub struct Spec {
 pub struct Domain {
     #[schemars(length(min = 1, max = 317))]
     pub label: String,
-    /// Nodes at a time, in each domain.
+    /// The most nodes that may hold a slot at once, in each domain.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub max_slots: Option<NonZeroU32>,
-    /// Domains at a time.
+    /// The most domains that may have a slot holder at once.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub max_domains: Option<NonZeroU32>,
+}
+
+impl Domain {
+    /// Which domain a node with these labels is in. An empty value counts as none.
+    pub fn value_in<'a>(&self, labels: &'a Labels) -> Option<&'a str> {
+        labels.get(&self.label).map(String::as_str).filter(|value| !value.is_empty())
+    }
+
+    /// How statuses and reasons name the domain with this value.
+    pub fn name(&self, value: Option<&str>) -> String {
+        match value {
+            Some(value) => format!("{}={value}", self.label),
+            None => format!("no {}", self.label),
+        }
+    }
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -57,13 +72,13 @@ pub struct Domain {
     {"rule": "self.duration.matches('[1-9]')", "message": "duration must be above zero"},
 ]))]
 pub struct Window {
-    /// The days on which it opens, such as Sat. The default is every day.
+    /// The days on which the window opens, such as Sat. The default is every day.
     #[serde(default, deserialize_with = "or_default")]
     pub days: Vec<String>,
-    /// On the local clock, such as 22:00.
+    /// When the window opens, on the local clock, such as 22:00.
     #[schemars(extend("pattern" = "^([01]?[0-9]|2[0-3]):[0-5][0-9]$"))]
     pub start: String,
-    /// Elapsed time, so a change of the clocks makes it neither longer nor shorter.
+    /// Elapsed time, so a change of the clocks makes the window neither longer nor shorter.
     #[schemars(extend("maxLength" = 64))]
     pub duration: Period,
     /// An IANA name. The default is UTC.
@@ -71,7 +86,7 @@ pub struct Window {
     pub time_zone: Option<String>,
 }
 
-/// Its size does not grow with the fleet: each list names the first few.
+/// How much of the Budget is in use. Each list names only the first few.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Status {
@@ -86,7 +101,7 @@ pub struct Status {
     pub max_unavailable: Option<usize>,
     /// The slots, by Rollout.
     pub used_by: Vec<Use>,
-    /// Down or cordoned, with no slot.
+    /// The nodes that are down or cordoned, and have no slot.
     pub unavailable_nodes: Vec<String>,
     /// The slots, by `label=value`.
     pub domains: Vec<Use>,

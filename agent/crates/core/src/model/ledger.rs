@@ -1,21 +1,28 @@
-//! The one object that lists every slot. Each change to it is a compare-and-swap.
+//! The ledger: the one object that lists every slot. Each change to it is a compare-and-swap.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::fmt;
+use std::time::Duration;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::finding::Finding;
 use super::hold::Hold;
 use super::selection::{Labels, Share};
+use super::strategy::Strategy;
 use super::time::Moment;
 
 pub const NAME: &str = "slots";
+/// The key in `holds` of a hold on the whole fleet.
 pub const EVERY_NODE: &str = "*";
+const ROLLOUTS_TIMED: usize = 16;
+const JOBS_TIMED: usize = 15;
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Ledger {
-    /// Grants are numbered, and no number is used twice.
+    /// The number of the latest grant. No number is used twice.
     pub last_grant: u64,
     pub slots: Vec<Slot>,
     /// Nodes that gave up a slot in the middle of a job. They stay cordoned, and count as failed.
@@ -24,19 +31,19 @@ pub struct Ledger {
     #[serde(skip_serializing_if = "BTreeSet::is_empty")]
     #[schemars(with = "Vec<String>")]
     pub label_keys: BTreeSet<String>,
-    /// By Rollout: its tolerations and limits, as JSON. They outlast its deletion.
+    /// The tolerations and timeouts of each Rollout that has a slot, as JSON. They outlast its deletion.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub terms: BTreeMap<String, String>,
-    /// They are kept here so that a grant and its place in a batch are one write.
+    /// Batches are kept here so that a grant and its place in a batch are one write.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub batches: Vec<Batch>,
-    /// The latest Rollout last.
+    /// How long recent jobs took, with the latest Rollout last.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub timings: Vec<Timing>,
-    /// By node, or under `*` for every node.
+    /// The holds from `agent fleet hold`, by node, or under `*` for every node.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub holds: BTreeMap<String, Hold>,
-    /// The controller's flag, kept here so that `agent fleet why` judges as the controller does.
+    /// The controller's `--repair-limit`, kept here so that `agent fleet why` judges as the controller does.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub repair_limit: Option<Share>,
     /// An uninstall is under way, and nothing is granted before this.
@@ -53,11 +60,12 @@ pub struct Slot {
     pub node_uid: String,
     /// The NodeState that the grant may be delivered to.
     pub state_uid: String,
-    /// As they were at the grant, so that a label that vanishes during the job frees nothing.
+    /// The node's labels at the grant, so that a label that vanishes during the job frees nothing.
     pub labels: Labels,
     pub since: Moment,
+    /// The job needs the node drained.
     pub drains: bool,
-    /// It has been decided to set the node aside.
+    /// The node is to be set aside, once its grant is closed.
     pub leaving: bool,
 }
 
@@ -66,21 +74,28 @@ pub struct Slot {
 #[serde(default, rename_all = "camelCase")]
 pub struct Batch {
     pub rollout: String,
-    /// Empty for the nodes that are in none.
-    pub compartment: String,
+    /// Empty for the nodes that are in no compartment.
+    compartment: String,
     /// A digest of the packages and the strategy. When it changes, the batches start afresh.
     pub edition: String,
     pub number: u32,
     pub size: u32,
     /// The nodes that were granted a slot, each with the fatal findings that it already had.
-    pub members: BTreeMap<String, Vec<String>>,
+    #[schemars(with = "BTreeMap<String, Vec<String>>")]
+    pub members: BTreeMap<String, Vec<NodeFault>>,
     pub had_failure: bool,
     /// Set once the last member has given up its slot.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub soak_ends: Option<Moment>,
     /// By node: a fatal finding that was new in this soak or an earlier one, and has not cleared.
-    pub faults: BTreeMap<String, String>,
+    #[schemars(with = "BTreeMap<String, String>")]
+    pub faults: BTreeMap<String, NodeFault>,
 }
+
+/// A fault that a soak watches for. Its text is stored and compared, so the wording must not change.
+#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(transparent)]
+pub struct NodeFault(String);
 
 /// How long a Rollout's latest jobs held their slots.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
@@ -96,10 +111,114 @@ impl Ledger {
     pub fn all(&self) -> impl Iterator<Item = &Slot> {
         self.slots.iter().chain(&self.set_aside)
     }
+
+    /// Adds a job to its Rollout's record, and drops the oldest jobs and records.
+    pub fn record_timing(&mut self, rollout: &str, packages: Vec<String>, held: Duration) {
+        let earlier = self.timings.extract_if(.., |timing| timing.rollout == rollout).next();
+        let mut timing = Timing { rollout: rollout.to_owned(), ..earlier.unwrap_or_default() };
+        // The packages of a deleted Rollout are not known, so its record keeps the ones it has.
+        if !packages.is_empty() {
+            timing.packages = packages;
+        }
+        timing.seconds.push(held.as_secs().try_into().unwrap_or(u32::MAX));
+        timing.seconds.drain(..timing.seconds.len().saturating_sub(JOBS_TIMED));
+        self.timings.push(timing);
+        self.timings.drain(..self.timings.len().saturating_sub(ROLLOUTS_TIMED));
+    }
 }
 
 impl Slot {
     pub fn is_for(&self, node: &str, node_uid: &str) -> bool {
         self.node == node && self.node_uid == node_uid
+    }
+}
+
+/// `max_size` is the most that the budgets allow, which may be less than the batch's own size.
+impl Batch {
+    pub fn first(
+        rollout: &str,
+        compartment: Option<&str>,
+        edition: String,
+        strategy: &Strategy,
+    ) -> Self {
+        Self {
+            rollout: rollout.to_owned(),
+            compartment: compartment.unwrap_or_default().to_owned(),
+            edition,
+            number: 1,
+            size: strategy.initial_batch.get(),
+            ..Self::default()
+        }
+    }
+
+    /// `None` for the nodes that are in no compartment.
+    pub fn compartment(&self) -> Option<&str> {
+        if self.compartment.is_empty() { None } else { Some(&self.compartment) }
+    }
+
+    pub fn is_full(&self, max_size: usize) -> bool {
+        self.members.len() >= (self.size as usize).min(max_size)
+    }
+
+    pub fn has_room(&self, max_size: usize) -> bool {
+        self.soak_ends.is_none() && !self.is_full(max_size)
+    }
+
+    /// Ends the batch, unless no node has joined it. With no `soak`, the soak is over at once.
+    pub fn start_soak(&mut self, strategy: &Strategy, now: Moment) {
+        if !self.members.is_empty() {
+            self.soak_ends = Some(strategy.soak.map_or(now, |soak| now.plus(soak.get())));
+        }
+    }
+
+    /// Turns into the next batch once the soak is over. A batch that ran out of nodes has not shown
+    /// that its size is safe, so the next is no larger.
+    pub fn start_next_if_soaked(&mut self, strategy: &Strategy, max_size: usize, now: Moment) {
+        if self.soak_ends.is_none_or(|end| now < end) {
+            return;
+        }
+        if self.is_full(max_size) || self.had_failure {
+            let last = self.members.len().try_into().unwrap_or(u32::MAX);
+            self.size = strategy.next_size(last, self.had_failure);
+        }
+        self.number = self.number.saturating_add(1);
+        self.soak_ends = None;
+        self.had_failure = false;
+        self.members.clear();
+    }
+}
+
+impl NodeFault {
+    const DOWN: &str = "the node is down";
+
+    pub fn of_finding(finding: &Finding) -> Self {
+        Self(match &finding.device {
+            Some(device) => format!("{} on {device}", finding.check),
+            None => finding.check.clone(),
+        })
+    }
+
+    pub fn down() -> Self {
+        Self(Self::DOWN.to_owned())
+    }
+
+    pub fn is_down(&self) -> bool {
+        self.0 == Self::DOWN
+    }
+}
+
+impl fmt::Display for NodeFault {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+impl Timing {
+    /// The typical job. A mean would be thrown by one job that waited a day for an operator.
+    pub fn median(&self) -> Option<Duration> {
+        let mut seconds = self.seconds.clone();
+        seconds.sort_unstable();
+        let median = *seconds.get(seconds.len() / 2)?;
+        Some(Duration::from_secs(median.max(1).into()))
     }
 }

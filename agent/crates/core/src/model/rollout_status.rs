@@ -1,4 +1,4 @@
-//! The Rollout as a Kubernetes object.
+//! The status of a Rollout in a cluster.
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -23,7 +23,7 @@ pub struct Batch {
     #[serde(skip_serializing_if = "String::is_empty")]
     pub compartment: String,
     pub number: u32,
-    /// Those that have been granted a slot in it so far.
+    /// How many nodes have been granted a slot in this batch so far.
     pub nodes: usize,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub soak_ends: Option<Moment>,
@@ -47,7 +47,7 @@ impl std::fmt::Display for Phase {
     }
 }
 
-/// Each selected node is in one of the other counts.
+/// `selected` is the sum of the other counts.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Counts {
@@ -59,6 +59,13 @@ pub struct Counts {
     pub failed: u32,
     pub lost: u32,
     pub ignored: u32,
+}
+
+impl Counts {
+    /// The nodes that must be done for the Rollout to be complete.
+    pub fn not_ignored(&self) -> u32 {
+        self.selected.saturating_sub(self.ignored)
+    }
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]

@@ -49,7 +49,7 @@ const fn one() -> NonZeroU32 {
 }
 
 impl Strategy {
-    /// The size of the batch after one of `last` nodes. One with a failure takes a step back.
+    /// The size of the batch that follows one of `last` nodes. After a failure it shrinks.
     pub fn next_size(&self, last: u32, had_failure: bool) -> u32 {
         let delta = self.delta.map_or(1, NonZeroU32::get);
         let factor = self.growth_factor.unwrap_or(one().saturating_add(1));
@@ -63,7 +63,7 @@ impl Strategy {
         size.max(1)
     }
 
-    /// What a cluster's own validation would refuse.
+    /// Repeats the API server's validation, which a Rollout from a file has not been through.
     pub fn validation_error(&self) -> Option<&'static str> {
         match (self.growth, self.delta, self.growth_factor) {
             (Growth::Fixed | Growth::Exponential, Some(_), _) => {
@@ -87,7 +87,7 @@ pub struct Compartment {
     pub node_selector: Selector,
     #[serde(default, deserialize_with = "or_default")]
     pub budget: Share,
-    /// The default is the Rollout's.
+    /// The default is the Rollout's strategy.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub strategy: Option<Strategy>,
 }

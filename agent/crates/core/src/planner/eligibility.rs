@@ -1,132 +1,115 @@
-//! Whether a Rollout may work on a node. Pure.
-
-use std::fmt;
+//! Whether a Rollout may work on a node. Each function gives the reason if it may not.
 
 use super::fleet::{Fleet, Node};
-use super::policy::ValidRollout;
-use super::rivals;
+use super::other_tools::KURED;
+pub use super::reason::IGNORE_LABEL;
+use super::reason::Reason;
 use super::taints::{self, SCHEDULING, Taint};
-use crate::model::hold::Hold;
+use super::validated::ValidRollout;
 
-pub const IGNORE_LABEL: &str = "nodekeeper.dev/ignore";
-/// A taint that waits for hardware must not block the work that would mend it.
+/// A taint that waits for healthy hardware must not block the work that would fix the hardware.
 pub const TOLERATED_PREFIXES: [&str; 2] = ["nodekeeper.dev/", "readiness.k8s.io/"];
-
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub enum Obstacle {
-    Ignored,
-    Taint(Taint),
-    /// Another tool.
-    Rival(String),
-    Held(Hold),
-    NoAgent,
-    Silent,
-    WatchOnly,
-    /// An older Rollout owns one of the packages on this node.
-    Owned {
-        package: String,
-        owner: String,
-    },
-}
-
-impl fmt::Display for Obstacle {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Ignored => write!(f, "the node has the label {IGNORE_LABEL}=true"),
-            Self::Taint(taint) => write!(f, "the taint {taint} is not tolerated"),
-            Self::Rival(tool) => write!(f, "{tool} has work under way on the node"),
-            Self::Held(hold) => write!(f, "the node is on hold {hold}"),
-            Self::NoAgent => f.write_str("no agent has reported from the node"),
-            Self::Silent => f.write_str("its agent is silent"),
-            Self::WatchOnly => f.write_str("its agent has maintenance.enabled set to false"),
-            Self::Owned { package, owner } => {
-                write!(f, "the older Rollout {owner} owns the package {package}")
-            }
-        }
-    }
-}
 
 pub fn is_ignored(node: &Node) -> bool {
     node.labels.get(IGNORE_LABEL).is_some_and(|value| value == "true")
 }
 
-fn untolerated<'a>(
-    policy: &ValidRollout,
-    node: &'a Node,
-    among: fn(&Taint) -> bool,
-) -> Option<&'a Taint> {
-    let counts = |it: &&Taint| {
-        // A petition has no Rollout to carry tolerations, and must reach a pool of any kind.
-        among(it)
-            && (it.is_lifecycle() || !policy.is_petition())
-            && !TOLERATED_PREFIXES.iter().any(|prefix| it.key.starts_with(prefix))
-    };
-    taints::first_untolerated(
-        node.taints.iter().filter(counts),
-        &policy.spec.tolerations,
-        SCHEDULING,
-    )
+/// What keeps a node that has not claimed a slot from starting a job, apart from the limits.
+pub fn before_claim(
+    fleet: &Fleet,
+    rollout: &ValidRollout,
+    name: &str,
+    node: &Node,
+) -> Option<Reason> {
+    node_blocker(fleet, rollout, name, node)
+        .or_else(|| package_conflict(fleet, rollout, name, node))
+        .or_else(|| agent_blocker(fleet, name, node))
 }
 
-/// What the Node itself has against a start. A node that is already down is not excused.
-pub fn on_node(fleet: &Fleet, policy: &ValidRollout, name: &str, node: &Node) -> Option<Obstacle> {
-    let kured = || fleet.kured_holders.contains(name).then(|| rivals::KURED.to_owned());
-    (is_ignored(node).then_some(Obstacle::Ignored))
-        .or_else(|| fleet.hold_on(name, node).cloned().map(Obstacle::Held))
-        .or_else(|| node.rival.clone().or_else(kured).map(Obstacle::Rival))
-        .or_else(|| untolerated(policy, node, |_| true).cloned().map(Obstacle::Taint))
-}
-
-/// The same for a node that has claimed its slot. It is down because we took it down.
-pub fn after_claim(policy: &ValidRollout, node: &Node) -> Option<Obstacle> {
-    (is_ignored(node).then_some(Obstacle::Ignored)).or_else(|| {
-        untolerated(policy, node, |it| !it.is_lifecycle()).cloned().map(Obstacle::Taint)
-    })
+/// What stops a node that has claimed its slot. Being down does not, because we took it down.
+pub fn after_claim(rollout: &ValidRollout, node: &Node) -> Option<Reason> {
+    if is_ignored(node) {
+        return Some(Reason::Ignored);
+    }
+    let taints = node.taints.iter().filter(|taint| !taint.is_lifecycle());
+    untolerated(rollout, taints).cloned().map(Reason::UntoleratedTaint)
 }
 
 /// The taint that shows that Kubernetes does not have the node back yet.
-pub fn still_down<'a>(policy: &ValidRollout, node: &'a Node) -> Option<&'a Taint> {
-    untolerated(policy, node, Taint::is_lifecycle)
+pub fn still_down<'a>(rollout: &ValidRollout, node: &'a Node) -> Option<&'a Taint> {
+    untolerated(rollout, node.taints.iter().filter(|taint| taint.is_lifecycle()))
 }
 
-pub fn ownership(
+/// What on the node itself keeps a job from starting. Being down already is such a reason.
+pub fn node_blocker(
     fleet: &Fleet,
-    policy: &ValidRollout,
+    rollout: &ValidRollout,
     name: &str,
     node: &Node,
-) -> Option<Obstacle> {
-    // A slip in an edit must not hand what a Rollout has installed to its rival.
-    let report = (!fleet.invalid.is_empty()).then(|| fleet.report(name, &node.uid)).flatten();
-    let installed = report.into_iter().flat_map(|(_, status)| &status.packages);
-    let mut kept = installed.filter(|it| fleet.invalid.contains(&it.rollout));
-    if let Some(it) = kept.find(|it| policy.spec.packages.iter().any(|own| *own.name == it.name)) {
-        return Some(Obstacle::Owned { package: it.name.clone(), owner: it.rollout.clone() });
+) -> Option<Reason> {
+    if is_ignored(node) {
+        Some(Reason::Ignored)
+    } else if let Some(hold) = fleet.hold_on(name, node) {
+        Some(Reason::OnHold(hold.clone()))
+    } else if let Some(tool) = &node.other_tool {
+        Some(Reason::OtherTool(tool.clone()))
+    } else if fleet.kured_holders.contains(name) {
+        Some(Reason::OtherTool(KURED.to_owned()))
+    } else {
+        untolerated(rollout, node.taints.iter()).cloned().map(Reason::UntoleratedTaint)
     }
-    let older = fleet.rollouts.iter().take_while(|it| it.name() != policy.name());
-    older.filter(|it| it.selects(&node.labels)).find_map(|owner| {
-        let is_shared = |name: &&_| owner.spec.packages.iter().any(|it| it.name == **name);
-        let package = policy.spec.packages.iter().map(|it| &it.name).find(is_shared)?;
-        Some(Obstacle::Owned { package: package.to_string(), owner: owner.name().to_owned() })
+}
+
+/// A package of the Rollout that another Rollout owns on this node.
+pub fn package_conflict(
+    fleet: &Fleet,
+    rollout: &ValidRollout,
+    name: &str,
+    node: &Node,
+) -> Option<Reason> {
+    let owned = |package: &str, owner: &str| Reason::PackageOwned {
+        package: package.to_owned(),
+        owner: owner.to_owned(),
+    };
+    // An invalid Rollout keeps what it has installed, so that a typo hands nothing to another.
+    if !fleet.invalid.is_empty()
+        && let Some((_, status)) = fleet.report(name, &node.uid)
+        && let Some(package) = status.packages.iter().find(|package| {
+            fleet.invalid.contains(&package.rollout) && rollout.has_package(&package.name)
+        })
+    {
+        return Some(owned(&package.name, &package.rollout));
+    }
+    let older = fleet.rollouts.iter().take_while(|other| other.name() != rollout.name());
+    older.filter(|other| other.selects(&node.labels)).find_map(|owner| {
+        let mut packages = rollout.spec.packages.iter();
+        let shared = packages.find(|package| owner.has_package(&package.name))?;
+        Some(owned(&shared.name, owner.name()))
     })
 }
 
-/// Everything that stands against a grant, apart from budgets.
-pub fn before_claim(
-    fleet: &Fleet,
-    policy: &ValidRollout,
-    name: &str,
-    node: &Node,
-) -> Option<Obstacle> {
-    let agent = || match fleet.report(name, &node.uid) {
-        None => Some(Obstacle::NoAgent),
-        Some((state, status)) if fleet.now.since(state.heard) > status.silent_after() => {
-            Some(Obstacle::Silent)
-        }
-        Some((_, status)) => {
-            (status.watch_only && !status.under_way).then_some(Obstacle::WatchOnly)
-        }
+fn agent_blocker(fleet: &Fleet, name: &str, node: &Node) -> Option<Reason> {
+    let Some((state, status)) = fleet.report(name, &node.uid) else {
+        return Some(Reason::NoAgent);
     };
-    on_node(fleet, policy, name, node)
-        .or_else(|| ownership(fleet, policy, name, node))
-        .or_else(agent)
+    if fleet.has_missed_heartbeats(state, status) {
+        Some(Reason::AgentSilent)
+    } else if status.watch_only && !status.under_way {
+        Some(Reason::MaintenanceDisabled)
+    } else {
+        None
+    }
+}
+
+fn untolerated<'a>(
+    rollout: &ValidRollout,
+    taints: impl Iterator<Item = &'a Taint>,
+) -> Option<&'a Taint> {
+    // A repair or a requested reboot has no Rollout to carry tolerations, and must reach any pool.
+    let tolerates_pools = rollout.kind().is_requested_by_node();
+    let relevant = taints.filter(|taint| {
+        (taint.is_lifecycle() || !tolerates_pools)
+            && !TOLERATED_PREFIXES.iter().any(|prefix| taint.key.starts_with(prefix))
+    });
+    taints::first_untolerated(relevant, &rollout.spec.tolerations, SCHEDULING)
 }

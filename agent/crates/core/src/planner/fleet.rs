@@ -1,51 +1,55 @@
-//! All that the planner knows. Any part of it may be out of date: every write is a compare-and-swap.
+//! The planner's input: the cluster's objects as they were last read, and the controller's settings.
+//!
+//! Any part of it may be out of date. That is safe, because every write is a compare-and-swap.
 
 use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use super::marks::Marks;
-use super::policy::{ValidBudget, ValidRollout};
+use super::cordon::Cordon;
+use super::validated::{ValidBudget, ValidRollout};
 use super::taints::Taint;
-use super::windows::Opening;
+use super::schedule::windows::Opening;
 use crate::model::finding::Verdict;
 use crate::model::hold::Hold;
 use crate::model::ledger::{self, Ledger, Slot};
-use crate::model::node_state::{Spec, Status};
-use crate::model::selection::{self, Labels};
+use crate::model::node_state::{Displaced, Spec, Status};
+use crate::model::selection::{Labels, Share};
 use crate::model::time::Moment;
 
-/// Enough for an agent to find its way back after an outage, or to a new controller.
-const GRACE_AFTER_WAKING: Duration = Duration::from_mins(2);
-/// The ledger skips past any claim that it sees, and one agent must not make it run out of numbers.
-const HIGHEST_CLAIM_BELIEVED: u64 = 1 << 40;
+/// How long agents have to reconnect after an outage, or after a new controller has taken over.
+const RECONNECT_GRACE: Duration = Duration::from_mins(2);
+/// A higher claim is ignored. The ledger skips past every claim that it sees, and one faulty agent
+/// must not make it run out of numbers.
+const MAX_CLAIM: u64 = 1 << 40;
+/// The default time that a drained node has to claim its slot.
 pub const CLAIM_WITHIN: Duration = Duration::from_mins(2);
 
 #[derive(Debug, Clone)]
 pub struct Fleet {
     pub now: Moment,
-    /// Since when we have been able to hear agents without a break.
+    /// Since when the controller has been able to hear agents without a break.
     pub awake_since: Moment,
     pub claim_within: Duration,
     pub tainting: Tainting,
     /// The most nodes that may want a repair at once before none is granted.
-    pub repair_limit: Option<selection::Share>,
+    pub repair_limit: Option<Share>,
     /// The valid Rollouts, oldest first.
     pub rollouts: Vec<ValidRollout>,
-    /// The names of the rest.
+    /// The names of the Rollouts that are not valid.
     pub invalid: Vec<String>,
-    /// By name.
+    /// Sorted by name.
     pub budgets: Vec<ValidBudget>,
     /// The nodes that hold kured's lock.
     pub kured_holders: BTreeSet<String>,
-    /// Where the controller runs.
+    /// The node that the controller runs on.
     pub own_node: Option<String>,
     pub nodes: BTreeMap<String, Node>,
     pub states: BTreeMap<String, State>,
     pub ledger: Ledger,
-    /// By grant number. A drain that is not here has not listed its pods yet.
+    /// The progress of each drain, by grant number. One that is absent has not listed its pods yet.
     pub drains: BTreeMap<u64, Drained>,
-    /// For nodes that are next to be drained: what that would meet. `None` if nobody is counting.
+    /// The pods of the nodes that are next to be drained. `None` if nobody is counting them.
     pub pods: Option<BTreeMap<String, PodCount>>,
 }
 
@@ -74,7 +78,7 @@ impl Default for Fleet {
 #[derive(Debug, Clone, Default)]
 pub struct Tainting {
     /// The most nodes that may be tainted for their hardware. `None` taints none.
-    pub unready_cap: Option<selection::Share>,
+    pub unready_cap: Option<Share>,
     /// A taint that new nodes come with, to be lifted once they are fit for work.
     pub startup_key: Option<String>,
 }
@@ -85,14 +89,15 @@ pub struct Node {
     pub uid: String,
     pub labels: Labels,
     pub taints: Vec<Taint>,
-    pub marks: Marks,
+    pub cordon: Cordon,
+    /// The verdict in our condition on the Node.
     pub hardware: Option<Verdict>,
-    /// Its `Ready` condition is there, and is not `True`.
+    /// The Node has a `Ready` condition, and it is not `True`.
     pub is_not_ready: bool,
     pub gpus: u64,
-    /// Another tool that its annotations show to be at work on it.
-    pub rival: Option<String>,
-    /// It has no Node. This is made from its NodeState, and there is nothing to cordon or evict.
+    /// Another tool that the annotations show to be at work on the node.
+    pub other_tool: Option<String>,
+    /// The host has no Node. This value is made from its NodeState, and there is nothing to cordon.
     pub is_bare_metal: bool,
 }
 
@@ -102,6 +107,7 @@ impl Node {
     }
 }
 
+/// A NodeState.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Hash)]
 pub struct State {
     pub uid: String,
@@ -112,81 +118,90 @@ pub struct State {
 }
 
 impl State {
-    pub fn is_at_rest(&self) -> bool {
+    /// Whether the node has no work, grant, job or request.
+    pub fn is_idle(&self) -> bool {
+        let is_idle =
+            |status: &Status| status.job.is_none() && status.request.is_none() && !status.under_way;
         self.spec.work.is_empty()
             && self.spec.grant.is_none()
-            && self
-                .status
-                .as_ref()
-                .is_none_or(|it| it.job.is_none() && it.request.is_none() && !it.under_way)
+            && self.status.as_ref().is_none_or(is_idle)
     }
 
-    /// Of any grant that it has heard of.
+    /// The highest grant number that was delivered, claimed or closed here.
     pub fn highest_number(&self) -> u64 {
-        let claim = self
-            .status
-            .as_ref()
-            .map(|it| it.claim)
-            .filter(|it| *it <= HIGHEST_CLAIM_BELIEVED)
-            .unwrap_or(0);
+        let claim = self.status.as_ref().map(|status| status.claim);
+        let claim = claim.filter(|claim| *claim <= MAX_CLAIM).unwrap_or(0);
         self.spec.open_grant().map_or(self.spec.closed, |grant| grant.number).max(claim)
+    }
+
+    /// When the node lost a slot, unless it has finished a job since.
+    pub fn displaced_at(&self) -> Option<Moment> {
+        Some(self.spec.displaced.as_ref()?.at)
+    }
+
+    /// How the node lost its slot, if it may not have another yet.
+    pub fn backoff(&self, now: Moment) -> Option<&Displaced> {
+        self.spec.displaced.as_ref().filter(|displaced| now < displaced.not_before)
     }
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct PodCount {
+    /// How many pods a drain would remove.
     pub disturbed: usize,
-    /// One of them may not be evicted, or is to be waited for.
+    /// One of the pods may not be evicted, or is to be waited for.
     pub cannot_be_drained: bool,
 }
 
+/// How far a drain has come.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub enum Drained {
     Yes,
     /// This pod is on its way out.
     Soon(String),
+    /// Why a pod cannot be removed.
     Obstructed(String),
 }
 
 impl Fleet {
-    pub fn policy(&self, name: &str) -> Option<&ValidRollout> {
-        self.rollouts.iter().find(|policy| policy.name() == name)
+    pub fn rollout(&self, name: &str) -> Option<&ValidRollout> {
+        self.rollouts.iter().find(|rollout| rollout.name() == name)
     }
 
-    pub fn policy_or_departed(&self, name: &str) -> Cow<'_, ValidRollout> {
-        let departed = || {
-            Cow::Owned(ValidRollout::of_departed(
-                name,
-                self.ledger.terms.get(name).map(String::as_str),
-            ))
-        };
-        self.policy(name).map_or_else(departed, Cow::Borrowed)
+    /// For a job that may have no valid Rollout. See [`ValidRollout::stand_in`].
+    pub fn rollout_or_stand_in(&self, name: &str) -> Cow<'_, ValidRollout> {
+        if let Some(rollout) = self.rollout(name) {
+            return Cow::Borrowed(rollout);
+        }
+        Cow::Owned(ValidRollout::stand_in(name, self.ledger.terms.get(name).map(String::as_str)))
     }
 
-    /// Out of service, for whatever reason. For a host with no Node, only its agent can tell.
+    /// Whether the node is out of service, for whatever reason. For a host with no Node, only its
+    /// agent can tell.
     pub fn is_unavailable(&self, name: &str, node: &Node) -> bool {
-        let is_out = |(state, status): (&State, &Status)| {
+        let reports_out_of_service = |(state, status): (&State, &Status)| {
             status.under_way
-                || self.now.since(state.heard) > status.silent_after()
-                || status.health.as_ref().is_some_and(|it| it.verdict == Verdict::NotReady)
+                || self.has_missed_heartbeats(state, status)
+                || status.health.as_ref().is_some_and(|health| health.verdict == Verdict::NotReady)
         };
         node.is_down()
-            || node.marks.unschedulable
-            || (node.is_bare_metal && self.report(name, &node.uid).is_none_or(is_out))
+            || node.cordon.unschedulable
+            || (node.is_bare_metal && self.report(name, &node.uid).is_none_or(reports_out_of_service))
     }
 
-    /// Whether it was put on the node itself, on this node from afar, or on the whole fleet.
+    /// The hold that applies to the node: its own, or the ledger's on it or on the whole fleet.
     pub fn hold_on(&self, name: &str, node: &Node) -> Option<&Hold> {
-        let own = self.report(name, &node.uid).and_then(|(_, it)| it.hold.as_ref());
-        let afar = [name, ledger::EVERY_NODE].map(|it| self.ledger.holds.get(it));
-        // A node ends its own hold, by its own clock.
-        own.or_else(|| afar.into_iter().flatten().find(|it| self.now.0 < it.until))
+        // A node ends its own hold by its own clock, so that deadline is not checked here.
+        let own = self.report(name, &node.uid).and_then(|(_, status)| status.hold.as_ref());
+        let keys = [name, ledger::EVERY_NODE];
+        let mut in_ledger = keys.into_iter().filter_map(|key| self.ledger.holds.get(key));
+        own.or_else(|| in_ledger.find(|hold| self.now.0 < hold.until))
     }
 
-    /// Unless it is given: 5% of the nodes, and at least two.
+    /// The repair limit as a number of nodes. The default is 5% of the nodes, and at least two.
     pub fn most_repairs(&self) -> usize {
         let nodes = self.nodes.len();
-        self.repair_limit.as_ref().map_or((nodes / 20).max(2), |it| it.of(nodes))
+        self.repair_limit.as_ref().map_or((nodes / 20).max(2), |limit| limit.of(nodes))
     }
 
     /// Every label that a selector or a domain reads.
@@ -195,10 +210,12 @@ impl Fleet {
         self.rollouts.iter().flat_map(ValidRollout::label_keys).chain(of_budgets).collect()
     }
 
-    /// Of each Budget, in order.
-    pub fn openings(&self, at: Moment) -> Vec<Opening> {
-        let opening =
-            |rule: &ValidBudget| rule.schedule.as_ref().map_or(Opening::Always, |it| it.at(at));
+    /// Whether each Budget's window is open at that moment, in the order of `budgets`.
+    pub fn openings(&self, moment: Moment) -> Vec<Opening> {
+        let opening = |budget: &ValidBudget| match &budget.windows {
+            Ok(windows) => windows.at(moment),
+            Err(_) => Opening::Always,
+        };
         self.budgets.iter().map(opening).collect()
     }
 
@@ -207,15 +224,20 @@ impl Fleet {
         self.nodes.get(&slot.node).filter(|node| node.uid == slot.node_uid)
     }
 
-    /// The NodeState, if its agent has reported as the Node with this UID.
+    /// The NodeState and its status, if its agent has reported as the Node with this UID.
     pub fn report(&self, node: &str, node_uid: &str) -> Option<(&State, &Status)> {
         let state = self.states.get(node)?;
         Some((state, state.status.as_ref().filter(|status| status.node_uid == node_uid)?))
     }
 
-    /// Silence during an outage of our own is not held against a node.
+    /// Whether the report is too old to start anything on, whoever is to blame.
+    pub fn has_missed_heartbeats(&self, state: &State, status: &Status) -> bool {
+        self.now.since(state.heard) > status.silent_after()
+    }
+
+    /// Whether a node can be blamed for its silence. An outage of the controller is not its fault.
     pub fn has_been_silent(&self, heard: Moment, limit: Duration) -> bool {
         self.now.since(heard) > limit
-            && self.now.since(self.awake_since) > limit.min(GRACE_AFTER_WAKING)
+            && self.now.since(self.awake_since) > limit.min(RECONNECT_GRACE)
     }
 }

@@ -4,7 +4,7 @@ use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_saphyr::Spanned;
 
-use super::policy::{ValidBudget, ValidRollout};
+use super::validated::{ValidBudget, ValidRollout};
 use crate::model::document::{BadFile, Source, or_default};
 use crate::model::names::Name;
 use crate::model::{budget, rollout};
@@ -43,16 +43,16 @@ struct BudgetSpec(#[serde(deserialize_with = "or_default")] budget::Spec);
 
 pub fn read(source: &Source) -> Result<Manifest, BadFile> {
     let outlines = source.documents::<Document<IgnoredAny>>()?;
-    // Each kind is read from a copy in which the other's documents are blank, so places stay true.
+    // Each kind is read from a copy with the other kind blanked out, so that errors keep their lines.
     let only = |kind| {
-        let others = outlines.iter().filter(|it| it.kind != kind);
+        let others = outlines.iter().filter(|outline| outline.kind != kind);
         source
-            .without_documents_at(&others.map(|it| it.metadata.name.referenced).collect::<Vec<_>>())
+            .without_documents_at(&others.map(|other| other.metadata.name.referenced).collect::<Vec<_>>())
     };
     let bad = |name: &Spanned<Name>, cause| source.error(cause).at(Some(name.referenced));
     let mut manifest = Manifest { rollouts: Vec::new(), budgets: Vec::new() };
     for Document { metadata: Metadata { name }, spec, .. } in only(Kind::Rollout).documents()? {
-        if manifest.rollouts.iter().any(|it| it.name() == &*name.value) {
+        if manifest.rollouts.iter().any(|rollout| rollout.name() == &*name.value) {
             return Err(bad(&name, format!("duplicate Rollout name `{}`", name.value)));
         }
         manifest
@@ -62,9 +62,9 @@ pub fn read(source: &Source) -> Result<Manifest, BadFile> {
     for Document { metadata: Metadata { name }, spec: BudgetSpec(spec), .. } in
         only(Kind::Budget).documents()?
     {
-        let rule = ValidBudget::new(&name.value, spec);
-        rule.schedule.as_ref().map_err(|cause| bad(&name, cause.clone()))?;
-        manifest.budgets.push(rule);
+        let budget = ValidBudget::new(&name.value, spec);
+        budget.windows.as_ref().map_err(|cause| bad(&name, cause.clone()))?;
+        manifest.budgets.push(budget);
     }
     if manifest.rollouts.is_empty() {
         return Err(source.error("the file holds no Rollout"));
@@ -73,7 +73,7 @@ pub fn read(source: &Source) -> Result<Manifest, BadFile> {
 }
 
 #[test]
-fn both_kinds_are_found_however_the_documents_are_parted() {
+fn both_kinds_are_found_however_the_documents_are_separated() {
     let head = "apiVersion: nodekeeper.dev/v1alpha1";
     let packages = "[{name: p, version: 12e4567, stages: {apply: {check: ls}}}]";
     let rollout =
@@ -82,7 +82,7 @@ fn both_kinds_are_found_however_the_documents_are_parted() {
         "{head} # é\nkind: Budget\nmetadata: {{name: b}}\nspec: {{maxSlots: {{count: 2}}}}"
     );
     let on_one_line =
-        |it: &str| format!("--- {{{}}}\n", it.replace(" # é", "").replace('\n', ", "));
+        |document: &str| format!("--- {{{}}}\n", document.replace(" # é", "").replace('\n', ", "));
     let files = [
         format!("{rollout}\n---\n{budget}"),
         format!("%YAML 1.2\n---\n{budget}\n...\n%YAML 1.2\n---\n{rollout}\n"),

@@ -1,215 +1,155 @@
-//! The cluster as a whole: who may go down next, and why the rest wait.
+//! Decides every write that the controller makes, and why each node waits.
 //!
-//! [`taints`], [`eligibility`], the [`planner`], the [`summary`] and [`capacity`] are pure, over a
-//! [`model::Fleet`]. The [`controller`] and the [`drain`] do the I/O.
-//! Decides every write that the controller makes, and why each node waits. Pure.
+//! The planner has three parts:
 //!
-//! A plan is a set of independent compare-and-swaps. Each follows from what has already been
-//! *read*, never from another write of the same plan, so any of them may fail, come late or come
-//! from a second controller without breaking the budget. The steps of a slot's life are thus:
+//! | Part | Decides |
+//! |---|---|
+//! | [`protocol`] | what is safe: the life of a slot, and the limits that keep the budget |
+//! | `schedule` | who goes next: the order, the queue, batches and windows |
+//! | [`explain`] | what an operator sees: statuses, the dry run, and the views of `agent fleet` |
 //!
-//! ```text
-//! ledger: grant -> Node: cordon -> NodeState: deliver, drained -> (the agent claims, works, verifies)
-//!   -> NodeState: close -> Node: uncordon -> ledger: remove
-//! ```
+//! The files beside this one are what the parts share: the [`Fleet`] as it was read, the
+//! [`validated`] Rollouts and Budgets, the [`eligibility`] of a node, and each [`reason`] to wait.
 //!
-//! [`plan`] looks at every node, and leaves a [`Survey`]. [`replan`] starts from that and looks only
-//! at the nodes where something is going on, so a slot costs the same in a fleet of any size.
+//! [`plan`] looks at every node and leaves a [`CachedPlan`]. [`replan`] starts from that and looks
+//! only at the nodes where something is happening, so a slot costs the same in a fleet of any size.
 
-pub mod batches;
-pub mod census;
+pub mod cordon;
+mod counts;
 pub mod eligibility;
+pub mod explain;
 pub mod fleet;
-pub mod forecast;
-pub mod grants;
-pub mod holders;
-pub mod ledger;
-pub mod limits;
 pub mod manifest;
-pub mod marks;
-pub mod nodes;
-pub mod outlook;
-pub mod petitions;
-pub mod policy;
-pub mod preview;
-pub mod queue;
-pub mod readiness;
-pub mod rivals;
+pub mod other_tools;
+pub mod protocol;
+mod readiness;
+pub mod reason;
+mod schedule;
 pub mod settings;
-pub mod situation;
-pub mod standing;
-pub mod summary;
 pub mod taints;
 #[cfg(test)]
 mod tests;
-pub mod timings;
-pub mod uninstall;
-pub mod windows;
-pub mod work;
+pub mod validated;
 pub mod workload;
+mod writes;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
-use self::census::Census;
+use self::counts::FleetCounts;
+use self::explain::progress::{self, FleetProgress};
 use self::fleet::Fleet;
-use self::holders::Holder;
-use self::limits::{Limits, Usage};
-use self::marks::Marks;
-use self::queue::Queue;
-use self::situation::Situation;
-use self::standing::{Standing, Standings};
-use self::taints::Taint;
+use self::protocol::holders::Holder;
+use self::protocol::limits::{BudgetUsage, Limits};
+use self::protocol::{ledger, nodes};
+use self::reason::Reason;
+use self::schedule::grants::{self, Refusals};
+use self::schedule::queue::Queue;
+use self::schedule::scheduler::Scheduler;
+use self::schedule::{batches, delivery};
+pub use self::writes::{DrainOrder, Orders, Write};
 
-use crate::model::ledger::Ledger;
-use crate::model::node_state::Spec;
-use crate::model::selection::Drain;
-
-#[derive(Debug, Clone, PartialEq, Eq, Hash)]
-pub enum Write {
-    Ledger(Ledger),
-    Spec {
-        node: String,
-        spec: Box<Spec>,
-    },
-    Marks {
-        node: String,
-        marks: Marks,
-    },
-    /// The whole list.
-    Taints {
-        node: String,
-        taints: Vec<Taint>,
-    },
-    /// Sets the Node's condition to `Unknown`.
-    Silent {
-        node: String,
-    },
-    /// Takes the condition off the Node.
-    NoCondition {
-        node: String,
-    },
-    /// Deletes the NodeState.
-    Forget {
-        node: String,
-    },
-}
-
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub struct DrainOrder {
-    pub node: String,
-    pub settings: Drain,
-}
-
-/// What to do now.
-pub struct Orders {
-    /// The most urgent first.
-    pub writes: Vec<Write>,
-    /// By grant number: the nodes that are cordoned, and are to be emptied and kept empty.
-    pub drains: BTreeMap<u64, DrainOrder>,
-}
-
-/// What takes a look at every node to find out. It holds until a Rollout or a Budget changes.
-pub struct Survey {
-    census: Census,
-    queue: Queue,
-    /// Noted since the last plan.
-    unplanned: BTreeSet<String>,
-}
-
-impl Survey {
-    /// Must be told of each node whose Node or NodeState has changed since it was taken.
-    pub fn note(&mut self, node: &str) {
-        self.census.note(node);
-        self.unplanned.insert(node.to_owned());
-    }
-
-    /// The nodes that are next to be drained, whose pods decide the order among them.
-    pub fn next_to_drain(&self, fleet: &Fleet) -> Vec<DrainOrder> {
-        let order = |turn: &queue::Turn| {
-            Some(DrainOrder {
-                node: turn.node.clone(),
-                settings: fleet.policy(&turn.rollout)?.spec.drain.clone(),
-            })
-        };
-        self.queue.turns.iter().filter(|it| it.may_drain).filter_map(order).collect()
-    }
-}
-
+/// The result of looking at every node.
 pub struct Plan<'a> {
     pub orders: Orders,
     pub holders: Vec<Holder<'a>>,
-    pub standings: Standings<'a>,
-    /// Of each Budget.
-    pub usage: Vec<Usage<'a>>,
-    /// Why no repair is granted.
-    pub repair_stop: Option<String>,
-    pub survey: Survey,
+    pub progress: FleetProgress<'a>,
+    /// The usage of each Budget, in the Fleet's order.
+    pub usage: Vec<BudgetUsage<'a>>,
+    /// Set while no repair is granted.
+    pub repair_stop: Option<Reason>,
+    pub cache: CachedPlan,
 }
 
-pub fn plan(fleet: &Fleet) -> Plan<'_> {
-    let census = Census::take(fleet);
-    let situation = Situation::new(fleet, &census);
-    let queue = Queue::form(&situation);
-    let everyone =
-        fleet.nodes.keys().chain(fleet.states.keys().filter(|it| !fleet.nodes.contains_key(*it)));
-    let (mut orders, refusals) = decide(&situation, &queue, everyone.map(String::as_str), true);
-    let standings = standing::of_all(&situation, &refusals);
-    orders.writes.extend(readiness::writes(fleet, &standings, &orders.writes));
-    let usage = Limits::of_ledger(&situation, &fleet.ledger).into_usage();
-    let repair_stop = situation.repair_stop.clone();
-    let holders = situation.into_holders();
-    Plan {
-        repair_stop,
-        orders,
-        holders,
-        standings,
-        usage,
-        survey: Survey { census, queue, unplanned: BTreeSet::new() },
+/// The parts of a plan that take a look at every node. They are valid until a Rollout or a Budget
+/// changes.
+pub struct CachedPlan {
+    counts: FleetCounts,
+    queue: Queue,
+    /// The nodes that have changed since the last call of [`replan`].
+    changed: BTreeSet<String>,
+}
+
+impl CachedPlan {
+    /// Must be called for each node whose Node or NodeState changes after the plan was made.
+    pub fn mark_changed(&mut self, node: &str) {
+        self.counts.mark_changed(node);
+        self.changed.insert(node.to_owned());
+    }
+
+    /// The nodes that are next to be drained. Their pods decide the order among them.
+    pub fn next_to_drain(&self, fleet: &Fleet) -> Vec<DrainOrder> {
+        let draining = self.queue.entries.iter().filter(|entry| entry.may_drain);
+        draining
+            .filter_map(|entry| {
+                let settings = fleet.rollout(&entry.rollout)?.spec.drain.clone();
+                Some(DrainOrder { node: entry.node.clone(), settings })
+            })
+            .collect()
     }
 }
 
-/// Writes only to the ledger, the nodes in it, and those that were noted. The rest can wait for the
-/// next survey.
-pub fn replan(fleet: &Fleet, Survey { census, queue, unplanned }: &mut Survey) -> Orders {
-    let noted = std::mem::take(unplanned);
+/// Plans the writes for every node, and works out the progress of each.
+pub fn plan(fleet: &Fleet) -> Plan<'_> {
+    let counts = FleetCounts::of(fleet);
+    let scheduler = Scheduler::new(fleet, &counts);
+    let queue = Queue::new(&scheduler);
+    let without_node = fleet.states.keys().filter(|name| !fleet.nodes.contains_key(*name));
+    let names = fleet.nodes.keys().chain(without_node).map(String::as_str);
+
+    let mut refusals = Refusals::new();
+    let mut orders = decide(&scheduler, &queue, names, Some(&mut refusals));
+    let progress = progress::of_fleet(&scheduler, &refusals);
+    orders.writes.extend(readiness::writes(fleet, &progress, &orders.writes));
+    Plan {
+        orders,
+        progress,
+        usage: Limits::current(&scheduler.context).into_usage(),
+        repair_stop: scheduler.stops.repair_stop(),
+        holders: scheduler.context.into_holders(),
+        cache: CachedPlan { counts, queue, changed: BTreeSet::new() },
+    }
+}
+
+/// Plans only the writes to the ledger, to the nodes in it, and to the nodes that have changed.
+/// The rest can wait for the next full [`plan`].
+pub fn replan(fleet: &Fleet, cache: &mut CachedPlan) -> Orders {
+    let changed = std::mem::take(&mut cache.changed);
     let in_ledger = fleet.ledger.all().map(|slot| &slot.node);
-    let mut names: Vec<_> = noted.iter().chain(in_ledger).map(String::as_str).collect();
+    let mut names: Vec<_> = changed.iter().chain(in_ledger).map(String::as_str).collect();
     names.sort_unstable();
     names.dedup();
-    decide(&Situation::new(fleet, census), queue, names.into_iter(), false).0
+    decide(&Scheduler::new(fleet, &cache.counts), &cache.queue, names.into_iter(), None)
 }
 
-/// The reason for a standing. For a node far back in the queue it is worked out only now.
-pub fn reason(fleet: &Fleet, rollout: &str, node: &str, standing: &Standing) -> Option<String> {
-    (*standing == Standing::Queued)
-        .then(|| refusal(fleet, rollout, node))
-        .flatten()
-        .or_else(|| standing.reason())
-}
-
-fn refusal(fleet: &Fleet, rollout: &str, node: &str) -> Option<String> {
-    let census = Census::take(fleet);
-    let situation = Situation::new(fleet, &census);
-    let ledger = Ledger { batches: situation.batches.clone(), ..fleet.ledger.clone() };
-    let gate = grants::Gate::new(&situation, &ledger);
-    gate.refusal(&fleet.policy_or_departed(rollout), fleet.nodes.get_key_value(node)?, false)
-}
-
+/// Joins the schedule to the protocol, for the ledger and for the nodes in `names`.
 fn decide<'a, 'n>(
-    situation: &Situation<'a, '_>,
+    scheduler: &Scheduler<'a, '_>,
     queue: &Queue,
     names: impl Iterator<Item = &'n str>,
-    explains: bool,
-) -> (Orders, grants::Refusals<'a>) {
-    let (ledger, refusals) = ledger::next(situation, queue, explains);
-    let mut writes: Vec<_> =
-        (ledger != situation.fleet.ledger).then_some(Write::Ledger(ledger)).into_iter().collect();
+    refusals: Option<&mut Refusals<'a>>,
+) -> Orders {
+    let context = &scheduler.context;
+    let next_ledger = ledger::next(context, |draft| {
+        batches::advance(context, &scheduler.batches, draft, |rollout, compartment| {
+            queue.has_more(rollout, compartment)
+        });
+        grants::grant(scheduler, queue, draft, refusals);
+    });
+    let mut writes = Vec::new();
+    if next_ledger != context.fleet.ledger {
+        writes.push(Write::Ledger(next_ledger));
+    }
     // A holder's next step must not wait behind the delivery of work to the nodes after it.
     let (holding, others): (Vec<_>, Vec<_>) =
-        names.partition(|it| situation.holders_named(it).next().is_some());
+        names.partition(|name| context.holders_named(name).next().is_some());
     for name in holding.into_iter().chain(others) {
-        writes.extend(nodes::writes(situation, queue, name));
+        writes.extend(nodes::writes(context, name, |node, state| {
+            delivery::work_for(scheduler, queue, name, node, state)
+        }));
     }
-    let drains = situation.holders.iter().filter_map(Holder::drain_order).collect();
-    (Orders { writes, drains }, refusals)
+    let drains = context.holders().filter_map(|holder| {
+        let order = holder.drain_order()?;
+        Some((holder.slot.number, order))
+    });
+    Orders { writes, drains: drains.collect() }
 }

@@ -1,56 +1,63 @@
-//! Taints that follow a node's hardware and its rollouts. Both kinds are off unless asked for,
-//! by the controller's flags or by a node that has given up repairing itself.
+//! The taints that follow a node's readiness: our not-ready taint, and the start-up taint.
+//!
+//! Both are off unless the controller's flags ask for them, except that a node that has given up
+//! repairing itself is tainted in any case.
 
-use super::Write;
+use super::explain::progress::{FleetProgress, Progress};
 use super::fleet::{Fleet, Node};
-use super::standing::{Standing, Standings};
-use super::taints::Taint;
+use super::taints::{NOT_READY_TAINT, Taint};
+use super::writes::Write;
 use crate::model::finding::Verdict;
 use crate::model::selection::Effect;
 
-pub const NOT_READY_TAINT: &str = "nodekeeper.dev/not-ready";
-
-/// Nodes that `writes` already changes are left for the next plan.
-pub fn writes(fleet: &Fleet, standings: &Standings, writes: &[Write]) -> Vec<Write> {
-    let is_tainted = |node: &Node| node.taints.iter().any(|taint| taint.key == NOT_READY_TAINT);
-    // One bad probe, or one bad config, must not be able to empty a cluster.
-    let cap = fleet
-        .tainting
-        .unready_cap
-        .as_ref()
-        .map_or(fleet.most_repairs(), |cap| cap.of(fleet.nodes.len()));
+/// A Node that `planned` already changes is left for the next plan, since only one compare-and-swap
+/// on it could succeed.
+pub fn writes(fleet: &Fleet, progress: &FleetProgress, planned: &[Write]) -> Vec<Write> {
+    // The cap keeps one bad probe, or one bad config, from emptying a cluster.
+    let cap = match &fleet.tainting.unready_cap {
+        Some(cap) => cap.of(fleet.nodes.len()),
+        None => fleet.most_repairs(),
+    };
     let mut room = cap.saturating_sub(fleet.nodes.values().filter(|node| is_tainted(node)).count());
-    let change = |(name, node): (&String, &Node)| {
+    let mut writes = Vec::new();
+    for (name, node) in &fleet.nodes {
         if node.taints.is_empty() && node.hardware != Some(Verdict::NotReady) {
-            return None;
+            continue;
         }
         let mut taints = node.taints.clone();
-        let has_given_up =
-            fleet.report(name, &node.uid).is_some_and(|(_, it)| it.needs_person.is_some());
-        let may_taint = has_given_up || fleet.tainting.unready_cap.is_some();
-        // `Unknown` changes nothing either way: it is evidence of neither.
-        if node.hardware == Some(Verdict::Ready) || !may_taint {
+        let is_ready = node.hardware == Some(Verdict::Ready);
+        // The verdict `unknown` neither adds the taint nor removes it.
+        if is_ready || !may_taint(fleet, name, node) {
             taints.retain(|taint| taint.key != NOT_READY_TAINT);
         } else if node.hardware == Some(Verdict::NotReady) && !is_tainted(node) && room > 0 {
             room -= 1;
-            taints.push(Taint {
-                key: NOT_READY_TAINT.into(),
-                effect: Effect::NoSchedule,
-                ..Taint::default()
-            });
+            let key = NOT_READY_TAINT.into();
+            taints.push(Taint { key, effect: Effect::NoSchedule, ..Taint::default() });
         }
-        let is_done = |it: &Standing| matches!(it, Standing::Done | Standing::Ignored);
-        if node.hardware == Some(Verdict::Ready)
-            && standings.values().filter_map(|it| it.get(name.as_str())).all(is_done)
-        {
+        if is_ready && has_no_work_left(progress, name) {
             taints.retain(|taint| Some(&taint.key) != fleet.tainting.startup_key.as_ref());
         }
-        let is_busy = || {
-            writes.iter().any(
-            |it| matches!(it, Write::Marks { node, .. } | Write::Silent { node } if node == name),
-        )
-        };
-        (taints != node.taints && !is_busy()).then(|| Write::Taints { node: name.clone(), taints })
-    };
-    fleet.nodes.iter().filter_map(change).collect()
+        if taints != node.taints && !planned.iter().any(|write| changes_node(write, name)) {
+            writes.push(Write::Taints { node: name.clone(), taints });
+        }
+    }
+    writes
+}
+
+fn is_tainted(node: &Node) -> bool {
+    node.taints.iter().any(|taint| taint.key == NOT_READY_TAINT)
+}
+
+fn may_taint(fleet: &Fleet, name: &str, node: &Node) -> bool {
+    fleet.tainting.unready_cap.is_some()
+        || fleet.report(name, &node.uid).is_some_and(|(_, status)| status.needs_person.is_some())
+}
+
+fn has_no_work_left(progress: &FleetProgress, name: &str) -> bool {
+    let mut in_rollouts = progress.values().filter_map(|nodes| nodes.get(name));
+    in_rollouts.all(|progress| matches!(progress, Progress::Done | Progress::Ignored))
+}
+
+fn changes_node(write: &Write, name: &str) -> bool {
+    matches!(write, Write::Cordon { node, .. } | Write::Silent { node } if node == name)
 }

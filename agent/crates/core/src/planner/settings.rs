@@ -1,3 +1,5 @@
+//! The `fleet` section of the config file.
+
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
@@ -37,14 +39,20 @@ impl FleetSettings {
         given: Option<Vec<Toleration>>,
         context: Option<&str>,
     ) -> Vec<Toleration> {
-        let additions = context.and_then(|name| self.contexts.get(name)).map(|it| &it.tolerations);
-        let configured =
-            || self.tolerations.iter().chain(additions.into_iter().flatten()).cloned().collect();
-        let mut tolerations = given.unwrap_or_else(configured);
-        let compares = |it: &Toleration| {
-            matches!(it.operator, TolerationOperator::Gt | TolerationOperator::Lt)
-        };
-        tolerations.retain(|it| self.comparison_operators || !compares(it));
+        let mut tolerations = given.unwrap_or_else(|| self.configured_tolerations(context));
+        if !self.comparison_operators {
+            tolerations.retain(|toleration| {
+                !matches!(toleration.operator, TolerationOperator::Gt | TolerationOperator::Lt)
+            });
+        }
+        tolerations
+    }
+
+    fn configured_tolerations(&self, context: Option<&str>) -> Vec<Toleration> {
+        let mut tolerations = self.tolerations.clone();
+        if let Some(settings) = context.and_then(|name| self.contexts.get(name)) {
+            tolerations.extend_from_slice(&settings.tolerations);
+        }
         tolerations
     }
 }

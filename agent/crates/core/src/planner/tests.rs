@@ -5,17 +5,21 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 
-use super::census::MAX_NODES;
+use super::counts::MAX_NODES;
 use super::fleet::{Fleet, Node, PodCount, State};
-use super::policy::{MAX_DOCUMENT_BYTES, ValidBudget, ValidRollout};
-use super::summary::reported::Reported;
-use super::{Write, batches, forecast, plan, replan, summary};
-use crate::model::ledger::Timing;
+use super::validated::{MAX_DOCUMENT_BYTES, ValidBudget, ValidRollout};
+use super::explain::dry_run::simulation::{self, Outcome};
+use super::explain::progress::ProgressState;
+use super::explain::stored_status::StoredStatus;
+use super::explain::{rollout_status, why};
+use super::schedule::batches;
+use super::{Write, plan, replan};
+use crate::model::ledger::{NodeFault, Timing};
 use crate::model::node_state::{Job, JobState, Status};
-use crate::model::rollout_status;
+use crate::model::wait::WaitCode;
 use crate::model::time::Moment;
 
-fn policy(mut spec: Value) -> Result<ValidRollout, String> {
+fn rollout(mut spec: Value) -> Result<ValidRollout, String> {
     let packages = json!([{"name": "p", "version": "1", "stages": {"apply": {"run": "x"}}}]);
     spec.as_object_mut().unwrap().entry("packages").or_insert(packages);
     ValidRollout::new("r", serde_json::from_value(spec).unwrap())
@@ -26,7 +30,7 @@ fn fleet(nodes: usize, spec: Value, budget: Value) -> Fleet {
     let now = Moment("2026-01-05T12:00Z".parse().unwrap());
     let mut fleet = Fleet {
         now,
-        rollouts: vec![policy(spec).unwrap()],
+        rollouts: vec![rollout(spec).unwrap()],
         budgets: vec![ValidBudget::new("b", serde_json::from_value(budget).unwrap())],
         ..Fleet::default()
     };
@@ -40,23 +44,23 @@ fn fleet(nodes: usize, spec: Value, budget: Value) -> Fleet {
     fleet
 }
 
-fn foresee(fleet: &Fleet) -> forecast::Forecast<'_> {
-    forecast::of(fleet, &fleet.rollouts[0], &BTreeSet::new())
+fn dry_run(fleet: &Fleet) -> Outcome<'_> {
+    simulation::run(fleet, &fleet.rollouts[0], &BTreeSet::new())
 }
 
 fn sizes(nodes: usize, spec: Value, budget: Value) -> Vec<usize> {
-    foresee(&fleet(nodes, spec, budget)).batches.iter().map(Vec::len).collect()
+    dry_run(&fleet(nodes, spec, budget)).batches.iter().map(Vec::len).collect()
 }
 
 /// The nodes that a plan would give the Rollout to.
-fn called(fleet: &Fleet) -> Vec<String> {
+fn given_work(fleet: &Fleet) -> Vec<String> {
     let node = |write| if let Write::Spec { node, .. } = write { Some(node) } else { None };
     plan(fleet).orders.writes.into_iter().filter_map(node).collect()
 }
 
 /// Every node has prepared, and asks for a slot.
-fn ask(fleet: &mut Fleet) {
-    let work = fleet.rollouts[0].work.clone();
+fn ask_for_slots(fleet: &mut Fleet) {
+    let work = fleet.rollouts[0].work().unwrap().clone();
     for state in fleet.states.values_mut() {
         let job = Job {
             rollout: "r".into(),
@@ -94,7 +98,7 @@ fn batches_grow_as_their_strategy_says_and_never_past_the_budget() {
 #[test]
 fn a_batch_with_a_failure_is_followed_by_a_smaller_one() {
     let after = |growth, last| {
-        policy(json!({"strategy": {"type": growth}}))
+        rollout(json!({"strategy": {"type": growth}}))
             .unwrap()
             .spec
             .strategy
@@ -131,7 +135,7 @@ fn a_domain_is_finished_before_the_next_is_begun() {
     );
     let rack = |name: &&str| fleet.nodes[*name].labels["rack"].as_str();
     let batches: Vec<String> =
-        foresee(&fleet).batches.iter().map(|it| it.iter().map(rack).collect()).collect();
+        dry_run(&fleet).batches.iter().map(|batch| batch.iter().map(rack).collect()).collect();
     assert_eq!(batches, ["0000", "00", "1111", "11", "2222", "22", "3333", "33"]);
 }
 
@@ -142,59 +146,59 @@ fn the_estimate_waits_for_windows_and_a_budget_with_no_room_strands_its_nodes() 
     windowed.ledger.timings =
         vec![Timing { rollout: "earlier".into(), packages: vec!["p".into()], seconds: vec![3600] }];
     // Two begin on Monday night, and the third ends at 23:00 on Tuesday.
-    assert_eq!(foresee(&windowed).time, Some(Duration::from_hours(35)));
+    assert_eq!(dry_run(&windowed).time_left, Some(Duration::from_hours(35)));
 
     let mut full = fleet(3, json!({}), json!({"maxUnavailable": {"count": 1}}));
-    full.nodes.get_mut("n00001").unwrap().marks.unschedulable = true;
-    let forecast = foresee(&full);
-    assert_eq!((forecast.batches, forecast.stranded.len()), (vec![vec!["n00001"]], 2));
+    full.nodes.get_mut("n00001").unwrap().cordon.unschedulable = true;
+    let outcome = dry_run(&full);
+    assert_eq!((outcome.batches, outcome.stranded.len()), (vec![vec!["n00001"]], 2));
 }
 
 #[test]
 fn only_the_nodes_that_can_go_next_are_given_the_rollout() {
-    assert_eq!(called(&fleet(2000, json!({"budget": {"count": 20}}), json!({}))).len(), 60);
-    assert_eq!(called(&fleet(2000, json!({}), json!({}))).len(), 16);
+    assert_eq!(given_work(&fleet(2000, json!({"budget": {"count": 20}}), json!({}))).len(), 60);
+    assert_eq!(given_work(&fleet(2000, json!({}), json!({}))).len(), 16);
 
-    // Nodes behind a closed window do not keep the rest from being called.
+    // Nodes behind a closed window do not keep the rest from preparing.
     let selector =
         json!({"matchExpressions": [{"key": "rack", "operator": "NotIn", "values": ["3"]}]});
     let closed =
         json!({"nodeSelector": selector, "windows": [{"start": "22:00", "duration": "1h"}]});
     let windowed = fleet(2000, json!({"budget": {"count": 20}}), closed);
     assert!(
-        called(&windowed).iter().filter(|it| windowed.nodes[*it].labels["rack"] == "3").count()
+        given_work(&windowed).iter().filter(|name| windowed.nodes[*name].labels["rack"] == "3").count()
             >= 40
     );
 
     let large =
         |bytes| json!([{"name": "p", "version": "1", "config": {"big": "x".repeat(bytes)}}]);
     let spec = json!({"budget": {"percent": 100}, "packages": large(MAX_DOCUMENT_BYTES - 1000)});
-    assert_eq!(called(&fleet(2000, spec, json!({}))).len(), 129);
-    let cause = policy(json!({"packages": large(MAX_DOCUMENT_BYTES)})).unwrap_err();
+    assert_eq!(given_work(&fleet(2000, spec, json!({}))).len(), 129);
+    let cause = rollout(json!({"packages": large(MAX_DOCUMENT_BYTES)})).unwrap_err();
     assert_eq!(cause, "spec.packages takes 513 KiB, and the limit in a cluster is 512 KiB");
 }
 
 #[test]
 fn the_ledger_and_the_fleet_have_limits() {
     let mut eager = fleet(1500, json!({"budget": {"percent": 100}}), json!({}));
-    ask(&mut eager);
+    ask_for_slots(&mut eager);
     assert_eq!(granted(&plan(&eager).orders.writes).len(), 1000);
 
     let huge = fleet(MAX_NODES + 1, json!({}), json!({}));
     let planned = plan(&huge);
-    let stored = Reported { generation: 1, status: rollout_status::Status::default() };
-    let status = summary::of(&huge, &huge.rollouts[0], &planned.standings["r"], &stored);
+    let stored = StoredStatus::default();
+    let status = rollout_status::of(&huge, &huge.rollouts[0], &planned.progress["r"], &stored);
     assert_eq!(status.conditions[0].message, "it selects 10001 nodes, and the limit is 10000");
     assert_eq!(planned.orders.writes, []);
 }
 
 #[test]
-fn a_plan_from_an_old_survey_sees_every_change_that_it_was_told_of() {
+fn a_plan_from_the_cache_sees_every_change_that_it_was_told_of() {
     let mut fleet =
         fleet(8, json!({"budget": {"count": 3}}), json!({"maxUnavailable": {"count": 3}}));
-    ask(&mut fleet);
-    let mut survey = plan(&fleet).survey;
-    assert_eq!(granted(&replan(&fleet, &mut survey).writes), ["n00000", "n00001", "n00002"]);
+    ask_for_slots(&mut fleet);
+    let mut cache = plan(&fleet).cache;
+    assert_eq!(granted(&replan(&fleet, &mut cache).writes), ["n00000", "n00001", "n00002"]);
 
     fleet.nodes.get_mut("n00007").unwrap().is_not_ready = true;
     fleet
@@ -203,21 +207,21 @@ fn a_plan_from_an_old_survey_sees_every_change_that_it_was_told_of() {
         .unwrap()
         .labels
         .insert("nodekeeper.dev/ignore".into(), "true".into());
-    survey.note("n00007");
-    survey.note("n00000");
-    assert_eq!(granted(&replan(&fleet, &mut survey).writes)[..2], ["n00001", "n00002"]);
-    assert!(!granted(&replan(&fleet, &mut survey).writes).contains(&"n00003"));
+    cache.mark_changed("n00007");
+    cache.mark_changed("n00000");
+    assert_eq!(granted(&replan(&fleet, &mut cache).writes)[..2], ["n00001", "n00002"]);
+    assert!(!granted(&replan(&fleet, &mut cache).writes).contains(&"n00003"));
 
     fleet.states.get_mut("n00006").unwrap().status.as_mut().unwrap().job.as_mut().unwrap().state =
         JobState::Failed;
-    survey.note("n00006");
-    assert_eq!(granted(&replan(&fleet, &mut survey).writes), [""; 0]);
+    cache.mark_changed("n00006");
+    assert_eq!(granted(&replan(&fleet, &mut cache).writes), [""; 0]);
 }
 
 #[test]
 fn an_agents_word_alone_cannot_use_up_the_grant_numbers() {
     let mut fleet = fleet(2, json!({}), json!({}));
-    ask(&mut fleet);
+    ask_for_slots(&mut fleet);
     fleet.states.get_mut("n00001").unwrap().status.as_mut().unwrap().claim = 1 << 62;
     assert_eq!(granted(&plan(&fleet).orders.writes), ["n00000"]);
 }
@@ -231,7 +235,7 @@ fn a_shared_budget_caps_batches_and_a_batch_stays_one_under_domain_limits() {
 }
 
 #[test]
-fn a_soaking_compartment_does_not_keep_the_others_from_being_called() {
+fn a_soaking_compartment_does_not_keep_the_others_from_being_given_work() {
     let most = json!({"matchExpressions": [{"key": "late", "operator": "DoesNotExist"}]});
     let compartments = json!([{"name": "c", "nodeSelector": most, "budget": {"count": 2}, "strategy": {"type": "fixed", "soak": "1h"}}]);
     let mut fleet =
@@ -239,7 +243,7 @@ fn a_soaking_compartment_does_not_keep_the_others_from_being_called() {
     fleet.nodes.get_mut("n00099").unwrap().labels.insert("late".into(), String::new());
     fleet.ledger.batches = batches::current(&fleet);
     fleet.ledger.batches[0].soak_ends = Some(fleet.now.plus(Duration::from_hours(1)));
-    assert!(called(&fleet).contains(&"n00099".to_owned()));
+    assert!(given_work(&fleet).contains(&"n00099".to_owned()));
 }
 
 #[test]
@@ -250,22 +254,68 @@ fn nodes_that_never_ask_for_a_slot_are_passed_over() {
             let Write::Spec { node, spec } = write else { continue };
             fleet.states.get_mut(&node).unwrap().spec = *spec;
         }
-        assert_eq!(called(&fleet), [""; 0]);
+        assert_eq!(given_work(&fleet), [""; 0]);
         fleet.now = fleet.now.plus(Duration::from_mins(1));
     }
     fleet.states.get_mut("n00039").unwrap().status.as_mut().unwrap().watch_only = true;
-    assert_eq!(called(&fleet).len(), 40 - 2 * 16 - 1);
-    assert_eq!(plan(&fleet).standings["r"]["n00039"].word(), "blocked");
+    assert_eq!(given_work(&fleet).len(), 40 - 2 * 16 - 1);
+    assert_eq!(plan(&fleet).progress["r"]["n00039"].state(), ProgressState::Blocked);
 }
 
 #[test]
 fn a_node_that_the_work_never_reaches_or_that_cannot_be_drained_holds_up_no_other() {
     let draining = json!({"packages": [{"name": "p", "version": "1", "drain": true}]});
     let mut fleet = fleet(3, draining, json!({}));
-    ask(&mut fleet);
+    ask_for_slots(&mut fleet);
     let first = fleet.states.get_mut("n00000").unwrap();
-    (first.spec.work, first.status.as_mut().unwrap().job) = Default::default();
+    first.spec.work.clear();
+    first.status.as_mut().unwrap().job = None;
     fleet.pods =
         Some([("n00001".into(), PodCount { disturbed: 0, cannot_be_drained: true })].into());
     assert_eq!(granted(&plan(&fleet).orders.writes), ["n00002"]);
+}
+
+#[test]
+fn a_node_far_back_in_the_queue_is_told_which_limit_it_waits_for() {
+    let row = |fleet: &Fleet| json!(why::report(fleet, "n00099").unwrap())["rollouts"][0].take();
+
+    let mut full = fleet(100, json!({}), json!({"maxUnavailable": {"count": 2}}));
+    for name in ["n00003", "n00004", "n00005"] {
+        full.nodes.get_mut(name).unwrap().cordon.unschedulable = true;
+    }
+    let reason = "the Budget b is at maxUnavailable (3 of 2: n00003, n00004, n00005)";
+    assert_eq!(
+        row(&full),
+        json!({"name": "r", "state": "waiting", "reason": reason, "code": "max_unavailable", "until": null})
+    );
+
+    let closed = fleet(100, json!({}), json!({"windows": [{"start": "22:00", "duration": "1h"}]}));
+    let closed = row(&closed);
+    assert_eq!(closed["code"], "window_closed");
+    assert_eq!(closed["until"], "2026-01-05T22:00:00Z");
+}
+
+#[test]
+fn a_wait_that_the_agent_reports_keeps_its_words_code_and_deadline() {
+    let mut fleet = fleet(1, json!({}), json!({}));
+    ask_for_slots(&mut fleet);
+    let until = fleet.now.plus(Duration::from_mins(5));
+    for (sent, shown) in [(Some(WaitCode::Step), "step"), (None, "other")] {
+        let status = fleet.states.get_mut("n00000").unwrap().status.as_mut().unwrap();
+        status.job.as_mut().unwrap().state = JobState::Preparing;
+        status.waiting_for = Some("the fetch of p to end".into());
+        status.waiting_code = sent;
+        status.waiting_until = Some(until);
+        let reason = "waiting for the fetch of p to end";
+        assert_eq!(
+            json!(why::report(&fleet, "n00000").unwrap())["rollouts"][0],
+            json!({"name": "r", "state": "in_progress", "reason": reason, "code": shown, "until": until})
+        );
+    }
+}
+
+#[test]
+fn a_fault_is_stored_as_its_text() {
+    assert_eq!(json!(NodeFault::down()), "the node is down");
+    assert!(serde_json::from_value::<NodeFault>(json!("the node is down")).unwrap().is_down());
 }

@@ -20,7 +20,7 @@ struct Level {
     containers: Option<serde::de::IgnoredAny>,
     #[serde(deserialize_with = "or_default")]
     host_network: bool,
-    /// Of the List that `kubectl get` prints.
+    /// The objects of the List that `kubectl get` prints.
     #[serde(deserialize_with = "or_default")]
     items: Vec<Self>,
 }
@@ -37,11 +37,11 @@ impl Level {
 pub fn tolerations(source: &Source) -> Result<Vec<Toleration>, BadFile> {
     let shapes = source.documents::<serde_json::Value>()?;
     if shapes.iter().all(serde_json::Value::is_array) {
-        return checked(source, source.documents::<Vec<_>>()?.into_iter().flatten());
+        return validated(source, source.documents::<Vec<_>>()?.into_iter().flatten());
     }
     let pod_of =
         |level: Level| Some((level.kind.as_deref() == Some("DaemonSet"), level.into_pod_spec()?));
-    let unlist = |it: Level| if it.items.is_empty() { vec![it] } else { it.items };
+    let unlist = |object: Level| if object.items.is_empty() { vec![object] } else { object.items };
     let objects = source.documents::<Level>()?.into_iter().flat_map(unlist);
     let pods: Vec<_> = objects.filter_map(pod_of).collect();
     let [(is_daemon_set, pod)] = <[_; 1]>::try_from(pods).map_err(|pods| {
@@ -50,20 +50,20 @@ pub fn tolerations(source: &Source) -> Result<Vec<Toleration>, BadFile> {
             pods.len()
         ))
     })?;
-    let mut tolerations = checked(source, pod.tolerations.unwrap_or_default())?;
+    let mut tolerations = validated(source, pod.tolerations.unwrap_or_default())?;
     if is_daemon_set {
         taints::add_daemon_set_defaults(&mut tolerations, pod.host_network);
     }
     Ok(tolerations)
 }
 
-fn checked(
+fn validated(
     source: &Source,
     all: impl IntoIterator<Item = Spanned<Toleration>>,
 ) -> Result<Vec<Toleration>, BadFile> {
-    let check = |it: Spanned<Toleration>| match taints::validation_error(&it.value) {
-        Some(flaw) => Err(source.error(flaw).at(Some(it.referenced))),
-        None => Ok(it.value),
+    let check = |toleration: Spanned<Toleration>| match taints::validation_error(&toleration.value) {
+        Some(error) => Err(source.error(error).at(Some(toleration.referenced))),
+        None => Ok(toleration.value),
     };
     all.into_iter().map(check).collect()
 }

@@ -1,4 +1,4 @@
-//! Taints and tolerations, matched as Kubernetes matches them. Pure.
+//! Taints and tolerations, matched as Kubernetes matches them.
 
 #[cfg(test)]
 mod truth_table;
@@ -9,6 +9,8 @@ use serde::Serialize;
 
 use crate::model::selection::{Effect, Toleration, TolerationOperator};
 
+/// Our taint on a node whose hardware is not ready.
+pub const NOT_READY_TAINT: &str = "nodekeeper.dev/not-ready";
 pub const UNSCHEDULABLE: &str = "node.kubernetes.io/unschedulable";
 const NOT_READY: &str = "node.kubernetes.io/not-ready";
 const UNREACHABLE: &str = "node.kubernetes.io/unreachable";
@@ -27,7 +29,7 @@ pub struct Taint {
 }
 
 impl Taint {
-    /// Kubernetes puts these on a node that is down, as one that reboots is.
+    /// Whether Kubernetes puts this taint on a node that is down, as one is during a reboot.
     pub fn is_lifecycle(&self) -> bool {
         [NOT_READY, UNREACHABLE].contains(&self.key.as_str())
     }
@@ -81,10 +83,10 @@ pub fn eviction_delay(taints: &[Taint], tolerations: &[Toleration]) -> Option<u6
 /// Adds a toleration of `key`. It goes last, so that the user's own `tolerationSeconds` win.
 pub fn add_default(tolerations: &mut Vec<Toleration>, key: &str, effect: Effect) {
     let operator = TolerationOperator::Exists;
-    if !tolerations
-        .iter()
-        .any(|it| (it.key.as_str(), it.operator, it.effect) == (key, operator, effect))
-    {
+    let is_same = |given: &Toleration| {
+        given.key == key && given.operator == operator && given.effect == effect
+    };
+    if !tolerations.iter().any(is_same) {
         tolerations.push(Toleration {
             key: key.to_owned(),
             operator,
@@ -99,8 +101,11 @@ pub fn add_daemon_set_defaults(tolerations: &mut Vec<Toleration>, host_network: 
     for key in [NOT_READY, UNREACHABLE] {
         add_default(tolerations, key, Effect::NoExecute);
     }
-    let conditions = ["disk-pressure", "memory-pressure", "pid-pressure", "unschedulable"];
-    for condition in conditions.into_iter().chain(host_network.then_some("network-unavailable")) {
+    let mut conditions = vec!["disk-pressure", "memory-pressure", "pid-pressure", "unschedulable"];
+    if host_network {
+        conditions.push("network-unavailable");
+    }
+    for condition in conditions {
         add_default(tolerations, &format!("node.kubernetes.io/{condition}"), Effect::NoSchedule);
     }
 }

@@ -1,0 +1,15 @@
+//! What an operator sees: statuses, the dry run, and the views behind `agent fleet`.
+//!
+//! Each view is a function of the Fleet that returns a serialisable value, so that a terminal and a
+//! web page can show the same facts.
+
+pub mod budget_status;
+pub mod dry_run;
+pub mod holds;
+pub mod progress;
+pub mod rollout_status;
+pub mod slots;
+pub mod stored_status;
+pub mod versions;
+pub mod watch;
+pub mod why;

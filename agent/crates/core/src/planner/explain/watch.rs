@@ -1,0 +1,68 @@
+//! The view behind `agent fleet watch`: one Rollout at one moment.
+
+use std::collections::BTreeSet;
+
+use serde::Serialize;
+
+use super::dry_run::simulation;
+use super::progress::{self, Progress, RolloutProgress};
+use super::rollout_status;
+use super::slots::Row;
+use super::stored_status::StoredStatus;
+use crate::model::rollout_status::{Batch, Counts, Phase};
+use crate::planner;
+use crate::planner::fleet::Fleet;
+use crate::planner::validated::ValidRollout;
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Frame<'a> {
+    pub rollout: &'a str,
+    pub phase: Phase,
+    pub counts: Counts,
+    pub batches: Vec<Batch>,
+    pub holders: Vec<Row<'a>>,
+    /// While no node holds a slot: the node that most needs attention, and its reason.
+    pub waiting_for: Option<String>,
+    pub seconds_left: Option<u64>,
+    /// The caller sets this while it cannot reach the cluster. The rest is then as it was last seen.
+    pub error: Option<String>,
+}
+
+pub fn frame<'a>(fleet: &'a Fleet, rollout: &'a ValidRollout) -> Frame<'a> {
+    let name = rollout.name();
+    let mut plan = planner::plan(fleet);
+    let nodes = plan.progress.remove(name).unwrap_or_default();
+    let status = rollout_status::of(fleet, rollout, &nodes, &StoredStatus::default());
+    let holders = plan.holders.iter().filter(|holder| holder.rollout_name == name);
+    let holders: Vec<_> = holders.map(|holder| Row::of_holder(fleet, holder)).collect();
+    let time_left = match status.phase {
+        Phase::InProgress | Phase::Waiting => {
+            simulation::run(fleet, rollout, &BTreeSet::new()).time_left
+        }
+        Phase::Complete | Phase::Paused | Phase::Halted | Phase::Blocked => None,
+    };
+    Frame {
+        rollout: name,
+        phase: status.phase,
+        counts: status.counts,
+        batches: status.batches,
+        waiting_for: if holders.is_empty() { most_urgent(fleet, name, &nodes) } else { None },
+        holders,
+        seconds_left: time_left.map(|time| time.as_secs()),
+        error: None,
+    }
+}
+
+fn most_urgent(fleet: &Fleet, rollout: &str, nodes: &RolloutProgress) -> Option<String> {
+    let (node, progress) = nodes.iter().min_by_key(|(_, progress)| match progress {
+        Progress::Failed(_) | Progress::Lost(_) => 0,
+        Progress::Waiting(_) | Progress::InProgress(_) => 1,
+        Progress::Queued | Progress::Blocked(_) => 2,
+        Progress::Done | Progress::Ignored => 3,
+    })?;
+    if matches!(progress, Progress::Done | Progress::Ignored) {
+        return None;
+    }
+    Some(format!("{node}: {}", progress::exact_reason(fleet, rollout, node, progress)?))
+}

@@ -1,0 +1,54 @@
+//! The view behind `agent fleet why`: what one node waits for, in each Rollout.
+
+use serde::Serialize;
+
+use super::progress::{self, Explanation, ProgressState};
+use crate::model::hold::Hold;
+use crate::model::time::Moment;
+use crate::planner;
+use crate::planner::fleet::Fleet;
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Report<'a> {
+    pub node: &'a str,
+    pub holds_slot_since: Option<Moment>,
+    pub rollouts: Vec<Row<'a>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub hold: Option<&'a Hold>,
+    /// Why the node will not repair the fault that it has.
+    #[serde(rename = "needsPerson", skip_serializing_if = "Option::is_none")]
+    pub needs_operator: Option<&'a str>,
+}
+
+#[derive(Serialize)]
+pub struct Row<'a> {
+    /// The name of the Rollout.
+    pub name: &'a str,
+    pub state: ProgressState,
+    #[serde(flatten)]
+    pub explanation: Explanation,
+}
+
+/// `None` if there is no such node, and the ledger has no record of one.
+pub fn report<'a>(fleet: &'a Fleet, name: &'a str) -> Option<Report<'a>> {
+    let mut rollouts = Vec::new();
+    for (rollout, nodes) in planner::plan(fleet).progress {
+        let Some(progress) = nodes.get(name) else { continue };
+        let explanation = Explanation(progress::exact_reason(fleet, rollout, name, progress));
+        rollouts.push(Row { name: rollout, state: progress.state(), explanation });
+    }
+    let node = fleet.nodes.get(name);
+    if node.is_none() && rollouts.is_empty() {
+        return None;
+    }
+    let slot = fleet.ledger.slots.iter().find(|slot| slot.node == name);
+    let status = fleet.states.get(name).and_then(|state| state.status.as_ref());
+    Some(Report {
+        node: name,
+        holds_slot_since: slot.map(|slot| slot.since),
+        rollouts,
+        hold: node.and_then(|node| fleet.hold_on(name, node)),
+        needs_operator: status.and_then(|status| status.needs_person.as_deref()),
+    })
+}

@@ -1,0 +1,91 @@
+//! The fleet together with its slot holders, worked out once for each plan.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use super::holders::{Holder, Phase};
+use crate::planner::counts::FleetCounts;
+use crate::planner::fleet::{Fleet, Node};
+use crate::planner::reason::Displacement;
+use crate::planner::schedule::windows::Opening;
+use crate::planner::validated::ValidBudget;
+
+pub struct Context<'a, 'c> {
+    pub fleet: &'a Fleet,
+    pub counts: &'c FleetCounts,
+    /// Whether each Budget's window is open, in the Fleet's order.
+    pub openings: Vec<Opening>,
+    /// In the ledger's order.
+    holders: Vec<Holder<'a>>,
+    /// Each holder's name and its index in `holders`, sorted for a binary search.
+    holders_by_name: Vec<(&'a str, usize)>,
+    /// The name and UID of each Node that is set aside.
+    set_aside: BTreeSet<(&'a str, &'a str)>,
+}
+
+impl<'a, 'c> Context<'a, 'c> {
+    pub fn new(fleet: &'a Fleet, counts: &'c FleetCounts) -> Self {
+        let slots = &fleet.ledger.slots;
+        let mut holders_by_name: Vec<_> =
+            slots.iter().map(|slot| slot.node.as_str()).zip(0..).collect();
+        holders_by_name.sort_unstable();
+        let set_aside = fleet.ledger.set_aside.iter().map(|slot| (&*slot.node, &*slot.node_uid));
+        Self {
+            fleet,
+            counts,
+            openings: fleet.openings(fleet.now),
+            holders: slots.iter().map(|slot| Holder::new(fleet, slot)).collect(),
+            holders_by_name,
+            set_aside: set_aside.collect(),
+        }
+    }
+
+    /// Takes back the slots that `choose` picks, with a cause and a pause before the next grant.
+    /// It is asked only about slots that have not been claimed.
+    pub fn displace(
+        &mut self,
+        choose: impl Fn(&Self, &Holder<'a>) -> Option<(Displacement, Duration)>,
+    ) {
+        let unclaimed = self.holders().enumerate().filter(|(_, holder)| holder.phase == Phase::Granted);
+        let chosen: Vec<_> =
+            unclaimed.filter_map(|(index, holder)| Some((index, choose(self, holder)?))).collect();
+        for (index, (cause, retry_after)) in chosen {
+            if let Some(holder) = self.holders.get_mut(index) {
+                holder.phase = Phase::Displaced { cause, retry_after };
+            }
+        }
+    }
+
+    pub fn holders(&self) -> impl Iterator<Item = &Holder<'a>> {
+        self.holders.iter()
+    }
+
+    pub fn into_holders(self) -> Vec<Holder<'a>> {
+        self.holders
+    }
+
+    /// A name has two holders if its Node was replaced in the middle of a job.
+    pub fn holders_named(&self, name: &str) -> impl Iterator<Item = &Holder<'a>> + Clone {
+        let first = self.holders_by_name.partition_point(|(other, _)| *other < name);
+        let rest = self.holders_by_name.iter().skip(first);
+        let named = rest.take_while(move |(other, _)| *other == name);
+        named.filter_map(|(_, index)| self.holders.get(*index))
+    }
+
+    pub fn holder(&self, name: &str, node: &Node) -> Option<&Holder<'a>> {
+        self.holders_named(name).find(|holder| holder.slot.node_uid == node.uid)
+    }
+
+    pub fn is_set_aside(&self, name: &str, node: &Node) -> bool {
+        self.set_aside.contains(&(name, &*node.uid))
+    }
+
+    /// Each Budget that counts the holder's slot, and whether its window is open.
+    pub fn windows_of(&self, holder: &Holder) -> impl Iterator<Item = (&'a ValidBudget, Opening)> {
+        let budgets = self.fleet.budgets.iter().zip(self.openings.iter().copied());
+        budgets.filter(|(budget, _)| {
+            budget.selects(&holder.slot.labels)
+                || holder.node.is_some_and(|node| budget.selects(&node.labels))
+        })
+    }
+}

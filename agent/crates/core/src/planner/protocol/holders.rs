@@ -1,0 +1,211 @@
+//! The phase of each slot in the ledger, told from its Node and its NodeState.
+
+use std::borrow::Cow;
+use std::time::Duration;
+
+use crate::model::ledger::Slot;
+use crate::model::node_state::{Grant, JobState, Status};
+use crate::planner::cordon::Cordon;
+use crate::planner::eligibility;
+use crate::planner::fleet::{Drained, Fleet, Node, State};
+use crate::planner::reason::{Displacement, Reason};
+use crate::planner::taints::Taint;
+use crate::planner::validated::ValidRollout;
+use crate::planner::writes::DrainOrder;
+
+/// A slot normally goes from `Granted` through `Working`, `Returning` and `Verified` to `Closed`.
+/// It counts against the limits in every phase.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Phase {
+    /// The agent has not claimed the slot, so it can still be taken back.
+    Granted,
+    /// The slot is being taken back unclaimed. The node may have another after `retry_after`.
+    Displaced { cause: Displacement, retry_after: Duration },
+    /// The agent has claimed the slot, and has not verified the node. A reboot is in this phase.
+    Working,
+    /// The job has failed. The node keeps the slot until it recovers or is set aside.
+    Failed(Reason),
+    /// The node is overdue or deleted. It keeps the slot until it recovers or is set aside.
+    Lost(Reason),
+    /// The node is verified, but this taint shows that Kubernetes does not have it back.
+    Returning(Taint),
+    /// The node is verified and back, so the grant is to be closed.
+    Verified,
+    /// The grant is closed on the NodeState, so the slot may leave the ledger.
+    Closed,
+    /// The NodeState has been deleted, so nothing is known about the job.
+    Unreported,
+}
+
+/// A slot in the ledger, with all that is known about its node.
+pub struct Holder<'a> {
+    pub slot: &'a Slot,
+    /// The Rollout whose job the node runs. After a takeover, it is not the one in the slot.
+    pub rollout_name: &'a str,
+    pub rollout: Cow<'a, ValidRollout>,
+    pub phase: Phase,
+    /// The Node that the slot was granted to, unless it has been deleted.
+    pub node: Option<&'a Node>,
+    /// The NodeState that the slot may be delivered to, if its agent has reported.
+    pub state: Option<&'a State>,
+    pub status: Option<&'a Status>,
+    pub drained: Option<&'a Drained>,
+    /// What the Node should carry while the grant is open.
+    pub wanted_cordon: Option<Cordon>,
+}
+
+impl<'a> Holder<'a> {
+    pub(super) fn new(fleet: &'a Fleet, slot: &'a Slot) -> Self {
+        let report = fleet.report(&slot.node, &slot.node_uid);
+        let (state, status) = report.filter(|(state, _)| state.uid == slot.state_uid).unzip();
+        let claimed_job = status
+            .filter(|status| status.claim == slot.number && status.under_way)
+            .and_then(|status| status.job.as_ref());
+        let rollout_name = claimed_job.map_or(&slot.rollout, |job| &job.rollout);
+
+        let mut rollout = fleet.rollout_or_stand_in(rollout_name);
+        if rollout.kind().is_requested_by_node() {
+            // A repair or a requested reboot has no Rollout, so a Budget says how to drain for it.
+            let mut budgets = fleet.budgets.iter().filter(|budget| budget.selects(&slot.labels));
+            let drain = budgets.find_map(|budget| budget.spec.drain.clone());
+            rollout.to_mut().spec.drain = drain.unwrap_or_default();
+        }
+        let mut holder = Self {
+            slot,
+            rollout_name,
+            rollout,
+            phase: Phase::Unreported,
+            node: fleet.node_of(slot),
+            state,
+            status,
+            drained: fleet.drains.get(&slot.number),
+            wanted_cordon: None,
+        };
+        holder.wanted_cordon = holder.node.map(|node| holder.cordon_while_open(node));
+        holder.phase = holder.find_phase(fleet);
+        holder
+    }
+
+    fn cordon_while_open(&self, node: &Node) -> Cordon {
+        if node.is_bare_metal {
+            Cordon::default()
+        } else if self.drains() {
+            node.cordon.draining(self.slot.number)
+        } else {
+            node.cordon.holding(self.slot.number)
+        }
+    }
+
+    /// The phase follows from three facts on the NodeState: the number that the controller has
+    /// closed, the number that the agent has claimed, and whether the agent's job is under way.
+    ///
+    /// A rebooting node writes nothing, so its last report stands and it stays `Working`. Its taints
+    /// are looked at only once it has reported that it is verified.
+    fn find_phase(&self, fleet: &Fleet) -> Phase {
+        let Some(node) = self.node else {
+            return Phase::Lost(Reason::NodeDeleted { node: self.slot.node.clone() });
+        };
+        let limit = self.rollout.spec.return_within.get();
+        let heard = self.state.map_or(self.slot.since, |state| state.heard.max(self.slot.since));
+        let is_silent = fleet.has_been_silent(heard, limit);
+        let silent = Phase::Lost(Reason::SilentTooLong { limit });
+        let (Some(state), Some(status)) = (self.state, self.status) else {
+            return if is_silent { silent } else { Phase::Unreported };
+        };
+
+        if state.spec.closed >= self.slot.number {
+            return Phase::Closed;
+        }
+        if status.claim < self.slot.number {
+            return Phase::Granted;
+        }
+        if status.under_way {
+            return match status.job_in(JobState::Failed) {
+                _ if is_silent => silent,
+                Some(job) => Phase::Failed(Reason::job_failed(&self.slot.node, job)),
+                None => Phase::Working,
+            };
+        }
+        let Some(taint) = eligibility::still_down(&self.rollout, node).cloned() else {
+            return Phase::Verified;
+        };
+        let returning_since = self.open_grant().and_then(|grant| grant.returning);
+        if is_silent {
+            silent
+        } else if returning_since.is_some_and(|since| fleet.has_been_silent(since, limit)) {
+            Phase::Lost(Reason::NotReturned { taint, limit })
+        } else {
+            Phase::Returning(taint)
+        }
+    }
+
+    /// The grant on the holder's NodeState, unless it is closed.
+    pub fn open_grant(&self) -> Option<&'a Grant> {
+        self.state?.spec.open_grant()
+    }
+
+    /// Whether the holder counts against its Rollout's `failureLimit`.
+    pub fn has_failed(&self) -> bool {
+        matches!(self.phase, Phase::Failed(_) | Phase::Lost(_))
+            || (self.slot.leaving && self.is_out_of_service())
+    }
+
+    /// Whether the node is not verified, or is being set aside before Kubernetes has it back. A node
+    /// that has not reported counts as out of service.
+    pub fn is_out_of_service(&self) -> bool {
+        self.status.is_none_or(|status| status.under_way)
+            || (self.slot.leaving && self.is_returning())
+    }
+
+    /// Whether the node is verified, but still tainted as down.
+    pub fn is_returning(&self) -> bool {
+        self.status.is_some_and(|status| status.claim >= self.slot.number && !status.under_way)
+            && self.node.is_some_and(|node| eligibility::still_down(&self.rollout, node).is_some())
+    }
+
+    /// Whether the grant is to be closed, or has been.
+    pub fn is_ending(&self) -> bool {
+        self.slot.leaving
+            || matches!(self.phase, Phase::Displaced { .. } | Phase::Verified | Phase::Closed)
+    }
+
+    /// Whether the job needs the node drained.
+    pub fn drains(&self) -> bool {
+        let job = self.status.and_then(|status| status.job.as_ref());
+        self.slot.drains || job.is_some_and(|job| job.drains && job.rollout == self.rollout_name)
+    }
+
+    /// Whether the agent has been told that the node is drained.
+    pub fn was_drained(&self) -> bool {
+        self.open_grant().is_some_and(|grant| grant.drained)
+    }
+
+    pub fn has_wanted_cordon(&self) -> bool {
+        self.node.map(|node| &node.cordon) == self.wanted_cordon.as_ref()
+    }
+
+    /// The drain starts only once the cordon has been read back. Otherwise a pod could land on the
+    /// node after its pods were listed.
+    pub fn is_being_drained(&self) -> bool {
+        matches!(self.phase, Phase::Granted | Phase::Working | Phase::Failed(_))
+            && self.node.is_some_and(|node| !node.is_bare_metal)
+            && !self.is_ending()
+            && self.drains()
+            && self.has_wanted_cordon()
+    }
+
+    pub fn drain_order(&self) -> Option<DrainOrder> {
+        self.is_being_drained().then(|| DrainOrder {
+            node: self.slot.node.clone(),
+            settings: self.rollout.spec.drain.clone(),
+        })
+    }
+
+    /// Why a node that has claimed its slot must stop before its next stage.
+    pub fn blocked_reason(&self) -> Option<Reason> {
+        if self.phase == Phase::Granted {
+            return None;
+        }
+        eligibility::after_claim(&self.rollout, self.node?)
+    }
+}

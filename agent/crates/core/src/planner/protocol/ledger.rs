@@ -1,0 +1,213 @@
+//! The ledger's next value: which slots leave it, which are set aside, and which are added.
+
+use std::collections::BTreeSet;
+
+use super::context::Context;
+use super::holders::{Holder, Phase};
+use super::limits::Limits;
+use crate::model::job_kind::JobKind;
+use crate::model::ledger::{Batch, Ledger, Slot};
+use crate::model::selection::Labels;
+use crate::planner::eligibility;
+use crate::planner::fleet::{Fleet, Node, State};
+
+/// Releases the slots that have ended, and lets `schedule` fill the room. A ledger that has been
+/// lost is only rebuilt, and nothing is granted until that write has been read back.
+pub fn next<'a>(context: &Context<'a, '_>, schedule: impl FnOnce(&mut Draft<'a>)) -> Ledger {
+    let fleet = context.fleet;
+    let mut ledger = rebuild(context).unwrap_or_else(|| {
+        let ledger = release(context);
+        let mut draft = Draft { fleet, limits: Limits::of_ledger(context, &ledger), ledger };
+        schedule(&mut draft);
+        draft.ledger
+    });
+    ledger.repair_limit.clone_from(&fleet.repair_limit);
+    ledger.holds.retain(|_, hold| fleet.now.0 < hold.until);
+    record_terms(fleet, &mut ledger);
+    record_labels(fleet, &mut ledger);
+    ledger
+}
+
+/// The next ledger, while the schedule adds slots to it. Every slot in it is counted in `limits`.
+pub struct Draft<'a> {
+    fleet: &'a Fleet,
+    ledger: Ledger,
+    limits: Limits<'a>,
+}
+
+impl<'a> Draft<'a> {
+    pub fn ledger(&self) -> &Ledger {
+        &self.ledger
+    }
+
+    pub fn limits(&self) -> &Limits<'a> {
+        &self.limits
+    }
+
+    pub fn batches_mut(&mut self) -> &mut Vec<Batch> {
+        &mut self.ledger.batches
+    }
+
+    /// Adds a slot if every limit has room for it, and says whether it did.
+    #[must_use]
+    pub fn grant(&mut self, rollout: &'a str, name: &'a str, node: &'a Node, state: &State) -> bool {
+        if self.limits.reached(&self.fleet.rollout_or_stand_in(rollout), name, node).is_some() {
+            return false;
+        }
+        self.limits.count_new(rollout, name, node);
+        let number = self.ledger.last_grant.saturating_add(1);
+        self.ledger.last_grant = number;
+        self.ledger.set_aside.retain(|slot| !slot.is_for(name, &node.uid));
+        self.ledger.slots.push(new_slot(self.fleet, number, rollout, name, node, state));
+        true
+    }
+
+    /// Keeps room for a node during this plan, without granting it a slot.
+    pub fn reserve(&mut self, rollout: &'a str, name: &'a str, node: &'a Node) {
+        self.limits.count_new(rollout, name, node);
+    }
+}
+
+/// The ledger without the slots that have ended.
+///
+/// A closed slot stays until its Node has been seen uncordoned, so that the next node is never
+/// cordoned before this one is back. If its node is still out of service, it is set aside instead.
+fn release(context: &Context) -> Ledger {
+    let fleet = context.fleet;
+    let mut ledger = Ledger { slots: Vec::new(), ..fleet.ledger.clone() };
+    ledger.set_aside.retain(|slot| !has_recovered(fleet, slot));
+    for holder in context.holders() {
+        let mut slot = Slot { rollout: holder.rollout_name.to_owned(), ..holder.slot.clone() };
+        let is_uncordoned = holder.node.is_some_and(|node| node.cordon == node.cordon.released());
+        match holder.phase {
+            Phase::Closed if holder.is_out_of_service() => ledger.set_aside.push(slot),
+            Phase::Closed if is_uncordoned => record_timing(fleet, &mut ledger, holder),
+            Phase::Lost(_) | Phase::Unreported if slot.leaving && !is_claimable(fleet, &slot) => {
+                ledger.set_aside.push(slot);
+            }
+            _ => {
+                // A NodeState that was deleted and made again takes over the slot.
+                if let Some((state, _)) = fleet.report(&slot.node, &slot.node_uid) {
+                    slot.state_uid.clone_from(&state.uid);
+                }
+                ledger.slots.push(slot);
+            }
+        }
+    }
+    for holder in context.holders().filter(|holder| holder.has_failed() && !holder.slot.leaving) {
+        set_aside_within_failure_limit(&mut ledger, holder);
+    }
+    ledger
+}
+
+/// False once the number is closed, or the NodeState that it could be delivered to is gone.
+fn is_claimable(fleet: &Fleet, slot: &Slot) -> bool {
+    let state = fleet.states.get(&slot.node);
+    state.is_some_and(|state| state.uid == slot.state_uid && state.spec.closed < slot.number)
+}
+
+/// Whether a node that is set aside is verified and back. A report counts only if the NodeState has
+/// the number closed or is a new one, since any other is from before the node was set aside.
+fn has_recovered(fleet: &Fleet, slot: &Slot) -> bool {
+    let Some(node) = fleet.node_of(slot) else { return false };
+    let Some((state, status)) = fleet.report(&slot.node, &slot.node_uid) else { return false };
+    !status.under_way
+        && (state.spec.closed >= slot.number || state.uid != slot.state_uid)
+        && eligibility::still_down(&fleet.rollout_or_stand_in(&slot.rollout), node).is_none()
+}
+
+fn set_aside_within_failure_limit(ledger: &mut Ledger, holder: &Holder) {
+    let set_aside = ledger.slots.iter().filter(|slot| slot.leaving).chain(&ledger.set_aside);
+    let used = set_aside.filter(|slot| slot.rollout == holder.rollout_name).count();
+    if used < holder.rollout.spec.failure_limit as usize
+        && let Some(slot) = ledger.slots.iter_mut().find(|slot| slot.number == holder.slot.number)
+    {
+        slot.leaving = true;
+    }
+}
+
+/// The ledger with the slots that it has lost, if it has lost any.
+///
+/// A number that the ledger has not reached means that it was deleted or restored from a backup, or
+/// that our copy is old. In the last case the compare-and-swap fails, as it should.
+fn rebuild(context: &Context) -> Option<Ledger> {
+    let fleet = context.fleet;
+    let last_known = fleet.ledger.last_grant;
+    let highest = context.counts.highest_number(fleet);
+    if highest <= last_known {
+        return None;
+    }
+    let mut ledger = Ledger { last_grant: highest, ..fleet.ledger.clone() };
+    for (name, node) in &fleet.nodes {
+        let Some(state) = fleet.states.get(name).filter(|state| state.spec.node_uid == node.uid)
+        else {
+            continue;
+        };
+        if let Some(grant) = state.spec.open_grant() {
+            if grant.number > last_known {
+                ledger.slots.push(new_slot(fleet, grant.number, &grant.rollout, name, node, state));
+            }
+        } else if let Some(status) = &state.status
+            && let Some(job) = &status.job
+            && status.under_way
+            && status.claim > last_known
+        {
+            // A job that is under way with no open grant had been set aside.
+            ledger.set_aside.push(new_slot(fleet, status.claim, &job.rollout, name, node, state));
+        }
+    }
+    Some(ledger)
+}
+
+fn new_slot(
+    fleet: &Fleet,
+    number: u64,
+    rollout: &str,
+    name: &str,
+    node: &Node,
+    state: &State,
+) -> Slot {
+    let limited = fleet.label_keys().into_iter().filter_map(|key| node.labels.get_key_value(key));
+    let labels: Labels = limited.map(|(key, value)| (key.clone(), value.clone())).collect();
+    let job = state.status.as_ref().and_then(|status| status.job.as_ref());
+    Slot {
+        number,
+        rollout: rollout.to_owned(),
+        node: name.to_owned(),
+        node_uid: node.uid.clone(),
+        state_uid: state.uid.clone(),
+        labels,
+        since: fleet.now,
+        drains: JobKind::of(rollout).is_requested_by_node() || job.is_some_and(|job| job.drains),
+        leaving: false,
+    }
+}
+
+/// A slot that was never claimed says nothing about how long a job takes.
+fn record_timing(fleet: &Fleet, ledger: &mut Ledger, holder: &Holder) {
+    if holder.status.is_some_and(|status| status.claim == holder.slot.number) {
+        let packages = holder.rollout.spec.packages.iter().map(|package| package.name.to_string());
+        let held = fleet.now.since(holder.slot.since);
+        ledger.record_timing(holder.rollout_name, packages.collect(), held);
+    }
+}
+
+/// Keeps the terms of each Rollout that has a slot, so that they outlast its deletion.
+fn record_terms(fleet: &Fleet, ledger: &mut Ledger) {
+    let rollouts: BTreeSet<_> = ledger.all().map(|slot| &slot.rollout).collect();
+    let terms = rollouts.into_iter().map(|name| (name.clone(), fleet.rollout_or_stand_in(name).terms()));
+    ledger.terms = terms.collect();
+}
+
+/// When a new selector or domain reads a label, adds that label to the slots that are already held.
+fn record_labels(fleet: &Fleet, ledger: &mut Ledger) {
+    let keys = if ledger.slots.is_empty() { BTreeSet::new() } else { fleet.label_keys() };
+    for key in keys.iter().filter(|key| !ledger.label_keys.contains(**key)) {
+        for slot in &mut ledger.slots {
+            if let Some(value) = fleet.node_of(slot).and_then(|node| node.labels.get(*key)) {
+                slot.labels.entry((*key).to_owned()).or_insert_with(|| value.clone());
+            }
+        }
+    }
+    ledger.label_keys = keys.into_iter().map(String::from).collect();
+}

@@ -1,0 +1,187 @@
+//! What each Node and NodeState should carry, given the ledger as it was read.
+
+use super::context::Context;
+use super::holders::{Holder, Phase};
+use crate::model::finding::Verdict;
+use crate::model::node_state::{Displaced, Grant, Spec, Status, Work};
+use crate::planner::cordon::Cordon;
+use crate::planner::fleet::{Drained, Node, State};
+use crate::planner::writes::Write;
+
+/// At most one write for the Node of this name, and one for its NodeState. `work` gives the
+/// Rollouts that the schedule wants the node to have.
+pub fn writes(
+    context: &Context,
+    name: &str,
+    work: impl FnOnce(&Node, &State) -> Vec<Work>,
+) -> impl Iterator<Item = Write> {
+    let on_node = node_write(context, name);
+    on_node.into_iter().chain(state_write(context, name, work))
+}
+
+fn node_write(context: &Context, name: &str) -> Option<Write> {
+    let fleet = context.fleet;
+    let node = fleet.nodes.get(name)?;
+    if let Some(cordon) = wanted_cordon(context, name, node)
+        && cordon != node.cordon
+    {
+        return Some(Write::Cordon { node: name.to_owned(), cordon });
+    }
+    let (state, status) = fleet.report(name, &node.uid)?;
+    let has_stale_verdict = fleet.has_been_silent(state.heard, status.silent_after())
+        && node.hardware.is_some_and(|verdict| verdict != Verdict::Unknown);
+    has_stale_verdict.then(|| Write::Silent { node: name.to_owned() })
+}
+
+/// `None` leaves the Node as it is.
+fn wanted_cordon(context: &Context, name: &str, node: &Node) -> Option<Cordon> {
+    let fleet = context.fleet;
+    let cordoned_for = node.cordon.grant();
+    // Our copy of the ledger may be older than this cordon, and must not undo it.
+    if cordoned_for > Some(fleet.ledger.last_grant) {
+        return None;
+    }
+    match context.holder(name, node) {
+        Some(holder) if holder.phase == Phase::Closed && !holder.is_out_of_service() => {
+            Some(node.cordon.released())
+        }
+        Some(holder) if holder.is_ending() => None,
+        // Someone has uncordoned the node. Its agent must first hear that it is no longer drained.
+        Some(holder) if holder.was_drained() && !node.cordon.unschedulable => None,
+        Some(holder) => holder.wanted_cordon.clone(),
+        None if cordoned_for.is_none() => None,
+        None if context.is_set_aside(name, node) => Some(node.cordon.set_aside()),
+        None if fleet.report(name, &node.uid).is_some_and(|(_, status)| status.under_way) => None,
+        None => Some(node.cordon.released()),
+    }
+}
+
+fn state_write(
+    context: &Context,
+    name: &str,
+    work: impl FnOnce(&Node, &State) -> Vec<Work>,
+) -> Option<Write> {
+    let fleet = context.fleet;
+    let state = fleet.states.get(name)?;
+    let node = fleet.nodes.get(name);
+    if node.is_none() && is_abandoned(context, name, state) {
+        return Some(Write::Forget { node: name.to_owned() });
+    }
+    let mut spec = state.spec.clone();
+    deliver_or_close(context, name, state, &mut spec);
+    close_forgotten(context, name, state, &mut spec);
+    spec.grant = spec.open_grant().cloned();
+
+    if let Some(node) = node {
+        // A grant that is still open was made to another Node, and must not pass to this one.
+        if spec.node_uid != node.uid && !spec.node_uid.is_empty() && spec.grant.is_some() {
+            return None;
+        }
+        spec.work = work(node, state);
+        // A node that has never had anything to do is not written to.
+        if spec != Spec::default() || !state.is_idle() {
+            spec.node_uid.clone_from(&node.uid);
+        }
+    }
+    (spec != state.spec).then(|| Write::Spec { node: name.to_owned(), spec: spec.into() })
+}
+
+/// Whether a NodeState with no Node may be deleted. Our copy of the Nodes may be behind, so an agent
+/// that still reports keeps its NodeState.
+fn is_abandoned(context: &Context, name: &str, state: &State) -> bool {
+    let fleet = context.fleet;
+    let limit = state.status.as_ref().map_or(fleet.claim_within, Status::silent_after);
+    fleet.has_been_silent(state.heard, limit) && !fleet.ledger.all().any(|slot| slot.node == name)
+}
+
+/// Delivers the grant of each slot that the ledger has for this NodeState, or closes its number.
+fn deliver_or_close(context: &Context, name: &str, state: &State, spec: &mut Spec) {
+    let fleet = context.fleet;
+    for holder in context.holders_named(name).filter(|holder| holder.slot.state_uid == state.uid) {
+        let number = holder.slot.number;
+        let was_replaced = holder.node.is_none() && fleet.nodes.contains_key(name);
+        if holder.is_ending() || was_replaced {
+            // Even an undelivered number is closed, or a stalled controller could deliver it later.
+            spec.closed = spec.closed.max(number);
+        } else if number > spec.closed
+            && spec.grant.as_ref().is_none_or(|grant| grant.number <= number)
+            && let Some(grant) = wanted_grant(context, holder, spec.grant.as_ref())
+        {
+            spec.grant = Some(grant);
+        }
+        match &holder.phase {
+            Phase::Displaced { cause, retry_after } => {
+                spec.displaced = Some(Displaced {
+                    reason: cause.to_string(),
+                    at: fleet.now,
+                    not_before: fleet.now.plus(*retry_after),
+                });
+            }
+            Phase::Verified => spec.displaced = None,
+            _ => {}
+        }
+    }
+}
+
+/// Closes a grant or a claim whose slot has left the ledger, as when a deleted Node was forgotten.
+/// A number that our copy of the ledger has not reached is left alone.
+fn close_forgotten(context: &Context, name: &str, state: &State, spec: &mut Spec) {
+    let last_grant = context.fleet.ledger.last_grant;
+    let slots = || context.holders_named(name).map(|holder| holder.slot);
+    if let Some(grant) = &spec.grant
+        && grant.number <= last_grant
+        && !slots().any(|slot| slot.number == grant.number && slot.state_uid == state.uid)
+    {
+        spec.closed = spec.closed.max(grant.number);
+    }
+    if let Some(status) = &state.status
+        && status.under_way
+        && status.claim <= last_grant
+        && !slots().any(|slot| slot.number == status.claim && slot.node_uid == status.node_uid)
+    {
+        spec.closed = spec.closed.max(status.claim);
+    }
+}
+
+/// The grant as the agent should see it, or `None` while there is nothing to tell the agent yet.
+fn wanted_grant(context: &Context, holder: &Holder, stored: Option<&Grant>) -> Option<Grant> {
+    let now = context.fleet.now;
+    let node = holder.node?;
+    let delivered = stored.filter(|grant| grant.number == holder.slot.number);
+    let is_being_drained = holder.is_being_drained();
+    // Waiting for the cordon and for the first list of pods saves a write.
+    if delivered.is_none()
+        && (!holder.has_wanted_cordon() || (is_being_drained && holder.drained.is_none()))
+    {
+        return None;
+    }
+    let progress = if is_being_drained { holder.drained } else { None };
+    let (drained, obstacle) = match progress {
+        Some(Drained::Yes) => (true, None),
+        Some(Drained::Soon(_)) => (false, None),
+        Some(Drained::Obstructed(cause)) => (false, Some(cause.clone())),
+        None if node.is_bare_metal => (true, None),
+        // With no news of the pods, the last word stands for as long as the cordon does.
+        None => (
+            node.cordon.unschedulable && holder.was_drained(),
+            delivered.and_then(|grant| grant.obstacle.clone()),
+        ),
+    };
+    let claim_by = if holder.phase == Phase::Granted {
+        context.windows_of(holder).filter_map(|(_, opening)| opening.closes()).min()
+    } else {
+        delivered.and_then(|grant| grant.claim_by)
+    };
+    let returning_since = delivered.and_then(|grant| grant.returning).unwrap_or(now);
+    Some(Grant {
+        number: holder.slot.number,
+        rollout: holder.slot.rollout.clone(),
+        drained,
+        since: delivered.filter(|grant| grant.drained == drained).map_or(now, |grant| grant.since),
+        return_within: holder.rollout.spec.return_within,
+        claim_by,
+        obstacle,
+        blocked: holder.blocked_reason().map(|reason| reason.to_string()),
+        returning: holder.is_returning().then_some(returning_since),
+    })
+}

@@ -1,0 +1,78 @@
+//! Which Rollouts a NodeState carries, and which of them the node may start.
+
+use super::queue::Queue;
+use super::scheduler::Scheduler;
+use super::stops::Start;
+use crate::model::node_state::{JobState, Status, Work};
+use crate::planner::eligibility;
+use crate::planner::fleet::{Node, State};
+use crate::planner::validated::{MAX_DOCUMENT_BYTES, ValidRollout};
+
+/// The Rollouts that the node has been queued for and has not done, in the order to do them in.
+///
+/// A Rollout that must wait is marked `held` and not removed, so that the node keeps what it has
+/// prepared.
+pub fn work_for(
+    scheduler: &Scheduler,
+    queue: &Queue,
+    name: &str,
+    node: &Node,
+    state: &State,
+) -> Vec<Work> {
+    let fleet = scheduler.context.fleet;
+    let Some((_, status)) = fleet.report(name, &node.uid) else { return Vec::new() };
+    let job = status.job.as_ref();
+    let has_failed = status.job_in(JobState::Failed).is_some();
+    let start = if has_failed { Start::Recovery } else { Start::of(status) };
+    let has_begun = start == Start::Recovery || scheduler.context.holder(name, node).is_some();
+
+    let mut all_work = Vec::new();
+    let mut is_outranked = false;
+    for rollout in &scheduler.by_priority {
+        if !rollout.has_work_on(&node.labels, status)
+            || eligibility::package_conflict(fleet, rollout, name, node).is_some()
+        {
+            continue;
+        }
+        let blocked_reason = if status.under_way {
+            eligibility::after_claim(rollout, node)
+        } else {
+            eligibility::node_blocker(fleet, rollout, name, node)
+        };
+        let is_stopped = blocked_reason.is_some() || scheduler.stops.of(rollout, start).is_some();
+        // Only a failed job may be taken over. Any other work needs a slot of its own, or it would
+        // slip past a window, or into a batch that it was not part of.
+        let needs_own_slot =
+            status.under_way && !has_failed && job.is_some_and(|job| !rollout.is_current(job));
+        let is_due = state.spec.work.iter().any(|work| work.rollout == rollout.name())
+            || job.is_some_and(|job| job.rollout == rollout.name())
+            || (has_failed && can_take_over(rollout, status))
+            || queue.contains(name, rollout);
+        if is_due && let Some(work) = rollout.work() {
+            all_work.push(Work {
+                since: rollout.delivered_to(&state.spec).map_or(fleet.now, |work| work.since),
+                held: is_stopped || needs_own_slot || (is_outranked && !has_begun),
+                ..work.clone()
+            });
+        }
+        is_outranked |= !is_stopped;
+    }
+    shrink_to_fit(&mut all_work, job.map(|job| job.rollout.as_str()));
+    all_work
+}
+
+/// Whether the Rollout has a package that the node's failed job has left unverified.
+fn can_take_over(rollout: &ValidRollout, status: &Status) -> bool {
+    let mut unverified = status.packages.iter().filter(|package| package.settings.is_none());
+    unverified.any(|package| rollout.has_package(&package.name))
+}
+
+/// Drops work until the NodeState is small enough to store: first what is held, and then the last.
+/// The Rollout of the current job always stays, and the others are queued again later.
+fn shrink_to_fit(all_work: &mut Vec<Work>, current: Option<&str>) {
+    while all_work.iter().map(|work| work.document.len()).sum::<usize>() > 2 * MAX_DOCUMENT_BYTES {
+        let others = all_work.iter().enumerate().filter(|(_, work)| Some(&*work.rollout) != current);
+        let Some((index, _)) = others.max_by_key(|(_, work)| work.held) else { break };
+        all_work.remove(index);
+    }
+}

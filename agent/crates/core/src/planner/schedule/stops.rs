@@ -1,0 +1,121 @@
+//! What stops a whole Rollout, or all repairs: a pause, too many failures, or too many nodes.
+
+use std::collections::BTreeMap;
+
+use crate::model::job_kind::JobKind;
+use crate::model::ledger::Batch;
+use crate::model::node_state::{JobState, Status};
+use crate::planner::counts::{FleetCounts, MAX_NODES};
+use crate::planner::eligibility;
+use crate::planner::fleet::Fleet;
+use crate::planner::protocol::context::Context;
+use crate::planner::reason::{Reason, Stop};
+use crate::planner::validated::ValidRollout;
+
+/// What a node would do with a slot.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Start {
+    NewJob,
+    /// It would go on with a job that it has begun. Only a pause stops that: a halt must not keep the
+    /// failed nodes from recovering, and the node has had its place in a batch.
+    Recovery,
+}
+
+impl Start {
+    pub fn of(status: &Status) -> Self {
+        if status.under_way { Self::Recovery } else { Self::NewJob }
+    }
+}
+
+pub struct Stops<'a, 'c> {
+    fleet: &'a Fleet,
+    counts: &'c FleetCounts,
+    /// How many nodes have failed or are lost, by Rollout.
+    failures: BTreeMap<String, u32>,
+    repairs: Option<Stop>,
+}
+
+impl<'a, 'c> Stops<'a, 'c> {
+    pub fn new(context: &Context<'a, 'c>, batches: &[Batch]) -> Self {
+        let Context { fleet, counts, .. } = *context;
+        let wanted = counts.maybe_active.iter().filter(|name| wants_repair(fleet, name)).count();
+        let limit = fleet.most_repairs();
+        // So many faults at once have a common cause, which rebooting the nodes would not fix.
+        let repairs = (wanted > limit).then_some(Stop::TooManyRepairs { wanted, limit });
+        Self { fleet, counts, failures: count_failures(context, batches), repairs }
+    }
+
+    /// Why the Rollout starts nothing.
+    pub fn of(&self, rollout: &ValidRollout, start: Start) -> Option<Stop> {
+        if rollout.spec.paused {
+            return Some(Stop::Paused);
+        }
+        match (start, rollout.kind()) {
+            (Start::Recovery, _) | (Start::NewJob, JobKind::Reboot) => None,
+            (Start::NewJob, JobKind::Repair) => self.repairs,
+            (Start::NewJob, JobKind::Rollout) => {
+                self.halt(rollout).or_else(|| self.too_many_nodes(rollout))
+            }
+        }
+    }
+
+    /// Why no repair is granted.
+    pub fn repair_stop(&self) -> Option<Reason> {
+        Some(self.repairs?.reason(JobKind::Repair.reserved_name()?))
+    }
+
+    fn halt(&self, rollout: &ValidRollout) -> Option<Stop> {
+        let failed = *self.failures.get(rollout.name())?;
+        let limit = rollout.spec.failure_limit;
+        (failed > limit).then_some(Stop::Halted { failed, limit })
+    }
+
+    fn too_many_nodes(&self, rollout: &ValidRollout) -> Option<Stop> {
+        // This runs for every node, so a smaller fleet is spared the look-up.
+        if self.fleet.nodes.len() <= MAX_NODES {
+            return None;
+        }
+        let selected = self.counts.selected(rollout);
+        (selected > MAX_NODES).then_some(Stop::TooManyNodes { selected, limit: MAX_NODES })
+    }
+}
+
+/// A node does not count if it cannot be reached, or if an operator has ignored it or set it aside.
+fn wants_repair(fleet: &Fleet, name: &str) -> bool {
+    let Some(node) = fleet.nodes.get(name) else { return false };
+    let Some((state, status)) = fleet.report(name, &node.uid) else { return false };
+    status.request.as_ref().is_some_and(|request| JobKind::of(&request.rollout) == JobKind::Repair)
+        && (status.under_way || !fleet.has_missed_heartbeats(state, status))
+        && !eligibility::is_ignored(node)
+        && !fleet.ledger.set_aside.iter().any(|slot| slot.is_for(name, &node.uid))
+}
+
+fn count_failures(context: &Context, batches: &[Batch]) -> BTreeMap<String, u32> {
+    let fleet = context.fleet;
+    let holding = context.holders().filter(|holder| holder.has_failed());
+    let holding = holding.map(|holder| holder.rollout_name);
+    let set_aside = fleet.ledger.set_aside.iter().map(|slot| slot.rollout.as_str());
+    let in_soak =
+        batches.iter().flat_map(|batch| std::iter::repeat_n(&*batch.rollout, batch.faults.len()));
+    let in_prepare =
+        context.counts.maybe_active.iter().filter_map(|name| failed_prepare(fleet, name));
+
+    let mut failures = BTreeMap::new();
+    for rollout in holding.chain(set_aside).chain(in_soak).chain(in_prepare) {
+        *failures.entry(rollout.to_owned()).or_default() += 1;
+    }
+    failures
+}
+
+/// The Rollout whose `prepare` has failed on the node. That happens before the node has any slot.
+fn failed_prepare<'a>(fleet: &'a Fleet, name: &str) -> Option<&'a str> {
+    let node = fleet.nodes.get(name)?;
+    let (_, status) = fleet.report(name, &node.uid)?;
+    let job = status.job_in(JobState::Failed)?;
+    let rollout = fleet.rollout(&job.rollout)?;
+    let counts = !status.under_way
+        && rollout.is_current(job)
+        && rollout.selects(&node.labels)
+        && !eligibility::is_ignored(node);
+    counts.then(|| rollout.name())
+}

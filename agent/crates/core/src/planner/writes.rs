@@ -1,0 +1,41 @@
+//! What a plan asks the controller to do.
+
+use std::collections::BTreeMap;
+
+use super::cordon::Cordon;
+use super::taints::Taint;
+use crate::model::ledger::Ledger;
+use crate::model::node_state::Spec;
+use crate::model::selection::Drain;
+
+pub struct Orders {
+    /// The most urgent write comes first.
+    pub writes: Vec<Write>,
+    /// The nodes that are cordoned and are to be emptied and kept empty, by grant number.
+    pub drains: BTreeMap<u64, DrainOrder>,
+}
+
+/// A compare-and-swap on one object, against the version that the plan was made from.
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+pub enum Write {
+    /// Replaces the ledger.
+    Ledger(Ledger),
+    /// Replaces the spec of the NodeState.
+    Spec { node: String, spec: Box<Spec> },
+    /// Sets the Node's cordon and our annotations.
+    Cordon { node: String, cordon: Cordon },
+    /// Replaces all of the Node's taints.
+    Taints { node: String, taints: Vec<Taint> },
+    /// Sets the Node's condition to `Unknown`.
+    Silent { node: String },
+    /// Takes the condition off the Node.
+    NoCondition { node: String },
+    /// Deletes the NodeState.
+    Forget { node: String },
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct DrainOrder {
+    pub node: String,
+    pub settings: Drain,
+}
