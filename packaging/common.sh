@@ -2,7 +2,7 @@
 # What the build scripts share. Each sets `top` to the checkout first.
 
 version=$(sed -n 's/^version = "\(.*\)"$/\1/p' "${top:?}/Cargo.toml")
-# Raise it to ship the same version again.
+# Raise RELEASE to ship the same version again.
 release=${RELEASE:-1}
 machine=$(uname -m)
 case $machine in

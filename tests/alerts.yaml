@@ -1,4 +1,4 @@
-# For `promtool test rules`. Every series stands still, so what fires follows from the time alone.
+# For `promtool test rules`. Every series is constant, so which alerts fire depends only on the time.
 rule_files: [../packaging/chart/files/alerts.yaml]
 tests:
 - name: a healthy fleet with a node in maintenance is quiet

@@ -28,7 +28,7 @@ from_debian() {
   echo "$missing" | DEBIAN_FRONTEND=noninteractive xargs apt-get install -qq --no-install-recommends
 }
 
-# Usage: unpack FOLDER PACKAGE... Installing a server's package would start it.
+# Usage: unpack FOLDER PACKAGE... Unpacks them in target/FOLDER, since installing would start a server.
 unpack() (
   has apt-get && mkdir -p "target/$1" && cd "target/$1" && shift || exit
   download() { apt-get download -qq -o APT::Sandbox::User="$(id -un)" "$@"; }

@@ -1,11 +1,11 @@
-# True only probes and reports. Nothing then has the right to cordon, evict or run a Rollout's steps.
+# If true, agents only probe and report, and nothing may cordon, evict or run a Rollout's steps.
 watchOnly: false
 
 image:
   repository: localhost/nodekeeper
-  # Empty is the chart's appVersion.
+  # If empty, the tag is the chart's appVersion.
   tag: ""
-  # If set, it is used in place of the tag.
+  # If set, the digest is used in place of the tag.
   digest: ""
   pullPolicy: IfNotPresent
   pullSecrets: []
@@ -19,10 +19,10 @@ apiServer:
 listenAddress: ""
 
 crds:
-  # They are upgraded with the chart, and stay when it is uninstalled, with every Rollout.
+  # The CRDs are upgraded with the chart, and stay when it is uninstalled, with every Rollout.
   install: true
 
-# For the images that packages come from. Both are in the chart's namespace.
+# Credentials and a CA for pulling packages' images. Both objects are in the chart's namespace.
 sources:
   # An image pull secret.
   pullSecret: ""
@@ -32,13 +32,13 @@ sources:
 agent:
   # Keys of the agent's config file, such as health.expect.
   config: {}
-  # As on a container. Steps inherit these.
+  # Environment variables, written as on a container. Steps inherit them.
   env: []
-  # On the host's network.
+  # The port for probes and metrics, on the host's network.
   port: 9847
   nodeSelector: {}
   affinity: {}
-  # The cordon, nvidia.com/gpu, the lifecycle taints and our own are added after these.
+  # The chart adds tolerations for the cordon, nvidia.com/gpu, the lifecycle taints and our own.
   tolerations: []
   priorityClassName: system-node-critical
   # How many pods an upgrade of the chart replaces at a time. It disturbs no running step.
@@ -51,7 +51,7 @@ agent:
 controller:
   replicas: 2
   port: 9848
-  # For a cluster whose maintenance may break the pod network.
+  # Set this in a cluster whose maintenance may break the pod network.
   hostNetwork: false
   # Taint nodes whose hardware is not ready, up to this many: 3, or 10%.
   taintUnready: ""
@@ -61,7 +61,7 @@ controller:
   startupTaint: ""
   extraArgs: []
   nodeSelector: {}
-  # Empty spreads the replicas over nodes.
+  # If empty, the replicas are spread over nodes.
   affinity: {}
   tolerations: []
   priorityClassName: system-cluster-critical
@@ -70,10 +70,10 @@ controller:
   podAnnotations: {}
 
 monitoring:
-  # These two need the Prometheus operator's CRDs.
+  # The PodMonitor and the alerts need the Prometheus operator's CRDs.
   podMonitor: false
   alerts: false
   # A ConfigMap that Grafana's sidecar picks up.
   dashboard: false
-  # Added to all three.
+  # Labels for the PodMonitor, the alerts and the dashboard.
   labels: {}

@@ -35,7 +35,7 @@ groups:
     labels: {severity: warning}
     annotations:
       summary: The agent on {{ $labels.node }} cannot reach the API server
-  # The node's own series have ended by now, so these two come from the controller.
+  # The node's own series have ended by now, so the next two alerts use metrics of the controller.
   - alert: NodekeeperAgentSilent
     expr: max(nodekeeper_controller_silent_agents) > 0
     for: 5m

@@ -30,7 +30,7 @@ rules:
 - {apiGroups: [apps], resources: [daemonsets], resourceNames: [kured], verbs: [list, watch]}
 - {apiGroups: [""], resources: [nodes/status], verbs: [patch]}
 ---
-# What it needs on top of that to hand out work, cordon and drain.
+# What a controller also needs to hand out work, cordon and drain.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:

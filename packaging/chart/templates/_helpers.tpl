@@ -8,7 +8,7 @@ app.kubernetes.io/instance: {{ .Release.Name | quote }}
 app.kubernetes.io/version: {{ .Chart.AppVersion | quote }}
 {{- end }}
 
-{{/* Takes a component's name. A drain spares pods with the first label. */}}
+{{/* The labels of a component, given its name. A drain skips pods that have the first label. */}}
 {{- define "nodekeeper.selector" -}}
 app.kubernetes.io/name: nodekeeper
 app.kubernetes.io/component: {{ . }}
@@ -33,7 +33,7 @@ imagePullPolicy: {{ .pullPolicy }}
 {{- end }}
 {{- end }}
 
-{{/* Both ask only whether the process answers. A sick GPU must not stall an upgrade of the agent. */}}
+{{/* Both probes check only that the process answers. A faulty GPU must not stall an upgrade of the agent. */}}
 {{- define "nodekeeper.probes" -}}
 readinessProbe:
   httpGet: {path: /healthz, port: metrics}
@@ -45,7 +45,7 @@ livenessProbe:
   failureThreshold: 6
 {{- end }}
 
-{{/* For the pods that only talk to the API. */}}
+{{/* The security context of the pods that only talk to the API. */}}
 {{- define "nodekeeper.unprivileged" -}}
 securityContext:
   runAsNonRoot: true
@@ -57,7 +57,7 @@ securityContext:
   seccompProfile: {type: RuntimeDefault}
 {{- end }}
 
-{{/* Where those pods run. They must be able to start when every node is cordoned or tainted by us. */}}
+{{/* Where the controller and the hooks run. They must be able to start when every node is cordoned or tainted by us. */}}
 {{- define "nodekeeper.placement" -}}
 {{- with .Values.controller -}}
 enableServiceLinks: false

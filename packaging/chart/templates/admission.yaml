@@ -1,6 +1,6 @@
 {{- $account := printf "system:serviceaccount:%s:nodekeeper-" .Release.Namespace }}
 {{- $isAgent := printf "request.userInfo.username == '%sagent' || 'nodekeeper:agents' in request.userInfo.groups" $account }}
-# RBAC cannot say "its own node", so this does.
+# RBAC cannot limit an agent to its own node, so this policy does.
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata:

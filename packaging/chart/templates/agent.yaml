@@ -59,7 +59,7 @@ spec:
       - {key: {{ quote . }}, operator: Exists, effect: NoExecute}
       {{- end }}
       containers:
-      # It asks for no GPU and no NVIDIA runtime, so it starts when the driver is broken.
+      # The agent asks for no GPU and no NVIDIA runtime, so it starts when the driver is broken.
       - name: agent
         {{- include "nodekeeper.image" . | nindent 8 }}
         args: [run]
@@ -72,7 +72,7 @@ spec:
         {{- include "nodekeeper.probes" . | nindent 8 }}
         resources: {{ toJson $agent.resources }}
         securityContext: {privileged: true, runAsUser: 0, readOnlyRootFilesystem: true}
-        # The default is under /dev, and would leave a file on the host.
+        # The default path is under /dev, and would leave a file on the host.
         terminationMessagePath: /termination-log
         terminationMessagePolicy: FallbackToLogsOnError
         volumeMounts:
@@ -80,12 +80,12 @@ spec:
         - {name: sources, mountPath: /sources, readOnly: true}
         - {name: state, mountPath: /var/lib/nodekeeper}
         - {name: socket, mountPath: /run/nodekeeper}
-        # These two follow the host, so that a driver that arrives later is seen.
+        # These two mounts receive the host's later mounts, so that a driver that arrives later is seen.
         - {name: host, mountPath: /host, readOnly: true, mountPropagation: HostToContainer}
         - {name: dev, mountPath: /dev}
       volumes:
       - {name: config, configMap: {name: nodekeeper-agent}}
-      # Optional, so that a missing one fails a pull and not the pod.
+      # These sources are optional, so that a missing one fails a pull and not the pod.
       - name: sources
         projected:
           sources:

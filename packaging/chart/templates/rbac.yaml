@@ -10,7 +10,7 @@ metadata:
   labels: {{- include "nodekeeper.labels" $ | nindent 4 }}
 {{- end }}
 
-{{- /* Each is a role, who gets it, and the one namespace where it counts, if not everywhere. */}}
+{{- /* Each entry is a role, the account that gets it, and its namespace if it is not cluster-wide. */}}
 {{- $bindings := list
   (list "agent" "agent" "")
   (list "events" "agent" "default")

@@ -32,7 +32,7 @@ metadata:
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: nodekeeper-uninstall}
 subjects:
 - {kind: ServiceAccount, name: nodekeeper-uninstall, namespace: {{ .Release.Namespace | quote }}}
-{{- /* The second runs once the agents and the controller have lost the right to put anything back. */}}
+{{- /* The post-delete hook runs once the agents and the controller have lost the right to put anything back. */}}
 {{- range $hook, $arguments := dict "pre-delete" (list "--prepare") "post-delete" list }}
 ---
 apiVersion: batch/v1

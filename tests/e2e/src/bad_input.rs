@@ -1,4 +1,4 @@
-//! Wrong files are refused with their place and cause. Ordinary ones work however they were saved.
+//! Invalid files are refused with the line and the cause. Valid files work in any encoding.
 
 use serde_json::json;
 
@@ -7,7 +7,7 @@ use crate::rig::{Machine, assert_has, assert_mentions, package, rollout};
 const HEAD: &str =
     "apiVersion: nodekeeper.dev/v1alpha1\nkind: Rollout\nmetadata: {name: r}\nspec:\n  packages:\n";
 
-/// Its packages start on line 7.
+/// A Rollout with one valid package, followed by `packages` from line 7 on.
 fn after_a_good_package(packages: &str) -> String {
     format!(
         "{HEAD}  - {{name: good, version: '1', stages: {{apply: {{run: touch \"$MACHINE/trace\"}}}}}}\n{packages}"
@@ -102,7 +102,7 @@ fn a_file_that_is_no_rollout_is_refused() {
 fn a_hundred_packages_may_share_their_anchors() {
     let first = "- {name: p, version: &v 12e4567, env: &e {A: b}, stages: &s {apply: {check: ls}}}";
     let rest = (1..100).map(|n| format!("- {{name: p{n}, version: *v, env: *e, stages: *s}}"));
-    let packages = rest.fold(first.to_owned(), |all, it| format!("{all}\n  {it}"));
+    let packages = rest.fold(first.to_owned(), |all, line| format!("{all}\n  {line}"));
     let head = "apiVersion: nodekeeper.dev/v1alpha1\nkind: Rollout";
     let metadata = "metadata: {name: r, labels: {commit: 12e4567}}";
     let machine = Machine::new();

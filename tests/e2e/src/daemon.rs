@@ -24,8 +24,10 @@ fn readyz_follows_the_verdict_both_ways() {
     for (ecc, answer) in
         [(0, ["200 OK", "ready"]), (1, ["503", "gpu.ecc"]), (0, ["200 OK", "ready"])]
     {
-        machine.spoil_gpu(0, json!({"ecc": ecc}));
-        wait_until("/readyz", || answer.iter().all(|it| http(&daemon, "GET /readyz").contains(it)));
+        machine.patch_gpu(0, json!({"ecc": ecc}));
+        wait_until("/readyz", || {
+            answer.iter().all(|part| http(&daemon, "GET /readyz").contains(part))
+        });
     }
     let metrics = ["nodekeeper_verdict{verdict=\"ready\"} 1", "nodekeeper_slot_held 0", "# EOF"];
     assert_mentions(&http(&daemon, "GET /metrics"), &metrics);
@@ -34,10 +36,10 @@ fn readyz_follows_the_verdict_both_ways() {
 }
 
 #[test]
-fn healthz_answers_while_nvml_hangs_and_idle_clients_crowd_the_port() {
+fn healthz_answers_while_nvml_hangs_and_idle_clients_fill_the_port() {
     let machine = Machine::with_gpus(1);
     machine.configure(json!({"health": {"timeout": "10m"}}));
-    machine.spoil_nvml(json!({"init": "hang"}));
+    machine.set_nvml_calls(json!({"init": "hang"}));
     let daemon = listening(&machine);
     let _idle: Vec<_> = (0..100).map(|_| TcpStream::connect(address(&daemon)).unwrap()).collect();
     assert_mentions(&http(&daemon, "GET /healthz"), &["200 OK"]);
@@ -47,7 +49,7 @@ fn healthz_answers_while_nvml_hangs_and_idle_clients_crowd_the_port() {
 #[test]
 fn systemd_hears_ready_the_verdict_the_watchdog_and_the_stop() {
     let machine = Machine::with_gpus(1);
-    machine.spoil_gpu(0, json!({"ecc": 1}));
+    machine.patch_gpu(0, json!({"ecc": 1}));
     let systemd = UnixDatagram::bind(machine.path("notify")).unwrap();
     systemd.set_nonblocking(true).unwrap();
     let mut command = machine.program("sh");
@@ -62,7 +64,7 @@ fn systemd_hears_ready_the_verdict_the_watchdog_and_the_stop() {
             while let Ok(size) = systemd.recv(&mut buffer) {
                 heard += str::from_utf8(&buffer[..size]).unwrap();
             }
-            (heard.matches(message).count() >= times).then_some(()).ok_or_else(|| heard.clone())
+            if heard.matches(message).count() >= times { Ok(()) } else { Err(heard.clone()) }
         });
     };
     hear("READY=1", 1);
@@ -133,7 +135,7 @@ fn a_user_who_forgets_sudo_reaches_the_machines_daemon() {
             .unwrap()
             .retain(|key, _| !["socket", "stateDir"].contains(&key.as_str()));
     });
-    // Empty folders stand where the default paths lead, in a namespace of this test's own.
+    // Mounts empty folders over the default paths, in a private mount namespace.
     let script = r#"mount -t tmpfs -o mode=755 none /run; mount -t tmpfs -o mode=755 none /var/lib; exec "$0" run"#;
     let mut command = machine.program("unshare");
     let daemon = Process::start(
@@ -158,7 +160,7 @@ fn a_user_who_forgets_sudo_reaches_the_machines_daemon() {
 #[test]
 fn metrics_cover_devices_and_stages_and_no_name_can_break_them() {
     let machine = Machine::with_gpus(1);
-    machine.spoil_gpu(
+    machine.patch_gpu(
         0,
         json!({"ecc": 2, "nvlinks": [1], "values": {"temperature": 41, "lanes": 16, "replays": 0}}),
     );
@@ -185,11 +187,12 @@ fn metrics_cover_devices_and_stages_and_no_name_can_break_them() {
 
 #[test]
 fn a_user_who_takes_the_port_does_not_keep_the_daemon_down() {
-    let (machine, squatter) = (Machine::new(), std::net::TcpListener::bind("127.0.0.1:0").unwrap());
-    machine.configure(json!({"listen": squatter.local_addr().unwrap()}));
+    let (machine, other_listener) =
+        (Machine::new(), std::net::TcpListener::bind("127.0.0.1:0").unwrap());
+    machine.configure(json!({"listen": other_listener.local_addr().unwrap()}));
     let daemon = machine.daemon();
     machine.await_status(json!({"health": {"verdict": "ready"}}));
     assert_mentions(&daemon.stderr(), &["cannot listen on"]);
-    drop(squatter);
+    drop(other_listener);
     assert_mentions(&http(&daemon, "GET /healthz"), &["200 OK"]);
 }

@@ -1,4 +1,4 @@
-//! The manual's commands, examples and links, and what it says of the code's layout.
+//! Checks the commands, examples and links in the docs, and their claims about the code's layout.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
@@ -9,8 +9,8 @@ use serde_json::json;
 use crate::rig::{Cluster, Machine, repository};
 
 fn files_under(folder: &Path) -> Vec<PathBuf> {
-    let entries = fs::read_dir(folder).unwrap().map(|it| it.unwrap().path());
-    entries.flat_map(|it| if it.is_dir() { files_under(&it) } else { vec![it] }).collect()
+    let entries = fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path());
+    entries.flat_map(|path| if path.is_dir() { files_under(&path) } else { vec![path] }).collect()
 }
 
 fn pages() -> impl Iterator<Item = (PathBuf, String)> {
@@ -23,7 +23,7 @@ fn blocks(language: &str) -> Vec<String> {
     let of_page = |(_, text): (_, String)| -> Vec<_> {
         let fenced = text.split("```").skip(1).step_by(2);
         fenced
-            .filter_map(|it| Some(it.strip_prefix(language)?.strip_prefix('\n')?.to_owned()))
+            .filter_map(|block| Some(block.strip_prefix(language)?.strip_prefix('\n')?.to_owned()))
             .collect()
     };
     pages().flat_map(of_page).collect()
@@ -36,9 +36,9 @@ fn every_helm_and_kubectl_command_has_real_flags_and_files() {
     let scripts = blocks("sh").join("").replace("\\\n", "");
     let mut checked = 0;
     for command in
-        scripts.lines().filter_map(|it| it.split('#').next()).flat_map(|it| it.split('|'))
+        scripts.lines().filter_map(|line| line.split('#').next()).flat_map(|line| line.split('|'))
     {
-        let words: Vec<_> = command.split_whitespace().take_while(|it| *it != "--").collect();
+        let words: Vec<_> = command.split_whitespace().take_while(|word| *word != "--").collect();
         let Some((program, arguments)) = words.split_first() else { continue };
         let asking = format!("{} --help", arguments.join(" "));
         let parsed = match *program {
@@ -47,9 +47,10 @@ fn every_helm_and_kubectl_command_has_real_flags_and_files() {
             _ => continue,
         };
         assert_eq!(parsed.code, Some(0), "{command}: {}", parsed.stderr);
-        let is_ours = |it: &&&str| it.starts_with("packaging/") || it.starts_with("examples/");
+        let is_ours =
+            |word: &&&str| word.starts_with("packaging/") || word.starts_with("examples/");
         assert!(
-            arguments.iter().filter(is_ours).all(|it| repository().join(it).exists()),
+            arguments.iter().filter(is_ours).all(|path| repository().join(path).exists()),
             "{command}"
         );
         checked += 1;
@@ -64,7 +65,7 @@ fn every_yaml_example_is_a_valid_object_package_or_config() {
     assert!(examples.len() > 10);
     for example in examples {
         let is_part_of_a_package =
-            ["needed:", "interrupt:"].iter().any(|it| example.starts_with(it));
+            ["needed:", "interrupt:"].iter().any(|key| example.starts_with(key));
         let packages = if is_part_of_a_package {
             format!("- name: p\n  version: '1'\n  {}", example.replace('\n', "\n  "))
         } else {
@@ -98,13 +99,13 @@ fn every_link_leads_to_a_file_and_a_heading() {
         words.replace(|c: char| !c.is_alphanumeric() && c != '-', "")
     };
     for (page, text) in pages() {
-        let links = text.split("](").skip(1).filter_map(|it| Some(it.split_once(')')?.0));
-        for link in links.filter(|it| !it.contains("://")) {
+        let links = text.split("](").skip(1).filter_map(|rest| Some(rest.split_once(')')?.0));
+        for link in links.filter(|link| !link.contains("://")) {
             let (file, heading) = link.split_once('#').unwrap_or((link, ""));
             let target = if file.is_empty() { page.clone() } else { page.with_file_name(file) };
             let has_heading = || {
                 let text = fs::read_to_string(&target).unwrap();
-                text.lines().any(|it| it.starts_with('#') && anchor(it) == heading)
+                text.lines().any(|line| line.starts_with('#') && anchor(line) == heading)
             };
             assert!(
                 target.exists() && (heading.is_empty() || has_heading()),

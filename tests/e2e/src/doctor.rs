@@ -11,7 +11,7 @@ use crate::rig::{
 };
 
 /// Gives the machine a root of its own, with a reboot command that is only ever looked for.
-fn rooted(machine: Machine) -> Machine {
+fn with_own_root(machine: Machine) -> Machine {
     install(&machine, "usr/bin/harmless");
     machine.configure(
         json!({"host": {"root": "root"}, "maintenance": {"rebootCommand": ["harmless"]}}),
@@ -28,9 +28,9 @@ fn doctor(machine: &Machine) -> Finished {
     Process::start(machine.agent("doctor -o json").env("PATH", "/usr/bin")).finish()
 }
 
-/// What the rows of `check` that have `outcome` say, a line each.
+/// The observation and the suggested fix of each row with this `check` and `outcome`, a line each.
 #[track_caller]
-fn said(report: &Finished, check: &str, outcome: &str) -> String {
+fn rows(report: &Finished, check: &str, outcome: &str) -> String {
     let (report, wanted) = (report.json(), json!({"check": check, "outcome": outcome}));
     let rows = report["checks"].as_array().unwrap().iter().filter(|row| has(row, &wanted));
     let lines: Vec<_> = rows.map(|row| format!("{} {}", row["seen"], row["mend"])).collect();
@@ -39,11 +39,11 @@ fn said(report: &Finished, check: &str, outcome: &str) -> String {
 }
 
 #[test]
-fn a_sound_node_lacks_only_its_daemon_and_nothing_is_written() {
-    let machine = rooted(Machine::with_gpus(2));
+fn a_healthy_node_lacks_only_its_daemon_and_nothing_is_written() {
+    let machine = with_own_root(Machine::with_gpus(2));
     let report = doctor(&machine).exited(1);
-    assert_mentions(&said(&report, "daemon", "problem"), &["agent.sock", "systemctl enable"]);
-    assert_mentions(&said(&report, "nvml", "ok"), &["2 GPUs"]);
+    assert_mentions(&rows(&report, "daemon", "problem"), &["agent.sock", "systemctl enable"]);
+    assert_mentions(&rows(&report, "nvml", "ok"), &["2 GPUs"]);
     assert!(!machine.path("state").exists());
 
     let _daemon = machine.daemon();
@@ -56,40 +56,40 @@ fn a_sound_node_lacks_only_its_daemon_and_nothing_is_written() {
 
 #[test]
 fn nvml_and_the_kernel_log_are_problems_only_with_gpus() {
-    let machine = rooted(Machine::new());
+    let machine = with_own_root(Machine::new());
     machine.remove("kmsg");
     let report = doctor(&machine);
-    assert_mentions(&said(&report, "nvml", "ok"), &["no NVIDIA GPU"]);
-    assert_mentions(&said(&report, "kernel_log", "warning"), &["cannot read", "host.kmsg"]);
+    assert_mentions(&rows(&report, "nvml", "ok"), &["no NVIDIA GPU"]);
+    assert_mentions(&rows(&report, "kernel_log", "warning"), &["cannot read", "host.kmsg"]);
 
     machine.set_gpus(1);
     let report = doctor(&machine);
-    assert_mentions(&said(&report, "nvml", "problem"), &["is missing", "health.nvmlLibrary"]);
-    assert_mentions(&said(&report, "kernel_log", "problem"), &["cannot read"]);
+    assert_mentions(&rows(&report, "nvml", "problem"), &["is missing", "health.nvmlLibrary"]);
+    assert_mentions(&rows(&report, "kernel_log", "problem"), &["cannot read"]);
 }
 
 #[test]
 fn an_unusable_journal_is_named_and_left_alone() {
-    let machine = rooted(Machine::new());
+    let machine = with_own_root(Machine::new());
     for (journal, cause) in [("{", "corrupt"), (r#"{"version": 99}"#, "too new")] {
         machine.write("state/journal.json", journal);
-        assert_mentions(&said(&doctor(&machine), "journal", "problem"), &[cause, "reset-journal"]);
+        assert_mentions(&rows(&doctor(&machine), "journal", "problem"), &[cause, "reset-journal"]);
         assert_eq!(machine.read("state/journal.json"), journal);
     }
 }
 
 #[test]
 fn the_reboot_command_is_looked_for_on_the_host_and_printed_as_text() {
-    let machine = rooted(Machine::new());
+    let machine = with_own_root(Machine::new());
     let with = |program: &str| {
         machine.configure(json!({"maintenance": {"rebootCommand": [program]}}));
         doctor(&machine)
     };
     symlink("/usr/bin/harmless", machine.path("root/usr/bin/linked")).unwrap();
-    assert_mentions(&said(&with("linked"), "reboot_command", "ok"), &["/usr/bin/linked"]);
+    assert_mentions(&rows(&with("linked"), "reboot_command", "ok"), &["/usr/bin/linked"]);
     machine.write("root/usr/bin/plain", "");
     for program in ["/bin/sh", "plain", "a\x1b[2J"] {
-        assert_mentions(&said(&with(program), "reboot_command", "problem"), &["rebootCommand"]);
+        assert_mentions(&rows(&with(program), "reboot_command", "problem"), &["rebootCommand"]);
     }
     let text = machine.run("doctor").exited(1).stdout;
     assert_mentions(&text, &["problem  reboot_command", "a\\u{1b}[2J", "to mend: install it"]);
@@ -104,25 +104,25 @@ fn a_state_folder_in_memory_is_a_problem_even_before_it_exists() {
         return;
     }
     for kind in ["tmpfs", "ramfs"] {
-        let machine = rooted(Machine::new());
+        let machine = with_own_root(Machine::new());
         machine.configure(json!({"stateDir": "memory/not/yet"}));
         let script = format!(r#"mkdir memory; mount -t {kind} none memory; "$0" doctor -o json"#);
         let mut command = machine.program("unshare");
         command.args(["--mount", "sh", "-ec", &script]).arg(built("agent"));
         let report = Process::start(&mut command).finish().exited(1);
-        assert_mentions(&said(&report, "state_folder", "problem"), &["memory/not/yet", "stateDir"]);
+        assert_mentions(&rows(&report, "state_folder", "problem"), &["memory/not/yet", "stateDir"]);
     }
 }
 
 #[test]
 fn other_rebooters_are_warned_of_until_they_are_switched_off() {
-    let machine = rooted(Machine::new());
+    let machine = with_own_root(Machine::new());
     let write = |file: &str, text: &str| machine.write(&format!("root/{file}"), text);
     let apt = |value| format!("Unattended-Upgrade::Automatic-Reboot \"{value}\";");
     write("etc/apt/apt.conf.d/50unattended-upgrades", &apt("true"));
     write("etc/apt/apt.conf.d/60old.dpkg-dist", &apt("false"));
     write("etc/dnf/automatic.conf", "[commands]\nreboot = when-needed");
-    assert_mentions(&said(&doctor(&machine), "rebooters", "ok"), &["none"]);
+    assert_mentions(&rows(&doctor(&machine), "rebooters", "ok"), &["none"]);
 
     install(&machine, "usr/bin/unattended-upgrade");
     write("etc/systemd/system/timers.target.wants/dnf-automatic-install.timer", "");
@@ -132,7 +132,7 @@ fn other_rebooters_are_warned_of_until_they_are_switched_off() {
     machine.write("proc/70/comm", "rebootmgrd\n");
     machine.write("proc/71/comm", "kured\n");
     assert_mentions(
-        &said(&doctor(&machine), "rebooters", "warning"),
+        &rows(&doctor(&machine), "rebooters", "warning"),
         &["unattended-upgrades", "dnf-automatic", "zincati", "locksmithd", "rebootmgr", "kured"],
     );
 
@@ -142,7 +142,7 @@ fn other_rebooters_are_warned_of_until_they_are_switched_off() {
     symlink("/dev/null", machine.path("root/etc/systemd/system/locksmithd.service")).unwrap();
     write("etc/rebootmgr.conf", "[rebootmgr]\nstrategy=off");
     machine.remove("proc/71");
-    assert_mentions(&said(&doctor(&machine), "rebooters", "ok"), &["none"]);
+    assert_mentions(&rows(&doctor(&machine), "rebooters", "ok"), &["none"]);
 }
 
 #[test]
@@ -152,7 +152,7 @@ fn what_a_user_may_not_read_is_a_warning() {
     }
     let machine = Machine::with_gpus(1);
     machine.apply(&[package("a", &["apply"], json!({}))]).exited(0);
-    let machine = rooted(machine);
+    let machine = with_own_root(machine);
     install(&machine, "usr/bin/unattended-upgrade");
     machine.write("root/etc/apt/apt.conf", "");
     for file in ["kmsg", "root/etc/apt/apt.conf", "state/journal.json"] {
@@ -160,7 +160,7 @@ fn what_a_user_may_not_read_is_a_warning() {
     }
     let report = Process::start(&mut machine.agent_as_nobody("doctor -o json")).finish();
     for check in ["kernel_log", "journal", "rebooters"] {
-        assert_mentions(&said(&report, check, "warning"), &["could not look", "as root"]);
+        assert_mentions(&rows(&report, check, "warning"), &["could not look", "as root"]);
     }
 }
 
@@ -172,24 +172,26 @@ fn a_real_slurm_is_asked_where_it_is_configured() {
 
     slurm.attach(&machine);
     let report = machine.run("doctor -o json");
-    said(&report, "slurm.node", "ok");
-    assert_mentions(&said(&report, "slurm.resume_timeout", "warning"), &["is 1m", "600"]);
-    assert_mentions(&said(&report, "slurm.return_to_service", "warning"), &["is 2"]);
+    rows(&report, "slurm.node", "ok");
+    assert_mentions(&rows(&report, "slurm.resume_timeout", "warning"), &["is 1m", "600"]);
+    assert_mentions(&rows(&report, "slurm.return_to_service", "warning"), &["is 2"]);
     machine.configure(json!({"slurm": {"nodeName": "other"}}));
     assert_mentions(
-        &said(&machine.run("doctor -o json"), "slurm.node", "problem"),
+        &rows(&machine.run("doctor -o json"), "slurm.node", "problem"),
         &["Node other not found"],
     );
 }
 
-fn examine(cluster: &Cluster, user: &str) -> Finished {
-    cluster.desk.run(&format!("doctor -o json --kubeconfig={}", cluster.kubeconfig(user).display()))
+fn cluster_doctor(cluster: &Cluster, user: &str) -> Finished {
+    cluster
+        .workstation
+        .run(&format!("doctor -o json --kubeconfig={}", cluster.kubeconfig(user).display()))
 }
 
 #[track_caller]
 fn await_row(cluster: &Cluster, check: &str, outcome: &str) -> Finished {
     wait_for(&format!("{check} to be {outcome}"), || {
-        let report = examine(cluster, "admin");
+        let report = cluster_doctor(cluster, "admin");
         let is_there =
             has(&report.json()["checks"], &json!([{"check": check, "outcome": outcome}]));
         if is_there { Ok(report) } else { Err(report.stdout) }
@@ -208,27 +210,27 @@ fn add_workload(cluster: &Cluster, kind: &str, name: &str, image: &str, mut pod:
 #[test]
 fn a_bare_cluster_a_user_with_no_rights_and_a_dead_server_are_told_apart() {
     let Some(cluster) = Cluster::without_crds() else { return };
-    let report = examine(&cluster, "admin").exited(1);
-    assert_mentions(&said(&report, "crds", "problem"), &["rollouts", "slotledgers", "agent crds"]);
-    assert_mentions(&said(&report, "controller", "problem"), &["no namespace has"]);
+    let report = cluster_doctor(&cluster, "admin").exited(1);
+    assert_mentions(&rows(&report, "crds", "problem"), &["rollouts", "slotledgers", "agent crds"]);
+    assert_mentions(&rows(&report, "controller", "problem"), &["no namespace has"]);
 
-    let report = examine(&cluster, "viewer");
+    let report = cluster_doctor(&cluster, "viewer");
     for check in ["controller", "agents", "rebooters", "driver_taints"] {
-        assert_mentions(&said(&report, check, "warning"), &["could not look: you may not list"]);
+        assert_mentions(&rows(&report, check, "warning"), &["could not look: you may not list"]);
     }
     assert!(!has(&report.json()["checks"], &json!([{"outcome": "ok"}])));
 
-    let mut by_context = cluster.desk.agent("doctor -o json --context=west");
+    let mut by_context = cluster.workstation.agent("doctor -o json --context=west");
     by_context.env("KUBECONFIG", cluster.kubeconfig("admin"));
     let report = Process::start(&mut by_context).finish();
-    assert_mentions(&said(&report, "crds", "problem"), &["missing"]);
-    cluster.desk.run("doctor --kubeconfig=absent").exited(64);
+    assert_mentions(&rows(&report, "crds", "problem"), &["missing"]);
+    cluster.workstation.run("doctor --kubeconfig=absent").exited(64);
 
-    cluster.add_user("stranger", &json!({"token": "expired"}));
-    assert_mentions(&said(&examine(&cluster, "stranger"), "api", "problem"), &["not accept"]);
+    cluster.add_user("expired", &json!({"token": "expired"}));
+    assert_mentions(&rows(&cluster_doctor(&cluster, "expired"), "api", "problem"), &["not accept"]);
     cluster.kill_api_server();
-    let report = examine(&cluster, "admin").exited(1);
-    assert_mentions(&said(&report, "api", "problem"), &["cannot reach"]);
+    let report = cluster_doctor(&cluster, "admin").exited(1);
+    assert_mentions(&rows(&report, "api", "problem"), &["cannot reach"]);
 }
 
 #[test]
@@ -238,26 +240,26 @@ fn a_controller_and_agents_that_are_absent_or_silent_are_named() {
     assert_eq!(await_row(&cluster, "controller", "ok").exited(0).json()["outcome"], "ok");
 
     cluster.add_node("plane", json!({}));
-    let report = examine(&cluster, "admin").exited(0);
-    assert_mentions(&said(&report, "agents", "warning"), &["1 node: plane"]);
+    let report = cluster_doctor(&cluster, "admin").exited(0);
+    assert_mentions(&rows(&report, "agents", "warning"), &["1 node: plane"]);
     cluster.add_node("gpu", json!({"status": {"capacity": {"nvidia.com/gpu": "8"}}}));
-    let report = examine(&cluster, "admin").exited(1);
-    assert_mentions(&said(&report, "agents", "problem"), &["2 nodes: gpu, plane"]);
+    let report = cluster_doctor(&cluster, "admin").exited(1);
+    assert_mentions(&rows(&report, "agents", "problem"), &["2 nodes: gpu, plane"]);
     for node in ["gpu", "plane"] {
         cluster.label(node, json!({"nodekeeper.dev/ignore": "true"}));
     }
-    examine(&cluster, "admin").exited(0);
+    cluster_doctor(&cluster, "admin").exited(0);
 
     host.configure(json!({"kubernetes": {"heartbeat": "1s"}}));
     host.start_agent();
     cluster.await_state("a", json!({"status": {"heartbeatSeconds": 1}}));
     host.power_off();
     let report = await_row(&cluster, "agents", "problem");
-    assert_mentions(&said(&report, "agents", "problem"), &["silent on 1 node: a"]);
+    assert_mentions(&rows(&report, "agents", "problem"), &["silent on 1 node: a"]);
 
     controller.end_with(Signal::SIGTERM);
     let report = await_row(&cluster, "controller", "problem");
-    assert_mentions(&said(&report, "controller", "problem"), &["the Lease in default"]);
+    assert_mentions(&rows(&report, "controller", "problem"), &["the Lease in default"]);
 }
 
 #[test]
@@ -268,22 +270,22 @@ fn other_rebooters_and_drivers_that_our_taints_keep_out_are_named() {
     add("daemonsets", "web", "web:1", json!({}));
     add("daemonsets", "mofed", "mellanox/doca-driver:1", tolerant.clone());
     add("daemonsets", "plugin", "nvidia/k8s-device-plugin:1", tolerant);
-    let report = examine(&cluster, "admin");
-    assert_mentions(&said(&report, "driver_taints", "ok"), &["2 driver DaemonSets"]);
-    assert_mentions(&said(&report, "rebooters", "ok"), &["no other"]);
+    let report = cluster_doctor(&cluster, "admin");
+    assert_mentions(&rows(&report, "driver_taints", "ok"), &["2 driver DaemonSets"]);
+    assert_mentions(&rows(&report, "rebooters", "ok"), &["no other"]);
 
     add("daemonsets", "reboots", "kubereboot/kured:1", json!({}));
     add("deployments", "manager", "nvidia/skyhook/operator:1", json!({}));
     add("daemonsets", "gpus", "nvidia/driver:580", json!({"nodeSelector": {"pool": "gpu"}}));
     cluster.add_node("cpu", json!({"metadata": {"labels": {"pool": "cpu"}}}));
     cluster.set_taints("cpu", &["nodekeeper.dev/not-ready:NoSchedule"]);
-    let report = examine(&cluster, "admin");
+    let report = cluster_doctor(&cluster, "admin");
     assert_mentions(
-        &said(&report, "rebooters", "warning"),
+        &rows(&report, "rebooters", "warning"),
         &["kured is installed (default/reboots)", "NodeWright is installed (default/manager)"],
     );
     assert_mentions(
-        &said(&report, "driver_taints", "warning"),
+        &rows(&report, "driver_taints", "warning"),
         &["default/gpus does not tolerate nodekeeper.dev/not-ready:NoSchedule"],
     );
 
@@ -291,7 +293,7 @@ fn other_rebooters_and_drivers_that_our_taints_keep_out_are_named() {
     let taints =
         ["nodekeeper.dev/new:NoSchedule", "readiness.k8s.io/nic:PreferNoSchedule", "x:NoExecute"];
     cluster.set_taints("a", &taints);
-    let problems = said(&examine(&cluster, "admin"), "driver_taints", "problem");
+    let problems = rows(&cluster_doctor(&cluster, "admin"), "driver_taints", "problem");
     assert_mentions(
         &problems,
         &[

@@ -5,17 +5,19 @@ use serde_json::{Value, json};
 use crate::rig::{Machine, assert_has, assert_mentions, gpu_address, package, wait_until};
 
 /// `check severity action` of each finding, when the second of two GPUs is `odd`.
-fn judged(both: &Value, odd: Value) -> String {
+fn findings_for(both: &Value, odd: Value) -> String {
     let machine = Machine::with_gpus(2);
     for index in 0..2 {
-        machine.spoil_gpu(index, both.clone());
+        machine.patch_gpu(index, both.clone());
     }
-    machine.spoil_gpu(1, odd);
+    machine.patch_gpu(1, odd);
     let health = machine.run("check -o json").json();
     let findings = health["findings"].as_array().unwrap();
-    assert!(findings.iter().all(|it| it["device"] == gpu_address(1)), "{health:#}");
-    let words = |it: &Value| {
-        ["check", "severity", "action"].map(|key| it[key].as_str().unwrap().to_owned()).join(" ")
+    assert!(findings.iter().all(|finding| finding["device"] == gpu_address(1)), "{health:#}");
+    let words = |finding: &Value| {
+        ["check", "severity", "action"]
+            .map(|key| finding[key].as_str().unwrap().to_owned())
+            .join(" ")
     };
     findings.iter().map(words).collect::<Vec<_>>().join(", ")
 }
@@ -73,15 +75,15 @@ fn each_reading_is_judged_on_its_own() {
         (json!({"vbios": "96.00.30.00.01"}), "gpu.vbios warning none"),
     ];
     for (odd, expected) in cases {
-        assert_eq!(judged(&healthy, odd.clone()), expected, "{odd}");
+        assert_eq!(findings_for(&healthy, odd.clone()), expected, "{odd}");
     }
 }
 
 #[test]
 fn a_card_with_no_bridge_and_a_superchip_with_no_fabric_are_ready() {
-    assert_eq!(judged(&json!({"nvlinks": [1, 1]}), json!({"nvlinks": [0, 0]})), "");
+    assert_eq!(findings_for(&json!({"nvlinks": [1, 1]}), json!({"nvlinks": [0, 0]})), "");
     assert_eq!(
-        judged(
+        findings_for(
             &json!({"name": "NVIDIA GH200 480GB", "nvlinks": [0, 0], "values": {"fabricState": 0}}),
             json!({})
         ),
@@ -92,7 +94,7 @@ fn a_card_with_no_bridge_and_a_superchip_with_no_fabric_are_ready() {
 #[test]
 fn a_fabric_that_is_still_starting_after_boot_is_unknown() {
     let machine = Machine::with_gpus(1);
-    machine.spoil_gpu(0, json!({"values": {"fabricState": 2}}));
+    machine.patch_gpu(0, json!({"values": {"fabricState": 2}}));
     machine.write("proc/uptime", "30.00 1.00\n");
     assert_has(&machine.check(2), json!({"findings": [{"check": "gpu.fabric", "action": "none"}]}));
 }
@@ -101,14 +103,14 @@ fn a_fabric_that_is_still_starting_after_boot_is_unknown() {
 fn counters_and_slowdowns_are_judged_over_time() {
     let machine = Machine::with_gpus(1);
     machine.configure(json!({"health": {"interval": "100ms", "slowdownFatalAfter": "1s"}}));
-    machine.spoil_gpu(
+    machine.patch_gpu(
         0,
         json!({"nvlinks": [1, 1], "fields": {"163": 500}, "values": {"replays": 500}}),
     );
     let _daemon = machine.daemon();
     machine.await_status(json!({"health": {"verdict": "ready", "findings": []}}));
 
-    machine.spoil_gpu(
+    machine.patch_gpu(
         0,
         json!({"fields": {"163": 503}, "values": {"replays": 509, "clockReasons": 0x80}}),
     );
@@ -118,20 +120,20 @@ fn counters_and_slowdowns_are_judged_over_time() {
         {"message": "6 NVLink errors in the last hour"},
     ]);
     machine.await_status(json!({"health": {"findings": findings}}));
-    machine.spoil_gpu(0, json!({"values": {"clockReasons": 0}}));
+    machine.patch_gpu(0, json!({"values": {"clockReasons": 0}}));
     machine.await_status(json!({"health": {"verdict": "ready"}}));
 }
 
 #[test]
 fn an_ecc_error_that_the_driver_forgets_is_remembered_until_the_next_boot() {
     let machine = Machine::with_gpus(1);
-    machine.spoil_gpu(0, json!({"ecc": 1, "values": {"persistence": 0}}));
+    machine.patch_gpu(0, json!({"ecc": 1, "values": {"persistence": 0}}));
     let daemon = machine.daemon();
-    wait_until("it to be stored", || {
+    wait_until("hardware.json to be written", || {
         machine.read("state/hardware.json").contains("\"0000:1a:00.0\": 1")
     });
     drop(daemon);
-    machine.spoil_gpu(0, json!({"ecc": 0}));
+    machine.patch_gpu(0, json!({"ecc": 0}));
     let daemon = machine.daemon();
     machine.await_status(
         json!({"health": {"verdict": "not_ready", "findings": [{"check": "gpu.ecc"}]}}),
@@ -156,28 +158,30 @@ fn the_holders_of_the_driver_are_named_when_it_needs_to_be_free() {
     machine.apply(&[package("a", &[], blocked)]).exited(1);
     machine.await_status(json!({"health": named}));
 
-    machine.spoil_gpu(0, json!({"ecc": 1}));
+    machine.patch_gpu(0, json!({"ecc": 1}));
     assert_has(&machine.check(1), named);
 }
 
 #[test]
 fn hardware_that_was_there_before_a_reboot_must_be_there_after_until_it_is_accepted() {
     let machine = Machine::with_gpus(2);
-    machine.spoil_gpu(0, json!({"nvlinks": [1, 1]}));
+    machine.patch_gpu(0, json!({"nvlinks": [1, 1]}));
     machine.rdma_port("mlx5_0", 0x5e, 400);
     machine.rdma_port("mlx5_1", 0x5f, 400);
     let daemon = machine.daemon();
-    wait_until("it to be stored", || machine.read("state/hardware.json").contains("mlx5_1"));
+    wait_until("hardware.json to be written", || {
+        machine.read("state/hardware.json").contains("mlx5_1")
+    });
     machine.power_cycle(daemon);
     machine.set_gpus(1);
-    machine.spoil_gpu(0, json!({"nvlinks": [1, 0]}));
+    machine.patch_gpu(0, json!({"nvlinks": [1, 0]}));
     machine.remove("sys/class/infiniband");
     machine.rdma_port("ibp94s0", 0x5e, 400);
 
     let findings = |machine: &Machine| {
         let health = machine.run("check -o json").json();
         let all = health["findings"].as_array().unwrap().iter();
-        all.map(|it| format!("{} {}", it["check"], it["device"]).replace('"', ""))
+        all.map(|finding| format!("{} {}", finding["check"], finding["device"]).replace('"', ""))
             .collect::<Vec<_>>()
     };
     let gpus = ["gpu.missing 0000:1b:00.0", "gpu.nvlink 0000:1a:00.0"];
@@ -190,7 +194,7 @@ fn hardware_that_was_there_before_a_reboot_must_be_there_after_until_it_is_accep
 }
 
 #[test]
-fn a_damaged_memory_is_unknown_and_left_alone_until_accept() {
+fn a_corrupt_learned_hardware_file_is_unknown_and_left_alone_until_accept() {
     let machine = Machine::with_gpus(1);
     machine.write("state/hardware.json", "{");
     let _daemon = machine.daemon();

@@ -11,7 +11,7 @@ fn gpus(health: &Value) -> usize {
     health["gpus"].as_array().unwrap().len()
 }
 
-/// The one finding that there must be.
+/// Asserts that there is exactly one finding, and returns it.
 #[track_caller]
 fn only_finding(health: &Value) -> &Value {
     let findings = health["findings"].as_array().unwrap();
@@ -63,7 +63,7 @@ fn each_fault_names_its_gpu_and_hides_no_other() {
     ];
     for (fault, check, action, named) in cases {
         let machine = Machine::with_gpus(8);
-        machine.spoil_gpu(2, fault);
+        machine.patch_gpu(2, fault);
         let health = machine.check(1);
         let expected = json!({"check": check, "device": gpu_address(2), "severity": "fatal", "action": action});
         assert_has(only_finding(&health), expected);
@@ -76,13 +76,13 @@ fn a_gpu_that_hangs_or_crashes_the_library_hides_no_other() {
     for (how, check) in [("hang", "gpu.hung"), ("crash", "gpu.unreadable")] {
         let machine = Machine::with_gpus(4);
         machine.configure(json!({"health": {"timeout": "4s"}}));
-        machine.spoil_gpu(1, json!({"calls": {"ecc": how}}));
-        machine.spoil_gpu(3, json!({"ecc": 1}));
+        machine.patch_gpu(1, json!({"calls": {"ecc": how}}));
+        machine.patch_gpu(3, json!({"ecc": 1}));
         let health = machine.check(1);
-        let culprit = json!({"check": check, "device": gpu_address(1)});
+        let faulty_gpu = json!({"check": check, "device": gpu_address(1)});
         assert_has(
             &health,
-            json!({"findings": [culprit, {"check": "gpu.ecc", "device": gpu_address(3)}]}),
+            json!({"findings": [faulty_gpu, {"check": "gpu.ecc", "device": gpu_address(3)}]}),
         );
         assert_eq!((gpus(&health), health["findings"].as_array().unwrap().len()), (4, 2));
     }
@@ -109,7 +109,7 @@ fn gpus_are_counted_against_the_bus_and_the_config() {
 fn a_driver_that_is_absent_or_mismatched_is_one_fault() {
     let machine = Machine::with_gpus(2);
     for (code, action) in [(9, "inspect"), (18, "reboot")] {
-        machine.spoil_nvml(json!({"init": {"fail": code}}));
+        machine.set_nvml_calls(json!({"init": {"fail": code}}));
         assert_has(
             only_finding(&machine.check(1)),
             json!({"check": "gpu.driver", "action": action}),
@@ -126,11 +126,11 @@ fn what_could_not_be_read_is_unknown() {
         [json!({"init": {"fail": 4}}), json!({"init": "crash"}), json!({"count": {"fail": 999}})]
     {
         let machine = Machine::with_gpus(2);
-        machine.spoil_nvml(calls);
+        machine.set_nvml_calls(calls);
         assert_has(only_finding(&machine.check(2)), json!({"check": "gpu.unreadable"}));
     }
     let machine = Machine::with_gpus(2);
-    machine.spoil_gpu(1, json!({"calls": {"ecc": {"fail": 999}}}));
+    machine.patch_gpu(1, json!({"calls": {"ecc": {"fail": 999}}}));
     assert_has(only_finding(&machine.check(2)), json!({"device": gpu_address(1)}));
 }
 
@@ -138,7 +138,7 @@ fn what_could_not_be_read_is_unknown() {
 fn an_unsupported_call_skips_its_check() {
     let machine = Machine::with_gpus(1);
     machine
-        .spoil_gpu(0, json!({"calls": {"ecc": {"fail": 3}}, "fields": {"144": null, "145": null}}));
+        .patch_gpu(0, json!({"calls": {"ecc": {"fail": 3}}, "fields": {"144": null, "145": null}}));
     assert_has(&machine.check(0), json!({"findings": []}));
 }
 
@@ -146,9 +146,11 @@ fn an_unsupported_call_skips_its_check() {
 fn a_missing_symbol_skips_a_check_but_cannot_pass_for_a_reading() {
     for (symbol, code) in [("nvmlDeviceGetTotalEccErrors", 0), ("nvmlDeviceGetPciInfo_v3", 2)] {
         let machine = Machine::with_gpus(1);
-        machine.spoil_gpu(0, json!({"ecc": 5}));
+        machine.patch_gpu(0, json!({"ecc": 5}));
         let mut library = fs::read(built("libfake_nvml.so")).unwrap();
-        while let Some(at) = library.windows(symbol.len()).position(|it| it == symbol.as_bytes()) {
+        while let Some(at) =
+            library.windows(symbol.len()).position(|bytes| bytes == symbol.as_bytes())
+        {
             library[at] = b'x';
         }
         machine.write("libnvidia-ml.so.1", library);
@@ -190,7 +192,7 @@ fn the_library_is_found_wherever_the_hosts_loader_is_told_to_look() {
 fn a_call_that_cannot_be_killed_gets_no_successor_and_delays_no_job() {
     let machine = Machine::with_gpus(1);
     machine.configure(json!({"health": {"interval": "50ms", "timeout": "2s"}}));
-    machine.spoil_nvml(json!({"init": "stick"}));
+    machine.set_nvml_calls(json!({"init": "stick"}));
     let hung = json!({"health": {"verdict": "not_ready", "findings": [{"check": "gpu.hung"}]}});
     let daemon = machine.daemon();
     machine.await_status(hung.clone());
@@ -210,7 +212,7 @@ fn a_call_that_cannot_be_killed_gets_no_successor_and_delays_no_job() {
 fn the_nvml_process_dies_with_the_daemon() {
     let machine = Machine::with_gpus(1);
     machine.configure(json!({"health": {"timeout": "10m"}}));
-    machine.spoil_nvml(json!({"init": "hang"}));
+    machine.set_nvml_calls(json!({"init": "hang"}));
     let daemon = machine.daemon();
     wait_until("NVML to start", || machine.nvml_starts() == 1);
     daemon.end_with(Signal::SIGKILL);
@@ -221,7 +223,7 @@ fn the_nvml_process_dies_with_the_daemon() {
 fn a_snapshot_gives_the_same_verdict_elsewhere() {
     let machine = Machine::with_gpus(2);
     machine.configure(json!({"health": {"expect": {"rdmaPorts": 1}}}));
-    machine.spoil_gpu(1, json!({"ecc": 3}));
+    machine.patch_gpu(1, json!({"ecc": 3}));
     machine.rdma_port("mlx5_0", 0x5e, 0);
     let elsewhere = Machine::new();
     elsewhere.write("snapshot.json", machine.run("snapshot").exited(0).stdout);
@@ -243,10 +245,10 @@ fn a_real_h100_reads_as_nvidia_smi_showed_it() {
     let gpu = json!({"pci": "0000:00:06.0", "uuid": null, "name": "NVIDIA H100 80GB HBM3"});
     assert_has(&health, json!({"driverVersion": "580.178.04", "gpus": [gpu], "findings": []}));
 
-    // At 42 C it showed a margin of 45 C.
+    // At 42 C nvidia-smi showed a margin of 45 C, so the limit is 87 C.
     for (temperature, findings) in [(86, json!([])), (88, json!([{"check": "gpu.temperature"}]))] {
-        machine.edit_json("snapshot.json", |it| {
-            it["facts"]["gpu"]["nvml"]["devices"][0]["readings"]["temperature"] =
+        machine.edit_json("snapshot.json", |snapshot| {
+            snapshot["facts"]["gpu"]["nvml"]["devices"][0]["readings"]["temperature"] =
                 temperature.into();
         });
         assert_has(&machine.run("check --from snapshot.json -o json").json()["findings"], findings);

@@ -46,7 +46,7 @@ fn a_corrupt_or_newer_journal_stops_maintenance_but_not_probes_until_it_is_set_a
 }
 
 #[test]
-fn what_cannot_be_written_down_is_not_done() {
+fn no_step_starts_while_the_journal_cannot_be_written() {
     let machine = Machine::new();
     let _daemon = machine.daemon();
     machine.submit(&[package("a", &["config"], json!({"stages": {"apply": {"run": gated()}}}))]);
@@ -71,12 +71,12 @@ fn on_a_full_or_read_only_disk_nothing_starts_and_the_cause_is_named() {
         ("cat /dev/zero > state/filler || true", "No space left"),
         ("mount -o remount,ro state", "Read-only"),
     ];
-    for (spoil, cause) in cases {
+    for (break_disk, cause) in cases {
         let machine = Machine::new();
         machine.write_rollout(&[package("a", &["apply"], json!({}))]);
         let script = format!(
             r#"mkdir state; mount -t tmpfs -o size=256k,mode=755 none state
-            "$0" apply -f rollout.yaml; cp state/journal.json before.json; {spoil}; exec "$0" run"#
+            "$0" apply -f rollout.yaml; cp state/journal.json before.json; {break_disk}; exec "$0" run"#
         );
         let mut command = machine.program("unshare");
         let daemon =
@@ -94,13 +94,13 @@ fn on_a_full_or_read_only_disk_nothing_starts_and_the_cause_is_named() {
     }
 }
 
-/// All that other users can read under `path`.
+/// The text of every file under `path` that other users can read.
 fn public_text(path: &Path) -> String {
     let metadata = fs::metadata(path).unwrap();
     match metadata.permissions().mode() & 0o077 {
         0 => String::new(),
         _ if metadata.is_dir() => {
-            fs::read_dir(path).unwrap().map(|it| public_text(&it.unwrap().path())).collect()
+            fs::read_dir(path).unwrap().map(|entry| public_text(&entry.unwrap().path())).collect()
         }
         _ => fs::read_to_string(path).unwrap(),
     }
@@ -117,8 +117,10 @@ fn secrets_are_in_no_report_and_no_public_file() {
     assert_mentions(&public, &["erroring"]);
     let reports =
         ["status", "status -o json", "history -o json", "apply -f rollout.yaml --dry-run -o json"];
-    for text in
-        reports.map(|it| machine.run(it).stdout).into_iter().chain([public, daemon.stderr()])
+    for text in reports
+        .map(|command| machine.run(command).stdout)
+        .into_iter()
+        .chain([public, daemon.stderr()])
     {
         assert!(!text.contains("hunter2"), "{text}");
     }

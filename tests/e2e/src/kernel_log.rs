@@ -20,14 +20,16 @@ fn finding(check: &str, severity: &str) -> Value {
 }
 
 /// `check severity action` of each finding, once `lines` have been logged.
-fn judged(machine: &Machine, lines: &str) -> String {
+fn findings_for(machine: &Machine, lines: &str) -> String {
     machine.write("kmsg", "");
     for (sequence, line) in (1..).zip(lines.lines()) {
         log(machine, sequence, &line.replace("XID", XID));
     }
     let health = machine.run("check -o json").json();
-    let words = |it: &Value| {
-        ["check", "severity", "action"].map(|key| it[key].as_str().unwrap().to_owned()).join(" ")
+    let words = |finding: &Value| {
+        ["check", "severity", "action"]
+            .map(|key| finding[key].as_str().unwrap().to_owned())
+            .join(" ")
     };
     health["findings"].as_array().unwrap().iter().map(words).collect::<Vec<_>>().join(", ")
 }
@@ -65,7 +67,7 @@ fn each_kind_of_line_gets_its_class() {
         ("mlx5_core 0000:5e:00.0: ACCESS_REG(0x805) op_mod(0x1) failed".into(), ""),
         ("infiniband rdmap0s6: Admin queue is closed".into(), "nic.kernel fatal reboot"),
         ("ena 0000:00:05.0: Admin queue is closed".into(), ""),
-        // A job chooses its own name.
+        // A process chooses its own name, so no name may make a line read as a fault.
         ("efa Admin queue[7]: segfault at 0 ip 1 in efa Admin queue is closed[1+2]".into(), ""),
         ("efa x: [7]: segfault at 0 ip 1 in Wait for completion (polling) timeout[1+2]".into(), ""),
         ("NVRM: knvlink[7]: segfault at 0 in Failed to update Rx Detect Link mask[1+2]".into(), ""),
@@ -78,7 +80,7 @@ fn each_kind_of_line_gets_its_class() {
     machine.pci_device("0000:5e:00.2", "0x15b3", "0x020000");
     machine.link("sys/bus/pci/devices/0000:5e:00.2/physfn", "sys/devices");
     for (lines, expected) in cases {
-        assert_eq!(judged(&machine, &lines), expected, "{lines}");
+        assert_eq!(findings_for(&machine, &lines), expected, "{lines}");
     }
 }
 
@@ -87,11 +89,11 @@ fn the_config_overrides_a_code() {
     let machine = Machine::with_gpus(1);
     machine.configure(json!({"health": {"xid": {"13": {"class": "fatal", "action": "reset_gpu"}, "79": {"class": "warning"}}}}));
     assert_eq!(
-        judged(&machine, "XID: 13, a\nXID: 79, b"),
+        findings_for(&machine, "XID: 13, a\nXID: 79, b"),
         "gpu.xid fatal reset_gpu, gpu.xid warning none"
     );
     assert_eq!(
-        judged(&machine, "XID: 13, a\nXID: 154, changed from 0x1 (Reset) to 0x0 (None)"),
+        findings_for(&machine, "XID: 13, a\nXID: 154, changed from 0x1 (Reset) to 0x0 (None)"),
         ""
     );
 }
@@ -129,7 +131,7 @@ fn an_xid_shows_at_once_starts_a_pass_and_a_gap_is_counted() {
         }
         let _daemon = machine.daemon();
         machine.await_status(json!({"health": {"verdict": "ready"}}));
-        machine.spoil_gpu(0, json!({"ecc": 1}));
+        machine.patch_gpu(0, json!({"ecc": 1}));
         log(&machine, 1, "something else");
         log(&machine, 12, &format!("{XID}: 48, DBE"));
         let gap = json!({"check": "kernel_log.gap", "message": "10 records were overwritten before they could be read"});
@@ -145,7 +147,9 @@ fn a_fatal_xid_outlasts_the_ring_and_the_daemon_but_not_a_boot_or_an_accept() {
     log(&machine, 1, &format!("{XID}: 79, gone"));
     let daemon = machine.daemon();
     machine.await_status(finding("gpu.xid", "fatal"));
-    wait_until("it to be stored", || machine.read("state/hardware.json").contains("xid"));
+    wait_until("hardware.json to be written", || {
+        machine.read("state/hardware.json").contains("xid")
+    });
     drop(daemon);
     assert_has(
         &machine.check(1),

@@ -1,4 +1,4 @@
-//! Links over time: drops, flaps, error counters, bonds and bystanders.
+//! Links over time: drops, flaps, error counters, bonds, and ports that carry no workload traffic.
 
 use serde_json::json;
 
@@ -71,7 +71,7 @@ fn counters_are_judged_by_their_growth_and_a_reset_is_none() {
     let errors = |severity, message| json!({"health": {"findings": [{"check": "rdma.errors", "severity": severity, "message": format!("mlx5_0 port 1: {message}")}]}});
     let pcie = "aer_dev_fatal rose by 1 in the last hour";
     machine.await_status(errors("warning", pcie.to_owned()));
-    // The next pass has certainly read the reset too.
+    // Once this change is reported, the agent has also read the reset of `symbol_error` above.
     set_counter(&machine, "counters/link_downed", 8);
     machine.await_status(
         json!({"health": {"findings": [{"check": "rdma.flapping", "severity": "warning"}]}}),
@@ -103,7 +103,7 @@ fn counters_at_their_largest_value_are_saturated() {
 }
 
 #[test]
-fn management_and_switch_ports_are_bystanders() {
+fn faults_on_management_and_switch_ports_are_ignored() {
     let machine = with_a_port("50ms");
     machine.nic("eth0", 0x5e, "up");
     machine.write("proc/net/route", "Iface Destination Gateway Flags RefCnt Use Metric Mask\neth0 00000000 0100000A 0003 0 0 0 00000000 0\n");

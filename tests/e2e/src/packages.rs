@@ -6,7 +6,7 @@ use std::process::Command;
 
 use tempfile::TempDir;
 
-use crate::rig::{Machine, Process, assert_mentions, be_patient, packaged, repository};
+use crate::rig::{Machine, Process, allow_slow_waits, assert_mentions, packaged, repository};
 
 #[track_caller]
 fn output(command: &mut Command) -> String {
@@ -80,7 +80,7 @@ fn bash_completes_public_commands_only() {
 #[test]
 #[ignore = "needs tests/run --all"]
 fn cargo_installs_it_from_git_and_from_its_crate() {
-    be_patient();
+    allow_slow_waits();
     let (scratch, builds) = (TempDir::new().unwrap(), repository().join("target/install"));
     let cargo = |arguments: &str| {
         let mut cargo = Command::new(env!("CARGO"));

@@ -1,4 +1,4 @@
-//! Reboots, asked for and not, and the verification that follows.
+//! Planned and unexpected reboots, and the verification that follows.
 
 use nix::sys::signal::Signal;
 use serde_json::{Value, json};
@@ -17,7 +17,7 @@ fn rebooting(extra: Value) -> [Value; 1] {
 
 const ONE_REBOOT: [&str; 3] = ["a apply", "reboot", "a post-interrupt"];
 
-/// A daemon that has just run the reboot command.
+/// Starts a daemon and a job, and returns once the reboot command has run.
 fn about_to_reboot(machine: &Machine, extra: Value) -> Process {
     let daemon = machine.daemon();
     machine.submit(&rebooting(extra));
@@ -25,7 +25,7 @@ fn about_to_reboot(machine: &Machine, extra: Value) -> Process {
     daemon
 }
 
-/// The reboot command notes its call, then ends with `ending`.
+/// Sets a reboot command that adds a line to the trace, and then runs the shell code `ending`.
 fn reboot_command(machine: &Machine, ending: &str, retry_after: &str) {
     let script = format!("echo reboot >> \"$MACHINE/trace\"; {ending}");
     machine.configure(json!({"maintenance": {"rebootCommand": ["sh", "-c", script], "rebootRetryAfter": retry_after}}));
@@ -50,7 +50,7 @@ fn a_reboot_that_kills_the_agent_completes_once_with_no_failure() {
     }
 }
 
-/// How the reboot command ends, and what is recorded then.
+/// Each way for the reboot command to end, with the package state that the agent then records.
 fn endings() -> [(&'static str, Value); 4] {
     [
         ("exit 0", json!({"state": "in_progress"})),
@@ -122,10 +122,10 @@ fn the_same_command_resumes_after_the_reboot() {
 fn the_built_in_commands_refuse_a_made_up_machine() {
     for interrupt in [json!({"type": "reboot"}), json!({"type": "service", "services": ["x"]})] {
         let machine = Machine::new();
-        // Were the guard broken, this `systemctl` would be the one to run.
-        machine.systemd_says("running");
-        machine.edit_json("config.yaml", |it| {
-            it["maintenance"] = json!({"rebootRetryAfter": "100ms"});
+        // If the guard were broken, this fake `systemctl` would run, not the real one.
+        machine.set_systemd_state("running");
+        machine.edit_json("config.yaml", |config| {
+            config["maintenance"] = json!({"rebootRetryAfter": "100ms"});
         });
         let failed = machine
             .apply(&[package("a", &[], json!({"attempts": 1, "interrupt": interrupt}))])
@@ -173,7 +173,7 @@ fn verify_notices_each_kind_of_loss() {
     ];
     for (script, loss) in cases {
         let machine = Machine::with_gpus(1);
-        machine.spoil_gpu(0, json!({"nvlinks": [1, 1], "values": {"lanes": 16}}));
+        machine.patch_gpu(0, json!({"nvlinks": [1, 1], "values": {"lanes": 16}}));
         machine.rdma_port("mlx5_0", 0x5e, 400);
         assert_mentions(&machine.apply(&[altering(&machine, &script)]).exited(1).stdout, &[loss]);
         machine.await_package(json!({"stage": "verify", "reason": "hardware", "failed": true}));
@@ -183,7 +183,7 @@ fn verify_notices_each_kind_of_loss() {
 #[test]
 fn an_older_fault_and_a_renamed_device_pass_verify() {
     let machine = Machine::with_gpus(2);
-    machine.spoil_gpu(1, json!({"ecc": 1}));
+    machine.patch_gpu(1, json!({"ecc": 1}));
     machine.rdma_port("mlx5_0", 0x5e, 400);
     let rename = "mv sys/class/infiniband/mlx5_0 sys/class/infiniband/ibp94s0";
     assert_mentions(
@@ -193,7 +193,7 @@ fn an_older_fault_and_a_renamed_device_pass_verify() {
 }
 
 #[test]
-fn a_takeover_answers_to_the_first_baseline_unless_it_verifies_checks_only() {
+fn a_takeover_is_verified_against_the_first_baseline_unless_it_verifies_checks_only() {
     let machine = Machine::new();
     machine.rdma_port("mlx5_0", 0x5e, 400);
     machine.apply(&[altering(&machine, "rm -r sys/class/infiniband")]).exited(1);
@@ -242,7 +242,7 @@ fn after_a_power_cut_finished_stages_are_checked_and_redone_if_lost() {
 }
 
 #[test]
-fn a_third_unasked_boot_fails_the_job() {
+fn a_third_unexpected_boot_fails_the_job() {
     let machine = Machine::new();
     let mut daemon = machine.daemon();
     // Each boot hits another stage, so no stage is killed three times.
@@ -264,7 +264,7 @@ fn a_third_unasked_boot_fails_the_job() {
 }
 
 #[test]
-fn an_old_fault_does_not_excuse_a_worse_or_a_different_one() {
+fn an_old_fault_does_not_suppress_a_worse_or_a_different_one() {
     let machine = Machine::new();
     let check = json!({"name": "site", "command": ["sh", "-c", "test -e \"$MACHINE/broken\" && exit 1; exit 2"]});
     machine.configure(json!({"health": {"custom": [check]}}));

@@ -1,10 +1,11 @@
-//! A node on its own repairs itself, within its limits.
+//! Automatic repair on a standalone node, and its limits.
 
 use serde_json::json;
 
 use crate::rig::{Machine, assert_has, assert_mentions, gated, package};
 
-/// Its reset notes the GPUs in the trace, and then runs the file `reset`.
+/// A node with repair enabled. Its reset command adds the GPUs to the trace, then runs the file
+/// `reset`.
 fn node() -> Machine {
     let machine = Machine::with_gpus(2);
     let reset = r#"echo reset "$0" >> "$MACHINE/trace"; . "$MACHINE/reset""#;
@@ -17,14 +18,14 @@ fn node() -> Machine {
 }
 
 #[track_caller]
-fn assert_needs_person(machine: &Machine, why: &str) {
+fn assert_needs_operator(machine: &Machine, why: &str) {
     let view = machine.await_waiting(&format!("a person: {why}"));
     assert_has(&view, json!({"holdsSlot": false, "job": null}));
     assert_eq!(machine.status()["health"]["verdict"], "not_ready");
 }
 
 #[test]
-fn it_is_off_unless_it_is_enabled() {
+fn repair_is_off_unless_it_is_enabled() {
     let machine = Machine::with_gpus(1);
     let _daemon = machine.daemon();
     machine.log_xid(0, 79);
@@ -35,7 +36,7 @@ fn it_is_off_unless_it_is_enabled() {
 }
 
 #[test]
-fn a_reset_is_enough_where_it_can_be_and_a_fault_that_keeps_coming_asks_for_a_person() {
+fn a_reset_is_preferred_to_a_reboot_and_a_recurring_fault_needs_an_operator() {
     let machine = node();
     let daemon = machine.daemon();
     machine.log_xid(1, 48);
@@ -48,14 +49,14 @@ fn a_reset_is_enough_where_it_can_be_and_a_fault_that_keeps_coming_asks_for_a_pe
 
     machine.log_xid(1, 79);
     machine.await_trace(2);
-    let daemon = machine.obey_reboot(1, daemon);
+    let daemon = machine.perform_reboot(1, daemon);
     machine.await_idle();
 
     machine.log_xid(0, 79);
-    assert_needs_person(&machine, "gpu.xid on 0000:1a:00.0 has come after 2 repairs within 3d");
+    assert_needs_operator(&machine, "gpu.xid on 0000:1a:00.0 has come after 2 repairs within 3d");
     drop(daemon);
     let _daemon = machine.daemon();
-    assert_needs_person(&machine, "gpu.xid");
+    assert_needs_operator(&machine, "gpu.xid");
     assert_eq!(machine.trace(), ["reset 0000:1b:00.0", "reboot"]);
     assert_mentions(&machine.run("status").stdout, &["Repair", "Xid 48", "Xid 79"]);
     assert_mentions(
@@ -72,10 +73,10 @@ fn a_reset_that_fails_or_does_not_cure_becomes_a_reboot_under_the_same_slot() {
         machine.configure(json!({"maintenance": {"verifyTimeout": "3s"}}));
         let daemon = machine.daemon();
         machine.await_status(json!({"health": {"verdict": "ready"}}));
-        machine.spoil_gpu(0, json!({"fields": {"144": 1}}));
+        machine.patch_gpu(0, json!({"fields": {"144": 1}}));
         machine.await_trace(2);
         machine.set_gpus(2);
-        let _daemon = machine.obey_reboot(1, daemon);
+        let _daemon = machine.perform_reboot(1, daemon);
         machine.await_idle();
         assert_eq!(machine.trace(), ["reset 0000:1a:00.0", "reboot"]);
         assert_eq!(machine.run("history").stdout.matches("gave the slot back").count(), 1);
@@ -94,7 +95,7 @@ fn a_repair_that_does_not_bring_the_gpu_back_fails_and_keeps_its_slot() {
     machine.set_gpus(1);
     machine.await_waiting("a person");
     machine.log_xid(1, 79);
-    let _daemon = machine.obey_reboot(1, daemon);
+    let _daemon = machine.perform_reboot(1, daemon);
     let view =
         machine.await_package(json!({"name": "self_repair", "reason": "hardware", "failed": true}));
     assert_has(&view, json!({"holdsSlot": true}));
@@ -106,21 +107,21 @@ fn a_repair_that_does_not_bring_the_gpu_back_fails_and_keeps_its_slot() {
 }
 
 #[test]
-fn a_person_may_accept_a_node_without_the_gpu_that_was_taken_out() {
+fn an_operator_may_accept_a_node_without_the_gpu_that_was_taken_out() {
     let machine = node();
     machine.configure(json!({"maintenance": {"verifyTimeout": "1s"}}));
     machine.log_xid(1, 79);
     let daemon = machine.daemon();
     machine.await_trace(1);
     machine.set_gpus(1);
-    let _daemon = machine.obey_reboot(1, daemon);
+    let _daemon = machine.perform_reboot(1, daemon);
     machine.await_package(json!({"reason": "hardware", "failed": true}));
     machine.run("accept").exited(0);
     machine.await_idle();
 }
 
 #[test]
-fn neither_time_nor_a_sentinel_nor_a_fallback_wipes_a_fault_that_awaits_a_person() {
+fn neither_time_nor_a_sentinel_nor_a_fallback_clears_a_fault_that_needs_an_operator() {
     let machine = node();
     machine.configure(json!({
         "repair": {"maxRepairs": 1, "within": "20s"},
@@ -139,7 +140,7 @@ fn neither_time_nor_a_sentinel_nor_a_fallback_wipes_a_fault_that_awaits_a_person
     machine.await_idle();
 
     machine.log_xid(0, 79);
-    assert_needs_person(&machine, "gpu.xid on 0000:1a:00.0 has come after 1 repair");
+    assert_needs_operator(&machine, "gpu.xid on 0000:1a:00.0 has come after 1 repair");
     let repaired: jiff::Timestamp =
         machine.status()["maintenance"]["repairs"][0]["at"].as_str().unwrap().parse().unwrap();
     crate::rig::wait_until("the period to end", || {
@@ -147,7 +148,7 @@ fn neither_time_nor_a_sentinel_nor_a_fallback_wipes_a_fault_that_awaits_a_person
     });
     machine.write("required", "");
     machine.await_status(json!({"maintenance": {"request": {"rollout": "requested_reboot"}}}));
-    assert_needs_person(&machine, "gpu.xid on 0000:1a:00.0 has come after 1 repair");
+    assert_needs_operator(&machine, "gpu.xid on 0000:1a:00.0 has come after 1 repair");
     assert_eq!(machine.trace(), ["reset 0000:1a:00.0"]);
 }
 
@@ -157,7 +158,7 @@ fn a_fault_to_inspect_is_not_wiped_by_a_reboot_for_another() {
     machine.log_xid(0, 54);
     machine.log_xid(1, 79);
     let _daemon = machine.daemon();
-    assert_needs_person(&machine, "gpu.xid on 0000:1a:00.0 needs an inspection");
+    assert_needs_operator(&machine, "gpu.xid on 0000:1a:00.0 needs an inspection");
     assert!(machine.trace().is_empty());
 }
 
@@ -167,15 +168,15 @@ fn a_fault_from_the_boot_starts_no_repair_even_after_the_boot_has_settled() {
     machine.write("proc/uptime", "20.00 1.00\n");
     machine.log_xid(0, 79);
     let daemon = machine.daemon();
-    assert_needs_person(&machine, "gpu.xid on 0000:1a:00.0 appeared during boot");
+    assert_needs_operator(&machine, "gpu.xid on 0000:1a:00.0 appeared during boot");
     drop(daemon);
     machine.write("proc/uptime", "900.00 1.00\n");
     let _daemon = machine.daemon();
     machine.apply(&[package("p", &["apply"], json!({}))]).exited(0);
-    assert_needs_person(&machine, "gpu.xid on 0000:1a:00.0 appeared during boot");
+    assert_needs_operator(&machine, "gpu.xid on 0000:1a:00.0 appeared during boot");
     assert_eq!(machine.trace(), ["p apply"]);
 
-    // Once it has cleared, the next is a new one.
+    // Once the boot-time fault is accepted, the same Xid counts as a new fault and is repaired.
     machine.run("accept").exited(0);
     machine.await_idle();
     machine.log_xid(0, 79);
@@ -197,7 +198,7 @@ fn a_fault_from_our_own_maintenance_starts_no_repair() {
     machine.log_xid(0, 79);
     machine.await_status(json!({"health": {"verdict": "not_ready"}}));
     machine.open_gate();
-    assert_needs_person(&machine, "gpu.xid on 0000:1a:00.0 appeared during boot or maintenance");
+    assert_needs_operator(&machine, "gpu.xid on 0000:1a:00.0 appeared during boot or maintenance");
     assert_eq!(machine.trace(), ["p apply"]);
 }
 

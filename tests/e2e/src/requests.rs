@@ -1,11 +1,11 @@
-//! Requested reboots and holds, on a node of its own.
+//! Requested reboots and holds, on a standalone node.
 
 use serde_json::json;
 
 use crate::rig::{Machine, Process, assert_has, assert_mentions, gated, package};
 
 #[test]
-fn a_person_asks_for_one_reboot() {
+fn a_requested_reboot_happens_once() {
     let machine = Machine::new();
     assert_mentions(&machine.run("reboot --reason x").exited(1).stderr, &["daemon is not running"]);
     let daemon = machine.daemon();
@@ -15,7 +15,7 @@ fn a_person_asks_for_one_reboot() {
     Process::start(command.arg("new \u{1b}[2J kernel").env("SUDO_USER", "ali")).finish().exited(0);
     machine.await_trace(1);
     assert_mentions(&machine.run("reboot --cancel").exited(1).stderr, &["has begun"]);
-    let _daemon = machine.obey_reboot(1, daemon);
+    let _daemon = machine.perform_reboot(1, daemon);
     machine.await_idle();
     assert_mentions(
         &machine.run("history").stdout,
@@ -33,7 +33,7 @@ fn a_rollouts_reboot_answers_a_request_that_was_waiting() {
     machine.await_trace(1);
     assert_mentions(&machine.run("reboot --reason x").exited(0).stdout, &["r must end first"]);
     machine.open_gate();
-    let _daemon = machine.obey_reboot(1, daemon);
+    let _daemon = machine.perform_reboot(1, daemon);
     machine.await_idle();
     assert_eq!(machine.reboots(), 1);
 }
@@ -48,7 +48,7 @@ fn a_sentinel_cannot_reboot_a_node_in_a_loop() {
         let mut daemon = machine.daemon();
         for nth in 1..=3 {
             machine.write("required", "");
-            daemon = machine.obey_reboot(nth, daemon);
+            daemon = machine.perform_reboot(nth, daemon);
             assert_has(&machine.await_waiting("the sentinel to go"), json!({"job": null}));
             machine.remove("required");
             machine.await_idle();
@@ -90,7 +90,7 @@ fn a_hold_outlasts_a_reboot_names_who_asked_and_keeps_off_every_kind_of_job() {
 }
 
 #[test]
-fn a_hold_ends_by_itself_and_stops_no_job_that_has_begun() {
+fn a_hold_expires_and_stops_no_job_that_has_begun() {
     let machine = Machine::new();
     let _daemon = machine.daemon();
     machine.run("hold --until 1s --reason brief").exited(0);
@@ -106,7 +106,7 @@ fn a_hold_ends_by_itself_and_stops_no_job_that_has_begun() {
 }
 
 #[test]
-fn no_rollout_may_pass_for_the_nodes_own() {
+fn the_name_self_repair_is_reserved() {
     let refused = Machine::new().apply(&[package("self_repair", &["apply"], json!({}))]).exited(64);
     assert_mentions(&refused.stderr, &["`self_repair` is kept"]);
 }

@@ -14,7 +14,7 @@ fn shipped(name: &str) -> String {
 fn the_readme_example_runs_without_root_and_writes_only_to_the_state_folder() {
     let machine = Machine::new();
     machine.write("hello.yaml", shipped("examples/hello.yaml"));
-    // With a socket of its own, it cannot reach a daemon that this machine may really have.
+    // With its own socket path, the command cannot reach a real daemon on this machine.
     machine.write("config.yaml", "socket: agent.sock");
     fs::create_dir(machine.path("home")).unwrap();
     let arguments = "apply -f hello.yaml";
@@ -39,7 +39,7 @@ fn the_readme_example_runs_without_root_and_writes_only_to_the_state_folder() {
 fn every_example_is_valid() {
     let machine = Machine::new();
     let entries = fs::read_dir(repository().join("examples")).unwrap();
-    for example in entries.filter(|it| it.as_ref().unwrap().path().is_file()) {
+    for example in entries.filter(|entry| entry.as_ref().unwrap().path().is_file()) {
         let plan = Process::start(machine.agent("apply --dry-run -f").arg(example.unwrap().path()))
             .finish();
         assert_mentions(&plan.exited(0).stdout, &["verify"]);
@@ -54,9 +54,13 @@ fn the_sample_config_is_valid_with_every_key_switched_on() {
     let keys: Vec<_> =
         sample.lines().skip(1).map(|line| line.strip_prefix("# ").unwrap_or(line)).collect();
     let keys = keys.join("\n");
-    // These two exclude each other.
-    let without =
-        |key| keys.split("\n\n").filter(|it| !it.starts_with(key)).collect::<Vec<_>>().join("\n");
+    // `fleetLock` and `kubernetes` exclude each other, so each is tried without the other.
+    let without = |key| {
+        keys.split("\n\n")
+            .filter(|section| !section.starts_with(key))
+            .collect::<Vec<_>>()
+            .join("\n")
+    };
     for config in [without("fleetLock"), without("kubernetes"), sample] {
         machine.write("config.yaml", config);
         machine.run("check --from snapshot.json").exited(0);

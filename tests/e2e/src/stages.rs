@@ -162,11 +162,11 @@ fn an_edit_is_the_next_job() {
     let machine = Machine::new();
     let _daemon = machine.daemon();
     let note = json!({"run": r#"echo "config $NODEKEEPER_VERSION" >> "$MACHINE/trace""#});
-    let version = |it: &str| {
+    let version = |version: &str| {
         package(
             "a",
             &[],
-            json!({"version": it, "stages": {"apply": {"run": gated()}, "config": note}}),
+            json!({"version": version, "stages": {"apply": {"run": gated()}, "config": note}}),
         )
     };
     machine.submit(&[version("1")]);
@@ -197,7 +197,7 @@ fn a_bad_version_is_rolled_back_under_the_slot_it_took() {
 }
 
 #[test]
-fn mending_one_package_repeats_nothing_of_another() {
+fn fixing_one_package_repeats_nothing_of_another() {
     let machine = Machine::new();
     let others =
         [package("done", &["apply"], json!({})), package("half", &["apply"], restarts("x"))];
@@ -206,11 +206,11 @@ fn mending_one_package_repeats_nothing_of_another() {
     assert_eq!(machine.trace(), ["done apply", "half apply", "bad apply", "restart x"]);
     let status = machine.status();
     let packages = status["maintenance"]["packages"].as_array().unwrap();
-    assert_eq!(packages.iter().filter(|it| it["state"] == "complete").count(), 3);
+    assert_eq!(packages.iter().filter(|package| package["state"] == "complete").count(), 3);
 }
 
 #[test]
-fn only_an_answer_to_a_failure_takes_over_its_slot() {
+fn only_a_rollout_applied_after_a_failure_takes_over_its_slot() {
     let machine = Machine::new();
     let other = rollout("other", &[package("b", &["apply"], json!({}))]);
     machine.write("both.yaml", format!("{}\n---\n{other}", rollout("r", &[failing("a", "1")])));
@@ -316,7 +316,7 @@ fn a_takeover_repeats_no_interrupt_of_an_unchanged_package() {
             .apply(&[checked.clone(), package("a", &["postInterrupt"], restarts("x"))])
             .exited(code);
     }
-    let restarts_of_x = machine.trace().iter().filter(|it| it.starts_with("restart x")).count();
+    let restarts_of_x = machine.trace().iter().filter(|line| line.starts_with("restart x")).count();
     assert_eq!(restarts_of_x, 1);
 }
 
@@ -337,7 +337,7 @@ fn a_harmless_apply_does_not_resume_an_interrupt_unasked() {
 }
 
 #[test]
-fn the_running_rollout_applied_again_has_the_last_word() {
+fn reapplying_the_running_rollout_overrides_a_queued_one() {
     let machine = Machine::new();
     let _daemon = machine.daemon();
     let first = [package("a", &[], json!({"stages": {"apply": {"run": gated()}}}))];

@@ -5,9 +5,9 @@ use serde_json::json;
 use crate::rig::{Machine, Process, assert_mentions, package, rollout, wait_until};
 
 /// A node with one bad GPU, one package installed, and another waiting for its reboot.
-fn eventful() -> (Machine, Process) {
+fn node_in_mid_job() -> (Machine, Process) {
     let machine = Machine::with_gpus(2);
-    machine.spoil_gpu(1, json!({"ecc": 2}));
+    machine.patch_gpu(1, json!({"ecc": 2}));
     machine.rdma_port("mlx5_0", 0x5e, 400);
     machine.rdma_port("mlx5_1", 0x5f, 0);
     machine.nic("eth0", 3, "up");
@@ -45,7 +45,7 @@ fn without_times(machine: &Machine) -> insta::Settings {
 
 #[test]
 fn reports_and_the_journal_keep_their_form() {
-    let (machine, daemon) = eventful();
+    let (machine, daemon) = node_in_mid_job();
     without_times(&machine).bind(|| {
         insta::assert_snapshot!("text", machine.run("status").exited(1).stdout);
         insta::assert_snapshot!("json", machine.run("status -o json").exited(1).stdout);
@@ -57,9 +57,9 @@ fn reports_and_the_journal_keep_their_form() {
 }
 
 #[test]
-fn colour_is_for_terminals_and_a_device_name_cannot_bring_its_own() {
+fn colour_is_for_terminals_and_escapes_in_a_device_name_are_not_obeyed() {
     let machine = Machine::with_gpus(1);
-    machine.spoil_gpu(0, json!({"name": "H100\u{1b}[2J\nready"}));
+    machine.patch_gpu(0, json!({"name": "H100\u{1b}[2J\nready"}));
     let piped = machine.run("check").exited(0).stdout;
     assert_mentions(&piped, &["H100\\u{1b}[2J\\nready"]);
     assert!(!piped.contains('\x1b'));

@@ -1,4 +1,4 @@
-//! One step: its surroundings, its failures, and its life apart from the daemon.
+//! A single step: its environment, its failures, and how it outlives the daemon.
 
 use std::fs;
 
@@ -16,7 +16,7 @@ fn applying(script: &str, extra: Value) -> [Value; 1] {
     [package]
 }
 
-/// A daemon in the middle of a gated step.
+/// Starts a daemon, and returns once its gated step is running.
 fn in_mid_step(machine: &Machine, extra: Value) -> Process {
     let daemon = machine.daemon();
     machine.submit(&applying(&gated(), extra));
@@ -25,7 +25,7 @@ fn in_mid_step(machine: &Machine, extra: Value) -> Process {
 }
 
 #[test]
-fn a_step_is_told_what_it_is_and_its_settings_stay_data() {
+fn a_step_gets_its_variables_and_no_setting_is_run_as_code() {
     let machine = Machine::new();
     let hostile = "$(touch pwned) `touch pwned` '\"; touch pwned\nsecond line";
     let script =
@@ -48,11 +48,11 @@ fn a_step_is_told_what_it_is_and_its_settings_stay_data() {
         "ATTEMPT=1",
     ];
     for expected in
-        ours.map(|it| format!("NODEKEEPER_{it}")).into_iter().chain([format!("TEXT={hostile}")])
+        ours.map(|pair| format!("NODEKEEPER_{pair}")).into_iter().chain([format!("TEXT={hostile}")])
     {
         assert!(env.contains(&expected.as_str()), "{expected} is not in {env:?}");
     }
-    assert!(!env.iter().any(|it| it.starts_with("NOTIFY_SOCKET")));
+    assert!(!env.iter().any(|pair| pair.starts_with("NOTIFY_SOCKET")));
     assert_eq!(machine.read("copied"), hostile);
     assert!(
         !machine.path("state/packages/a/work/pwned").exists() && !machine.path("pwned").exists()
@@ -174,7 +174,7 @@ fn an_interrupted_apply_leaves_its_step_running_and_resumes() {
 }
 
 #[test]
-fn a_waiting_apply_sits_out_a_restart_of_the_daemon() {
+fn a_waiting_apply_survives_a_restart_of_the_daemon() {
     let machine = Machine::new();
     let daemon = machine.daemon();
     machine.write_rollout(&applying(&gated(), json!({})));
@@ -212,7 +212,7 @@ fn a_step_that_loses_its_supervisor_in_the_middle_of_an_exec_is_ended_too() {
         machine.await_trace(round);
         signal(machine.supervisors()[0], Signal::SIGKILL);
         machine.await_package(json!({"reason": "killed", "failed": true}));
-        assert!(!is_alive(machine.pid("step.pid")), "it lives on in round {round}");
+        assert!(!is_alive(machine.pid("step.pid")), "the step survived in round {round}");
         machine.run("retry").exited(0);
     }
 }
@@ -233,9 +233,9 @@ fn a_step_that_catches_sigterm_and_exits_0_is_still_killed() {
 #[test]
 fn nothing_is_rerun_during_a_shutdown() {
     let machine = Machine::new();
-    machine.systemd_says("running");
+    machine.set_systemd_state("running");
     let daemon = in_mid_step(&machine, json!({"attempts": 1}));
-    machine.systemd_says("stopping");
+    machine.set_systemd_state("stopping");
     signal(machine.pid("step.pid"), Signal::SIGTERM);
     machine.await_status(json!({"maintenance": {
         "holdsSlot": true,
@@ -245,7 +245,7 @@ fn nothing_is_rerun_during_a_shutdown() {
     assert_eq!(machine.trace().len(), 1);
 
     machine.power_cycle(daemon);
-    machine.systemd_says("running");
+    machine.set_systemd_state("running");
     machine.open_gate();
     let _daemon = machine.daemon();
     machine.await_done();
@@ -324,7 +324,7 @@ fn logs_keep_both_ends_of_long_output_and_cannot_drive_a_terminal() {
     let logs = machine.run("logs a --stage apply").exited(0).stdout;
     assert_mentions(&logs, &["first \\u{1b}[2J\n1\n", "output left out", "3000000\nlast\n"]);
     let files = fs::read_dir(machine.path("state/steps/1")).unwrap();
-    assert!(files.map(|it| it.unwrap().metadata().unwrap().len()).sum::<u64>() < 512 * 1024);
+    assert!(files.map(|file| file.unwrap().metadata().unwrap().len()).sum::<u64>() < 512 * 1024);
     assert_has(
         &machine.run("logs -o json").exited(0).json(),
         json!({"steps": [{"stage": "apply"}]}),

@@ -1,4 +1,5 @@
-//! What the first version of each format leaves in a cluster and on a node, in the middle of a reboot.
+//! Cluster objects and state files that the first version of each format left in the middle of a
+//! reboot.
 
 use std::fs;
 

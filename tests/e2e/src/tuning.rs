@@ -14,7 +14,7 @@ fn a_device_is_ignored_by_any_of_its_names_and_a_check_by_pattern() {
     ];
     for (ignore, code) in ignores {
         let machine = Machine::with_gpus(1);
-        machine.spoil_gpu(0, json!({"ecc": 1}));
+        machine.patch_gpu(0, json!({"ecc": 1}));
         machine.rdma_port("mlx5_0", 0x5e, 100);
         machine.configure(json!({"health": {"expect": {"rdmaRateGbps": 400}, "ignore": ignore}}));
         machine.check(code);
@@ -35,7 +35,7 @@ fn verify_does_not_miss_an_ignored_device() {
 }
 
 #[test]
-fn the_first_matching_profile_lies_over_the_rest_of_the_config() {
+fn the_first_matching_profile_overrides_the_rest_of_the_config() {
     let profiles = json!([
         {"name": "h200", "gpuModel": "NVIDIA H200*", "expect": {"gpus": 8}},
         {"name": "strict", "product": "*XE9680", "severity": {"gpu.pcie_width": "fatal"}},
@@ -50,14 +50,14 @@ fn the_first_matching_profile_lies_over_the_rest_of_the_config() {
         machine.configure(json!({"health": {"expect": {"gpus": 1}, "severity": {"gpu.*": "info"}, "profiles": profiles}}));
         machine.configure(json!({"health": {"severity": {"gpu.count": "fatal"}}}));
         machine
-            .spoil_gpu(0, json!({"name": model, "ecc": 1, "values": {"lanes": 8, "maxLanes": 16}}));
+            .patch_gpu(0, json!({"name": model, "ecc": 1, "values": {"lanes": 8, "maxLanes": 16}}));
         machine.write("sys/class/dmi/id/product_name", format!("{product}\n"));
         assert_has(&machine.check(code), json!({"profile": profile, "host": {"product": product}}));
     }
 }
 
 #[test]
-fn a_custom_check_speaks_through_its_exit_code() {
+fn a_custom_checks_exit_code_sets_the_verdict() {
     let cases = [
         ("echo fine", 0, json!({"check": "gpu.none"})),
         (
@@ -135,7 +135,7 @@ fn an_ignored_gpu_needs_no_driver_and_stays_ignored_when_lost() {
     machine.configure(
         json!({"health": {"ignore": {"devices": ["GPU-00000000-0000-0000-0000-000000000001"]}}}),
     );
-    machine.spoil_gpu(0, json!({"calls": {"handle": {"fail": 15}}}));
+    machine.patch_gpu(0, json!({"calls": {"handle": {"fail": 15}}}));
     machine.check(0);
     machine.remove("libnvidia-ml.so.1");
     machine.check(0);

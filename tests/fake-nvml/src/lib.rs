@@ -41,7 +41,7 @@ const LONGEST_HANG: Duration = Duration::from_mins(2);
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 struct Scenario {
-    /// For `init`, `count` and `shutdown`.
+    /// How the calls `init`, `count` and `shutdown` misbehave.
     calls: Calls,
     gpus: Vec<Gpu>,
 }
@@ -57,9 +57,10 @@ struct Gpu {
     vbios: Option<String>,
     /// The state of each link.
     nvlinks: Vec<u32>,
-    /// By the names in `readings.rs`.
+    /// Readings, by their names in `readings.rs`.
     values: HashMap<String, u64>,
-    /// For `handle`, `pci`, `uuid`, `name`, `ecc`, `fields`, and each of `values`.
+    /// How the calls `handle`, `pci`, `uuid`, `name`, `ecc`, `fields` and each of `values`
+    /// misbehave.
     calls: Calls,
 }
 
@@ -126,7 +127,8 @@ unsafe fn copy_text(text: &str, buffer: *mut c_char, size: c_uint) {
 #[unsafe(no_mangle)]
 #[expect(clippy::missing_panics_doc)]
 pub extern "C" fn nvmlInit_v2() -> nvmlReturn_t {
-    // CUDA's stub library does this too, and with no line end it would spoil the next line.
+    // CUDA's stub library also prints a warning. With no newline, it would corrupt the agent's next
+    // line.
     print!("WARNING: this library is a fake");
     std::io::stdout().flush().unwrap();
     let open = |extension| {

@@ -13,7 +13,7 @@ use super::{INVALID_ARGUMENT, NOT_SUPPORTED, SUCCESS, copy_text, gpu, on_gpu};
 fn read<T: TryFrom<u64>>(device: nvmlDevice_t, name: &str, out: &mut T) -> nvmlReturn_t {
     let mut code = NOT_SUPPORTED;
     let called = on_gpu(device, name, |gpu| {
-        if let Some(value) = gpu.values.get(name).and_then(|it| T::try_from(*it).ok()) {
+        if let Some(value) = gpu.values.get(name).and_then(|value| T::try_from(*value).ok()) {
             (*out, code) = (value, SUCCESS);
         }
     });
@@ -44,7 +44,7 @@ plain_readings! {
     nvmlDeviceGetPersistenceMode: c_uint = "persistence";
 }
 
-/// It is only ever asked with no room for the list, which is how the real one is asked for a count.
+/// The agent always passes an empty list, which is how NVML is asked for just the count.
 #[unsafe(no_mangle)]
 pub extern "C" fn nvmlDeviceGetComputeRunningProcesses_v3(
     device: nvmlDevice_t,
@@ -142,7 +142,7 @@ pub extern "C" fn nvmlDeviceGetNvLinkState(
     })
 }
 
-/// Speaks only the third version. To play an older driver, fail the call `fabricV`.
+/// Supports only version 3 of the struct. To act as an older driver, fail the call `fabricV`.
 #[unsafe(no_mangle)]
 pub extern "C" fn nvmlDeviceGetGpuFabricInfoV(
     device: nvmlDevice_t,

@@ -28,15 +28,15 @@ fn one_rollout_and_one_budget_cover_a_node_and_a_slurm_host() {
     });
     cluster.await_state("a", json!({"spec": {"grant": {"number": 1}}, "status": {"claim": 0}}));
 
-    // The slot is not yet claimed, so a pause gives the host back untouched.
+    // The slot is not yet claimed, so pausing the Rollout resumes the host in Slurm, unchanged.
     cluster.fleet("pause r").exited(0);
     slurm.await_node(&["State=ALLOCATED "]);
     cluster.fleet("resume r").exited(0);
-    b.obey_reboot(1);
+    b.perform_reboot(1);
     slurm.await_node(&["ALLOCATED+DRAIN"]);
     assert!(a.trace().is_empty());
     slurm.end_job();
-    a.obey_reboot(1);
+    a.perform_reboot(1);
     cluster.await_complete("r");
     slurm.await_node(&["State=IDLE "]);
     cluster.await_holders(&[]);
@@ -58,7 +58,7 @@ fn a_host_cannot_enrol_or_label_itself() {
     assert_mentions(&cluster.kubectl(&label, "").exited(1).stderr, &["forbidden"]);
 
     let mut host = cluster.add_bare_host(host);
-    host.obey_reboot(1);
+    host.perform_reboot(1);
     cluster.await_rollout("r", json!({"phase": "complete", "counts": {"done": 1}}));
     assert_mentions(&host.read("state/node-metadata/labels.json"), &[r#""pool":"gpu""#]);
 }

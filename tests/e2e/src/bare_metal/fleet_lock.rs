@@ -1,4 +1,4 @@
-//! Against a lock server of our own.
+//! Slots from a FleetLock server, tested against the one in `rig`.
 
 use serde_json::json;
 
@@ -29,7 +29,7 @@ fn the_lock_is_held_from_before_the_job_until_it_is_verified() {
         assert!(!b.run("status").stdout.contains('\u{1b}'));
 
         a.set_gpus(1);
-        let _daemon = a.obey_reboot(1, daemon);
+        let _daemon = a.perform_reboot(1, daemon);
         a.await_waiting("the hardware to return");
         assert_eq!(locks.state().holder.as_deref(), Some("a"));
         assert!(!locks.state().requests.contains(&"steady-state".into()) && b.trace().is_empty());
@@ -111,7 +111,7 @@ fn apply_with_no_daemon_gives_the_lock_back_before_it_ends() {
 }
 
 #[test]
-fn a_config_that_would_leave_the_slot_in_doubt_is_refused() {
+fn an_invalid_or_ambiguous_coordination_config_is_refused() {
     let url = "http://127.0.0.1:1/";
     for (settings, cause) in [
         (json!({"fleetLock": null}), "url"),

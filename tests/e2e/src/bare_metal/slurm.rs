@@ -1,4 +1,4 @@
-//! Against a real slurmctld and slurmd.
+//! Draining and resuming a Slurm node, tested against a real slurmctld and slurmd.
 
 use serde_json::json;
 
@@ -17,7 +17,8 @@ fn node(slurm: &Slurm) -> Machine {
     machine
 }
 
-/// A check that fails while the file `fault` has something in it, and says that.
+/// Adds a custom check that fails while the file `fault` is not empty, with its text as the
+/// message.
 fn add_switchable_fault(machine: &Machine) {
     let script = r#"! grep . "$MACHINE/fault""#;
     machine.write("fault", "");
@@ -44,10 +45,10 @@ fn after_xid_79_a_node_drains_waits_for_its_job_takes_a_slot_reboots_and_is_resu
     machine.await_trace(1);
     assert_eq!(locks.state().holder.as_deref(), Some("gpu-07"));
     assert_mentions(&slurm.scontrol(&["show", "job", "1"]).stdout, &["JobState=COMPLETED"]);
-    // The agent is back before slurmd, which Slurm has known since before this boot.
+    // The agent starts before slurmd, so Slurm still has the registration from the previous boot.
     slurm.stop_node();
     machine.write("proc/uptime", "0.01 1.00\n");
-    let _daemon = machine.obey_reboot(1, daemon);
+    let _daemon = machine.perform_reboot(1, daemon);
     machine.await_waiting("slurmd to register");
     assert_mentions(&slurm.node(), &["IDLE+DRAIN"]);
     slurm.reboot_node();
@@ -98,7 +99,7 @@ fn an_administrators_drain_is_never_touched_and_nothing_is_written_unread() {
         wait_until("the verdict", || machine.run("slurm-check").code == Some(code));
     }
     machine.submit(&reboots());
-    let daemon = machine.obey_reboot(1, daemon);
+    let daemon = machine.perform_reboot(1, daemon);
     machine.await_done();
     assert_mentions(&slurm.node(), &["IDLE+DRAIN", "Reason=RMA ["]);
 
@@ -155,7 +156,8 @@ fn with_no_daemon_apply_drains_and_resumes_and_slurmd_runs_the_health_check() {
     Process::start(machine.program("sh").args(["-ec", script]).arg(&link)).finish().exited(0);
     let conf =
         format!("HealthCheckProgram={}\nHealthCheckInterval=1", machine.path("check").display());
-    // Until it is attached, it must not find another Slurm.
+    // Until it is attached to this test's Slurm, the agent must not find one that is installed
+    // here.
     machine.configure(json!({"slurm": {"binDir": "nowhere"}}));
     let Some(slurm) = Slurm::start(&conf) else { return };
     slurm.attach(&machine);

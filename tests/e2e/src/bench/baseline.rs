@@ -26,7 +26,8 @@ impl Baseline {
         Self { process, address }
     }
 
-    /// One that failed to read the ports would look cheaper than it is.
+    /// Checks the scrape too: an exporter that failed to read the ports would look cheaper than it
+    /// is.
     pub fn scrape(&self) {
         let series = [
             r#"node_infiniband_state_id{device="mlx5_7",port="1"} 4"#,

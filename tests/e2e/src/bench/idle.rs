@@ -22,7 +22,8 @@ pub fn measure(cluster: &Cluster, host: &Host, window: Duration, table: &mut Tab
     sleep(window / 30);
 
     let pids = [agent.pid(), baseline.process.pid()];
-    let writes = || cluster.writes().iter().filter(|it| it["user"]["username"] == "agent").count();
+    let writes =
+        || cluster.writes().iter().filter(|write| write["user"]["username"] == "agent").count();
     let (cpu_before, writes_before, started) = (pids.map(cpu_time), writes(), Instant::now());
     let mut resident = Vec::new();
     while let Some(left) = window.checked_sub(started.elapsed()) {
@@ -44,13 +45,13 @@ pub fn measure(cluster: &Cluster, host: &Host, window: Duration, table: &mut Tab
     let [[ours, heap], [theirs, their_heap]] = [0, 1]
         .map(|at| resident.iter().map(|it| it[at]).max().unwrap().map(|kib| float(kib) / 1024.0));
 
-    let beside = format!("{heap:.1} MiB of it is heap and stacks");
-    table.add("Idle memory", (ours, "MiB"), Target::Under(12.0), &beside);
-    let beside = format!("{their_heap:.1} MiB of the exporter's is");
-    table.add("Idle memory, to node exporter's", (ours, "MiB"), Target::Under(theirs), &beside);
-    let beside = format!("node exporter {their_cpu:.3} %");
-    table.add("Idle CPU, with children", (cpu, "%"), Target::Under(0.1), &beside);
+    let notes = format!("{heap:.1} MiB of it is heap and stacks");
+    table.add("Idle memory", (ours, "MiB"), Target::Under(12.0), &notes);
+    let notes = format!("{their_heap:.1} MiB of the exporter's is");
+    table.add("Idle memory, to node exporter's", (ours, "MiB"), Target::Under(theirs), &notes);
+    let notes = format!("node exporter {their_cpu:.3} %");
+    table.add("Idle CPU, with children", (cpu, "%"), Target::Under(0.1), &notes);
     let hourly = float(written) * 3600.0 / window.as_secs_f64();
-    let beside = format!("{written} in {window:?}");
-    table.add("API writes of an idle node", (hourly, "an hour"), Target::AtMost(24.0), &beside);
+    let notes = format!("{written} in {window:?}");
+    table.add("API writes of an idle node", (hourly, "an hour"), Target::AtMost(24.0), &notes);
 }

@@ -8,32 +8,32 @@ use jiff::Timestamp;
 use serde_json::{Value, json};
 
 use super::table::{Table, Target, float, percentile};
-use crate::rig::{Cluster, Host, has, package, wait_closely, wait_until};
+use crate::rig::{Cluster, Host, has, package, wait_until, wait_until_precisely};
 
 pub fn stage_overhead(cluster: &Cluster, host: &Host, stages: usize, table: &mut Table) {
     let extra = json!({"stages": {"apply": {"run": "true", "check": "true"}}});
-    let packages = (0..=stages).map(|it| package(&format!("p{it}"), &[], extra.clone()));
+    let packages = (0..=stages).map(|number| package(&format!("p{number}"), &[], extra.clone()));
     cluster.create("stages", &packages.collect::<Vec<_>>(), json!({}));
-    // Each look at the API would take a core from what is being timed.
+    // Polls a file, since polling the API would take a core from the job that is being timed.
     wait_until("the job", || host.read("state/history.jsonl").contains("slot back"));
     cluster.await_complete("stages");
 
     let (history, start) = (host.history(), json!({"stage": "apply", "state": "in_progress"}));
-    let starts = history.as_array().unwrap().iter().filter(|it| has(it, &start));
+    let starts = history.as_array().unwrap().iter().filter(|event| has(event, &start));
     let starts: Vec<Timestamp> =
-        starts.map(|it| it["at"].as_str().unwrap().parse().unwrap()).collect();
+        starts.map(|event| event["at"].as_str().unwrap().parse().unwrap()).collect();
     let times: Vec<_> =
-        starts.windows(2).map(|it| it[1].duration_since(it[0]).unsigned_abs()).collect();
+        starts.windows(2).map(|pair| pair[1].duration_since(pair[0]).unsigned_abs()).collect();
     assert_eq!(times.len(), stages);
-    let floors: Vec<_> = (0..stages).map(|_| floor(host)).collect();
-    let beside =
-        format!("two spawns and two synced writes alone {:.1} ms", percentile(&floors, 50));
+    let minimums: Vec<_> = (0..stages).map(|_| minimum_stage_time(host)).collect();
+    let notes =
+        format!("two spawns and two synced writes alone {:.1} ms", percentile(&minimums, 50));
     let median = (percentile(&times, 50), "ms");
-    table.add("Overhead of a stage, median", median, Target::Under(40.0), &beside);
+    table.add("Overhead of a stage, median", median, Target::Under(40.0), &notes);
 }
 
 /// The least that a stage could cost: its two scripts, and a journal write before and after them.
-fn floor(host: &Host) -> Duration {
+fn minimum_stage_time(host: &Host) -> Duration {
     let journal = host.read("state/journal.json");
     let started = Instant::now();
     for _ in 0..2 {
@@ -48,8 +48,8 @@ fn floor(host: &Host) -> Duration {
 }
 
 pub fn reboots(cluster: &Cluster, host: &mut Host, samples: usize, table: &mut Table) {
-    let is_lease = |it: &Value| it["objectRef"]["resource"] == "leases";
-    let writes = || cluster.writes().iter().filter(|it| !is_lease(it)).count();
+    let is_lease = |write: &Value| write["objectRef"]["resource"] == "leases";
+    let writes = || cluster.writes().iter().filter(|write| !is_lease(write)).count();
     let (mut times, mut counts) = (Vec::new(), Vec::new());
     for sample in 0..samples {
         let (name, before) = (format!("reboot-{sample}"), writes());
@@ -62,7 +62,7 @@ pub fn reboots(cluster: &Cluster, host: &mut Host, samples: usize, table: &mut T
 
         let started = Instant::now();
         host.agent = Some(host.start("run"));
-        wait_closely("the step after the reboot", || host.trace().len() == 3);
+        wait_until_precisely("the step after the reboot", || host.trace().len() == 3);
         times.push(started.elapsed());
         cluster.await_complete(&name);
         cluster.await_node(
@@ -71,10 +71,10 @@ pub fn reboots(cluster: &Cluster, host: &mut Host, samples: usize, table: &mut T
         );
         counts.push(writes() - before);
     }
-    let beside = format!("slowest {:.1} ms of {samples}", percentile(&times, 100));
+    let notes = format!("slowest {:.1} ms of {samples}", percentile(&times, 100));
     let median = (percentile(&times, 50), "ms");
-    table.add("Daemon start to resumed job, median", median, Target::Under(100.0), &beside);
+    table.add("Daemon start to resumed job, median", median, Target::Under(100.0), &notes);
     let most = (float(*counts.iter().max().unwrap()), "writes");
-    let beside = format!("the most of {counts:?}");
-    table.add("API writes for a package with a reboot", most, Target::AtMost(20.0), &beside);
+    let notes = format!("the most of {counts:?}");
+    table.add("API writes for a package with a reboot", most, Target::AtMost(20.0), &notes);
 }

@@ -1,4 +1,4 @@
-//! How soon a fault is known, and how long it takes to ask.
+//! How soon a fault is reported, and how long `agent status` takes.
 
 use std::fs::File;
 use std::io::{self, Write};
@@ -11,13 +11,13 @@ use std::time::{Duration, Instant};
 use serde_json::{Value, json};
 
 use super::table::{Table, Target, percentile};
-use crate::rig::{Cluster, Host, has, wait_closely};
+use crate::rig::{Cluster, Host, has, wait_until_precisely};
 
 const FAULT: &str = "48, pid=7, name=job, An uncorrectable double bit error";
 const RECOVERY: &str =
     "154, GPU recovery action changed from 0x1 (GPU Reset Required) to 0x0 (None)";
 
-/// What `agent status` is told, without the cost of starting it.
+/// Reads the verdict from the daemon's socket, without the cost of starting `agent status`.
 fn verdict(host: &Host) -> Value {
     let mut stream = UnixStream::connect(host.path("agent.sock")).unwrap();
     stream.write_all(b"\"status\"\n").unwrap();
@@ -29,7 +29,7 @@ pub fn of_an_xid(cluster: &Cluster, host: &Host, samples: usize, table: &mut Tab
     let (nodes, (sender, faults)) = (cluster.api.watch("/api/v1/nodes"), mpsc::channel());
     let faulty = json!({"status": {"conditions": [{"reason": "HardwareFault"}]}});
     thread::spawn(move || {
-        nodes.filter(|it| has(it, &faulty)).try_for_each(|_| sender.send(Instant::now()))
+        nodes.filter(|node| has(node, &faulty)).try_for_each(|_| sender.send(Instant::now()))
     });
     let mut kmsg = File::options().append(true).open(host.path("kmsg")).unwrap();
     let mut log = |sequence: usize, xid: &str| {
@@ -42,13 +42,13 @@ pub fn of_an_xid(cluster: &Cluster, host: &Host, samples: usize, table: &mut Tab
 
     let (mut to_status, mut to_condition) = (Vec::new(), Vec::new());
     for sample in 0..samples {
-        // A real fault finds the agent and the API server at rest.
+        // Lets the agent and the API server go idle, as they would be before a real fault.
         thread::sleep(Duration::from_millis(100));
         assert!(verdict(host) == "ready");
         faults.try_iter().for_each(drop);
         let logged = Instant::now();
         log(2 * sample, FAULT);
-        wait_closely("the verdict", || verdict(host) == "not_ready");
+        wait_until_precisely("the verdict", || verdict(host) == "not_ready");
         to_status.push(logged.elapsed());
         to_condition.push(faults.recv_timeout(Duration::from_secs(90)).unwrap() - logged);
         await_report("not_ready");
@@ -59,8 +59,8 @@ pub fn of_an_xid(cluster: &Cluster, host: &Host, samples: usize, table: &mut Tab
         ("Fatal Xid to status, 99th percentile", to_status, 10.0),
         ("Fatal Xid to Node condition, 99th percentile", to_condition, 100.0),
     ] {
-        let beside = format!("median {:.1} ms of {samples}", percentile(&times, 50));
-        table.add(measure, (percentile(&times, 99), "ms"), Target::Under(limit), &beside);
+        let notes = format!("median {:.1} ms of {samples}", percentile(&times, 50));
+        table.add(measure, (percentile(&times, 99), "ms"), Target::Under(limit), &notes);
     }
 }
 
@@ -73,6 +73,6 @@ pub fn of_status(host: &Host, samples: usize, table: &mut Table) {
         started.elapsed()
     };
     let times: Vec<_> = (0..samples).map(time).collect();
-    let beside = format!("99th percentile {:.1} ms of {samples}", percentile(&times, 99));
-    table.add("agent status, median", (percentile(&times, 50), "ms"), Target::Under(10.0), &beside);
+    let notes = format!("99th percentile {:.1} ms of {samples}", percentile(&times, 99));
+    table.add("agent status, median", (percentile(&times, 50), "ms"), Target::Under(10.0), &notes);
 }

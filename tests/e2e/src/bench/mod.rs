@@ -30,7 +30,7 @@ fn every_figure_of_a_node_can_be_measured() {
     machine.configure(json!({"listen": "127.0.0.1:0"}));
     let mut host = cluster.enrol(cluster.host_on("a", machine));
     let health = host.status()["health"].take();
-    assert_eq!(["gpus", "ports"].map(|it| health[it].as_array().unwrap().len()), [8, 8]);
+    assert_eq!(["gpus", "ports"].map(|kind| health[kind].as_array().unwrap().len()), [8, 8]);
 
     let mut table = Table::default();
     idle::measure(&cluster, &host, window, &mut table);

@@ -1,4 +1,4 @@
-//! The figures, each beside its target.
+//! The benchmark's results, each beside its target.
 
 use std::fmt;
 use std::time::Duration;
@@ -13,7 +13,7 @@ pub enum Target {
 pub struct Table(Vec<[String; 5]>);
 
 impl Table {
-    pub fn add(&mut self, measure: &str, (value, unit): (f64, &str), target: Target, beside: &str) {
+    pub fn add(&mut self, measure: &str, (value, unit): (f64, &str), target: Target, notes: &str) {
         let (words, limit, holds) = match target {
             Target::Under(limit) => ("under", limit, value < limit),
             Target::AtMost(limit) => ("at most", limit, value <= limit),
@@ -24,16 +24,16 @@ impl Table {
         };
         let verdict = if holds { "yes".into() } else { format!("NO, by {}", shown(value - limit)) };
         let target = format!("{words} {}", shown(limit));
-        self.0.push([measure.into(), shown(value), target, verdict, beside.into()]);
+        self.0.push([measure.into(), shown(value), target, verdict, notes.into()]);
     }
 }
 
 impl fmt::Display for Table {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let head = ["Measure", "Measured", "Target", "Holds", "Beside it"].map(String::from);
+        let head = ["Measure", "Measured", "Target", "Holds", "Notes"].map(String::from);
         let rows = || [&head].into_iter().chain(&self.0);
         for row in rows() {
-            let width = |column: usize| rows().map(|it| it[column].len()).max().unwrap();
+            let width = |column: usize| rows().map(|row| row[column].len()).max().unwrap();
             let cells = row.iter().enumerate().map(|(at, cell)| format!("{cell:0$}", width(at)));
             writeln!(f, "{}", cells.collect::<Vec<_>>().join("  ").trim_end())?;
         }
@@ -41,7 +41,7 @@ impl fmt::Display for Table {
     }
 }
 
-/// By nearest rank, in milliseconds.
+/// The percentile by nearest rank, in milliseconds.
 pub fn percentile(times: &[Duration], percent: usize) -> f64 {
     let mut times = times.to_vec();
     times.sort_unstable();

@@ -39,11 +39,11 @@ fn the_chart_has_the_crds_and_the_version_of_the_binary() {
         &[&format!("\nversion: {version}\nappVersion: {version}\n")],
     );
 
-    // Helm takes them apart to annotate them, and must not change them.
+    // The chart parses the CRDs to annotate them, which must not change their specs.
     let Some(cluster) = Cluster::with_chart(&json!({})) else { return };
     let specs = || {
         let all = cluster.api.get("/apis/apiextensions.k8s.io/v1/customresourcedefinitions");
-        all["items"].as_array().unwrap().iter().map(|it| it["spec"].clone()).collect::<Vec<_>>()
+        all["items"].as_array().unwrap().iter().map(|crd| crd["spec"].clone()).collect::<Vec<_>>()
     };
     let installed = specs();
     cluster.helm("uninstall nodekeeper --no-hooks", &json!({})).exited(0);
@@ -73,8 +73,8 @@ fn values_reach_the_agent_and_bad_ones_are_refused() {
     let projected = json!([{"secret": {"name": "login"}}, {"configMap": {"name": "trust"}}]);
     assert_has(&pod, json!({"volumes": [{"projected": {"sources": projected}}]}));
     assert_eq!(pod["tolerations"][0], own);
-    let lifecycle =
-        ["unschedulable", "not-ready", "unreachable"].map(|it| format!("node.kubernetes.io/{it}"));
+    let lifecycle = ["unschedulable", "not-ready", "unreachable"]
+        .map(|name| format!("node.kubernetes.io/{name}"));
     for key in lifecycle.iter().map(String::as_str).chain([
         "nvidia.com/gpu",
         "nodekeeper.dev/not-ready",

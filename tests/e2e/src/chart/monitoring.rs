@@ -21,7 +21,7 @@ fn prometheus_accepts_every_query_and_each_alert_fires_when_it_should() {
     let machine = Machine::new();
     let rules: Vec<_> = (0..)
         .zip(panel_queries())
-        .map(|(at, it)| json!({"record": format!("p{at}"), "expr": it}))
+        .map(|(at, query)| json!({"record": format!("p{at}"), "expr": query}))
         .collect();
     machine
         .write("panels.yaml", json!({"groups": [{"name": "panels", "rules": rules}]}).to_string());
@@ -36,11 +36,11 @@ fn prometheus_accepts_every_query_and_each_alert_fires_when_it_should() {
 }
 
 #[test]
-fn every_metric_that_they_ask_for_is_served() {
+fn every_metric_in_the_alerts_and_the_dashboard_is_served() {
     let Some(cluster) = Cluster::start() else { return };
     let mut a = cluster.add_host("a");
     a.configure(json!({"listen": "127.0.0.1:0"}));
-    a.spoil_gpu(0, json!({"ecc": 1, "values": {"temperature": 41}}));
+    a.patch_gpu(0, json!({"ecc": 1, "values": {"temperature": 41}}));
     a.rdma_port("mlx5_0", 0x40, 400);
     a.write("sys/class/infiniband/mlx5_0/ports/1/counters/symbol_error", "3\n");
     a.start_agent();
@@ -58,7 +58,7 @@ fn every_metric_that_they_ask_for_is_served() {
     for name in names {
         wait_until(name, || {
             let served =
-                [a.agent.as_ref().unwrap(), &controller].map(|it| http(it, "GET /metrics"));
+                [a.agent.as_ref().unwrap(), &controller].map(|server| http(server, "GET /metrics"));
             served.concat().contains(&format!("# TYPE {name} "))
         });
     }

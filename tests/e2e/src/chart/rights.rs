@@ -30,7 +30,7 @@ fn an_agent_is_confined_to_its_own_condition_and_status() {
     cluster.add_service_account("pod", "agent", "--bound-object-kind=Pod --bound-object-name=p");
     cluster.add_service_account("unbound", "agent", "");
     cluster.add_node_user("unit", "a");
-    // kubectl reads what it is about to patch.
+    // kubectl reads an object before it patches it, so every user needs `get`.
     cluster.kubectl("create clusterrole look --verb=get --resource=nodes/status", "").exited(0);
     cluster
         .kubectl(
@@ -116,7 +116,8 @@ fn an_agent_is_confined_to_its_own_condition_and_status() {
     wider_roles_change_nothing(&cluster, work);
 }
 
-/// Its roles forbid these. The policy still does when someone hands it wider ones.
+/// The agent's roles forbid these writes. The admission policy must too, if it is given wider
+/// roles.
 fn wider_roles_change_nothing(cluster: &Cluster, work: Value) {
     let by_both = [
         ("patch node a --patch-file=input", json!({"spec": {"unschedulable": true}})),

@@ -1,18 +1,18 @@
-//! What the chart's two hooks run, with the rights that the hooks have.
+//! `agent fleet uninstall`, run as the chart's two hooks run it and with their rights.
 
 use serde_json::json;
 
 use crate::rig::{Cluster, Finished, assert_mentions, gated, package};
 
 fn uninstall(cluster: &Cluster, flag: &str) -> Finished {
-    cluster.desk.run(&format!(
+    cluster.workstation.run(&format!(
         "fleet uninstall --kubeconfig={}{flag}",
         cluster.kubeconfig("hook").display()
     ))
 }
 
 #[test]
-fn it_refuses_during_a_job_and_then_undoes_only_what_is_ours_and_safe() {
+fn uninstall_refuses_during_a_job_and_then_undoes_only_what_is_ours_and_safe() {
     let Some(cluster) = Cluster::with_chart(&json!({})) else { return };
     let hooks = cluster.helm("get hooks nodekeeper", &json!({})).exited(0).stdout;
     cluster.kubectl("create -f input", &hooks).exited(0);
@@ -24,7 +24,7 @@ fn it_refuses_during_a_job_and_then_undoes_only_what_is_ours_and_safe() {
     }
     cluster.patch_node("c", json!({"spec": {"unschedulable": true, "taints": [{"key": "theirs", "effect": "PreferNoSchedule"}]}}));
     let theirs = cluster.node("c")["spec"].take();
-    c.spoil_gpu(0, json!({"ecc": 1}));
+    c.patch_gpu(0, json!({"ecc": 1}));
     c.start_agent();
     let controller = cluster.controller_with("--namespace=nk --taint-unready=1");
     cluster.await_node("c", json!({"spec": {"taints": [{"key": "nodekeeper.dev/not-ready"}]}}));
@@ -49,7 +49,7 @@ fn it_refuses_during_a_job_and_then_undoes_only_what_is_ours_and_safe() {
     cluster.fleet("set-aside b").exited(0);
     cluster.await_holders(&["a"]);
 
-    // With the controller gone, a is verified and keeps our cordon.
+    // With the controller gone, node `a` is verified and keeps our cordon.
     drop(controller);
     a.open_gate();
     cluster.await_state("a", json!({"status": {"underWay": false}}));

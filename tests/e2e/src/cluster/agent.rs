@@ -1,4 +1,4 @@
-//! The agent's side: its reports, and life without the API.
+//! The agent in a cluster: what it reports, and what it does while the API is unreachable.
 
 use std::io::{BufRead, BufReader, Write};
 use std::time::Instant;
@@ -24,7 +24,7 @@ fn an_agent_reports_without_a_controller_and_a_silent_one_turns_unknown() {
     cluster.add_node("a", json!({}));
     cluster.await_node("a", condition("True", "HardwareReady"));
 
-    a.spoil_gpu(0, json!({"ecc": 1}));
+    a.patch_gpu(0, json!({"ecc": 1}));
     cluster.await_node("a", condition("False", "HardwareFault"));
     cluster.await_state(
         "a",
@@ -49,7 +49,7 @@ fn an_agent_reports_without_a_controller_and_a_silent_one_turns_unknown() {
 }
 
 #[test]
-fn an_agent_that_stands_alone_does_not_go_on_with_a_clusters_job_unasked() {
+fn a_standalone_agent_does_not_resume_a_clusters_job_until_it_is_applied() {
     let Some(cluster) = Cluster::start() else { return };
     let mut a = cluster.add_host("a");
     let _controller = cluster.controller();
@@ -57,7 +57,7 @@ fn an_agent_that_stands_alone_does_not_go_on_with_a_clusters_job_unasked() {
     let packages = [package("p", &[], extra)];
     cluster.create("r", &packages, json!({}));
     a.await_trace(1);
-    a.edit_json("config.yaml", |it| drop(it.as_object_mut().unwrap().remove("kubernetes")));
+    a.edit_json("config.yaml", |config| drop(config.as_object_mut().unwrap().remove("kubernetes")));
     a.start_agent();
     a.open_gate();
     let waiting = "an agent that belongs to the cluster, whose job this is";
@@ -121,7 +121,7 @@ fn without_the_api_a_job_goes_as_far_as_its_interrupt_and_resumes_after() {
 #[test]
 fn a_refused_agent_backs_off_and_picks_up_a_renewed_credential() {
     let Some(cluster) = Cluster::start() else { return };
-    // A server that refuses everything, with a page that is not one line.
+    // A server that answers every request with 401, and a body of two lines.
     let gateway = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
     let (mut host, kubeconfig) = (cluster.host("a"), cluster.kubeconfig("agent"));
     let good = std::fs::read_to_string(kubeconfig).unwrap();
@@ -138,10 +138,11 @@ fn a_refused_agent_backs_off_and_picks_up_a_renewed_credential() {
         let head: Vec<_> = BufReader::new(&stream)
             .lines()
             .map_while(Result::ok)
-            .take_while(|it| !it.is_empty())
+            .take_while(|line| !line.is_empty())
             .collect();
-        lists
-            .extend(head.first().filter(|it| it.contains("fieldSelector")).map(|_| Instant::now()));
+        if head.first().is_some_and(|line| line.contains("fieldSelector")) {
+            lists.push(Instant::now());
+        }
         drop(stream.write_all(
             b"HTTP/1.1 401 No\r\nconnection: close\r\ncontent-length: 9\r\n\r\nno\nforged",
         ));
@@ -150,7 +151,7 @@ fn a_refused_agent_backs_off_and_picks_up_a_renewed_credential() {
         }
     }
     drop(gateway);
-    // A slow machine only makes the pause longer.
+    // The agent has backed off. A slow machine can only make this pause longer.
     assert!((lists[6] - lists[5]).as_secs() >= 3);
     assert!(!host.agent.as_ref().unwrap().stderr().contains("\nforged"));
 

@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use super::waits;
+use super::gated_package;
 use crate::rig::{Cluster, package, wait_until};
 
 #[test]
@@ -12,7 +12,7 @@ fn a_batch_ends_before_the_next_begins_through_a_restart_and_an_edit_starts_afre
     let controller = cluster.controller();
     cluster.create(
         "r",
-        &waits("p"),
+        &gated_package("p"),
         json!({"budget": {"count": 4}, "strategy": {"type": "exponential"}}),
     );
     cluster.await_holders(&["a"]);
@@ -33,7 +33,7 @@ fn a_batch_ends_before_the_next_begins_through_a_restart_and_an_edit_starts_afre
     cluster.await_complete("r");
 
     a.remove("gate");
-    let mut edited = waits("p");
+    let mut edited = gated_package("p");
     edited[0]["version"] = "2".into();
     cluster.edit("r", json!({"packages": edited}));
     a.await_trace(2);
@@ -49,7 +49,7 @@ fn a_new_fault_during_the_soak_halts_the_rollout_and_an_old_one_does_not() {
     let Some(cluster) = Cluster::start() else { return };
     let [mut a, b] = ["a", "b"].map(|name| cluster.add_host(name));
     a.set_gpus(2);
-    a.spoil_gpu(0, json!({"ecc": 1}));
+    a.patch_gpu(0, json!({"ecc": 1}));
     a.configure(json!({"health": {"interval": "200ms"}}));
     a.start_agent();
     cluster.await_state("a", json!({"status": {"health": {"verdict": "not_ready"}}}));
@@ -59,10 +59,10 @@ fn a_new_fault_during_the_soak_halts_the_rollout_and_an_old_one_does_not() {
     cluster.await_why("b", &["batch 1 soaks until"]);
     cluster.await_rollout("r", json!({"phase": "waiting", "counts": {"done": 1, "failed": 0}}));
 
-    a.spoil_gpu(1, json!({"ecc": 1}));
+    a.patch_gpu(1, json!({"ecc": 1}));
     cluster.await_rollout("r", json!({"phase": "halted", "counts": {"done": 0, "failed": 1}}));
     cluster.await_why("a", &["failed", "a new fault during the soak: gpu.ecc on 0000:1b:00.0"]);
-    a.spoil_gpu(1, json!({"ecc": 0}));
+    a.patch_gpu(1, json!({"ecc": 0}));
     cluster.await_rollout("r", json!({"phase": "waiting", "counts": {"done": 1, "failed": 0}}));
     cluster.set_taints("a", &super::UNREACHABLE);
     cluster.await_why("a", &["failed", "during the soak: the node is down"]);
@@ -77,11 +77,11 @@ fn a_node_that_is_still_draining_at_an_edit_does_not_skip_the_new_ramp() {
     let _controller = cluster.controller();
     cluster.create(
         "r",
-        &waits("p"),
+        &gated_package("p"),
         json!({"budget": {"count": 2}, "strategy": {"type": "fixed", "initialBatch": 2}}),
     );
     wait_until("both drains", || pods.iter().all(|pod| cluster.is_evicted(pod)));
-    let mut edited = waits("p");
+    let mut edited = gated_package("p");
     edited[0]["version"] = "2".into();
     cluster.edit("r", json!({"packages": edited, "strategy": {"initialBatch": 1}}));
     for host in &hosts {
@@ -91,9 +91,9 @@ fn a_node_that_is_still_draining_at_an_edit_does_not_skip_the_new_ramp() {
         );
     }
     for pod in &pods {
-        cluster.reap(pod);
+        cluster.remove_pod(pod);
     }
-    wait_until("one to start", || hosts.iter().any(|it| !it.trace().is_empty()));
-    let other = hosts.iter().find(|it| it.trace().is_empty()).unwrap();
+    wait_until("one to start", || hosts.iter().any(|host| !host.trace().is_empty()));
+    let other = hosts.iter().find(|host| host.trace().is_empty()).unwrap();
     cluster.await_why(other.name, &["batch 1, of 1 node, has not ended"]);
 }

@@ -4,7 +4,7 @@ use jiff::{SignedDuration, Timestamp};
 use nix::sys::signal::Signal;
 use serde_json::{Value, json};
 
-use super::waits;
+use super::gated_package;
 use crate::rig::{Cluster, Host, assert_mentions, package, signal, wait_until};
 
 fn hosts<const N: usize>(cluster: &Cluster, labelled: [(&'static str, Value); N]) -> [Host; N] {
@@ -35,9 +35,17 @@ fn one_budget_limits_two_rollouts_and_its_status_names_who_uses_it() {
     let [a, b] = hosts(&cluster, [("a", json!({"team": "x"})), ("b", json!({"team": "y"}))]);
     cluster.set_budget(json!({"maxSlots": {"percent": 50}}));
     let _controller = cluster.controller();
-    cluster.create("x", &waits("p"), json!({"nodeSelector": {"matchLabels": {"team": "x"}}}));
+    cluster.create(
+        "x",
+        &gated_package("p"),
+        json!({"nodeSelector": {"matchLabels": {"team": "x"}}}),
+    );
     a.await_trace(1);
-    cluster.create("y", &waits("p"), json!({"nodeSelector": {"matchLabels": {"team": "y"}}}));
+    cluster.create(
+        "y",
+        &gated_package("p"),
+        json!({"nodeSelector": {"matchLabels": {"team": "y"}}}),
+    );
     cluster.await_why("b", &["waiting", "the Budget fleet allows 1 slot, held by a"]);
     let used = json!([{"name": "x", "slots": 1, "nodes": ["a"]}]);
     cluster.await_budget(json!({"selected": 2, "slots": 1, "maxSlots": 1, "usedBy": used}));
@@ -57,7 +65,7 @@ fn nodes_that_are_out_for_other_reasons_use_up_max_unavailable_and_may_themselve
     cluster.set_budget(json!({"maxUnavailable": {"count": 2}}));
     let _controller = cluster.controller();
     b.open_gate();
-    cluster.create("r", &waits("p"), all_at_once());
+    cluster.create("r", &gated_package("p"), all_at_once());
     cluster.await_rollout("r", json!({"phase": "waiting", "counts": {"done": 1, "waiting": 1}}));
     cluster.await_why("a", &["allows 2 unavailable nodes, and counts b, down"]);
     cluster.await_budget(json!({"slots": 0, "unavailable": 2, "unavailableNodes": ["b", "down"]}));
@@ -73,7 +81,7 @@ fn a_zone_counts_a_holder_whose_label_has_vanished() {
     let [a, b, c] = hosts(&cluster, [("a", zone("1")), ("b", zone("1")), ("c", zone("2"))]);
     cluster.set_budget(json!({"domains": [{"label": "zone", "maxSlots": 1}]}));
     let _controller = cluster.controller();
-    cluster.create("r", &waits("p"), all_at_once());
+    cluster.create("r", &gated_package("p"), all_at_once());
     a.await_trace(1);
     c.await_trace(1);
     cluster.label("a", json!({"zone": null}));
@@ -98,8 +106,12 @@ fn one_domain_goes_at_a_time_and_a_failed_node_pins_it() {
     let breaks = [package("p", &["config"], json!({"attempts": 1, "stages": stages}))];
     cluster.create("r", &breaks, all_at_once());
     cluster.await_rollout("r", json!({"counts": {"failed": 1}}));
-    // It is another Rollout's node that the pin holds up, since this one has halted.
-    cluster.create("other", &waits("q"), json!({"nodeSelector": {"matchLabels": clique("2")}}));
+    // The Rollout `r` has halted, so a second Rollout is needed to show that the domain is pinned.
+    cluster.create(
+        "other",
+        &gated_package("q"),
+        json!({"nodeSelector": {"matchLabels": clique("2")}}),
+    );
     cluster
         .await_why("b", &["allows 1 domain at a time", "clique=1 is pinned by a, failed or lost"]);
     assert!(b.trace().is_empty());
@@ -116,11 +128,11 @@ fn a_drain_that_outlasts_the_window_starts_nothing() {
     let pod = cluster.add_pod("slow", "a", json!({}));
     cluster.set_budget(window_closing_in(3600).0);
     let _controller = cluster.controller();
-    cluster.create("r", &waits("p"), json!({}));
+    cluster.create("r", &gated_package("p"), json!({}));
     wait_until("the eviction", || cluster.is_evicted(&pod));
     cluster.set_budget(window_closing_in(3).0);
     cluster.await_holders(&[]);
-    cluster.reap(&pod);
+    cluster.remove_pod(&pod);
     cluster.await_why("a", &["waiting", "a window: the Budget fleet opens at"]);
     cluster.await_budget(json!({"conditions": [{"reason": "Closed"}]}));
     assert!(a.trace().is_empty() && !cluster.is_cordoned("a"));
@@ -140,7 +152,7 @@ fn with_no_controller_the_agent_itself_does_not_claim_after_the_window() {
     let mut a = cluster.add_host("a");
     cluster.set_budget(window_closing_in(-5).0);
     let controller = cluster.controller();
-    cluster.create("r", &waits("p"), json!({}));
+    cluster.create("r", &gated_package("p"), json!({}));
     cluster.await_state("a", json!({"status": {"job": {"state": "needs_slot"}}}));
     signal(a.agent.as_ref().unwrap().pid(), Signal::SIGSTOP);
     let (window, end) = window_closing_in(12);
@@ -174,7 +186,7 @@ fn a_budget_that_cannot_be_understood_allows_nothing_and_says_why() {
         json!({"windows": [{"start": "00:00", "duration": "1d", "timeZone": "America/Chicag"}]}),
     );
     let _controller = cluster.controller();
-    cluster.create("r", &waits("p"), json!({}));
+    cluster.create("r", &gated_package("p"), json!({}));
     cluster.await_budget(json!({"conditions": [{"status": "False", "reason": "InvalidSpec"}]}));
     cluster
         .await_why("a", &["the Budget fleet to be corrected: spec.windows[0]: `America/Chicag`"]);

@@ -1,8 +1,8 @@
-//! Cordons and drains. No kubelet runs, so an evicted pod stays until the test reaps it.
+//! Cordons and drains. No kubelet runs, so an evicted pod stays until the test removes it.
 
 use serde_json::{Value, json};
 
-use super::{reboots, start_with, waits};
+use super::{gated_package, reboots, start_with};
 use crate::rig::{Cluster, assert_has, assert_mentions, gated, package, wait_until};
 
 const BUDGETS: &str = "/apis/policy/v1/namespaces/default/poddisruptionbudgets";
@@ -30,7 +30,7 @@ fn we_undo_only_what_we_did_to_a_node() {
         json!({"metadata": {"annotations": theirs}, "spec": {"unschedulable": true}}),
     );
     cluster.set_taints("a", &["y:PreferNoSchedule"]);
-    cluster.create("r", &waits("p"), json!({}));
+    cluster.create("r", &gated_package("p"), json!({}));
     a.await_trace(1);
     let annotations = cluster.node("a")["metadata"]["annotations"].take();
     assert_has(&annotations, json!({KARPENTER: "true", AUTOSCALER: "true"}));
@@ -85,7 +85,7 @@ fn a_drain_waits_for_the_very_pod_that_it_evicted_and_for_no_other() {
         cluster.add_pod("ours", "a", json!({"metadata": {"labels": {"app.kubernetes.io/name": "nodekeeper"}}})),
         cluster.add_pod("static", "a", json!({"metadata": {"ownerReferences": [], "annotations": {"kubernetes.io/config.mirror": "x"}}})),
     ];
-    cluster.create("r", &waits("p"), json!({}));
+    cluster.create("r", &gated_package("p"), json!({}));
     wait_until("the eviction", || cluster.is_evicted(&slow));
     cluster.await_why("a", &["pod default/slow is still there"]);
     assert_mentions(&cluster.fleet("set-aside a").exited(1).stderr, &["has not begun"]);
@@ -93,7 +93,7 @@ fn a_drain_waits_for_the_very_pod_that_it_evicted_and_for_no_other() {
         json!({"maintenance": {"holdsSlot": false, "waitingFor": "the drain of this node"}}),
     );
 
-    cluster.reap(&slow);
+    cluster.remove_pod(&slow);
     let successor = cluster.add_pod("slow", "elsewhere", json!({}));
     a.open_gate();
     cluster.await_complete("r");
@@ -121,14 +121,14 @@ fn a_refused_eviction_is_named_and_tried_until_it_succeeds() {
         ("the agent", &|| a.run("status").stdout),
     ] {
         wait_until(what, || {
-            ["default/web", "keep-one", "ince"].iter().all(|it| read().contains(it))
+            ["default/web", "keep-one", "ince"].iter().all(|part| read().contains(part))
         });
     }
     assert!(a.trace().is_empty() && !cluster.is_evicted(&pod));
 
     cluster.add_pod("web-2", "spare", json!({"metadata": {"labels": {"app": "web"}}}));
     wait_until("the eviction", || cluster.is_evicted(&pod));
-    cluster.reap(&pod);
+    cluster.remove_pod(&pod);
     a.await_trace(2);
 }
 
@@ -149,20 +149,20 @@ fn protected_pods_hold_off_every_eviction_until_the_rollout_lets_them_go() {
     ];
     cluster.create(
         "r",
-        &waits("p"),
+        &gated_package("p"),
         json!({"drain": {"waitFor": {"matchLabels": {"app": "a-training"}}}}),
     );
-    let await_obstacle =
+    let await_blocked_by =
         |text: &str| cluster.await_state("a", json!({"spec": {"grant": {"obstacle": text}}}));
-    await_obstacle("pod default/a-training matches drain.waitFor, and has not ended");
+    await_blocked_by("pod default/a-training matches drain.waitFor, and has not ended");
     cluster.api.send(
         "PATCH",
         &format!("{training}/status"),
         json!({"status": {"phase": "Succeeded"}}),
     );
-    await_obstacle("pod default/b-bare has no controller, and drain.evictUnmanaged is not set");
+    await_blocked_by("pod default/b-bare has no controller, and drain.evictUnmanaged is not set");
     cluster.edit("r", json!({"drain": {"evictUnmanaged": true}}));
-    await_obstacle(
+    await_blocked_by(
         "pod default/c-scratch has an emptyDir volume, and drain.evictEmptyDir is not set",
     );
     assert!(!pods.iter().any(|pod| cluster.is_evicted(pod)));
@@ -170,7 +170,7 @@ fn protected_pods_hold_off_every_eviction_until_the_rollout_lets_them_go() {
     cluster.edit("r", json!({"drain": {"evictEmptyDir": true}}));
     for pod in &pods {
         wait_until(pod, || cluster.is_evicted(pod));
-        cluster.reap(pod);
+        cluster.remove_pod(pod);
     }
     a.await_trace(1);
 }
@@ -182,14 +182,14 @@ fn at_its_deadline_a_drain_gives_the_node_back_and_tries_it_later() {
     let _controller = cluster.controller();
     let training = cluster.add_pod("training", "a", json!({}));
     let drain = json!({"waitFor": {"matchLabels": {"app": "training"}}, "timeout": "4s", "retryAfter": "1s"});
-    start_with(&cluster, &a, &[&b], &waits("p"), json!({"drain": drain}));
+    start_with(&cluster, &a, &[&b], &gated_package("p"), json!({"drain": drain}));
     b.await_trace(1);
     cluster.await_state(
         "a",
         json!({"spec": {"displaced": {"reason": "the drain did not end within 4s: pod default/training matches drain.waitFor, and has not ended"}}}),
     );
     assert!(!cluster.is_cordoned("a") && !cluster.is_evicted(&training) && a.trace().is_empty());
-    cluster.reap(&training);
+    cluster.remove_pod(&training);
     b.open_gate();
     a.await_trace(1);
 }
@@ -205,7 +205,7 @@ fn after_a_cancelled_drain_nothing_runs() {
     cluster.delete("rollouts", "r");
     cluster.await_holders(&[]);
     let newcomer = cluster.add_pod("new", "a", json!({}));
-    cluster.reap(&pod);
+    cluster.remove_pod(&pod);
     a.await_status(json!({"maintenance": {"job": null}}));
     assert!(a.trace().is_empty() && !cluster.is_cordoned("a") && !cluster.is_evicted(&newcomer));
 }
@@ -218,7 +218,7 @@ fn after_an_uncordon_there_is_no_reboot_until_the_node_is_drained_again() {
     let extra = json!({"interrupt": {"type": "reboot"}, "stages": {"apply": {"run": gated()}}});
     cluster.create("r", &[package("p", &[], extra)], json!({}));
     a.await_trace(1);
-    // With no controller, only the agent's own look can stop the reboot.
+    // With no controller, only the agent's own check of the Node can stop the reboot.
     drop(controller);
     cluster.kubectl("uncordon a", "").exited(0);
     let pod = cluster.add_pod("late", "a", json!({}));
@@ -231,7 +231,7 @@ fn after_an_uncordon_there_is_no_reboot_until_the_node_is_drained_again() {
     wait_until("the eviction", || cluster.is_evicted(&pod));
     a.await_status(json!({"maintenance": {"waitingFor": "the drain of this node"}}));
     assert_eq!(a.trace(), ["p apply"]);
-    cluster.reap(&pod);
+    cluster.remove_pod(&pod);
     a.await_trace(2);
     assert_mentions(
         &cluster.node("a")["metadata"]["annotations"].to_string(),

@@ -1,12 +1,12 @@
-//! Nodes that fail, go silent, vanish or forget.
+//! Nodes that fail, stop reporting, are deleted or lose their journal.
 
 use serde_json::{Value, json};
 
-use super::{NOT_READY, await_queued, reboots, start_with, waits};
+use super::{NOT_READY, await_queued, gated_package, reboots, start_with};
 use crate::rig::{Cluster, TRACE, assert_has, assert_mentions, package, wait_until};
 
-/// Fails on a host until its gate is open.
-fn fragile() -> [Value; 1] {
+/// A package that fails on a host until that host's gate is open.
+fn fails_until_gate_opens() -> [Value; 1] {
     let run = format!("{TRACE}; test -e \"$MACHINE/gate\"");
     [package("p", &[], json!({"drain": true, "attempts": 1, "stages": {"apply": {"run": run}}}))]
 }
@@ -17,7 +17,7 @@ fn a_failed_node_keeps_its_slot_and_halts_the_rollout_until_it_is_retried() {
     let [a, b] = ["a", "b"].map(|name| cluster.add_host(name));
     let _controller = cluster.controller();
     b.open_gate();
-    start_with(&cluster, &a, &[&b], &fragile(), json!({}));
+    start_with(&cluster, &a, &[&b], &fails_until_gate_opens(), json!({}));
     let status = cluster
         .await_rollout("r", json!({"phase": "halted", "counts": {"failed": 1, "waiting": 1}}));
     assert_mentions(
@@ -42,13 +42,13 @@ fn a_failed_node_keeps_its_slot_and_halts_the_rollout_until_it_is_retried() {
 }
 
 #[test]
-fn an_edit_takes_over_the_slot_of_the_job_that_it_mends() {
+fn an_edit_takes_over_the_slot_of_the_job_that_it_fixes() {
     let Some(cluster) = Cluster::start() else { return };
     let [a, b] = ["a", "b"].map(|name| cluster.add_host(name));
     let _controller = cluster.controller();
-    start_with(&cluster, &a, &[&b], &fragile(), json!({}));
+    start_with(&cluster, &a, &[&b], &fails_until_gate_opens(), json!({}));
     cluster.await_rollout("r", json!({"phase": "halted"}));
-    cluster.edit("r", json!({"packages": waits("p")}));
+    cluster.edit("r", json!({"packages": gated_package("p")}));
     a.await_trace(2);
     await_queued(&cluster, &b, "a");
     assert_has(
@@ -65,7 +65,7 @@ fn within_the_failure_limit_a_node_is_set_aside_and_needs_a_new_slot_to_go_on() 
     let Some(cluster) = Cluster::start() else { return };
     let [mut a, mut b] = ["a", "b"].map(|name| cluster.add_host(name));
     let _controller = cluster.controller();
-    let mut packages = fragile();
+    let mut packages = fails_until_gate_opens();
     packages[0]["interrupt"] = json!({"type": "reboot"});
     b.open_gate();
     start_with(&cluster, &a, &[&b], &packages, json!({"failureLimit": 1}));
@@ -145,7 +145,7 @@ fn a_node_that_loses_its_journal_under_a_claim_fails_and_does_not_start_over() {
     let _controller = cluster.controller();
     cluster.create("r", &reboots("p"), json!({"failureLimit": 1}));
     a.await_trace(2);
-    // The second time round, it has already been set aside.
+    // In the second round, the node has already been set aside.
     for _ in 0..2 {
         a.power_off();
         a.remove("state");

@@ -7,8 +7,8 @@ mod drains;
 mod failures;
 mod nodes;
 mod order;
-mod petitions;
 mod readiness;
+mod requests;
 mod rollouts;
 mod slots;
 mod views;
@@ -23,7 +23,7 @@ const NOT_READY: [&str; 2] =
     ["node.kubernetes.io/not-ready:NoSchedule", "node.kubernetes.io/not-ready:NoExecute"];
 
 /// A package whose one step waits for the host's gate, on a drained node.
-fn waits(name: &str) -> [Value; 1] {
+fn gated_package(name: &str) -> [Value; 1] {
     [package(name, &[], json!({"drain": true, "stages": {"apply": {"run": gated()}}}))]
 }
 

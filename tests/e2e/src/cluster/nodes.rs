@@ -1,4 +1,4 @@
-//! `agent fleet nodes`, on a cluster that has nothing of ours in it.
+//! `agent fleet nodes`, on a cluster where nodekeeper is not installed.
 
 use serde_json::{Value, json};
 
@@ -15,12 +15,12 @@ fn tainted(key: &str, value: Option<&str>, effect: &str) -> Value {
     json!({"spec": {"taints": [{"key": key, "value": value, "effect": effect}]}})
 }
 
-fn asking(gpus: u32) -> Value {
+fn container_with_gpus(gpus: u32) -> Value {
     json!({"name": format!("c{gpus}"), "image": "none", "resources": {"limits": {"nvidia.com/gpu": gpus}}})
 }
 
 #[test]
-fn nodes_are_judged_as_a_workload_would_meet_them() {
+fn a_node_is_usable_only_if_a_workload_could_be_scheduled_on_it() {
     let Some(cluster) = Cluster::without_crds() else { return };
     add(&cluster, "busy", tainted("nvidia.com/gpu", Some("present"), "NoSchedule"));
     add(&cluster, "control", tainted("node-role.kubernetes.io/control-plane", None, "NoSchedule"));
@@ -41,12 +41,12 @@ fn nodes_are_judged_as_a_workload_would_meet_them() {
     cluster.add_pod(
         "train",
         "busy",
-        json!({"spec": {"containers": [asking(2)], "initContainers": [asking(1)]}}),
+        json!({"spec": {"containers": [container_with_gpus(2)], "initContainers": [container_with_gpus(1)]}}),
     );
     cluster.add_pod(
         "done",
         "busy",
-        json!({"spec": {"containers": [asking(4)]}, "status": {"phase": "Succeeded"}}),
+        json!({"spec": {"containers": [container_with_gpus(4)]}, "status": {"phase": "Succeeded"}}),
     );
 
     let out = |name, reasons| json!({"name": name, "usable": false, "reasons": reasons, "gpus": 8, "freeGpus": 0});
@@ -71,7 +71,7 @@ fn nodes_are_judged_as_a_workload_would_meet_them() {
     );
 
     // Tolerating everything opens the pool, but not a node that is cordoned or down.
-    cluster.desk.write("all.yaml", "- operator: Exists\n");
+    cluster.workstation.write("all.yaml", "- operator: Exists\n");
     let report = cluster.fleet("nodes --tolerations all.yaml -o json").json();
     assert_eq!(report["totals"], json!({"gpus": 64, "usableGpus": 32, "freeGpus": 30}));
     assert_mentions(&cluster.fleet("slots").exited(1).stderr, &["agent crds"]);
@@ -81,7 +81,7 @@ fn nodes_are_judged_as_a_workload_would_meet_them() {
     let as_viewer =
         format!("fleet nodes -o json --kubeconfig={}", cluster.kubeconfig("viewer").display());
     assert_has(
-        &cluster.desk.run(&as_viewer).exited(0).json(),
+        &cluster.workstation.run(&as_viewer).exited(0).json(),
         json!({"totals": {"usableGpus": 24, "freeGpus": null}}),
     );
 }
@@ -95,8 +95,9 @@ fn tolerations_come_from_a_file_or_from_the_config_and_its_contexts() {
     add(&cluster, "zero", tainted("pool", Some("0"), "NoSchedule"));
     let usable = |arguments: &str| {
         let report = cluster.fleet(&format!("nodes -o json{arguments}")).exited(0).json();
-        let nodes = report["nodes"].as_array().unwrap().iter().filter(|it| it["usable"] == true);
-        nodes.map(|it| it["name"].as_str().unwrap()).collect::<Vec<_>>().join(" ")
+        let nodes =
+            report["nodes"].as_array().unwrap().iter().filter(|node| node["usable"] == true);
+        nodes.map(|node| node["name"].as_str().unwrap()).collect::<Vec<_>>().join(" ")
     };
     let pod = "{containers: [], tolerations: [{key: pool, value: 0}]}";
     let files = [
@@ -121,17 +122,17 @@ fn tolerations_come_from_a_file_or_from_the_config_and_its_contexts() {
         ("tolerations: []".to_owned(), ""),
     ];
     for (file, expected) in files {
-        cluster.desk.write("file.yaml", &file);
+        cluster.workstation.write("file.yaml", &file);
         assert_eq!(usable(" --tolerations file.yaml"), expected, "{file}");
     }
-    cluster.desk.write("file.yaml", "- {key: a}\n- {key: b, operator: Exists, value: c}");
+    cluster.workstation.write("file.yaml", "- {key: a}\n- {key: b, operator: Exists, value: c}");
     assert_mentions(
         &cluster.fleet("nodes --tolerations file.yaml").exited(64).stderr,
         &["file.yaml: line 2", "no value"],
     );
 
     let contexts = json!({"east": {"tolerations": [{"key": "spot", "value": false}]}, "west": {"tolerations": [{"key": "pool"}]}});
-    cluster.desk.configure(
+    cluster.workstation.configure(
         json!({"fleet": {"tolerations": [{"key": "pool", "value": 0}], "contexts": contexts}}),
     );
     assert_eq!((usable(""), usable(" --context west")), ("spot zero".into(), "bare zero".into()));

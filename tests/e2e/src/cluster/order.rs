@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use super::waits;
+use super::gated_package;
 use crate::rig::{Cluster, gated, package, wait_until};
 
 #[test]
@@ -10,21 +10,21 @@ fn idle_nodes_go_first_and_the_controllers_own_last() {
     let Some(cluster) = Cluster::start() else { return };
     let [own, mut computing, with_pod, idle] =
         ["a", "b", "c", "d"].map(|name| cluster.add_host(name));
-    computing.spoil_gpu(0, json!({"values": {"processes": 3}}));
+    computing.patch_gpu(0, json!({"values": {"processes": 3}}));
     computing.configure(json!({"kubernetes": {"heartbeat": "10m"}}));
     computing.start_agent();
     cluster.await_state("b", json!({"status": {"busyGpus": 1}}));
     let pod = cluster.add_pod("job", "c", json!({}));
     cluster.add_pod("ended", "d", json!({"status": {"phase": "Succeeded"}}));
-    cluster.desk.configure(json!({"nodeName": "a"}));
+    cluster.workstation.configure(json!({"nodeName": "a"}));
     let _controller = cluster.controller();
-    cluster.create("r", &waits("p"), json!({}));
+    cluster.create("r", &gated_package("p"), json!({}));
 
     cluster.await_holders(&["d"]);
-    cluster.reap("/api/v1/namespaces/default/pods/ended");
+    cluster.remove_pod("/api/v1/namespaces/default/pods/ended");
     idle.open_gate();
     wait_until("the eviction", || cluster.is_evicted(&pod));
-    cluster.reap(&pod);
+    cluster.remove_pod(&pod);
     for host in [&with_pod, &computing, &own] {
         cluster.await_holders(&[host.name]);
         host.open_gate();

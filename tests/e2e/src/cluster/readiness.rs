@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use super::waits;
+use super::gated_package;
 use crate::rig::{Cluster, assert_mentions, assert_valid_metrics, http, wait_until};
 
 #[test]
@@ -16,7 +16,7 @@ fn nodes_that_are_not_ready_are_tainted_up_to_a_cap() {
     let ours =
         json!({"spec": {"taints": [{"key": "nodekeeper.dev/not-ready", "effect": "NoSchedule"}]}});
     for host in &mut hosts {
-        host.spoil_gpu(0, json!({"ecc": 1}));
+        host.patch_gpu(0, json!({"ecc": 1}));
         host.start_agent();
         cluster.await_node("a", ours.clone());
     }
@@ -41,7 +41,7 @@ fn nodes_that_are_not_ready_are_tainted_up_to_a_cap() {
 #[test]
 fn a_start_up_taint_is_lifted_once_the_node_is_ready_and_its_rollouts_are_done() {
     let Some(cluster) = Cluster::start() else { return };
-    cluster.create("r", &waits("p"), json!({}));
+    cluster.create("r", &gated_package("p"), json!({}));
     let _controller = cluster.controller_with("--startup-taint=nodekeeper.dev/new");
     let new = json!({"spec": {"taints": [{"key": "nodekeeper.dev/new", "effect": "NoSchedule"}]}});
     cluster.add_node("a", new.clone());

@@ -3,7 +3,7 @@
 use nix::sys::signal::Signal;
 use serde_json::json;
 
-use super::{start_with, waits};
+use super::{gated_package, start_with};
 use crate::rig::{Cluster, assert_mentions, merge, package, repository, rollout, wait_until};
 
 #[test]
@@ -40,12 +40,14 @@ fn the_server_refuses_a_wrong_rollout_and_takes_every_example() {
         );
     }
     let examples = std::fs::read_dir(repository().join("examples")).unwrap();
-    for example in examples.map(|it| it.unwrap().path()).filter(|it| it.is_file()) {
+    for example in examples.map(|entry| entry.unwrap().path()).filter(|path| path.is_file()) {
         cluster.kubectl("apply -f input", &std::fs::read_to_string(example).unwrap()).exited(0);
     }
-    // One document serves both ways, even after the server has filled it in.
-    cluster.desk.write("stored.yaml", cluster.kubectl("get rollout hello -o yaml", "").stdout);
-    cluster.desk.run("apply --dry-run -f stored.yaml").exited(0);
+    // `agent apply` accepts the same document, even with the fields that the server has added.
+    cluster
+        .workstation
+        .write("stored.yaml", cluster.kubectl("get rollout hello -o yaml", "").stdout);
+    cluster.workstation.run("apply --dry-run -f stored.yaml").exited(0);
 }
 
 #[test]
@@ -57,14 +59,14 @@ fn a_rollout_that_is_wrong_or_comes_second_for_a_package_blocks_only_itself() {
         .map(|(name, needs)| package(name, &["apply"], json!({"dependsOn": [needs]})));
     cluster.create("a-cycle", &cycle, json!({}));
     cluster.create("b-owner", &[package("p", &["apply"], json!({}))], json!({}));
-    cluster.create("c-rival", &[package("p", &["apply"], json!({"version": "2"}))], json!({}));
+    cluster.create("c-second", &[package("p", &["apply"], json!({"version": "2"}))], json!({}));
     let invalid = json!({"type": "Ready", "status": "False", "reason": "InvalidSpec", "observedGeneration": 1});
     assert_mentions(
         &cluster.await_rollout("a-cycle", json!({"conditions": [invalid]})).to_string(),
         &["p -> q -> p"],
     );
     cluster.await_complete("b-owner");
-    cluster.await_rollout("c-rival", json!({"phase": "blocked"}));
+    cluster.await_rollout("c-second", json!({"phase": "blocked"}));
     cluster.await_why("a", &["the older Rollout b-owner owns the package p"]);
     a.await_package(json!({"version": "1"}));
 
@@ -73,8 +75,8 @@ fn a_rollout_that_is_wrong_or_comes_second_for_a_package_blocks_only_itself() {
     cluster.await_why("a", &["b-owner owns the package p"]);
 
     cluster.delete("rollouts", "b-owner");
-    cluster.await_complete("c-rival");
-    a.await_package(json!({"rollout": "c-rival", "version": "2"}));
+    cluster.await_complete("c-second");
+    a.await_package(json!({"rollout": "c-second", "version": "2"}));
 }
 
 #[test]
@@ -82,7 +84,7 @@ fn a_pause_or_a_deletion_starts_nothing_and_lets_the_begun_job_end() {
     let Some(cluster) = Cluster::start() else { return };
     let [a, b] = ["a", "b"].map(|name| cluster.add_host(name));
     let _controller = cluster.controller();
-    start_with(&cluster, &a, &[&b], &waits("p"), json!({}));
+    start_with(&cluster, &a, &[&b], &gated_package("p"), json!({}));
     a.await_trace(1);
     cluster.fleet("pause r").exited(0);
     cluster.await_rollout("r", json!({"phase": "paused"}));

@@ -3,7 +3,7 @@
 use nix::sys::signal::Signal;
 use serde_json::{Value, json};
 
-use super::{NOT_READY, UNREACHABLE, await_queued, reboots, start_with, waits};
+use super::{NOT_READY, UNREACHABLE, await_queued, gated_package, reboots, start_with};
 use crate::rig::{
     Cluster, Host, assert_has, assert_mentions, gated, package, signal, wait_for, wait_until,
 };
@@ -18,7 +18,7 @@ fn taints(key: &str) -> Value {
 fn next_to_start(hosts: &[Host], done: &[usize]) -> usize {
     wait_for("a node to start", || {
         let started: Vec<_> = (0..hosts.len())
-            .filter(|it| !done.contains(it) && !hosts[*it].trace().is_empty())
+            .filter(|index| !done.contains(index) && !hosts[*index].trace().is_empty())
             .collect();
         assert!(started.len() <= 1, "two nodes are in maintenance");
         started.first().copied().ok_or_else(String::new)
@@ -45,7 +45,7 @@ fn three_nodes_reboot_one_at_a_time_through_taints_and_kills() {
             0 => host.start_agent(),
             1 => {
                 // A shutdown in mid-step leaves the stage erroring, and the agent says so as it goes.
-                host.systemd_says("stopping");
+                host.set_systemd_state("stopping");
                 signal(host.pid("step.pid"), Signal::SIGTERM);
                 host.await_package(json!({"state": "erroring", "reason": "killed"}));
                 signal(host.agent.as_ref().unwrap().pid(), Signal::SIGTERM);
@@ -73,14 +73,14 @@ fn three_nodes_reboot_one_at_a_time_through_taints_and_kills() {
         );
         assert_eq!(cluster.holders(), [host.name]);
 
-        host.systemd_says("running");
+        host.set_systemd_state("running");
         host.open_gate();
         host.start_agent();
         if round == 1 {
             host.await_trace(3);
             host.reboot();
         }
-        // Verified, but Kubernetes does not have it back yet.
+        // The node is verified, but still has Kubernetes' unreachable taints.
         cluster.await_why(host.name, &["Kubernetes to lift the taint"]);
         assert_eq!(next_to_start(&hosts, &done), index);
         cluster.set_kubelet(hosts[index].name, true);
@@ -90,7 +90,7 @@ fn three_nodes_reboot_one_at_a_time_through_taints_and_kills() {
     cluster.kubectl("wait --for=condition=Ready rollout/r --timeout=80s", "").exited(0);
     assert_eq!((cluster.most_cordoned(), cluster.holders().len()), (1, 0));
     for host in &hosts {
-        assert_eq!(host.trace().iter().filter(|it| *it == "reboot").count(), 1);
+        assert_eq!(host.trace().iter().filter(|line| *line == "reboot").count(), 1);
         assert_eq!(host.trace().last().unwrap(), "p post-interrupt");
         wait_until("the taints to go", || cluster.node(host.name)["spec"] == json!({}));
         assert!(
@@ -131,7 +131,8 @@ fn a_holder_keeps_its_slot_while_erroring_between_stages_and_with_its_labels_gon
     wait_until("the new controller to lead", || controller.stderr().contains("leading"));
     await_queued(&cluster, &b, "a");
 
-    // Another taint stops it before its next stage. It is out of service all the same.
+    // An untolerated taint blocks the next stage. The node is still out of service, so keeps its
+    // slot.
     cluster.set_taints("a", &[UNREACHABLE[0], "broken:NoSchedule"]);
     cluster.await_rollout("r", json!({"counts": {"blocked": 1, "waiting": 1}}));
     a.await_status(json!({"maintenance": {"holdsSlot": true, "waitingFor": "this to change: the taint broken:NoSchedule is not tolerated"}}));
@@ -166,7 +167,7 @@ fn a_node_that_was_already_down_is_blocked_unless_that_very_taint_is_tolerated()
     for (round, taint) in all.iter().enumerate() {
         cluster.set_taints("c", &[taint]);
         let name = format!("r{round}");
-        let others: Vec<_> = all.iter().filter(|it| *it != taint).map(toleration).collect();
+        let others: Vec<_> = all.iter().filter(|other| *other != taint).map(toleration).collect();
         cluster.create(
             &name,
             &[package(&name, &["prepare", "apply"], json!({}))],
@@ -185,9 +186,9 @@ fn a_displaced_node_holds_nothing_and_has_no_privilege_left() {
     let Some(cluster) = Cluster::start() else { return };
     let [a, b, c] = ["a", "b", "c"].map(|name| cluster.add_host(name));
     let _controller = cluster.controller();
-    // This pod keeps a from claiming.
+    // This pod holds up the drain, so node `a` cannot claim its slot.
     cluster.add_pod("slow", "a", json!({}));
-    start_with(&cluster, &a, &[&b, &c], &waits("p"), json!({}));
+    start_with(&cluster, &a, &[&b, &c], &gated_package("p"), json!({}));
     cluster.await_why("a", &["default/slow"]);
     cluster.set_taints("c", &["later:NoSchedule"]);
     cluster.set_taints("a", &["custom:NoSchedule"]);
@@ -209,9 +210,9 @@ fn a_grant_that_is_not_claimed_in_time_goes_to_the_next_node() {
     let [mut a, b] = ["a", "b"].map(|name| cluster.add_host(name));
     let _controller = cluster.controller_with("--claim-within=8s");
     let pod = cluster.add_pod("slow", "a", json!({}));
-    start_with(&cluster, &a, &[&b], &waits("p"), json!({}));
+    start_with(&cluster, &a, &[&b], &gated_package("p"), json!({}));
     a.agent = None;
-    cluster.reap(&pod);
+    cluster.remove_pod(&pod);
     b.await_trace(1);
     a.start_agent();
     cluster.await_why("a", &["its next turn", "did not claim"]);
@@ -250,13 +251,13 @@ fn a_grant_needs_room_in_every_rollout_with_a_job_under_way() {
     let Some(cluster) = Cluster::start() else { return };
     let [a, b] = ["a", "b"].map(|name| cluster.add_host(name));
     let _controller = cluster.controller();
-    // r selects b, but may not work on it.
+    // The Rollout `r` selects node `b`, but does not tolerate its taint.
     cluster.set_taints("b", &["special:NoSchedule"]);
-    cluster.create("r", &waits("p"), json!({}));
+    cluster.create("r", &gated_package("p"), json!({}));
     a.await_trace(1);
     cluster.create(
         "s",
-        &waits("q"),
+        &gated_package("q"),
         json!({"budget": {"count": 5}, "tolerations": [{"operator": "Exists"}]}),
     );
     cluster.await_why("b", &["r allows 1 slot, held by a"]);
@@ -270,7 +271,7 @@ fn a_larger_budget_applies_at_once_and_a_smaller_one_revokes_nobody() {
     let hosts = ["a", "b", "c", "d"].map(|name| cluster.add_host(name));
     let _controller = cluster.controller();
     let started = || hosts.iter().filter(|host| !host.trace().is_empty());
-    cluster.create("r", &waits("p"), json!({"budget": {"percent": 10}}));
+    cluster.create("r", &gated_package("p"), json!({"budget": {"percent": 10}}));
     cluster.await_rollout("r", json!({"counts": {"inProgress": 1, "waiting": 3}}));
     cluster.edit("r", json!({"budget": {"percent": null, "count": 3}}));
     wait_until("three to start", || started().count() == 3);
@@ -320,15 +321,18 @@ fn a_node_costs_at_most_twenty_writes_for_a_package_with_a_reboot() {
     cluster.await_complete("r");
     cluster.await_node("a", json!({"status": {"conditions": [{"reason": "HardwareReady"}]}}));
 
-    let describe = |it: &Value| {
-        format!("{} {} {}", it["user"]["username"], it["requestURI"], it["responseStatus"]["code"])
+    let describe = |write: &Value| {
+        format!(
+            "{} {} {}",
+            write["user"]["username"], write["requestURI"], write["responseStatus"]["code"]
+        )
     };
     let writes: Vec<_> = cluster
         .writes()
         .iter()
         .skip(before)
         .map(describe)
-        .filter(|it| !it.contains("leases"))
+        .filter(|write| !write.contains("leases"))
         .collect();
     println!("{} writes: {writes:#?}", writes.len());
     assert!((10..=20).contains(&writes.len()));

@@ -5,14 +5,14 @@ use std::io::Read;
 
 use serde_json::{Value, json};
 
-use super::waits;
+use super::gated_package;
 use crate::rig::{
     Cluster, Process, assert_has, assert_mentions, built, package, rollout, wait_until,
 };
 
 fn plan(cluster: &Cluster, documents: &[Value], flags: &str) -> crate::rig::Finished {
-    let texts: Vec<_> = documents.iter().map(|it| format!("---\n{it:#}\n")).collect();
-    cluster.desk.write("plan.yaml", texts.concat());
+    let texts: Vec<_> = documents.iter().map(|document| format!("---\n{document:#}\n")).collect();
+    cluster.workstation.write("plan.yaml", texts.concat());
     cluster.fleet(&format!("plan -f plan.yaml{flags}"))
 }
 
@@ -114,11 +114,11 @@ fn watch_prints_plain_lines_or_draws_a_bar_and_ends_with_the_rollout() {
     let [a, b] = ["a", "b"].map(|name| cluster.add_host(name));
     let _controller = cluster.controller();
     assert_mentions(&cluster.fleet("watch r").exited(1).stderr, &["not found"]);
-    cluster.create("r", &waits("p"), json!({}));
+    cluster.create("r", &gated_package("p"), json!({}));
     let arguments = format!("fleet watch r --kubeconfig={}", cluster.kubeconfig("admin").display());
-    let piped = cluster.desk.start(&arguments);
+    let piped = cluster.workstation.start(&arguments);
     let terminal = nix::pty::openpty(None, None).unwrap();
-    let mut drawing = cluster.desk.agent(&arguments).stdout(terminal.slave).spawn().unwrap();
+    let mut drawing = cluster.workstation.agent(&arguments).stdout(terminal.slave).spawn().unwrap();
     let screen = std::thread::spawn(move || {
         let mut bytes = Vec::new();
         // A terminal whose other side has closed ends with an error.
@@ -157,7 +157,7 @@ fn versions_lists_packages_and_drivers_and_works_as_a_kubectl_plugin() {
     cluster.add_node("bare", json!({}));
     let _controller = cluster.controller();
     a.open_gate();
-    cluster.create("r", &waits("p"), json!({}));
+    cluster.create("r", &gated_package("p"), json!({}));
     b.await_trace(1);
     let driver = a.check(0)["driverVersion"].take();
     let expected = json!({"unreported": ["bare"], "versions": [
@@ -168,10 +168,10 @@ fn versions_lists_packages_and_drivers_and_works_as_a_kubectl_plugin() {
     ]});
     assert_has(&cluster.fleet("versions -o json").exited(0).json(), expected);
 
-    cluster.desk.write("bin/.keep", "");
-    std::os::unix::fs::symlink(built("agent"), cluster.desk.path("bin/kubectl-nodekeeper"))
+    cluster.workstation.write("bin/.keep", "");
+    std::os::unix::fs::symlink(built("agent"), cluster.workstation.path("bin/kubectl-nodekeeper"))
         .unwrap();
-    let mut kubectl = cluster.desk.program("kubectl");
+    let mut kubectl = cluster.workstation.program("kubectl");
     let listed = Process::start(
         kubectl.args(["nodekeeper", "versions"]).env("KUBECONFIG", cluster.kubeconfig("admin")),
     )

@@ -1,4 +1,4 @@
-//! All that a daemon could pile up.
+//! The resources that a daemon could leak.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -7,7 +7,7 @@ use crate::rig::{Machine, Process, children, descriptors, status_figure, wait_fo
 
 /// The allocator keeps some of what it has once needed.
 const HEAP_SLACK_KIB: u64 = 768;
-/// Two files of about 1 MiB.
+/// The history is kept in two files of about 1 MiB each.
 const HISTORY_KIB: u64 = 2 * 1024 + 8;
 
 #[derive(Debug)]
@@ -16,7 +16,7 @@ pub struct Footprint {
     heap_kib: u64,
     descriptors: usize,
     threads: u64,
-    /// Zombies too.
+    /// Child processes, including zombies.
     children: usize,
     files: usize,
     history_kib: u64,
@@ -26,7 +26,7 @@ pub struct Footprint {
 impl Footprint {
     pub fn of(machine: &Machine, daemon: &Process) -> Self {
         let (history, others): (Vec<_>, Vec<_>) = (files(&machine.path("state")).into_iter())
-            .partition(|(path, _)| path.extension().is_some_and(|it| it == "jsonl"));
+            .partition(|(path, _)| path.extension().is_some_and(|extension| extension == "jsonl"));
         Self {
             heap_kib: status_figure(daemon.pid(), "RssAnon"),
             descriptors: descriptors(daemon.pid()).len(),
@@ -38,9 +38,10 @@ impl Footprint {
         }
     }
 
-    /// Waits, since work that is under way holds descriptors and has a child.
+    /// Asserts that nothing has grown. It polls, since a running probe holds descriptors and a
+    /// child.
     #[track_caller]
-    pub fn assert_kept(&self, machine: &Machine, daemon: &Process, work: &str) {
+    pub fn assert_no_growth(&self, machine: &Machine, daemon: &Process, work: &str) {
         let after = wait_for(&format!("no more than {self:?}"), || {
             let now = Self::of(machine, daemon);
             let is_flat = now.heap_kib <= self.heap_kib + HEAP_SLACK_KIB
@@ -50,7 +51,7 @@ impl Footprint {
                 && now.children == 0
                 && now.files <= self.files
                 && now.history_kib <= HISTORY_KIB
-                // Numbers get longer.
+                // The state files grow a little as the counters in them gain digits.
                 && now.other_disk_kib <= self.other_disk_kib + 4;
             if is_flat { Ok(now) } else { Err(format!("{now:?}")) }
         });
@@ -70,7 +71,7 @@ fn kib(files: &[(PathBuf, u64)]) -> u64 {
 fn files(folder: &Path) -> Vec<(PathBuf, u64)> {
     let mut found = Vec::new();
     for entry in fs::read_dir(folder).into_iter().flatten().flatten() {
-        let size = entry.metadata().ok().filter(fs::Metadata::is_file).map_or(0, |it| it.len());
+        let size = entry.metadata().ok().filter(fs::Metadata::is_file).map_or(0, |file| file.len());
         found.push((entry.path(), size));
         found.extend(files(&entry.path()));
     }

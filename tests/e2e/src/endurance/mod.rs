@@ -1,7 +1,7 @@
-//! Long use and hard use must leave the daemon as it was. `docs/performance.md` has the long forms.
+//! Long or heavy use must not make the daemon grow. `docs/performance.md` has the long runs.
 
-mod crowds;
 mod footprint;
+mod stalled_clients;
 
 use std::time::Duration;
 
@@ -9,8 +9,8 @@ use nix::sys::signal::Signal;
 use serde_json::{Value, json};
 
 use crate::rig::{
-    Machine, assert_has, assert_mentions, be_patient_for, children, descriptors, is_alive, package,
-    peak_kib, setting, signal, status_figure, wait_until,
+    Machine, assert_has, assert_mentions, children, descriptors, is_alive, package, peak_kib,
+    set_timeout, setting, signal, status_figure, wait_until,
 };
 use footprint::{Footprint, disk_kib};
 
@@ -30,7 +30,7 @@ fn probe_passes_leave_nothing_behind() {
     machine.write("sys/class/infiniband/mlx5_0/ports/1/counters/symbol_error", "0\n");
     machine.configure(json!({"health": {"interval": "1ms"}}));
     let daemon = machine.daemon();
-    be_patient_for(Duration::from_secs(90 + passes as u64 / 10));
+    set_timeout(Duration::from_secs(90 + passes as u64 / 10));
     let await_passes = |count| {
         let until = machine.nvml_starts() + count;
         wait_until("probe passes", || machine.nvml_starts() >= until);
@@ -38,13 +38,13 @@ fn probe_passes_leave_nothing_behind() {
     await_passes(50);
     let before = Footprint::of(&machine, &daemon);
     await_passes(passes);
-    before.assert_kept(&machine, &daemon, &format!("{passes} passes"));
+    before.assert_no_growth(&machine, &daemon, &format!("{passes} passes"));
     machine.await_status(json!({"health": {"verdict": "ready"}}));
 }
 
 #[test]
 fn jobs_leave_nothing_behind() {
-    // Enough steps to reach the number that are kept.
+    // Enough jobs for the number of stored steps to reach its limit.
     const WARM_UP: usize = 20;
     let jobs = setting("ENDURANCE_JOBS", 10);
     let machine = Machine::with_gpus(1);
@@ -54,13 +54,13 @@ fn jobs_leave_nothing_behind() {
         let extra =
             json!({"version": number.to_string(), "stages": {"apply": stage, "config": stage}});
         machine
-            .apply(&["a", "b", "c", "d", "e"].map(|it| package(it, &[], extra.clone())))
+            .apply(&["a", "b", "c", "d", "e"].map(|name| package(name, &[], extra.clone())))
             .exited(0);
     };
     (0..WARM_UP).for_each(run_job);
     let before = Footprint::of(&machine, &daemon);
     (WARM_UP..WARM_UP + jobs).for_each(run_job);
-    before.assert_kept(&machine, &daemon, &format!("{jobs} jobs"));
+    before.assert_no_growth(&machine, &daemon, &format!("{jobs} jobs"));
 }
 
 #[test]
@@ -94,10 +94,10 @@ fn a_step_that_floods_its_output_bloats_and_blocks_nothing() {
     let running = json!({"packages": [{"name": "loud", "state": "in_progress"}]});
     assert_has(&machine.status(), json!({"daemon": "running", "maintenance": running}));
     machine.open_gate();
-    be_patient_for(Duration::from_secs(90 + megabytes as u64 / 10));
+    set_timeout(Duration::from_secs(90 + megabytes as u64 / 10));
     machine.await_done();
 
-    let peaks: Vec<u64> = machine.trace().iter().map(|it| it.parse().unwrap()).collect();
+    let peaks: Vec<u64> = machine.trace().iter().map(|line| line.parse().unwrap()).collect();
     let (supervisor, daemon) =
         (peaks[1].saturating_sub(peaks[0]), peak_kib(daemon.pid()).saturating_sub(before));
     let disk = disk_kib(&machine.path("state"));
@@ -117,11 +117,11 @@ fn a_daemon_that_a_step_forks_holds_nothing_of_ours() {
     machine.apply(&applying("a", script)).exited(0);
     machine.await_trace(1);
     let forked = machine.pid("trace");
-    // A lock or a listener in its hands would keep the next agent out.
+    // If the forked process had inherited our lock or a listener, the next agent could not start.
     for held in descriptors(forked) {
         let is_socket = held.to_str().unwrap().starts_with("socket:");
         let is_ours = is_socket && !descriptors(std::process::id()).contains(&held);
-        assert!(!is_ours && !held.starts_with(machine.path("state")), "it has {held:?}");
+        assert!(!is_ours && !held.starts_with(machine.path("state")), "the fork has {held:?}");
     }
     wait_until("every child to be reaped", || children(daemon.pid()).is_empty());
 

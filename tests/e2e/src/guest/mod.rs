@@ -8,11 +8,11 @@ use serde_json::{Value, json};
 
 use crate::rig::merge;
 
-/// Notes that a stage ran, in a way that outlasts a power cut.
+/// A script that adds its stage to the trace, and syncs so that the line survives a power cut.
 const TRACE: &str =
     r#"echo "$NODEKEEPER_PACKAGE $NODEKEEPER_STAGE" >> /root/trace; sync /root/trace"#;
 
-/// A package whose `stages` note in the guest's trace that they ran.
+/// A package whose `stages` each add a line to the guest's trace.
 fn package(name: &str, stages: &[&str], extra: Value) -> Value {
     let mut package = json!({"name": name, "version": "1", "stages": {}});
     for stage in stages {

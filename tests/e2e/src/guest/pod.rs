@@ -1,4 +1,5 @@
-//! The chart and the image, under a real kubelet and containerd. One story, since a boot is slow.
+//! The chart and the image, under a real kubelet and containerd. It is one test, since booting is
+//! slow.
 
 use serde_json::{Value, json};
 
@@ -72,7 +73,7 @@ fn await_pod(cluster: &Cluster, is_good: impl Fn(&Value) -> bool) -> Value {
     })
 }
 
-/// Returns the new one, once it is ready.
+/// Deletes the agent's pod, and returns its replacement once that is ready.
 fn replace_pod(cluster: &Cluster) -> Value {
     let name = await_pod(cluster, |_| true)["metadata"]["name"].take();
     cluster.api.send("DELETE", &format!("{PODS}/{}", name.as_str().unwrap()), json!({}));
@@ -82,16 +83,16 @@ fn replace_pod(cluster: &Cluster) -> Value {
 }
 
 fn a_pod_and_a_unit_name_each_other(cluster: &Cluster, guest: &Guest) {
-    await_pod(cluster, |it| {
-        it.to_string().contains("in the unit nodekeeper.service) holds the lock")
+    await_pod(cluster, |container| {
+        container.to_string().contains("in the unit nodekeeper.service) holds the lock")
     });
     guest.run("systemctl disable --now nodekeeper");
     let pod = replace_pod(cluster);
     guest.try_run("systemctl start nodekeeper; systemctl stop nodekeeper");
     guest.run("systemctl stop nodekeeper");
     let holder = format!("the pod with UID {}", pod["metadata"]["uid"].as_str().unwrap());
-    guest.await_output("journalctl --unit=nodekeeper", |it| it.contains(&holder));
-    // The unit's end must not have taken the pod's socket with it.
+    guest.await_output("journalctl --unit=nodekeeper", |log| log.contains(&holder));
+    // Stopping the unit must not have removed the pod's socket.
     guest.await_status(json!({"daemon": "running", "cluster": {"connected": true}}));
 }
 
@@ -103,7 +104,7 @@ fn a_driver_that_arrives_late_is_found(cluster: &Cluster, guest: &Guest) {
 
     let scenario = json!({"gpus": [{"pci": "00000000:1A:00.0"}]});
     guest.feed_text(&scenario.to_string(), "cat > /var/lib/nodekeeper/nvml.json");
-    // As the GPU operator's driver container does it: a mount that was not there when the pod began.
+    // Adds the driver as the GPU operator does: in a mount that appears after the pod has started.
     guest.feed(
         &built("libfake_nvml.so"),
         "install -D /dev/stdin /srv/driver/usr/lib64/libnvidia-ml.so.1
@@ -183,7 +184,7 @@ fn the_second_node_waits_for_the_reboot(cluster: &Cluster, guest: &Guest) {
     b_waits();
 
     // The kubelet was held back until now, so that the taints came however fast the boot was.
-    guest.await_output("systemctl start kubelet; echo started", |it| it == "started\n");
+    guest.await_output("systemctl start kubelet; echo started", |output| output == "started\n");
     guest.await_console("at back");
     b_waits();
     guest.run("touch back");

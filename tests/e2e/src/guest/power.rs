@@ -1,4 +1,5 @@
-//! Power cuts. The guest writes nothing out unless it is told to, so each cut loses all that it can.
+//! Power cuts. The guest never writes back its page cache unasked, so a cut loses all unsynced
+//! data.
 
 use serde_json::{Value, json};
 
@@ -21,7 +22,7 @@ fn cut_at(guest: &mut Guest, cue: &str) {
 }
 
 fn count(trace: &[String], line: &str) -> usize {
-    trace.iter().filter(|it| *it == line).count()
+    trace.iter().filter(|traced| *traced == line).count()
 }
 
 #[test]
@@ -37,10 +38,10 @@ fn a_file_that_a_finished_step_did_not_sync_is_there_in_the_end() {
     cut_at(&mut guest, "at config");
     guest.run("touch config");
     guest.await_done();
-    // That apply ran again shows that the cut did lose its file.
+    // `apply` ran twice, which shows that the power cut did lose its file.
     assert_eq!(guest.trace(), ["p prepare", "p apply", "p config", "p apply", "p config"]);
 
-    // The end of a job is a promise too, and nothing checks the files after it.
+    // Nothing checks a job's files after it completes, so they must be on disk by then.
     let stages = json!({"apply": {"run": writes("last"), "check": "true"}});
     guest.submit(package("q", &[], json!({"stages": stages})));
     guest.await_status(json!({"maintenance": {"job": null, "packages": [{"name": "q", "stage": "verify", "state": "complete"}]}}));
@@ -66,10 +67,12 @@ fn a_cut_just_after_the_reboot_is_recorded_counts_as_the_reboot() {
     guest.await_status(json!({"maintenance": {"holdsSlot": true}}));
     guest.run("touch after");
     guest.await_done();
-    // Its check would pass without the file, so only the flush before the reboot can have kept it.
+    // The stage's check passes without the file, so only the sync before the reboot can have saved
+    // it.
     assert_eq!(guest.run("cat file"), "whole\n");
     assert_eq!(guest.trace(), ["p apply", "p post-interrupt", "p post-interrupt"]);
     assert_eq!(guest.reboots(), 0);
-    let is_asking = |it: &&Value| it["stage"] == "interrupt" && it["state"] == "in_progress";
+    let is_asking =
+        |event: &&Value| event["stage"] == "interrupt" && event["state"] == "in_progress";
     assert_eq!(guest.history().as_array().unwrap().iter().filter(is_asking).count(), 1);
 }

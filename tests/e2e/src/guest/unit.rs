@@ -46,7 +46,7 @@ fn the_deb_starts_the_unit_and_a_rollout_reboots_once_and_resumes() {
 #[ignore = "needs tests/run --all"]
 fn a_reboot_from_outside_kills_the_step_and_keeps_the_slot() {
     let guest = Guest::with_deb();
-    // The daemon mends this within a moment of its start, so it is read just before.
+    // The daemon reruns the killed step as soon as it starts, so the status is saved just before.
     let peek = "[Service]\nExecStartPre=-sh -c 'agent status -o json > /root/at-boot'\n";
     guest.feed_text(
         peek,
@@ -69,7 +69,7 @@ fn a_reboot_from_outside_kills_the_step_and_keeps_the_slot() {
     };
 
     reboot_in_mid_step("rerun", "rerun");
-    guest.await_output("cat trace", |it| it == "rerun apply\nrerun apply\n");
+    guest.await_output("cat trace", |trace| trace == "rerun apply\nrerun apply\n");
     assert_has(&guest.try_run("cat at-boot").json(), killed("rerun", false));
     let recorded = json!({"stage": "apply", "state": "erroring", "reason": "killed"});
     assert_has(&guest.history(), json!([recorded]));
@@ -155,7 +155,9 @@ fn a_real_port_and_the_real_kernel_log_change_the_verdict() {
     guest.run("echo 'NVRM: Xid (PCI:0000:1a:00): 79, pid=1, name=a, GPU has fallen off the bus.' > /dev/kmsg");
     let xid = json!({"check": "gpu.xid", "device": "0000:1a:00.0", "severity": "fatal", "action": "reboot"});
     guest.await_status(json!({"health": {"verdict": "not_ready", "findings": [xid]}}));
-    guest.await_output("systemctl status nodekeeper", |it| it.contains("Status: \"not ready"));
+    guest.await_output("systemctl status nodekeeper", |output| {
+        output.contains("Status: \"not ready")
+    });
 }
 
 #[test]
@@ -201,7 +203,7 @@ fn the_image_for_nodewright_runs_a_mode_and_reboots_the_host_once() {
     let config = json!({"schema_version": "v1", "package_name": "p", "package_version": "1.0.0", "expected_config_files": [], "modes": {"apply": step, "apply-check": step}});
     let script = r"mkdir -p /copy/skyhook_dir; cat > /copy/config.json; printf '#!/bin/sh\nhostname >> /root/trace' > /copy/skyhook_dir/s.sh";
     guest.feed_text(&config.to_string(), script);
-    // As the operator's pod is set up.
+    // Runs a container with the settings that NodeWright's operator gives its pod.
     let container = |name: &str, arguments: &str| {
         format!(
             "ctr run --rm --privileged --net-host --with-ns pid:/proc/1/ns/pid --memory-limit 67108864 \
@@ -213,7 +215,7 @@ fn the_image_for_nodewright_runs_a_mode_and_reboots_the_host_once() {
     let reboot = "interrupt /root /copy eyJ0eXBlIjoibm9kZV9yZXN0YXJ0In0=";
     assert_ne!(guest.try_run(&container("first", reboot)).code, Some(0));
     guest.await_reboots(1);
-    guest.await_output("systemctl start containerd; echo started", |it| it == "started\n");
+    guest.await_output("systemctl start containerd; echo started", |output| output == "started\n");
     assert_mentions(&guest.run(&container("second", reboot)), &["the host has rebooted"]);
     assert_eq!((guest.trace(), guest.reboots()), (vec!["guest".to_owned()], 1));
 }

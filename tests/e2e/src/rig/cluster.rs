@@ -25,15 +25,15 @@ const ROLES: [(&str, &str); 5] = [
     ("controller", "leader"),
 ];
 
-/// Shared by every running cluster, so that one can wait to be the only one.
+/// Each cluster holds a read lock. A test that needs the cores to itself takes the write lock.
 static CORES: RwLock<()> = RwLock::new(());
 
 pub struct Cluster {
     /// Where the controller and the `fleet` commands run.
-    pub desk: Machine,
+    pub workstation: Machine,
     /// The nodes whose kubelet is running.
     up: Arc<Mutex<BTreeSet<String>>>,
-    /// `None` where nothing watches.
+    /// The cordons seen so far, or `None` if this cluster does not watch them.
     cordons: Option<Arc<Mutex<Cordons>>>,
     has_lifecycle: bool,
     plane: ControlPlane,
@@ -72,8 +72,8 @@ impl Host {
     }
 
     #[track_caller]
-    pub fn obey_reboot(&mut self, nth: usize) {
-        self.agent = Some(self.machine.obey_reboot(nth, self.agent.take().unwrap()));
+    pub fn perform_reboot(&mut self, nth: usize) {
+        self.agent = Some(self.machine.perform_reboot(nth, self.agent.take().unwrap()));
     }
 
     pub fn reboot(&mut self) {
@@ -91,12 +91,13 @@ impl Deref for Cluster {
 }
 
 impl Cluster {
-    /// Nothing taints a node here but the test.
+    /// A cluster with our CRDs and roles and no lifecycle controller, so only the test taints
+    /// nodes.
     pub fn start() -> Option<Self> {
         Self::without_crds().map(Self::install).map(Self::watch_cordons)
     }
 
-    /// For a test that counts what a slow machine would add to.
+    /// Waits until no other cluster runs, for a test whose counts or times would rise under load.
     pub fn start_alone() -> Option<Self> {
         Self::bare(Box::new(CORES.write().unwrap_or_else(PoisonError::into_inner)), false)
             .map(Self::install)
@@ -109,7 +110,9 @@ impl Cluster {
             for node in nodes {
                 let (mut seen, name) = (seen.lock().unwrap(), node["metadata"]["name"].to_string());
                 seen.now.remove(&name);
-                seen.now.extend((node["spec"]["unschedulable"] == true).then_some(name));
+                if node["spec"]["unschedulable"] == true {
+                    seen.now.insert(name);
+                }
                 seen.most = seen.most.max(seen.now.len());
             }
         });
@@ -119,7 +122,7 @@ impl Cluster {
     fn install(cluster: Self) -> Self {
         let roles = repository().join("packaging/chart/files/roles.yaml");
         let roles = std::fs::read_to_string(roles).unwrap();
-        let crds = cluster.desk.run("crds").exited(0).stdout;
+        let crds = cluster.workstation.run("crds").exited(0).stdout;
         cluster.kubectl("create -f input", &format!("{crds}\n---\n{roles}")).exited(0);
         for (user, role) in ROLES {
             cluster.bind(user, &format!("nodekeeper-{role}"));
@@ -134,16 +137,20 @@ impl Cluster {
         self
     }
 
-    /// With the chart installed, though no pod of it runs. The user `controller` is its account.
+    /// A cluster with the chart installed, though no pod runs. The user `controller` is the chart's
+    /// controller account.
     pub fn with_chart(values: &Value) -> Option<Self> {
-        needs_programs(&["helm"]).then(Self::without_crds)?.map(|it| it.install_chart(values))
+        if !needs_programs(&["helm"]) {
+            return None;
+        }
+        Some(Self::without_crds()?.install_chart(values))
     }
 
-    /// With all of Kubernetes' own controllers, and nothing of ours yet.
+    /// A cluster with all of Kubernetes' own controllers, and nodekeeper not yet installed.
     pub fn for_a_real_kubelet() -> Self {
         let mut cluster = Self::bare(Box::new(()), true).unwrap();
         cluster.plane.start_every_controller();
-        cluster.watch_cordons().play_kubelets()
+        cluster.watch_cordons().simulate_kubelets()
     }
 
     pub fn install_chart(self, values: &Value) -> Self {
@@ -166,7 +173,7 @@ impl Cluster {
     fn bare(cores: Box<dyn Any>, runs_pods: bool) -> Option<Self> {
         let plane = ControlPlane::start(runs_pods)?;
         Some(Self {
-            desk: Machine::new(),
+            workstation: Machine::new(),
             up: Arc::default(),
             cordons: None,
             has_lifecycle: false,
@@ -175,14 +182,14 @@ impl Cluster {
         })
     }
 
-    /// With Kubernetes' own node lifecycle controller.
+    /// A cluster with Kubernetes' own node lifecycle controller.
     pub fn with_lifecycle() -> Option<Self> {
         let mut cluster = Self::start()?;
         cluster.plane.start_controller_manager();
-        Some(cluster.play_kubelets())
+        Some(cluster.simulate_kubelets())
     }
 
-    fn play_kubelets(mut self) -> Self {
+    fn simulate_kubelets(mut self) -> Self {
         self.has_lifecycle = true;
         let (api, up) = (self.api.clone(), Arc::downgrade(&self.up));
         thread::spawn(move || renew_leases(&api, &up));
@@ -205,7 +212,7 @@ impl Cluster {
         self.cordons.as_ref().unwrap().lock().unwrap().most
     }
 
-    /// A Ready node with the label `pool=gpu`, unless `extra` says otherwise.
+    /// Adds a Ready node with the label `pool=gpu`, unless `extra` says otherwise.
     pub fn add_node(&self, name: &str, extra: Value) {
         let ready = json!({"type": "Ready", "status": "True"});
         let mut node = json!({"metadata": {"name": name, "labels": {"pool": "gpu"}}, "spec": {"taints": []}, "status": {"conditions": [ready]}});
@@ -214,7 +221,7 @@ impl Cluster {
         self.set_kubelet(name, true);
     }
 
-    /// A node with an agent that has reported.
+    /// Adds a node and starts its agent. Returns once the agent has reported.
     pub fn add_host(&self, name: &'static str) -> Host {
         self.enrol(self.host(name))
     }
@@ -226,7 +233,7 @@ impl Cluster {
         host
     }
 
-    /// A machine with no Node, which an administrator enrols with the label `pool=gpu`.
+    /// Enrols a machine that has no Node, as an administrator would, with the label `pool=gpu`.
     pub fn add_bare_host(&self, mut host: Host) -> Host {
         host.start_agent();
         self.await_state(host.name, json!({}));
@@ -254,7 +261,9 @@ impl Cluster {
     pub fn set_kubelet(&self, name: &str, running: bool) {
         let mut up = self.up.lock().unwrap();
         up.remove(name);
-        up.extend((running && self.has_lifecycle).then(|| name.to_owned()));
+        if running && self.has_lifecycle {
+            up.insert(name.to_owned());
+        }
     }
 
     pub fn controller(&self) -> Process {
@@ -262,7 +271,7 @@ impl Cluster {
     }
 
     pub fn controller_with(&self, flags: &str) -> Process {
-        self.desk.start(&format!(
+        self.workstation.start(&format!(
             "controller --kubeconfig={} {flags}",
             self.kubeconfig("controller").display()
         ))
@@ -270,7 +279,7 @@ impl Cluster {
 
     #[track_caller]
     pub fn fleet(&self, arguments: &str) -> Finished {
-        self.desk
+        self.workstation
             .run(&format!("fleet {arguments} --kubeconfig={}", self.kubeconfig("admin").display()))
     }
 
@@ -283,7 +292,7 @@ impl Cluster {
         });
     }
 
-    /// A Rollout for the nodes of the pool `gpu`.
+    /// Creates a Rollout for the nodes with the label `pool=gpu`.
     pub fn create(&self, name: &str, packages: &[Value], spec: Value) {
         let mut rollout = rollout(name, packages);
         rollout["spec"]["nodeSelector"] = json!({"matchLabels": {"pool": "gpu"}});
@@ -322,7 +331,7 @@ impl Cluster {
         self.api.send("DELETE", &format!("{base}/{kind}/{name}"), json!({}));
     }
 
-    /// Waits for a status that answers the Rollout as it is now.
+    /// Waits until the Rollout's status matches `status` for its current generation.
     #[track_caller]
     pub fn await_rollout(&self, name: &str, mut status: Value) -> Value {
         let path = format!("{OURS}/rollouts/{name}");
@@ -357,7 +366,7 @@ impl Cluster {
         self.api.send("PATCH", &format!("/api/v1/nodes/{name}"), patch);
     }
 
-    /// Each is `key:Effect`.
+    /// Replaces the node's taints. Each is written `key:Effect`.
     pub fn set_taints(&self, name: &str, taints: &[&str]) {
         let taint = |text: &&str| {
             text.split_once(':').map(|(key, effect)| json!({"key": key, "effect": effect}))
@@ -380,7 +389,7 @@ impl Cluster {
         wait_until(&format!("the slots to be held by {nodes:?}"), || self.holders() == nodes);
     }
 
-    /// A running pod of a `ReplicaSet`, unless `extra` says otherwise. Returns its path.
+    /// Adds a running pod of a `ReplicaSet`, unless `extra` says otherwise. Returns its API path.
     pub fn add_pod(&self, name: &str, node: &str, extra: Value) -> String {
         let owner = json!({"apiVersion": "apps/v1", "kind": "ReplicaSet", "name": "r", "uid": "u", "controller": true});
         let mut pod = json!({
@@ -401,13 +410,14 @@ impl Cluster {
         pod.is_null() || pod["metadata"]["deletionTimestamp"].is_string()
     }
 
-    /// As the kubelet does once the pod's containers have exited.
-    pub fn reap(&self, pod: &str) {
+    /// Removes the pod, as the kubelet does once its containers have exited.
+    pub fn remove_pod(&self, pod: &str) {
         self.api.send("DELETE", pod, json!({"gracePeriodSeconds": 0}));
     }
 }
 
-/// All that Kubernetes hears from a healthy kubelet. It ends with the cluster.
+/// Renews each running node's Lease and Ready condition, as a kubelet does, until the cluster is
+/// dropped.
 fn renew_leases(api: &Api, up: &Weak<Mutex<BTreeSet<String>>>) {
     while let Some(names) = up.upgrade().map(|up| up.lock().unwrap().clone()) {
         for name in names {

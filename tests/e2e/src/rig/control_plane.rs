@@ -12,7 +12,7 @@ use tempfile::TempDir;
 
 use super::{Finished, Process, free_port, needs_programs, repository, wait_for, wait_until};
 
-/// Each has a kubeconfig. Only `admin` has any rights until a test grants some.
+/// The users that get a kubeconfig. Only `admin` has any rights until a test grants some.
 const USERS: [&str; 4] = ["admin", "agent", "controller", "viewer"];
 
 pub const CERTIFICATES: &str = "
@@ -30,7 +30,7 @@ pub struct ControlPlane {
     runs_pods: bool,
     etcd_url: String,
     pub api: Api,
-    // Last, so that it outlives the processes that write to it.
+    // This field is dropped last, so that the folder outlives the processes that write to it.
     dir: TempDir,
 }
 
@@ -124,7 +124,7 @@ impl ControlPlane {
         self.path(&format!("{user}.kubeconfig"))
     }
 
-    /// With no environment that could lead to the user's own kubeconfig.
+    /// A command with no environment that could lead to the user's own kubeconfig.
     fn command(&self, line: &str) -> Command {
         let mut words = line.split_whitespace();
         let mut command = Command::new(words.next().unwrap());
@@ -138,7 +138,7 @@ impl ControlPlane {
     }
 
     pub fn start_api_server(&self) {
-        // No new node is tainted, since most here have no kubelet to have that lifted.
+        // New nodes are not tainted, since most have no kubelet to get the taint removed.
         let admission = if self.runs_pods {
             "--enable-admission-plugins=NodeRestriction --disable-admission-plugins=TaintNodesByCondition"
         } else {
@@ -166,7 +166,7 @@ impl ControlPlane {
         self.api_server.lock().unwrap().take();
     }
 
-    /// The real controllers that taint nodes and keep disruption budgets.
+    /// Starts Kubernetes' controllers that taint nodes and maintain disruption budgets.
     pub fn start_controller_manager(&mut self) {
         self.spawn(
             "kube-controller-manager --kubeconfig=admin.kubeconfig --secure-port=0 --leader-elect=false \
@@ -176,7 +176,7 @@ impl ControlPlane {
         );
     }
 
-    /// What it takes for a real kubelet to be given pods.
+    /// Starts the scheduler and every controller, which a real kubelet needs to be given pods.
     pub fn start_every_controller(&mut self) {
         let common = "--kubeconfig=admin.kubeconfig --secure-port=0 --leader-elect=false";
         self.spawn(&format!("kube-scheduler {common}"));
@@ -188,21 +188,22 @@ impl ControlPlane {
         ));
     }
 
-    /// Runs in the namespace `nk`. `CHART` stands for our chart, and `values` is the file `values`.
+    /// Runs Helm in the namespace `nk`. In `arguments`, `CHART` stands for our chart, and the file
+    /// `values` holds `values`.
     #[track_caller]
     pub fn helm(&self, arguments: &str, values: &Value) -> Finished {
         fs::write(self.path("values"), values.to_string()).unwrap();
         let chart = repository().join("packaging/chart");
         let words = arguments
             .split(' ')
-            .map(|it| if it == "CHART" { chart.as_os_str() } else { it.as_ref() });
+            .map(|word| if word == "CHART" { chart.as_os_str() } else { word.as_ref() });
         Process::start(
             self.command("helm --kubeconfig=admin.kubeconfig --namespace=nk").args(words),
         )
         .finish()
     }
 
-    /// `input` is the file `input`.
+    /// Runs kubectl as the admin, after writing `input` to the file `input`.
     #[track_caller]
     pub fn kubectl(&self, arguments: &str, input: &str) -> Finished {
         fs::write(self.path("input"), input).unwrap();
@@ -234,7 +235,7 @@ impl Api {
     ) -> io::Result<(u16, impl BufRead + use<>)> {
         let body = body.map(Value::to_string).unwrap_or_default();
         let kind = if method == "PATCH" { "merge-patch+json" } else { "json" };
-        // Conditions are merged by type only in the other kind of patch.
+        // Only a strategic merge patch merges a status's conditions by type.
         let kind = if method == "PATCH" && Path::new(path).ends_with("status") {
             "strategic-merge-patch+json"
         } else {
@@ -248,8 +249,12 @@ impl Api {
             format!("{head}\r\nContent-Length: {}\r\n\r\n{body}", body.len()).as_bytes(),
         )?;
         let mut reader = BufReader::new(stream);
-        let head: Vec<_> =
-            reader.by_ref().lines().map_while(Result::ok).take_while(|it| !it.is_empty()).collect();
+        let head: Vec<_> = reader
+            .by_ref()
+            .lines()
+            .map_while(Result::ok)
+            .take_while(|line| !line.is_empty())
+            .collect();
         let code = head.first().and_then(|line| line.split(' ').nth(1)?.parse().ok());
         Ok((code.ok_or(io::ErrorKind::InvalidData)?, reader))
     }
@@ -272,7 +277,7 @@ impl Api {
         answer
     }
 
-    /// Null if there is no such object.
+    /// Returns the object, or null if there is none.
     pub fn get(&self, path: &str) -> Value {
         self.request("GET", path, None).ok().filter(|(code, _)| *code == 200).unwrap_or_default().1
     }
@@ -301,14 +306,15 @@ impl Api {
             api.open("GET", &path, None)
                 .ok()
                 .filter(|(code, _)| *code == 200)
-                .map(|(_, it)| it.lines())
+                .map(|(_, reader)| reader.lines())
         };
         let mut lines = open(&version);
-        // The server hangs up on a reader that falls behind, which then goes on from where it was.
+        // The server disconnects a reader that falls behind, so the watch resumes from the last
+        // version.
         std::iter::from_fn(move || {
             loop {
                 let line = lines.as_mut()?.next().and_then(Result::ok);
-                match line.and_then(|it| serde_json::from_str::<Value>(&it).ok()) {
+                match line.and_then(|line| serde_json::from_str::<Value>(&line).ok()) {
                     Some(event) if event["type"] == "ERROR" => return None,
                     Some(mut event) => {
                         version = event["object"]["metadata"]["resourceVersion"].clone();

@@ -1,6 +1,6 @@
 //! A real kernel and systemd under qemu. It is the only machine that a test ever reboots.
 //!
-//! It can reach one port of this machine, the test's own API server, and nothing else.
+//! The guest can reach one port of this machine, the test's own API server, and nothing else.
 
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
@@ -11,18 +11,18 @@ use serde_json::{Value, json};
 use tempfile::TempDir;
 
 use super::{
-    Finished, Process, be_patient, free_port, has, packaged, repository, rollout, wait_for,
+    Finished, Process, allow_slow_waits, free_port, has, packaged, repository, rollout, wait_for,
     wait_until,
 };
 
-/// Each look costs the emulated core a login.
-const BETWEEN_LOOKS: Duration = Duration::from_secs(2);
+/// Polling is slow, since each poll costs the emulated core an SSH login.
+const POLL_INTERVAL: Duration = Duration::from_secs(2);
 
 pub struct Guest {
     qemu: Option<Process>,
     ssh_port: u16,
     api_port: Option<u16>,
-    // Last, so that it outlives qemu.
+    // This field is dropped last, so that the folder outlives qemu.
     dir: TempDir,
 }
 
@@ -37,7 +37,7 @@ impl Guest {
     pub const API_HOST: &str = "10.0.2.100";
 
     pub fn start(api_port: Option<u16>) -> Self {
-        be_patient();
+        allow_slow_waits();
         let dir = TempDir::new().unwrap();
         let mut guest = Self { qemu: None, ssh_port: free_port(), api_port, dir };
         let mut copy = guest.command("cp --sparse=always");
@@ -46,7 +46,7 @@ impl Guest {
         guest
     }
 
-    /// With the .deb installed, and on disk.
+    /// A guest with the .deb installed and synced to disk.
     pub fn with_deb() -> Self {
         let guest = Self::start(None);
         guest.install(&packaged(".deb"));
@@ -87,10 +87,10 @@ impl Guest {
             "root=/dev/vda rw console=ttyS0 net.ifnames=0 mitigations=off quiet",
         ]);
         self.qemu = Some(Process::start(&mut qemu));
-        self.await_output("echo up", |it| it == "up\n");
+        self.await_output("echo up", |output| output == "up\n");
     }
 
-    /// Whatever the guest's kernel has not written out is lost.
+    /// Kills qemu, which loses whatever the guest's kernel has not written to disk.
     pub fn cut_power(&mut self) {
         self.qemu = None;
     }
@@ -99,7 +99,8 @@ impl Guest {
         String::from_utf8_lossy(&fs::read(self.dir.path().join("console")).unwrap()).into_owned()
     }
 
-    /// Unlike a login, this leaves the guest's disk alone.
+    /// Waits for `text` on the serial console. Unlike a login, that writes nothing to the guest's
+    /// disk.
     #[track_caller]
     pub fn await_console(&self, text: &str) {
         wait_until(text, || self.console().contains(text));
@@ -147,17 +148,17 @@ impl Guest {
         self.feed(&file, script);
     }
 
-    /// Runs `script` until what it prints is good, through any reboot.
+    /// Repeats `script`, across any reboot, until `is_good` accepts its output.
     #[track_caller]
     pub fn await_output(&self, script: &str, is_good: impl Fn(&str) -> bool) -> String {
-        let (mut look_at, mut last) = (Instant::now(), String::new());
+        let (mut next_poll, mut last) = (Instant::now(), String::new());
         wait_for(script, || {
-            if look_at <= Instant::now() {
+            if next_poll <= Instant::now() {
                 let Finished { stdout, stderr, .. } = self.try_run(script);
                 if is_good(&stdout) {
                     return Ok(stdout);
                 }
-                (look_at, last) = (Instant::now() + BETWEEN_LOOKS, stdout + &stderr);
+                (next_poll, last) = (Instant::now() + POLL_INTERVAL, stdout + &stderr);
             }
             Err(last.clone())
         })
@@ -166,8 +167,8 @@ impl Guest {
     #[track_caller]
     #[expect(clippy::needless_pass_by_value, reason = "callers write `json!` in place")]
     pub fn await_status(&self, pattern: Value) {
-        self.await_output("agent status -o json", |it| {
-            serde_json::from_str(it).is_ok_and(|status| has(&status, &pattern))
+        self.await_output("agent status -o json", |output| {
+            serde_json::from_str(output).is_ok_and(|status| has(&status, &pattern))
         });
     }
 

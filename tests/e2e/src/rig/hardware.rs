@@ -39,18 +39,19 @@ impl Machine {
             "maxGeneration": 5, "replays": 0, "clockReasons": 0, "persistence": 1, "processes": 0,
         });
         for index in 0..8 {
-            machine.spoil_gpu(index.into(), json!({"nvlinks": vec![1; 18], "values": values}));
+            machine.patch_gpu(index.into(), json!({"nvlinks": vec![1; 18], "values": values}));
             let (name, bus) = (format!("mlx5_{index}"), 0x5e + index);
             machine.rdma_port(&name, bus, 400);
             machine.nic(&format!("ib{index}"), bus, "up");
-            let counters = COUNTERS.map(|it| (format!("ports/1/{it}"), "0"));
+            let counters = COUNTERS.map(|counter| (format!("ports/1/{counter}"), "0"));
             let facts = [
                 ("board_id", "MT_0000000838"),
                 ("fw_ver", "28.39.1002"),
                 ("hca_type", "MT4129"),
                 ("ports/1/link_layer", "InfiniBand"),
             ];
-            for (file, value) in facts.map(|(it, value)| (it.into(), value)).iter().chain(&counters)
+            for (file, value) in
+                facts.map(|(file, value)| (file.into(), value)).iter().chain(&counters)
             {
                 machine.write(&format!("sys/class/infiniband/{name}/{file}"), format!("{value}\n"));
             }
@@ -58,13 +59,15 @@ impl Machine {
         machine
     }
 
-    /// Healthy GPUs, both on the bus and in NVML.
+    /// Gives the machine `count` healthy GPUs, both on the PCI bus and in NVML.
     pub fn set_gpus(&self, count: usize) {
         for index in 0..count {
             self.pci_device(&gpu_address(index), "0x10de", "0x030200");
         }
         let surplus = (count..).map(|index| format!("sys/bus/pci/devices/{}", gpu_address(index)));
-        surplus.take_while(|it| self.path(it).exists()).for_each(|it| self.remove(&it));
+        surplus
+            .take_while(|device| self.path(device).exists())
+            .for_each(|device| self.remove(&device));
         let gpu = |index| json!({"pci": format!("0000{}", gpu_address(index).to_uppercase())});
         self.write(
             "nvml.json",
@@ -72,11 +75,11 @@ impl Machine {
         );
     }
 
-    pub fn spoil_gpu(&self, index: usize, with: Value) {
+    pub fn patch_gpu(&self, index: usize, with: Value) {
         self.edit_json("nvml.json", |scenario| merge(&mut scenario["gpus"][index], with));
     }
 
-    /// As the driver logs it, for the GPU `index`.
+    /// Adds an Xid for the GPU `index` to the kernel log, in the driver's format.
     pub fn log_xid(&self, index: usize, code: u32) {
         let (sequence, address) = (self.read("kmsg").lines().count() + 1, gpu_address(index));
         let record = format!(
@@ -87,7 +90,7 @@ impl Machine {
         log.write_all(record.as_bytes()).unwrap();
     }
 
-    pub fn spoil_nvml(&self, calls: Value) {
+    pub fn set_nvml_calls(&self, calls: Value) {
         self.edit_json("nvml.json", |scenario| scenario["calls"] = calls);
     }
 
@@ -111,7 +114,7 @@ impl Machine {
         }
     }
 
-    /// Port 1 of `name`, on PCI bus `bus`. A rate of 0 means down.
+    /// Adds or changes port 1 of the device `name`, on PCI bus `bus`. A rate of 0 means down.
     pub fn rdma_port(&self, name: &str, bus: u8, gbps: u32) {
         let port = format!("sys/class/infiniband/{name}/ports/1");
         self.on_bus(&format!("sys/class/infiniband/{name}"), bus);

@@ -17,11 +17,11 @@ pub enum Dialect {
 #[derive(Default)]
 pub struct State {
     pub holder: Option<String>,
-    /// Answers with this status, and does nothing.
+    /// If set, the server answers with this status and changes nothing.
     pub fails_with: Option<u16>,
-    /// Does what is asked, and hangs up.
+    /// If set, the server carries out each request, and disconnects without answering.
     pub loses_answers: bool,
-    /// The last part of each path.
+    /// The last path segment of each request so far.
     pub requests: Vec<String>,
 }
 
@@ -45,7 +45,7 @@ impl LockServer {
         server
     }
 
-    /// The URL has a path, and no slash at its end.
+    /// Points the machine at this server, by a URL that has a path and no trailing slash.
     pub fn attach(&self, machine: &Machine) {
         let url = format!("http://{}/locks", self.address);
         machine.configure(json!({"fleetLock": {"url": url, "group": "gpu"}}));
@@ -57,7 +57,7 @@ impl LockServer {
 }
 
 impl Drop for LockServer {
-    /// Wakes the thread, so that it ends.
+    /// Connects once more, so that the server's thread wakes and exits.
     fn drop(&mut self) {
         self.state = Arc::default();
         drop(TcpStream::connect(&self.address));
@@ -67,15 +67,16 @@ impl Drop for LockServer {
 fn serve(mut stream: &TcpStream, dialect: Dialect, state: &Mutex<State>) -> Option<()> {
     let mut reader = BufReader::new(stream);
     let head: Vec<_> =
-        (&mut reader).lines().map_while(Result::ok).take_while(|it| !it.is_empty()).collect();
-    let length = head.iter().find_map(|it| it.strip_prefix("content-length: "))?.parse().ok()?;
+        (&mut reader).lines().map_while(Result::ok).take_while(|line| !line.is_empty()).collect();
+    let length =
+        head.iter().find_map(|line| line.strip_prefix("content-length: "))?.parse().ok()?;
     let body: Value = serde_json::from_reader(reader.take(length)).ok()?;
     let verb = head[0].strip_prefix("POST /locks/v1/")?.split(' ').next()?;
     let (id, mut state) = (body["client_params"]["id"].as_str()?, state.lock().unwrap());
     state.requests.push(verb.to_owned());
-    let is_well_formed = head.iter().any(|it| it == "fleet-lock-protocol: true")
+    let is_well_formed = head.iter().any(|line| line == "fleet-lock-protocol: true")
         && body["client_params"]["group"] == "gpu";
-    let is_free = state.holder.as_deref().is_none_or(|it| it == id);
+    let is_free = state.holder.as_deref().is_none_or(|holder| holder == id);
     let (status, kind) = match (verb, dialect) {
         _ if !is_well_formed => (400, "invalid_client_identity"),
         _ if let Some(status) = state.fails_with => (status, "internal_error"),
@@ -96,5 +97,8 @@ fn serve(mut stream: &TcpStream, dialect: Dialect, state: &Mutex<State>) -> Opti
         "HTTP/1.1 {status} X\r\nconnection: close\r\ncontent-length: {}\r\n\r\n{body}",
         body.len()
     );
-    (!state.loses_answers).then(|| drop(stream.write_all(answer.as_bytes())))
+    if state.loses_answers {
+        return None;
+    }
+    stream.write_all(answer.as_bytes()).ok()
 }

@@ -53,7 +53,7 @@ impl Machine {
         fs::read_to_string(self.path(name)).unwrap_or_default()
     }
 
-    /// Replaces the file at once, since an agent may be reading it.
+    /// Replaces the file atomically, since an agent may be reading it.
     pub fn write(&self, name: &str, contents: impl AsRef<[u8]>) {
         let path = self.path(name);
         fs::create_dir_all(path.parent().unwrap()).unwrap();
@@ -93,14 +93,15 @@ impl Machine {
         command
     }
 
-    /// `arguments` are split at spaces.
+    /// The agent's command on this machine. `arguments` are split at spaces.
     pub fn agent(&self, arguments: &str) -> Command {
         let mut command = self.program(built("agent"));
         command.args(arguments.split(' '));
         command
     }
 
-    /// The same as an unprivileged user, who may not be able to reach target/.
+    /// The agent's command as an unprivileged user. It runs a copy, since that user may not reach
+    /// target/.
     pub fn agent_as_nobody(&self, arguments: &str) -> Command {
         let copy = self.path("agent");
         if !copy.exists() {
@@ -146,7 +147,7 @@ impl Machine {
         self.run("apply -f rollout.yaml --allow-interrupt")
     }
 
-    /// Hands them to the daemon.
+    /// Submits the packages to the daemon as the Rollout `r`, without waiting.
     #[track_caller]
     pub fn submit(&self, packages: &[Value]) {
         self.write_rollout(packages);
@@ -167,7 +168,7 @@ impl Machine {
         })
     }
 
-    /// Returns the `maintenance` object.
+    /// Waits until a package matches `pattern`, and returns the status's `maintenance` object.
     #[track_caller]
     #[expect(clippy::needless_pass_by_value, reason = "callers write `json!` in place")]
     pub fn await_package(&self, pattern: Value) -> Value {
@@ -193,7 +194,7 @@ impl Machine {
     #[track_caller]
     pub fn await_trace(&self, lines: usize) {
         wait_for("the trace to grow", || {
-            (self.trace().len() >= lines).then_some(()).ok_or_else(|| self.read("trace"))
+            if self.trace().len() >= lines { Ok(()) } else { Err(self.read("trace")) }
         });
     }
 
@@ -205,7 +206,7 @@ impl Machine {
         self.read(name).trim().parse().unwrap()
     }
 
-    /// The supervisors that are alive, known by the locks that they hold.
+    /// The process ids of the running supervisors, found by the locks that they hold.
     pub fn supervisors(&self) -> Vec<u32> {
         let steps = fs::read_dir(self.path("state/steps")).into_iter().flatten().flatten();
         let holder = |step: fs::DirEntry| {
@@ -216,7 +217,7 @@ impl Machine {
         steps.filter_map(holder).collect()
     }
 
-    /// Kills the daemon and any gated step with no warning, and comes up with a new boot id.
+    /// Simulates a power cut: kills the daemon and any gated step, and changes the boot id.
     pub fn power_cycle(&self, daemon: Process) {
         drop(daemon);
         for supervisor in self.supervisors() {
@@ -230,11 +231,12 @@ impl Machine {
         self.write(file, format!("{}x\n", self.read(file).trim()));
     }
 
-    /// Waits for the reboot command's call number `nth`, and comes up with an empty kernel log.
+    /// Waits for the `nth` call of the reboot command, then reboots: a new boot id, an empty kernel
+    /// log and a new daemon.
     #[track_caller]
-    pub fn obey_reboot(&self, nth: usize, daemon: Process) -> Process {
+    pub fn perform_reboot(&self, nth: usize, daemon: Process) -> Process {
         wait_for("the reboot command", || {
-            (self.reboots() == nth).then_some(()).ok_or_else(|| self.status().to_string())
+            if self.reboots() == nth { Ok(()) } else { Err(self.status().to_string()) }
         });
         self.power_cycle(daemon);
         self.write("kmsg", "");
@@ -242,7 +244,7 @@ impl Machine {
     }
 
     pub fn reboots(&self) -> usize {
-        self.trace().iter().filter(|it| *it == "reboot").count()
+        self.trace().iter().filter(|line| *line == "reboot").count()
     }
 
     /// Returns the `maintenance` object once `waitingFor` says `part`.
@@ -250,7 +252,7 @@ impl Machine {
     pub fn await_waiting(&self, part: &str) -> Value {
         wait_for(part, || {
             let view = self.status()["maintenance"].take();
-            let says = view["waitingFor"].as_str().is_some_and(|it| it.contains(part));
+            let says = view["waitingFor"].as_str().is_some_and(|reason| reason.contains(part));
             if says { Ok(view) } else { Err(format!("{view:#}")) }
         })
     }
@@ -263,7 +265,7 @@ impl Machine {
     }
 
     /// Makes this look like a host whose systemd is in `state`.
-    pub fn systemd_says(&self, state: &str) {
+    pub fn set_systemd_state(&self, state: &str) {
         self.write("systemd-state", state);
         self.write("proc/1/comm", "systemd\n");
         if !self.path("bin/systemctl").exists() {

@@ -1,4 +1,4 @@
-//! A made-up machine for the real binary, and ways to wait on it and read its answers.
+//! A made-up machine for the real binary, with helpers to wait for it and check its output.
 
 mod cluster;
 mod control_plane;
@@ -33,24 +33,24 @@ pub use usage::{children, cpu_time, descriptors, peak_kib, status_figure};
 pub use web::{address, assert_valid_metrics, http, http_at};
 
 thread_local! {
-    /// How long this test waits, and how often it looks. Only a failing one ever waits that long.
-    static PACE: Cell<(Duration, Duration)> = const { Cell::new((Duration::from_secs(90), Duration::from_millis(25))) };
+    /// This test's timeout for each wait, and its polling interval.
+    static TIMEOUT_AND_INTERVAL: Cell<(Duration, Duration)> = const { Cell::new((Duration::from_secs(90), Duration::from_millis(25))) };
 }
 
-/// For a test that waits on an emulated machine or a compiler, and must not take its core.
-pub fn be_patient() {
-    be_patient_for(Duration::from_mins(10));
+/// Waits longer and polls less often, for a test that waits on an emulated machine or a compiler.
+pub fn allow_slow_waits() {
+    set_timeout(Duration::from_mins(10));
 }
 
-pub fn be_patient_for(patience: Duration) {
-    PACE.set((patience, Duration::from_millis(250)));
+pub fn set_timeout(timeout: Duration) {
+    TIMEOUT_AND_INTERVAL.set((timeout, Duration::from_millis(250)));
 }
 
 /// Polls until `probe` has an answer.
 #[track_caller]
 pub fn wait_for<T>(what: &str, mut probe: impl FnMut() -> Result<T, String>) -> T {
-    let (patience, pause) = PACE.get();
-    let deadline = Instant::now() + patience;
+    let (timeout, pause) = TIMEOUT_AND_INTERVAL.get();
+    let deadline = Instant::now() + timeout;
     loop {
         match probe() {
             Ok(answer) => return answer,
@@ -62,25 +62,26 @@ pub fn wait_for<T>(what: &str, mut probe: impl FnMut() -> Result<T, String>) -> 
 
 #[track_caller]
 pub fn wait_until(what: &str, mut holds: impl FnMut() -> bool) {
-    wait_for(what, || holds().then_some(()).ok_or_else(String::new));
+    wait_for(what, || if holds() { Ok(()) } else { Err(String::new()) });
 }
 
-/// For a benchmark, which times the wait.
+/// Polls every 200 µs, for a caller that times the wait or must react at once.
 #[track_caller]
-pub fn wait_closely(what: &str, holds: impl FnMut() -> bool) {
-    let usual = PACE.replace((PACE.get().0, Duration::from_micros(200)));
+pub fn wait_until_precisely(what: &str, holds: impl FnMut() -> bool) {
+    let usual =
+        TIMEOUT_AND_INTERVAL.replace((TIMEOUT_AND_INTERVAL.get().0, Duration::from_micros(200)));
     wait_until(what, holds);
-    PACE.set(usual);
+    TIMEOUT_AND_INTERVAL.set(usual);
 }
 
 /// Whether `actual` has all that `pattern` has. An array matches if each item of the pattern does.
 pub fn has(actual: &Value, pattern: &Value) -> bool {
     match (actual, pattern) {
         (Value::Object(actual), Value::Object(pattern)) => {
-            pattern.iter().all(|(key, part)| actual.get(key).is_some_and(|it| has(it, part)))
+            pattern.iter().all(|(key, part)| actual.get(key).is_some_and(|value| has(value, part)))
         }
         (Value::Array(actual), Value::Array(pattern)) if !pattern.is_empty() => {
-            pattern.iter().all(|part| actual.iter().any(|it| has(it, part)))
+            pattern.iter().all(|part| actual.iter().any(|item| has(item, part)))
         }
         _ => actual == pattern,
     }
@@ -111,7 +112,7 @@ pub fn merge(base: &mut Value, extra: Value) {
     }
 }
 
-/// A package at version 1. Each of `stages` notes in the trace that it ran.
+/// A package at version 1. Each of `stages` adds a line to the trace when it runs.
 pub fn package(name: &str, stages: &[&str], extra: Value) -> Value {
     let mut package = json!({"name": name, "version": "1", "timeout": "2m", "stages": {}});
     for stage in stages {
@@ -121,10 +122,10 @@ pub fn package(name: &str, stages: &[&str], extra: Value) -> Value {
     package
 }
 
-/// A script that notes in the trace that it ran. Steps inherit `$MACHINE` from the agent.
+/// A script that adds its package and stage to the trace. Steps inherit `$MACHINE` from the agent.
 pub const TRACE: &str = r#"echo "$NODEKEEPER_PACKAGE $NODEKEEPER_STAGE" >> "$MACHINE/trace""#;
 
-/// A script that notes its process id and that it ran, then waits for [`Machine::open_gate`].
+/// A script that writes `step.pid`, adds to the trace, and then waits for [`Machine::open_gate`].
 pub fn gated() -> String {
     let wait =
         r#"for _ in $(seq 6000); do [ -e "$MACHINE/gate" ] && exit 0; sleep 0.02; done; exit 1"#;
@@ -144,15 +145,17 @@ pub fn repository() -> &'static Path {
     Path::new(env!("CARGO_MANIFEST_DIR")).ancestors().nth(2).unwrap()
 }
 
-/// A number from the environment. These turn a short test into its long form.
+/// A number from the environment. Such variables turn a short test into its long run.
 pub fn setting(name: &str, default: usize) -> usize {
-    std::env::var(name).map_or(default, |it| it.parse().expect(name))
+    std::env::var(name).map_or(default, |value| value.parse().expect(name))
 }
 
 /// A file that `cargo build` left beside the folder of this test binary. `TEST_AGENT` names another
 /// `agent`, such as a release build.
 pub fn built(name: &str) -> PathBuf {
-    if let Some(agent) = std::env::var_os("TEST_AGENT").filter(|_| name == "agent") {
+    if name == "agent"
+        && let Some(agent) = std::env::var_os("TEST_AGENT")
+    {
         return repository().join(agent);
     }
     let path = std::env::current_exe().unwrap().ancestors().nth(2).unwrap().join(name);
@@ -160,12 +163,13 @@ pub fn built(name: &str) -> PathBuf {
     path
 }
 
-/// Returns `available`. Under CI nothing may be skipped.
+/// Returns `available`, and reports the test as skipped if it is false. Under CI a skip is a
+/// failure.
 pub fn needs(what: &str, available: bool) -> bool {
     use std::io::Write;
     if !available {
         assert!(std::env::var_os("CI").is_none(), "this test needs {what}");
-        // Written directly, or the test runner would hide it.
+        // Writes to stderr directly, since the test runner would capture `eprintln!`.
         let test = std::thread::current();
         writeln!(std::io::stderr(), "SKIPPED {}: it needs {what}", test.name().unwrap_or(""))
             .unwrap();
@@ -179,10 +183,11 @@ pub fn needs_root() -> bool {
 
 pub fn needs_mounts() -> bool {
     let status = std::process::Command::new("unshare").args(["--mount", "true"]).output();
-    needs("root, for a private mount namespace", status.is_ok_and(|it| it.status.success()))
+    needs("root, for a private mount namespace", status.is_ok_and(|output| output.status.success()))
 }
 
-/// Ports from below the range that the kernel hands out, so that no client can take one meanwhile.
+/// A free port from below the kernel's ephemeral range, so that no client can take it before it is
+/// used.
 pub fn free_port() -> u16 {
     static NEXT: Mutex<u16> = Mutex::new(0);
     let mut next = NEXT.lock().unwrap();
@@ -196,11 +201,12 @@ pub fn free_port() -> u16 {
 
 pub fn needs_programs(programs: &[&str]) -> bool {
     let path = std::env::var_os("PATH").unwrap();
-    let is_installed = |name: &&str| std::env::split_paths(&path).any(|it| it.join(name).exists());
+    let is_installed =
+        |name: &&str| std::env::split_paths(&path).any(|folder| folder.join(name).exists());
     needs(&programs.join(", "), programs.iter().all(is_installed))
 }
 
-/// The file in target/dist whose name ends so.
+/// The file in target/dist whose path ends with `ending`.
 pub fn packaged(ending: &str) -> PathBuf {
     let files = std::fs::read_dir(repository().join("target/dist")).expect("use tests/run --all");
     let mut paths = files.map(|file| file.unwrap().path());

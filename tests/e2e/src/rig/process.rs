@@ -1,4 +1,4 @@
-//! Processes that a test starts. None outlives it.
+//! Processes that a test starts. Each is killed when it is dropped.
 
 use std::fs::{self, File};
 use std::path::Path;
@@ -15,7 +15,7 @@ pub struct Process {
     child: Child,
     stdout: NamedTempFile,
     stderr: NamedTempFile,
-    /// Its output is not shown when a test fails.
+    /// If set, the process's output is not shown when a test fails.
     quiet: bool,
 }
 
@@ -104,7 +104,7 @@ pub fn signal(pid: u32, signal: Signal) {
     kill(Pid::from_raw(pid.cast_signed()), signal).unwrap();
 }
 
-/// False for a zombie too.
+/// Whether the process is running. A zombie is not.
 pub fn is_alive(pid: u32) -> bool {
     fs::read_to_string(format!("/proc/{pid}/stat")).is_ok_and(|stat| !stat.contains(") Z "))
 }

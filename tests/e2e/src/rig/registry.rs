@@ -16,32 +16,35 @@ const OCI: &str = "application/vnd.oci.image";
 pub struct Registry {
     pub address: String,
     server: Option<Process>,
-    desk: Machine,
+    machine: Machine,
 }
 
 impl Registry {
     pub fn start() -> Option<Self> {
-        needs_programs(&["docker-registry", "openssl"]).then(|| {
-            let mut registry = Self {
-                address: format!("127.0.0.1:{}", free_port()),
-                server: None,
-                desk: Machine::new(),
-            };
-            registry.serve(json!({}));
-            registry
-        })
+        if !needs_programs(&["docker-registry", "openssl"]) {
+            return None;
+        }
+        let mut registry = Self {
+            address: format!("127.0.0.1:{}", free_port()),
+            server: None,
+            machine: Machine::new(),
+        };
+        registry.serve(json!({}));
+        Some(registry)
     }
 
     fn serve(&mut self, extra: Value) {
         self.stop();
-        let storage = json!({"filesystem": {"rootdirectory": self.desk.path("storage")}});
+        let storage = json!({"filesystem": {"rootdirectory": self.machine.path("storage")}});
         let mut config =
             json!({"version": 0.1, "storage": storage, "http": {"addr": self.address}});
         merge(&mut config, extra);
-        self.desk.write("registry.yaml", config.to_string());
+        self.machine.write("registry.yaml", config.to_string());
         self.server = Some(
-            Process::start(self.desk.program("docker-registry").args(["serve", "registry.yaml"]))
-                .quiet(),
+            Process::start(
+                self.machine.program("docker-registry").args(["serve", "registry.yaml"]),
+            )
+            .quiet(),
         );
         wait_until("the registry", || TcpStream::connect(&self.address).is_ok());
     }
@@ -50,18 +53,20 @@ impl Registry {
         self.server = None;
     }
 
-    /// From now on it speaks TLS and wants a password. Returns its authority's certificate.
+    /// Restarts the registry with TLS and a password. Returns the path of its CA certificate.
     pub fn lock(&mut self) -> PathBuf {
-        Process::start(self.desk.program("sh").args(["-ec", super::control_plane::CERTIFICATES]))
-            .finish()
-            .exited(0);
-        self.desk.write("passwords", PASSWORDS);
+        Process::start(
+            self.machine.program("sh").args(["-ec", super::control_plane::CERTIFICATES]),
+        )
+        .finish()
+        .exited(0);
+        self.machine.write("passwords", PASSWORDS);
         let tls = json!({"certificate": "api.crt", "key": "api.key"});
         self.serve(json!({"http": {"tls": tls}, "auth": {"htpasswd": {"realm": "test", "path": "passwords"}}}));
-        self.desk.path("ca.crt")
+        self.machine.path("ca.crt")
     }
 
-    /// Returns the response's head.
+    /// Sends one request, which must succeed, and returns the response.
     fn send(&self, request: &str, kind: &str, body: &[u8]) -> String {
         let mut stream = TcpStream::connect(&self.address).unwrap();
         let head = format!(
@@ -77,15 +82,15 @@ impl Registry {
     }
 
     fn describe(&self, kind: &str, bytes: &[u8]) -> Value {
-        self.desk.write("blob", bytes);
+        self.machine.write("blob", bytes);
         let sum =
-            Process::start(self.desk.program("sha256sum").arg("blob")).finish().exited(0).stdout;
+            Process::start(self.machine.program("sha256sum").arg("blob")).finish().exited(0).stdout;
         json!({"mediaType": format!("{OCI}.{kind}"), "size": bytes.len(), "digest": format!("sha256:{}", &sum[..64])})
     }
 
     fn push_blob(&self, kind: &str, bytes: &[u8]) -> Value {
         let started = self.send("POST /v2/p/blobs/uploads/", "text/plain", b"");
-        let place = started.lines().find_map(|it| it.strip_prefix("Location: ")).unwrap();
+        let place = started.lines().find_map(|line| line.strip_prefix("Location: ")).unwrap();
         let descriptor = self.describe(kind, bytes);
         self.send(
             &format!("PUT {place}&digest={}", descriptor["digest"].as_str().unwrap()),
@@ -109,11 +114,11 @@ impl Registry {
     pub fn push(&self, tag: &str, folders: &[&Path]) -> Value {
         let layer = |folder: &&Path| {
             Process::start(
-                self.desk.program("tar").args(["-czf", "layer", "-C"]).arg(folder).arg("."),
+                self.machine.program("tar").args(["-czf", "layer", "-C"]).arg(folder).arg("."),
             )
             .finish()
             .exited(0);
-            self.push_blob("layer.v1.tar+gzip", &fs::read(self.desk.path("layer")).unwrap())
+            self.push_blob("layer.v1.tar+gzip", &fs::read(self.machine.path("layer")).unwrap())
         };
         let layers: Vec<_> = folders.iter().map(layer).collect();
         let manifest = json!({"config": self.push_blob("config.v1+json", b"{}"), "layers": layers});
@@ -122,9 +127,10 @@ impl Registry {
         descriptor
     }
 
-    /// Each is an architecture, and what [`Self::push`] returned.
+    /// Pushes an index. Each image is an architecture, and the descriptor that [`Self::push`]
+    /// returned.
     pub fn push_index(&self, tag: &str, images: &[(&str, &Value)]) {
-        let entry = |(architecture, it): &(&str, &Value)| json!({"mediaType": it["mediaType"], "size": it["size"], "digest": it["digest"], "platform": {"os": "linux", "architecture": architecture}});
+        let entry = |(architecture, image): &(&str, &Value)| json!({"mediaType": image["mediaType"], "size": image["size"], "digest": image["digest"], "platform": {"os": "linux", "architecture": architecture}});
         self.push_manifest(
             tag,
             "index.v1+json",
@@ -136,10 +142,10 @@ impl Registry {
     pub fn corrupt(&self, descriptor: &Value) {
         let sum = &descriptor["digest"].as_str().unwrap()["sha256:".len()..];
         let path = self
-            .desk
+            .machine
             .path(&format!("storage/docker/registry/v2/blobs/sha256/{}/{sum}/data", &sum[..2]));
         let mut bytes = fs::read(&path).unwrap();
-        // The time in a gzip header, which nothing but the digest protects.
+        // This byte is in the gzip header's timestamp, which only the digest protects.
         bytes[4] ^= 1;
         fs::write(path, bytes).unwrap();
     }
@@ -148,7 +154,7 @@ impl Registry {
         json!({"image": format!("{}/p{suffix}", self.address)})
     }
 
-    /// A machine that may pull from it.
+    /// A machine that may pull from this registry over plain HTTP.
     pub fn machine(&self) -> Machine {
         let machine = Machine::new();
         machine.configure(json!({"maintenance": {"sources": {"plainHttp": [self.address]}}}));

@@ -11,7 +11,7 @@ use super::{Finished, Machine, Process, free_port, needs, needs_mounts, reposito
 pub struct Slurm {
     slurmd: Option<Process>,
     controller: Option<Process>,
-    desk: Machine,
+    files: Machine,
 }
 
 fn unpacked(path: &str) -> PathBuf {
@@ -29,8 +29,8 @@ impl Slurm {
         if !needs("Debian's Slurm", unpacked("sbin/slurmstepd").exists()) || !needs_mounts() {
             return None;
         }
-        let desk = Machine::new();
-        let (home, libraries) = (desk.path("").display().to_string(), libraries());
+        let files = Machine::new();
+        let (home, libraries) = (files.path("").display().to_string(), libraries());
         let plugins = libraries.split(':').next().unwrap();
         let (controller, node) = (free_port(), free_port());
         let conf = format!(
@@ -44,15 +44,15 @@ impl Slurm {
              NodeName=gpu-07 NodeHostname=localhost NodeAddr=127.0.0.1 CPUs=1\n\
              PartitionName=all Nodes=gpu-07 Default=YES\n"
         );
-        desk.write("slurm.conf", conf);
+        files.write("slurm.conf", conf);
         // Written by another process: a file that we had open for writing could not be run.
-        let script = r#"mkdir bin saved spool; for it in scontrol squeue; do
-            printf '#!/bin/sh\nLD_LIBRARY_PATH=%s exec %s "$@"\n' "$0" "$1/$it" > bin/$it; done; chmod +x bin/*"#;
-        let mut wrap = desk.program("sh");
+        let script = r#"mkdir bin saved spool; for name in scontrol squeue; do
+            printf '#!/bin/sh\nLD_LIBRARY_PATH=%s exec %s "$@"\n' "$0" "$1/$name" > bin/$name; done; chmod +x bin/*"#;
+        let mut wrap = files.program("sh");
         Process::start(wrap.args(["-ec", script, &libraries]).arg(unpacked("bin")))
             .finish()
             .exited(0);
-        let mut slurm = Self { slurmd: None, controller: None, desk };
+        let mut slurm = Self { slurmd: None, controller: None, files };
         slurm.start_controller();
         slurm.start_node(&[]);
         slurm.await_node(&["State=IDLE "]);
@@ -60,8 +60,10 @@ impl Slurm {
     }
 
     fn program(&self, program: impl AsRef<OsStr>) -> Command {
-        let mut command = self.desk.program(program);
-        command.env("SLURM_CONF", self.desk.path("slurm.conf")).env("LD_LIBRARY_PATH", libraries());
+        let mut command = self.files.program(program);
+        command
+            .env("SLURM_CONF", self.files.path("slurm.conf"))
+            .env("LD_LIBRARY_PATH", libraries());
         command
     }
 
@@ -84,21 +86,22 @@ impl Slurm {
         self.slurmd = Some(Process::start(&mut command));
     }
 
-    /// Slurm keeps its times in seconds, and what comes next must be in a later one.
+    /// Kills slurmd and waits for a later second, since Slurm's timestamps have no finer
+    /// resolution.
     pub fn stop_node(&mut self) {
         self.slurmd = None;
         let died = jiff::Timestamp::now().as_second();
         super::wait_until("the next second", || jiff::Timestamp::now().as_second() > died + 1);
     }
 
-    /// slurmd registers as after a boot, which slurmctld had not asked for.
+    /// Restarts slurmd so that it reports a reboot that slurmctld had not asked for.
     pub fn reboot_node(&mut self) {
         self.stop_node();
         self.start_node(&["-b"]);
     }
 
     pub fn attach(&self, machine: &Machine) {
-        let [conf, bin] = ["slurm.conf", "bin"].map(|it| self.desk.path(it));
+        let [conf, bin] = ["slurm.conf", "bin"].map(|name| self.files.path(name));
         machine.configure(json!({"slurm": {"conf": conf, "binDir": bin, "nodeName": "gpu-07"}}));
     }
 
@@ -114,7 +117,7 @@ impl Slurm {
     pub fn await_node(&self, parts: &[&str]) -> String {
         wait_for(&format!("{parts:?}"), || {
             let node = self.node();
-            if parts.iter().all(|it| node.contains(it)) { Ok(node) } else { Err(node) }
+            if parts.iter().all(|part| node.contains(part)) { Ok(node) } else { Err(node) }
         })
     }
 
@@ -123,18 +126,18 @@ impl Slurm {
         let script = "touch began; for _ in $(seq 2000); do [ -e gate ] && exit; sleep 0.1; done";
         let mut sbatch = self.program(unpacked("bin/sbatch"));
         Process::start(sbatch.args(["--wrap", script])).finish().exited(0);
-        super::wait_until("the job to run", || self.desk.path("began").exists());
+        super::wait_until("the job to run", || self.files.path("began").exists());
     }
 
     pub fn end_job(&self) {
-        self.desk.open_gate();
+        self.files.open_gate();
     }
 }
 
 impl Drop for Slurm {
-    /// A job is not slurmd's child, and would outlive it.
+    /// Ends the job, which is not slurmd's child and would outlive it.
     fn drop(&mut self) {
-        if self.controller.is_some() && self.desk.path("began").exists() {
+        if self.controller.is_some() && self.files.path("began").exists() {
             self.end_job();
             drop(self.program(unpacked("bin/scancel")).arg("1").output());
         }

@@ -15,20 +15,20 @@ pub fn peak_kib(pid: u32) -> u64 {
     status_figure(pid, "VmHWM")
 }
 
-/// User and system time, with that of the children that have ended. It counts in steps of 10 ms.
+/// User and system time, including that of children that have exited. Its resolution is 10 ms.
 pub fn cpu_time(pid: u32) -> Duration {
     let stat = fs::read_to_string(format!("/proc/{pid}/stat")).unwrap();
     let times = stat.rsplit_once(") ").unwrap().1.split(' ').skip(11).take(4);
-    Duration::from_millis(times.map(|it| it.parse::<u64>().unwrap() * 10).sum())
+    Duration::from_millis(times.map(|ticks| ticks.parse::<u64>().unwrap() * 10).sum())
 }
 
-/// What each open descriptor leads to.
+/// The target of each open file descriptor.
 pub fn descriptors(pid: u32) -> Vec<PathBuf> {
     let entries = fs::read_dir(format!("/proc/{pid}/fd")).unwrap().flatten();
-    entries.filter_map(|it| fs::read_link(it.path()).ok()).collect()
+    entries.filter_map(|entry| fs::read_link(entry.path()).ok()).collect()
 }
 
-/// Zombies too.
+/// The process ids of the children of `parent`, including zombies.
 pub fn children(parent: u32) -> Vec<u32> {
     let child = |entry: fs::DirEntry| {
         let pid = entry.file_name().to_str()?.parse().ok()?;

@@ -6,7 +6,7 @@ use std::process::Command;
 
 use super::{Process, needs, wait_for};
 
-/// It logs the port that it was given.
+/// The address that the server listens on, read from its log.
 pub fn address(server: &Process) -> String {
     wait_for("the address", || {
         let log = server.stderr();

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use serde_json::json;
 
 use crate::rig::{
-    Cluster, Process, be_patient_for, built, cpu_time, http, package, setting, wait_for, wait_until,
+    Cluster, Process, built, cpu_time, http, package, set_timeout, setting, wait_for, wait_until,
 };
 use observer::{Observer, Peaks};
 
@@ -19,7 +19,7 @@ struct Controller(Process);
 
 impl Controller {
     fn start(cluster: &Cluster) -> Self {
-        let mut command = cluster.desk.program(built("agent"));
+        let mut command = cluster.workstation.program(built("agent"));
         command.args(["controller", "--lease-duration=8s", "--listen=127.0.0.1:0", "--kubeconfig"]);
         Self(Process::start(command.arg(cluster.kubeconfig("controller"))).quiet())
     }
@@ -37,7 +37,7 @@ impl Controller {
 fn no_limit_is_exceeded_at_any_moment() {
     let Some(cluster) = Cluster::start_alone() else { return };
     let (nodes, slots) = (setting("SCALE_NODES", 150), setting("SCALE_SLOTS", 20));
-    be_patient_for(Duration::from_secs(120 + nodes as u64));
+    set_timeout(Duration::from_secs(120 + nodes as u64));
 
     let limits =
         Peaks { slots, unavailable: slots + 3, in_a_zone: slots.div_ceil(5) * 2, cliques: 3 };
@@ -50,7 +50,7 @@ fn no_limit_is_exceeded_at_any_moment() {
         ],
     }));
     let at = |percent: usize| nodes * percent / 100;
-    let mut simulation = cluster.desk.program(built("examples/simulated-nodes"));
+    let mut simulation = cluster.workstation.program(built("examples/simulated-nodes"));
     simulation.arg(cluster.kubeconfig("admin")).arg(nodes.to_string()).arg("--lost-for=40");
     let mut simulation = Process::start(simulation.args([
         format!("--failing={},{}", at(10), at(60)),
@@ -65,8 +65,8 @@ fn no_limit_is_exceeded_at_any_moment() {
     let is_listed = format!("nodekeeper_controller_nodes{{verdict=\"ready\"}} {nodes}");
     wait_until("the controller", || http(&leader.0, "GET /metrics").contains(&is_listed));
     let (standby, observer) = (Controller::start(&cluster), Observer::start(&cluster.api));
-    let someones = format!("gpu-{:05}", at(90));
-    cluster.patch_node(&someones, json!({"spec": {"unschedulable": true}}));
+    let cordoned_by_admin = format!("gpu-{:05}", at(90));
+    cluster.patch_node(&cordoned_by_admin, json!({"spec": {"unschedulable": true}}));
     let (started, idle_cpu) = (Instant::now(), leader.cpu());
     let driver = package(
         "driver",
@@ -81,9 +81,8 @@ fn no_limit_is_exceeded_at_any_moment() {
     let await_done = |count: usize| {
         wait_for(&format!("{count} nodes to be done"), || {
             let status = cluster.api.get(ROLLOUT)["status"].take();
-            (status["counts"]["done"].as_u64() >= Some(count as u64))
-                .then_some(())
-                .ok_or_else(|| status.to_string())
+            let done = status["counts"]["done"].as_u64();
+            if done >= Some(count as u64) { Ok(()) } else { Err(status.to_string()) }
         });
     };
 
@@ -97,13 +96,14 @@ fn no_limit_is_exceeded_at_any_moment() {
         (started.elapsed(), leader_cpu + standby.cpu(), leader_peak.max(standby.peak_kib()));
 
     let mut found = wait_for("the observer", || {
-        Some(observer.replay()).filter(|it| it.done.len() == nodes).ok_or_else(String::new)
+        let found = observer.replay();
+        if found.done.len() == nodes { Ok(found) } else { Err(String::new()) }
     });
     let Peaks { slots, unavailable, in_a_zone, cliques } = found.peaks;
     found.handovers.sort_unstable();
     println!(
         "nodes                          {nodes}, of {} bytes",
-        cluster.node(&someones).to_string().len()
+        cluster.node(&cordoned_by_admin).to_string().len()
     );
     println!("limits                         {limits:?}");
     println!("seen                           {:?}", found.peaks);
@@ -124,5 +124,5 @@ fn no_limit_is_exceeded_at_any_moment() {
     assert!(unavailable > slots && (cliques == limits.cliques || limits.slots < 20));
     assert!(found.most_copies <= 5 * limits.slots + 40);
     assert!(found.set_aside.len() >= 4, "{:?}", found.set_aside);
-    assert!(cluster.is_cordoned(&someones) && cluster.holders().is_empty());
+    assert!(cluster.is_cordoned(&cordoned_by_admin) && cluster.holders().is_empty());
 }

@@ -1,7 +1,7 @@
 //! Watches a run from outside, and replays it in the order in which etcd stored it.
 //!
-//! It takes nothing about limits from the controller or its ledger. A node is out of service from
-//! our cordon or its agent's claim, whichever is first, until both have ended.
+//! The observer does not trust the controller or its ledger on limits. A node is out of service
+//! from our cordon or its agent's claim, whichever is first, until both have ended.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, Mutex};
@@ -40,7 +40,7 @@ struct Record {
     fact: Fact,
 }
 
-/// By revision.
+/// Every change seen so far, by etcd revision.
 #[derive(Clone, Default)]
 pub struct Observer(Arc<Mutex<BTreeMap<u64, Record>>>);
 
@@ -52,13 +52,13 @@ struct Node {
     is_unavailable: bool,
     has_our_cordon: bool,
     under_way: bool,
-    /// It gave up its slot in the middle of its job.
-    is_aside: bool,
+    /// The node was set aside: it gave up its slot in the middle of its job.
+    is_set_aside: bool,
     copies: usize,
     verified: Option<Instant>,
 }
 
-/// The most at any one moment.
+/// The highest value that each count reached at any moment.
 #[derive(Debug, Default, PartialEq, Eq)]
 pub struct Peaks {
     pub slots: usize,
@@ -74,22 +74,23 @@ pub struct Findings {
     pub first_claim: Option<Instant>,
     pub done: BTreeSet<String>,
     pub set_aside: BTreeSet<String>,
-    /// From a node's report that it is verified to the first grant once its slot is free.
+    /// For each freed slot, the time from its node's report that it is verified to the next grant.
     pub handovers: Vec<Duration>,
 }
 
-fn node(it: &Value) -> Fact {
-    let label = |key: &str| it["metadata"]["labels"][key].as_str().unwrap().to_owned();
+fn node(object: &Value) -> Fact {
+    let label = |key: &str| object["metadata"]["labels"][key].as_str().unwrap().to_owned();
     Fact::Node {
         zone: label("topology.kubernetes.io/zone"),
         clique: label("nvidia.com/gpu.clique"),
-        is_unavailable: it["spec"]["unschedulable"] == true || it["spec"]["taints"].is_array(),
-        has_our_cordon: it["metadata"]["annotations"]["nodekeeper.dev/cordoned"].is_string(),
+        is_unavailable: object["spec"]["unschedulable"] == true
+            || object["spec"]["taints"].is_array(),
+        has_our_cordon: object["metadata"]["annotations"]["nodekeeper.dev/cordoned"].is_string(),
     }
 }
 
-fn state(it: &Value) -> Fact {
-    let (spec, status) = (&it["spec"], &it["status"]);
+fn state(object: &Value) -> Fact {
+    let (spec, status) = (&object["spec"], &object["status"]);
     Fact::State {
         under_way: status["underWay"] == true,
         is_closed: spec["closed"].as_u64() >= status["claim"].as_u64(),
@@ -98,14 +99,14 @@ fn state(it: &Value) -> Fact {
     }
 }
 
-fn ledger(it: &Value) -> Fact {
-    let holders = it["spec"]["slots"]
+fn ledger(object: &Value) -> Fact {
+    let holders = object["spec"]["slots"]
         .as_array()
         .unwrap()
         .iter()
-        .map(|it| it["node"].as_str().unwrap().to_owned());
+        .map(|slot| slot["node"].as_str().unwrap().to_owned());
     Fact::Ledger {
-        last_grant: it["spec"]["lastGrant"].as_u64().unwrap(),
+        last_grant: object["spec"]["lastGrant"].as_u64().unwrap(),
         holders: holders.collect(),
     }
 }
@@ -137,7 +138,7 @@ impl Observer {
 
     pub fn replay(&self) -> Findings {
         let mut found = Findings::default();
-        let (mut nodes, mut unsettled) = (BTreeMap::<&str, Node>::new(), BTreeSet::<&str>::new());
+        let (mut nodes, mut active) = (BTreeMap::<&str, Node>::new(), BTreeSet::<&str>::new());
         let (mut granted, mut freed) = (0, Vec::new());
         let records = self.0.lock().unwrap();
         for Record { name, at, fact } in records.values() {
@@ -146,21 +147,27 @@ impl Observer {
                     let node = nodes.entry(name).or_default();
                     (node.zone, node.clique) = (zone.clone(), clique.clone());
                     (node.is_unavailable, node.has_our_cordon) = (*is_unavailable, *has_our_cordon);
-                    node.is_aside &= node.has_our_cordon || node.under_way;
+                    node.is_set_aside &= node.has_our_cordon || node.under_way;
                 }
                 Fact::State { under_way, is_closed, is_done, copies } => {
                     let node = nodes.entry(name).or_default();
-                    node.verified = node
-                        .verified
-                        .or((node.under_way && !under_way && !node.is_aside).then_some(*at));
-                    node.is_aside = if *under_way { *is_closed } else { node.is_aside };
+                    if node.under_way && !under_way && !node.is_set_aside {
+                        node.verified.get_or_insert(*at);
+                    }
+                    if *under_way {
+                        node.is_set_aside = *is_closed;
+                        found.first_claim.get_or_insert(*at);
+                    }
                     (node.under_way, node.copies) = (*under_way, *copies);
-                    found.first_claim = found.first_claim.or(under_way.then_some(*at));
-                    found.done.extend(is_done.then(|| name.clone()));
-                    found.set_aside.extend(node.is_aside.then(|| name.clone()));
+                    if *is_done {
+                        found.done.insert(name.clone());
+                    }
+                    if node.is_set_aside {
+                        found.set_aside.insert(name.clone());
+                    }
                 }
                 Fact::Ledger { last_grant, holders } => {
-                    for name in unsettled.iter().filter(|name| !holders.contains(**name)) {
+                    for name in active.iter().filter(|name| !holders.contains(**name)) {
                         freed.extend(nodes.get_mut(name).unwrap().verified.take());
                     }
                     if std::mem::replace(&mut granted, *last_grant) < *last_grant {
@@ -171,9 +178,9 @@ impl Observer {
                     continue;
                 }
             }
-            unsettled.insert(name);
-            unsettled.retain(|name| nodes[name].is_notable());
-            found.count(unsettled.iter().map(|name| &nodes[name]));
+            active.insert(name);
+            active.retain(|name| nodes[name].is_active());
+            found.count(active.iter().map(|name| &nodes[name]));
         }
         found
     }
@@ -181,17 +188,17 @@ impl Observer {
 
 impl Node {
     fn holds_slot(&self) -> bool {
-        (self.has_our_cordon || self.under_way) && !self.is_aside
+        (self.has_our_cordon || self.under_way) && !self.is_set_aside
     }
 
-    fn is_notable(&self) -> bool {
+    fn is_active(&self) -> bool {
         self.is_unavailable || self.under_way || self.copies > 0 || self.verified.is_some()
     }
 }
 
 impl Findings {
     fn count<'a>(&mut self, nodes: impl Iterator<Item = &'a Node> + Clone) {
-        let holders = || nodes.clone().filter(|it| it.holds_slot());
+        let holders = || nodes.clone().filter(|node| node.holds_slot());
         let mut zones = BTreeMap::<_, usize>::new();
         for holder in holders() {
             *zones.entry(&holder.zone).or_default() += 1;
@@ -200,13 +207,13 @@ impl Findings {
         raise(&mut self.peaks.slots, holders().count());
         raise(
             &mut self.peaks.unavailable,
-            nodes.clone().filter(|it| it.is_unavailable || it.under_way).count(),
+            nodes.clone().filter(|node| node.is_unavailable || node.under_way).count(),
         );
         raise(&mut self.peaks.in_a_zone, zones.into_values().max().unwrap_or(0));
         raise(
             &mut self.peaks.cliques,
-            holders().map(|it| &it.clique).collect::<BTreeSet<_>>().len(),
+            holders().map(|node| &node.clique).collect::<BTreeSet<_>>().len(),
         );
-        raise(&mut self.most_copies, nodes.map(|it| it.copies).sum());
+        raise(&mut self.most_copies, nodes.map(|node| node.copies).sum());
     }
 }

@@ -33,28 +33,32 @@ pub fn reboot_command() -> Value {
 #[derive(Default)]
 pub struct Job {
     pub version: usize,
-    /// Mishaps that may have cut a step short. Stopping the daemon is not one. Each has the length
-    /// of the trace just before it and just after.
-    pub harms: Vec<RangeInclusive<usize>>,
+    /// The kills that may have cut a step short, each as the length of the trace just before and
+    /// just after it. Stopping the daemon is not among them, since it leaves steps running.
+    pub step_kills: Vec<RangeInclusive<usize>>,
     pub retries: usize,
     /// A GPU has been lost or unreadable since before this daemon started.
     pub lacks_hardware: bool,
 }
 
-/// What the steps of this job have noted.
+/// The lines that this job's steps have written: event, stage and boot id.
 pub struct Trace(Vec<[String; 3]>);
 
 impl Trace {
     pub fn read(machine: &Machine) -> Self {
         let words = |line: &str| line.split(' ').map(String::from).collect::<Vec<_>>().try_into();
         // A kill can strike while a step is reading the boot id.
-        let is_whole = |it: &[String; 3]| !it[2].is_empty();
+        let is_whole = |entry: &[String; 3]| !entry[2].is_empty();
         Self(machine.read("trace").lines().flat_map(words).filter(is_whole).collect())
     }
 
-    /// The boot of each time that `stage` got to `event`.
+    /// The boot id at each time that `stage` wrote `event`.
     fn boots(&self, event: &str, stage: &str) -> Vec<&str> {
-        self.0.iter().filter(|it| it[0] == event && it[1] == stage).map(|it| &*it[2]).collect()
+        self.0
+            .iter()
+            .filter(|entry| entry[0] == event && entry[1] == stage)
+            .map(|entry| &*entry[2])
+            .collect()
     }
 
     pub fn length(&self) -> usize {
@@ -63,15 +67,16 @@ impl Trace {
 
     /// For each run that was later repeated, the lines from its start to the start of the next step.
     fn repeated_runs(&self) -> Vec<RangeInclusive<usize>> {
-        let starts: Vec<_> = self.0.iter().enumerate().filter(|(_, it)| it[0] == "begin").collect();
+        let starts: Vec<_> =
+            self.0.iter().enumerate().filter(|(_, entry)| entry[0] == "begin").collect();
         let repeated = starts.windows(2).filter(|pair| {
             let (line, [_, step, _]) = pair[0];
-            step != REBOOT && starts.iter().any(|(later, it)| *later > line && it[1] == *step)
+            step != REBOOT && starts.iter().any(|(later, entry)| *later > line && entry[1] == *step)
         });
         repeated.map(|pair| pair[0].0..=pair[1].0).collect()
     }
 
-    pub fn asks_to_end(&self, boot: &str) -> bool {
+    pub fn has_asked_to_reboot(&self, boot: &str) -> bool {
         self.boots("end", REBOOT).contains(&boot)
     }
 }
@@ -100,56 +105,74 @@ impl Job {
         )
     }
 
-    /// What holds at every moment. `trace` must have been read before `status`.
+    /// Asserts what must hold at every moment. `trace` must have been read before `status`.
     pub fn check(&self, trace: &Trace, status: &Value) {
         let maintenance = &status["maintenance"];
-        let broken = trace.0.iter().find(|it| it[0].starts_with("broken"));
+        let broken = trace.0.iter().find(|entry| entry[0].starts_with("broken"));
         assert!(broken.is_none(), "a step found a promise broken: {broken:?}");
 
-        let has_begun = trace.0.iter().any(|it| it[1] != STAGES[0]);
+        let has_begun = trace.0.iter().any(|entry| entry[1] != STAGES[0]);
         let holds_slot = maintenance["holdsSlot"] == true;
         assert!(holds_slot || !has_begun || self.is_done(status), "the slot is gone: {status:#}");
         assert!(!maintenance["waitingFor"].to_string().contains("usable journal"), "{status:#}");
 
         let requests = trace.boots("begin", REBOOT);
         assert!(BTreeSet::from_iter(&requests).len() <= 1, "a reboot that worked was repeated");
-        assert!(requests.len() <= ATTEMPTS * (1 + self.retries), "it asks to reboot without end");
+        assert!(
+            requests.len() <= ATTEMPTS * (1 + self.retries),
+            "the reboot is requested too often"
+        );
 
         let reruns = |stage| trace.boots("begin", stage).len().saturating_sub(1);
-        assert!(reruns(HELD) <= self.retries, "a held step was repeated unasked");
+        assert!(reruns(HELD) <= self.retries, "a held step was repeated without `agent retry`");
         assert!(
-            STAGES.map(reruns).iter().sum::<usize>() <= self.harms.len(),
-            "a step ran again for nothing"
+            STAGES.map(reruns).iter().sum::<usize>() <= self.step_kills.len(),
+            "a step ran again without a kill"
         );
         for run in trace.repeated_runs() {
-            let was_struck =
-                self.harms.iter().any(|it| it.start() <= run.end() && run.start() <= it.end());
-            assert!(was_struck, "lines {run:?} ran again unharmed; harms were {:?}", self.harms);
+            let was_killed = self
+                .step_kills
+                .iter()
+                .any(|kill| kill.start() <= run.end() && run.start() <= kill.end());
+            assert!(
+                was_killed,
+                "lines {run:?} ran again without a kill; the kills were at {:?}",
+                self.step_kills
+            );
         }
-        for failed in
-            maintenance["packages"].as_array().unwrap().iter().filter(|it| it["failed"] == true)
+        for failed in maintenance["packages"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .filter(|package| package["failed"] == true)
         {
-            // A busy test may be slower to grant a reboot than the agent is to give up on it.
+            // Under load, the test may perform a reboot only after the agent has given up on it.
             let has_cause = failed["stage"] == "interrupt"
-                || (failed["reason"] == "killed" && !self.harms.is_empty());
-            assert!(has_cause, "it failed for nothing: {status:#}");
+                || (failed["reason"] == "killed" && !self.step_kills.is_empty());
+            assert!(has_cause, "the job failed without a cause: {status:#}");
         }
 
         let is_stopped = status["daemon"] == "stopped";
         if is_stopped || self.lacks_hardware {
-            assert!(status["health"]["verdict"] != "ready", "ready, unseen: {status:#}");
+            assert!(
+                status["health"]["verdict"] != "ready",
+                "the verdict is ready without evidence: {status:#}"
+            );
         }
         if is_stopped && !maintenance["job"].is_null() {
             assert!(maintenance["waitingFor"].is_string(), "a wait has no reason: {status:#}");
         }
     }
 
-    /// What holds once the agent calls it done.
+    /// Asserts what must hold once the agent reports the job as done.
     pub fn check_done(&self, trace: &Trace) {
-        assert!(!self.lacks_hardware, "it was verified without its hardware");
+        assert!(!self.lacks_hardware, "the job was verified without its hardware");
         let ends = STAGES.map(|stage| trace.boots("end", stage));
         assert!(!ends.iter().any(Vec::is_empty), "a stage never ended");
         let after_reboot = trace.boots("begin", STAGES[4]);
-        assert!(!after_reboot.contains(ends[2].last().unwrap()), "it went on without a new boot");
+        assert!(
+            !after_reboot.contains(ends[2].last().unwrap()),
+            "the job went on without a new boot"
+        );
     }
 }

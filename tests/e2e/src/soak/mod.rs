@@ -1,10 +1,11 @@
 //! Runs job after job on the real binary while its processes are killed at seeded moments, its host
 //! boots, its disk fills and its clock jumps. `docs/performance.md` has the long form.
 //!
-//! A seed fixes the mishaps and the pauses between them, but not how far the agent gets in each.
+//! A seed fixes the disruptions and the pauses between them, but not how far the agent gets in
+//! each.
 
+mod disruptions;
 mod job;
-mod mishaps;
 mod node;
 
 use std::collections::BTreeMap;
@@ -12,13 +13,13 @@ use std::thread;
 use std::time::Instant;
 
 use crate::rig::{needs_mounts, needs_programs, setting};
-use mishaps::Soak;
+use disruptions::Soak;
 
-/// How often each thing has happened.
-type Tally = BTreeMap<&'static str, usize>;
+/// How often each kind of event has happened.
+type Counts = BTreeMap<&'static str, usize>;
 
 #[test]
-fn no_mishap_breaks_a_promise() {
+fn no_disruption_breaks_a_promise() {
     if !(needs_mounts() && needs_programs(&["flock"])) {
         return;
     }
@@ -29,10 +30,10 @@ fn no_mishap_breaks_a_promise() {
         thread::Builder::new().name(format!("seed {seed}")).spawn(soak).unwrap()
     };
     let soaks: Vec<_> = (first_seed..first_seed + machines).map(start).collect();
-    // All must end, and so clear up, before one's failure ends the test.
+    // Joins every thread, so that each cleans up, before any failure ends the test.
     let results: Vec<_> = soaks.into_iter().map(thread::JoinHandle::join).collect();
 
-    let mut total = Tally::new();
+    let mut total = Counts::new();
     for (what, count) in results.into_iter().flat_map(Result::unwrap) {
         *total.entry(what).or_default() += count;
     }

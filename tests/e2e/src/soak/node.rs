@@ -9,20 +9,20 @@ use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use serde_json::json;
 
-use crate::rig::{Machine, Process, built, wait_closely};
+use crate::rig::{Machine, Process, built, wait_until_precisely};
 
 const BOOT_ID: &str = "proc/sys/kernel/random/boot_id";
 
 pub struct Node {
     pub machine: Machine,
     daemon: Option<Process>,
-    /// Only what this thread starts is in it, which is how those processes are known.
+    /// The mount namespace. Only this thread's processes are in it, so it identifies them.
     namespace: PathBuf,
     boots: usize,
 }
 
 impl Node {
-    /// Moves the calling thread into the namespace for good.
+    /// Permanently moves the calling thread into a new mount namespace.
     pub fn new() -> Self {
         unshare(CloneFlags::CLONE_NEWNS).unwrap();
         let machine = Machine::with_gpus(2);
@@ -37,11 +37,11 @@ impl Node {
         let mut node = Self { machine, daemon: None, namespace, boots: 0 };
         node.power_off();
         node.start_daemon();
-        node.daemon = node.daemon.take().map(|it| node.machine.await_daemon(it));
+        node.daemon = node.daemon.take().map(|daemon| node.machine.await_daemon(daemon));
         node
     }
 
-    /// It does not wait for the daemon, so that the next mishap can strike while it starts.
+    /// Starts the daemon without waiting for it, so that the next disruption can hit its start-up.
     pub fn start_daemon(&mut self) {
         let mut command = self.machine.agent("run");
         command.env("LD_PRELOAD", built("libfake_clock.so"));
@@ -49,14 +49,14 @@ impl Node {
     }
 
     pub fn stop_daemon(&mut self, with: Signal) {
-        self.mind_daemon();
+        self.assert_daemon_runs();
         let mut daemon = self.daemon.take().unwrap();
         crate::rig::signal(daemon.pid(), with);
-        wait_closely("the daemon to end", || daemon.has_ended());
+        wait_until_precisely("the daemon to end", || daemon.has_ended());
     }
 
     /// Fails if the daemon has ended by itself.
-    pub fn mind_daemon(&mut self) {
+    pub fn assert_daemon_runs(&mut self) {
         assert!(!self.daemon.as_mut().unwrap().has_ended(), "the daemon has exited");
     }
 
@@ -73,7 +73,7 @@ impl Node {
 
     fn kill_all(&mut self) {
         self.daemon = None;
-        wait_closely("every process to die", || {
+        wait_until_precisely("every process to die", || {
             let left = self.processes();
             for (pid, _) in &left {
                 let _ = kill(*pid, Signal::SIGKILL);
@@ -88,18 +88,20 @@ impl Node {
         victims.any(|(pid, _)| kill(pid, with).is_ok())
     }
 
-    /// Each with its command line.
+    /// The processes in this node's namespace, each with its command line.
     fn processes(&self) -> Vec<(Pid, String)> {
         let ours = |entry: fs::DirEntry| {
             let pid = Pid::from_raw(entry.file_name().to_str()?.parse().ok()?);
-            fs::read_link(entry.path().join("ns/mnt")).ok().filter(|it| *it == self.namespace)?;
+            fs::read_link(entry.path().join("ns/mnt"))
+                .ok()
+                .filter(|namespace| *namespace == self.namespace)?;
             let line = fs::read_to_string(entry.path().join("cmdline")).ok()?;
             (pid != Pid::this()).then(|| (pid, line.replace('\0', " ")))
         };
         fs::read_dir("/proc").unwrap().flatten().filter_map(ours).collect()
     }
 
-    /// Leaves this many pages free, so that the disk runs out at different writes.
+    /// Fills the disk except for `spare_pages`, so that it runs out at a different write each time.
     pub fn fill_disk(&self, spare_pages: u64) {
         let mut filler = File::create(self.machine.path("state/filler")).unwrap();
         let full = io::copy(&mut io::repeat(0), &mut filler).unwrap_err();

@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use super::{contents_kept, failure, news, sourced, write_native};
+use super::{failure, sourced, stored_packages, take_trace, write_native};
 use crate::rig::{Machine, assert_mentions, package, rollout};
 
 #[test]
@@ -20,16 +20,19 @@ fn a_folder_is_copied_once_and_kept_until_its_uninstall() {
         machine.run("apply -f site/r.yaml").exited(0)
     };
     assert_mentions(&apply("1", json!({"env": {"B": "given"}})).stdout, &["fetched", "site/p"]);
-    assert_eq!(news(&machine), "apply one, own given own");
+    assert_eq!(take_trace(&machine), "apply one, own given own");
 
     write_native(&machine, "site/p", "two", defaults);
     apply("2", json!({}));
-    assert_eq!((news(&machine), contents_kept(&machine)), ("apply two, own own own".into(), 1));
+    assert_eq!(
+        (take_trace(&machine), stored_packages(&machine)),
+        ("apply two, own own own".into(), 1)
+    );
     machine.remove("site/p");
     apply("2", json!({"config": {"c": "given"}}));
     apply("2", json!({"uninstall": true}));
     assert_eq!(
-        (news(&machine), contents_kept(&machine)),
+        (take_trace(&machine), stored_packages(&machine)),
         ("own own given, uninstall two".into(), 0)
     );
 }
@@ -46,17 +49,17 @@ fn an_interrupt_that_comes_with_the_package_still_has_to_be_allowed() {
     let packages = sourced("1", json!({"path": "p"}), json!({}));
     machine.write_rollout(&packages);
     assert_mentions(&machine.run("apply -f rollout.yaml").exited(1).stderr, &["--allow-interrupt"]);
-    assert_eq!((news(&machine), contents_kept(&machine)), (String::new(), 0));
+    assert_eq!((take_trace(&machine), stored_packages(&machine)), (String::new(), 0));
     machine.apply(&packages).exited(0);
-    assert_eq!(news(&machine), "apply one, restart a");
+    assert_eq!(take_trace(&machine), "apply one, restart a");
     machine
         .apply(&sourced("2", json!({"path": "p"}), json!({"interrupt": {"type": "none"}})))
         .exited(0);
-    assert_eq!(news(&machine), "apply one");
+    assert_eq!(take_trace(&machine), "apply one");
 }
 
 #[test]
-fn a_bad_package_fails_before_the_slot_and_names_its_flaw() {
+fn a_bad_package_fails_before_the_slot_with_its_validation_error() {
     for (manifest, causes) in [
         ("stages:\n  aply: {run: x}", ["package.yaml: line 2", "did you mean `apply`"]),
         ("version: 2", ["holds version 2", "asks for 1"]),
@@ -68,7 +71,7 @@ fn a_bad_package_fails_before_the_slot_and_names_its_flaw() {
         machine.write("p/package.yaml", manifest);
         machine.apply(&sourced("1", json!({"path": "p"}), json!({}))).exited(1);
         assert_mentions(&failure(&machine), &causes);
-        assert_eq!(contents_kept(&machine), 0);
+        assert_eq!(stored_packages(&machine), 0);
     }
     let machine = Machine::new();
     let both = sourced("1", json!({"path": "p"}), json!({"stages": {"apply": {"run": "x"}}}));
@@ -77,7 +80,7 @@ fn a_bad_package_fails_before_the_slot_and_names_its_flaw() {
     assert_mentions(&failure(&machine), &["cannot copy", "No such file"]);
     write_native(&machine, "p", "late", json!({}));
     machine.run("retry").exited(0);
-    assert_eq!(news(&machine), "apply late");
+    assert_eq!(take_trace(&machine), "apply late");
 }
 
 #[test]
@@ -91,13 +94,13 @@ fn a_rollback_needs_no_source() {
     machine.remove("good");
     machine.apply(&good).exited(0);
     assert_eq!(
-        (news(&machine), contents_kept(&machine)),
+        (take_trace(&machine), stored_packages(&machine)),
         ("apply good, apply bad, apply good".into(), 1)
     );
 }
 
 #[test]
-fn a_fetch_after_an_unasked_boot_does_not_repeat_a_finished_flash() {
+fn a_fetch_after_an_unexpected_boot_does_not_repeat_a_finished_flash() {
     let machine = Machine::new();
     let extra = json!({"ifKilled": "hold", "interrupt": {"type": "service", "services": ["s"]}, "stages": {"apply": {"check": "true"}}});
     let flash = package("flash", &["apply"], extra);
@@ -108,5 +111,5 @@ fn a_fetch_after_an_unasked_boot_does_not_repeat_a_finished_flash() {
     machine.write("proc/sys/kernel/random/boot_id", "another\n");
     write_native(&machine, "p", "late", json!({}));
     machine.run("retry").exited(0);
-    assert_eq!(news(&machine), "flash apply, apply late, restart s");
+    assert_eq!(take_trace(&machine), "flash apply, apply late, restart s");
 }

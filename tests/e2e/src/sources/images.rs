@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use super::{contents_kept, failure, news, sourced, write_native};
+use super::{failure, sourced, stored_packages, take_trace, write_native};
 use crate::rig::{Registry, assert_mentions};
 
 #[test]
@@ -26,11 +26,11 @@ fn tags_digests_indexes_and_whiteouts_give_the_right_files() {
         [("1", "", plain), ("2", ":many", layered), ("3", &digest, layered)]
     {
         machine.apply(&sourced(version, registry.source(suffix), json!({}))).exited(0);
-        assert_eq!(news(&machine), expected);
+        assert_eq!(take_trace(&machine), expected);
     }
     assert_mentions(&machine.history().to_string(), &[&digest]);
     assert_mentions(&machine.run("logs").stdout, &["layer 2 of 2"]);
-    assert_eq!(contents_kept(&machine), 1);
+    assert_eq!(stored_packages(&machine), 1);
 }
 
 #[test]
@@ -48,7 +48,7 @@ fn a_missing_or_corrupt_image_is_a_visible_failure_before_the_slot() {
     assert_eq!(machine.run("logs").stdout.matches("trying again").count(), 2);
     registry.stop();
     fails(&registry, "3", &["Connection refused"]);
-    assert_eq!((news(&machine), contents_kept(&machine)), (String::new(), 0));
+    assert_eq!((take_trace(&machine), stored_packages(&machine)), (String::new(), 0));
 }
 
 #[test]
@@ -71,11 +71,11 @@ fn a_private_registry_takes_its_authority_and_a_docker_config() {
     machine.write("home/.docker/config.json", auths.to_string());
     apply("3").exited(0);
     machine.remove("home/.docker");
-    // As `kubectl create secret docker-registry` writes it.
+    // The format that `kubectl create secret docker-registry` writes.
     machine.write("secret", json!({"auths": {format!("https://{}/v1/", registry.address): {"auth": "YWxpOnNlc2FtZQ=="}}}).to_string());
     machine.configure(json!({"maintenance": {"sources": {"authFile": "secret"}}}));
     apply("4").exited(0);
-    assert_eq!(news(&machine), "apply one, apply one");
+    assert_eq!(take_trace(&machine), "apply one, apply one");
     let mut search = machine.program("grep");
     crate::rig::Process::start(search.args(["-r", "-e", "sesame", "-e", "YWxpOnNl", "state"]))
         .finish()

@@ -1,4 +1,4 @@
-//! `agent import`
+//! `agent import`, which converts NodeWright's resources to Rollouts.
 
 use crate::rig::{Machine, assert_mentions};
 

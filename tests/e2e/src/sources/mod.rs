@@ -1,9 +1,9 @@
-//! Packages from folders and images, those written for NodeWright, and what spares a reboot.
+//! Packages from folders and images, NodeWright's packages, and skipping work that is not needed.
 
 mod folders;
 mod images;
 mod import;
-mod needless;
+mod needed;
 mod nodewright;
 mod operator;
 
@@ -18,7 +18,7 @@ fn sourced(version: &str, source: Value, extra: Value) -> [Value; 1] {
     [package]
 }
 
-/// A package whose `apply` notes its payload's text in the trace.
+/// Writes a package whose `apply` and `uninstall` add its payload's text to the trace.
 fn write_native(machine: &Machine, folder: &str, payload: &str, extra: Value) {
     let show = |stage: &str| json!({"run": format!(r#"echo {stage} "$(cat "$NODEKEEPER_PACKAGE_DIR/payload")" >> "$MACHINE/trace""#)});
     let mut manifest = json!({"stages": {"apply": show("apply"), "uninstall": show("uninstall")}});
@@ -36,7 +36,7 @@ fn step(path: &str, arguments: &[&str], extra: Value) -> Value {
     step
 }
 
-/// A NodeWright package whose every mode notes itself in the trace. No file is executable.
+/// Writes a NodeWright package whose modes each add their name to the trace. No file is executable.
 fn write_nodewright(machine: &Machine, folder: &str, version: &str, extra: Value) {
     let mut config = json!({"schema_version": "v1", "package_name": "tuning", "package_version": version, "expected_config_files": [], "modes": {}});
     for mode in ["apply", "config", "post-interrupt", "upgrade", "uninstall"] {
@@ -50,14 +50,14 @@ fn write_nodewright(machine: &Machine, folder: &str, version: &str, extra: Value
     machine.write(&format!("{folder}/skyhook_dir/note.sh"), script);
 }
 
-/// What has been noted since the last call.
-fn news(machine: &Machine) -> String {
+/// Returns the trace as one line, and empties it.
+fn take_trace(machine: &Machine) -> String {
     let lines = machine.trace().join(", ");
     machine.write("trace", "");
     lines
 }
 
-fn contents_kept(machine: &Machine) -> usize {
+fn stored_packages(machine: &Machine) -> usize {
     machine.path("state/content").read_dir().map_or(0, Iterator::count)
 }
 

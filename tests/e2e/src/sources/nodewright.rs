@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::{contents_kept, failure, news, sourced, step, write_nodewright};
+use super::{failure, sourced, step, stored_packages, take_trace, write_nodewright};
 use crate::rig::{Cluster, Machine, Registry, assert_has, assert_mentions, wait_until};
 
 #[test]
@@ -26,7 +26,7 @@ fn an_image_is_pulled_installed_rebooted_through_upgraded_and_uninstalled() {
         machine.power_cycle(daemon.take().unwrap());
         daemon = Some(machine.daemon());
         machine.await_status(json!({"maintenance": {"holdsSlot": false, "job": null}}));
-        news(&machine).replace(&format!("{version} "), "")
+        take_trace(&machine).replace(&format!("{version} "), "")
     };
     let rest = "config, config-check, reboot, post-interrupt, post-interrupt-check";
     assert_eq!(roll("1.9.0", json!({}), &mut || ()), format!("apply, apply-check, {rest}"));
@@ -34,7 +34,7 @@ fn an_image_is_pulled_installed_rebooted_through_upgraded_and_uninstalled() {
         roll("1.10.0", json!({}), &mut || ()),
         format!("1.9.0 1.10.0, upgrade-check, {rest}")
     );
-    // A downgrade installs afresh. From its reboot on, there is no registry.
+    // A downgrade runs `apply`, not `upgrade`. The registry is stopped just before its reboot.
     assert_eq!(
         roll("1.9.0", json!({}), &mut || registry.stop()),
         format!("apply, apply-check, {rest}")
@@ -44,7 +44,7 @@ fn an_image_is_pulled_installed_rebooted_through_upgraded_and_uninstalled() {
         "uninstall, uninstall-check, reboot"
     );
     assert_has(&machine.status(), json!({"maintenance": {"packages": []}}));
-    assert_eq!(contents_kept(&machine), 0);
+    assert_eq!(stored_packages(&machine), 0);
 }
 
 #[test]
@@ -71,11 +71,11 @@ fn steps_get_their_arguments_variables_files_and_return_codes() {
         machine.apply(&sourced("1.0.0", json!({"path": "p"}), extra))
     };
     apply(json!({"a": "given\n", "b": "b\n"})).exited(0);
-    assert_eq!(news(&machine), "a b own given b, 1.0.0 config-check");
+    assert_eq!(take_trace(&machine), "a b own given b, 1.0.0 config-check");
     assert_eq!(machine.read("laid"), "over the root");
     apply(json!({"b": "b\n", "c": "c\n"})).exited(0);
     assert_eq!(
-        news(&machine),
+        take_trace(&machine),
         "a b own baked b c, 1.0.0 config-check, restart s, a b own baked b c, 1.0.0 post-interrupt-check"
     );
     apply(json!({"c": "c\n"})).exited(1);
@@ -99,7 +99,7 @@ fn a_retry_skips_the_steps_that_have_run_unless_they_guard_themselves_or_their_c
         let machine = Machine::new();
         write_nodewright(&machine, "p", "1.0.0", json!({"modes": modes}));
         machine.apply(&sourced("1.0.0", json!({"path": "p"}), json!({"attempts": 2}))).exited(1);
-        assert_eq!(news(&machine).replace("1.0.0 ", ""), expected);
+        assert_eq!(take_trace(&machine).replace("1.0.0 ", ""), expected);
         machine.await_package(
             json!({"detail": "note.sh exited with 0, which is not among its returncodes"}),
         );
@@ -128,7 +128,7 @@ fn a_config_json_that_nodewright_would_refuse_is_refused() {
 }
 
 #[test]
-fn in_a_cluster_it_waits_for_nodewright_and_kured_and_sees_its_nodes_labels() {
+fn in_a_cluster_a_job_waits_for_nodewright_and_kured_and_sees_its_nodes_labels() {
     let Some(cluster) = Cluster::start() else { return };
     let a = cluster.add_host("a");
     let show = json!({"modes": {"apply": [step("labels.sh", &[], json!({}))]}});
@@ -137,7 +137,9 @@ fn in_a_cluster_it_waits_for_nodewright_and_kured_and_sees_its_nodes_labels() {
         "p/skyhook_dir/labels.sh",
         "#!/bin/sh\ncat node-metadata/labels.json > \"$MACHINE/labels\"",
     );
-    let annotate = |it: Value| cluster.patch_node("a", json!({"metadata": {"annotations": it}}));
+    let annotate = |annotations: Value| {
+        cluster.patch_node("a", json!({"metadata": {"annotations": annotations}}))
+    };
     annotate(
         json!({"nodewright.nvidia.com/status_tune": "erroring", "weave.works/kured-reboot-in-progress": "now"}),
     );
@@ -154,7 +156,7 @@ fn in_a_cluster_it_waits_for_nodewright_and_kured_and_sees_its_nodes_labels() {
     let (sets, labels) =
         ("/apis/apps/v1/namespaces/kube-system/daemonsets", json!({"app": "kured"}));
     let pods = json!({"metadata": {"labels": labels}, "spec": {"containers": [{"name": "c", "image": "none"}]}});
-    let lock = |it: Value| json!({"name": "kured", "annotations": {"weave.works/kured-node-lock": it.to_string()}});
+    let lock = |holder: Value| json!({"name": "kured", "annotations": {"weave.works/kured-node-lock": holder.to_string()}});
     cluster.api.send("POST", sets, json!({"metadata": lock(json!({"nodeID": "a"})), "spec": {"selector": {"matchLabels": labels}, "template": pods}}));
     annotate(json!({"weave.works/kured-reboot-in-progress": null}));
     cluster.await_why("a", &["blocked", "kured has work under way"]);

@@ -5,7 +5,7 @@ use std::process::Command;
 use nix::sys::signal::Signal;
 use serde_json::{Value, json};
 
-use super::{news, step, write_nodewright};
+use super::{step, take_trace, write_nodewright};
 use crate::rig::{Finished, Machine, Process, assert_has, assert_mentions, gated, wait_until};
 
 const MARKERS: &str = "records/interrupts/flags/cr-uid-1_tuning_1.0.0";
@@ -29,7 +29,7 @@ fn run(machine: &Machine, mode: &str, copy: &str) -> Finished {
 }
 
 #[test]
-fn it_keeps_the_flags_and_history_of_nodewrights_own_agent() {
+fn flags_and_history_match_those_of_nodewrights_own_agent() {
     let machine = Machine::new();
     let history =
         || serde_json::from_str::<Value>(&machine.read("records/history/tuning.json")).unwrap();
@@ -43,7 +43,7 @@ fn it_keeps_the_flags_and_history_of_nodewrights_own_agent() {
     for mode in ["apply", "apply", "apply-check"] {
         run(&machine, mode, "one").exited(0);
     }
-    assert_eq!(news(&machine), "1.0.0 a b, 1.0.0 apply-check");
+    assert_eq!(take_trace(&machine), "1.0.0 a b, 1.0.0 apply-check");
     assert_mentions(
         &machine.read("records/flags/tuning/1.0.0/note.sh_WydhJywgJ2InXV9bMCwgMl0="),
         &["last_run: ", "step_always_runs: False"],
@@ -60,7 +60,7 @@ fn it_keeps_the_flags_and_history_of_nodewrights_own_agent() {
         run(&machine, mode, "two").exited(0);
     }
     assert_eq!(
-        news(&machine),
+        take_trace(&machine),
         "2.0.0 1.0.0 2.0.0, 2.0.0 upgrade-check, 2.0.0 uninstall, 2.0.0 uninstall-check"
     );
     assert_eq!(
@@ -88,14 +88,14 @@ fn a_reboot_succeeds_only_in_another_boot() {
     for data in [REBOOT, REBOOT, RESTART, RESTART] {
         interrupt(data).finish().exited(0);
     }
-    assert_eq!(news(&machine), "reboot, reboot, restart a, restart b");
+    assert_eq!(take_trace(&machine), "reboot, reboot, restart a, restart b");
     for marker in ["node_restart_0", "service_restart_2"] {
         assert!(machine.path(&format!("{MARKERS}/{marker}.complete")).exists());
     }
 }
 
 #[test]
-fn told_to_stop_it_lets_the_step_finish_starts_no_other_and_stays_small() {
+fn on_sigterm_the_step_finishes_no_other_starts_and_memory_stays_small() {
     let machine = Machine::new();
     let steps = json!([step("slow.sh", &[], json!({})), step("note.sh", &["next"], json!({}))]);
     write_nodewright(&machine, "copy", "1.0.0", json!({"modes": {"apply": steps}}));

@@ -7,5 +7,5 @@ resolvConf: ""
 makeIPTablesUtilChains: false
 imageGCHighThresholdPercent: 100
 evictionHard: {memory.available: 20Mi}
-# A quarter of this passes between renewals.
+# The kubelet renews its Lease after a quarter of this duration.
 nodeLeaseDurationSeconds: 8

@@ -5,7 +5,7 @@ use serde_json::json;
 use super::{UNREACHABLE, reboots};
 use crate::rig::{Cluster, Host, assert_has, assert_mentions, http, package, wait_until};
 
-fn mender(cluster: &Cluster, name: &'static str) -> Host {
+fn add_repairing_host(cluster: &Cluster, name: &'static str) -> Host {
     let host = cluster.host(name);
     host.configure(json!({"repair": {"enabled": true, "maxRepairs": 1}}));
     cluster.enrol(host)
@@ -15,9 +15,9 @@ fn mender(cluster: &Cluster, name: &'static str) -> Host {
 fn after_xid_79_a_node_drains_waits_for_its_job_reboots_and_is_uncordoned() {
     let Some(cluster) = Cluster::start() else { return };
     let _controller = cluster.controller();
-    let (mut a, mut b) = (mender(&cluster, "a"), mender(&cluster, "b"));
+    let (mut a, mut b) = (add_repairing_host(&cluster, "a"), add_repairing_host(&cluster, "b"));
     cluster.set_taints("a", &["pool:NoSchedule"]);
-    // This Budget limits nothing, so the two still share one slot.
+    // This Budget sets no limit, so the two repairs still share the one default slot.
     cluster.set_budget(json!({"drain": {"waitFor": {"matchLabels": {"app": "training"}}}}));
     cluster.await_budget(json!({"selected": 2}));
     let pod = cluster.add_pod("training", "a", json!({}));
@@ -27,14 +27,14 @@ fn after_xid_79_a_node_drains_waits_for_its_job_reboots_and_is_uncordoned() {
     b.log_xid(0, 79);
     cluster.await_why("b", &["self_repair", "the one slot", "held by a"]);
     assert!(cluster.is_cordoned("a") && !cluster.is_evicted(&pod) && a.trace().is_empty());
-    cluster.reap(&pod);
+    cluster.remove_pod(&pod);
     a.await_trace(1);
     cluster.set_taints("a", &UNREACHABLE);
-    a.obey_reboot(1);
+    a.perform_reboot(1);
     cluster.await_why("a", &["Kubernetes to lift the taint"]);
     assert!(b.trace().is_empty());
     cluster.set_taints("a", &[]);
-    b.obey_reboot(1);
+    b.perform_reboot(1);
     cluster.await_holders(&[]);
     assert!(!cluster.is_cordoned("a") && !cluster.is_cordoned("b"));
     assert_eq!(cluster.most_cordoned(), 1);
@@ -50,8 +50,8 @@ fn after_xid_79_a_node_drains_waits_for_its_job_reboots_and_is_uncordoned() {
 #[test]
 fn when_many_nodes_ask_no_repair_is_granted_and_a_rollout_still_reaches_them() {
     let Some(cluster) = Cluster::start() else { return };
-    let [a, b] = ["a", "b"].map(|name| mender(&cluster, name));
-    // A repair that asks for no slot yet counts all the same.
+    let [a, b] = ["a", "b"].map(|name| add_repairing_host(&cluster, name));
+    // A repair on a held node asks for no slot yet, but still counts towards the repair limit.
     b.run("hold --until 1h --reason busy").exited(0);
     for host in [&a, &b] {
         host.log_xid(0, 79);
@@ -92,8 +92,8 @@ fn a_repair_goes_before_a_waiting_rollout_and_a_failed_reset_keeps_the_grant() {
     cluster.set_budget(json!({"windows": []}));
     a.await_package(json!({"name": "self_repair", "stage": "interrupt", "state": "in_progress"}));
     cluster.await_state("a", json!({"status": {"claim": 1}}));
-    a.obey_reboot(1);
-    a.obey_reboot(2);
+    a.perform_reboot(1);
+    a.perform_reboot(2);
     cluster.await_complete("r");
     assert_eq!(a.trace(), ["reboot", "p apply", "reboot", "p post-interrupt"]);
 }
@@ -111,13 +111,13 @@ fn a_budget_gives_requested_reboots_its_slots() {
     }
     c.run("reboot --reason kernel").exited(0);
     cluster.await_why("c", &["requested_reboot", "allows 2 slots"]);
-    a.obey_reboot(1);
+    a.perform_reboot(1);
     c.await_trace(1);
     assert_eq!(cluster.most_cordoned(), 2);
 }
 
 #[test]
-fn holds_from_the_node_and_from_afar_keep_a_rollout_off_and_show_who_asked() {
+fn node_and_fleet_holds_block_a_rollout_and_show_who_asked() {
     let Some(cluster) = Cluster::start() else { return };
     let _controller = cluster.controller();
     let [a, b, c] = ["a", "b", "c"].map(|name| cluster.add_host(name));
@@ -135,7 +135,7 @@ fn holds_from_the_node_and_from_afar_keep_a_rollout_off_and_show_who_asked() {
 
     cluster.fleet("hold --all --release").exited(0);
     cluster.await_rollout("r", json!({"counts": {"done": 1, "blocked": 2}}));
-    assert_eq!([&a, &b, &c].map(|it| it.trace().len()), [0, 0, 2]);
+    assert_eq!([&a, &b, &c].map(|host| host.trace().len()), [0, 0, 2]);
     a.run("hold --release").exited(0);
     cluster.fleet("hold b --until 1s --reason ending").exited(0);
     cluster.await_complete("r");

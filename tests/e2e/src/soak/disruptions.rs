@@ -1,4 +1,4 @@
-//! Deals the mishaps to one node, and plays its host and its operator between them.
+//! Injects random disruptions into one node, and acts as its host and its operator between them.
 
 use std::thread::sleep;
 use std::time::Duration;
@@ -8,13 +8,13 @@ use jiff::Timestamp;
 use nix::sys::signal::Signal;
 use serde_json::{Value, json};
 
-use super::Tally;
+use super::Counts;
 use super::job::{Job, Trace};
 use super::node::Node;
 use crate::rig::{package, wait_for, wait_until};
 
-/// After this many in one job, the node is left alone and must finish it.
-const MISHAPS_IN_A_JOB: usize = 30;
+/// After this many disruptions in one job, the node is left alone and must finish the job.
+const DISRUPTIONS_IN_A_JOB: usize = 30;
 const YEAR: i64 = 365 * 86_400;
 
 pub struct Soak {
@@ -22,45 +22,45 @@ pub struct Soak {
     node: Node,
     job: Job,
     kills: usize,
-    tally: Tally,
+    counts: Counts,
 }
 
 impl Soak {
     pub fn new(seed: u64) -> Self {
         let (rng, node) = (Rng::with_seed(seed), Node::new());
-        Self { rng, node, job: Job::default(), kills: 0, tally: Tally::new() }
+        Self { rng, node, job: Job::default(), kills: 0, counts: Counts::new() }
     }
 
-    pub fn run(mut self, kills: usize) -> Tally {
+    pub fn run(mut self, kills: usize) -> Counts {
         self.prove_the_clock_moves();
         while self.kills < kills {
             self.job = Job { version: self.job.version + 1, ..Job::default() };
             self.node.machine.write("trace", "");
             self.submit();
-            // Where only the daemon suffers, each step must run exactly once.
+            // In a third of the jobs only the daemon is killed, so each step must run exactly once.
             let spares_steps = self.rng.u8(..3) == 0;
-            for _ in 0..MISHAPS_IN_A_JOB {
+            for _ in 0..DISRUPTIONS_IN_A_JOB {
                 let longest = [2, 20, 100, 400][self.rng.usize(..4)] * 1000;
                 sleep(Duration::from_micros(self.rng.u64(..longest)));
-                self.strike(spares_steps);
-                if self.tend().is_ok() {
+                self.disrupt(spares_steps);
+                if self.advance().is_ok() {
                     break;
                 }
             }
             self.node.free_disk();
-            wait_for("the job to end", || self.tend());
+            wait_for("the job to end", || self.advance());
             self.count("jobs");
         }
-        self.tally.insert("kills", self.kills);
-        self.tally
+        self.counts.insert("kills", self.kills);
+        self.counts
     }
 
     fn count(&mut self, what: &'static str) {
-        *self.tally.entry(what).or_default() += 1;
+        *self.counts.entry(what).or_default() += 1;
     }
 
-    fn count_harm(&mut self, what: &'static str, before: &Trace) {
-        self.job.harms.push(before.length()..=Trace::read(&self.node.machine).length());
+    fn count_step_kill(&mut self, what: &'static str, before: &Trace) {
+        self.job.step_kills.push(before.length()..=Trace::read(&self.node.machine).length());
         self.kills += 1;
         self.count(what);
     }
@@ -75,13 +75,13 @@ impl Soak {
 
     fn submit(&mut self) {
         wait_until("the daemon", || {
-            self.node.mind_daemon();
+            self.node.assert_daemon_runs();
             self.node.machine.status()["daemon"] == "running"
         });
         self.node.machine.submit(&self.job.packages());
     }
 
-    fn strike(&mut self, spares_steps: bool) {
+    fn disrupt(&mut self, spares_steps: bool) {
         let signal = if self.rng.u8(..4) == 0 { Signal::SIGTERM } else { Signal::SIGKILL };
         match self.rng.u8(..if spares_steps { 12 } else { 24 }) {
             0 => {
@@ -97,10 +97,10 @@ impl Soak {
             12..=16 => self.kill("kills of a supervisor", "agent supervise", signal),
             17..=21 => self.kill("kills of a step", "/bin/sh -e", signal),
             _ => {
-                self.node.mind_daemon();
+                self.node.assert_daemon_runs();
                 let before = Trace::read(&self.node.machine);
                 self.node.power_off();
-                self.count_harm("kills by power cut", &before);
+                self.count_step_kill("kills by power cut", &before);
                 self.node.start_daemon();
             }
         }
@@ -111,33 +111,34 @@ impl Soak {
         self.kills += 1;
         self.count("kills of the daemon");
         if self.rng.u8(..4) == 0 {
-            self.look();
+            self.check_promises();
         }
         self.node.start_daemon();
     }
 
-    /// Lies in wait for about as long as the pause before a rerun.
+    /// Kills a process whose command line has `words`, retrying for about the pause before a rerun.
     fn kill(&mut self, what: &'static str, words: &str, with: Signal) {
         for _ in 0..60 {
             let before = Trace::read(&self.node.machine);
             if self.node.kill(words, with) {
-                return self.count_harm(what, &before);
+                return self.count_step_kill(what, &before);
             }
             sleep(Duration::from_micros(self.rng.u64(..30_000)));
         }
     }
 
-    fn look(&self) -> (Trace, Value) {
+    fn check_promises(&self) -> (Trace, Value) {
         let trace = Trace::read(&self.node.machine);
         let status = self.node.machine.status();
         self.job.check(&trace, &status);
         (trace, status)
     }
 
-    /// Checks the promises, and does what the job waits for. Gives the status until the job is done.
-    fn tend(&mut self) -> Result<(), String> {
-        self.node.mind_daemon();
-        let (trace, status) = self.look();
+    /// Checks the promises, and does what the job waits for. Returns the status as an error until
+    /// the job is done.
+    fn advance(&mut self) -> Result<(), String> {
+        self.node.assert_daemon_runs();
+        let (trace, status) = self.check_promises();
         let maintenance = &status["maintenance"];
         if self.job.is_done(&status) {
             let trace = Trace::read(&self.node.machine);
@@ -145,13 +146,13 @@ impl Soak {
             self.job.check_done(&trace);
             return Ok(());
         }
-        if trace.asks_to_end(&self.node.boot()) {
+        if trace.has_asked_to_reboot(&self.node.boot()) {
             self.reboot();
         } else if maintenance["waitingFor"].to_string().contains("the hardware to return") {
             self.job.lacks_hardware = false;
             self.node.machine.set_gpus(2);
         } else if status["daemon"] == "running" && maintenance["job"]["failed"] == true {
-            // On a full disk it is refused.
+            // `agent retry` is refused while the disk is full.
             if self.node.machine.run("retry").code == Some(0) {
                 self.job.retries += 1;
                 self.count("retries");
@@ -169,7 +170,7 @@ impl Soak {
             if self.rng.bool() {
                 self.node.machine.set_gpus(1);
             } else {
-                self.node.machine.spoil_nvml(json!({"init": {"fail": 9}}));
+                self.node.machine.set_nvml_calls(json!({"init": {"fail": 9}}));
             }
         }
         self.node.start_daemon();

@@ -1,4 +1,4 @@
-//! Clients that connect and then say nothing, or too little.
+//! Clients that connect and then send nothing, or only part of a request.
 
 use std::os::unix::process::CommandExt;
 
@@ -9,8 +9,8 @@ use crate::rig::{
     needs_programs, needs_root, package, status_figure, wait_until,
 };
 
-/// Opens 1,000 connections. Every second one sends the start of a request.
-const CROWD: &str = r#"
+/// A Perl script that opens 1,000 connections. Every second one sends the start of a request.
+const STALLED_CLIENTS: &str = r#"
     use IO::Socket;
     my ($to, $start) = @ARGV;
     $SIG{PIPE} = "IGNORE";
@@ -24,24 +24,24 @@ const CROWD: &str = r#"
     sleep 300;
 "#;
 
-fn crowd(machine: &Machine, user: u32, to: &str, start: &str) -> Process {
-    let mut crowd =
-        Process::start(machine.program("perl").args(["-e", CROWD, to, start]).uid(user));
-    wait_until("a crowd to connect", || {
-        assert!(!crowd.has_ended());
-        crowd.stdout() == "connected"
+fn connect_clients(machine: &Machine, user: u32, to: &str, start: &str) -> Process {
+    let mut clients =
+        Process::start(machine.program("perl").args(["-e", STALLED_CLIENTS, to, start]).uid(user));
+    wait_until("the clients to connect", || {
+        assert!(!clients.has_ended());
+        clients.stdout() == "connected"
     });
-    crowd
+    clients
 }
 
 #[test]
-fn a_thousand_stalled_clients_on_each_listener_keep_nobody_out() {
+fn a_thousand_stalled_clients_on_each_listener_block_no_other_client() {
     if !(needs_root() && needs_programs(&["perl"])) {
         return;
     }
     let machine = Machine::with_gpus(1);
     machine.configure(json!({"listen": "127.0.0.1:0"}));
-    // The limit that systemd gives a service.
+    // 1,024 descriptors is the limit that systemd gives a service.
     let mut command = machine.program("sh");
     command.args(["-c", r#"ulimit -n 1024; exec "$0" run"#]).arg(built("agent"));
     let daemon = machine.await_daemon(Process::start(&mut command));
@@ -49,12 +49,12 @@ fn a_thousand_stalled_clients_on_each_listener_keep_nobody_out() {
     let mut unprivileged_status = machine.agent_as_nobody("status -o json");
     let before = status_figure(daemon.pid(), "RssAnon");
 
-    let _crowds = [
-        crowd(&machine, 65_534, &address(&daemon), "GET /metr"),
-        crowd(&machine, 65_534, "agent.sock", "\"sta"),
-        crowd(&machine, 0, "agent.sock", "\"sta"),
+    let _clients = [
+        connect_clients(&machine, 65_534, &address(&daemon), "GET /metr"),
+        connect_clients(&machine, 65_534, "agent.sock", "\"sta"),
+        connect_clients(&machine, 0, "agent.sock", "\"sta"),
     ];
-    // Clients are accepted in order, so by this answer the daemon has met them all.
+    // Clients are accepted in order, so once this one is answered the daemon has accepted them all.
     assert_has(&machine.status(), json!({"daemon": "running"}));
     let open = descriptors(daemon.pid()).len();
     let grown = status_figure(daemon.pid(), "RssAnon").saturating_sub(before);

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::{failure, news};
+use super::{failure, take_trace};
 use crate::rig::{Cluster, Machine, assert_mentions, package};
 
 fn unless_there(name: &str, mut extra: Value) -> Value {
@@ -25,17 +25,17 @@ fn a_package_that_is_not_needed_is_done_with_no_slot_and_drift_is_a_warning() {
     machine.await_status(json!({"health": {"verdict": "ready", "findings": [drift]}}));
     machine.write("p", "");
     crate::rig::wait_until("the warning to go", || !machine.status().to_string().contains("drift"));
-    assert_eq!(news(&machine), "");
+    assert_eq!(take_trace(&machine), "");
 
-    // It says nothing of a config that the node has never seen.
+    // `needed` cannot vouch for a config that the node has never had, so the config stage runs.
     let configured =
         json!({"config": {"c": "1"}, "stages": {"config": {"run": crate::rig::TRACE}}});
     machine.apply(&[unless_there("p", configured)]).exited(0);
-    assert_eq!(news(&machine), "p config");
+    assert_eq!(take_trace(&machine), "p config");
 }
 
 #[test]
-fn it_is_not_asked_behind_a_package_that_changes_and_an_error_is_no_answer() {
+fn needed_is_skipped_after_a_dependency_changes_and_its_error_fails_the_job() {
     let machine = Machine::new();
     for name in ["there", "follower"] {
         machine.write(name, "");
@@ -46,7 +46,7 @@ fn it_is_not_asked_behind_a_package_that_changes_and_an_error_is_no_answer() {
         unless_there("follower", json!({"dependsOn": ["new"]})),
     ];
     machine.apply(&packages).exited(0);
-    assert_eq!(news(&machine), "new prepare, follower prepare, new apply, follower apply");
+    assert_eq!(take_trace(&machine), "new prepare, follower prepare, new apply, follower apply");
 
     let machine = Machine::new();
     machine
@@ -87,7 +87,7 @@ fn the_config_keys_that_changed_choose_the_interrupt() {
     ] {
         apply(config, env);
         machine.run("apply -f rollout.yaml --allow-interrupt").exited(0);
-        assert_eq!(news(&machine), expected);
+        assert_eq!(take_trace(&machine), expected);
     }
     apply(json!({"grub": "1", "kube": "1"}), "2");
     let plan = machine.run("apply -f rollout.yaml --dry-run").exited(0).stdout;
