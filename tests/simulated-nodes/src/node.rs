@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use kube::api::{Patch, PatchParams, PostParams};
 use kube::{Api, Client, ResourceExt};
+use nodekeeper_core::job::slot_state::SlotState;
 use serde_json::json;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep, timeout_at};
@@ -23,7 +24,7 @@ use nodekeeper_core::model::condition::HardwareReady;
 use nodekeeper_core::model::finding::Verdict;
 use nodekeeper_core::model::node_state::Status;
 use nodekeeper_core::model::time::{BootId, Now, Uptime};
-use nodekeeper_core::slot::kubernetes::{self, Assignment, Leave};
+use nodekeeper_core::slot::kubernetes::{self, Admission, Assignment};
 use nodekeeper_core::slot::report;
 
 const HEARTBEAT: Duration = Duration::from_mins(5);
@@ -125,8 +126,10 @@ impl Node {
         while let Some(transition) = self.next_move(&assignment, &boot).await? {
             transition.apply(&mut self.local, &boot, now());
             let task = self.local.journal.job.as_ref().and_then(Job::current);
-            if transition == Transition::Start && task.is_some_and(|it| it.work != Work::Verify) {
-                let fails = self.fate == Fate::FailsOnce && self.local.journal.has_begun();
+            if transition == Transition::Start && task.is_some_and(|task| task.work != Work::Verify)
+            {
+                let fails =
+                    self.fate == Fate::FailsOnce && SlotState::of(&self.local.journal).has_begun();
                 self.fate = if fails { Fate::Succeeds } else { self.fate };
                 self.step = Some(if fails {
                     Observation::Failed(Fault::new(Reason::Exit, "`run` exited with 1"))
@@ -143,7 +146,7 @@ impl Node {
         assignment: &Assignment,
         boot: &BootId,
     ) -> Result<Option<Transition>, Error> {
-        if let Some(transition) = kubernetes::instruct(&self.local, assignment) {
+        if let Some(transition) = kubernetes::reconcile(&self.local, assignment) {
             return Ok(Some(transition));
         }
         let (now, hardware) = (now(), Inventory::default());
@@ -159,30 +162,31 @@ impl Node {
         else {
             return Ok(None);
         };
-        let may = match kubernetes::permit(&self.local, &transition, Some(assignment)) {
-            Leave::Given => true,
-            Leave::Refused(_) => false,
-            Leave::IfConfirmed(grant) => {
+        let is_allowed = match kubernetes::admit(&self.local, &transition, Some(assignment)) {
+            Admission::Allowed => true,
+            Admission::Wait(_) => false,
+            Admission::IfConfirmed(grant) => {
                 let node = call(Kind::Node.api(&self.client).get(&self.name)).await?;
                 let state = call(Api::all(self.client.clone()).get(&self.name)).await?;
-                node.spec::<serde_json::Value>().unwrap().get("unschedulable").is_some()
-                    && kubernetes::objection(self.assignment(&state).grant.as_ref(), grant, true)
-                        .is_none()
+                let spec = node.spec::<serde_json::Value>().unwrap();
+                let is_cordoned = spec.get("unschedulable").is_some();
+                kubernetes::confirm(&self.assignment(&state), grant, is_cordoned).is_ok()
             }
         };
-        Ok(may.then_some(transition))
+        Ok(is_allowed.then_some(transition))
     }
 
     fn compose(&self) -> (Status, HardwareReady) {
-        let status = report::maintenance(Some(&self.local), &self.assignment(&self.state), true);
+        let mut status =
+            report::maintenance(Some(&self.local), &self.assignment(&self.state), true);
         let healthy =
             Health { verdict: Verdict::Ready, findings: Vec::new(), ..Health::unknown("", "") };
-        let (health, condition) = report::health(Some(&healthy), None, status.under_way).unwrap();
+        let condition = report::add_health(&mut status, Some(&healthy)).unwrap();
         let status = Status {
             node_uid: self.uid.clone(),
             boot_id: self.boots.to_string(),
             heartbeat_seconds: HEARTBEAT.as_secs().try_into().unwrap(),
-            health: Some(health),
+
             ..status
         };
         (status, condition)

@@ -20,7 +20,7 @@ use nodekeeper_core::planner::fleet::{Drained, Fleet, Node, State};
 use nodekeeper_core::planner::policy::ValidRollout;
 use nodekeeper_core::planner::taints::Taint;
 use nodekeeper_core::planner::{self, Write};
-use nodekeeper_core::slot::kubernetes::{self, Assignment, Leave};
+use nodekeeper_core::slot::kubernetes::{self, Admission, Assignment};
 use nodekeeper_core::slot::report;
 use serde_json::json;
 use stateright::{Checker, Model, Property};
@@ -157,7 +157,7 @@ impl World {
             step: host.step.clone(),
             hardware: Some((now.uptime, &hardware)),
         };
-        let transition = kubernetes::instruct(&host.local, &assignment).or_else(|| {
+        let transition = kubernetes::reconcile(&host.local, &assignment).or_else(|| {
             let Move::Record(transition) =
                 lifecycle::next(&host.local, &MaintenanceSettings::default(), &seen)
             else {
@@ -165,13 +165,17 @@ impl World {
             };
             let confirm = |number| {
                 host.cut_off_with.is_none()
-                    && self.nodes[index].live.marks.unschedulable
-                    && kubernetes::objection(assignment.grant.as_ref(), number, true).is_none()
+                    && kubernetes::confirm(
+                        &assignment,
+                        number,
+                        self.nodes[index].live.marks.unschedulable,
+                    )
+                    .is_ok()
             };
-            match kubernetes::permit(&host.local, &transition, Some(&assignment)) {
-                Leave::Given => Some(transition),
-                Leave::IfConfirmed(number) => confirm(number).then_some(transition),
-                Leave::Refused(_) => None,
+            match kubernetes::admit(&host.local, &transition, Some(&assignment)) {
+                Admission::Allowed => Some(transition),
+                Admission::IfConfirmed(number) => confirm(number).then_some(transition),
+                Admission::Wait(_) => None,
             }
         })?;
         let local = Arc::make_mut(&mut host.local);

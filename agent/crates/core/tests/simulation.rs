@@ -1,20 +1,22 @@
 //! Runs the real lifecycle on a simulated node, breaks the node at every point at which the journal
 //! is written, and checks the promises against what really happened there.
 
+#![cfg(test)]
+
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 use std::time::Duration;
 
 use fastrand::Rng;
 use nodekeeper_core::health::inventory::Inventory;
-use nodekeeper_core::job::intake;
+use nodekeeper_core::job::commands;
 use nodekeeper_core::job::journal::{Fault, LocalState, Reason, StepId, Work};
 use nodekeeper_core::job::lifecycle::{self, Move, Observed};
 use nodekeeper_core::job::observation::Observation;
 use nodekeeper_core::job::settings::MaintenanceSettings;
 use nodekeeper_core::job::transition::Transition;
 use nodekeeper_core::job::view::{State, View};
-use nodekeeper_core::job::waiting::Waiting;
+use nodekeeper_core::job::wait::WaitReason;
 use nodekeeper_core::model::document::Source;
 use nodekeeper_core::model::names::Name;
 use nodekeeper_core::model::package::{IfKilled, Stage};
@@ -25,7 +27,7 @@ use serde_json::json;
 const GPUS: u8 = 8;
 const ATTEMPTS: u32 = 2;
 
-/// Strikes just after a write to the journal.
+/// A failure that is injected just after a write to the journal.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 enum Mishap {
     DaemonKilledBeforeActing,
@@ -83,7 +85,7 @@ struct Node {
     asks: u32,
     reboots_caused: usize,
     runs: BTreeMap<String, u32>,
-    /// Stages under `ifKilled: hold` that were killed, and that no person has retried.
+    /// Stages under `ifKilled: hold` that were killed, and that no operator has retried.
     held: BTreeSet<String>,
     aborted: bool,
     ever_failed: bool,
@@ -97,7 +99,7 @@ impl Node {
     fn given(rollout: &Rollout) -> Self {
         let mut node = Self { gpus: GPUS, ..Self::default() };
         let (boot, now) = (node.boot(), node.now);
-        intake::submit(&mut node.local, vec![rollout.clone()], true, &boot, now);
+        commands::submit(&mut node.local, vec![rollout.clone()], true, &boot, now);
         node
     }
 
@@ -107,8 +109,11 @@ impl Node {
 
     fn decide(&self) -> Move {
         let running = self.local.journal.job.as_ref().and_then(|job| job.running);
-        let state =
-            |id| self.processes.get(&id).map_or(Observation::NeverStarted, |it| it.state.clone());
+        let state = |id| {
+            self.processes
+                .get(&id)
+                .map_or(Observation::NeverStarted, |process| process.state.clone())
+        };
         let seen = Observed {
             now: self.now,
             boot: &self.boot(),
@@ -128,7 +133,7 @@ impl Node {
                 Move::Idle => return writes,
                 Move::Record(transition) => {
                     self.record(&transition);
-                    self.suffer(mishap(writes), transition == Transition::Start);
+                    self.inject(mishap(writes), transition == Transition::Start);
                     writes += 1;
                 }
                 Move::Stop(_) => {
@@ -145,7 +150,7 @@ impl Node {
         self.now.uptime = self.now.uptime + duration;
     }
 
-    fn wait(&mut self, waiting: &Waiting) {
+    fn wait(&mut self, waiting: &WaitReason) {
         if let Some(turns) = &mut self.going_down_in {
             *turns -= 1;
             if *turns == 0 {
@@ -156,20 +161,24 @@ impl Node {
             return;
         }
         match waiting {
-            Waiting::Step(_) | Waiting::Reboot if self.running().is_some() => self.finish_step(),
-            Waiting::Backoff { .. } | Waiting::Reboot | Waiting::Hardware { failed: false, .. } => {
+            WaitReason::Step { .. } | WaitReason::Reboot { .. } if self.running().is_some() => {
+                self.finish_step()
+            }
+            WaitReason::Backoff { .. }
+            | WaitReason::Reboot { .. }
+            | WaitReason::Hardware { .. } => {
                 self.pass_time(Duration::from_mins(3));
             }
-            Waiting::Hardware { failed: true, .. } => {
+            WaitReason::HardwareLost { .. } => {
                 self.gpus = GPUS;
                 self.probe();
             }
-            Waiting::Probe => self.probe(),
+            WaitReason::Probe => self.probe(),
             // Promise 7: `retry` is all that recovery ever takes.
-            Waiting::Person => {
+            WaitReason::JobFailed => {
                 (self.aborted, self.asks) = (false, 0);
                 self.held.clear();
-                self.record(&intake::retry(self.local.journal.job.as_ref()).unwrap());
+                self.record(&commands::retry(&self.local.journal).unwrap());
             }
             other => panic!("promise 7: nothing is happening, yet it waits for {other}"),
         }
@@ -196,9 +205,9 @@ impl Node {
         let job = self.local.journal.job.as_ref();
         let task = job.and_then(|job| job.current());
         match transition {
-            Transition::Claim(_) => {
+            Transition::TakeSlot(_) => {
                 let (_, seen) = self.pass.as_ref().expect("promise 4: a baseline is read");
-                self.gpus_at_claim = (0..=GPUS).find(|it| inventory_of(*it) == *seen).unwrap();
+                self.gpus_at_claim = (0..=GPUS).find(|gpus| inventory_of(*gpus) == *seen).unwrap();
                 self.claimed = true;
             }
             Transition::Start => {
@@ -209,15 +218,18 @@ impl Node {
                 );
                 assert!(self.going_down_in.is_none(), "nothing starts during a shutdown");
                 assert!(
-                    self.processes.values().all(|it| it.state != Observation::Running),
+                    self.processes.values().all(|process| process.state != Observation::Running),
                     "steps overlap"
                 );
                 if task.work == Work::Reboot {
-                    assert!(self.asked_in.is_none_or(|it| it == self.boots), "promise 2: repeated");
+                    assert!(
+                        self.asked_in.is_none_or(|boot| boot == self.boots),
+                        "promise 2: repeated"
+                    );
                     self.asked_in = Some(self.boots);
                 }
             }
-            Transition::Unstart if self.asks == 0 => self.asked_in = None,
+            Transition::UndoStart if self.asks == 0 => self.asked_in = None,
             Transition::Complete => assert_ne!(task.unwrap().work, Work::Reboot, "promise 2"),
             Transition::Rebooted => {
                 assert!(self.asked_in.take().unwrap() < self.boots, "promise 2: the same boot");
@@ -227,8 +239,11 @@ impl Node {
                 let (started, _) = self.pass.as_ref().expect("promise 4: it looked in this boot");
                 assert!(*started >= job.unwrap().moved.uptime, "promise 4: it looked afterwards");
                 assert!(self.gpus >= self.gpus_at_claim, "promise 5: a GPU is missing");
-                let scripts =
-                    job.unwrap().tasks.iter().filter(|it| matches!(it.work, Work::Script { .. }));
+                let scripts = job
+                    .unwrap()
+                    .tasks
+                    .iter()
+                    .filter(|task| matches!(task.work, Work::Script { .. }));
                 for task in scripts {
                     assert!(
                         self.files.contains(&file(&(task.packages.clone(), task.stage))),
@@ -241,7 +256,7 @@ impl Node {
         }
     }
 
-    fn suffer(&mut self, mishap: Option<Mishap>, starts: bool) {
+    fn inject(&mut self, mishap: Option<Mishap>, starts: bool) {
         if starts
             && !matches!(
                 mishap,
@@ -266,9 +281,7 @@ impl Node {
             }
             Some(Mishap::GpuLost) => self.gpus = GPUS - 1,
             Some(Mishap::Abort) => {
-                if let Ok(transition @ Transition::Abort) =
-                    intake::abort(self.local.journal.job.as_ref())
-                {
+                if let Ok(transition @ Transition::Abort) = commands::abort(&self.local.journal) {
                     self.aborted = true;
                     self.record(&transition);
                 }
@@ -297,7 +310,7 @@ impl Node {
     }
 
     fn running(&mut self) -> Option<&mut Process> {
-        self.processes.values_mut().find(|it| it.state == Observation::Running)
+        self.processes.values_mut().find(|process| process.state == Observation::Running)
     }
 
     fn finish_step(&mut self) {
@@ -343,7 +356,7 @@ impl Node {
     fn assert_done(&self, rollout: &Rollout, planned_reboots: usize) {
         let view = View::of(&self.local.journal);
         assert_eq!(view.packages.len(), rollout.packages.len());
-        assert!(view.packages.iter().all(|it| it.state == State::Complete), "{view:?}");
+        assert!(view.packages.iter().all(|package| package.state == State::Complete), "{view:?}");
         assert!(
             self.reboots_caused <= planned_reboots,
             "promise 2: a reboot that worked was repeated"
@@ -379,7 +392,7 @@ fn random_rollout(rng: &mut Rng) -> Rollout {
             "version": "1",
             "attempts": ATTEMPTS,
             "ifKilled": if rng.u8(..4) == 0 { "hold" } else { "rerun" },
-            "dependsOn": (0..index).filter(|_| rng.bool()).map(|it| format!("p{it}")).collect::<Vec<_>>(),
+            "dependsOn": (0..index).filter(|_| rng.bool()).map(|earlier| format!("p{earlier}")).collect::<Vec<_>>(),
             "interrupt": interrupts[rng.usize(..3)],
             "stages": stages,
         })
@@ -408,7 +421,7 @@ fn scenario(seed: u64) -> (Rollout, usize, usize) {
 fn every_mishap_at_every_write_keeps_the_promises() {
     for seed in 0..6 {
         let (rollout, writes, reboots) = scenario(seed);
-        let holds = rollout.packages.iter().any(|it| it.if_killed == IfKilled::Hold);
+        let holds = rollout.packages.iter().any(|package| package.if_killed == IfKilled::Hold);
         for (at, mishap) in (0..writes).flat_map(|at| MISHAPS.map(|mishap| (at, mishap))) {
             println!("seed {seed}: {mishap:?} at write {at}");
             let mut node = Node::given(&rollout);

@@ -1,3 +1,5 @@
+//! The history on disk: one line of JSON for each event, in two files of bounded size.
+
 use std::fs;
 use std::io::{self, Write};
 use std::os::unix::fs::FileExt;
@@ -7,7 +9,7 @@ use nodekeeper_core::job::event::Event;
 
 use crate::host::files;
 
-/// Of each of the two files.
+/// The size at which the current file becomes the older one.
 const MAX_BYTES: u64 = 1 << 20;
 
 /// The older file, then the current one.

@@ -1,5 +1,6 @@
 //! The agent's calls to the API, all of which concern its own node.
 
+use super::settings::LinkOptions;
 use crate::crd::NodeStateSpec;
 use futures_util::Stream;
 use k8s_openapi::api::core::v1::{Event, EventSource, Node, ObjectReference};
@@ -8,18 +9,23 @@ use kube::api::{ObjectMeta, PostParams};
 use kube::runtime::watcher;
 use kube::{Api, Client};
 use nodekeeper_core::model::node_state::{self, Status};
-use nodekeeper_core::slot::report::Notice;
+use nodekeeper_core::slot::events::NodeEvent;
 
 use crate::client::{self, Error, call};
 use crate::clock;
 use crate::crd::{self, NodeState};
 
-pub struct Objects {
+pub struct NodeApi {
     pub client: Client,
     pub name: String,
 }
 
-impl Objects {
+impl NodeApi {
+    pub async fn connect(options: &LinkOptions) -> anyhow::Result<Self> {
+        let config = client::daemon_config(options.settings.kubeconfig.as_deref()).await?;
+        Ok(Self { client: client::connect(config)?, name: options.node_name.clone() })
+    }
+
     fn states(&self) -> Api<NodeState> {
         Api::all(self.client.clone())
     }
@@ -35,7 +41,7 @@ impl Objects {
     pub async fn node(&self, state: Option<&NodeState>) -> Result<Option<Node>, Error> {
         match call(Api::all(self.client.clone()).get(&self.name)).await {
             Err(Error::Refused(mut status)) if status.code == 404 => {
-                if state.is_some_and(|it| crd::is_bare_metal(&it.metadata)) {
+                if state.is_some_and(|state| crd::is_bare_metal(&state.metadata)) {
                     return Ok(None);
                 }
                 status.message = format!("{}; {}", status.message, node_state::HOW_TO_ENROL);
@@ -45,7 +51,7 @@ impl Objects {
         }
     }
 
-    /// Creates it if there is none, so that an agent reports with or without a controller.
+    /// Creates the NodeState if there is none, so that an agent reports with or without a controller.
     pub async fn state(&self) -> Result<NodeState, Error> {
         let states = self.states();
         match call(states.get(&self.name)).await {
@@ -67,7 +73,7 @@ impl Objects {
         call(self.states().replace_status(&self.name, &PostParams::default(), &state)).await
     }
 
-    pub async fn announce(&self, notice: Notice) -> Result<Event, Error> {
+    pub async fn post_event(&self, event: NodeEvent) -> Result<Event, Error> {
         let now = Some(Time(clock::now().0));
         let event = Event {
             metadata: ObjectMeta {
@@ -77,7 +83,7 @@ impl Objects {
             involved_object: ObjectReference {
                 kind: Some("Node".into()),
                 name: Some(self.name.clone()),
-                // The kubelet's convention, and what every version of `kubectl describe` looks for.
+                // The name in place of the UID is the kubelet's convention, and what every version of `kubectl describe` looks for.
                 uid: Some(self.name.clone()),
                 ..ObjectReference::default()
             },
@@ -85,9 +91,9 @@ impl Objects {
                 component: Some("nodekeeper".into()),
                 host: Some(self.name.clone()),
             }),
-            type_: Some(if notice.warning { "Warning" } else { "Normal" }.into()),
-            reason: Some(notice.reason.into()),
-            message: Some(notice.message),
+            type_: Some(if event.is_warning { "Warning" } else { "Normal" }.into()),
+            reason: Some(event.reason.into()),
+            message: Some(event.message),
             count: Some(1),
             first_timestamp: now.clone(),
             last_timestamp: now,

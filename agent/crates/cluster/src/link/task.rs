@@ -1,53 +1,47 @@
-//! The task that keeps this node's objects and its agent in step.
+//! The task that keeps this node's Node and NodeState in step with its agent.
 //!
-//! It watches one object, and writes on a change or a heartbeat.
+//! It watches only the NodeState, and writes on a change or at a heartbeat.
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::agent::LocalAgent;
 use futures_util::StreamExt;
 use kube::runtime::watcher;
 use nodekeeper_core::backoff::Backoff;
+use nodekeeper_core::job::wait::WaitReason;
 use nodekeeper_core::model::condition::HardwareReady;
-use nodekeeper_core::model::node_state::{JobState, Status};
+use nodekeeper_core::model::node_state::Status;
 use nodekeeper_core::slot::kubernetes::{self, Assignment};
-use nodekeeper_core::slot::report;
-use tokio::sync::mpsc::UnboundedReceiver;
-use tokio::sync::watch;
+use nodekeeper_core::slot::{events, report};
 use tokio::time::{Instant, sleep, sleep_until};
 
-use super::api::Objects;
-use super::{Contact, Errand, Known, Options};
+use super::agent::{AgentState, LocalAgent};
+use super::api::NodeApi;
+use super::channel::{Contact, LinkRequest, TaskEnd};
+use super::settings::LinkOptions;
 use crate::client::{self, Error};
 use crate::crd::NodeState;
 use crate::{clock, condition};
 
 /// Lets the engine finish a burst of moves, so that they go out as one write.
-const SETTLE_URGENT: Duration = Duration::from_millis(50);
-const SETTLE_ROUTINE: Duration = Duration::from_secs(3);
-
+const URGENT_WRITE_DELAY: Duration = Duration::from_millis(50);
+const ROUTINE_WRITE_DELAY: Duration = Duration::from_secs(3);
 const FASTEST_HEARTBEAT: Duration = Duration::from_secs(1);
 
-pub struct Parts {
-    pub options: Options,
-    pub publisher: watch::Sender<Known>,
-    pub inbox: UnboundedReceiver<Errand>,
-}
-
-struct Link<A> {
-    parts: Parts,
-    objects: Objects,
+struct Task<A> {
+    options: LinkOptions,
+    channel: TaskEnd,
+    api: NodeApi,
     agent: A,
     /// `None` when the Node must be read.
     node: Option<OwnNode>,
     state: Option<NodeState>,
-    /// The watch may have missed something.
+    /// The watch may have missed a change to the NodeState.
     must_read_state: bool,
-    /// When the status that differs from the stored one is to be written.
+    /// When to write a status that differs from the stored one.
     write_at: Option<Instant>,
     heartbeat_at: Instant,
-    /// Set after a failure. Nothing is tried before it.
+    /// Set after a failure. Nothing is tried before this.
     retry_at: Option<Instant>,
     backoff: Backoff,
 }
@@ -57,17 +51,32 @@ struct OwnNode {
     /// There is no Node, and the NodeState stands in for it.
     is_bare_metal: bool,
     condition: Option<HardwareReady>,
-    /// The condition needs its heartbeat, even if it has not changed.
-    is_due: bool,
+    /// The condition must be written even if it has not changed.
+    needs_heartbeat: bool,
     refresh_at: Instant,
 }
 
-pub async fn run(parts: Parts, agent: impl LocalAgent) {
-    let objects = connect(&parts, &agent).await;
-    let mut events = objects.watch_state();
-    let mut link = Link {
-        parts,
-        objects,
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum WriteTiming {
+    AfterDelay,
+    Now,
+}
+
+pub async fn run(options: LinkOptions, channel: TaskEnd, agent: impl LocalAgent) {
+    // The kubeconfig may be written after we start. The node is probed meanwhile.
+    let mut backoff = Backoff::default();
+    let api = loop {
+        match NodeApi::connect(&options).await {
+            Ok(api) => break api,
+            Err(error) => set_contact(&channel, &agent, Some(format!("{error:#}"))),
+        }
+        sleep(backoff.next_pause()).await;
+    };
+    let mut events = api.watch_state();
+    let mut task = Task {
+        options,
+        channel,
+        api,
         agent,
         node: None,
         state: None,
@@ -78,95 +87,79 @@ pub async fn run(parts: Parts, agent: impl LocalAgent) {
         backoff: Backoff::default(),
     };
     loop {
-        let was_cut_off = link.is_cut_off();
-        let next = link.turn().await;
-        // The old watch may have old credentials, or be deep in its back-off.
-        if was_cut_off && !link.is_cut_off() {
-            events = link.objects.watch_state();
+        let was_cut_off = task.is_cut_off();
+        let next_turn = task.turn().await;
+        // The old watch may have expired credentials, or be deep in its back-off.
+        if was_cut_off && !task.is_cut_off() {
+            events = task.api.watch_state();
         }
         // Each of these can be cancelled without losing anything.
         tokio::select! {
-            Some(event) = events.next() => link.hear(event),
-            Some(errand) = link.parts.inbox.recv() => link.run_errand(errand).await,
-            () = link.agent.changed() => {}
-            () = sleep_until(next) => {}
+            Some(event) = events.next() => task.handle_event(event),
+            Some(request) = task.channel.requests.recv() => task.handle_request(request).await,
+            () = task.agent.changed() => {}
+            () = sleep_until(next_turn) => {}
         }
     }
 }
 
-/// The kubeconfig may be written after we start, and the node is probed meanwhile.
-async fn connect(parts: &Parts, agent: &impl LocalAgent) -> Objects {
-    let mut backoff = Backoff::default();
-    loop {
-        match parts.connect().await {
-            Ok(objects) => return objects,
-            Err(error) => parts.set_contact(Some(format!("{error:#}")), agent),
-        }
-        sleep(backoff.next_pause()).await;
+fn set_contact(channel: &TaskEnd, agent: &impl LocalAgent, error: Option<String>) {
+    let contact = Contact { connected: error.is_none(), error };
+    if channel.heard.borrow().contact == contact {
+        return;
     }
+    if let Some(error) = &contact.error {
+        tracing::warn!("cut off from the cluster: {error}");
+    } else {
+        tracing::info!("connected to the cluster");
+    }
+    channel.heard.send_modify(|heard| heard.contact = contact);
+    agent.wake();
 }
 
-impl Parts {
-    async fn connect(&self) -> anyhow::Result<Objects> {
-        let config = client::daemon_config(self.options.settings.kubeconfig.as_deref()).await?;
-        Ok(Objects { client: client::connect(config)?, name: self.options.node_name.clone() })
-    }
-
-    fn set_contact(&self, error: Option<String>, agent: &impl LocalAgent) {
-        let contact = Contact { connected: error.is_none(), error };
-        if self.publisher.borrow().contact != contact {
-            if let Some(error) = &contact.error {
-                tracing::warn!("cut off from the cluster: {error}");
-            } else {
-                tracing::info!("connected to the cluster");
-            }
-            self.publisher.send_modify(|known| known.contact = contact);
-            agent.wake();
-        }
-    }
-}
-
-impl<A: LocalAgent> Link<A> {
+impl<A: LocalAgent> Task<A> {
     fn is_cut_off(&self) -> bool {
-        self.parts.publisher.borrow().contact.error.is_some()
+        self.channel.heard.borrow().contact.error.is_some()
+    }
+
+    fn heartbeat(&self) -> Duration {
+        self.options.settings.heartbeat.get().max(FASTEST_HEARTBEAT)
     }
 
     /// Does what is due, and returns when to come back.
     async fn turn(&mut self) -> Instant {
-        if let Some(retry_at) = self.retry_at.filter(|it| *it > Instant::now()) {
+        if let Some(retry_at) = self.retry_at
+            && retry_at > Instant::now()
+        {
             return retry_at;
         }
-        // A client keeps the certificate that it was made with, and that may since have been renewed.
+        // A client keeps the certificate that it was made with, which may since have been renewed.
         if self.is_cut_off()
-            && let Ok(objects) = self.parts.connect().await
+            && let Ok(api) = NodeApi::connect(&self.options).await
         {
-            self.objects = objects;
+            self.api = api;
         }
-        let Err(error) = self.synchronise(false).await else {
-            (self.retry_at, self.backoff) = (None, Backoff::default());
-            self.parts.set_contact(None, &self.agent);
-            let refresh_at = self.node.as_ref().map(|node| node.refresh_at);
-            return [self.write_at, refresh_at]
-                .into_iter()
-                .flatten()
-                .fold(self.heartbeat_at, Instant::min);
-        };
-        (self.node, self.must_read_state) = (None, true);
-        if !error.is_conflict() {
-            self.parts.set_contact(Some(error.to_string()), &self.agent);
+        if let Err(error) = self.synchronise(WriteTiming::AfterDelay).await {
+            self.node = None;
+            self.must_read_state = true;
+            if !error.is_conflict() {
+                set_contact(&self.channel, &self.agent, Some(error.to_string()));
+            }
+            return *self.retry_at.insert(Instant::now() + self.backoff.next_pause());
         }
-        *self.retry_at.insert(Instant::now() + self.backoff.next_pause())
+        self.retry_at = None;
+        self.backoff = Backoff::default();
+        set_contact(&self.channel, &self.agent, None);
+        let refresh_at = self.node.as_ref().map(|node| node.refresh_at);
+        [self.write_at, refresh_at].into_iter().flatten().fold(self.heartbeat_at, Instant::min)
     }
 
-    fn hear(&mut self, event: watcher::Result<watcher::Event<NodeState>>) {
+    fn handle_event(&mut self, event: watcher::Result<watcher::Event<NodeState>>) {
         match event {
             Ok(watcher::Event::Apply(state) | watcher::Event::InitApply(state)) => {
-                if self
-                    .state
-                    .as_ref()
-                    .is_none_or(|known| !client::is_older(&state.metadata, &known.metadata))
-                {
-                    self.learn(state);
+                let known = self.state.as_ref();
+                if known.is_none_or(|known| !client::is_older(&state.metadata, &known.metadata)) {
+                    self.set_state(state);
                 }
             }
             Ok(watcher::Event::Delete(_)) | Err(_) => self.must_read_state = true,
@@ -174,195 +167,172 @@ impl<A: LocalAgent> Link<A> {
         }
     }
 
-    fn learn(&mut self, state: NodeState) {
-        // The controller sees a new Node of our name before we do.
-        if self.state.as_ref().is_some_and(|known| known.spec.0.node_uid != state.spec.0.node_uid) {
-            self.node.take_if(|node| node.uid != state.spec.0.node_uid);
+    async fn handle_request(&mut self, request: LinkRequest) {
+        match request {
+            LinkRequest::ReportNow(_done) => drop(self.synchronise(WriteTiming::Now).await),
+            LinkRequest::Confirm { grant, answer } => {
+                let result = self.confirm(grant).await.unwrap_or_else(|error| {
+                    self.must_read_state = true;
+                    Err(WaitReason::ClusterConfirmation { cause: Some(error.to_string()) })
+                });
+                drop(answer.send(result));
+            }
         }
-        // Steps read a bare host's labels, and a new NodeState makes it a new host.
-        let identity = |it: &NodeState| (it.metadata.uid.clone(), it.metadata.labels.clone());
-        if self.state.as_ref().is_some_and(|known| identity(known) != identity(&state)) {
-            self.node.take_if(|node| node.is_bare_metal);
-            self.retry_at = None;
-        }
-        self.state = Some(state);
-        self.share_assignment();
     }
 
-    fn share_assignment(&self) {
-        let Some((state, node)) = self.state.as_ref().zip(self.node.as_ref()) else { return };
-        let assignment = Arc::new(
-            Assignment::new(&state.spec.0, state.status.as_ref(), &node.uid).at(clock::now()),
-        );
-        self.parts.publisher.send_modify(|known| known.assignment = Some(assignment));
+    fn set_state(&mut self, state: NodeState) {
+        if let Some(known) = &self.state {
+            // The controller sees a new Node of our name before we do.
+            if known.spec.0.node_uid != state.spec.0.node_uid {
+                self.node.take_if(|node| node.uid != state.spec.0.node_uid);
+            }
+            // For a host with no Node, the NodeState gives both its identity and its labels.
+            if known.metadata.uid != state.metadata.uid
+                || known.metadata.labels != state.metadata.labels
+            {
+                self.node.take_if(|node| node.is_bare_metal);
+                self.retry_at = None;
+            }
+        }
+        self.state = Some(state);
+        self.publish_assignment();
+    }
+
+    fn publish_assignment(&self) {
+        let (Some(state), Some(node)) = (&self.state, &self.node) else { return };
+        let assignment =
+            Assignment::new(&state.spec.0, state.status.as_ref(), &node.uid).at(clock::now());
+        self.channel.heard.send_modify(|heard| heard.assignment = Some(Arc::new(assignment)));
         self.agent.wake();
     }
 
-    async fn synchronise(&mut self, at_once: bool) -> Result<(), Error> {
+    /// Reads whatever is out of date, and then writes whatever is due.
+    async fn synchronise(&mut self, timing: WriteTiming) -> Result<(), Error> {
         if self.must_read_state {
-            let state = self.objects.state().await?;
+            let state = self.api.state().await?;
             self.must_read_state = false;
-            self.learn(state);
+            self.set_state(state);
         }
         if self.node.as_ref().is_none_or(|node| node.refresh_at <= Instant::now()) {
             self.read_node().await?;
         }
-        let assignment = self.parts.publisher.borrow().assignment.clone().unwrap_or_default();
-        // A claim may have been held up since the assignment was read, and its window have closed.
+        let assignment = self.channel.heard.borrow().assignment.clone().unwrap_or_default();
+        // The grant's window may have closed since the assignment was read.
         let assignment = Assignment::clone(&assignment).at(clock::now());
         let (status, condition) = self.compose(&assignment);
-        self.write_condition(condition).await?;
+        if let Some(condition) = condition {
+            self.write_condition(condition).await?;
+        }
 
         let now = Instant::now();
-        let settle = if report::is_urgent(&assignment.reported, &status) {
-            SETTLE_URGENT
+        self.write_at = if report::needs_write(&assignment.reported, &status) {
+            let is_urgent = report::is_urgent(&assignment.reported, &status);
+            let due = now + if is_urgent { URGENT_WRITE_DELAY } else { ROUTINE_WRITE_DELAY };
+            Some(self.write_at.map_or(due, |planned| planned.min(due)))
         } else {
-            SETTLE_ROUTINE
+            None
         };
-        let write_at = self.write_at.map_or(now + settle, |planned| planned.min(now + settle));
-        self.write_at = (status != assignment.reported).then_some(write_at);
-        if self.write_at.is_some_and(|due| at_once || due <= now) || self.heartbeat_at <= now {
+        let is_due = self.write_at.is_some_and(|due| timing == WriteTiming::Now || due <= now);
+        if is_due || self.heartbeat_at <= now {
             self.write_status(&assignment, status).await?;
         }
         Ok(())
     }
 
     async fn read_node(&mut self) -> Result<(), Error> {
-        let node = self.objects.node(self.state.as_ref()).await?;
-        let metadata =
-            node.as_ref().map(|it| &it.metadata).or(self.state.as_ref().map(|it| &it.metadata));
-        let metadata = metadata.cloned().unwrap_or_default();
-        let uid = metadata.uid.unwrap_or_default();
-        self.agent
-            .store_metadata(
-                metadata.labels.unwrap_or_default(),
-                metadata.annotations.unwrap_or_default(),
-            )
-            .await;
-        let heartbeat = self.parts.options.settings.heartbeat.get().max(FASTEST_HEARTBEAT);
-        let age = node
-            .as_ref()
-            .and_then(condition::last_written)
-            .map_or(heartbeat, |it| clock::now().since(it));
+        let node = self.api.node(self.state.as_ref()).await?;
+        let metadata = match &node {
+            Some(node) => node.metadata.clone(),
+            None => self.state.as_ref().map(|state| state.metadata.clone()).unwrap_or_default(),
+        };
+        let (labels, annotations) =
+            (metadata.labels.unwrap_or_default(), metadata.annotations.unwrap_or_default());
+        self.agent.store_metadata(labels, annotations).await;
+
+        // A restart must not cost a write while the stored condition is still fresh.
+        let heartbeat = self.heartbeat();
+        let written = node.as_ref().and_then(condition::last_written);
+        let age = written.map_or(heartbeat, |written| clock::now().since(written));
         let fresh_for = heartbeat.checked_sub(age).filter(|left| *left > heartbeat / 10);
         self.node = Some(OwnNode {
-            uid,
+            uid: metadata.uid.unwrap_or_default(),
             is_bare_metal: node.is_none(),
             condition: node.as_ref().and_then(condition::read),
-            is_due: fresh_for.is_none(),
+            needs_heartbeat: fresh_for.is_none(),
             refresh_at: Instant::now() + fresh_for.unwrap_or(heartbeat),
         });
-        self.share_assignment();
+        self.publish_assignment();
         Ok(())
     }
 
+    /// The status and the condition as they should be now.
     fn compose(&self, assignment: &Assignment) -> (Status, Option<HardwareReady>) {
-        let (options, published) = (&self.parts.options, self.agent.state());
-        let settings = &options.settings;
-        let mut status = report::maintenance(
-            published.local.as_deref(),
-            assignment,
-            options.is_maintenance_enabled,
-        );
-        let in_maintenance = status.under_way && status.job.as_ref().is_some_and(|job| job.drains);
-
-        let (health, condition) =
-            report::health(published.health.as_ref(), status.health.as_ref(), in_maintenance)
-                .unzip();
-        status.health = health.or(status.health);
-        if let Some(health) = &published.health {
-            // A job pauses the GPU probes, and the driver is then not known to have changed.
-            status.driver_version = health
-                .driver_version
-                .clone()
-                .or(status.driver_version.filter(|_| status.under_way));
-            status.kernel_version = health.host.as_ref().and_then(|it| it.kernel.clone());
-        }
-        status.drains_itself = options.drains_itself;
-        // Why a node has no slot is for the controller to say.
-        let is_draining = status.drains_itself && assignment.grant.is_some();
-        let waiting_for = published
-            .view
-            .waiting_for
-            .clone()
-            .filter(|_| is_draining || status.job_in(JobState::NeedsSlot).is_none());
-        status.waiting_for = waiting_for.or_else(|| assignment.unreadable.clone());
+        let AgentState { local, view, health, boot } = self.agent.state();
+        let mut status =
+            report::maintenance(local.as_deref(), assignment, self.options.is_maintenance_enabled);
+        status.drains_itself = self.options.drains_itself;
+        report::add_wait(&mut status, &view, assignment);
+        let condition = report::add_health(&mut status, health.as_ref());
         status.node_uid = self.node.as_ref().map(|node| node.uid.clone()).unwrap_or_default();
-        status.boot_id = published.boot.map(|id| id.0).unwrap_or_default();
+        status.boot_id = boot.map(|boot| boot.0).unwrap_or_default();
         env!("CARGO_PKG_VERSION").clone_into(&mut status.agent_version);
-        status.heartbeat_seconds =
-            settings.heartbeat.get().as_secs().max(1).try_into().unwrap_or(u32::MAX);
+        status.heartbeat_seconds = self.heartbeat().as_secs().try_into().unwrap_or(u32::MAX);
         (status, condition)
     }
 
-    async fn write_condition(&mut self, wanted: Option<HardwareReady>) -> Result<(), Error> {
-        let Some((node, wanted)) = self.node.as_mut().zip(wanted) else { return Ok(()) };
-        if !node.is_bare_metal && (node.is_due || node.condition.as_ref() != Some(&wanted)) {
-            let turned = node.condition.as_ref().is_none_or(|it| it.verdict != wanted.verdict);
-            condition::write(
-                &wanted,
-                &self.objects.client,
-                (&self.objects.name, &node.uid),
-                turned,
-            )
-            .await?;
-            (node.condition, node.is_due) = (Some(wanted), false);
-            node.refresh_at =
-                Instant::now() + self.parts.options.settings.heartbeat.get().max(FASTEST_HEARTBEAT);
+    async fn write_condition(&mut self, wanted: HardwareReady) -> Result<(), Error> {
+        let heartbeat = self.heartbeat();
+        let Some(node) = &mut self.node else { return Ok(()) };
+        if node.is_bare_metal || (!node.needs_heartbeat && node.condition.as_ref() == Some(&wanted))
+        {
+            return Ok(());
         }
+        let is_new_verdict =
+            node.condition.as_ref().is_none_or(|stored| stored.verdict != wanted.verdict);
+        condition::write(&wanted, &self.api.client, (&self.api.name, &node.uid), is_new_verdict)
+            .await?;
+        node.condition = Some(wanted);
+        node.needs_heartbeat = false;
+        node.refresh_at = Instant::now() + heartbeat;
         Ok(())
     }
 
     async fn write_status(&mut self, assignment: &Assignment, status: Status) -> Result<(), Error> {
         let Some(read) = &self.state else { return Ok(()) };
-        let notices = report::notices(&assignment.reported, &status);
+        let events = events::between(&assignment.reported, &status);
         let busy_gpus = self.agent.state().health.map_or(0, |health| health.busy_gpus());
-        let written = self
-            .objects
-            .swap_status(read, Status { heartbeat: clock::now(), busy_gpus, ..status })
-            .await?;
-        self.learn(written);
-        // A slot holder must be heard well within the time after which it would be lost.
-        let urgency =
-            assignment.grant.as_ref().map_or(Duration::MAX, |it| it.return_within.get() / 3);
-        self.heartbeat_at = Instant::now()
-            + self.parts.options.settings.heartbeat.get().min(urgency).max(FASTEST_HEARTBEAT);
+        let status = Status { heartbeat: clock::now(), busy_gpus, ..status };
+        let written = self.api.swap_status(read, status).await?;
+        self.set_state(written);
+
+        // A slot holder must be heard well within the time after which it would count as lost.
+        let holder_interval =
+            assignment.grant.as_ref().map_or(Duration::MAX, |grant| grant.return_within.get() / 3);
+        self.heartbeat_at =
+            Instant::now() + self.heartbeat().min(holder_interval).max(FASTEST_HEARTBEAT);
         self.write_at = None;
-        for notice in notices {
-            if let Err(error) = self.objects.announce(notice).await {
+        for event in events {
+            if let Err(error) = self.api.post_event(event).await {
                 tracing::warn!("cannot post an Event: {error}");
             }
         }
         Ok(())
     }
 
-    async fn run_errand(&mut self, errand: Errand) {
-        match errand {
-            Errand::Goodbye(_done) => drop(self.synchronise(true).await),
-            Errand::Confirm { grant, answer } => {
-                let verdict = self.confirm(grant).await.unwrap_or_else(|error| {
-                    self.must_read_state = true;
-                    Some(format!("the cluster to confirm this node's slot: {error}"))
-                });
-                drop(answer.send(verdict.map_or(Ok(()), Err)));
-            }
-        }
-    }
-
-    /// What stands in the way of an interrupt, as of now.
-    async fn confirm(&self, grant: u64) -> Result<Option<String>, Error> {
-        // The Node first: the controller takes `drained` back before it cordons again, so a renewed
+    /// The live read before an interrupt.
+    async fn confirm(&self, grant: u64) -> Result<Result<(), WaitReason>, Error> {
+        // The Node is read first. The controller clears `drained` before it cordons again, so a new
         // cordon cannot be seen together with the old drain.
-        let node = self.objects.node(self.state.as_ref()).await?;
-        let state = self.objects.state().await?;
-        let uid = node
-            .as_ref()
-            .map_or_else(|| state.metadata.uid.clone().unwrap_or_default(), condition::uid);
-        let assignment = Assignment::new(&state.spec.0, None, &uid);
-        let is_cordoned =
-            node.is_none_or(|it| it.spec.and_then(|spec| spec.unschedulable) == Some(true));
-        let objection = kubernetes::objection(assignment.grant.as_ref(), grant, true);
-        Ok(objection
-            .or_else(|| (!is_cordoned).then(|| "the controller to cordon this node again".into())))
+        let node = self.api.node(self.state.as_ref()).await?;
+        let state = self.api.state().await?;
+        let (metadata, is_cordoned) = match node {
+            Some(node) => {
+                (node.metadata, node.spec.and_then(|spec| spec.unschedulable) == Some(true))
+            }
+            // A host with no Node has nothing to cordon.
+            None => (state.metadata, true),
+        };
+        let live = Assignment::new(&state.spec.0, None, &metadata.uid.unwrap_or_default());
+        Ok(kubernetes::confirm(&live, grant, is_cordoned))
     }
 }

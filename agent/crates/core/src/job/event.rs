@@ -1,19 +1,22 @@
-//! The timeline: a line of JSON for each transition. It informs people, and decides nothing.
+//! One line of the history: a transition, described for operators. Nothing is decided from it.
 
 use std::fmt;
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::journal::{Grant, GrantState, Job, LocalState, Reason, StepId, Task};
-use super::requests::{self, NodeRequests};
+use super::journal::{Fault, Grant, GrantState, Job, LocalState, Reason, Revision, StepId, Task};
+use super::requests::NodeRequests;
 use super::transition::Transition;
 use super::view::State;
+use crate::model::job_kind::JobKind;
 use crate::model::names::Name;
 use crate::model::package::Stage;
 use crate::text;
 
 const VERSION: u32 = 1;
+/// What a hold's events have in place of a Rollout's name.
+const HOLD: &str = "hold";
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Event {
@@ -29,12 +32,150 @@ pub struct Event {
     pub message: String,
 }
 
+/// What happened to the job's current task.
+enum TaskNews {
+    /// The task keeps its state.
+    Note(String),
+    State(State, String),
+    Error {
+        fault: Fault,
+        failed: bool,
+    },
+}
+
 impl Event {
-    fn new(at: Timestamp, rollout: &Name, message: impl Into<String>) -> Self {
+    /// Describes `transition`, which led from `before` to `after`. `None` if it is not worth a line.
+    pub fn of(
+        transition: &Transition,
+        before: &LocalState,
+        after: &LocalState,
+        at: Timestamp,
+    ) -> Option<Self> {
+        let of_revision = |revision: &Revision, message| {
+            Some(Self::new(at, before.documents.get(revision)?.name.clone(), message))
+        };
+        let job = before.journal.job.as_ref();
+        let note = |message: &str| Some(TaskNews::Note(message.into()));
+        let complete = |message: &str| Some(TaskNews::State(State::Complete, message.into()));
+        let news = match transition {
+            Transition::Begin(job) if job.has_begun() => {
+                return of_revision(&job.revision, "took over the slot of the failed job");
+            }
+            Transition::Begin(job) => return of_revision(&job.revision, "planned"),
+            Transition::Skip { revision, .. } => return of_revision(revision, "nothing to do"),
+            Transition::Refuse(revision) => {
+                return of_revision(
+                    revision,
+                    "refused: it now needs an interrupt that was not allowed",
+                );
+            }
+            Transition::JournalLost { rollout, .. } => {
+                let message = "the journal was lost in the middle of this job";
+                return Some(Self { failed: true, ..Self::new(at, rollout.name.clone(), message) });
+            }
+            Transition::Hold(hold) => {
+                let message = hold.as_ref().map_or_else(|| "ended".into(), ToString::to_string);
+                return Some(Self::new(at, HOLD.to_owned().try_into().ok()?, message));
+            }
+            Transition::Requests(requests) => {
+                return Self::of_requests(&before.journal.requests, requests, at);
+            }
+            Transition::TakeSlot(_) => note("took the slot"),
+            Transition::Start => {
+                Some(TaskNews::State(State::InProgress, starting(job?.current()?)))
+            }
+            Transition::UndoStart => {
+                Some(TaskNews::State(State::Pending, "the agent stopped before it began".into()))
+            }
+            Transition::Complete => complete(""),
+            Transition::Found(discovery) => complete(&discovery.to_string()),
+            Transition::Error { fault, failed } => {
+                Some(TaskNews::Error { fault: fault.clone(), failed: *failed })
+            }
+            Transition::RecheckFailed { failed } => {
+                let fault = Fault::new(Reason::Killed, "its check no longer passes");
+                Some(TaskNews::Error { fault, failed: *failed })
+            }
+            Transition::Rebooted => complete("the host rebooted"),
+            Transition::UnexpectedBoot => note("the host booted, and we had not asked it to"),
+            Transition::Finish => complete("gave the slot back"),
+            Transition::Grant(Grant { number, state }) => match state {
+                GrantState::Wanted => None,
+                GrantState::Claimed if *number == Grant::UNNUMBERED => note("was given the lock"),
+                GrantState::Claimed => note(&format!("claimed grant {number}")),
+                GrantState::Closed => note("the slot was taken back"),
+            },
+            Transition::Retry | Transition::RetryRequest(_) => {
+                job?.failure().and_then(|_| note("retrying, as an operator asked"))
+            }
+            Transition::ForgetBaseline => note("an operator accepted the hardware as it is"),
+            Transition::Drop => note("dropped, having taken no slot"),
+            // An abort is described below, by the halt that it causes.
+            Transition::Abort
+            | Transition::RebootRequested
+            | Transition::Enqueue(_)
+            | Transition::EnqueueRequested(_)
+            | Transition::Withdraw(_)
+            | Transition::ForgetGrant => None,
+        };
+        Self::of_task(news, job?, after.journal.job.as_ref(), at)
+    }
+
+    /// A new halt of the job matters more than whatever else the transition did.
+    fn of_task(
+        news: Option<TaskNews>,
+        before: &Job,
+        after: Option<&Job>,
+        at: Timestamp,
+    ) -> Option<Self> {
+        let task = before.current()?;
+        let news = match after.and_then(|job| job.halt.as_ref()) {
+            Some(halt) if before.halt.as_ref() != Some(halt) => {
+                TaskNews::Error { fault: halt.clone(), failed: true }
+            }
+            _ => news?,
+        };
+        let step = before.running.or(after.and_then(|job| job.running));
+        let event = |message| Self { step, ..Self::new(at, before.rollout.clone(), message) };
+        let in_state = |state, message| Self {
+            packages: task.packages.clone(),
+            stage: Some(task.stage),
+            state: Some(state),
+            ..event(message)
+        };
+        Some(match news {
+            TaskNews::Note(message) => event(message),
+            TaskNews::State(state, message) => in_state(state, message),
+            TaskNews::Error { fault, failed } => Self {
+                reason: Some(fault.reason),
+                failed,
+                ..in_state(State::Erroring, fault.detail)
+            },
+        })
+    }
+
+    fn of_requests(before: &NodeRequests, after: &NodeRequests, at: Timestamp) -> Option<Self> {
+        let identity =
+            |all: &NodeRequests| all.open.as_ref().map(|open| (open.number, open.trigger));
+        let (kind, message) = match (&before.open, &after.open, &after.needs_person) {
+            (_, _, Some(cause)) if before.needs_person.as_ref() != Some(cause) => {
+                (JobKind::Repair, format!("needs an operator: {cause}"))
+            }
+            _ if identity(before) == identity(after) => return None,
+            (_, Some(new), _) => (new.kind(), format!("asked for: {}", new.reason)),
+            (Some(old), None, _) if old.number > before.last_begun => {
+                (old.kind(), "no longer asked for".into())
+            }
+            _ => return None,
+        };
+        Some(Self::new(at, kind.reserved_name()?.to_owned().try_into().ok()?, message))
+    }
+
+    fn new(at: Timestamp, rollout: Name, message: impl Into<String>) -> Self {
         Self {
             version: VERSION,
             at,
-            rollout: rollout.clone(),
+            rollout,
             packages: Vec::new(),
             stage: None,
             state: None,
@@ -43,124 +184,6 @@ impl Event {
             step: None,
             message: message.into(),
         }
-    }
-
-    fn on(self, task: &Task, state: State) -> Self {
-        Self {
-            packages: task.packages.clone(),
-            stage: Some(task.stage),
-            state: Some(state),
-            ..self
-        }
-    }
-
-    /// Describes `transition`, which took the local state from `before` to `after`.
-    pub fn of(
-        transition: &Transition,
-        before: &LocalState,
-        after: &LocalState,
-        at: Timestamp,
-    ) -> Option<Self> {
-        let of_revision =
-            |revision, message| Some(Self::new(at, &before.documents.get(revision)?.name, message));
-        match transition {
-            Transition::Begin(job) if job.slot.is_some() => {
-                of_revision(&job.revision, "took over the slot of the failed job")
-            }
-            Transition::Begin(job) => of_revision(&job.revision, "planned"),
-            Transition::Orphaned { rollout, .. } => {
-                let event =
-                    Self::new(at, &rollout.name, "the journal was lost in the middle of this job");
-                Some(Self { failed: true, ..event })
-            }
-            Transition::Hold(hold) => {
-                let message = hold.as_ref().map_or_else(|| "ended".into(), ToString::to_string);
-                Some(Self::new(at, &"hold".to_owned().try_into().ok()?, message))
-            }
-            Transition::NodeRequests(after) => {
-                Self::of_petitions(&before.journal.petitions, after, at)
-            }
-            Transition::Skip { revision, .. } => of_revision(revision, "nothing to do"),
-            Transition::Refuse(revision) => {
-                of_revision(revision, "refused: it now needs an interrupt that was not allowed")
-            }
-            _ => Self::in_job(
-                transition,
-                before.journal.job.as_ref()?,
-                after.journal.job.as_ref(),
-                at,
-            ),
-        }
-    }
-
-    fn of_petitions(before: &NodeRequests, after: &NodeRequests, at: Timestamp) -> Option<Self> {
-        let identity = |it: &NodeRequests| it.open.as_ref().map(|it| (it.number, it.ground));
-        let (name, message) = match (&before.open, &after.open, &after.needs_person) {
-            (.., Some(why)) if before.needs_person.as_ref() != Some(why) => {
-                (requests::REPAIR, format!("needs a person: {why}"))
-            }
-            _ if identity(before) == identity(after) => return None,
-            (_, Some(new), _) => (new.name(), format!("asked for: {}", new.reason)),
-            (Some(old), ..) if old.number > before.last_begun => {
-                (old.name(), "no longer asked for".into())
-            }
-            _ => return None,
-        };
-        Some(Self::new(at, &name.to_owned().try_into().ok()?, message))
-    }
-
-    fn in_job(
-        transition: &Transition,
-        job: &Job,
-        after: Option<&Job>,
-        at: Timestamp,
-    ) -> Option<Self> {
-        let task = job.current()?;
-        let step = job.running.or(after.and_then(|it| it.running));
-        let event = |message: &str| Self { step, ..Self::new(at, &job.rollout, message) };
-        let erroring = |message: &str, reason, failed| Self {
-            reason: Some(reason),
-            failed,
-            ..event(message).on(task, State::Erroring)
-        };
-        let new_halt =
-            after.and_then(|it| it.halt.as_ref()).filter(|it| job.halt.as_ref() != Some(it));
-        Some(match (transition, new_halt) {
-            (_, Some(halt)) => erroring(&halt.detail, halt.reason, true),
-            (Transition::Claim(_), _) => event("took the slot"),
-            (Transition::Start, _) => event(&starting(task)).on(task, State::InProgress),
-            (Transition::Unstart, _) => {
-                event("the agent stopped before it began").on(task, State::Pending)
-            }
-            (Transition::Found(discovery), _) => {
-                event(&discovery.to_string()).on(task, State::Complete)
-            }
-            (Transition::Complete, _) => event("").on(task, State::Complete),
-            (Transition::Error { fault, failed }, _) => {
-                erroring(&fault.detail, fault.reason, *failed)
-            }
-            (Transition::Redo { holds }, _) => {
-                erroring("its check no longer passes", Reason::Killed, *holds)
-            }
-            (Transition::Rebooted, _) => event("the host rebooted").on(task, State::Complete),
-            (Transition::BootedUnasked, _) => event("the host booted, and we had not asked it to"),
-            (Transition::Finish, _) => event("gave the slot back").on(task, State::Complete),
-            (Transition::Grant(grant), _) if grant.state == GrantState::Closed => {
-                event("the slot was taken back")
-            }
-            (Transition::Grant(Grant { number: 0, state: GrantState::Claimed }), _) => {
-                event("was given the lock")
-            }
-            (Transition::Grant(grant), _) if grant.state == GrantState::Claimed => {
-                event(&format!("claimed grant {}", grant.number))
-            }
-            (Transition::Retry | Transition::RetryOrder(_), _) if job.failure().is_some() => {
-                event("retrying, as a person asked")
-            }
-            (Transition::ForgetBaseline, _) => event("a person accepted the hardware as it is"),
-            (Transition::Drop, _) => event("dropped, having taken no slot"),
-            _ => return None,
-        })
     }
 }
 
@@ -178,9 +201,16 @@ impl fmt::Display for Event {
     }
 }
 
+/// Such as `reboot, attempt 2 of 3`. Empty for the first attempt of a script.
 fn starting(task: &Task) -> String {
-    let what = task.work.interruption().or_else(|| task.recheck.then(|| "checking again".into()));
-    let attempt = task.tries.saturating_add(1);
-    let attempt = (attempt > 1).then(|| format!("attempt {attempt} of {}", task.attempts));
-    text::join(what.into_iter().chain(attempt), ", ")
+    let mut parts = Vec::new();
+    if let Some(interruption) = task.work.interruption() {
+        parts.push(interruption);
+    } else if task.recheck {
+        parts.push("checking again".into());
+    }
+    if task.tries > 0 {
+        parts.push(format!("attempt {} of {}", task.tries.saturating_add(1), task.attempts));
+    }
+    parts.join(", ")
 }

@@ -7,6 +7,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::sync::Arc;
 
+use crate::model::job_kind::JobKind;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
@@ -39,7 +40,7 @@ pub struct StepId(pub u64);
 pub struct LocalState {
     pub journal: Journal,
     pub documents: BTreeMap<Revision, Arc<Rollout>>,
-    /// By the step that fetched it.
+    /// What was fetched from each source, by the step that fetched it.
     pub contents: BTreeMap<StepId, Arc<Content>>,
 }
 
@@ -52,7 +53,7 @@ impl LocalState {
         Some(self.contents.get(&id?)?)
     }
 
-    /// With what was fetched for it.
+    /// The installed package, completed with what was fetched for it.
     pub fn installed_package(&self, name: &Name) -> Option<Package> {
         let installed = self.journal.installed.get(name)?;
         Some(self.package(installed.revision, name)?.filled(self.content(installed.content)))
@@ -67,26 +68,27 @@ pub struct Journal {
     pub installed: BTreeMap<Name, Installed>,
     /// Packages that a job changed and did not finish. They are in no known state.
     pub unsettled: BTreeMap<Name, Unsettled>,
-    /// The attribute makes the key required: a damaged one must not read as "none".
+    /// `deserialize_with` makes this key required, like those of [`Job`] that have it. A damaged key
+    /// must not read as "no job", which would free the slot.
     #[serde(deserialize_with = "Option::deserialize")]
     pub job: Option<Job>,
     pub queue: Vec<QueueEntry>,
     /// How the latest revisions ended, for an `apply` that is waiting to hear.
     pub ended: Vec<(Revision, Ending)>,
-    /// The latest slot that a coordinator offered. A node on its own has none.
+    /// The latest grant from a coordinator. Read it through [`SlotState`](super::slot_state::SlotState).
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub grant: Option<Grant>,
-    /// The coordinator's latest order to retry that has been dealt with.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub retry_order: Option<u64>,
+    /// The number of the cluster's latest request to retry that has been handled.
+    #[serde(rename = "retryOrder", default, skip_serializing_if = "Option::is_none")]
+    pub retry_request: Option<u64>,
     /// The revisions in the job and the queue that a coordinator asked for. An agent that stands
     /// alone must not take a slot for them.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub coordinated: BTreeSet<Revision>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub hold: Option<Hold>,
-    #[serde(default, skip_serializing_if = "NodeRequests::is_empty")]
-    pub petitions: NodeRequests,
+    #[serde(rename = "petitions", default, skip_serializing_if = "NodeRequests::is_empty")]
+    pub requests: NodeRequests,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -95,10 +97,15 @@ pub struct Grant {
     pub state: GrantState,
 }
 
+impl Grant {
+    /// The number of every FleetLock grant, since that protocol has none.
+    pub const UNNUMBERED: u64 = 0;
+}
+
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum GrantState {
-    /// Written before the claim is sent. So a claim that the journal lacks means a lost journal.
+    /// Written before the claim is sent, so a claim that the journal lacks means a lost journal.
     Wanted,
     Claimed,
     /// The job has ended, or the coordinator has taken the slot back.
@@ -141,9 +148,9 @@ pub enum Ending {
     Complete,
     /// A later revision took its place.
     Replaced,
-    /// It failed, and a later revision took its place or a person dropped it.
+    /// The job failed, and a later revision took its place or an operator dropped it.
     Failed,
-    /// By its turn it needed an interrupt that nobody had allowed.
+    /// When its turn came, it needed an interrupt that nobody had allowed.
     Refused,
 }
 
@@ -154,22 +161,26 @@ pub struct Job {
     pub rollout: Name,
     pub revision: Revision,
     pub verify: Verify,
+    /// The faults that a repair must clear before `verify` passes.
     #[serde(rename = "mends", default, skip_serializing_if = "Vec::is_empty")]
     pub repaired_faults: Vec<Finding>,
+    /// The node must be drained before the job begins.
     pub drains: bool,
     pub targets: Vec<Target>,
     /// In order of execution. The last is `verify`, and completing it ends the job.
     pub tasks: Vec<Task>,
-    #[serde(deserialize_with = "Option::deserialize")]
-    pub slot: Option<Slot>,
+    /// Set when the job begins to use its slot, and kept until the job ends.
+    #[serde(rename = "slot", deserialize_with = "Option::deserialize")]
+    pub baseline: Option<Baseline>,
     /// The current task's step, until its result is recorded.
     #[serde(deserialize_with = "Option::deserialize")]
     pub running: Option<StepId>,
-    /// The boot in which `moved` was read.
+    /// The boot that the job last saw. A different boot id means that the host has rebooted.
     pub boot: BootId,
-    /// The last transition. Every timer counts from it.
+    /// The time of the last transition. Every timer counts from it.
     pub moved: Now,
-    pub unasked_boots: u32,
+    #[serde(rename = "unaskedBoots")]
+    pub unexpected_boots: u32,
     /// Fails the whole job, whatever its tasks say.
     #[serde(deserialize_with = "Option::deserialize")]
     pub halt: Option<Fault>,
@@ -178,10 +189,12 @@ pub struct Job {
     pub forbids_interrupt: bool,
 }
 
+/// The hardware as it was when the job began, which `verify` expects to find again.
 #[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub struct Slot {
+pub struct Baseline {
     pub since: Timestamp,
-    pub baseline: Inventory,
+    #[serde(rename = "baseline")]
+    pub hardware: Inventory,
 }
 
 /// What a job does to one package.
@@ -189,20 +202,20 @@ pub struct Slot {
 pub struct Target {
     pub name: Name,
     pub version: Version,
-    /// The document that its scripts come from.
+    /// The document that the package's scripts come from.
     pub revision: Revision,
     pub change: Change,
     /// The version that was on the node before.
     pub previous: Option<Version>,
     /// A stage after `prepare` has started.
     pub touched: bool,
-    /// Its interrupt is done, in this job or in one that this took over from.
+    /// The package's interrupt is done, in this job or in one that this took over from.
     #[serde(default)]
     pub interrupted: bool,
-    /// What was fetched from its source. It does not change for the rest of the job.
+    /// The step that fetched the package's source. The job never fetches it again.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub content: Option<StepId>,
-    /// Its `needed` check has said so.
+    /// The package's `needed` check has said that there is work to do.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub needed: bool,
 }
@@ -214,7 +227,7 @@ pub enum Change {
     Upgrade,
     Configure,
     Uninstall,
-    /// The job that failed before this one did all the rest.
+    /// A failed job that this one took over from has already made the change.
     Verify,
 }
 
@@ -244,15 +257,16 @@ pub struct Task {
     /// Starts that count against `attempts`.
     pub tries: u32,
     pub kills: u32,
-    /// It was complete before a boot that may have lost its files. Only its check runs.
+    /// The stage completed before a boot that may have lost its files, so only its check runs.
     pub recheck: bool,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(tag = "kind", rename_all = "snake_case", rename_all_fields = "camelCase")]
 pub enum Work {
-    /// This and the next find something out, and the job is then planned again.
+    /// Fetches the package's source. The job is then planned again.
     Fetch,
+    /// Runs the package's `needed` check. The job is then planned again.
     Needed,
     Script {
         has_check: bool,
@@ -279,7 +293,7 @@ pub enum Progress {
 #[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Fault {
     pub reason: Reason,
-    /// Our own words, never a step's output: that may hold secrets.
+    /// Never a step's output, which may hold secrets.
     pub detail: String,
 }
 
@@ -312,59 +326,66 @@ impl Journal {
 
     /// The revisions whose documents are still needed.
     pub fn revisions(&self) -> BTreeSet<Revision> {
-        let of_job = self
-            .job
-            .iter()
-            .flat_map(|job| job.targets.iter().map(|target| target.revision).chain([job.revision]));
-        (self.installed.values().map(|it| it.revision))
-            .chain(self.unsettled.values().map(|it| it.target.revision))
-            .chain(self.queue.iter().map(|it| it.revision))
-            .chain(of_job)
-            .collect()
+        let installed = self.installed.values().map(|installed| installed.revision);
+        let changing = self.unfinished_targets().map(|target| target.revision);
+        installed.chain(changing).chain(self.open_revisions()).collect()
     }
 
     /// The fetched contents that are still needed, if only for an uninstall.
     pub fn contents(&self) -> BTreeSet<StepId> {
-        let targets = self
-            .job
-            .iter()
-            .flat_map(|job| &job.targets)
-            .chain(self.unsettled.values().map(|it| &it.target));
-        targets
-            .map(|it| it.content)
-            .chain(self.installed.values().map(|it| it.content))
-            .flatten()
-            .collect()
+        let installed = self.installed.values().map(|installed| installed.content);
+        let changing = self.unfinished_targets().map(|target| target.content);
+        installed.chain(changing).flatten().collect()
     }
 
-    pub fn holds_slot(&self) -> bool {
-        self.grant.map_or(self.has_begun(), |grant| grant.state == GrantState::Claimed)
+    fn unfinished_targets(&self) -> impl Iterator<Item = &Target> {
+        let unsettled = self.unsettled.values().map(|unsettled| &unsettled.target);
+        self.job.iter().flat_map(|job| &job.targets).chain(unsettled)
     }
 
-    pub fn is_claimed(&self) -> bool {
-        self.grant.is_some_and(|grant| grant.state == GrantState::Claimed)
+    pub fn is_idle(&self) -> bool {
+        self.job.is_none() && self.queue.is_empty()
     }
 
-    /// Whether the job's next move takes a slot. Verifying takes none, so that a node which was set
-    /// aside can come back by itself.
-    pub fn has_use_for_slot(&self) -> bool {
-        let is_next = |job: &Job| match job.current().map(|task| task.stage) {
-            Some(Stage::Prepare) | None => false,
-            Some(Stage::Verify) => job.slot.is_none(),
-            Some(_) => true,
-        };
-        self.job.as_ref().is_some_and(|job| job.failure().is_none() && is_next(job))
-            && (self.hold.is_none() || self.has_begun())
+    /// The revisions of the job and of the queue.
+    pub fn open_revisions(&self) -> impl Iterator<Item = Revision> {
+        let queued = self.queue.iter().map(|entry| entry.revision);
+        self.job.iter().map(|job| job.revision).chain(queued)
     }
 
-    /// Whether the node may have been changed and is not yet verified. A node that was set aside
-    /// has begun, and holds no slot.
-    pub fn has_begun(&self) -> bool {
-        self.job.as_ref().is_some_and(|job| job.slot.is_some())
+    pub fn failed_job(&self) -> Option<&Job> {
+        self.job.as_ref().filter(|job| job.failure().is_some())
+    }
+
+    /// The job, if it is a repair or a requested reboot.
+    pub fn requested_job(&self) -> Option<&Job> {
+        self.job.as_ref().filter(|job| job.kind().is_requested_by_node())
+    }
+
+    /// A request's package installs nothing, so it is forgotten once its job has ended.
+    pub(super) fn set_requests(&mut self, requests: NodeRequests) {
+        self.requests = requests;
+        if self.requested_job().is_none() {
+            self.installed.retain(|name, _| JobKind::of(name) == JobKind::Rollout);
+            self.unsettled.retain(|name, _| JobKind::of(name) == JobKind::Rollout);
+        }
     }
 }
 
 impl Job {
+    pub fn kind(&self) -> JobKind {
+        JobKind::of(&self.rollout)
+    }
+
+    /// Whether the job has gone past `prepare`, so that it may have changed the node.
+    pub fn has_begun(&self) -> bool {
+        self.baseline.is_some()
+    }
+
+    pub fn target(&self, package: &Name) -> Option<&Target> {
+        self.targets.iter().find(|target| target.name == *package)
+    }
+
     /// The first task that is not complete.
     pub fn current(&self) -> Option<&Task> {
         self.tasks.iter().find(|task| task.progress != Progress::Complete)
@@ -378,27 +399,33 @@ impl Job {
         self.halt.as_ref().or_else(|| self.tasks.iter().find_map(Task::failure))
     }
 
+    /// Whether the job has failed and will not go on by itself. One that failed at `verify` does go
+    /// on, if the hardware returns.
+    pub fn needs_retry(&self) -> bool {
+        self.failure().is_some_and(|failure| failure.reason != Reason::Hardware)
+    }
+
     /// Whether a task that is still to start reboots the node or restarts services.
     pub fn will_interrupt(&self) -> bool {
-        let is_ahead =
+        let is_remaining =
             |task: &Task| task.progress != Progress::Complete && !task.asked_for_reboot();
-        self.tasks.iter().any(|task| task.stage == Stage::Interrupt && is_ahead(task))
+        self.tasks.iter().any(|task| task.stage == Stage::Interrupt && is_remaining(task))
     }
 
     /// Whether `rollout` is this job's own, or names a package that it works on.
-    pub fn concerns(&self, rollout: &Rollout) -> bool {
+    pub fn overlaps(&self, rollout: &Rollout) -> bool {
         rollout.name == self.rollout
-            || self.targets.iter().any(|it| rollout.package(&it.name).is_some())
+            || self.targets.iter().any(|target| rollout.package(&target.name).is_some())
     }
 
-    /// Whether it was stopped on purpose, as opposed to having run out of attempts.
+    /// Whether the job was stopped for an operator to decide, and did not just run out of attempts.
     pub fn awaits_decision(&self) -> bool {
         self.halt.is_some() || self.tasks.iter().any(Task::is_held)
     }
 
-    /// Whether its steps must find the GPU driver unused.
+    /// Whether the job's steps must find the GPU driver unused.
     pub fn needs_idle_driver(&self) -> bool {
-        self.drains && self.slot.is_some()
+        self.drains && self.has_begun()
     }
 }
 
@@ -410,13 +437,17 @@ impl Task {
         }
     }
 
-    /// Cut short under `ifKilled: hold`.
-    pub fn is_held(&self) -> bool {
+    pub fn holds_if_killed(&self) -> bool {
         matches!(self.work, Work::Script { if_killed: IfKilled::Hold, .. })
-            && self.failure().is_some_and(|fault| fault.reason != Reason::Exit)
     }
 
-    /// True however the command ended: a reboot kills the processes that would report on it.
+    /// Whether the task was cut short under `ifKilled: hold`, so that only an operator may rerun it.
+    pub fn is_held(&self) -> bool {
+        self.holds_if_killed() && self.failure().is_some_and(|fault| fault.reason != Reason::Exit)
+    }
+
+    /// Whether the reboot command has been started. How it ended does not matter, because a reboot
+    /// kills the processes that would report on it.
     pub fn asked_for_reboot(&self) -> bool {
         self.work == Work::Reboot
             && matches!(self.progress, Progress::InProgress | Progress::Erroring { .. })

@@ -1,4 +1,4 @@
-//! Decides the next move. Reads no clock, file or socket.
+//! Decides a job's next move, from the journal and from what the engine has just observed.
 
 use std::time::Duration;
 
@@ -7,13 +7,13 @@ use super::observation::Observation;
 use super::plan;
 use super::settings::MaintenanceSettings;
 use super::transition::Transition;
-use super::waiting::Waiting;
+use super::wait::WaitReason;
 use crate::health::inventory::Inventory;
-use crate::model::package::{IfKilled, Stage};
+use crate::model::package::Stage;
 use crate::model::rollout::Verify;
 use crate::model::time::{BootId, Now, Uptime};
 
-/// One kill is a shutdown and two are bad luck. Three mean that the step is the cause.
+/// One kill may be a shutdown and two may be bad luck. Three mean that the step is the cause.
 const KILLS_TO_FAIL: u32 = 3;
 const FIRST_BACKOFF: Duration = Duration::from_secs(1);
 const LONGEST_BACKOFF: Duration = Duration::from_mins(5);
@@ -26,7 +26,7 @@ pub struct Observed<'a> {
     pub shutting_down: bool,
     /// What has become of the job's running step, if it has one.
     pub step: Option<Observation>,
-    /// The latest full probe pass, and when it started.
+    /// When the latest full probe pass started, and what it found.
     pub hardware: Option<(Uptime, &'a Inventory)>,
 }
 
@@ -34,167 +34,203 @@ pub struct Observed<'a> {
 pub enum Move {
     /// Write this to the journal, and only then act on it.
     Record(Transition),
+    /// End this step, because its job was aborted.
     Stop(StepId),
-    Wait(Waiting),
+    Wait(WaitReason),
+    /// There is no job, and nothing is queued.
     Idle,
 }
 
-/// The rules are in order of precedence.
+/// Picks the next move. The rules are in order of precedence: first account for what has happened
+/// (a boot, the end of a step), then see whether the job may go on, and last start its next task.
+///
+/// This knows nothing of grants. The engine asks its coordinators before it records a move.
 pub fn next(local: &LocalState, settings: &MaintenanceSettings, seen: &Observed) -> Move {
     let Some(job) = &local.journal.job else {
         return match local.journal.queue.first() {
             None => Move::Idle,
-            Some(_) if seen.shutting_down => Move::Wait(Waiting::Shutdown),
-            Some(_) if !settings.enabled => Move::Wait(Waiting::Enabled),
-            Some(request) => Move::Record(begin(local, request, seen)),
+            Some(_) if seen.shutting_down => Move::Wait(WaitReason::Shutdown),
+            Some(_) if !settings.enabled => Move::Wait(WaitReason::MaintenanceDisabled),
+            Some(entry) => Move::Record(begin(local, entry, seen)),
         };
     };
     let Some(task) = job.current() else { return Move::Record(Transition::Finish) };
-    let rebooted = *seen.boot != job.boot;
 
-    // Only a new boot id proves a reboot, and then nothing else about the reboot matters.
-    if rebooted && task.asked_for_reboot() {
+    // Only a new boot id proves a reboot. The reboot kills its own command, so how that command
+    // ended does not matter.
+    let has_rebooted = *seen.boot != job.boot;
+    if has_rebooted && task.asked_for_reboot() {
         return Move::Record(Transition::Rebooted);
     }
-    if let Some(decision) = follow_step(job, task, seen, rebooted) {
-        return decision;
+    if let Some(next_move) = follow_step(job, task, settings, seen) {
+        return next_move;
     }
-    if rebooted {
-        return Move::Record(Transition::BootedUnasked);
+    if has_rebooted {
+        return Move::Record(Transition::UnexpectedBoot);
+    }
+
+    if seen.shutting_down && task.asked_for_reboot() {
+        return wait_for_reboot(job, settings);
     }
     if seen.shutting_down {
-        return Move::Wait(if task.asked_for_reboot() {
-            Waiting::Reboot
-        } else {
-            Waiting::Shutdown
-        });
+        return Move::Wait(WaitReason::Shutdown);
     }
-    if let Some(request) = successor(local, job).filter(|_| settings.enabled) {
-        return Move::Record(begin(local, request, seen));
+    if settings.enabled
+        && let Some(entry) = successor(local, job)
+    {
+        return Move::Record(begin(local, entry, seen));
     }
-    // A failed `verify` is not among these: it completes by itself if the hardware returns.
-    if job.failure().is_some_and(|fault| fault.reason != Reason::Hardware) {
-        return Move::Wait(Waiting::Person);
+    if job.needs_retry() {
+        return Move::Wait(WaitReason::JobFailed);
     }
-    // Disabled, a node still finishes coming back: it must be able to return its slot.
-    let returning = task.recheck || matches!(task.stage, Stage::PostInterrupt | Stage::Verify);
-    if !(settings.enabled || task.asked_for_reboot() || (returning && job.slot.is_some())) {
-        return Move::Wait(Waiting::Enabled);
+    if !settings.enabled && !is_coming_back(job, task) {
+        return Move::Wait(WaitReason::MaintenanceDisabled);
     }
-    if job.slot.is_none() && task.stage != Stage::Prepare {
-        return match fresh_hardware(job, seen) {
-            None => Move::Wait(Waiting::Probe),
-            Some(baseline) if baseline.is_settling() && job.verify == Verify::Hardware => {
-                Move::Wait(Waiting::Settling)
-            }
-            Some(baseline) => Move::Record(Transition::Claim(baseline.clone())),
-        };
+
+    if !job.has_begun() && task.stage != Stage::Prepare {
+        return take_slot(job, seen);
     }
     match task.work {
         Work::Fetch | Work::Needed | Work::Script { .. } | Work::Restart { .. } => {
-            start(job, task, seen)
+            start_step(job, task, seen)
         }
         Work::Reboot => reboot(job, task, settings, seen),
         Work::Verify => verify(job, task, settings, seen),
     }
 }
 
-/// The queued request that may take this job's place: an edit before the claim, or what was asked
-/// for after a failure. What was already waiting when it failed must at least be about the same
-/// packages, and cannot stand in for a person's decision.
-pub fn successor<'a>(local: &'a LocalState, job: &Job) -> Option<&'a QueueEntry> {
-    local.journal.queue.iter().find(|request| match job.failure() {
-        Some(_) => {
-            request.after_failure_of == Some(job.revision)
-                || (is_related(local, request, job) && !job.awaits_decision())
+/// The queued Rollout that may replace this job.
+///
+/// Before the job begins, an edit of its own Rollout replaces it. After a failure, so does whatever
+/// was applied since. A Rollout that was already queued at the failure must share a package with the
+/// job, and cannot overrule an abort or an `ifKilled: hold`.
+pub(super) fn successor<'a>(local: &'a LocalState, job: &Job) -> Option<&'a QueueEntry> {
+    local.journal.queue.iter().find(|entry| {
+        if job.failure().is_none() {
+            return !job.has_begun() && entry.rollout == job.rollout;
         }
-        None => job.slot.is_none() && request.rollout == job.rollout,
+        entry.after_failure_of == Some(job.revision)
+            || (overlaps(local, entry, job) && !job.awaits_decision())
     })
 }
 
-fn is_related(local: &LocalState, request: &QueueEntry, job: &Job) -> bool {
-    local.documents.get(&request.revision).is_some_and(|rollout| job.concerns(rollout))
+fn overlaps(local: &LocalState, entry: &QueueEntry, job: &Job) -> bool {
+    local.documents.get(&entry.revision).is_some_and(|rollout| job.overlaps(rollout))
 }
 
-pub fn begin(local: &LocalState, request: &QueueEntry, seen: &Observed) -> Transition {
-    let revision = request.revision;
+/// Plans the job for a queued Rollout, or finds that it needs none or may not run.
+pub(super) fn begin(local: &LocalState, entry: &QueueEntry, seen: &Observed) -> Transition {
+    let revision = entry.revision;
     let Some(rollout) = local.documents.get(&revision) else { return Transition::Refuse(revision) };
     let mut job = plan::job(local, rollout, revision, seen.boot, seen.now);
     job.forbids_interrupt =
-        !request.may_interrupt && job.tasks.iter().any(|it| it.work == Work::Fetch);
-    let answers_job = local.journal.job.as_ref().is_some_and(|it| is_related(local, request, it));
-    if job.targets.is_empty() && !(answers_job && job.slot.is_some()) {
-        Transition::Skip { revision, drops_job: answers_job }
-    } else if job.will_interrupt() && !request.may_interrupt {
+        !entry.may_interrupt && job.tasks.iter().any(|task| task.work == Work::Fetch);
+
+    let replaces_job = local.journal.job.as_ref().is_some_and(|old| overlaps(local, entry, old));
+    // A job that inherits a slot must verify the node, even if it has no package to change.
+    let must_verify = replaces_job && job.has_begun();
+    if job.targets.is_empty() && !must_verify {
+        Transition::Skip { revision, drops_job: replaces_job }
+    } else if job.will_interrupt() && !entry.may_interrupt {
         Transition::Refuse(revision)
     } else {
         Transition::Begin(Box::new(job))
     }
 }
 
-/// `None` when there is no step to follow.
-fn follow_step(job: &Job, task: &Task, seen: &Observed, rebooted: bool) -> Option<Move> {
+/// Waits for the running step, or records how it ended. `None` if the job has no running step.
+fn follow_step(
+    job: &Job,
+    task: &Task,
+    settings: &MaintenanceSettings,
+    seen: &Observed,
+) -> Option<Move> {
     let step = job.running?;
-    Some(match seen.step.as_ref()? {
-        Observation::Running if job.halt.is_some() => Move::Stop(step),
-        Observation::Running if task.work == Work::Reboot => Move::Wait(Waiting::Reboot),
-        Observation::Running => Move::Wait(Waiting::step(task)),
-        // After a boot, a step that left no trace may only have lost it.
-        Observation::NeverStarted if !rebooted => Move::Record(Transition::Unstart),
+    let killed = |detail| after_failure(task, Fault::new(Reason::Killed, detail), seen);
+    let transition = match seen.step.as_ref()? {
+        Observation::Running if job.halt.is_some() => return Some(Move::Stop(step)),
+        Observation::Running if task.work == Work::Reboot => {
+            return Some(wait_for_reboot(job, settings));
+        }
+        Observation::Running => return Some(Move::Wait(WaitReason::step(task))),
+        // After a boot, a step that left no trace may have run and lost its files.
+        Observation::NeverStarted if *seen.boot == job.boot => Transition::UndoStart,
         Observation::NeverStarted | Observation::Vanished | Observation::Succeeded
             if task.work == Work::Reboot =>
         {
-            Move::Record(Transition::RebootRequested)
+            Transition::RebootRequested
         }
-        Observation::NeverStarted | Observation::Vanished => {
-            Move::Record(judge(task, Fault::new(Reason::Killed, "the step left no result"), seen))
-        }
+        Observation::NeverStarted | Observation::Vanished => killed("the step left no result"),
         Observation::Succeeded if matches!(task.work, Work::Fetch | Work::Needed) => {
-            Move::Record(judge(task, Fault::new(Reason::Killed, "the step left no answer"), seen))
+            killed("the step left no answer")
         }
-        Observation::Succeeded => Move::Record(Transition::Complete),
-        Observation::Found(discovery) => Move::Record(Transition::Found(discovery.clone())),
-        Observation::Failed(fault) => Move::Record(judge(task, fault.clone(), seen)),
-    })
+        Observation::Succeeded => Transition::Complete,
+        Observation::Found(discovery) => Transition::Found(discovery.clone()),
+        Observation::Failed(fault) => after_failure(task, fault.clone(), seen),
+    };
+    Some(Move::Record(transition))
 }
 
-fn judge(task: &Task, mut fault: Fault, seen: &Observed) -> Transition {
+/// Decides whether a step's failure is tried again, or fails the job.
+fn after_failure(task: &Task, mut fault: Fault, seen: &Observed) -> Transition {
     if task.work == Work::Reboot {
-        // The host may be going down all the same, so only the wait for it can fail.
+        // The host may be going down all the same, so only the wait for the reboot can fail.
         return Transition::Error { fault, failed: false };
     }
     if seen.shutting_down && fault.reason == Reason::Exit {
         fault = Fault::new(Reason::Killed, format!("{} during a shutdown", fault.detail));
     }
-    let holds = matches!(task.work, Work::Script { if_killed: IfKilled::Hold, .. });
-    let killed_out = task.kills.saturating_add(1) >= KILLS_TO_FAIL;
+    let must_not_rerun = task.holds_if_killed();
     let failed = match fault.reason {
-        Reason::Killed => killed_out || (holds && !task.recheck),
-        _ if task.recheck => return Transition::Redo { holds },
-        Reason::Timeout if holds => true,
+        Reason::Killed => {
+            task.kills.saturating_add(1) >= KILLS_TO_FAIL || (must_not_rerun && !task.recheck)
+        }
+        _ if task.recheck => return Transition::RecheckFailed { failed: must_not_rerun },
+        Reason::Timeout if must_not_rerun => true,
         _ => task.tries >= task.attempts,
     };
     Transition::Error { fault, failed }
 }
 
-fn start(job: &Job, task: &Task, seen: &Observed) -> Move {
-    let pause = match task.tries.checked_sub(1) {
+/// Whether the task only brings the node back from what was already done. Such tasks run even with
+/// maintenance disabled, so that the node can give its slot back.
+fn is_coming_back(job: &Job, task: &Task) -> bool {
+    let is_after_change =
+        task.recheck || matches!(task.stage, Stage::PostInterrupt | Stage::Verify);
+    task.asked_for_reboot() || (is_after_change && job.has_begun())
+}
+
+/// The job begins by recording the hardware, which `verify` will expect to find again.
+fn take_slot(job: &Job, seen: &Observed) -> Move {
+    match fresh_hardware(job, seen) {
+        None => Move::Wait(WaitReason::Probe),
+        Some(hardware) if hardware.is_settling() && job.verify == Verify::Hardware => {
+            Move::Wait(WaitReason::LinksSettling)
+        }
+        Some(hardware) => Move::Record(Transition::TakeSlot(hardware.clone())),
+    }
+}
+
+fn start_step(job: &Job, task: &Task, seen: &Observed) -> Move {
+    let backoff = match task.tries.checked_sub(1) {
         Some(retries) => FIRST_BACKOFF.saturating_mul(2u32.saturating_pow(retries)),
         // Whatever killed the step may be about to stop the host too.
         None if task.kills > 0 => FIRST_BACKOFF,
         None => Duration::ZERO,
     };
-    let until = job.moved.uptime + pause.min(LONGEST_BACKOFF);
-    if matches!(task.progress, Progress::Erroring { .. }) && seen.now.uptime < until {
-        return Move::Wait(Waiting::backoff(task, until));
+    let until = job.moved + backoff.min(LONGEST_BACKOFF);
+    if matches!(task.progress, Progress::Erroring { .. }) && seen.now.uptime < until.uptime {
+        let (attempt, attempts) = (task.tries.saturating_add(1), task.attempts);
+        return Move::Wait(WaitReason::Backoff { attempt, attempts, until });
     }
     Move::Record(Transition::Start)
 }
 
+/// Asks for the reboot, and again after each `rebootRetryAfter` in which the boot id is the same.
 fn reboot(job: &Job, task: &Task, settings: &MaintenanceSettings, seen: &Observed) -> Move {
-    let waited = seen.now.uptime.since(job.moved.uptime) >= settings.reboot_retry_after.get();
-    if task.tries > 0 && !waited {
-        Move::Wait(Waiting::Reboot)
+    let is_overdue = seen.now.uptime.since(job.moved.uptime) >= settings.reboot_retry_after.get();
+    if task.tries > 0 && !is_overdue {
+        wait_for_reboot(job, settings)
     } else if task.tries >= task.attempts {
         let fault = match &task.progress {
             Progress::Erroring { fault, .. } => fault.clone(),
@@ -204,33 +240,42 @@ fn reboot(job: &Job, task: &Task, settings: &MaintenanceSettings, seen: &Observe
     } else if settings.enabled {
         Move::Record(Transition::Start)
     } else {
-        Move::Wait(Waiting::Enabled)
+        Move::Wait(WaitReason::MaintenanceDisabled)
     }
 }
 
+fn wait_for_reboot(job: &Job, settings: &MaintenanceSettings) -> Move {
+    let until = job.moved + settings.reboot_retry_after.get();
+    Move::Wait(WaitReason::Reboot { until: Some(until.wall) })
+}
+
+/// Finishes the job, which gives the slot back, once the hardware is no worse than the baseline.
 fn verify(job: &Job, task: &Task, settings: &MaintenanceSettings, seen: &Observed) -> Move {
-    let Some(slot) = job.slot.as_ref().filter(|_| job.verify == Verify::Hardware) else {
+    let (Some(baseline), Verify::Hardware) = (&job.baseline, job.verify) else {
         return Move::Record(Transition::Finish);
     };
     if task.progress == Progress::Pending {
         return Move::Record(Transition::Start);
     }
-    let Some(hardware) = fresh_hardware(job, seen) else { return Move::Wait(Waiting::Probe) };
-    let losses = hardware.losses_since(&slot.baseline, &job.repaired_faults).join("; ");
-    let failed = task.failure().is_some();
+    let Some(hardware) = fresh_hardware(job, seen) else { return Move::Wait(WaitReason::Probe) };
+    let losses = hardware.losses_since(&baseline.hardware, &job.repaired_faults).join("; ");
+    let deadline = job.moved + settings.verify_timeout.get();
     if losses.is_empty() {
         Move::Record(Transition::Finish)
-    } else if !failed && seen.now.uptime.since(job.moved.uptime) >= settings.verify_timeout.get() {
+    } else if task.failure().is_some() {
+        Move::Wait(WaitReason::HardwareLost { losses })
+    } else if seen.now.uptime >= deadline.uptime {
         Move::Record(Transition::Error {
             fault: Fault::new(Reason::Hardware, losses),
             failed: true,
         })
     } else {
-        Move::Wait(Waiting::Hardware { losses, failed })
+        Move::Wait(WaitReason::Hardware { losses, until: deadline.wall })
     }
 }
 
 /// A pass that began before the last transition says nothing about the node after it.
 fn fresh_hardware<'a>(job: &Job, seen: &Observed<'a>) -> Option<&'a Inventory> {
-    seen.hardware.filter(|(started, _)| *started >= job.moved.uptime).map(|(_, hardware)| hardware)
+    let (started, hardware) = seen.hardware?;
+    (started >= job.moved.uptime).then_some(hardware)
 }

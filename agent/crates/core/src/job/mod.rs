@@ -1,18 +1,25 @@
-//! Carries a node through a Rollout's stages, across restarts and reboots.
+//! One node's maintenance: what is stored, and how it moves on.
 //!
-//! The pure half: [`journal`] is the state, [`plan`] turns a Rollout into a job, [`lifecycle`]
-//! decides the next move, [`transition`] makes it, and [`intake`] answers people's requests.
-//! The [`engine`] runs them against the [`store`] and each [`step`].
+//! Read [`journal`] (the stored state) and [`slot_state`] first. [`plan`] turns a Rollout into a
+//! job, [`lifecycle`] picks the next [`transition`], and the transition changes the journal. The
+//! engine in `nodekeeper-node` runs that loop, and writes each transition down before acting on it.
 
+pub mod commands;
+pub mod done;
+pub mod dry_run;
+mod ending;
 pub mod event;
-pub mod intake;
 pub mod journal;
 pub mod lifecycle;
 pub mod observation;
 pub mod plan;
-pub mod queue;
+pub mod probing;
+mod progress;
+mod queue;
 pub mod requests;
 pub mod settings;
+pub mod slot_state;
+mod tasks;
 pub mod transition;
 pub mod view;
-pub mod waiting;
+pub mod wait;

@@ -1,3 +1,5 @@
+//! What the engine can find out about a step.
+
 use std::fmt;
 use std::sync::Arc;
 
@@ -17,6 +19,7 @@ pub enum Observation {
     Failed(Fault),
 }
 
+/// The answer of a fetch or of a `needed` check.
 #[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Discovery {
@@ -28,9 +31,9 @@ impl fmt::Display for Discovery {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Content(content) => write!(f, "fetched {content}"),
-            Self::Needed(true) => f.write_str("it is needed"),
+            Self::Needed(true) => f.write_str("the package is needed"),
             Self::Needed(false) => {
-                f.write_str("the node is already as it wants, so it counts as done")
+                f.write_str("the node is already as the package wants, so it counts as done")
             }
         }
     }

@@ -1,56 +1,59 @@
-//! The Rollouts that wait for their turn. Pure.
+//! Adds a Rollout to those that wait for their turn on this node.
 
 use std::sync::Arc;
 
+use super::ending;
 use super::journal::{Ending, LocalState, QueueEntry, Revision};
 use crate::model::rollout::Rollout;
 
-impl LocalState {
-    /// A Rollout has one place in the queue, and its latest document takes it.
-    pub fn enqueue(
-        &mut self,
-        rollout: Rollout,
-        may_interrupt: bool,
-        after_failure_of: Option<Revision>,
-    ) -> Revision {
-        let LocalState { journal, documents, .. } = self;
-        // The latest request has the last word on a package, even if it was made before.
-        let is_contested = |since: Revision| {
-            let later =
-                journal.queue.iter().filter(|it| it.revision > since && it.rollout != rollout.name);
-            later
-                .filter_map(|it| documents.get(&it.revision))
-                .any(|other| other.shared_package(&rollout).is_some())
-        };
-        let is_same = |revision| documents.get(&revision).is_some_and(|it| **it == rollout);
-        let running = (journal.job.as_ref())
-            .filter(|job| {
-                is_same(job.revision) && (job.failure().is_some() || !is_contested(job.revision))
-            })
-            .map(|job| job.revision);
-        if let Some(queued) =
-            journal.queue.iter().find(|it| it.rollout == rollout.name).map(|it| it.revision)
-        {
-            if is_same(queued) && !is_contested(queued) {
-                for request in journal.queue.iter_mut().filter(|it| it.revision == queued) {
-                    request.may_interrupt |= may_interrupt;
-                    request.after_failure_of = after_failure_of;
-                }
-                return queued;
+/// Returns the revision to follow. A document that is already queued or running keeps its revision,
+/// and a new one replaces any queued document of the same Rollout.
+pub fn enqueue(
+    local: &mut LocalState,
+    rollout: Rollout,
+    may_interrupt: bool,
+    after_failure_of: Option<Revision>,
+) -> Revision {
+    let is_same = |revision| local.documents.get(&revision).is_some_and(|old| **old == rollout);
+    let is_current = |revision| is_same(revision) && !is_overridden(local, &rollout, revision);
+    let is_running = local.journal.job.as_ref().is_some_and(|job| {
+        if job.failure().is_some() { is_same(job.revision) } else { is_current(job.revision) }
+    });
+    let queued = local.journal.queue.iter().find(|entry| entry.rollout == rollout.name);
+    let queued = queued.map(|entry| (entry.revision, is_current(entry.revision)));
+
+    let journal = &mut local.journal;
+    match queued {
+        Some((revision, true)) => {
+            for entry in journal.queue.iter_mut().filter(|entry| entry.revision == revision) {
+                entry.may_interrupt |= may_interrupt;
+                entry.after_failure_of = after_failure_of;
             }
-            journal.end(queued, Ending::Replaced);
+            return revision;
         }
-        if let Some(running) = running {
-            if let Some(job) = &mut journal.job {
-                job.forbids_interrupt &= !may_interrupt;
-            }
-            return running;
-        }
-        let revision = Revision(journal.last_revision.0.saturating_add(1));
-        journal.last_revision = revision;
-        let name = rollout.name.clone();
-        journal.queue.push(QueueEntry { rollout: name, revision, may_interrupt, after_failure_of });
-        documents.insert(revision, Arc::new(rollout));
-        revision
+        Some((revision, false)) => ending::end_revision(journal, revision, Ending::Replaced),
+        None => {}
     }
+    if is_running && let Some(job) = &mut journal.job {
+        job.forbids_interrupt &= !may_interrupt;
+        return job.revision;
+    }
+    let revision = Revision(journal.last_revision.0.saturating_add(1));
+    journal.last_revision = revision;
+    let name = rollout.name.clone();
+    journal.queue.push(QueueEntry { rollout: name, revision, may_interrupt, after_failure_of });
+    local.documents.insert(revision, Arc::new(rollout));
+    revision
+}
+
+/// Whether another Rollout with one of the same packages was queued after `revision`. The latest
+/// request must have the last word on a package, so `rollout` then has to be queued again.
+fn is_overridden(local: &LocalState, rollout: &Rollout, revision: Revision) -> bool {
+    local
+        .journal
+        .queue
+        .iter()
+        .filter(|entry| entry.revision > revision && entry.rollout != rollout.name)
+        .filter_map(|entry| local.documents.get(&entry.revision))
+        .any(|later| later.shared_package(rollout).is_some())
 }

@@ -1,44 +1,41 @@
-//! Work that a node asks for itself: a repair, or a reboot. These types are part of the journal.
+//! The jobs that a node requests for itself: a repair, or a reboot. These types are stored in the
+//! journal.
 //!
-//! A petition becomes an ordinary Rollout, so the lifecycle knows nothing of it.
+//! A request becomes an ordinary Rollout, so the lifecycle needs to know nothing about it.
 
 use std::num::NonZeroU32;
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::journal::{Job, Journal};
 use crate::model::finding::Finding;
+use crate::model::job_kind::JobKind;
 use crate::model::names::Name;
 use crate::model::package::{Interrupt, InterruptKind, Package, Scripts};
 use crate::model::period::Period;
 use crate::model::rollout::{Rollout, Verify};
 use crate::model::time::BootId;
+use crate::model::wait::WaitCode;
 use crate::text;
 
-/// The names of their Rollouts and packages. No Kubernetes object can have an underscore.
-pub const REPAIR: &str = "self_repair";
-pub const REBOOT: &str = "requested_reboot";
-
 const RESET_TIMEOUT: Period = Period::minutes(5);
-
-pub fn is_own(rollout: &str) -> bool {
-    [REPAIR, REBOOT].contains(&rollout)
-}
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct NodeRequests {
-    /// What the node asks for now. It does not change once its job has begun, except that a reset
-    /// which fails becomes a reboot.
+    /// What the node requests now. Once its job has begun it does not change, except that a failed
+    /// reset becomes a reboot.
     pub open: Option<NodeRequest>,
-    /// What a person has asked for. Any later boot grants it.
-    pub reboot: Option<RebootOrder>,
-    /// The recent ones whose jobs began, oldest first.
-    pub begun: Vec<Begun>,
+    /// What `agent reboot` asked for. Any later boot satisfies it.
+    pub reboot: Option<RebootCommand>,
+    /// The recent requests whose jobs began, oldest first.
+    pub begun: Vec<BegunRequest>,
+    /// The number of the latest request whose job began.
     pub last_begun: u64,
-    /// Faults that were first seen during boot or maintenance.
-    pub excused: Vec<Finding>,
+    /// Faults that were first seen during boot or maintenance. They start no repair, since a repair
+    /// could cause them again.
+    #[serde(rename = "excused")]
+    pub suppressed: Vec<Finding>,
     /// The sentinel has had its reboot, and has not been seen absent since.
     pub sentinel_is_spent: bool,
     /// Why the node will not repair the fault that it has.
@@ -49,34 +46,40 @@ pub struct NodeRequests {
 #[serde(rename_all = "camelCase")]
 pub struct NodeRequest {
     pub number: u64,
-    pub ground: Trigger,
+    #[serde(rename = "ground")]
+    pub trigger: Trigger,
     pub reason: String,
     pub boot: BootId,
-    /// For a repair.
+    /// What a repair is to clear.
     pub faults: Vec<Finding>,
     /// The command that resets the GPUs. With none, the node reboots.
     pub reset: Option<Vec<String>>,
-    /// It asks for no slot until this has come about.
+    /// While this is set, the node asks for no slot. It is the text of the reason to wait.
     pub waits_for: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub wait_code: Option<WaitCode>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Trigger {
-    Person,
+    #[serde(rename = "person")]
+    Operator,
     Fault,
     Sentinel,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub struct RebootOrder {
+pub struct RebootCommand {
     pub reason: String,
+    /// The boot in which the command was given.
     pub boot: BootId,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub struct Begun {
-    pub ground: Trigger,
+pub struct BegunRequest {
+    #[serde(rename = "ground")]
+    pub trigger: Trigger,
     pub at: Timestamp,
     pub reason: String,
 }
@@ -86,25 +89,35 @@ impl NodeRequests {
         *self == Self::default()
     }
 
-    /// The open petition, unless it waits for something.
+    /// The open request, if it is ready for a slot.
     pub fn due(&self) -> Option<&NodeRequest> {
-        self.open.as_ref().filter(|it| it.waits_for.is_none())
+        self.open.as_ref().filter(|request| request.waits_for.is_none())
     }
 
-    pub fn begun_on(&self, ground: Trigger) -> impl Iterator<Item = &Begun> {
-        self.begun.iter().filter(move |it| it.ground == ground)
+    pub fn begun_by(&self, trigger: Trigger) -> impl Iterator<Item = &BegunRequest> {
+        self.begun.iter().filter(move |begun| begun.trigger == trigger)
     }
 }
 
 impl NodeRequest {
-    pub fn name(&self) -> &'static str {
-        if self.ground == Trigger::Fault { REPAIR } else { REBOOT }
+    pub fn kind(&self) -> JobKind {
+        match self.trigger {
+            Trigger::Fault => JobKind::Repair,
+            Trigger::Operator | Trigger::Sentinel => JobKind::Reboot,
+        }
     }
 
+    /// The name of its Rollout, and of the one package in that Rollout.
+    pub fn name(&self) -> &'static str {
+        self.kind().reserved_name().unwrap_or_default()
+    }
+
+    /// The Rollout that carries the request out. The request's number is in the package's version,
+    /// so that each request is a new job.
     pub fn rollout(&self) -> Option<Rollout> {
         let name = Name::try_from(self.name().to_owned()).ok()?;
-        let means = if self.reset.is_some() { "reset" } else { "reboot" };
-        let version = format!("{means}-{}", self.number).try_into().ok()?;
+        let method = if self.reset.is_some() { "reset" } else { "reboot" };
+        let version = format!("{method}-{}", self.number).try_into().ok()?;
         let mut package = Package::empty(name.clone(), version);
         package.drain = true;
         if let Some(command) = &self.reset {
@@ -118,20 +131,5 @@ impl NodeRequest {
         }
         let repaired_faults = self.faults.clone();
         Some(Rollout { name, verify: Verify::Hardware, packages: vec![package], repaired_faults })
-    }
-}
-
-impl Journal {
-    pub fn own_job(&self) -> Option<&Job> {
-        self.job.as_ref().filter(|job| is_own(&job.rollout))
-    }
-
-    /// A petition's package installs nothing, so it is forgotten together with the petition.
-    pub fn set_petitions(&mut self, petitions: NodeRequests) {
-        self.petitions = petitions;
-        if self.own_job().is_none() {
-            self.installed.retain(|name, _| !is_own(name));
-            self.unsettled.retain(|name, _| !is_own(name));
-        }
     }
 }

@@ -1,3 +1,5 @@
+//! The `maintenance` section of the config.
+
 use serde::{Deserialize, Serialize};
 
 use crate::model::argv::Argv;
@@ -13,7 +15,7 @@ const SERVICE_COMMAND: [&str; 2] = ["systemctl", "restart"];
 pub struct MaintenanceSettings {
     pub enabled: bool,
     pub reboot_command: Argv,
-    /// The names of the services are added to it.
+    /// The names of the services are appended to this command.
     pub service_command: Argv,
     pub reboot_retry_after: Period,
     pub verify_timeout: Period,
@@ -37,6 +39,7 @@ impl Default for MaintenanceSettings {
 }
 
 impl MaintenanceSettings {
+    /// Whether `command` is a default, which acts on the real host.
     pub fn is_built_in(command: &Argv) -> bool {
         command.words() == REBOOT_COMMAND || command.words() == SERVICE_COMMAND
     }

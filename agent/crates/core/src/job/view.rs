@@ -6,20 +6,25 @@ use std::fmt;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::journal::{Fault, Job, Journal, Progress, Reason, Target, Task};
+use super::journal::{Fault, Installed, Job, Journal, Progress, Reason, Target, Task, Unsettled};
 use super::requests::Trigger;
-use super::waiting::Waiting;
+use super::slot_state::SlotState;
+use super::wait::WaitReason;
 use crate::model::hold::Hold;
 use crate::model::names::{Name, Version};
 use crate::model::package::Stage;
 use crate::model::time::BootId;
+use crate::model::wait::WaitCode;
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct View {
     pub holds_slot: bool,
+    /// Completes "Waiting for ...". Programs should read `waiting_code`.
     pub waiting_for: Option<String>,
+    pub waiting_code: Option<WaitCode>,
     pub waiting_since: Option<Timestamp>,
+    pub waiting_until: Option<Timestamp>,
     pub job: Option<JobView>,
     /// Rollouts that wait for their turn.
     pub queued: Vec<Name>,
@@ -29,7 +34,7 @@ pub struct View {
     /// A repair or a reboot that the node has asked for.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub request: Option<RequestView>,
-    /// Those that count towards the limit.
+    /// The recent repairs, which count towards `repair.maxRepairs`.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub repairs: Vec<RepairView>,
     /// Why the node will not repair its fault.
@@ -93,106 +98,121 @@ impl fmt::Display for State {
 
 impl View {
     pub fn of(journal: &Journal) -> Self {
-        let (job, petitions) = (journal.job.as_ref(), &journal.petitions);
+        let requests = &journal.requests;
         Self {
-            holds_slot: journal.holds_slot(),
-            waiting_for: None,
-            waiting_since: None,
-            job: job
-                .map(|it| JobView { rollout: it.rollout.clone(), failed: it.failure().is_some() }),
-            queued: journal.queue.iter().map(|request| request.rollout.clone()).collect(),
+            holds_slot: SlotState::of(journal).is_held(),
+            job: journal.job.as_ref().map(|job| JobView {
+                rollout: job.rollout.clone(),
+                failed: job.failure().is_some(),
+            }),
+            queued: journal.queue.iter().map(|entry| entry.rollout.clone()).collect(),
             packages: packages(journal),
             hold: journal.hold.clone(),
-            request: petitions
-                .open
-                .as_ref()
-                .map(|it| RequestView { rollout: it.name().into(), reason: it.reason.clone() }),
-            repairs: petitions
-                .begun_on(Trigger::Fault)
-                .map(|it| RepairView { at: it.at, reason: it.reason.clone() })
+            request: requests.open.as_ref().map(|request| RequestView {
+                rollout: request.name().into(),
+                reason: request.reason.clone(),
+            }),
+            repairs: requests
+                .begun_by(Trigger::Fault)
+                .map(|repair| RepairView { at: repair.at, reason: repair.reason.clone() })
                 .collect(),
-            needs_person: petitions.needs_person.clone(),
+            needs_person: requests.needs_person.clone(),
+            ..Self::default()
         }
     }
 
-    /// What cannot be read may have been in the middle of anything, so it keeps the slot.
+    /// A journal that cannot be read may have been in the middle of any job, so it keeps the slot.
     pub fn of_unusable_journal() -> Self {
         Self { holds_slot: true, ..Self::default() }
     }
 
-    /// The view with no engine to ask.
+    /// The view when no daemon is running. `boot` is the current boot id, if it can be read.
     pub fn at_rest(journal: &Journal, boot: Option<&BootId>) -> Self {
-        let view = Self::of(&as_of(journal, boot));
+        let view = Self::of(&with_killed_steps(journal, boot));
         let Some(job) = &journal.job else {
-            return if view.queued.is_empty() && view.request.is_none() {
-                view
-            } else {
-                view.waiting(&Waiting::Daemon, None)
-            };
+            if view.queued.is_empty() && view.request.is_none() {
+                return view;
+            }
+            return view.waiting(&WaitReason::DaemonStopped, None);
         };
-        let rebooting = job.current().is_some_and(Task::asked_for_reboot);
-        let waiting = match job.failure() {
-            _ if rebooting && boot != Some(&job.boot) => Waiting::Daemon,
-            Some(fault) if fault.reason != Reason::Hardware => Waiting::Person,
-            None if rebooting => Waiting::Reboot,
-            _ => Waiting::Daemon,
+        let asked_for_reboot = job.current().is_some_and(Task::asked_for_reboot);
+        let reason = if asked_for_reboot && boot != Some(&job.boot) {
+            WaitReason::DaemonStopped
+        } else if job.needs_retry() {
+            WaitReason::JobFailed
+        } else if asked_for_reboot && job.failure().is_none() {
+            // With no daemon to ask again, the wait has no deadline.
+            WaitReason::Reboot { until: None }
+        } else {
+            WaitReason::DaemonStopped
         };
-        view.waiting(&waiting, Some(job.moved.wall))
+        view.waiting(&reason, Some(job.moved.wall))
     }
 
-    pub fn waiting(self, reason: &Waiting, since: Option<Timestamp>) -> Self {
-        Self { waiting_for: Some(reason.to_string()), waiting_since: since, ..self }
+    pub fn waiting(self, reason: &WaitReason, since: Option<Timestamp>) -> Self {
+        Self {
+            waiting_for: Some(reason.to_string()),
+            waiting_code: Some(reason.code()),
+            waiting_since: since,
+            waiting_until: reason.until(),
+            ..self
+        }
     }
 }
 
-/// No step survives a boot, though the daemon may have been stopped before it could write that down.
-fn as_of(journal: &Journal, boot: Option<&BootId>) -> Journal {
+/// No step survives a boot, though the daemon may have been stopped before it could record that.
+fn with_killed_steps(journal: &Journal, boot: Option<&BootId>) -> Journal {
     let mut journal = journal.clone();
-    let is_over = |job: &&mut Job| job.running.is_some() && boot.is_some_and(|it| *it != job.boot);
-    let tasks = journal.job.iter_mut().filter(is_over).flat_map(|job| &mut job.tasks);
-    for task in tasks.filter(|it| it.progress == Progress::InProgress && !it.asked_for_reboot()) {
-        let fault = Fault::new(Reason::Killed, "the host went down");
-        task.progress = Progress::Erroring { fault, failed: false };
+    if let Some(job) = &mut journal.job
+        && job.running.is_some()
+        && boot.is_some_and(|boot| *boot != job.boot)
+    {
+        for task in &mut job.tasks {
+            if task.progress == Progress::InProgress && !task.asked_for_reboot() {
+                let fault = Fault::new(Reason::Killed, "the host went down");
+                task.progress = Progress::Erroring { fault, failed: false };
+            }
+        }
     }
     journal
 }
 
+/// The job's packages in its own order, and then the others by name.
 fn packages(journal: &Journal) -> Vec<PackageView> {
-    let mut settled = BTreeMap::new();
-    for (name, it) in &journal.installed {
-        let view = PackageView::new(&it.rollout, name, &it.version, Stage::Verify, State::Complete);
-        settled.insert(name, PackageView { since: Some(it.since), ..view });
+    let mut others = BTreeMap::new();
+    for (name, Installed { rollout, version, since, .. }) in &journal.installed {
+        let view = PackageView::new(rollout, name, version, Stage::Verify, State::Complete);
+        others.insert(name, PackageView { since: Some(*since), ..view });
     }
-    for (name, it) in &journal.unsettled {
-        let fault = Fault::new(it.reason, "left unfinished by a job that failed");
-        let view =
-            PackageView::new(&it.rollout, name, &it.target.version, it.stage, State::Pending);
-        settled.insert(name, PackageView { since: Some(it.since), ..view.erroring(&fault, true) });
+    for (name, Unsettled { rollout, target, stage, reason, since }) in &journal.unsettled {
+        let fault = Fault::new(*reason, "left unfinished by a job that failed");
+        let view = PackageView::new(rollout, name, &target.version, *stage, State::Pending);
+        others.insert(name, PackageView { since: Some(*since), ..view.erroring(&fault, true) });
     }
     let mut views = Vec::new();
-    for (job, target) in
-        journal.job.iter().flat_map(|job| job.targets.iter().map(move |it| (job, it)))
-    {
-        settled.remove(&target.name);
-        views.push(in_job(job, target));
+    if let Some(job) = &journal.job {
+        for target in &job.targets {
+            others.remove(&target.name);
+            views.push(in_job(job, target));
+        }
     }
-    views.extend(settled.into_values());
+    views.extend(others.into_values());
     views
 }
 
 fn in_job(job: &Job, target: &Target) -> PackageView {
     let view =
         |stage, state| PackageView::new(&job.rollout, &target.name, &target.version, stage, state);
-    let ahead = || {
+    let remaining = || {
         let own = job.tasks.iter().filter(|task| task.packages.contains(&target.name));
         own.filter(|task| task.progress != Progress::Complete)
     };
-    // After an unasked boot, an earlier stage may await its recheck while a later one is erroring.
-    let task = (ahead().find(|task| task.failure().is_some()))
-        .or_else(|| ahead().find(|task| !task.recheck || task.progress != Progress::Pending))
-        .or_else(|| ahead().next());
+    // After an unexpected boot, an earlier stage may await its recheck while a later one is erroring.
+    let task = (remaining().find(|task| task.failure().is_some()))
+        .or_else(|| remaining().find(|task| !task.recheck || task.progress != Progress::Pending))
+        .or_else(|| remaining().next());
     let Some(task) = task else { return view(Stage::Verify, State::Complete) };
-    let is_current = job.current().is_some_and(|it| it.packages.contains(&target.name));
+    let is_current = job.current().is_some_and(|current| current.packages.contains(&target.name));
     let pending = view(task.stage, State::Pending);
     let view = match (&job.halt, &task.progress) {
         (Some(fault), _) if is_current => pending.erroring(fault, true),

@@ -1,4 +1,4 @@
-//! A person's order to start no maintenance for a time.
+//! An operator's instruction to start no maintenance on a node for a time.
 
 use std::fmt;
 
@@ -11,7 +11,7 @@ pub struct Hold {
     #[schemars(with = "String", extend("format" = "date-time"))]
     pub until: Timestamp,
     pub reason: String,
-    /// Who asked.
+    /// Who set the hold.
     pub by: String,
 }
 

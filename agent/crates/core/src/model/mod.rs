@@ -4,6 +4,7 @@ pub mod argv;
 pub mod budget;
 pub mod condition;
 pub mod document;
+pub mod done;
 pub mod finding;
 pub mod hold;
 pub mod job_kind;

@@ -1,4 +1,4 @@
-//! Two clocks: one for deciding, one for telling people.
+//! Times and boots, as values. Only the other crates read a clock.
 
 use std::ops::Add;
 use std::time::Duration;
@@ -31,14 +31,23 @@ impl Add<Duration> for Uptime {
     }
 }
 
+/// One reading of both clocks.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Now {
-    /// Only ever shown.
+    /// Only for showing to operators, since it can jump.
     pub wall: Timestamp,
     pub uptime: Uptime,
 }
 
-/// A moment in one of our objects, to the second.
+impl Add<Duration> for Now {
+    type Output = Self;
+
+    fn add(self, duration: Duration) -> Self {
+        Self { wall: Moment(self.wall).plus(duration).0, uptime: self.uptime + duration }
+    }
+}
+
+/// A time in one of our cluster objects, to the second.
 #[derive(
     Debug,
     Clone,
@@ -49,21 +58,25 @@ pub struct Now {
     PartialOrd,
     Ord,
     Hash,
-    serde::Serialize,
-    serde::Deserialize,
+    Serialize,
+    Deserialize,
     schemars::JsonSchema,
 )]
 #[schemars(description = "")]
-pub struct Moment(#[schemars(with = "String", extend("format" = "date-time"))] pub jiff::Timestamp);
+pub struct Moment(#[schemars(with = "String", extend("format" = "date-time"))] pub Timestamp);
 
 impl Moment {
-    /// Zero if `earlier` is not.
-    pub fn since(self, earlier: Self) -> std::time::Duration {
+    pub fn rounded_down(time: Timestamp) -> Self {
+        Self(Timestamp::from_second(time.as_second()).unwrap_or_default())
+    }
+
+    /// Zero if `earlier` is in fact later.
+    pub fn since(self, earlier: Self) -> Duration {
         self.0.duration_since(earlier.0).try_into().unwrap_or_default()
     }
 
-    pub fn plus(self, duration: std::time::Duration) -> Self {
-        Self(self.0.saturating_add(duration).unwrap_or(jiff::Timestamp::MAX))
+    pub fn plus(self, duration: Duration) -> Self {
+        Self(self.0.saturating_add(duration).unwrap_or(Timestamp::MAX))
     }
 }
 

@@ -1,45 +1,67 @@
-//! Where work and slots come from, as far as the engine needs to know.
+//! All that the engine knows about where work and slots come from.
+
+use jiff::Timestamp;
 
 use crate::job::journal::LocalState;
 use crate::job::transition::Transition;
+use crate::job::wait::WaitReason;
 
-/// A coordinator that hands out the slot.
-pub trait Slots: Coordinator {
-    /// Whether the job could begin, were the node empty. A node is not drained before that, or
+/// The three queries take `&self`: they change nothing and do not block, so the engine may ask them
+/// at any time. The two actions take `&mut self`.
+pub trait Coordinator: Send {
+    /// Query: a change to record in the journal before the lifecycle's next move.
+    fn reconcile(&self, _local: &LocalState, _now: Timestamp) -> Option<Transition> {
+        None
+    }
+
+    /// Query: whether the lifecycle may make this move, by what the coordinator has already heard.
+    fn admit(&self, _local: &LocalState, _transition: &Transition) -> Result<(), WaitReason> {
+        Ok(())
+    }
+
+    /// Query: what the coordinator is waiting for while the node has no job.
+    fn idle_reason(&self, _local: &LocalState) -> Option<WaitReason> {
+        None
+    }
+
+    /// Action: starts the background calls that `local` needs, and does not wait for them. The
+    /// engine calls this whenever there is nothing left to reconcile.
+    fn start_calls(&mut self, _local: &LocalState) {}
+
+    /// Action: checks an admitted move against the server. It may block, under a deadline.
+    fn confirm(&mut self, _local: &LocalState, _transition: &Transition) -> Result<(), WaitReason> {
+        Ok(())
+    }
+}
+
+/// The one coordinator that gives a node its slot.
+pub trait SlotSource: Coordinator {
+    /// Whether the job could begin if the node were empty. A node is not drained before that, or
     /// more nodes would be out of service than there are slots.
     fn offers_slot(&self, local: &LocalState) -> bool;
 }
 
-pub trait Coordinator: Send {
-    /// A change that the coordinator wants on record before the lifecycle's next move. It is asked
-    /// at every turn of the engine, and must not block.
-    fn instruct(&self, _books: &LocalState) -> Option<Transition> {
-        None
-    }
-
-    /// Whether the lifecycle may make this move now, or else what it must wait for. It may block,
-    /// under a deadline.
-    fn permit(&self, _books: &LocalState, _transition: &Transition) -> Result<(), String> {
-        Ok(())
-    }
-
-    /// What it is waiting for while the node has no job.
-    fn awaits(&self, _books: &LocalState) -> Option<String> {
-        None
-    }
-}
-
-/// The first instruction is followed, and a move needs the leave of all.
+/// The first change or reason in the list is used, and a move needs the consent of all.
 impl Coordinator for Vec<Box<dyn Coordinator>> {
-    fn instruct(&self, local: &LocalState) -> Option<Transition> {
-        self.iter().find_map(|it| it.instruct(local))
+    fn reconcile(&self, local: &LocalState, now: Timestamp) -> Option<Transition> {
+        self.iter().find_map(|coordinator| coordinator.reconcile(local, now))
     }
 
-    fn permit(&self, local: &LocalState, transition: &Transition) -> Result<(), String> {
-        self.iter().try_for_each(|it| it.permit(local, transition))
+    fn admit(&self, local: &LocalState, transition: &Transition) -> Result<(), WaitReason> {
+        self.iter().try_for_each(|coordinator| coordinator.admit(local, transition))
     }
 
-    fn awaits(&self, local: &LocalState) -> Option<String> {
-        self.iter().find_map(|it| it.awaits(local))
+    fn idle_reason(&self, local: &LocalState) -> Option<WaitReason> {
+        self.iter().find_map(|coordinator| coordinator.idle_reason(local))
+    }
+
+    fn start_calls(&mut self, local: &LocalState) {
+        for coordinator in self {
+            coordinator.start_calls(local);
+        }
+    }
+
+    fn confirm(&mut self, local: &LocalState, transition: &Transition) -> Result<(), WaitReason> {
+        self.iter_mut().try_for_each(|coordinator| coordinator.confirm(local, transition))
     }
 }

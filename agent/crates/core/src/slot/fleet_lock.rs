@@ -1,38 +1,63 @@
+//! The rules for taking the slot from a FleetLock server.
+//!
+//! The journal records the claim before the lock is asked for, and keeps the closed grant until the
+//! server has confirmed the unlock. So neither a restart nor a lost answer can leave this node
+//! holding a lock that it does not know about.
+
 use crate::job::journal::{Grant, GrantState, Journal};
+use crate::job::slot_state::SlotState;
 use crate::job::transition::Transition;
+use crate::job::wait::{LockCall, WaitReason};
 use crate::model::package::Stage;
 use crate::model::time::Uptime;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Question {
-    Take,
-    /// Takes it again before an interrupt, in case someone has reset the server. The time tells
-    /// one interrupt from the next.
+pub enum LockRequest {
+    Lock,
+    /// Locks again before an interrupt, in case the server has lost its state. The time tells one
+    /// interrupt from the next, so that each gets its own answer.
     Confirm(Uptime),
-    GiveBack,
+    Unlock,
 }
 
-pub fn question(journal: &Journal) -> Option<Question> {
-    match journal.grant?.state {
-        GrantState::Wanted => Some(Question::Take),
-        GrantState::Closed => Some(Question::GiveBack),
-        GrantState::Claimed => {
-            let job = journal.job.as_ref().filter(|job| job.running.is_none())?;
-            (job.current()?.stage == Stage::Interrupt)
-                .then_some(Question::Confirm(job.moved.uptime))
+impl LockRequest {
+    /// The request that the server must grant before the node can go on.
+    pub fn pending(journal: &Journal) -> Option<Self> {
+        match SlotState::of(journal) {
+            SlotState::Free | SlotState::HeldAlone => None,
+            SlotState::Claiming(_) | SlotState::Reclaiming(_) => Some(Self::Lock),
+            SlotState::Released(_) | SlotState::SetAside(_) => Some(Self::Unlock),
+            SlotState::Claimed(_) | SlotState::Held(_) => {
+                let job = journal.job.as_ref()?;
+                let is_before_interrupt =
+                    job.running.is_none() && job.current()?.stage == Stage::Interrupt;
+                is_before_interrupt.then_some(Self::Confirm(job.moved.uptime))
+            }
         }
     }
+
+    /// `cause` is why the server has not granted the request, if it has answered.
+    pub fn wait_reason(self, cause: Option<String>) -> WaitReason {
+        let call = match self {
+            Self::Lock => LockCall::Lock,
+            Self::Confirm(_) => LockCall::Confirm,
+            Self::Unlock => LockCall::Unlock,
+        };
+        WaitReason::LockServer { call, cause }
+    }
 }
 
-/// `has_succeeded` is about [`question`].
-pub fn next(journal: &Journal, could_begin: bool, has_succeeded: bool) -> Option<Transition> {
-    // The protocol numbers nothing.
-    let enter = |state| Some(Transition::Grant(Grant { number: 0, state }));
-    match journal.grant.map(|grant| grant.state) {
-        None if could_begin => enter(GrantState::Wanted),
-        Some(GrantState::Closed) => has_succeeded.then_some(Transition::GaveBack),
-        Some(_) if !could_begin && !journal.has_begun() => enter(GrantState::Closed),
-        Some(GrantState::Wanted) if has_succeeded => enter(GrantState::Claimed),
-        _ => None,
-    }
+/// `wants_slot` says that the job is ready for a slot, and `is_granted` that the server has granted
+/// the [pending](LockRequest::pending) request.
+pub fn reconcile(slot: SlotState, wants_slot: bool, is_granted: bool) -> Option<Transition> {
+    let state = match slot {
+        SlotState::Free | SlotState::HeldAlone if wants_slot => GrantState::Wanted,
+        SlotState::Claiming(_) | SlotState::Claimed(_) if !wants_slot => GrantState::Closed,
+        SlotState::Claiming(_) | SlotState::Reclaiming(_) if is_granted => GrantState::Claimed,
+        SlotState::Released(_) | SlotState::SetAside(_) if is_granted => {
+            return Some(Transition::ForgetGrant);
+        }
+        _ => return None,
+    };
+    Some(Transition::Grant(Grant { number: Grant::UNNUMBERED, state }))
 }

@@ -1,125 +1,138 @@
-//! The agent's half of the slot protocol. Pure.
+//! The agent's half of the slot protocol. `planner::protocol` is the controller's half.
 //!
-//! A grant is first written to the journal as wanted, then claimed on the NodeState by
-//! compare-and-swap, and only once that is seen to have won is it written as claimed.
+//! A claim has three steps, so that a crash between any two loses nothing:
+//!
+//! 1. The journal records that the grant is wanted.
+//! 2. The agent writes the grant's number to its NodeState, by compare-and-swap. The controller
+//!    withdraws a grant by writing the same object, so only one of the two can win.
+//! 3. Once the NodeState shows the claim, the journal records the grant as claimed.
 
 use std::sync::Arc;
 
+use crate::job::done;
 use crate::job::journal::{Grant, GrantState, Job, LocalState};
-use crate::job::plan;
+use crate::job::slot_state::{self, SlotState};
 use crate::job::transition::Transition;
+use crate::job::wait::WaitReason;
 use crate::model::names::Name;
 use crate::model::node_state::{self, Spec, Status};
 use crate::model::package::Stage;
 use crate::model::rollout::{Rollout, Verify};
 use crate::model::time::Moment;
 
-pub const A_SLOT: &str = "a slot from the controller; ask `agent fleet why`";
-
-/// What this node's NodeState says, leaving out whatever was meant for another Node.
+/// What this node's NodeState says, without whatever was meant for an earlier Node of this name.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Hash)]
 pub struct Assignment {
-    /// False until the controller has written the spec.
+    /// False until the controller has written the spec for this Node.
     is_addressed: bool,
-    pub work: Vec<Item>,
-    /// Why some of the work cannot be read.
+    work: Vec<AssignedRollout>,
+    /// A Rollout in the spec that this agent cannot parse.
     pub unreadable: Option<String>,
     pub grant: Option<node_state::Grant>,
+    /// No grant up to this number may be claimed or kept.
     closed: u64,
     retry: Option<u64>,
-    /// The agent's last report, which may be an earlier agent's.
+    /// The status as it is stored, which an earlier agent may have written.
     pub reported: Status,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
-pub struct Item {
+pub(super) struct AssignedRollout {
     pub id: String,
-    pub rollout: Arc<Rollout>,
+    rollout: Arc<Rollout>,
+    /// The controller does not let the node start on it now.
     held: bool,
 }
 
 impl Assignment {
     pub fn new(spec: &Spec, status: Option<&Status>, node_uid: &str) -> Self {
-        let reported = status.filter(|it| it.node_uid == node_uid).cloned().unwrap_or_default();
-        let mut assignment = Self { reported, ..Self::default() };
+        let reported =
+            status.filter(|status| status.node_uid == node_uid).cloned().unwrap_or_default();
         if spec.node_uid != node_uid {
-            return assignment;
+            return Self { reported, ..Self::default() };
         }
-        for work in &spec.work {
-            match serde_json::from_str::<Rollout>(&work.document)
-                .ok()
-                .filter(|it| it.validate().is_ok())
-            {
-                Some(rollout) => assignment.work.push(Item {
-                    id: work.id.clone(),
+        let (mut work, mut unreadable) = (Vec::new(), None);
+        for entry in &spec.work {
+            match serde_json::from_str::<Rollout>(&entry.document) {
+                Ok(rollout) if rollout.validate().is_ok() => work.push(AssignedRollout {
+                    id: entry.id.clone(),
                     rollout: rollout.into(),
-                    held: work.held,
+                    held: entry.held,
                 }),
-                None => {
-                    assignment.unreadable =
-                        Some(format!("an agent new enough to read the Rollout {}", work.rollout));
-                }
+                _ => unreadable = Some(entry.rollout.clone()),
             }
         }
         Self {
             is_addressed: true,
+            work,
+            unreadable,
             grant: spec.open_grant().cloned(),
             closed: spec.closed,
             retry: spec.retry,
-            ..assignment
+            reported,
         }
     }
 
-    /// A grant whose window has closed is void, unless it was claimed in time.
+    /// Drops a grant whose window closed before it was claimed.
     pub fn at(mut self, now: Moment) -> Self {
         let claim = self.reported.claim;
-        self.grant.take_if(|it| claim < it.number && it.claim_by.is_some_and(|end| now >= end));
+        self.grant
+            .take_if(|grant| claim < grant.number && grant.claim_by.is_some_and(|end| now >= end));
         self
     }
 
-    /// The work that is exactly this job's document.
-    pub fn item_of(&self, local: &LocalState, job: &Job) -> Option<&Item> {
+    /// The assigned Rollout whose document is exactly this job's.
+    pub(super) fn work_of(&self, local: &LocalState, job: &Job) -> Option<&AssignedRollout> {
         let document = local.documents.get(&job.revision)?;
-        self.work.iter().find(|item| item.rollout == *document)
+        self.work.iter().find(|assigned| assigned.rollout == *document)
     }
 
-    /// The grant, if the job needs it and could start under it.
+    /// The number of the grant, if the job needs one and could begin under it.
     pub fn claimable(&self, local: &LocalState) -> Option<u64> {
         let (grant, job) = (self.grant.as_ref()?, local.journal.job.as_ref()?);
         let fits = grant.rollout == *job.rollout && (grant.drained || !job.drains);
-        (fits && needs_slot(local)).then_some(grant.number)
+        (fits && needs_grant(local)).then_some(grant.number)
     }
 
-    /// The cluster knows of a claim that the journal does not.
-    pub fn outlived_journal(&self, local: &LocalState) -> bool {
-        self.reported.under_way
-            && self.reported.claim > local.journal.grant.map_or(0, |it| it.number)
+    /// The journal records a claim before it is sent, so a claim that only the cluster knows of
+    /// means that the journal was lost.
+    pub(super) fn shows_lost_journal(&self, local: &LocalState) -> bool {
+        let latest_known = local.journal.grant.map_or(0, |grant| grant.number);
+        self.reported.under_way && self.reported.claim > latest_known
     }
 }
 
-pub fn needs_slot(local: &LocalState) -> bool {
-    !local.journal.is_claimed() && local.journal.has_use_for_slot()
+pub(super) fn needs_grant(local: &LocalState) -> bool {
+    SlotState::of(&local.journal).claimed_grant().is_none()
+        && slot_state::has_work_for_slot(&local.journal)
 }
 
-pub fn instruct(local: &LocalState, assignment: &Assignment) -> Option<Transition> {
+/// The next change that brings the journal in line with the NodeState.
+pub fn reconcile(local: &LocalState, assignment: &Assignment) -> Option<Transition> {
     if !assignment.is_addressed {
         return None;
     }
-    if assignment.outlived_journal(local) {
-        return orphaned(assignment);
+    if assignment.shows_lost_journal(local) {
+        return journal_lost(assignment);
     }
-    let retry = assignment.retry.filter(|order| Some(*order) > local.journal.retry_order);
-    (follow_grant(local, assignment).map(Transition::Grant))
-        .or(retry.map(Transition::RetryOrder))
-        .or_else(|| follow_work(local, assignment))
+    if let Some(grant) = reconcile_grant(local, assignment) {
+        return Some(Transition::Grant(grant));
+    }
+    if assignment.retry > local.journal.retry_request {
+        return assignment.retry.map(Transition::RetryRequest);
+    }
+    reconcile_queue(local, assignment)
 }
 
-fn orphaned(assignment: &Assignment) -> Option<Transition> {
-    let reported = assignment.reported.job.as_ref().map(|job| &job.rollout);
-    let name = reported.or(assignment.grant.as_ref().map(|grant| &grant.rollout));
-    let name = Name::try_from(name.map_or("unknown", String::as_str).to_owned()).ok()?;
-    let rollout = match assignment.work.iter().find(|item| item.rollout.name == name) {
-        Some(item) => Arc::clone(&item.rollout),
+fn journal_lost(assignment: &Assignment) -> Option<Transition> {
+    let name = match (&assignment.reported.job, &assignment.grant) {
+        (Some(job), _) => &job.rollout,
+        (None, Some(grant)) => &grant.rollout,
+        (None, None) => "unknown",
+    };
+    let name = Name::try_from(name.to_owned()).ok()?;
+    let rollout = match assignment.work.iter().find(|assigned| assigned.rollout.name == name) {
+        Some(assigned) => Arc::clone(&assigned.rollout),
         None => Arc::new(Rollout {
             name,
             verify: Verify::Hardware,
@@ -127,161 +140,193 @@ fn orphaned(assignment: &Assignment) -> Option<Transition> {
             repaired_faults: Vec::new(),
         }),
     };
-    Some(Transition::Orphaned {
+    Some(Transition::JournalLost {
         rollout,
         grant: assignment.reported.claim,
-        retry_order: assignment.retry,
+        retry_request: assignment.retry,
     })
 }
 
-fn follow_grant(local: &LocalState, assignment: &Assignment) -> Option<Grant> {
-    let journal = &local.journal;
-    let Some(Grant { number, state }) = journal.grant.filter(|it| it.state != GrantState::Closed)
-    else {
-        let number = assignment
-            .claimable(local)
-            .filter(|it| Some(*it) > journal.grant.map(|it| it.number))?;
-        return Some(Grant { number, state: GrantState::Wanted });
+fn reconcile_grant(local: &LocalState, assignment: &Assignment) -> Option<Grant> {
+    let grant = |number, state| Some(Grant { number, state });
+    let is_taken_back = |number| {
+        assignment.closed >= number
+            || assignment.grant.as_ref().is_some_and(|new| new.number > number)
     };
-    let is_superseded = assignment.grant.as_ref().is_some_and(|grant| grant.number > number);
-    let has_nothing_to_do = journal.job.is_none() && journal.queue.is_empty();
-    let state = match state {
-        _ if assignment.closed >= number || is_superseded => GrantState::Closed,
-        GrantState::Wanted if assignment.reported.claim == number => GrantState::Claimed,
-        GrantState::Claimed if has_nothing_to_do => GrantState::Closed,
-        _ => return None,
-    };
-    Some(Grant { number, state })
+    match SlotState::of(&local.journal) {
+        SlotState::Free | SlotState::HeldAlone => {
+            grant(assignment.claimable(local)?, GrantState::Wanted)
+        }
+        SlotState::Released(last) | SlotState::SetAside(last) => {
+            let offered = assignment.claimable(local).filter(|offered| *offered > last)?;
+            grant(offered, GrantState::Wanted)
+        }
+        SlotState::Claiming(number)
+        | SlotState::Reclaiming(number)
+        | SlotState::Claimed(number)
+        | SlotState::Held(number)
+            if is_taken_back(number) =>
+        {
+            grant(number, GrantState::Closed)
+        }
+        SlotState::Claiming(number) | SlotState::Reclaiming(number)
+            if assignment.reported.claim == number =>
+        {
+            grant(number, GrantState::Claimed)
+        }
+        SlotState::Claimed(number) if local.journal.is_idle() => grant(number, GrantState::Closed),
+        SlotState::Claiming(_)
+        | SlotState::Reclaiming(_)
+        | SlotState::Claimed(_)
+        | SlotState::Held(_) => None,
+    }
 }
 
-/// Once the controller has chosen it, a petition takes the place of all other work. Before that it
-/// is no job, so one that is never granted cannot keep a Rollout from mending the node.
-fn granted_petition(local: &LocalState, assignment: &Assignment) -> Option<Item> {
+/// The Rollout of the node's own request, once the controller has granted it a slot. Before that it
+/// is not a job, so a request that is never granted cannot keep a Rollout from fixing the node.
+fn granted_request(local: &LocalState, assignment: &Assignment) -> Option<Arc<Rollout>> {
     let journal = &local.journal;
-    let petition = journal.petitions.due()?;
+    let request = journal.requests.due()?;
     let is_granted = assignment.grant.as_ref().is_some_and(|grant| {
-        let is_spent = journal
-            .grant
-            .is_some_and(|it| it.number >= grant.number && it.state == GrantState::Closed);
-        grant.rollout == petition.name() && !is_spent
+        let is_used = matches!(
+            SlotState::of(journal),
+            SlotState::Released(last) | SlotState::SetAside(last) if last >= grant.number
+        );
+        grant.rollout == request.name() && !is_used
     });
-    let rollout = petition
-        .rollout()
-        .filter(|_| is_granted || (journal.has_begun() && journal.own_job().is_some()))?;
-    Some(Item { id: String::new(), rollout: rollout.into(), held: false })
+    if !is_granted && !journal.requested_job().is_some_and(Job::has_begun) {
+        return None;
+    }
+    request.rollout().map(Arc::new)
 }
 
-/// Keeps the queue to the one document that should come next.
-fn follow_work(local: &LocalState, assignment: &Assignment) -> Option<Transition> {
+/// Keeps the queue to the one document that should run next, and drops a job that has not begun and
+/// is no longer wanted.
+fn reconcile_queue(local: &LocalState, assignment: &Assignment) -> Option<Transition> {
+    struct Candidate<'a> {
+        rollout: &'a Arc<Rollout>,
+        held: bool,
+    }
     let journal = &local.journal;
-    let petition = granted_petition(local, assignment);
-    let work = if petition.is_some() { petition.as_slice() } else { &assignment.work };
-    let pending = || work.iter().filter(|it| !it.held && !plan::is_done(local, &it.rollout));
+    let request = granted_request(local, assignment);
+    // A granted request takes the place of all other work.
+    let candidates: Vec<_> = match &request {
+        Some(rollout) => vec![Candidate { rollout, held: false }],
+        None => assignment
+            .work
+            .iter()
+            .map(|assigned| Candidate { rollout: &assigned.rollout, held: assigned.held })
+            .collect(),
+    };
+    let startable = || {
+        candidates
+            .iter()
+            .filter(|candidate| !candidate.held && !done::is_done(local, candidate.rollout))
+            .map(|candidate| candidate.rollout)
+    };
     let wanted = match &journal.job {
-        None => pending().next(),
+        None => startable().next(),
         Some(job) => {
-            let own =
-                work.iter().find(|it| local.documents.get(&job.revision) == Some(&it.rollout));
+            let document = local.documents.get(&job.revision);
             let successor =
-                pending().find(|item| Some(*item) != own && job.concerns(&item.rollout));
-            let is_edited = successor.is_some_and(|item| item.rollout.name == job.rollout);
-            // A failure stays on show for as long as its Rollout asks for the same thing.
-            let stays = own.is_some_and(|it| {
-                !it.held || job.failure().is_some() || pending().next().is_none()
-            });
-            if !(stays
-                || is_edited
-                || journal.has_begun()
-                || journal.is_claimed()
-                || job.running.is_some())
-            {
+                startable().find(|rollout| Some(*rollout) != document && job.overlaps(rollout));
+            let is_edited = successor.is_some_and(|rollout| rollout.name == job.rollout);
+            // A held job gives way to other work, unless it has failed: a failure stays visible for
+            // as long as its Rollout asks for the same thing.
+            let is_still_wanted = candidates
+                .iter()
+                .find(|candidate| Some(candidate.rollout) == document)
+                .is_some_and(|own| {
+                    !own.held || job.failure().is_some() || startable().next().is_none()
+                });
+            let slot = SlotState::of(journal);
+            let is_committed = slot.has_begun() || slot.is_held() || job.running.is_some();
+            if !is_still_wanted && !is_edited && !is_committed {
                 return Some(Transition::Drop);
             }
             successor
         }
     };
-    let is_wanted = |revision| local.documents.get(revision) == wanted.map(|item| &item.rollout);
     match journal.queue.first() {
-        Some(queued) => {
-            (!is_wanted(&queued.revision)).then_some(Transition::Withdraw(queued.revision))
-        }
-        None => wanted.map(|item| Transition::Enqueue(Arc::clone(&item.rollout))),
+        Some(queued) if local.documents.get(&queued.revision) == wanted => None,
+        Some(queued) => Some(Transition::Withdraw(queued.revision)),
+        None => wanted.map(|rollout| Transition::Enqueue(Arc::clone(rollout))),
     }
 }
 
-/// What a move needs besides the lifecycle's own say.
 #[derive(Debug, PartialEq, Eq)]
-pub enum Leave {
-    Given,
-    /// Only if a live read shows that the node still holds its grant, cordoned and drained.
+pub enum Admission {
+    Allowed,
+    /// Only if a live read shows that the node still holds this grant, cordoned and drained.
     IfConfirmed(u64),
-    Refused(String),
+    Wait(WaitReason),
 }
 
-/// With no `assignment`, the agent has not been able to read its NodeState since it started.
-pub fn permit(
+/// Whether the lifecycle may make this move. `assignment` is `None` if the agent has not been able
+/// to read its NodeState since it started. A job that holds its slot then goes on, up to an interrupt.
+pub fn admit(
     local: &LocalState,
     transition: &Transition,
     assignment: Option<&Assignment>,
-) -> Leave {
-    let journal = &local.journal;
-    let Some((job, task)) = journal.job.as_ref().and_then(|job| Some((job, job.current()?))) else {
-        return Leave::Given;
-    };
-    let starts_a_step = *transition == Transition::Start && task.stage != Stage::Verify;
-    if !starts_a_step && !matches!(transition, Transition::Claim(_)) {
-        return Leave::Given;
+) -> Admission {
+    let Some(job) = &local.journal.job else { return Admission::Allowed };
+    let Some(task) = job.current() else { return Admission::Allowed };
+    let starts_step = *transition == Transition::Start && task.stage != Stage::Verify;
+    if !starts_step && !matches!(transition, Transition::TakeSlot(_)) {
+        return Admission::Allowed;
     }
-    let Some(number) = journal.grant.filter(|_| journal.is_claimed()).map(|grant| grant.number)
-    else {
-        return without_slot(local, job, task.stage, assignment);
+    let Some(number) = SlotState::of(&local.journal).claimed_grant() else {
+        return admit_without_slot(local, job, task.stage, assignment);
     };
+    if !starts_step {
+        return Admission::Allowed;
+    }
     let needs_drain = job.drains && task.stage.needs_drain();
-    match assignment.and_then(|it| objection(it.grant.as_ref(), number, needs_drain)) {
-        Some(reason) if starts_a_step => Leave::Refused(reason),
-        _ if starts_a_step && task.stage == Stage::Interrupt => Leave::IfConfirmed(number),
-        _ => Leave::Given,
+    if let Some(assignment) = assignment
+        && let Err(reason) = check_grant(assignment, number, needs_drain)
+    {
+        return Admission::Wait(reason);
     }
+    if task.stage == Stage::Interrupt { Admission::IfConfirmed(number) } else { Admission::Allowed }
 }
 
-fn without_slot(
+/// Only `prepare` may run without a slot.
+fn admit_without_slot(
     local: &LocalState,
     job: &Job,
     stage: Stage,
     assignment: Option<&Assignment>,
-) -> Leave {
-    let Some(assignment) = assignment else {
-        return Leave::Refused("the cluster to answer".into());
-    };
-    let is_held = assignment.item_of(local, job).is_none_or(|item| item.held);
-    Leave::Refused(match &assignment.grant {
-        _ if stage == Stage::Prepare && (!is_held || job.slot.is_some()) => return Leave::Given,
-        Some(grant) if job.drains && !grant.drained => drain(grant),
-        _ if stage == Stage::Prepare => {
-            "the controller to let this node start; ask `agent fleet why`".into()
+) -> Admission {
+    let Some(assignment) = assignment else { return Admission::Wait(WaitReason::ClusterAnswer) };
+    let may_start = assignment.work_of(local, job).is_some_and(|assigned| !assigned.held);
+    if stage == Stage::Prepare && (may_start || job.has_begun()) {
+        return Admission::Allowed;
+    }
+    Admission::Wait(match &assignment.grant {
+        Some(grant) if job.drains && !grant.drained => {
+            WaitReason::Drain { obstacle: grant.obstacle.clone() }
         }
-        _ => A_SLOT.into(),
+        _ if stage == Stage::Prepare => WaitReason::PermissionToPrepare,
+        _ => WaitReason::Slot,
     })
 }
 
-/// Why a step may not start under grant `number`.
-pub fn objection(
-    grant: Option<&node_state::Grant>,
-    number: u64,
-    needs_drain: bool,
-) -> Option<String> {
-    match grant.filter(|grant| grant.number == number) {
-        None => Some("the controller to confirm this node's slot".into()),
-        Some(node_state::Grant { blocked: Some(cause), .. }) => {
-            Some(format!("this to change: {cause}"))
-        }
-        Some(grant) => (needs_drain && !grant.drained).then(|| drain(grant)),
-    }
+/// Judges the live read before an interrupt.
+pub fn confirm(live: &Assignment, number: u64, is_cordoned: bool) -> Result<(), WaitReason> {
+    check_grant(live, number, true)?;
+    if is_cordoned { Ok(()) } else { Err(WaitReason::Cordon) }
 }
 
-fn drain(grant: &node_state::Grant) -> String {
-    grant
-        .obstacle
-        .as_ref()
-        .map_or_else(|| "the drain of this node".into(), |it| format!("the drain: {it}"))
+/// Whether a step may start under the grant with this number.
+fn check_grant(assignment: &Assignment, number: u64, needs_drain: bool) -> Result<(), WaitReason> {
+    let Some(grant) = assignment.grant.as_ref().filter(|grant| grant.number == number) else {
+        return Err(WaitReason::SlotConfirmation);
+    };
+    if let Some(cause) = &grant.blocked {
+        return Err(WaitReason::Blocked { cause: cause.clone() });
+    }
+    if needs_drain && !grant.drained {
+        return Err(WaitReason::Drain { obstacle: grant.obstacle.clone() });
+    }
+    Ok(())
 }

@@ -1,7 +1,23 @@
+//! How a node gets its work and its slot, and who drains it.
+//!
+//! The engine knows only the [`coordinator`] trait. These modules hold the rules behind it:
+//!
+//! | Module | Decides |
+//! |---|---|
+//! | [`standalone`] | the slot of a node on its own |
+//! | [`kubernetes`], [`report`] | the agent's half of the slot protocol, and the status that it writes |
+//! | [`fleet_lock`] | the slot from a FleetLock server |
+//! | [`slurm`], [`slurm_drain`] | what to tell Slurm, and when the node is empty |
+//! | [`repair`] | when the node requests a repair or a reboot |
+//! | [`hold`] | that nothing begins during an operator's hold |
+
 pub mod coordinator;
+pub mod events;
 pub mod fleet_lock;
+pub mod hold;
 pub mod kubernetes;
 pub mod repair;
 pub mod report;
 pub mod slurm;
+pub mod slurm_drain;
 pub mod standalone;

@@ -1,5 +1,6 @@
-//! Whether the node should ask for a repair or a reboot. Pure.
+//! Decides whether the node requests a repair or a reboot, or needs an operator.
 
+use std::collections::BTreeSet;
 use std::num::NonZeroU32;
 use std::time::Duration;
 
@@ -7,233 +8,34 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use crate::job::journal::{Job, Journal, LocalState, Reason};
-use crate::job::requests::{self, Begun, NodeRequest, NodeRequests, Trigger};
+use crate::job::requests::{BegunRequest, NodeRequest, NodeRequests, Trigger};
+use crate::job::slot_state::SlotState;
 use crate::job::transition::Transition;
+use crate::job::wait::WaitReason;
 use crate::model::argv::Argv;
 use crate::model::finding::{Action, Finding, Severity};
+use crate::model::job_kind::JobKind;
+use crate::model::package::Stage;
 use crate::model::period::Period;
 use crate::model::time::BootId;
+use crate::model::wait::WaitCode;
 use crate::text::{self, brief, count};
 
-#[derive(Clone, PartialEq)]
-pub enum Reading {
-    NotYet,
-    Absent,
-    /// With what said so.
-    Present(String),
-    Unreadable(String),
-}
-
-/// Something may make the sentinel anew after each boot.
+pub const RESET_COMMAND: [&str; 3] = ["nvidia-smi", "--gpu-reset", "-i"];
+/// Without a limit, something that makes the sentinel again after each boot would cause a reboot loop.
 const SENTINEL_REBOOTS_A_DAY: usize = 3;
 const DAY: Duration = Duration::from_hours(24);
-/// A dead GPU or adapter also shows as these, so they do not stand in the way of its repair.
 const SYMPTOMS: [&str; 6] =
     ["gpu.count", "gpu.missing", "gpu.fabric", "rdma.count", "rdma.state", "nic.state"];
 
-pub struct Facts<'a> {
-    pub now: Timestamp,
-    pub boot: &'a BootId,
-    /// `None` unless the GPUs have been looked at.
-    pub findings: Option<&'a [Finding]>,
-    pub is_settling: bool,
-    pub can_reset: bool,
-    pub sentinel: &'a Reading,
-    /// What a repair waits for before it asks for a slot, so that it does not sit on one.
-    pub workload: Option<String>,
-    /// Why the node must not act on a fault or a sentinel at all.
-    pub veto: Option<&'a str>,
-}
-
-pub fn next(journal: &Journal, repair: &Repair, facts: &Facts) -> NodeRequests {
-    let mut next = journal.petitions.clone();
-    next.reboot.take_if(|order| order.boot != *facts.boot);
-    next.sentinel_is_spent &= *facts.sentinel != Reading::Absent;
-    let memory = |it: &Begun| if it.ground == Trigger::Fault { repair.within.get() } else { DAY };
-    // Time alone must not make a node try again on a fault that it has given up on.
-    let has_given_up = next.needs_person.is_some();
-    next.begun.retain(|it| {
-        has_given_up || it.at.saturating_add(memory(it)).is_ok_and(|end| facts.now < end)
-    });
-
-    if let Some(job) = journal.own_job().filter(|job| job.slot.is_some()) {
-        follow_job(&mut next, job, facts);
-        excuse(&mut next, true, repair, facts);
-        return next;
-    }
-    let last_begun = next.last_begun;
-    next.open.take_if(|it| it.number <= last_begun || it.boot != *facts.boot);
-    excuse(&mut next, facts.is_settling || journal.has_begun(), repair, facts);
-
-    let (mending, needs_person) = match consider_repair(&next, repair, facts) {
-        Ok(petition) => (petition, None),
-        Err(why) => (None, Some(why)),
-    };
-    next.needs_person = needs_person;
-    let ordered = next.reboot.as_ref().map(|it| new(&next, Trigger::Person, &it.reason, facts));
-    let mut open = ordered.or(mending).or_else(|| consider_sentinel(&next, facts));
-    if let Some((open, hold)) = open.as_mut().zip(journal.hold.as_ref()) {
-        open.waits_for = Some(format!("the end of a hold, {hold}"));
-    }
-    NodeRequests { open, ..next }
-}
-
-fn new(petitions: &NodeRequests, ground: Trigger, reason: &str, facts: &Facts) -> NodeRequest {
-    NodeRequest {
-        number: petitions.last_begun.saturating_add(1),
-        ground,
-        reason: reason.to_owned(),
-        boot: facts.boot.clone(),
-        faults: Vec::new(),
-        reset: None,
-        waits_for: None,
-    }
-}
-
-/// It is counted before its first step, since coordinators are heard before the lifecycle.
-fn follow_job(petitions: &mut NodeRequests, job: &Job, facts: &Facts) {
-    let Some(open) = &mut petitions.open else { return };
-    if open.number > petitions.last_begun {
-        petitions.last_begun = open.number;
-        petitions.sentinel_is_spent |= open.ground == Trigger::Sentinel;
-        petitions.begun.push(Begun {
-            ground: open.ground,
-            at: facts.now,
-            reason: open.reason.clone(),
-        });
-    }
-    // A reboot wipes the kernel's log, so it follows a reset only for the faults that it was for.
-    let failure = job.failure().filter(|_| !job.awaits_decision());
-    let Some((failure, findings)) = failure.zip(facts.findings) else { return };
-    let is_uncured = |it: &&Finding| open.faults.iter().any(|old| old.device == it.device);
-    if (failure.reason != Reason::Hardware || curable(findings).iter().any(is_uncured))
-        && to_inspect(findings).is_none()
-    {
-        open.reset = None;
-    }
-}
-
-fn fatal(findings: &[Finding]) -> impl Iterator<Item = &Finding> {
-    findings.iter().filter(|it| it.severity == Severity::Fatal)
-}
-
-fn curable(findings: &[Finding]) -> Vec<&Finding> {
-    fatal(findings).filter(|it| matches!(it.action, Action::ResetGpu | Action::Reboot)).collect()
-}
-
-fn to_inspect(findings: &[Finding]) -> Option<&Finding> {
-    let is_symptom = |it: &Finding| SYMPTOMS.contains(&&*it.check) && !curable(findings).is_empty();
-    fatal(findings).find(|it| it.action == Action::Inspect && !is_symptom(it))
-}
-
-/// A fault stays excused until it clears, and also if it was `unknown` while links settled.
-fn excuse(petitions: &mut NodeRequests, is_excusing: bool, repair: &Repair, facts: &Facts) {
-    let NodeRequests { excused, open, .. } = petitions;
-    let Some(findings) = facts.findings.filter(|_| repair.enabled) else {
-        return excused.retain(|_| repair.enabled);
-    };
-    let faults = || findings.iter().filter(|it| it.severity.withholds_ready());
-    excused.retain(|old| faults().any(|it| it.is_same_fault(old)));
-    let earlier = open.iter().filter(|it| it.boot == *facts.boot).flat_map(|it| &it.faults);
-    for fault in faults().filter(|_| is_excusing) {
-        let is_same = |it: &Finding| it.is_same_fault(fault);
-        if !excused.iter().any(is_same) && !earlier.clone().any(is_same) {
-            excused.push(fault.clone());
-        }
-    }
-}
-
-/// The error says why a person is needed.
-fn consider_repair(
-    petitions: &NodeRequests,
-    repair: &Repair,
-    facts: &Facts,
-) -> Result<Option<NodeRequest>, String> {
-    let open = petitions.open.clone().filter(|it| it.ground == Trigger::Fault);
-    let findings = match facts.findings {
-        _ if !repair.enabled => return Ok(None),
-        None => return petitions.needs_person.clone().map_or(Ok(open), Err),
-        Some(findings) => findings,
-    };
-    let curable = curable(findings);
-    if let Some(fault) = to_inspect(findings) {
-        return Err(format!("{} needs an inspection", fault.subject()));
-    }
-    let Some(any) = curable.first() else { return Ok(None) };
-    let is_new = |it: &&&Finding| !petitions.excused.iter().any(|old| old.is_same_fault(it));
-    let fault = curable
-        .iter()
-        .find(is_new)
-        .ok_or_else(|| format!("{} appeared during boot or maintenance", any.subject()))?;
-    let repairs = petitions.begun_on(Trigger::Fault).count();
-    if repairs >= repair.max_repairs.get() as usize {
-        let (repairs, within) = (count(repairs, "repair"), brief(repair.within.get()));
-        return Err(format!("{} has come after {repairs} within {within}", fault.subject()));
-    }
-    if let Some(veto) = facts.veto {
-        return Err(format!("{} is not repaired, since {veto}", fault.subject()));
-    }
-
-    // The numbers in a message change, and that must not make a new job.
-    let is_unchanged = |it: &NodeRequest| {
-        it.faults.len() == curable.len()
-            && curable.iter().all(|fault| it.faults.iter().any(|old| old.is_same_fault(fault)))
-    };
-    let petition = open.filter(is_unchanged).unwrap_or_else(|| NodeRequest {
-        faults: curable.iter().copied().cloned().collect(),
-        ..new(petitions, Trigger::Fault, &fault.to_string(), facts)
-    });
-    let reset = reset_command(&curable, repair).filter(|_| facts.can_reset);
-    Ok(Some(NodeRequest { reset, waits_for: facts.workload.clone(), ..petition }))
-}
-
-/// `None` unless a reset of named GPUs would cure every fault.
-fn reset_command(faults: &[&Finding], repair: &Repair) -> Option<Vec<String>> {
-    let gpus = faults.iter().map(|it| it.device.as_ref().filter(|_| it.action == Action::ResetGpu));
-    let gpus: std::collections::BTreeSet<_> = gpus.collect::<Option<_>>()?;
-    Some(repair.reset_command.with(&text::join(gpus, ",")).words().to_vec())
-}
-
-fn consider_sentinel(petitions: &NodeRequests, facts: &Facts) -> Option<NodeRequest> {
-    let mut petition = match facts.sentinel {
-        Reading::Present(what) if !petitions.sentinel_is_spent => {
-            new(petitions, Trigger::Sentinel, what, facts)
-        }
-        Reading::NotYet => petitions.open.clone().filter(|it| it.ground == Trigger::Sentinel)?,
-        _ => return None,
-    };
-    let reboots = petitions.begun_on(Trigger::Sentinel).count();
-    let too_many = format!("a day to pass: the sentinel has had {reboots} reboots in one");
-    // Its reboot would wipe a fault that a person has yet to see.
-    let objection = facts.veto.or(petitions.needs_person.as_deref());
-    petition.waits_for = (objection.map(|it| format!("a person: {it}")))
-        .or((reboots >= SENTINEL_REBOOTS_A_DAY).then_some(too_many));
-    Some(petition)
-}
-
-/// Takes back a petition's job that is no longer asked for, and with `enqueues` adds the one that is.
-pub fn follow(local: &LocalState, enqueues: bool) -> Option<Transition> {
-    let journal = &local.journal;
-    let wanted = journal.petitions.due().and_then(NodeRequest::rollout);
-    let is_wanted = |revision| local.documents.get(&revision).map(|it| &**it) == wanted.as_ref();
-    let queued = journal.queue.iter().find(|it| requests::is_own(&it.rollout));
-    match (queued, journal.own_job()) {
-        (Some(it), _) => (!is_wanted(it.revision)).then_some(Transition::Withdraw(it.revision)),
-        (None, Some(job)) if is_wanted(job.revision) => None,
-        (None, Some(job)) if job.slot.is_none() => Some(Transition::Drop),
-        (None, _) => wanted.filter(|_| enqueues).map(|it| Transition::EnqueueOwn(it.into())),
-    }
-}
-
-pub const RESET_COMMAND: [&str; 3] = ["nvidia-smi", "--gpu-reset", "-i"];
-
+/// The `repair` section of the config.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
 pub struct Repair {
     pub enabled: bool,
     pub max_repairs: NonZeroU32,
     pub within: Period,
-    /// The GPUs' PCI addresses are added to it, joined by commas.
+    /// The GPUs' PCI addresses are appended to this command, joined by commas.
     pub reset_command: Argv,
 }
 
@@ -245,5 +47,317 @@ impl Default for Repair {
             within: Period::minutes(72 * 60),
             reset_command: Argv::of(&RESET_COMMAND),
         }
+    }
+}
+
+/// The state of the file or command by which the host says that it needs a reboot.
+#[derive(Clone, PartialEq)]
+pub enum Sentinel {
+    NotReadYet,
+    Absent,
+    /// With a description, such as `/var/run/reboot-required exists`.
+    Present(String),
+    Unreadable(String),
+}
+
+/// Why the node must not act on a fault or on the sentinel at all.
+#[derive(Clone, Copy, strum::Display)]
+pub enum Forbidden {
+    #[strum(to_string = "`maintenance.enabled` is false")]
+    MaintenanceDisabled,
+    /// Only the journal keeps a node from doing the same again after each boot.
+    #[strum(to_string = "the state folder would not survive a reboot")]
+    VolatileState,
+}
+
+pub struct Facts<'a> {
+    pub now: Timestamp,
+    pub boot: &'a BootId,
+    /// `None` unless the latest probe read the GPUs.
+    pub findings: Option<&'a [Finding]>,
+    pub is_settling: bool,
+    pub can_reset: bool,
+    pub sentinel: &'a Sentinel,
+    /// Set while the node still has jobs in Slurm. A repair waits for them before it asks for a
+    /// slot, so that it does not hold one idle.
+    pub workload: Option<WaitReason>,
+    pub forbidden: Option<Forbidden>,
+}
+
+/// What the journal's requests should be now. An operator's reboot goes before a repair, and a
+/// repair before the sentinel.
+pub fn next_requests(journal: &Journal, repair: &Repair, facts: &Facts) -> NodeRequests {
+    let mut requests = journal.requests.clone();
+    expire(&mut requests, repair, facts);
+    if let Some(job) = journal.requested_job().filter(|job| job.has_begun()) {
+        follow_job(&mut requests, job, facts);
+        suppress_faults(&mut requests, true, repair, facts);
+        return requests;
+    }
+    let last_begun = requests.last_begun;
+    requests.open.take_if(|open| open.number <= last_begun || open.boot != *facts.boot);
+    let is_disturbed = facts.is_settling || SlotState::of(journal).has_begun();
+    suppress_faults(&mut requests, is_disturbed, repair, facts);
+
+    let repair_request = consider_repair(&requests, repair, facts);
+    requests.needs_person = repair_request.as_ref().err().cloned();
+    requests.open = match (&requests.reboot, repair_request) {
+        (Some(command), _) => {
+            Some(new_request(&requests, Trigger::Operator, &command.reason, facts))
+        }
+        (None, Ok(Some(request))) => Some(request),
+        (None, Ok(None) | Err(_)) => consider_sentinel(&requests, facts),
+    };
+    if let (Some(open), Some(hold)) = (&mut requests.open, &journal.hold) {
+        set_wait(open, Some(&WaitReason::OnHold(hold.clone())));
+    }
+    requests
+}
+
+/// Forgets what a boot, a cleared sentinel or the passing of time has settled.
+fn expire(requests: &mut NodeRequests, repair: &Repair, facts: &Facts) {
+    requests.reboot.take_if(|command| command.boot != *facts.boot);
+    if *facts.sentinel == Sentinel::Absent {
+        requests.sentinel_is_spent = false;
+    }
+    // Time alone must not make a node try again on a fault that it has given up on.
+    if requests.needs_person.is_none() {
+        requests.begun.retain(|begun| {
+            let counts_for =
+                if begun.trigger == Trigger::Fault { repair.within.get() } else { DAY };
+            begun.at.saturating_add(counts_for).is_ok_and(|end| facts.now < end)
+        });
+    }
+}
+
+fn new_request(
+    requests: &NodeRequests,
+    trigger: Trigger,
+    reason: &str,
+    facts: &Facts,
+) -> NodeRequest {
+    NodeRequest {
+        number: requests.last_begun.saturating_add(1),
+        trigger,
+        reason: reason.to_owned(),
+        boot: facts.boot.clone(),
+        faults: Vec::new(),
+        reset: None,
+        waits_for: None,
+        wait_code: None,
+    }
+}
+
+fn set_wait(request: &mut NodeRequest, reason: Option<&WaitReason>) {
+    request.waits_for = reason.map(WaitReason::to_string);
+    request.wait_code = reason.map(WaitReason::code);
+}
+
+/// Counts a request whose job has begun, and turns a failed reset into a reboot. The count is on
+/// disk before the job's first step, because the engine reconciles before each move.
+fn follow_job(requests: &mut NodeRequests, job: &Job, facts: &Facts) {
+    let Some(open) = &mut requests.open else { return };
+    if open.number > requests.last_begun {
+        requests.last_begun = open.number;
+        requests.sentinel_is_spent |= open.trigger == Trigger::Sentinel;
+        let reason = open.reason.clone();
+        requests.begun.push(BegunRequest { trigger: open.trigger, at: facts.now, reason });
+    }
+    let (Some(failure), Some(findings)) = (job.failure(), facts.findings) else { return };
+    if job.awaits_decision() || needing_inspection(findings).is_some() {
+        return;
+    }
+    // A reboot wipes the kernel log. So after a failed `verify` it follows the reset only if a GPU
+    // that was reset still has a fault.
+    let is_unrepaired = |fault: &&Finding| open.faults.iter().any(|old| old.device == fault.device);
+    if failure.reason != Reason::Hardware || repairable(findings).iter().any(is_unrepaired) {
+        open.reset = None;
+    }
+}
+
+fn fatal(findings: &[Finding]) -> impl Iterator<Item = &Finding> {
+    findings.iter().filter(|finding| finding.severity == Severity::Fatal)
+}
+
+fn repairable(findings: &[Finding]) -> Vec<&Finding> {
+    fatal(findings)
+        .filter(|fault| matches!(fault.action, Action::ResetGpu | Action::Reboot))
+        .collect()
+}
+
+/// A fault that no reset or reboot would clear. A dead GPU or adapter also shows as a missing device
+/// or a dead link, and those symptoms do not stand in the way of its repair.
+fn needing_inspection(findings: &[Finding]) -> Option<&Finding> {
+    let has_cause = !repairable(findings).is_empty();
+    let is_symptom = |fault: &Finding| has_cause && SYMPTOMS.contains(&&*fault.check);
+    fatal(findings).find(|fault| fault.action == Action::Inspect && !is_symptom(fault))
+}
+
+/// While `is_disturbed` by a boot or by maintenance, new faults are noted as not to be repaired. Each
+/// stays noted until it clears, even if it was only `unknown` while links settled.
+fn suppress_faults(
+    requests: &mut NodeRequests,
+    is_disturbed: bool,
+    repair: &Repair,
+    facts: &Facts,
+) {
+    if !repair.enabled {
+        return requests.suppressed.clear();
+    }
+    let Some(findings) = facts.findings else { return };
+    let faults = || findings.iter().filter(|finding| finding.severity.withholds_ready());
+    requests.suppressed.retain(|old| faults().any(|fault| fault.is_same_fault(old)));
+    if !is_disturbed {
+        return;
+    }
+    let being_repaired = match &requests.open {
+        Some(open) if open.boot == *facts.boot => open.faults.as_slice(),
+        _ => &[],
+    };
+    for fault in faults() {
+        if !contains(&requests.suppressed, fault) && !contains(being_repaired, fault) {
+            requests.suppressed.push(fault.clone());
+        }
+    }
+}
+
+fn contains(faults: &[Finding], wanted: &Finding) -> bool {
+    faults.iter().any(|fault| fault.is_same_fault(wanted))
+}
+
+/// The repair to request, if there is a fault. The error says why an operator is needed instead.
+fn consider_repair(
+    requests: &NodeRequests,
+    repair: &Repair,
+    facts: &Facts,
+) -> Result<Option<NodeRequest>, String> {
+    if !repair.enabled {
+        return Ok(None);
+    }
+    let open = requests.open.clone().filter(|open| open.trigger == Trigger::Fault);
+    // With no fresh look at the GPUs, the last decision stands.
+    let Some(findings) = facts.findings else {
+        return requests.needs_person.clone().map_or(Ok(open), Err);
+    };
+    if let Some(fault) = needing_inspection(findings) {
+        return Err(format!("{} needs an inspection", fault.subject()));
+    }
+    let faults = repairable(findings);
+    let Some(first) = faults.first() else { return Ok(None) };
+    let Some(fault) = faults.iter().find(|fault| !contains(&requests.suppressed, fault)) else {
+        return Err(format!(
+            "{} appeared during boot or maintenance, so it is not repaired",
+            first.subject()
+        ));
+    };
+    let repairs = requests.begun_by(Trigger::Fault).count();
+    if repairs >= repair.max_repairs.get() as usize {
+        return Err(format!(
+            "{} is back after {} within {}, so it is not repaired again; see `agent history`",
+            fault.subject(),
+            count(repairs, "repair"),
+            brief(repair.within.get()),
+        ));
+    }
+    if let Some(forbidden) = facts.forbidden {
+        return Err(format!("{} is not repaired, since {forbidden}", fault.subject()));
+    }
+    // The numbers in a message change, and that must not make a new job.
+    let is_unchanged = |open: &NodeRequest| {
+        open.faults.len() == faults.len()
+            && faults.iter().all(|fault| contains(&open.faults, fault))
+    };
+    let mut request = open.filter(is_unchanged).unwrap_or_else(|| NodeRequest {
+        faults: faults.iter().copied().cloned().collect(),
+        ..new_request(requests, Trigger::Fault, &fault.to_string(), facts)
+    });
+    request.reset = if facts.can_reset { reset_command(&faults, repair) } else { None };
+    set_wait(&mut request, facts.workload.as_ref());
+    Ok(Some(request))
+}
+
+/// `None` unless a reset of named GPUs would clear every fault.
+fn reset_command(faults: &[&Finding], repair: &Repair) -> Option<Vec<String>> {
+    let mut gpus = BTreeSet::new();
+    for fault in faults {
+        if fault.action != Action::ResetGpu {
+            return None;
+        }
+        gpus.insert(fault.device.as_ref()?);
+    }
+    Some(repair.reset_command.with(&text::join(gpus, ",")).words().to_vec())
+}
+
+fn consider_sentinel(requests: &NodeRequests, facts: &Facts) -> Option<NodeRequest> {
+    let mut request = match facts.sentinel {
+        Sentinel::Present(description) if !requests.sentinel_is_spent => {
+            new_request(requests, Trigger::Sentinel, description, facts)
+        }
+        Sentinel::NotReadYet => {
+            requests.open.clone().filter(|open| open.trigger == Trigger::Sentinel)?
+        }
+        _ => return None,
+    };
+    let reboots = requests.begun_by(Trigger::Sentinel).count();
+    let reason = if let Some(forbidden) = facts.forbidden {
+        Some(WaitReason::NeedsOperator { cause: forbidden.to_string() })
+    } else if let Some(cause) = requests.needs_person.clone() {
+        // The reboot would wipe a fault that an operator has yet to see.
+        Some(WaitReason::NeedsOperator { cause })
+    } else if reboots >= SENTINEL_REBOOTS_A_DAY {
+        Some(WaitReason::SentinelLimit { reboots })
+    } else {
+        None
+    };
+    set_wait(&mut request, reason.as_ref());
+    Some(request)
+}
+
+/// Withdraws or drops the job of a request that has ended, and queues the job of one that is due. In
+/// a cluster nothing is queued here, because the controller's grant starts the job.
+pub fn reconcile_queue(local: &LocalState, is_in_cluster: bool) -> Option<Transition> {
+    let journal = &local.journal;
+    let wanted = journal.requests.due().and_then(NodeRequest::rollout);
+    let is_wanted = |revision| local.documents.get(&revision).map(AsRef::as_ref) == wanted.as_ref();
+    let queued =
+        journal.queue.iter().find(|entry| JobKind::of(&entry.rollout).is_requested_by_node());
+    match (queued, journal.requested_job()) {
+        (Some(entry), _) if is_wanted(entry.revision) => None,
+        (Some(entry), _) => Some(Transition::Withdraw(entry.revision)),
+        (None, Some(job)) if is_wanted(job.revision) => None,
+        (None, Some(job)) if !job.has_begun() => Some(Transition::Drop),
+        (None, _) if is_in_cluster => None,
+        (None, _) => wanted.map(|rollout| Transition::EnqueueRequested(rollout.into())),
+    }
+}
+
+/// The repair whose GPU reset has run in this boot, and is waiting to be verified.
+pub fn completed_reset<'a>(journal: &'a Journal, boot: &BootId) -> Option<&'a NodeRequest> {
+    let request = journal.requests.open.as_ref()?;
+    let is_at_verify = journal.requested_job()?.current()?.stage == Stage::Verify;
+    (is_at_verify && request.reset.is_some() && request.boot == *boot).then_some(request)
+}
+
+/// What a node with no job is waiting for before it can repair or reboot itself.
+pub fn idle_reason(journal: &Journal, sentinel: &Sentinel) -> Option<WaitReason> {
+    let requests = &journal.requests;
+    if let Some(open) = &requests.open {
+        let text = open.waits_for.clone()?;
+        return Some(match &journal.hold {
+            Some(hold) => WaitReason::OnHold(hold.clone()),
+            None => WaitReason::Recorded { code: open.wait_code.unwrap_or(WaitCode::Other), text },
+        });
+    }
+    if let Some(cause) = requests.needs_person.clone() {
+        return Some(WaitReason::NeedsOperator { cause });
+    }
+    match sentinel {
+        Sentinel::Present(description) if requests.sentinel_is_spent => {
+            Some(WaitReason::SentinelStuck { sentinel: description.clone() })
+        }
+        Sentinel::Unreadable(cause) => {
+            Some(WaitReason::SentinelUnreadable { cause: cause.clone() })
+        }
+        _ => None,
     }
 }

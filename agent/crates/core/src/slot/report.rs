@@ -1,70 +1,81 @@
-//! What the agent tells the cluster. Pure.
+//! The status that the agent writes to its NodeState, and the condition that it writes to its Node.
 
 use super::kubernetes::{self, Assignment};
 use crate::health::summary::Health;
-use crate::job::journal::{GrantState, Job, LocalState};
-use crate::job::view::{PackageView, View};
+use crate::job::done;
+use crate::job::journal::{Job, LocalState};
+use crate::job::slot_state::SlotState;
+use crate::job::view::{PackageView, State, View};
+use crate::job::wait::WaitReason;
 use crate::model::condition::HardwareReady;
+use crate::model::done::Presence;
 use crate::model::finding::{Finding, Severity, Verdict};
 use crate::model::node_state::{self, JobState, Status};
 use crate::model::package::{Package, Stage};
+use crate::model::time::Moment;
 
 const FINDINGS_REPORTED: usize = 10;
 
-/// The maintenance part of the status. If it has a new `claim`, writing it is the claim.
+/// The maintenance part of the status. Writing a status with a new `claim` is what claims a grant,
+/// and `under_way` is what makes the controller keep the slot.
 ///
-/// Whatever this agent cannot vouch for stays as it was last reported.
+/// `local` is `None` while the journal is unusable. Whatever this agent cannot vouch for stays as
+/// it was last reported, so a lost journal frees no slot.
 pub fn maintenance(local: Option<&LocalState>, assignment: &Assignment, enabled: bool) -> Status {
     let before = &assignment.reported;
-    let Some(local) = local.filter(|local| !assignment.outlived_journal(local)) else {
-        let cause = Some("its journal is lost or unusable".to_owned());
+    let Some(local) = local.filter(|local| !assignment.shows_lost_journal(local)) else {
+        let cause = Some("the node's journal is lost or unusable".to_owned());
         let job =
             before.job.clone().map(|job| node_state::Job { state: JobState::Failed, cause, ..job });
         return Status { job, request: None, ..before.clone() };
     };
     let journal = &local.journal;
-    let claimed = journal.grant.filter(|grant| match grant.state {
-        GrantState::Wanted => {
-            before.claim == grant.number || assignment.claimable(local) == Some(grant.number)
+    let slot = SlotState::of(journal);
+    let (claim, claims_slot) = match slot {
+        SlotState::Claimed(number) | SlotState::Held(number) => (number, true),
+        SlotState::Claiming(number) | SlotState::Reclaiming(number)
+            if before.claim == number || assignment.claimable(local) == Some(number) =>
+        {
+            (number, true)
         }
-        GrantState::Claimed => true,
-        GrantState::Closed => false,
-    });
-
+        // A closed number is reported too, so that a rebuilt ledger does not offer it again.
+        SlotState::Released(number) | SlotState::SetAside(number) => (number, false),
+        SlotState::Free
+        | SlotState::HeldAlone
+        | SlotState::Claiming(_)
+        | SlotState::Reclaiming(_) => (before.claim, false),
+    };
     let job = journal.job.as_ref().map(|job| node_state::Job {
         rollout: job.rollout.to_string(),
-        id: assignment.item_of(local, job).map(|item| item.id.clone()),
-        state: job_state(local, job, claimed.is_some(), enabled),
+        id: assignment.work_of(local, job).map(|assigned| assigned.id.clone()),
+        state: job_state(local, job, claims_slot, enabled),
         stage: job.current().map_or(Stage::Verify, |task| task.stage).to_string(),
         drains: job.drains,
         cause: job.failure().map(|fault| fault.detail.clone()),
     });
     Status {
-        // A closed number is told too, so that a new ledger does not offer it again.
-        claim: claimed
-            .or(journal.grant.filter(|it| it.state == GrantState::Closed))
-            .map_or(before.claim, |grant| grant.number),
+        claim,
+        under_way: claims_slot || slot.has_begun(),
         watch_only: !enabled,
-        under_way: claimed.is_some() || journal.has_begun(),
-        request: journal.petitions.open.as_ref().map(|it| node_state::Request {
-            rollout: it.name().into(),
-            reason: it.reason.clone(),
-            waits: it.waits_for.is_some(),
+        request: journal.requests.open.as_ref().map(|request| node_state::Request {
+            rollout: request.name().into(),
+            reason: request.reason.clone(),
+            waits: request.waits_for.is_some(),
         }),
-        needs_person: journal.petitions.needs_person.clone(),
+        needs_person: journal.requests.needs_person.clone(),
         hold: journal.hold.clone(),
         job,
-        packages: View::of(journal).packages.iter().map(|it| package(local, it)).collect(),
+        packages: View::of(journal).packages.iter().map(|view| package(local, view)).collect(),
         ..before.clone()
     }
 }
 
-fn job_state(local: &LocalState, job: &Job, claimed: bool, enabled: bool) -> JobState {
+fn job_state(local: &LocalState, job: &Job, claims_slot: bool, enabled: bool) -> JobState {
     if job.failure().is_some() {
         JobState::Failed
-    } else if !claimed && kubernetes::needs_slot(local) && (enabled || job.slot.is_some()) {
+    } else if !claims_slot && kubernetes::needs_grant(local) && (enabled || job.has_begun()) {
         JobState::NeedsSlot
-    } else if claimed || job.slot.is_some() {
+    } else if claims_slot || job.has_begun() {
         JobState::Running
     } else {
         JobState::Preparing
@@ -72,17 +83,13 @@ fn job_state(local: &LocalState, job: &Job, claimed: bool, enabled: bool) -> Job
 }
 
 fn package(local: &LocalState, view: &PackageView) -> node_state::Package {
-    let journal = &local.journal;
-    let is_in_job = journal.job.iter().flat_map(|job| &job.targets).any(|it| it.name == view.name);
-    let settled = journal
-        .installed
-        .get(&view.name)
-        .filter(|_| !is_in_job && !journal.unsettled.contains_key(&view.name));
+    let installed = local.journal.installed.get(&view.name);
     node_state::Package {
-        installed: journal.installed.get(&view.name).map(|it| it.version.to_string()),
-        settings: settled
-            .and_then(|it| local.package(it.revision, &view.name))
-            .map(Package::settings_digest),
+        installed: installed.map(|installed| installed.version.to_string()),
+        settings: match done::presence(local, &view.name, Package::settings_digest) {
+            Presence::Verified { settings, .. } => Some(settings),
+            Presence::Absent | Presence::Unsettled => None,
+        },
         rollout: view.rollout.to_string(),
         name: view.name.to_string(),
         version: view.version.to_string(),
@@ -93,26 +100,52 @@ fn package(local: &LocalState, view: &PackageView) -> node_state::Package {
     }
 }
 
-/// `None` before the first probe, when the last word should stand.
+/// Copies what the agent is waiting for from `agent status` into the status.
+pub fn add_wait(status: &mut Status, view: &View, assignment: &Assignment) {
+    // The controller knows better why a node has no slot, unless the node is draining itself.
+    let is_draining = status.drains_itself && assignment.grant.is_some();
+    let is_ours_to_say = is_draining || status.job_in(JobState::NeedsSlot).is_none();
+    let (text, code, until) = if is_ours_to_say && view.waiting_for.is_some() {
+        (view.waiting_for.clone(), view.waiting_code, view.waiting_until)
+    } else if let Some(rollout) = assignment.unreadable.clone() {
+        let reason = WaitReason::AgentTooOld { rollout };
+        (Some(reason.to_string()), Some(reason.code()), None)
+    } else {
+        (None, None, None)
+    };
+    status.waiting_for = text;
+    status.waiting_code = code;
+    status.waiting_until = until.map(Moment::rounded_down);
+}
+
+/// Whether `wanted` says anything that `stored` does not.
+///
+/// An API server with an older definition of NodeState drops a wait's code and deadline. That must
+/// not look like a change, or the agent would write the same status for ever.
+pub fn needs_write(stored: &Status, wanted: &Status) -> bool {
+    if stored.waiting_code.is_some() {
+        return stored != wanted;
+    }
+    *stored != Status { waiting_code: None, waiting_until: None, ..wanted.clone() }
+}
+
+/// Fills in the health part of the status, and returns the Node's condition. Before the first probe
+/// it returns `None`, and what was last reported stands.
 ///
 /// A draining job pauses and resumes the GPU probes as it goes. The cluster sees one steady
-/// `unknown` instead, which saves a write at each turn and claims nothing that was not seen.
-pub fn health(
-    health: Option<&Health>,
-    before: Option<&node_state::Health>,
-    in_maintenance: bool,
-) -> Option<(node_state::Health, HardwareReady)> {
-    let faults =
-        health.iter().flat_map(|it| &it.findings).filter(|it| it.severity != Severity::Info);
-    let mut findings: Vec<_> = faults.take(FINDINGS_REPORTED).cloned().collect();
-    // A count or a temperature in a message is not worth a write.
-    if let Some(same) = before.filter(|it| {
-        it.findings.iter().map(Finding::identity).eq(findings.iter().map(Finding::identity))
-    }) {
-        findings.clone_from(&same.findings);
+/// `unknown` instead, which saves a write at each change and claims nothing that was not seen.
+pub fn add_health(status: &mut Status, health: Option<&Health>) -> Option<HardwareReady> {
+    if let Some(health) = health {
+        // While a job pauses the GPU probes, the driver is not known to have changed.
+        if health.driver_version.is_some() || !status.under_way {
+            status.driver_version.clone_from(&health.driver_version);
+        }
+        status.kernel_version = health.host.as_ref().and_then(|host| host.kernel.clone());
     }
+    let findings = health.map(|health| worst_findings(health, status)).unwrap_or_default();
     let worst = findings.first().map(ToString::to_string).unwrap_or_default();
-    let (verdict, findings, reason, message) = match health.map(|it| it.verdict) {
+    let in_maintenance = status.under_way && status.job.as_ref().is_some_and(|job| job.drains);
+    let (verdict, findings, reason, message) = match health.map(|health| health.verdict) {
         Some(Verdict::NotReady) => (Verdict::NotReady, findings, "HardwareFault", worst),
         _ if in_maintenance => {
             (Verdict::Unknown, Vec::new(), "Maintenance", "not verified until the job ends".into())
@@ -123,89 +156,72 @@ pub fn health(
         }
         None => return None,
     };
-    Some((
-        node_state::Health { verdict, findings },
-        HardwareReady { verdict, reason: reason.into(), message },
-    ))
+    status.health = Some(node_state::Health { verdict, findings });
+    Some(HardwareReady { verdict, reason: reason.into(), message })
 }
 
-/// Whether the controller or a watching person needs the change now. The rest can wait a little,
-/// so that a run of quick stages costs one write.
-pub fn is_urgent(before: &Status, after: &Status) -> bool {
-    let essentials = |status: &Status| {
-        let job = status.job.as_ref().filter(|job| job.state != JobState::Preparing);
-        let job = job.map(|job| (job.rollout.clone(), job.id.clone(), job.state, job.drains));
-        let verdict = status.health.as_ref().map(|it| it.verdict);
-        let settled: Vec<_> =
-            status.packages.iter().filter(|it| it.settings.is_some()).cloned().collect();
-        (
-            status.node_uid.clone(),
-            status.claim,
-            status.under_way,
-            (status.watch_only, status.hold.clone()),
-            (status.request.clone(), status.needs_person.is_some()),
-            settled,
-            job,
-            verdict,
-        )
-    };
-    let is_notable = |it: &&node_state::Package| {
-        it.reason.is_some() || (it.stage == "interrupt" && it.state != "pending")
-    };
-    essentials(before) != essentials(after)
-        || after.packages.iter().filter(is_notable).any(|it| !before.packages.contains(it))
-}
-
-#[derive(Debug, PartialEq, Eq)]
-pub struct Notice {
-    pub warning: bool,
-    pub reason: &'static str,
-    pub message: String,
-}
-
-/// The Events that a change of status deserves.
-pub fn notices(before: &Status, after: &Status) -> Vec<Notice> {
-    let mut notices = Vec::new();
-    let mut note = |warning, reason, message| notices.push(Notice { warning, reason, message });
-    let rollout =
-        |status: &Status| status.job.as_ref().map(|job| job.rollout.clone()).unwrap_or_default();
-    if after.claim > before.claim && after.under_way {
-        note(
-            false,
-            "MaintenanceStarted",
-            format!("Rollout {} began under grant {}", rollout(after), after.claim),
-        );
-    }
-    if let Some(job) =
-        after.job_in(JobState::Failed).filter(|_| before.job_in(JobState::Failed).is_none())
-    {
-        let cause = job.cause.as_deref().unwrap_or_default();
-        note(
-            true,
-            "MaintenanceFailed",
-            format!("Rollout {} failed at {}: {cause}", job.rollout, job.stage),
-        );
-    }
-    if before.under_way && !after.under_way {
-        note(
-            false,
-            "MaintenanceComplete",
-            format!("Rollout {} is done and verified", rollout(before)),
-        );
-    }
-    if let Some(why) = after.needs_person.as_ref().filter(|_| before.needs_person.is_none()) {
-        note(true, "NeedsPerson", why.clone());
-    }
-    let fault = |status: &Status| {
-        let health = status.health.as_ref().filter(|it| it.verdict == Verdict::NotReady)?;
-        health.findings.first().map(ToString::to_string)
-    };
-    match (fault(before), fault(after)) {
-        (None, Some(finding)) => note(true, "HardwareFault", finding),
-        (Some(_), None) if after.health.as_ref().is_some_and(|it| it.verdict == Verdict::Ready) => {
-            note(false, "HardwareReady", "every check passes again".into());
+/// Keeps the stored findings if only their messages differ: a new count is not worth a write.
+fn worst_findings(health: &Health, stored: &Status) -> Vec<Finding> {
+    let notable = health.findings.iter().filter(|finding| finding.severity != Severity::Info);
+    let findings: Vec<_> = notable.take(FINDINGS_REPORTED).cloned().collect();
+    match &stored.health {
+        Some(stored)
+            if stored
+                .findings
+                .iter()
+                .map(Finding::identity)
+                .eq(findings.iter().map(Finding::identity)) =>
+        {
+            stored.findings.clone()
         }
-        _ => {}
+        _ => findings,
     }
-    notices
+}
+
+/// Whether the controller or a watching operator needs the change now. Any other change can wait a
+/// little, so that a run of quick stages costs one write.
+pub fn is_urgent(before: &Status, after: &Status) -> bool {
+    fn job(status: &Status) -> Option<(&str, Option<&str>, JobState, bool)> {
+        let job = status.job.as_ref().filter(|job| job.state != JobState::Preparing)?;
+        Some((&job.rollout, job.id.as_deref(), job.state, job.drains))
+    }
+    fn verified(status: &Status) -> impl Iterator<Item = &node_state::Package> {
+        status.packages.iter().filter(|package| package.settings.is_some())
+    }
+    let verdict = |status: &Status| status.health.as_ref().map(|health| health.verdict);
+    // A report that the node is about to reboot must get out before the node goes down.
+    let is_erroring_or_interrupting = |package: &node_state::Package| {
+        package.reason.is_some()
+            || (package.stage == Stage::Interrupt.to_string()
+                && package.state != State::Pending.to_string())
+    };
+    before.node_uid != after.node_uid
+        || before.claim != after.claim
+        || before.under_way != after.under_way
+        || before.watch_only != after.watch_only
+        || before.hold != after.hold
+        || before.request != after.request
+        || before.needs_person.is_some() != after.needs_person.is_some()
+        || job(before) != job(after)
+        || verdict(before) != verdict(after)
+        || verified(before).ne(verified(after))
+        || after.packages.iter().any(|package| {
+            is_erroring_or_interrupting(package) && !before.packages.contains(package)
+        })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::wait::WaitCode;
+
+    #[test]
+    fn a_wait_code_that_an_older_crd_drops_is_not_written_again() {
+        let pruned = Status { waiting_for: Some("the host to reboot".into()), ..Status::default() };
+        let wanted = Status { waiting_code: Some(WaitCode::Reboot), ..pruned.clone() };
+        let with_deadline = Status { waiting_until: Some(Moment::default()), ..wanted.clone() };
+        assert!(!needs_write(&pruned, &with_deadline));
+        assert!(needs_write(&wanted, &with_deadline));
+        assert!(needs_write(&Status::default(), &wanted));
+    }
 }

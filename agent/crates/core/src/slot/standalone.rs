@@ -1,27 +1,30 @@
-//! A node on its own: the one slot is always its to take.
+//! A node on its own, whose one slot is always free for it to take.
 
-use super::coordinator::{Coordinator, Slots};
-use crate::job::journal::LocalState;
+use super::coordinator::{Coordinator, SlotSource};
+use crate::job::journal::{Journal, LocalState};
+use crate::job::slot_state;
 use crate::job::transition::Transition;
+use crate::job::wait::WaitReason;
 
 pub struct Standalone;
 
 impl Coordinator for Standalone {
-    /// A unit with the default config may win the lock from a cluster's pod in the middle of a job.
-    fn permit(&self, local: &LocalState, transition: &Transition) -> Result<(), String> {
-        if is_foreign(local) && matches!(transition, Transition::Start | Transition::Claim(_)) {
-            return Err("an agent that belongs to the cluster, whose job this is".into());
+    fn admit(&self, local: &LocalState, transition: &Transition) -> Result<(), WaitReason> {
+        if transition.starts_work() && is_job_from_cluster(&local.journal) {
+            return Err(WaitReason::ClusterAgent);
         }
         Ok(())
     }
 }
 
-impl Slots for Standalone {
+impl SlotSource for Standalone {
     fn offers_slot(&self, local: &LocalState) -> bool {
-        local.journal.has_use_for_slot() && !is_foreign(local)
+        slot_state::has_work_for_slot(&local.journal) && !is_job_from_cluster(&local.journal)
     }
 }
 
-fn is_foreign(LocalState { journal, .. }: &LocalState) -> bool {
+/// A systemd unit with the default config can take over the state folder from a cluster's pod in the
+/// middle of a job. It must not run that job outside the cluster's budget.
+fn is_job_from_cluster(journal: &Journal) -> bool {
     journal.job.as_ref().is_some_and(|job| journal.coordinated.contains(&job.revision))
 }

@@ -1,4 +1,4 @@
-//! Lets the engine's thread put a question to a server without waiting for it.
+//! Calls a server from a background task, so that the engine's thread never waits for it.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -7,85 +7,90 @@ use nodekeeper_core::backoff::Backoff;
 use tokio::sync::{Notify, watch};
 use tokio::time::sleep;
 
-pub type Answer<T> = Result<T, String>;
+/// A reply, or why there is none.
+pub type Answer<S> = Result<<S as Server>::Reply, String>;
+/// The latest request that was sent, with its answer.
+pub type Latest<S> = watch::Receiver<Option<Exchange<S>>>;
+type Exchange<S> = (<S as Server>::Request, Answer<S>);
 
-pub trait Server: Send + Sync + 'static {
-    type Question: Clone + PartialEq + Send + Sync;
+pub trait Server: Send + Sync + Sized + 'static {
+    type Request: Clone + PartialEq + Send + Sync;
     type Reply: Clone + PartialEq + Send + Sync;
 
-    /// It must have a deadline.
-    fn ask(&self, question: &Self::Question) -> impl Future<Output = Answer<Self::Reply>> + Send;
+    /// Must end within a deadline, since it is never cancelled.
+    fn call(&self, request: &Self::Request) -> impl Future<Output = Answer<Self>> + Send;
 
-    /// When to put the question again after this reply.
-    fn again(_question: &Self::Question, _reply: &Self::Reply) -> Again {
-        Again::Never
+    /// When to send the same request again after this reply.
+    fn repeat(_request: &Self::Request, _reply: &Self::Reply) -> Repeat {
+        Repeat::Never
     }
 }
 
-pub enum Again {
-    /// With pauses that grow, as after a failure.
-    Soon,
+pub enum Repeat {
+    WithBackoff,
     After(Duration),
     Never,
 }
 
-type Exchange<S> = (<S as Server>::Question, Answer<<S as Server>::Reply>);
-
-pub struct Errand<S: Server> {
-    question: watch::Sender<Option<S::Question>>,
-    pub latest: watch::Receiver<Option<Exchange<S>>>,
+pub struct BackgroundCall<S: Server> {
+    request: watch::Sender<Option<S::Request>>,
+    pub latest: Latest<S>,
 }
 
-impl<S: Server> Errand<S> {
-    pub fn spawn(server: S, news: &Arc<Notify>) -> Self {
-        let (question, questions) = watch::channel(None);
+impl<S: Server> BackgroundCall<S> {
+    /// `wake` is notified at each answer.
+    pub fn spawn(server: S, wake: &Arc<Notify>) -> Self {
+        let (request, requests) = watch::channel(None);
         let (exchanges, latest) = watch::channel(None);
-        tokio::spawn(run(server, questions, exchanges, Arc::clone(news)));
-        Self { question, latest }
+        tokio::spawn(run(server, requests, exchanges, Arc::clone(wake)));
+        Self { request, latest }
     }
 
-    /// Replaces the last question. One that fails is put again until it is replaced.
-    pub fn put(&self, question: Option<S::Question>) {
-        self.question.send_if_modified(|old| std::mem::replace(old, question) != *old);
+    /// Replaces the current request. A request that fails is retried until it is replaced.
+    pub fn set(&mut self, request: Option<S::Request>) {
+        self.request.send_if_modified(|current| std::mem::replace(current, request) != *current);
     }
 
-    pub fn answer_to(&self, question: &S::Question) -> Option<Answer<S::Reply>> {
+    pub fn answer_to(&self, request: &S::Request) -> Option<Answer<S>> {
         let latest = self.latest.borrow();
-        latest.as_ref().filter(|(asked, _)| asked == question).map(|(_, answer)| answer.clone())
+        let (sent, answer) = latest.as_ref()?;
+        (sent == request).then(|| answer.clone())
     }
 }
 
-/// An exchange is never cancelled, so the server sees the questions in order.
+/// A call is never cancelled, so the server sees the requests in order.
 async fn run<S: Server>(
     server: S,
-    mut questions: watch::Receiver<Option<S::Question>>,
+    mut requests: watch::Receiver<Option<S::Request>>,
     exchanges: watch::Sender<Option<Exchange<S>>>,
-    news: Arc<Notify>,
+    wake: Arc<Notify>,
 ) {
-    while questions.changed().await.is_ok() {
-        let Some(question) = questions.borrow_and_update().clone() else {
+    while requests.changed().await.is_ok() {
+        let Some(request) = requests.borrow_and_update().clone() else {
             exchanges.send_replace(None);
             continue;
         };
         let mut backoff = Backoff::default();
         loop {
-            let answer = server.ask(&question).await;
-            let before = exchanges.send_replace(Some((question.clone(), answer.clone())));
-            news.notify_one();
+            let answer = server.call(&request).await;
+            let previous = exchanges.send_replace(Some((request.clone(), answer.clone())));
+            wake.notify_one();
             if let Err(cause) = &answer
-                && before.is_none_or(|(_, it)| it != answer)
+                && previous.is_none_or(|(_, previous)| previous != answer)
             {
                 tracing::warn!("{cause}");
             }
-            let pause = match answer.map_or(Again::Soon, |it| S::again(&question, &it)) {
-                Again::Soon => backoff.next_pause(),
-                Again::After(pause) => pause,
-                Again::Never => break,
-            };
-            let mut next = questions.clone();
+            let pause =
+                match answer.map_or(Repeat::WithBackoff, |reply| S::repeat(&request, &reply)) {
+                    Repeat::WithBackoff => backoff.next_pause(),
+                    Repeat::After(pause) => pause,
+                    Repeat::Never => break,
+                };
+            // A clone, so that the outer loop still sees the change.
+            let mut next_request = requests.clone();
             tokio::select! {
                 () = sleep(pause) => {}
-                _ = next.changed() => break,
+                _ = next_request.changed() => break,
             }
         }
     }

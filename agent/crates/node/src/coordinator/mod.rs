@@ -1,7 +1,9 @@
-pub mod background;
+//! The coordinators that talk to this host or to a server other than Kubernetes. Their rules are in
+//! `nodekeeper_core::slot`.
+
+mod background;
 pub mod fleet_lock;
-pub mod holds;
 pub mod requests;
-pub mod sentinel;
+mod sentinel;
 pub mod settings;
 pub mod slurm;

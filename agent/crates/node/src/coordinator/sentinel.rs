@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use nodekeeper_core::model::argv::Argv;
-use nodekeeper_core::slot::repair::Reading;
+use nodekeeper_core::slot::repair::Sentinel;
 use tokio::sync::{Notify, watch};
 use tokio::time::sleep;
 
@@ -15,19 +15,20 @@ use crate::host::{Host, probe_command};
 const DEFAULT_FILE: &str = "/var/run/reboot-required";
 const DEADLINE: Duration = Duration::from_mins(1);
 
+/// `wake` is notified when the reading changes.
 pub fn watch(
     settings: &RebootRequired,
     host: &Host,
     interval: Duration,
-    news: &Arc<Notify>,
-) -> watch::Receiver<Reading> {
-    let (publisher, readings) = watch::channel(Reading::NotYet);
-    let (settings, host, news) = (settings.clone(), host.clone(), Arc::clone(news));
+    wake: &Arc<Notify>,
+) -> watch::Receiver<Sentinel> {
+    let (publisher, readings) = watch::channel(Sentinel::NotReadYet);
+    let (settings, host, wake) = (settings.clone(), host.clone(), Arc::clone(wake));
     tokio::spawn(async move {
         loop {
             let reading = read(&settings, &host).await;
             if publisher.send_replace(reading.clone()) != reading {
-                news.notify_one();
+                wake.notify_one();
             }
             sleep(interval).await;
         }
@@ -35,21 +36,21 @@ pub fn watch(
     readings
 }
 
-async fn read(settings: &RebootRequired, host: &Host) -> Reading {
+async fn read(settings: &RebootRequired, host: &Host) -> Sentinel {
     let file = settings.sentinel.clone().unwrap_or_else(|| PathBuf::from(DEFAULT_FILE));
     let exists = format!("{} exists", file.display());
-    let (answer, what) = match &settings.command {
+    let (answer, description) = match &settings.command {
         Some(command) => (run(command, host).await, "`rebootRequired.command` says so".to_owned()),
         None if host.root == Path::new("/") => {
-            (file.try_exists().map_err(|it| it.to_string()), exists)
+            (file.try_exists().map_err(|error| error.to_string()), exists)
         }
-        // /var/run is an absolute link, which only the host can follow.
+        // From a pod the host must look, since /var/run is an absolute link.
         None => (run(&Argv::of(&["test", "-e", &file.to_string_lossy()]), host).await, exists),
     };
     match answer {
-        Ok(true) => Reading::Present(what),
-        Ok(false) => Reading::Absent,
-        Err(cause) => Reading::Unreadable(cause),
+        Ok(true) => Sentinel::Present(description),
+        Ok(false) => Sentinel::Absent,
+        Err(cause) => Sentinel::Unreadable(cause),
     }
 }
 

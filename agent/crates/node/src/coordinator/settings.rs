@@ -1,4 +1,4 @@
-//! The settings for where a node's work and slots come from, and who drains it.
+//! The `slurm`, `fleetLock` and `rebootRequired` sections of the config.
 
 use std::path::PathBuf;
 
@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
 pub struct Slurm {
-    /// If Slurm knows the node by another name than we do.
+    /// The node's name in Slurm, if that differs from `nodeName`.
     pub node_name: Option<String>,
     pub conf: Option<PathBuf>,
     /// Where `scontrol` and `squeue` are, if not on the daemon's PATH.
@@ -22,14 +22,14 @@ pub struct FleetLock {
     pub url: BaseUrl,
     #[serde(default)]
     pub group: Group,
-    /// The node's name, unless it is given.
+    /// The default is the node's name.
     #[serde(default)]
     pub id: Option<String>,
     #[serde(default)]
     pub ca_file: Option<PathBuf>,
 }
 
-/// It ends with a slash, so that a path joined to it replaces nothing.
+/// A URL that ends with a slash, so that a path joined to it replaces nothing.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[serde(try_from = "String", into = "String")]
 pub struct BaseUrl(pub reqwest::Url);
@@ -39,8 +39,8 @@ impl TryFrom<String> for BaseUrl {
 
     fn try_from(text: String) -> Result<Self, Self::Error> {
         let url = reqwest::Url::parse(&format!("{}/", text.trim_end_matches('/'))).ok();
-        url.filter(|it| ["http", "https"].contains(&it.scheme()))
-            .filter(|it| it.query().is_none() && it.fragment().is_none())
+        url.filter(|url| ["http", "https"].contains(&url.scheme()))
+            .filter(|url| url.query().is_none() && url.fragment().is_none())
             .map(Self)
             .ok_or("expected an http or https URL with no query, such as https://locks.example/")
     }
@@ -67,9 +67,10 @@ impl TryFrom<String> for Group {
 
     fn try_from(text: String) -> Result<Self, Self::Error> {
         let is_allowed = |c: char| c.is_ascii_alphanumeric() || matches!(c, '.' | '-');
-        (!text.is_empty() && text.chars().all(is_allowed))
-            .then_some(Self(text))
-            .ok_or("a group is made of letters, digits, dots and dashes")
+        if text.is_empty() || !text.chars().all(is_allowed) {
+            return Err("a group is made of letters, digits, dots and dashes");
+        }
+        Ok(Self(text))
     }
 }
 
@@ -79,6 +80,6 @@ pub struct RebootRequired {
     pub sentinel: Option<PathBuf>,
     /// Exit code 0 means that a reboot is needed.
     pub command: Option<Argv>,
-    /// `health.interval`, unless it is given.
+    /// The default is `health.interval`.
     pub interval: Option<Period>,
 }

@@ -1,4 +1,5 @@
-//! Asks each installed package's `needed` check, now and then, whether the node is still as it wants.
+//! Runs each installed package's `needed` check now and then, to find out whether the node has
+//! drifted from what the package wants.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -15,63 +16,69 @@ use crate::step::launch::Prepared;
 use crate::step::orders::Context;
 
 const CHECK: &str = "package.drift";
-/// Findings do not outlast the daemon, and a boot is when most drift happens.
+/// The first round comes early, because findings are not stored and most drift happens at a boot.
 const FIRST_ROUND_WITHIN: Duration = Duration::from_mins(1);
+const POLL_WHILE_RUNNING: Duration = Duration::from_secs(5);
 
 pub struct Drift {
-    due: Uptime,
-    /// What is left of this round. The last is running, if `is_asking`.
-    round: Vec<Name>,
-    is_asking: bool,
+    next_round: Uptime,
+    /// The packages that this round has still to check, from last to first.
+    remaining: Vec<Name>,
+    /// The check of the last package in `remaining` has been launched.
+    is_checking: bool,
     findings: BTreeMap<Name, Finding>,
 }
 
 impl Drift {
     pub fn new(context: &Context) -> Self {
-        let due = clock::uptime() + context.settings.drift_interval.get().min(FIRST_ROUND_WITHIN);
-        Self { due, round: Vec::new(), is_asking: false, findings: BTreeMap::new() }
+        let next_round =
+            clock::uptime() + context.settings.drift_interval.get().min(FIRST_ROUND_WITHIN);
+        Self { next_round, remaining: Vec::new(), is_checking: false, findings: BTreeMap::new() }
     }
 
     pub fn findings(&self) -> Vec<Finding> {
         self.findings.values().cloned().collect()
     }
 
-    /// A job comes first, and makes old answers about its packages void.
-    pub fn give_way(&mut self, context: &Context, local: &LocalState) {
+    /// Ends the round, and forgets the findings about packages that the job is changing.
+    pub fn yield_to_job(&mut self, context: &Context, local: &LocalState) {
         Step::of_drift(&context.state_dir).stop();
-        self.is_asking = false;
-        self.round.clear();
-        let targets = local.journal.job.iter().flat_map(|job| &job.targets);
-        targets.for_each(|it| drop(self.findings.remove(&it.name)));
+        self.is_checking = false;
+        self.remaining.clear();
+        if let Some(job) = &local.journal.job {
+            self.findings.retain(|name, _| job.target(name).is_none());
+        }
     }
 
-    /// Returns how long there is nothing to do, unless `ended` is called first.
+    /// Does what is due, and returns how long there is nothing to do. `ended` is called when a check
+    /// that this launches has ended.
     pub fn turn(
         &mut self,
         context: &Context,
         local: &LocalState,
         ended: impl FnOnce() + Send + 'static,
     ) -> Duration {
-        const WHILE_RUNNING: Duration = Duration::from_secs(5);
-        let asks =
-            |name: &&Name| local.installed_package(name).is_some_and(|it| it.needed.is_some());
-        self.findings.retain(|name, _| asks(&name));
+        let has_check = |name: &Name| {
+            local.installed_package(name).is_some_and(|package| package.needed.is_some())
+        };
+        self.findings.retain(|name, _| has_check(name));
         if !context.settings.enabled {
             return Duration::MAX;
         }
-        if self.round.is_empty() && self.due <= clock::uptime() {
-            self.round = local.journal.installed.keys().filter(asks).cloned().collect();
-            self.due = clock::uptime() + context.settings.drift_interval.get();
+        if self.remaining.is_empty() && self.next_round <= clock::uptime() {
+            self.remaining =
+                local.journal.installed.keys().filter(|name| has_check(name)).cloned().collect();
+            self.next_round = clock::uptime() + context.settings.drift_interval.get();
         }
-        if self.round.is_empty() {
-            return self.due.since(clock::uptime());
+        let Some(name) = self.remaining.last() else {
+            return self.next_round.since(clock::uptime());
+        };
+        let observation = Step::of_drift(&context.state_dir).observe();
+        if matches!(observation, Ok(Observation::Running)) {
+            return POLL_WHILE_RUNNING;
         }
-        let seen = Step::of_drift(&context.state_dir).observe();
-        if matches!(seen, Ok(Observation::Running)) {
-            return WHILE_RUNNING;
-        }
-        if std::mem::take(&mut self.is_asking) {
-            self.conclude(match seen {
+        if std::mem::take(&mut self.is_checking) {
+            self.finish_check(match observation {
                 Ok(Observation::Found(Discovery::Needed(false))) => None,
                 Ok(Observation::Found(_)) => {
                     Some("the node is no longer as this package wants it".into())
@@ -81,20 +88,23 @@ impl Drift {
             });
             return Duration::ZERO;
         }
-        let start =
-            |name| Ok(Prepared::for_drift(context, local, name)?.launch(&context.host, ended)?);
-        match self.round.last().map_or(anyhow::Ok(()), start) {
-            Ok(()) => self.is_asking = true,
-            Err(error) => self.conclude(Some(format!("its `needed` check cannot run: {error:#}"))),
+        let launched = Prepared::for_drift(context, local, name)
+            .and_then(|step| Ok(step.launch(&context.host, ended)?));
+        match launched {
+            Ok(()) => self.is_checking = true,
+            Err(error) => {
+                self.finish_check(Some(format!("its `needed` check cannot run: {error:#}")))
+            }
         }
-        WHILE_RUNNING
+        POLL_WHILE_RUNNING
     }
 
-    fn conclude(&mut self, trouble: Option<String>) {
-        let Some(name) = self.round.pop() else { return };
+    fn finish_check(&mut self, warning: Option<String>) {
+        let Some(name) = self.remaining.pop() else { return };
         self.findings.remove(&name);
-        self.findings.extend(
-            trouble.map(|it| (name.clone(), Finding::warning(CHECK, Action::None, it).on(name))),
-        );
+        if let Some(message) = warning {
+            self.findings
+                .insert(name.clone(), Finding::warning(CHECK, Action::None, message).on(name));
+        }
     }
 }

@@ -4,11 +4,12 @@ use std::collections::VecDeque;
 use std::path::PathBuf;
 use std::sync::{Arc, mpsc};
 
+use nodekeeper_core::job::commands::CommandError;
+use nodekeeper_core::job::dry_run::DryRun;
 use nodekeeper_core::job::event::Event;
-use nodekeeper_core::job::intake::{CommandError, DryRun};
 use nodekeeper_core::job::journal::{LocalState, Revision};
 use nodekeeper_core::job::view::View;
-use nodekeeper_core::model::finding;
+use nodekeeper_core::model::finding::Finding;
 use nodekeeper_core::model::hold::Hold;
 use nodekeeper_core::model::names::Name;
 use nodekeeper_core::model::rollout::Rollout;
@@ -26,11 +27,11 @@ pub enum Command {
     Retry,
     Abort,
     ResetJournal,
-    /// A person has accepted the hardware as it is, and the node is ready.
+    /// An operator has accepted the hardware as it is, and the node is ready.
     AcceptLosses,
     /// `None` ends the hold.
     Hold(Option<Hold>),
-    /// With its reason. `None` takes the order back.
+    /// Requests a reboot for this reason. `None` cancels the request.
     Reboot(Option<String>),
 }
 
@@ -47,7 +48,7 @@ pub enum Accepted {
         dropped: bool,
     },
     SetAside(PathBuf),
-    /// `under_way` is a job that has begun, which the order does not touch.
+    /// `under_way` is a job that has begun, which the command does not affect.
     Noted {
         under_way: Option<Name>,
     },
@@ -57,12 +58,12 @@ pub enum Accepted {
 #[derive(Debug, Default)]
 pub struct Published {
     pub view: View,
-    /// Nothing more will happen unless a person acts.
+    /// Nothing more will happen unless an operator acts.
     pub stuck: bool,
-    /// There is no job, but a coordinator has not had its last answer.
-    pub lingers: bool,
+    /// There is no job, but a coordinator is still waiting, such as to give a lock back.
+    pub awaits_coordinator: bool,
     /// Packages that the node no longer matches.
-    pub drift: Vec<finding::Finding>,
+    pub drift: Vec<Finding>,
     /// `None` while the journal is unusable.
     pub local: Option<Arc<LocalState>>,
     /// The latest events, and how many there have been since the daemon started.
@@ -78,7 +79,7 @@ impl Published {
     }
 }
 
-pub enum Message {
+pub(super) enum Message {
     /// Something that the engine observes may have changed.
     Wake,
     Command(Command, oneshot::Sender<Result<Accepted, CommandError>>),
@@ -86,7 +87,7 @@ pub enum Message {
 
 #[derive(Clone)]
 pub struct Handle {
-    pub inbox: mpsc::Sender<Message>,
+    pub(super) inbox: mpsc::Sender<Message>,
     pub published: watch::Receiver<Published>,
 }
 

@@ -9,6 +9,7 @@ use nodekeeper_core::job::journal::{Journal, LocalState};
 use nodekeeper_core::job::lifecycle::{self, Move, Observed};
 use nodekeeper_core::job::observation::Observation;
 use nodekeeper_core::job::settings::MaintenanceSettings;
+use nodekeeper_core::job::slot_state::SlotState;
 use nodekeeper_core::job::view::View;
 use nodekeeper_core::model::time::{BootId, Now, Uptime};
 use serde_json::Value;
@@ -52,7 +53,7 @@ fn resume(mut local: LocalState) {
         let before = local.clone();
         transition.apply(&mut local, &boot, seen.now);
         event::Event::of(&transition, &before, &local, seen.now.wall);
-        assert_eq!(View::of(&local.journal).holds_slot, local.journal.holds_slot());
+        assert_eq!(View::of(&local.journal).holds_slot, SlotState::of(&local.journal).is_held());
     }
     panic!("the engine would write its journal for ever");
 }
@@ -67,7 +68,7 @@ fn a_damaged_journal_is_refused_or_can_be_resumed() {
         let written: Value = serde_json::from_slice(input).unwrap();
         let says_free =
             ["/job", "/job/slot"].iter().any(|it| written.pointer(it) == Some(&Value::Null));
-        assert!(local.journal.holds_slot() || says_free);
+        assert!(SlotState::of(&local.journal).is_held() || says_free);
 
         let stored = serde_json::to_vec(&local.journal).unwrap();
         assert_eq!(serde_json::from_slice::<Journal>(&stored).unwrap(), local.journal);

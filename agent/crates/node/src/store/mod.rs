@@ -20,7 +20,7 @@ use crate::host::files::{self, Readers};
 use crate::host::{Host, lock_holder};
 use crate::step;
 
-/// Of the journal and of each document. Raise it when an older agent would misread the new files.
+/// The format version of the journal and of each document. Raise it when an older agent would misread the new files.
 const VERSION: u32 = 1;
 const JOURNAL: &str = "journal.json";
 const CONTENTS: &str = "content";
@@ -33,7 +33,8 @@ struct Versioned<T> {
     content: T,
 }
 
-/// Never confused with "missing": forgetting a job would free its slot.
+/// Why a stored file cannot be used. This is never treated as a missing file, because forgetting a
+/// job would free its slot.
 #[derive(Debug, thiserror::Error)]
 pub enum Unusable {
     #[error("cannot read {}: {cause}", path.display())]
@@ -51,7 +52,7 @@ pub enum Unusable {
     TooNew { path: PathBuf, version: u64 },
 }
 
-/// `None` if there is no journal. Anyone may call this.
+/// `None` if there is no journal. This needs neither root nor the lock.
 pub fn read_journal(state_dir: &Path) -> Result<Option<Journal>, Unusable> {
     read(&state_dir.join(JOURNAL))
 }
@@ -62,15 +63,15 @@ pub fn read_local_state(state_dir: &Path) -> Result<LocalState, Unusable> {
         ..LocalState::default()
     };
     for revision in local.journal.revisions() {
-        local.documents.insert(revision, read_needed(document_path(state_dir, revision))?);
+        local.documents.insert(revision, read_required(document_path(state_dir, revision))?);
     }
     for id in local.journal.contents() {
-        local.contents.insert(id, read_needed(content_path(state_dir, id))?);
+        local.contents.insert(id, read_required(content_path(state_dir, id))?);
     }
     Ok(local)
 }
 
-fn read_needed<T: DeserializeOwned>(path: PathBuf) -> Result<Arc<T>, Unusable> {
+fn read_required<T: DeserializeOwned>(path: PathBuf) -> Result<Arc<T>, Unusable> {
     let gone =
         |path| Unusable::Corrupt { path, cause: "the journal needs it, and it is gone".into() };
     read(&path)?.map(Arc::new).ok_or_else(|| gone(path))
@@ -137,7 +138,8 @@ impl Store {
                 Err(TryLockError::Error(error)) => bail!("cannot lock {}: {error}", path.display()),
             }
         }
-        let holder = lock_holder::describe(&lock, &host.procfs).map(|it| format!(" ({it})"));
+        let holder =
+            lock_holder::describe(&lock, &host.procfs).map(|holder| format!(" ({holder})"));
         bail!("another agent{} holds the lock {}", holder.unwrap_or_default(), path.display())
     }
 
@@ -145,7 +147,8 @@ impl Store {
         &self.dir
     }
 
-    /// Documents go first and are removed last, so the journal on disk always has all of its own.
+    /// Stores `after`. New documents are written before the journal, and unused ones are removed after
+    /// it, so that the journal on disk never refers to a missing file.
     pub fn commit(&self, before: &LocalState, after: &mut LocalState) -> anyhow::Result<()> {
         let needed = after.journal.revisions();
         after.documents.retain(|revision, _| needed.contains(revision));
@@ -180,12 +183,12 @@ impl Store {
         Ok(())
     }
 
-    /// Moves the journal, and all that it numbers, into a folder of their own. Nothing is deleted.
+    /// Moves the journal, and the files that it refers to, into a folder of their own. Nothing is deleted.
     pub fn set_aside(&self, now: Timestamp) -> anyhow::Result<PathBuf> {
         let aside = self.dir.join(format!("set-aside-{}", now.strftime("%Y%m%dT%H%M%S%.3fZ")));
         let move_all = || {
             files::make_durable_folder(&aside, Readers::Nobody)?;
-            // The journal goes last: until then, a crash leaves the node as stuck as it was.
+            // The journal goes last, so that a crash in between leaves it still unusable, not half empty.
             for name in [step::FOLDER, CONTENTS, DOCUMENTS, JOURNAL] {
                 files::if_present(fs::rename(self.dir.join(name), aside.join(name)))?;
             }

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use anyhow::{Context, anyhow};
-use nodekeeper_core::slot::fleet_lock::Question;
+use nodekeeper_core::slot::fleet_lock::LockRequest;
 use reqwest::{Certificate, StatusCode, redirect};
 use serde::Deserialize;
 use serde_json::json;
@@ -12,17 +12,18 @@ use crate::coordinator::background::{Answer, Server};
 use crate::coordinator::settings::FleetLock;
 use crate::fetch;
 
-/// One of the servers evicts a node's pods before it answers.
+/// Long, because some servers evict a node's pods before it answers.
 const DEADLINE: Duration = Duration::from_mins(2);
 const CONNECT_DEADLINE: Duration = Duration::from_secs(10);
-const MOST_BYTES_READ: usize = 4096;
-const MOST_CHARACTERS_SHOWN: usize = 200;
+const MAX_BYTES_READ: usize = 4096;
+const MAX_CHARACTERS_SHOWN: usize = 200;
 
 pub struct Client {
     settings: FleetLock,
     id: String,
 }
 
+/// The body of a server's refusal.
 #[derive(Default, Deserialize)]
 struct Failure {
     kind: String,
@@ -31,11 +32,11 @@ struct Failure {
 
 impl Client {
     pub fn new(settings: FleetLock, node_name: &str) -> Self {
-        let id = settings.id.clone().filter(|it| !it.is_empty());
+        let id = settings.id.clone().filter(|id| !id.is_empty());
         Self { id: id.unwrap_or_else(|| node_name.to_owned()), settings }
     }
 
-    /// Made for each request, so that an idle daemon holds no connection and no roots of trust.
+    /// The client is made for each request, so that an idle daemon holds no connection and no roots of trust.
     fn http(&self) -> anyhow::Result<reqwest::Client> {
         fetch::choose_cryptography();
         let builder = reqwest::Client::builder()
@@ -44,7 +45,7 @@ impl Client {
             .timeout(DEADLINE);
         let read = |path: &std::path::Path| {
             let pem = std::fs::read(path).map_err(anyhow::Error::new);
-            pem.and_then(|it| Ok(Certificate::from_pem_bundle(&it)?))
+            pem.and_then(|pem| Ok(Certificate::from_pem_bundle(&pem)?))
                 .map_err(|cause| anyhow!("cannot read {}: {cause}", path.display()))
         };
         Ok(match &self.settings.ca_file {
@@ -60,7 +61,7 @@ impl Client {
         let url = self.settings.url.0.join(path).context("the URL takes no path")?;
         let request = self.http()?.post(url).header("fleet-lock-protocol", "true").json(&body);
         let (mut response, mut bytes) = (request.send().await?, Vec::new());
-        while bytes.len() < MOST_BYTES_READ
+        while bytes.len() < MAX_BYTES_READ
             && response.status() != StatusCode::OK
             && let Ok(Some(chunk)) = response.chunk().await
         {
@@ -71,23 +72,23 @@ impl Client {
 }
 
 impl Server for Client {
-    type Question = Question;
+    type Request = LockRequest;
     type Reply = ();
 
-    async fn ask(&self, question: &Question) -> Answer<()> {
-        let gives_back = *question == Question::GiveBack;
-        // Only the root of an error, since the rest repeats a URL that may hold a password.
+    async fn call(&self, request: &LockRequest) -> Answer<Self> {
+        let is_unlock = *request == LockRequest::Unlock;
+        // Only the root cause is shown, since the rest repeats the URL, which may hold a password.
         let (status, Failure { kind, value }) = self
-            .post(if gives_back { "v1/steady-state" } else { "v1/pre-reboot" })
+            .post(if is_unlock { "v1/steady-state" } else { "v1/pre-reboot" })
             .await
             .map_err(|error| format!("the request failed: {}", error.root_cause()))?;
-        // A server with one holder answers so when that holder is another node.
-        let was_not_ours = gives_back && status == StatusCode::LOCKED && kind == "lock_held";
+        // A server with a single lock refuses the unlock when another node holds that lock.
+        let was_not_ours = is_unlock && status == StatusCode::LOCKED && kind == "lock_held";
         if status == StatusCode::OK || was_not_ours {
             return Ok(());
         }
-        let said = if kind.is_empty() { String::new() } else { format!(" {kind}: {value}") };
-        let said: String = said.chars().take(MOST_CHARACTERS_SHOWN).collect();
-        Err(format!("the lock server answered {}{said}", status.as_u16()))
+        let detail = if kind.is_empty() { String::new() } else { format!(" {kind}: {value}") };
+        let detail: String = detail.chars().take(MAX_CHARACTERS_SHOWN).collect();
+        Err(format!("the lock server answered {}{detail}", status.as_u16()))
     }
 }

@@ -1,76 +1,81 @@
-//! Takes the slot from a FleetLock server.
-//!
-//! The journal wants the lock before it is asked for, and owes it back until the server has said
-//! that it is free. So neither a restart nor a lost answer leaves it with us unknown.
+//! The coordinator that takes the slot from a FleetLock server.
 
-pub mod client;
+mod client;
 
 use std::sync::Arc;
 
-use self::client::Client;
+use jiff::Timestamp;
 use nodekeeper_core::job::journal::LocalState;
+use nodekeeper_core::job::slot_state::{self, SlotState};
 use nodekeeper_core::job::transition::Transition;
-use nodekeeper_core::slot::coordinator::{Coordinator, Slots};
-use nodekeeper_core::slot::fleet_lock::{Question, next, question};
+use nodekeeper_core::job::wait::WaitReason;
+use nodekeeper_core::slot::coordinator::{Coordinator, SlotSource};
+use nodekeeper_core::slot::fleet_lock::{self, LockRequest};
 use nodekeeper_core::slot::standalone::Standalone;
 use tokio::sync::Notify;
 
-use super::background::Errand;
+use self::client::Client;
+use super::background::BackgroundCall;
 use super::settings::FleetLock;
 use crate::step::orders::Context;
 
-pub struct Lock {
-    errand: Errand<Client>,
-    is_enabled: bool,
+pub struct FleetLockCoordinator {
+    server: BackgroundCall<Client>,
+    is_maintenance_enabled: bool,
 }
 
-impl Lock {
-    pub fn spawn(settings: &FleetLock, context: &Context, news: &Arc<Notify>) -> Self {
+impl FleetLockCoordinator {
+    pub fn spawn(settings: &FleetLock, context: &Context, wake: &Arc<Notify>) -> Self {
         let client = Client::new(settings.clone(), &context.node_name);
-        Self { errand: Errand::spawn(client, news), is_enabled: context.settings.enabled }
+        Self {
+            server: BackgroundCall::spawn(client, wake),
+            is_maintenance_enabled: context.settings.enabled,
+        }
     }
 
-    /// `Err` completes "waiting for".
-    fn outcome(&self, question: Question) -> Result<(), String> {
-        let what = match question {
-            Question::Take => "a slot from the lock server",
-            Question::Confirm(_) => "the lock server to confirm this node's slot",
-            Question::GiveBack => "the lock server to take the slot back",
-        };
-        match self.errand.answer_to(&question) {
-            Some(answer) => answer.map_err(|cause| format!("{what}: {cause}")),
-            None => Err(what.into()),
+    fn check_granted(&self, request: LockRequest) -> Result<(), WaitReason> {
+        match self.server.answer_to(&request) {
+            Some(answer) => answer.map_err(|cause| request.wait_reason(Some(cause))),
+            None => Err(request.wait_reason(None)),
         }
     }
 }
 
-impl Coordinator for Lock {
-    fn instruct(&self, local: &LocalState) -> Option<Transition> {
-        let journal = &local.journal;
-        let question = question(journal);
-        self.errand.put(question);
-        let could_begin = Standalone.offers_slot(local) && (self.is_enabled || journal.has_begun());
-        next(journal, could_begin, question.is_some_and(|it| self.outcome(it).is_ok()))
+impl Coordinator for FleetLockCoordinator {
+    fn reconcile(&self, local: &LocalState, _now: Timestamp) -> Option<Transition> {
+        let slot = SlotState::of(&local.journal);
+        let wants_slot =
+            Standalone.offers_slot(local) && (self.is_maintenance_enabled || slot.has_begun());
+        let is_granted = LockRequest::pending(&local.journal)
+            .is_some_and(|request| self.check_granted(request).is_ok());
+        fleet_lock::reconcile(slot, wants_slot, is_granted)
     }
 
-    fn permit(&self, local: &LocalState, transition: &Transition) -> Result<(), String> {
-        Standalone.permit(local, transition)?;
-        let is_a_start = matches!(transition, Transition::Start | Transition::Claim(_));
-        match question(&local.journal).filter(|_| is_a_start && local.journal.has_use_for_slot()) {
-            Some(question @ Question::Confirm(_)) => self.outcome(question),
-            // Even a yes counts only once it is in the journal.
-            Some(question) => self.outcome(question).and(Err("the journal".into())),
+    fn admit(&self, local: &LocalState, transition: &Transition) -> Result<(), WaitReason> {
+        Standalone.admit(local, transition)?;
+        if !transition.starts_work() || !slot_state::has_work_for_slot(&local.journal) {
+            return Ok(());
+        }
+        match LockRequest::pending(&local.journal) {
             None => Ok(()),
+            Some(request @ LockRequest::Confirm(_)) => self.check_granted(request),
+            // A granted lock or unlock counts only once `reconcile` has put it in the journal.
+            Some(request) => self.check_granted(request).and(Err(request.wait_reason(None))),
         }
     }
 
-    fn awaits(&self, local: &LocalState) -> Option<String> {
-        self.outcome(question(&local.journal)?).err()
+    fn idle_reason(&self, local: &LocalState) -> Option<WaitReason> {
+        self.check_granted(LockRequest::pending(&local.journal)?).err()
+    }
+
+    fn start_calls(&mut self, local: &LocalState) {
+        self.server.set(LockRequest::pending(&local.journal));
     }
 }
 
-impl Slots for Lock {
+impl SlotSource for FleetLockCoordinator {
     fn offers_slot(&self, local: &LocalState) -> bool {
-        local.journal.is_claimed() && local.journal.has_use_for_slot()
+        SlotState::of(&local.journal).claimed_grant().is_some()
+            && slot_state::has_work_for_slot(&local.journal)
     }
 }

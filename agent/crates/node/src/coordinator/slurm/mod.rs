@@ -1,178 +1,149 @@
-//! Drains a node in Slurm for a job or a fault, and resumes it afterwards.
+//! The coordinator that drains the node in Slurm for a job or a fault, and resumes it afterwards.
 //!
-//! Nothing of this is in the journal. What we want follows from the job and the verdict, and what we
-//! did is in the node's reason, so a restart at any moment loses nothing.
+//! It stores nothing. What we want follows from the job and the verdict, and what we did is in the
+//! Slurm node's `Reason`, so a restart at any moment loses nothing.
 
 pub mod scheduler;
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use self::scheduler::Scheduler;
+use jiff::Timestamp;
 use nodekeeper_core::job::journal::{Grant, GrantState, Job, LocalState};
 use nodekeeper_core::job::transition::Transition;
-use nodekeeper_core::model::package::Stage;
-use nodekeeper_core::model::time::Uptime;
-use nodekeeper_core::slot::coordinator::{Coordinator, Slots};
-use nodekeeper_core::slot::slurm::{self, NodeView, Wish};
-use nodekeeper_core::text;
-use tokio::sync::{Notify, watch};
+use nodekeeper_core::job::wait::WaitReason;
+use nodekeeper_core::slot::coordinator::{Coordinator, SlotSource};
+use nodekeeper_core::slot::slurm_drain::{self, SlurmReply, SlurmRequest};
+use tokio::sync::Notify;
 
-use super::background::{Again, Answer, Errand, Server};
+use self::scheduler::Scheduler;
+use super::background::{Answer, BackgroundCall, Latest, Repeat, Server};
 use crate::probes::monitor::Monitor;
 use crate::step::orders::Context;
 
-const DRAIN: &str = "the drain in Slurm";
-const BETWEEN_IDLE_READS: Duration = Duration::from_mins(5);
-
-#[derive(Clone, PartialEq)]
-pub struct Question {
-    wish: Wish,
-    /// Makes it a new question just before the claim and each interrupt, which need a live read.
-    since: Option<Uptime>,
-}
-
-#[derive(Clone, PartialEq)]
-pub struct Reply {
-    node: NodeView,
-    jobs: Vec<String>,
-}
+const IDLE_READ_INTERVAL: Duration = Duration::from_mins(5);
 
 impl Server for Scheduler {
-    type Question = Question;
-    type Reply = Reply;
+    type Request = SlurmRequest;
+    type Reply = SlurmReply;
 
-    async fn ask(&self, question: &Question) -> Answer<Reply> {
-        let node = self.fulfil(&question.wish).await?;
-        // Listed after the drain has been seen, or a job could start after the listing.
-        let jobs = if question.wants_out() { self.jobs().await? } else { Vec::new() };
-        Ok(Reply { node, jobs })
+    async fn call(&self, request: &SlurmRequest) -> Answer<Self> {
+        let node = self.reconcile(&request.desired).await?;
+        // Jobs are listed after the drain has been seen, or one could start after the listing.
+        let jobs = if request.is_drain() { self.jobs().await? } else { Vec::new() };
+        Ok(SlurmReply { node, jobs })
     }
 
-    /// Jobs end, a person may resume the node, and `agent slurm-check` may drain it.
-    fn again(question: &Question, reply: &Reply) -> Again {
-        if question.wants_out() || reply.node.is_due_back(&question.wish) {
-            Again::Soon
+    /// No answer lasts: jobs end, an operator may resume the node, and `agent slurm-check` may drain it.
+    fn repeat(request: &SlurmRequest, reply: &SlurmReply) -> Repeat {
+        if request.is_drain() || reply.node.is_due_back(&request.desired) {
+            Repeat::WithBackoff
         } else {
-            Again::After(BETWEEN_IDLE_READS)
+            Repeat::After(IDLE_READ_INTERVAL)
         }
     }
 }
 
-impl Question {
-    fn wants_out(&self) -> bool {
-        !matches!(self.wish, Wish::Back { .. })
-    }
-}
-
-/// `Err` completes "waiting for".
-fn emptiness(answer: Option<&Answer<Reply>>) -> Result<(), String> {
-    match answer {
-        Some(Ok(Reply { jobs, .. })) if !jobs.is_empty() => {
-            Err(format!("{DRAIN}: jobs on the node: {}", text::first_few(jobs.iter(), 3)))
-        }
-        Some(Ok(Reply { node, .. })) if node.is_out() && !node.is_busy() => Ok(()),
-        Some(Err(cause)) => Err(format!("{DRAIN}: {cause}")),
-        Some(Ok(_)) | None => Err(DRAIN.into()),
-    }
-}
-
-/// Whether the node is drained and empty, as last seen.
-pub struct Workload(watch::Receiver<Option<(Question, Answer<Reply>)>>);
+/// Lets another coordinator see whether the node's jobs in Slurm have ended.
+pub struct Workload(Latest<Scheduler>);
 
 impl Workload {
-    pub fn has_left(&self) -> Result<(), String> {
+    pub(super) fn check_empty(&self) -> Result<(), WaitReason> {
         let latest = self.0.borrow();
-        emptiness(latest.as_ref().filter(|(it, _)| it.wants_out()).map(|(_, it)| it))
+        let of_drain = latest.as_ref().filter(|(request, _)| request.is_drain());
+        slurm_drain::check_empty(of_drain.map(|(_, answer)| answer))
     }
 }
 
-pub struct Drainer {
-    slots: Box<dyn Slots>,
-    errand: Errand<Scheduler>,
+/// Wraps the coordinator that gives the slot, and adds the drain between the offer and the claim.
+pub struct SlurmCoordinator {
+    slots: Box<dyn SlotSource>,
+    slurm: BackgroundCall<Scheduler>,
     monitor: Monitor,
-    is_enabled: bool,
+    is_maintenance_enabled: bool,
 }
 
-impl Drainer {
+impl SlurmCoordinator {
     pub fn spawn(
         scheduler: Scheduler,
-        slots: Box<dyn Slots>,
+        slots: Box<dyn SlotSource>,
         context: &Context,
         monitor: &Monitor,
-        news: &Arc<Notify>,
+        wake: &Arc<Notify>,
     ) -> Self {
-        let (errand, monitor) = (Errand::spawn(scheduler, news), monitor.clone());
-        Self { slots, errand, monitor, is_enabled: context.settings.enabled }
+        Self {
+            slots,
+            slurm: BackgroundCall::spawn(scheduler, wake),
+            monitor: monitor.clone(),
+            is_maintenance_enabled: context.settings.enabled,
+        }
     }
 
     pub fn workload(&self) -> Workload {
-        Workload(self.errand.latest.clone())
+        Workload(self.slurm.latest.clone())
     }
 
+    /// The job, if the node is to be drained for it now.
     fn draining_job<'a>(&self, local: &'a LocalState) -> Option<&'a Job> {
+        let job = local.journal.job.as_ref()?;
         let is_due =
-            local.journal.has_begun() || (self.is_enabled && self.slots.offers_slot(local));
-        local.journal.job.as_ref().filter(|job| job.drains && is_due)
+            job.has_begun() || (self.is_maintenance_enabled && self.slots.offers_slot(local));
+        (job.drains && is_due).then_some(job)
     }
 
-    fn question(&self, local: &LocalState) -> Option<Question> {
-        let (pass, job) = (self.monitor.latest(), self.draining_job(local));
-        let wish = slurm::wish(
-            pass.as_ref().map(|it| &it.health),
-            pass.as_ref().is_some_and(|it| it.is_settling),
-            job.map(|job| &*job.rollout),
-        )?;
-        let is_at_a_threshold = |job: &&Job| {
-            job.slot.is_none() || job.current().is_some_and(|it| it.stage == Stage::Interrupt)
-        };
-        Some(Question { wish, since: job.filter(is_at_a_threshold).map(|job| job.moved.uptime) })
+    fn request(&self, local: &LocalState) -> Option<SlurmRequest> {
+        let pass = self.monitor.latest();
+        let health = pass.as_ref().map(|pass| &pass.health);
+        let is_settling = pass.as_ref().is_some_and(|pass| pass.is_settling);
+        SlurmRequest::new(health, is_settling, self.draining_job(local))
     }
 
-    fn is_empty(&self, local: &LocalState) -> Result<(), String> {
-        let question = self.question(local).filter(Question::wants_out);
-        emptiness(question.and_then(|it| self.errand.answer_to(&it)).as_ref())
+    fn check_empty(&self, local: &LocalState) -> Result<(), WaitReason> {
+        let request = self.request(local).filter(SlurmRequest::is_drain);
+        slurm_drain::check_empty(
+            request.and_then(|request| self.slurm.answer_to(&request)).as_ref(),
+        )
     }
 }
 
-impl Coordinator for Drainer {
-    fn instruct(&self, local: &LocalState) -> Option<Transition> {
-        self.errand.put(self.question(local));
-        // A slot that is on offer is claimed only when the node is empty. Until then it can be
+impl Coordinator for SlurmCoordinator {
+    fn reconcile(&self, local: &LocalState, now: Timestamp) -> Option<Transition> {
+        let transition = self.slots.reconcile(local, now)?;
+        // A slot on offer is claimed only when the node is empty. Until then the offer can be
         // withdrawn, so a long drain cannot start work after a window has closed.
-        self.slots.instruct(local).filter(|it| {
-            !matches!(it, Transition::Grant(Grant { state: GrantState::Wanted, .. }))
-                || local.journal.has_begun()
-                || self.draining_job(local).is_none()
-                || self.is_empty(local).is_ok()
+        let is_claim =
+            matches!(transition, Transition::Grant(Grant { state: GrantState::Wanted, .. }));
+        let must_drain_first = self.draining_job(local).is_some_and(|job| !job.has_begun());
+        if is_claim && must_drain_first && self.check_empty(local).is_err() {
+            return None;
+        }
+        Some(transition)
+    }
+
+    fn admit(&self, local: &LocalState, transition: &Transition) -> Result<(), WaitReason> {
+        let slot = self.slots.admit(local, transition);
+        if !slurm_drain::needs_empty_node(&local.journal, transition) {
+            return slot;
+        }
+        // Both must agree. The reason shown is the drain's once it has started, and the slot's before.
+        let drain = self.check_empty(local);
+        if self.draining_job(local).is_some() { drain.and(slot) } else { slot.and(drain) }
+    }
+
+    fn idle_reason(&self, local: &LocalState) -> Option<WaitReason> {
+        self.slots.idle_reason(local).or_else(|| {
+            let latest = self.slurm.latest.borrow();
+            let (request, answer) = latest.as_ref()?;
+            slurm_drain::idle_reason(request, answer)
         })
     }
 
-    fn permit(&self, local: &LocalState, transition: &Transition) -> Result<(), String> {
-        let job = local.journal.job.as_ref().filter(|job| job.drains);
-        let needs_empty = job.and_then(Job::current).is_some_and(|task| match transition {
-            Transition::Claim(_) => true,
-            Transition::Start => task.stage.needs_drain(),
-            _ => false,
-        });
-        // Whichever of the two is holding things up is asked first, for its reason.
-        if needs_empty && self.draining_job(local).is_some() {
-            self.is_empty(local)?;
-        }
-        self.slots.permit(local, transition)?;
-        if needs_empty { self.is_empty(local) } else { Ok(()) }
+    fn start_calls(&mut self, local: &LocalState) {
+        self.slurm.set(self.request(local));
+        self.slots.start_calls(local);
     }
 
-    fn awaits(&self, local: &LocalState) -> Option<String> {
-        const RESUME: &str = "Slurm to take the node back";
-        let own = match &*self.errand.latest.borrow() {
-            Some((asked, Ok(reply))) if reply.node.is_due_back(&asked.wish) => {
-                Some("slurmd to register since the boot, so that the node can be resumed".into())
-            }
-            Some((_, Ok(reply))) => reply.node.is_drained_for_job().then(|| RESUME.to_owned()),
-            Some((_, Err(cause))) => Some(format!("Slurm to answer: {cause}")),
-            None => None,
-        };
-        self.slots.awaits(local).or(own)
+    fn confirm(&mut self, local: &LocalState, transition: &Transition) -> Result<(), WaitReason> {
+        self.slots.confirm(local, transition)
     }
 }

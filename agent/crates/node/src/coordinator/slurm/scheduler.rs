@@ -3,7 +3,7 @@
 use std::process::Stdio;
 use std::time::Duration;
 
-use nodekeeper_core::slot::slurm::{self, NodeView, Order, Wish};
+use nodekeeper_core::slot::slurm::{self, DesiredState, SlurmNode, Update};
 use nodekeeper_core::text;
 use tokio::process::Command;
 use tokio::time::timeout;
@@ -11,7 +11,7 @@ use tokio::time::timeout;
 use crate::coordinator::settings::Slurm;
 use crate::host::Host;
 
-/// Above Slurm's own, so that its message is the one that is shown.
+/// Longer than Slurm's own timeout, so that Slurm's message is the one that is shown.
 const DEADLINE: Duration = Duration::from_secs(25);
 
 pub struct Scheduler {
@@ -26,16 +26,16 @@ impl Scheduler {
         Self { settings, host: host.clone(), node }
     }
 
-    pub async fn node(&self) -> Result<NodeView, String> {
-        NodeView::parse(&self.run("scontrol", &["show", "node", &self.node]).await?, &self.node)
+    pub async fn node(&self) -> Result<SlurmNode, String> {
+        SlurmNode::parse(&self.run("scontrol", &["show", "node", &self.node]).await?, &self.node)
     }
 
     pub async fn configuration(&self) -> Result<String, String> {
         self.run("scontrol", &["show", "config"]).await
     }
 
-    /// Suspended ones too, which leave a node looking idle.
-    pub async fn jobs(&self) -> Result<Vec<String>, String> {
+    /// The ids of the node's jobs, including suspended ones, which leave a node looking idle.
+    pub(super) async fn jobs(&self) -> Result<Vec<String>, String> {
         let on_node = format!("--nodelist={}", self.node);
         let states = "--states=RUNNING,SUSPENDED,STOPPED,COMPLETING,CONFIGURING";
         let listed =
@@ -43,19 +43,21 @@ impl Scheduler {
         Ok(listed.split_whitespace().map(String::from).collect())
     }
 
-    /// Writes nothing unless it has just read the node. Returns the node as it is afterwards.
-    pub async fn fulfil(&self, wish: &Wish) -> Result<NodeView, String> {
+    /// Reads the node, updates it if it is not as desired, and returns it as it is afterwards.
+    pub async fn reconcile(&self, desired: &DesiredState) -> Result<SlurmNode, String> {
         let node = self.node().await?;
         let boot =
             self.host.since_boot().and_then(|up| jiff::Timestamp::now().checked_sub(up).ok());
-        let change = match slurm::order(wish, &node, boot.map(jiff::Timestamp::as_second)) {
+        let change = match slurm::update(desired, &node, boot.map(jiff::Timestamp::as_second)) {
             None => return Ok(node),
-            Some(Order::Resume) => vec!["State=RESUME".to_owned()],
-            Some(Order::Drain(reason)) => vec!["State=DRAIN".into(), format!("Reason={reason}")],
+            Some(Update::Resume) => vec!["State=RESUME".to_owned()],
+            Some(Update::Drain { reason }) => {
+                vec!["State=DRAIN".into(), format!("Reason={reason}")]
+            }
         };
         let name = format!("NodeName={}", self.node);
         let words: Vec<_> =
-            ["update", &name].into_iter().chain(change.iter().map(|it| &**it)).collect();
+            ["update", &name].into_iter().chain(change.iter().map(String::as_str)).collect();
         self.run("scontrol", &words).await?;
         tracing::info!("told Slurm: {}", change.join(" "));
         self.node().await
@@ -66,23 +68,25 @@ impl Scheduler {
         let mut command = Command::from(self.host.command(path));
         // A user's own filters, such as SQUEUE_USERS, would hide jobs.
         for (name, _) in std::env::vars_os() {
-            if name.to_str().is_some_and(|it| it.starts_with("SQUEUE_")) {
+            if name.to_str().is_some_and(|name| name.starts_with("SQUEUE_")) {
                 command.env_remove(name);
             }
         }
         command.env("SLURM_TIME_FORMAT", "%s");
-        command.envs(self.settings.conf.iter().map(|conf| ("SLURM_CONF", conf)));
+        if let Some(conf) = &self.settings.conf {
+            command.env("SLURM_CONF", conf);
+        }
         command.args(arguments).stdout(Stdio::piped()).stderr(Stdio::piped()).kill_on_drop(true);
         let output = timeout(DEADLINE, command.output())
             .await
             .map_err(|_| format!("{program} did not answer within {}", text::brief(DEADLINE)))?
             .map_err(|error| format!("cannot run {program}: {error}"))?;
         let [stdout, stderr] =
-            [&output.stdout, &output.stderr].map(|it| String::from_utf8_lossy(it));
+            [&output.stdout, &output.stderr].map(|bytes| String::from_utf8_lossy(bytes));
         if output.status.success() {
             return Ok(stdout.into_owned());
         }
-        let said = stderr.lines().chain(stdout.lines()).find(|it| !it.is_empty());
-        Err(format!("{program} failed: {}", said.unwrap_or("it gave no reason")))
+        let first_line = stderr.lines().chain(stdout.lines()).find(|line| !line.is_empty());
+        Err(format!("{program} failed: {}", first_line.unwrap_or("it gave no reason")))
     }
 }

@@ -1,0 +1,48 @@
+//! What passes between the link's task and the rest of the agent.
+
+use std::sync::{Arc, mpsc};
+
+use nodekeeper_core::job::wait::WaitReason;
+use nodekeeper_core::slot::kubernetes::Assignment;
+use serde::{Deserialize, Serialize};
+use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
+use tokio::sync::{oneshot, watch};
+
+/// Not connected and with no error, the agent is still making its first attempt.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Contact {
+    pub connected: bool,
+    pub error: Option<String>,
+}
+
+/// What the task last heard from the cluster.
+#[derive(Default, Clone)]
+pub(super) struct Heard {
+    /// `None` until the NodeState has been read once.
+    pub assignment: Option<Arc<Assignment>>,
+    pub contact: Contact,
+}
+
+pub(super) enum LinkRequest {
+    /// Check with a live read that the node still holds this grant, cordoned and drained.
+    Confirm { grant: u64, answer: mpsc::Sender<Result<(), WaitReason>> },
+    /// Write the status without the usual delay, and then drop the sender.
+    ReportNow(oneshot::Sender<()>),
+}
+
+#[derive(Clone)]
+pub(super) struct EngineEnd {
+    pub heard: watch::Receiver<Heard>,
+    pub requests: UnboundedSender<LinkRequest>,
+}
+
+pub(super) struct TaskEnd {
+    pub heard: watch::Sender<Heard>,
+    pub requests: UnboundedReceiver<LinkRequest>,
+}
+
+pub(super) fn open() -> (EngineEnd, TaskEnd) {
+    let (heard_sender, heard) = watch::channel(Heard::default());
+    let (requests, request_receiver) = unbounded_channel();
+    (EngineEnd { heard, requests }, TaskEnd { heard: heard_sender, requests: request_receiver })
+}

@@ -1,0 +1,76 @@
+//! The coordinator that takes a node's Rollouts and its slot from the cluster.
+
+use std::sync::mpsc;
+
+use jiff::Timestamp;
+use nodekeeper_core::job::journal::LocalState;
+use nodekeeper_core::job::slot_state::SlotState;
+use nodekeeper_core::job::transition::Transition;
+use nodekeeper_core::job::wait::WaitReason;
+use nodekeeper_core::slot::coordinator::{Coordinator, SlotSource};
+use nodekeeper_core::slot::kubernetes::{self, Admission};
+
+use super::channel::{EngineEnd, Heard, LinkRequest};
+use crate::client::DEADLINE;
+
+const UNCONFIRMED: WaitReason = WaitReason::ClusterConfirmation { cause: None };
+
+pub struct ClusterCoordinator(pub(super) EngineEnd);
+
+impl ClusterCoordinator {
+    fn heard(&self) -> Heard {
+        self.0.heard.borrow().clone()
+    }
+
+    fn admission(&self, local: &LocalState, transition: &Transition) -> Admission {
+        let Heard { assignment, contact } = self.heard();
+        // The slot may have been taken back while the agent was stopped, so it asks before it
+        // starts a step. Only an outage lets it go on without an answer.
+        if *transition == Transition::Start && assignment.is_none() && contact.error.is_none() {
+            return Admission::Wait(WaitReason::ClusterAnswer);
+        }
+        match kubernetes::admit(local, transition, assignment.as_deref()) {
+            Admission::IfConfirmed(_) if !contact.connected => Admission::Wait(UNCONFIRMED),
+            admission => admission,
+        }
+    }
+}
+
+impl Coordinator for ClusterCoordinator {
+    fn reconcile(&self, local: &LocalState, _now: Timestamp) -> Option<Transition> {
+        kubernetes::reconcile(local, self.heard().assignment.as_deref()?)
+    }
+
+    fn admit(&self, local: &LocalState, transition: &Transition) -> Result<(), WaitReason> {
+        match self.admission(local, transition) {
+            Admission::Allowed | Admission::IfConfirmed(_) => Ok(()),
+            Admission::Wait(reason) => Err(reason),
+        }
+    }
+
+    fn idle_reason(&self, local: &LocalState) -> Option<WaitReason> {
+        local.journal.requests.due().is_some().then_some(WaitReason::Slot)
+    }
+
+    fn confirm(&mut self, local: &LocalState, transition: &Transition) -> Result<(), WaitReason> {
+        match self.admission(local, transition) {
+            Admission::Allowed => Ok(()),
+            Admission::Wait(reason) => Err(reason),
+            Admission::IfConfirmed(grant) => {
+                let (answer, answered) = mpsc::channel();
+                drop(self.0.requests.send(LinkRequest::Confirm { grant, answer }));
+                answered.recv_timeout(DEADLINE).unwrap_or(Err(UNCONFIRMED))
+            }
+        }
+    }
+}
+
+impl SlotSource for ClusterCoordinator {
+    fn offers_slot(&self, local: &LocalState) -> bool {
+        SlotState::of(&local.journal).claimed_grant().is_some()
+            || self
+                .heard()
+                .assignment
+                .is_some_and(|assignment| assignment.claimable(local).is_some())
+    }
+}

@@ -1,0 +1,177 @@
+//! Decides what each of an operator's commands does to the journal, or why it is refused.
+
+use serde::{Deserialize, Serialize};
+
+use super::dry_run::DryRun;
+use super::journal::{Job, Journal, LocalState, Reason};
+use super::queue;
+use super::requests::{NodeRequests, RebootCommand};
+use super::settings::MaintenanceSettings;
+use super::transition::Transition;
+use crate::model::hold::Hold;
+use crate::model::job_kind::JobKind;
+use crate::model::rollout::Rollout;
+use crate::model::time::{BootId, Now};
+use crate::text;
+
+/// Why a command was refused. Nothing has changed.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
+#[serde(rename_all = "snake_case")]
+pub enum CommandError {
+    /// The command itself is wrong.
+    #[error("{0}")]
+    Usage(String),
+    /// The command cannot be carried out now.
+    #[error("{0}")]
+    Unable(String),
+}
+
+/// Checks a Rollout that came over the socket, which need not have come from our own parser.
+pub fn validate(rollout: &Rollout) -> Result<(), CommandError> {
+    let mut names = rollout.packages.iter().map(|package| &package.name).chain([&rollout.name]);
+    if let Some(name) = names.find(|name| JobKind::of(name).is_requested_by_node()) {
+        let cause = format!("the name `{name}` is kept for the node's own jobs; choose another");
+        return Err(CommandError::Usage(cause));
+    }
+    rollout.validate().map_err(|error| CommandError::Usage(format!("{}: {error}", rollout.name)))
+}
+
+/// Queues each Rollout that is not already queued, running or done, and says what it will do.
+pub fn submit(
+    local: &mut LocalState,
+    rollouts: Vec<Rollout>,
+    may_interrupt: bool,
+    boot: &BootId,
+    now: Now,
+) -> Vec<DryRun> {
+    // Applying the failed Rollout again, unchanged, is not an answer to its failure.
+    let mut after_failure_of =
+        local.journal.failed_job().map(|job| job.revision).filter(|failed| {
+            !local.documents.get(failed).is_some_and(|document| rollouts.contains(document))
+        });
+    let mut dry_runs = Vec::new();
+    for rollout in rollouts {
+        let (before, name) = (local.clone(), rollout.name.clone());
+        let revision = queue::enqueue(local, rollout, may_interrupt, after_failure_of);
+        // An operator has asked for this revision, so it no longer waits for a cluster.
+        local.journal.coordinated.remove(&revision);
+        let mut played = local.clone();
+        let mut dry_run = DryRun::play(&mut played, name, revision, boot, now);
+        if changes_nothing(&before.journal, &played.journal) {
+            *local = before;
+        } else {
+            dry_run.revision = Some(revision);
+        }
+        if dry_run.takes_over.is_some() {
+            after_failure_of = None;
+        }
+        dry_runs.push(dry_run);
+    }
+    dry_runs
+}
+
+/// Whether an idle node would run no job, and every package would keep its owner.
+fn changes_nothing(before: &Journal, after: &Journal) -> bool {
+    before.is_idle()
+        && after.job.is_none()
+        && before.installed.iter().all(|(name, old)| {
+            after.installed.get(name).is_some_and(|new| new.rollout == old.rollout)
+        })
+}
+
+/// Whether this node may do what the dry runs show. `resumes` says that earlier jobs are stopped,
+/// and would go on only because of this command, so that their interrupts need permission too.
+pub fn admit(
+    dry_runs: &[DryRun],
+    may_interrupt: bool,
+    resumes: bool,
+    settings: &MaintenanceSettings,
+) -> Result<(), CommandError> {
+    require_enabled(settings)?;
+    if may_interrupt {
+        return Ok(());
+    }
+    let refuse =
+        |cause| Err(CommandError::Usage(format!("{cause}; pass --allow-interrupt to let it")));
+    for DryRun { rollout, stages, interrupts, behind, .. } in dry_runs {
+        if *interrupts {
+            let how = text::join(stages.iter().filter_map(|stage| stage.interrupt.as_ref()), "; ");
+            return refuse(format!("{rollout} would interrupt this node ({how})"));
+        }
+        if resumes && let Some(earlier) = behind.iter().find(|job| job.interrupts) {
+            return refuse(format!(
+                "the unfinished job of {} would resume first, and interrupt this node",
+                earlier.rollout
+            ));
+        }
+    }
+    Ok(())
+}
+
+pub fn retry(journal: &Journal) -> Result<Transition, CommandError> {
+    match &journal.job {
+        Some(job) if job.failure().is_some() => Ok(Transition::Retry),
+        Some(job) => Err(unable(format!("the job of {} has not failed", job.rollout))),
+        None => Err(unable("there is no failed job to retry")),
+    }
+}
+
+pub fn abort(journal: &Journal) -> Result<Transition, CommandError> {
+    match &journal.job {
+        Some(job) if !job.has_begun() && job.running.is_none() && job.failure().is_some() => {
+            Ok(Transition::Drop)
+        }
+        Some(_) => Ok(Transition::Abort),
+        None => Err(unable("there is no job to abort")),
+    }
+}
+
+/// `None` ends the hold.
+pub fn hold(journal: &Journal, hold: Option<Hold>) -> Result<Transition, CommandError> {
+    if hold.is_none() && journal.hold.is_none() {
+        return Err(unable("there is no hold on this node"));
+    }
+    Ok(Transition::Hold(hold))
+}
+
+/// With no `reason`, it cancels the request.
+pub fn reboot(
+    journal: &Journal,
+    reason: Option<String>,
+    boot: &BootId,
+    settings: &MaintenanceSettings,
+) -> Result<Transition, CommandError> {
+    if reason.is_some() {
+        require_enabled(settings)?;
+    } else if journal
+        .job
+        .as_ref()
+        .is_some_and(|job| job.kind() == JobKind::Reboot && job.has_begun())
+    {
+        return Err(unable("the reboot has begun, so it cannot be cancelled"));
+    } else if journal.requests.reboot.is_none() {
+        return Err(unable("nobody has asked for a reboot"));
+    }
+    let reboot = reason.map(|reason| RebootCommand { reason, boot: boot.clone() });
+    Ok(Transition::Requests(NodeRequests { reboot, ..journal.requests.clone() }.into()))
+}
+
+/// Lets a repair or a requested reboot finish without the hardware that it lost. A Rollout does not
+/// need this, since it can be edited to say `verify: checks`.
+pub fn accept_losses(journal: &Journal) -> Result<Transition, CommandError> {
+    match journal.requested_job().and_then(Job::failure) {
+        Some(failure) if failure.reason == Reason::Hardware => Ok(Transition::ForgetBaseline),
+        _ => Err(unable("no repair or requested reboot is waiting for hardware")),
+    }
+}
+
+fn require_enabled(settings: &MaintenanceSettings) -> Result<(), CommandError> {
+    if settings.enabled {
+        return Ok(());
+    }
+    Err(CommandError::Usage("this node only watches: `maintenance.enabled` is false".into()))
+}
+
+fn unable(cause: impl Into<String>) -> CommandError {
+    CommandError::Unable(cause.into())
+}

@@ -1,0 +1,43 @@
+//! What the hardware probes should do while a job runs.
+//!
+//! A probe opens the GPU driver, and a step cannot unload or reset a driver that is open.
+
+use std::time::Duration;
+
+use super::journal::Job;
+use super::wait::WaitReason;
+use crate::model::time::Uptime;
+
+/// The least time from one probe to the next while `verify` waits for hardware.
+const VERIFY_INTERVAL: Duration = Duration::from_secs(1);
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Probing {
+    /// Leave the GPU driver alone.
+    Paused,
+    /// Probe at the configured interval.
+    AsUsual,
+    /// Make a full pass that starts no earlier than this.
+    PassAfter(Uptime),
+}
+
+/// `last_pass` is when the latest full pass began.
+pub fn decide(
+    job: Option<&Job>,
+    waiting: Option<&WaitReason>,
+    last_pass: Uptime,
+    now: Uptime,
+) -> Probing {
+    let Some(job) = job else { return Probing::AsUsual };
+    let is_between_attempts = matches!(waiting, Some(WaitReason::Backoff { .. }));
+    if job.needs_idle_driver() && (job.running.is_some() || is_between_attempts) {
+        return Probing::Paused;
+    }
+    match waiting {
+        Some(WaitReason::Probe) => Probing::PassAfter(job.moved.uptime),
+        Some(WaitReason::Hardware { .. }) if now.since(last_pass) > VERIFY_INTERVAL => {
+            Probing::PassAfter(last_pass + VERIFY_INTERVAL)
+        }
+        _ => Probing::AsUsual,
+    }
+}

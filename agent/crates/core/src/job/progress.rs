@@ -1,0 +1,138 @@
+//! What each transition does to the tasks of the job.
+
+use super::journal::{Fault, Job, Progress, Reason, StepId, Work};
+use crate::health::inventory::Inventory;
+use crate::model::package::Stage;
+use crate::model::time::BootId;
+
+/// One boot may be a power cut and two may be bad luck. Three mean that the work crashes the host.
+const UNEXPECTED_BOOTS_TO_FAIL: u32 = 3;
+
+pub fn start(job: &mut Job, step: StepId) {
+    let Some(task) = job.current_mut() else { return };
+    task.progress = Progress::InProgress;
+    task.tries = task.tries.saturating_add(1);
+    let (stage, packages) = (task.stage, task.packages.clone());
+    // The engine verifies by itself, with no step.
+    if stage == Stage::Verify {
+        return;
+    }
+    job.running = Some(step);
+    for target in &mut job.targets {
+        target.touched |= stage != Stage::Prepare && packages.contains(&target.name);
+    }
+}
+
+pub fn undo_start(job: &mut Job) {
+    job.running = None;
+    let Some(task) = job.current_mut() else { return };
+    task.tries = task.tries.saturating_sub(1);
+    // The host may still act on an earlier request to reboot, so that task stays in progress.
+    if task.work != Work::Reboot || task.tries == 0 {
+        task.progress = Progress::Pending;
+    }
+}
+
+pub fn complete(job: &mut Job) {
+    job.running = None;
+    let Some(task) = job.current_mut() else { return };
+    task.progress = Progress::Complete;
+    task.recheck = false;
+    if task.stage == Stage::Interrupt {
+        let packages = task.packages.clone();
+        for target in &mut job.targets {
+            target.interrupted |= packages.contains(&target.name);
+        }
+    }
+}
+
+pub fn error(job: &mut Job, fault: &Fault, failed: bool) {
+    job.running = None;
+    let Some(task) = job.current_mut() else { return };
+    // A kill is not the step's own failure, so it is counted apart and uses up no attempt.
+    if fault.reason == Reason::Killed && task.work != Work::Reboot {
+        task.tries = task.tries.saturating_sub(1);
+        task.kills = task.kills.saturating_add(1);
+    }
+    task.progress = Progress::Erroring { fault: fault.clone(), failed };
+}
+
+pub fn rebooted(job: &mut Job, boot: &BootId) {
+    complete(job);
+    job.boot = boot.clone();
+}
+
+/// The boot may have lost files that were not flushed, so each completed stage is checked again.
+pub fn unexpected_boot(job: &mut Job, boot: &BootId) {
+    job.boot = boot.clone();
+    // Boots do not count against a job that has changed nothing, or against one that has already
+    // failed, whose node an operator may well power-cycle.
+    if job.has_begun() && job.failure().is_none() {
+        job.unexpected_boots = job.unexpected_boots.saturating_add(1);
+        if job.unexpected_boots >= UNEXPECTED_BOOTS_TO_FAIL {
+            let detail = format!("the host booted {} times unasked", job.unexpected_boots);
+            job.halt = Some(Fault::new(Reason::Killed, detail));
+        }
+    }
+    for task in &mut job.tasks {
+        let has_check = matches!(task.work, Work::Script { has_check: true, .. });
+        if has_check && task.progress == Progress::Complete {
+            task.progress = Progress::Pending;
+            task.recheck = true;
+            task.tries = 0;
+            task.kills = 0;
+        }
+    }
+}
+
+/// The stage runs again, and so do the package's later stages, which built on what was lost. A
+/// completed reboot is not repeated, because everything before it was flushed.
+pub fn recheck_failed(job: &mut Job, failed: bool) {
+    job.running = None;
+    let mut remaining = job.tasks.iter_mut().skip_while(|task| task.progress == Progress::Complete);
+    let Some(task) = remaining.next() else { return };
+    let fault = Fault::new(Reason::Killed, "the stage's check fails since an unexpected boot");
+    task.progress = Progress::Erroring { fault, failed };
+    task.recheck = false;
+    task.tries = 0;
+    if task.stage == Stage::Prepare {
+        return;
+    }
+    for later in remaining {
+        let has_run = later.recheck || later.progress == Progress::Complete;
+        let shares_package = task.packages.iter().any(|name| later.packages.contains(name));
+        if has_run && shares_package && later.work != Work::Reboot {
+            later.progress = Progress::Pending;
+            later.recheck = false;
+            later.tries = 0;
+        }
+    }
+}
+
+/// Clears the failure, and gives each erroring task all of its attempts again.
+pub fn retry(job: &mut Job) {
+    job.halt = None;
+    job.unexpected_boots = 0;
+    for task in &mut job.tasks {
+        if let Progress::Erroring { failed, .. } = &mut task.progress {
+            *failed = false;
+            task.tries = 0;
+            task.kills = 0;
+            if task.work == Work::Verify {
+                task.progress = Progress::Pending;
+            }
+        }
+    }
+}
+
+pub fn abort(job: &mut Job) {
+    job.halt = Some(Fault::new(Reason::Aborted, "an operator aborted the job"));
+}
+
+pub fn forget_baseline(job: &mut Job) {
+    job.repaired_faults.clear();
+    if let Some(baseline) = &mut job.baseline {
+        baseline.hardware = Inventory::default();
+    }
+    retry(job);
+}

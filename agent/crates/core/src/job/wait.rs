@@ -1,0 +1,286 @@
+//! Every reason for which a node's maintenance can wait, with its code, its deadline and its text.
+
+use std::fmt;
+
+use jiff::Timestamp;
+
+use super::journal::{Task, Work};
+use crate::model::hold::Hold;
+use crate::model::names::Name;
+use crate::model::package::Stage;
+use crate::model::time::Now;
+use crate::model::wait::WaitCode;
+use crate::text;
+
+const SLURM_JOBS_NAMED: usize = 3;
+
+/// Its text completes "Waiting for ...".
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum WaitReason {
+    // The job itself.
+    Step {
+        work: Work,
+        stage: Stage,
+        packages: Vec<Name>,
+    },
+    AbortedStep,
+    Flush,
+    Backoff {
+        attempt: u32,
+        attempts: u32,
+        until: Now,
+    },
+    /// At `until` the agent asks again, or fails the job.
+    Reboot {
+        until: Option<Timestamp>,
+    },
+    Shutdown,
+    Probe,
+    LinksSettling,
+    /// At `until` the job fails.
+    Hardware {
+        losses: String,
+        until: Timestamp,
+    },
+    /// The job has failed, but still completes by itself if the hardware returns.
+    HardwareLost {
+        losses: String,
+    },
+    JobFailed,
+
+    // The agent and its host.
+    OnHold(Hold),
+    MaintenanceDisabled,
+    DaemonStopped,
+    /// Something under the engine is broken, such as the disk. The engine keeps trying.
+    HostError {
+        cause: String,
+    },
+    JournalUnusable {
+        cause: String,
+    },
+
+    // Kubernetes.
+    /// The job came from a cluster, and this agent is not configured for one.
+    ClusterAgent,
+    ClusterAnswer,
+    /// The live read before an interrupt has not succeeded.
+    ClusterConfirmation {
+        cause: Option<String>,
+    },
+    PermissionToPrepare,
+    Slot,
+    SlotConfirmation,
+    Cordon,
+    Drain {
+        obstacle: Option<String>,
+    },
+    /// The controller has stopped the job before its next stage.
+    Blocked {
+        cause: String,
+    },
+    AgentTooOld {
+        rollout: String,
+    },
+
+    // FleetLock.
+    LockServer {
+        call: LockCall,
+        cause: Option<String>,
+    },
+
+    // Slurm.
+    SlurmDrain {
+        jobs: Vec<String>,
+    },
+    SlurmRegistration,
+    SlurmResume,
+    SlurmUnreachable {
+        during_drain: bool,
+        cause: String,
+    },
+
+    // Repairs and requested reboots.
+    NeedsOperator {
+        cause: String,
+    },
+    SentinelStuck {
+        sentinel: String,
+    },
+    SentinelUnreadable {
+        cause: String,
+    },
+    SentinelLimit {
+        reboots: usize,
+    },
+    /// One of the reasons above, as it was written to the journal with a request.
+    Recorded {
+        code: WaitCode,
+        text: String,
+    },
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum LockCall {
+    Lock,
+    Confirm,
+    Unlock,
+}
+
+impl WaitReason {
+    pub fn step(task: &Task) -> Self {
+        Self::Step { work: task.work.clone(), stage: task.stage, packages: task.packages.clone() }
+    }
+
+    pub fn code(&self) -> WaitCode {
+        match self {
+            Self::Step { .. } | Self::AbortedStep => WaitCode::Step,
+            Self::Flush => WaitCode::Flush,
+            Self::Backoff { .. } => WaitCode::Backoff,
+            Self::Reboot { .. } => WaitCode::Reboot,
+            Self::Shutdown => WaitCode::Shutdown,
+            Self::Probe => WaitCode::Probe,
+            Self::LinksSettling => WaitCode::LinksSettling,
+            Self::Hardware { .. } => WaitCode::Hardware,
+            Self::HardwareLost { .. } => WaitCode::HardwareLost,
+            Self::JobFailed => WaitCode::JobFailed,
+            Self::OnHold(_) => WaitCode::OnHold,
+            Self::MaintenanceDisabled => WaitCode::MaintenanceDisabled,
+            Self::DaemonStopped => WaitCode::DaemonStopped,
+            Self::HostError { .. } => WaitCode::HostError,
+            Self::JournalUnusable { .. } => WaitCode::JournalUnusable,
+            Self::ClusterAgent => WaitCode::ClusterNotConfigured,
+            Self::ClusterAnswer | Self::ClusterConfirmation { .. } => WaitCode::ClusterUnreachable,
+            Self::PermissionToPrepare | Self::Slot => WaitCode::NoSlot,
+            Self::SlotConfirmation | Self::Cordon => WaitCode::SlotUnconfirmed,
+            Self::Drain { .. } => WaitCode::Drain,
+            Self::Blocked { .. } => WaitCode::StoppedByController,
+            Self::AgentTooOld { .. } => WaitCode::AgentTooOld,
+            Self::LockServer { .. } => WaitCode::LockServer,
+            Self::SlurmDrain { .. } => WaitCode::SlurmDrain,
+            Self::SlurmRegistration | Self::SlurmResume => WaitCode::SlurmResume,
+            Self::SlurmUnreachable { .. } => WaitCode::SlurmUnreachable,
+            Self::NeedsOperator { .. } => WaitCode::NeedsOperator,
+            Self::SentinelStuck { .. } => WaitCode::SentinelStuck,
+            Self::SentinelUnreadable { .. } => WaitCode::SentinelUnreadable,
+            Self::SentinelLimit { .. } => WaitCode::SentinelLimit,
+            Self::Recorded { code, .. } => *code,
+        }
+    }
+
+    /// When the wait ends at the latest, by the wall clock. It is only shown: timers use the uptime.
+    pub fn until(&self) -> Option<Timestamp> {
+        match self {
+            Self::Backoff { until, .. } => Some(until.wall),
+            Self::Reboot { until } => *until,
+            Self::Hardware { until, .. } => Some(*until),
+            Self::OnHold(hold) => Some(hold.until),
+            _ => None,
+        }
+    }
+
+    /// Whether the job cannot be expected to go on by itself, so that `agent apply` stops waiting.
+    pub fn is_stuck(&self) -> bool {
+        matches!(
+            self,
+            Self::JobFailed
+                | Self::MaintenanceDisabled
+                | Self::JournalUnusable { .. }
+                | Self::HardwareLost { .. }
+        )
+    }
+
+    /// Whether the engine itself cannot work, which is logged as an error.
+    pub fn is_error(&self) -> bool {
+        matches!(self, Self::HostError { .. } | Self::JournalUnusable { .. })
+    }
+}
+
+impl fmt::Display for WaitReason {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Step { work, stage, packages } => {
+                let packages = text::join(packages, ", ");
+                match work {
+                    Work::Fetch => write!(f, "the fetch of {packages} to end"),
+                    Work::Needed => write!(f, "the `needed` check of {packages} to end"),
+                    _ => write!(f, "the {stage} stage of {packages} to end"),
+                }
+            }
+            Self::AbortedStep => f.write_str("the aborted step to end"),
+            Self::Flush => f.write_str("the flush of the filesystem to end"),
+            Self::Backoff { attempt, attempts, .. } => {
+                write!(f, "the back-off before attempt {attempt} of {attempts} to end")
+            }
+            Self::Reboot { .. } => f.write_str("the host to reboot"),
+            Self::Shutdown => f.write_str("the host to finish shutting down"),
+            Self::Probe => f.write_str("a probe of the hardware"),
+            Self::LinksSettling => f.write_str("links to settle after boot"),
+            Self::Hardware { losses, .. } | Self::HardwareLost { losses } => {
+                write!(f, "the hardware to return: {losses}")
+            }
+            Self::JobFailed => {
+                f.write_str("an operator to run `agent retry`, or to apply a corrected Rollout")
+            }
+            Self::OnHold(hold) => write!(f, "the end of a hold, {hold}"),
+            Self::MaintenanceDisabled => f.write_str("`maintenance.enabled` to be true"),
+            Self::DaemonStopped => {
+                f.write_str("the daemon to start, or the same `agent apply` again")
+            }
+            Self::HostError { cause } => write!(f, "an error on the host to clear: {cause}"),
+            Self::JournalUnusable { cause } => write!(f, "a usable journal: {cause}"),
+            Self::ClusterAgent => f.write_str(
+                "an agent that belongs to the cluster, because this job came from there",
+            ),
+            Self::ClusterAnswer => f.write_str("the cluster to answer"),
+            Self::ClusterConfirmation { cause: None } => {
+                f.write_str("the cluster to confirm this node's slot before the interrupt")
+            }
+            Self::ClusterConfirmation { cause: Some(cause) } => {
+                write!(f, "the cluster to confirm this node's slot: {cause}")
+            }
+            Self::PermissionToPrepare => {
+                f.write_str("the controller to let this node start; ask `agent fleet why`")
+            }
+            Self::Slot => f.write_str("a slot from the controller; ask `agent fleet why`"),
+            Self::SlotConfirmation => f.write_str("the controller to confirm this node's slot"),
+            Self::Cordon => f.write_str("the controller to cordon this node again"),
+            Self::Drain { obstacle: None } => f.write_str("the drain of this node"),
+            Self::Drain { obstacle: Some(obstacle) } => write!(f, "the drain: {obstacle}"),
+            Self::Blocked { cause } => write!(f, "the controller to let the job go on: {cause}"),
+            Self::AgentTooOld { rollout } => {
+                write!(f, "an agent new enough to read the Rollout {rollout}")
+            }
+            Self::LockServer { call, cause } => {
+                f.write_str(match call {
+                    LockCall::Lock => "a slot from the lock server",
+                    LockCall::Confirm => "the lock server to confirm this node's slot",
+                    LockCall::Unlock => "the lock server to take the slot back",
+                })?;
+                cause.as_ref().map_or(Ok(()), |cause| write!(f, ": {cause}"))
+            }
+            Self::SlurmDrain { jobs } if jobs.is_empty() => f.write_str("the drain in Slurm"),
+            Self::SlurmDrain { jobs } => {
+                let jobs = text::first_few(jobs.iter(), SLURM_JOBS_NAMED);
+                write!(f, "the drain in Slurm: jobs on the node: {jobs}")
+            }
+            Self::SlurmRegistration => {
+                f.write_str("slurmd to register since the boot, so that the node can be resumed")
+            }
+            Self::SlurmResume => f.write_str("Slurm to take the node back"),
+            Self::SlurmUnreachable { during_drain: true, cause } => {
+                write!(f, "the drain in Slurm: {cause}")
+            }
+            Self::SlurmUnreachable { cause, .. } => write!(f, "Slurm to answer: {cause}"),
+            Self::NeedsOperator { cause } => write!(f, "an operator: {cause}"),
+            Self::SentinelStuck { sentinel } => {
+                write!(f, "the sentinel to go, since a reboot did not clear it: {sentinel}")
+            }
+            Self::SentinelUnreadable { cause } => write!(f, "a sentinel that can be read: {cause}"),
+            Self::SentinelLimit { reboots } => {
+                write!(f, "a day to pass: the sentinel has caused {reboots} reboots in 24 hours")
+            }
+            Self::Recorded { text, .. } => f.write_str(text),
+        }
+    }
+}

@@ -1,0 +1,51 @@
+//! The Kubernetes Events that a change of the node's status deserves.
+
+use crate::model::finding::Verdict;
+use crate::model::node_state::{JobState, Status};
+
+#[derive(Debug, PartialEq, Eq)]
+pub struct NodeEvent {
+    pub is_warning: bool,
+    pub reason: &'static str,
+    pub message: String,
+}
+
+pub fn between(before: &Status, after: &Status) -> Vec<NodeEvent> {
+    let normal = |reason, message| NodeEvent { is_warning: false, reason, message };
+    let warning = |reason, message| NodeEvent { is_warning: true, reason, message };
+    let mut events = Vec::new();
+    if after.claim > before.claim && after.under_way {
+        let message = format!("Rollout {} began under grant {}", rollout(after), after.claim);
+        events.push(normal("MaintenanceStarted", message));
+    }
+    if let (None, Some(job)) = (before.job_in(JobState::Failed), after.job_in(JobState::Failed)) {
+        let cause = job.cause.as_deref().unwrap_or_default();
+        let message = format!("Rollout {} failed at {}: {cause}", job.rollout, job.stage);
+        events.push(warning("MaintenanceFailed", message));
+    }
+    if before.under_way && !after.under_way {
+        let message = format!("Rollout {} is done and verified", rollout(before));
+        events.push(normal("MaintenanceComplete", message));
+    }
+    if let (None, Some(cause)) = (&before.needs_person, &after.needs_person) {
+        events.push(warning("NeedsPerson", cause.clone()));
+    }
+    let is_ready = after.health.as_ref().is_some_and(|health| health.verdict == Verdict::Ready);
+    match (fatal_finding(before), fatal_finding(after)) {
+        (None, Some(finding)) => events.push(warning("HardwareFault", finding)),
+        (Some(_), None) if is_ready => {
+            events.push(normal("HardwareReady", "every check passes again".into()));
+        }
+        _ => {}
+    }
+    events
+}
+
+fn rollout(status: &Status) -> &str {
+    status.job.as_ref().map_or("", |job| &job.rollout)
+}
+
+fn fatal_finding(status: &Status) -> Option<String> {
+    let health = status.health.as_ref().filter(|health| health.verdict == Verdict::NotReady)?;
+    health.findings.first().map(ToString::to_string)
+}

@@ -1,0 +1,86 @@
+//! Shows the engine's state to the rest of the daemon.
+
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use nodekeeper_core::job::event::Event;
+use nodekeeper_core::job::journal::LocalState;
+use nodekeeper_core::job::view::View;
+use nodekeeper_core::job::wait::WaitReason;
+use nodekeeper_core::model::finding::Finding;
+use tokio::sync::watch;
+
+use super::handle::Published;
+
+const EVENTS_KEPT: usize = 128;
+
+pub struct Publisher {
+    sender: watch::Sender<Published>,
+    /// The current wait, and since when it has lasted.
+    waiting: Option<(WaitReason, Timestamp)>,
+}
+
+impl Publisher {
+    pub fn new() -> (Self, watch::Receiver<Published>) {
+        let (sender, receiver) = watch::channel(Published::default());
+        (Self { sender, waiting: None }, receiver)
+    }
+
+    pub fn waiting(&self) -> Option<&WaitReason> {
+        self.waiting.as_ref().map(|(reason, _)| reason)
+    }
+
+    pub fn awaits_coordinator(&self) -> bool {
+        self.sender.borrow().awaits_coordinator
+    }
+
+    /// Listeners are not woken: they hear of the event together with the state that it led to.
+    pub fn add_event(&self, event: Event) {
+        self.sender.send_if_modified(|published| {
+            published.events.push_back(event);
+            published.events.drain(..published.events.len().saturating_sub(EVENTS_KEPT));
+            published.event_count += 1;
+            false
+        });
+    }
+
+    /// `idle_reason` is what a coordinator waits for, and is shown if the engine has no wait of its own.
+    pub fn publish(
+        &mut self,
+        local: Option<&Arc<LocalState>>,
+        waiting: Option<WaitReason>,
+        idle_reason: Option<WaitReason>,
+        drift: Vec<Finding>,
+    ) {
+        let awaits_coordinator = idle_reason.is_some();
+        let waiting = waiting.or(idle_reason);
+        if self.waiting() != waiting.as_ref() {
+            self.waiting = waiting.map(|reason| begin_wait(reason, local));
+        }
+        let mut view =
+            local.map_or_else(View::of_unusable_journal, |local| View::of(&local.journal));
+        if let Some((reason, since)) = &self.waiting {
+            view = view.waiting(reason, Some(*since));
+        }
+        self.sender.send_if_modified(|published| {
+            // With no wait, the journal may have changed in a way that the view does not show.
+            let is_news = published.view != view || self.waiting.is_none();
+            published.view = view;
+            published.stuck = self.waiting().is_some_and(WaitReason::is_stuck);
+            published.awaits_coordinator = awaits_coordinator;
+            published.local = local.cloned();
+            published.drift = drift;
+            is_news
+        });
+    }
+}
+
+/// A job's wait dates from its last transition, so that a restart of the daemon does not reset it.
+fn begin_wait(reason: WaitReason, local: Option<&Arc<LocalState>>) -> (WaitReason, Timestamp) {
+    if reason.is_error() {
+        tracing::error!("waiting for {reason}");
+        return (reason, Timestamp::now());
+    }
+    let job = local.and_then(|local| local.journal.job.as_ref());
+    (reason, job.map_or_else(Timestamp::now, |job| job.moved.wall))
+}
