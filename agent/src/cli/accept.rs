@@ -5,7 +5,8 @@ use std::process::ExitCode;
 use anyhow::bail;
 
 use super::client::{Agent, MISMATCH};
-use super::{Output, render};
+use super::output::Output;
+use super::render;
 use crate::config::Config;
 use crate::daemon::protocol::{Request, Response};
 

@@ -12,8 +12,9 @@ use nodekeeper_node::host::{clock, document};
 use nodekeeper_node::store;
 
 use super::client::{self, Agent};
+use super::output::Output;
+use super::progress;
 use super::terminal::{BOLD, DIM, WARY, cell, plain, table};
-use super::{Output, progress};
 use crate::config::Config;
 use crate::daemon::protocol::WORK_COMES_FROM_THE_CLUSTER;
 

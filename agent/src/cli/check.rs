@@ -10,7 +10,10 @@ use nodekeeper_node::probes::prober::Prober;
 use nodekeeper_node::step::Step;
 use nodekeeper_node::store;
 
-use super::{Output, render};
+use super::exit;
+use super::output::Output;
+use super::render;
+use super::runtime::block_on;
 use crate::config::Config;
 
 #[derive(clap::Args)]
@@ -29,7 +32,7 @@ pub fn main(config: &Config, arguments: &Arguments) -> anyhow::Result<ExitCode> 
     };
     let health = snapshot.judge();
     arguments.output.print(&health, |health| render::health(&name, health))?;
-    Ok(super::exit_code(health.verdict))
+    Ok(exit::for_verdict(health.verdict))
 }
 
 /// One pass, which keeps off the GPU driver if a step needs it to be free.
@@ -42,5 +45,5 @@ pub fn probe(config: &Config) -> std::io::Result<Snapshot> {
         step.is_some_and(|id| Step::new(&paths.state_dir, id).is_running().unwrap_or(true))
     });
     let prober = Prober::new(&config.health, &config.host, &config.paths.state_dir);
-    super::block_on(prober.snapshot(!driver_is_reserved))
+    block_on(prober.snapshot(!driver_is_reserved))
 }

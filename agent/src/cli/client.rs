@@ -9,6 +9,8 @@ use std::time::Duration;
 use anyhow::{Context, bail};
 use nodekeeper_node::engine::handle::{Accepted, Command};
 
+use super::exit;
+use super::runtime::block_on;
 use super::terminal;
 use crate::config::Config;
 use crate::config::paths::Paths;
@@ -67,7 +69,7 @@ impl Agent {
         config: &Config,
         work: impl AsyncFnOnce(&Self) -> anyhow::Result<ExitCode>,
     ) -> anyhow::Result<ExitCode> {
-        super::block_on(async {
+        block_on(async {
             if let Some(socket) = find(&config.paths) {
                 return work(&Self::Daemon(socket)).await;
             }
@@ -82,7 +84,7 @@ impl Agent {
                 result = work(&agent) => result,
                 signal = signals.received() => {
                     terminal::note("\nStopped. The same command, or the daemon, resumes the job.");
-                    Ok(u8::try_from(128 + signal).unwrap_or(u8::MAX).into())
+                    Ok(exit::for_signal(signal))
                 }
             }
         })?

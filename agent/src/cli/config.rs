@@ -4,7 +4,7 @@ use std::process::ExitCode;
 
 use serde_json::json;
 
-use super::Output;
+use super::output::Output;
 use super::terminal::{self, plain};
 use crate::config::Config;
 

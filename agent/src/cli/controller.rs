@@ -9,7 +9,9 @@ use nodekeeper_core::model::period::Period;
 use nodekeeper_core::model::selection::Share;
 use nodekeeper_core::planner::fleet::{CLAIM_WITHIN, Tainting};
 
-use super::{Output, run, terminal};
+use super::output::Output;
+use super::runtime::block_on;
+use super::{run, terminal};
 use crate::config::Config;
 use crate::daemon::Signals;
 use crate::web::controller::Dashboard;
@@ -64,7 +66,7 @@ pub fn main(config: &Config, arguments: &Arguments) -> anyhow::Result<ExitCode> 
         watch_only: arguments.watch_only,
         own_node: config.node_name.clone(),
     };
-    super::block_on(async {
+    block_on(async {
         let mut signals = Signals::new()?;
         let config = client::daemon_config(arguments.kubeconfig.as_deref()).await?;
         let dashboard = Dashboard::default();

@@ -7,8 +7,10 @@ use std::process::ExitCode;
 use nodekeeper_cluster::client::{connect, user_config};
 use nodekeeper_core::text::count;
 
+use super::output::Output;
+use super::runtime::block_on;
 use super::terminal::{self, BAD, BOLD, GOOD, WARY, cell, plain};
-use super::{Output, check, client};
+use super::{check, client};
 use crate::config::Config;
 use crate::daemon::protocol::{Request, Response};
 use crate::doctor::{Outcome, Report, Row, cluster, look, node};
@@ -31,7 +33,7 @@ pub struct Arguments {
 pub fn main(config: &Config, arguments: &Arguments) -> anyhow::Result<ExitCode> {
     let Arguments { cluster, kubeconfig, context, output } = arguments;
     let report = Report::new(if *cluster || kubeconfig.is_some() || context.is_some() {
-        super::block_on(of_cluster(arguments))??
+        block_on(of_cluster(arguments))??
     } else {
         of_node(config)?
     });

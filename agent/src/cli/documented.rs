@@ -6,7 +6,7 @@ use std::path::Path;
 use clap::Parser;
 use clap::error::ErrorKind;
 
-use super::Cli;
+use super::grammar::Cli;
 
 fn manual() -> String {
     let top = Path::new(env!("CARGO_MANIFEST_DIR")).join("..");

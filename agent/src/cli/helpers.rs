@@ -8,13 +8,14 @@ use nodekeeper_core::model::package::nodewright::Mode;
 use nodekeeper_node::nodewright::{hosted, mode};
 use nodekeeper_node::step::{self, Step};
 
+use super::runtime::block_on;
 use super::terminal;
 
 /// As a shell reports a child that died of SIGTERM.
 const KILLED: u8 = 143;
 
 pub fn fetch() -> anyhow::Result<ExitCode> {
-    as_step(|step| super::block_on(step.fetch())?)
+    as_step(|step| block_on(step.fetch())?)
 }
 
 pub fn nodewright_stage(mode: Mode) -> anyhow::Result<ExitCode> {

@@ -6,8 +6,9 @@ use anyhow::Context;
 use nodekeeper_core::job::event::Event;
 use nodekeeper_node::history;
 
+use super::output::Output;
+use super::render;
 use super::terminal::{header, plain, table};
-use super::{Output, render};
 use crate::config::Config;
 
 #[derive(clap::Args)]

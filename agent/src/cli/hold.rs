@@ -9,8 +9,8 @@ use nodekeeper_core::model::hold::Hold;
 use nodekeeper_core::model::period::Period;
 use nodekeeper_node::engine::handle::{Accepted, Command};
 
-use super::Output;
 use super::client::{Agent, MISMATCH};
+use super::output::Output;
 use crate::config::Config;
 
 /// It travels in a journal and in the cluster's objects.

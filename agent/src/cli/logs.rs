@@ -13,8 +13,9 @@ use nodekeeper_node::host::files;
 use nodekeeper_node::step::{self, Label, Step};
 use nodekeeper_node::store;
 
+use super::client;
+use super::output::Output;
 use super::terminal::{self, BOLD, cell};
-use super::{Output, client};
 use crate::config::Config;
 
 const FOLLOW_INTERVAL: Duration = Duration::from_millis(100);

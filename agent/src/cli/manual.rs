@@ -7,7 +7,8 @@ use anyhow::Context;
 use clap::{CommandFactory, Subcommand};
 use clap_complete::Shell;
 
-use super::{Cli, Public, terminal};
+use super::grammar::{Cli, Public};
+use super::terminal;
 
 const FILES_AND_CODES: &str = "\
 The config is /etc/nodekeeper/config.yaml, or the file that --config or NODEKEEPER_CONFIG names. \

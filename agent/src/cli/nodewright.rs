@@ -13,7 +13,8 @@ use nodekeeper_node::nodewright::import;
 use nodekeeper_node::nodewright::operated::{self, Task};
 use serde_json::json;
 
-use super::{Output, terminal};
+use super::output::Output;
+use super::terminal;
 use crate::config::Config;
 
 /// Where the operator mounts the host. Its older versions do not say so.

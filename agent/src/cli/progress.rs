@@ -12,8 +12,9 @@ use nodekeeper_core::text;
 use nodekeeper_node::step::Step;
 
 use super::client::{Agent, MISMATCH};
+use super::output::Output;
+use super::render;
 use super::terminal::{self, DIM, cell, plain};
-use super::{Output, render};
 use crate::config::Config;
 use crate::daemon::protocol::{Outcome, Progress, Request, Response};
 

@@ -6,12 +6,13 @@ use nodekeeper_core::text;
 use tracing_subscriber::field::MakeExt;
 use tracing_subscriber::fmt::format::debug_fn;
 
+use super::runtime::block_on;
 use crate::config::Config;
 use crate::daemon;
 
 pub fn main(config: Config) -> anyhow::Result<ExitCode> {
     log_to_stderr();
-    super::block_on(daemon::run(config))??;
+    block_on(daemon::run(config))??;
     Ok(ExitCode::SUCCESS)
 }
 

@@ -8,7 +8,10 @@ use nodekeeper_core::slot::slurm::{self, Wish};
 use nodekeeper_node::coordinator::slurm::scheduler::Scheduler;
 use nodekeeper_node::store;
 
-use super::{Output, check, client, terminal};
+use super::exit;
+use super::output::Output;
+use super::runtime::block_on;
+use super::{check, client, terminal};
 use crate::config::Config;
 use crate::daemon::protocol::{Request, Response};
 use crate::daemon::status::headline;
@@ -33,9 +36,9 @@ pub fn main(config: &Config, output: Output) -> anyhow::Result<ExitCode> {
         let name = std::env::var("SLURMD_NODENAME").unwrap_or_else(|_| config.node_name.clone());
         let scheduler =
             Scheduler::new(config.slurm.clone().unwrap_or_default(), &config.host, &name);
-        let told = super::block_on(scheduler.fulfil(&wish))?;
+        let told = block_on(scheduler.fulfil(&wish))?;
         told.map_err(|cause| anyhow!(cause)).context("cannot tell Slurm")?;
     }
     output.print(&health, |it| format!("{}\n", terminal::plain(headline(it))))?;
-    Ok(super::exit_code(health.verdict))
+    Ok(exit::for_verdict(health.verdict))
 }

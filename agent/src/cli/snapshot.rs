@@ -5,7 +5,8 @@ use std::process::ExitCode;
 
 use anyhow::Context;
 
-use super::{Output, check, client, terminal};
+use super::output::Output;
+use super::{check, client, terminal};
 use crate::config::Config;
 use crate::daemon::protocol::{Request, Response};
 

@@ -8,7 +8,9 @@ use std::time::Duration;
 use jiff::Timestamp;
 use nodekeeper_node::store;
 
-use super::{Output, client, render, terminal};
+use super::exit;
+use super::output::Output;
+use super::{client, render, terminal};
 use crate::config::Config;
 use crate::config::paths::Paths;
 use crate::daemon::protocol::{Request, Response};
@@ -31,7 +33,7 @@ pub fn main(config: &Config, arguments: &Arguments) -> anyhow::Result<ExitCode> 
     }
     let status = fetch(config);
     arguments.output.print(&status, |status| render::status(status, Timestamp::now()))?;
-    Ok(super::exit_code(status.health.verdict))
+    Ok(exit::for_verdict(status.health.verdict))
 }
 
 /// A user with no agent of their own is shown the machine's.

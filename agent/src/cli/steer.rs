@@ -8,8 +8,9 @@ use nodekeeper_core::model::names::Name;
 use nodekeeper_node::engine::handle::{Accepted, Command};
 
 use super::client::{Agent, MISMATCH};
+use super::output::Output;
+use super::progress;
 use super::terminal::plain;
-use super::{Output, progress};
 use crate::config::Config;
 
 #[derive(serde::Serialize)]

@@ -12,8 +12,9 @@ use serde::Serialize;
 
 use super::read_cluster;
 use super::steer::edit_ledger;
+use crate::cli::output::Output;
 use crate::cli::terminal::{header, plain, table};
-use crate::cli::{Output, hold, render};
+use crate::cli::{hold, render};
 
 /// Keeps the ledger well inside what etcd stores.
 const MOST_HOLDS: usize = 500;

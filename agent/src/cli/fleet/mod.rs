@@ -22,7 +22,8 @@ use nodekeeper_cluster::drain::pods;
 use nodekeeper_core::planner::{self, manifest, workload};
 use nodekeeper_node::host::document;
 
-use super::Output;
+use super::output::Output;
+use super::runtime::block_on;
 use super::terminal::{BAD, BUSY, Cell, DIM, GOOD, PLAIN, WARY, cell};
 use crate::config::Config;
 
@@ -87,7 +88,7 @@ enum Command {
 
 pub fn main(config: &Config, arguments: &Arguments) -> anyhow::Result<ExitCode> {
     let output = arguments.output;
-    super::block_on(async {
+    block_on(async {
         let (kube_config, context) =
             client::user_config(arguments.kubeconfig.as_deref(), arguments.context.as_deref())
                 .await?;

@@ -11,7 +11,7 @@ use nodekeeper_cluster::client::{self, Error};
 use nodekeeper_core::model::selection::Toleration;
 use nodekeeper_core::text::join;
 
-use crate::cli::Output;
+use crate::cli::output::Output;
 use crate::cli::terminal::{self, BAD, BOLD, GOOD, cell, header, plain, table};
 
 pub async fn main(

@@ -12,7 +12,7 @@ use nodekeeper_core::text::{brief, count, first_few, join};
 use serde::Serialize;
 
 use super::read_cluster;
-use crate::cli::Output;
+use crate::cli::output::Output;
 use crate::cli::terminal::{self, BOLD, BUSY, DIM, GOOD, WARY, cell, plain, table};
 
 const NODES_NAMED: usize = 5;

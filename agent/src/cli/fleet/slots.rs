@@ -9,8 +9,9 @@ use nodekeeper_core::planner::standing::Standing;
 use serde::Serialize;
 
 use super::{look_at_drains, read_cluster, standing};
+use crate::cli::output::Output;
+use crate::cli::render;
 use crate::cli::terminal::{header, plain, table};
-use crate::cli::{Output, render};
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]

@@ -14,7 +14,7 @@ use nodekeeper_core::text::join;
 use serde_json::json;
 
 use super::read_cluster;
-use crate::cli::Output;
+use crate::cli::output::Output;
 
 /// The controller may write the ledger between our read and our write.
 const TRIES: usize = 20;

@@ -16,7 +16,7 @@ use nodekeeper_core::text::join;
 use serde::Serialize;
 
 use super::read_cluster;
-use crate::cli::Output;
+use crate::cli::output::Output;
 use crate::cli::terminal::plain;
 
 /// Each round undoes one thing on every node, and some lose a race with a kubelet.

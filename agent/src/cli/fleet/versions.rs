@@ -8,7 +8,7 @@ use nodekeeper_core::text::{count, first_few};
 use serde::Serialize;
 
 use super::read_cluster;
-use crate::cli::Output;
+use crate::cli::output::Output;
 use crate::cli::terminal::{BAD, DIM, PLAIN, cell, header, plain, table};
 
 const NODES_NAMED: usize = 5;

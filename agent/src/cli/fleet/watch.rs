@@ -21,7 +21,7 @@ use serde::Serialize;
 use tokio::time::{Instant, MissedTickBehavior, interval};
 
 use super::slots::{self, Row};
-use crate::cli::Output;
+use crate::cli::output::Output;
 use crate::cli::terminal::{self, BOLD, GOOD, WARY, cell, plain};
 
 const REDRAW_EVERY: Duration = Duration::from_secs(1);

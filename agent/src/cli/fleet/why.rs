@@ -8,8 +8,9 @@ use nodekeeper_core::planner;
 use serde::Serialize;
 
 use super::{look_at_drains, read_cluster, standing};
+use crate::cli::output::Output;
+use crate::cli::render;
 use crate::cli::terminal::{BOLD, DIM, cell, plain, table};
-use crate::cli::{Output, render};
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]

@@ -1,0 +1,117 @@
+//! Every command and flag of the program. The doc comments here are its `--help`.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+
+use clap::{Parser, Subcommand};
+use nodekeeper_core::model::package::nodewright::Mode;
+use nodekeeper_node::probes::gpu::nvml;
+
+use super::output::Output;
+use super::{
+    accept, apply, check, config, controller, doctor, fleet, history, hold, logs, nodewright,
+    slurm_check, snapshot, status,
+};
+
+/// Says whether a GPU node is fit for work, and carries it through maintenance and reboots.
+#[derive(Parser)]
+#[command(name = "agent", version)]
+pub struct Cli {
+    /// The config file [default: /etc/nodekeeper/config.yaml, if there is one]
+    #[arg(long, global = true, env = "NODEKEEPER_CONFIG", value_name = "FILE")]
+    pub config: Option<OsString>,
+    #[command(subcommand)]
+    pub command: Command,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    #[command(flatten)]
+    Public(Public),
+    /// Print a script that completes these commands in a shell
+    Completions { shell: clap_complete::Shell },
+    #[command(hide = true)]
+    WriteManPages { dir: PathBuf },
+    #[command(hide = true)]
+    ProbeNvml(nvml::Arguments),
+    #[command(hide = true)]
+    Supervise { dir: PathBuf },
+    #[command(hide = true)]
+    Fetch,
+    #[command(hide = true)]
+    NodewrightStage { mode: Mode },
+}
+
+#[derive(Subcommand)]
+pub enum Public {
+    /// Run the daemon
+    Run,
+    /// Probe the hardware once, with no daemon. Exits 0 ready, 1 not ready, 2 unknown
+    Check(check::Arguments),
+    /// Show health and maintenance at a glance. Exits 0 ready, 1 not ready, 2 unknown
+    Status(status::Arguments),
+    /// Check how this node or a cluster is set up, and say what to mend. Exits 1 on a problem
+    Doctor(doctor::Arguments),
+    /// Run a Rollout on this node, and wait for it. Exits 0 done, 1 failed
+    Apply(apply::Arguments),
+    /// Show the timeline of maintenance on this node
+    History(history::Arguments),
+    /// Show what steps printed
+    Logs(logs::Arguments),
+    /// Go on with a job that has failed
+    Retry(Output),
+    /// Fail the job now. The node keeps its slot
+    Abort(Output),
+    /// Ask for a reboot, which waits for a slot and a drain like any other job
+    Reboot(hold::RebootArguments),
+    /// Keep maintenance off this node for a time
+    Hold(hold::Arguments),
+    /// Drain or resume this node in Slurm as its health demands, for `HealthCheckProgram`
+    SlurmCheck(Output),
+    /// Set a corrupt or too new journal aside, and start an empty one
+    ResetJournal(Output),
+    /// Save what the probes read, for `agent check --from`
+    Snapshot(snapshot::Arguments),
+    /// Take the hardware as it now is for what it should be, and clear logged errors
+    Accept(accept::Arguments),
+    /// Check or print the config
+    Config(config::Arguments),
+    /// Run the cluster's controller, which grants slots, cordons and drains
+    Controller(controller::Arguments),
+    /// Print the custom resource definitions, for `kubectl apply -f -`
+    Crds(Output),
+    /// Look at a cluster, and steer its rollouts
+    Fleet(fleet::Arguments),
+    /// Print Rollouts for NodeWright or Skyhook resources, and list what is not carried over
+    Import(nodewright::ImportArguments),
+    /// Run one stage of a package for NodeWright's operator, in place of its own agent
+    #[command(version)]
+    Nodewright(nodewright::Arguments),
+}
+
+/// The command line when the program runs as `kubectl nodekeeper`.
+#[derive(Parser)]
+#[command(name = "kubectl nodekeeper", bin_name = "kubectl nodekeeper", version)]
+#[command(about = "Look at a cluster, and steer its rollouts")]
+struct KubectlPlugin {
+    /// The config file [default: /etc/nodekeeper/config.yaml, if there is one]
+    #[arg(long, global = true, env = "NODEKEEPER_CONFIG", value_name = "FILE")]
+    config: Option<OsString>,
+    #[command(flatten)]
+    arguments: fleet::Arguments,
+}
+
+/// Parses this process's arguments. Started as `kubectl-nodekeeper` the program is `agent fleet`,
+/// and started as `nodekeeper-slurm-check` it is `agent slurm-check`.
+pub fn parse() -> Result<Cli, clap::Error> {
+    let mut words = std::env::args_os();
+    let program = PathBuf::from(words.next().unwrap_or_default());
+    if program.ends_with(slurm_check::PROGRAM) {
+        Cli::try_parse_from(["agent".into(), "slurm-check".into()].into_iter().chain(words))
+    } else if program.ends_with("kubectl-nodekeeper") {
+        let KubectlPlugin { config, arguments } = KubectlPlugin::try_parse()?;
+        Ok(Cli { config, command: Command::Public(Public::Fleet(arguments)) })
+    } else {
+        Cli::try_parse()
+    }
+}
