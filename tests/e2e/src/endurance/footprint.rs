@@ -5,7 +5,8 @@ use std::path::{Path, PathBuf};
 
 use crate::rig::{Machine, Process, children, descriptors, status_figure, wait_for};
 
-/// The allocator keeps some of what it has once needed.
+/// The allocator keeps some of what it has once needed. This bound is for fragmentation and for
+/// memory from outside `malloc`; `heap.rs` finds small leaks.
 const HEAP_SLACK_KIB: u64 = 768;
 /// The history is kept in two files of about 1 MiB each.
 const HISTORY_KIB: u64 = 2 * 1024 + 8;

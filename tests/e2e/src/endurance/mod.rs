@@ -1,6 +1,8 @@
 //! Long or heavy use must not make the daemon grow. `docs/performance.md` has the long runs.
 
 mod footprint;
+mod heap;
+mod leaks;
 mod stalled_clients;
 
 use std::time::Duration;
@@ -10,9 +12,9 @@ use serde_json::{Value, json};
 
 use crate::rig::{
     Machine, assert_has, assert_mentions, children, descriptors, is_alive, package, peak_kib,
-    set_timeout, setting, signal, status_figure, wait_until,
+    set_timeout, setting, signal, wait_until,
 };
-use footprint::{Footprint, disk_kib};
+use footprint::disk_kib;
 
 fn applying(name: &str, script: &str) -> [Value; 1] {
     [package(
@@ -20,57 +22,6 @@ fn applying(name: &str, script: &str) -> [Value; 1] {
         &[],
         json!({"timeout": "1h", "attempts": 1, "stages": {"apply": {"run": script}}}),
     )]
-}
-
-#[test]
-fn probe_passes_leave_nothing_behind() {
-    let passes = setting("ENDURANCE_PASSES", 200);
-    let machine = Machine::with_gpus(2);
-    machine.rdma_port("mlx5_0", 0x5e, 400);
-    machine.write("sys/class/infiniband/mlx5_0/ports/1/counters/symbol_error", "0\n");
-    machine.configure(json!({"health": {"interval": "1ms"}}));
-    let daemon = machine.daemon();
-    set_timeout(Duration::from_secs(90 + passes as u64 / 10));
-    let await_passes = |count| {
-        let until = machine.nvml_starts() + count;
-        wait_until("probe passes", || machine.nvml_starts() >= until);
-    };
-    await_passes(50);
-    let before = Footprint::of(&machine, &daemon);
-    await_passes(passes);
-    before.assert_no_growth(&machine, &daemon, &format!("{passes} passes"));
-    machine.await_status(json!({"health": {"verdict": "ready"}}));
-}
-
-#[test]
-fn jobs_leave_nothing_behind() {
-    // Enough jobs for the number of stored steps to reach its limit.
-    const WARM_UP: usize = 20;
-    let jobs = setting("ENDURANCE_JOBS", 10);
-    let machine = Machine::with_gpus(1);
-    let daemon = machine.daemon();
-    let run_job = |number: usize| {
-        let stage = json!({"check": "echo fine"});
-        let extra =
-            json!({"version": number.to_string(), "stages": {"apply": stage, "config": stage}});
-        machine
-            .apply(&["a", "b", "c", "d", "e"].map(|name| package(name, &[], extra.clone())))
-            .exited(0);
-    };
-    (0..WARM_UP).for_each(run_job);
-    let before = Footprint::of(&machine, &daemon);
-    (WARM_UP..WARM_UP + jobs).for_each(run_job);
-    before.assert_no_growth(&machine, &daemon, &format!("{jobs} jobs"));
-}
-
-#[test]
-fn the_code_that_only_starts_the_daemon_does_not_stay_resident() {
-    let machine = Machine::new();
-    let daemon = machine.daemon();
-    wait_until("a fifth of its memory to be let go", || {
-        status_figure(daemon.pid(), "VmRSS") < peak_kib(daemon.pid()) / 5 * 4
-    });
-    machine.apply(&applying("a", "true")).exited(0);
 }
 
 #[test]
