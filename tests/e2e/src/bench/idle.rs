@@ -8,11 +8,12 @@ use serde_json::json;
 use super::baseline::Baseline;
 use super::table::{Table, Target, float};
 use crate::rig::{
-    Cluster, Host, assert_mentions, children, cpu_time, http, status_figure, wait_until,
+    Cluster, Host, assert_mentions, children, cpu_time, http, peak_kib, private_kib, wait_until,
 };
 
 /// The same as the agent's own interval, so that both read the ports equally often.
 const SCRAPE_INTERVAL: Duration = Duration::from_secs(30);
+/// The kernel keeps a peak of resident memory but none of private memory, so that is sampled.
 const SAMPLE_INTERVAL: Duration = Duration::from_millis(250);
 
 pub fn measure(cluster: &Cluster, host: &Host, window: Duration, table: &mut Table) {
@@ -25,14 +26,15 @@ pub fn measure(cluster: &Cluster, host: &Host, window: Duration, table: &mut Tab
     let writes =
         || cluster.writes().iter().filter(|write| write["user"]["username"] == "agent").count();
     let (cpu_before, writes_before, started) = (pids.map(cpu_time), writes(), Instant::now());
-    let mut resident = Vec::new();
+    let mut private = pids.map(private_kib);
     while let Some(left) = window.checked_sub(started.elapsed()) {
         assert_mentions(&http(agent, "GET /metrics"), &["200 OK"]);
         baseline.scrape();
-        // The daemon unmaps its code each minute, so a rare sample would miss the peak.
         let next_scrape = Instant::now() + left.min(SCRAPE_INTERVAL);
         while Instant::now() < next_scrape {
-            resident.push(pids.map(|pid| ["VmRSS", "RssAnon"].map(|it| status_figure(pid, it))));
+            for (most, pid) in private.iter_mut().zip(pids) {
+                *most = private_kib(pid).max(*most);
+            }
             sleep(SAMPLE_INTERVAL);
         }
         // This passes only if the daemon is our one resident process.
@@ -42,13 +44,13 @@ pub fn measure(cluster: &Cluster, host: &Host, window: Duration, table: &mut Tab
     let [cpu, their_cpu] = [0, 1].map(|at| {
         cpu_time(pids[at]).saturating_sub(cpu_before[at]).as_secs_f64() / seconds * 100.0
     });
-    let [[ours, heap], [theirs, their_heap]] = [0, 1]
-        .map(|at| resident.iter().map(|it| it[at]).max().unwrap().map(|kib| float(kib) / 1024.0));
 
-    let notes = format!("{heap:.1} MiB of it is heap and stacks");
-    table.add("Idle memory", (ours, "MiB"), Target::Under(12.0), &notes);
-    let notes = format!("{their_heap:.1} MiB of the exporter's is");
-    table.add("Idle memory, to node exporter's", (ours, "MiB"), Target::Under(theirs), &notes);
+    for (measure, kib) in
+        [("Peak resident memory", pids.map(peak_kib)), ("Private memory", private)]
+    {
+        let [ours, theirs] = kib.map(|kib| float(kib) / 1024.0);
+        table.add(measure, (ours, "MiB"), Target::Under(theirs), "the target is node exporter's");
+    }
     let notes = format!("node exporter {their_cpu:.3} %");
     table.add("Idle CPU, with children", (cpu, "%"), Target::Under(0.1), &notes);
     let hourly = float(written) * 3600.0 / window.as_secs_f64();

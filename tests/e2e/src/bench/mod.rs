@@ -1,6 +1,6 @@
 //! What the agent costs a node of 8 GPUs and 8 ports in a cluster, and how fast it answers.
 //!
-//! As a test it is short and asserts no time. `tests/bench` runs it in full on the release build.
+//! As a test it is short and asserts no time. `tests/bench` runs it in full on the packaged build.
 
 mod baseline;
 mod idle;

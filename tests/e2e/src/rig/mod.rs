@@ -29,7 +29,7 @@ pub use machine::Machine;
 pub use process::{Finished, Process, is_alive, signal};
 pub use registry::Registry;
 pub use slurm::Slurm;
-pub use usage::{children, cpu_time, descriptors, peak_kib, status_figure};
+pub use usage::{children, cpu_time, descriptors, peak_kib, private_kib, status_figure};
 pub use web::{address, assert_valid_metrics, http, http_at};
 
 thread_local! {

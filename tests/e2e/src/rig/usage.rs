@@ -6,13 +6,26 @@ use std::time::Duration;
 
 /// A line of `/proc/PID/status`, such as `VmRSS` or `Threads`. Sizes are in KiB.
 pub fn status_figure(pid: u32, name: &str) -> u64 {
-    let status = fs::read_to_string(format!("/proc/{pid}/status")).unwrap();
-    let (_, rest) = status.split_once(&format!("\n{name}:")).unwrap();
+    figure(&fs::read_to_string(format!("/proc/{pid}/status")).unwrap(), name)
+}
+
+fn figure(text: &str, name: &str) -> u64 {
+    let (_, rest) = text.split_once(&format!("\n{name}:")).unwrap();
     rest.split_whitespace().next().unwrap().parse().unwrap()
 }
 
+/// The most resident memory that the process has had since it started.
 pub fn peak_kib(pid: u32) -> u64 {
     status_figure(pid, "VmHWM")
+}
+
+/// The memory that only this process has and that no file backs: `Anonymous` plus `Swap`.
+///
+/// `Private_Clean` and `Private_Dirty` would also count the program's file, by amounts that depend
+/// on whether another process is running it and on whether it has been written to disk yet.
+pub fn private_kib(pid: u32) -> u64 {
+    let rollup = fs::read_to_string(format!("/proc/{pid}/smaps_rollup")).unwrap();
+    figure(&rollup, "Anonymous") + figure(&rollup, "Swap")
 }
 
 /// User and system time, including that of children that have exited. Its resolution is 10 ms.
