@@ -57,6 +57,11 @@ find_kubernetes() {
     kubernetes-server=1.34 kubernetes-client=1.34 kubernetes-node=1.34 && has "$@"
 }
 
+find_cargo_deny() {
+  PATH=$PATH:$PWD/target/cargo-deny/bin
+  has cargo-deny || from_conda_forge "$PWD/target/cargo-deny" cargo-deny=0.19
+}
+
 find_guest_tools() {
   from_debian binutils e2fsprogs mmdebstrap openssh-client python3-venv rpm socat
   [ -d target/glibc ] || from_conda_forge "$PWD/target/glibc" sysroot_linux-64=2.28
