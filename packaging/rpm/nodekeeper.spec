@@ -26,12 +26,15 @@ cp -a %{stage}/. %{buildroot}
 %files
 /usr/bin/agent
 /usr/bin/kubectl-nodekeeper
+/usr/bin/nodekeeper
 /usr/bin/nodekeeper-slurm-check
 /usr/lib/systemd/system/nodekeeper.service
 %dir /etc/nodekeeper
 %config(noreplace) /etc/nodekeeper/config.yaml
 /usr/share/bash-completion/completions/agent
+/usr/share/bash-completion/completions/nodekeeper
 /usr/share/fish/vendor_completions.d/agent.fish
+/usr/share/fish/vendor_completions.d/nodekeeper.fish
 /usr/share/zsh/site-functions/_agent
 %doc /usr/share/man/man1/*
 %doc /usr/share/doc/nodekeeper

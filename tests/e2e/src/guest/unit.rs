@@ -18,6 +18,7 @@ fn the_deb_starts_the_unit_and_a_rollout_reboots_once_and_resumes() {
         guest.run("systemctl is-active nodekeeper; systemctl is-enabled nodekeeper"),
         "active\nenabled\n"
     );
+    assert_eq!(guest.run("nodekeeper --version"), guest.run("agent --version"));
     let boot = || guest.run("cat /proc/sys/kernel/random/boot_id");
     let first_boot = boot();
     guest.submit(package(
@@ -126,11 +127,12 @@ fn a_restart_or_an_upgrade_of_either_package_leaves_the_step_running() {
         guest.run("systemctl is-active nodekeeper; systemctl is-enabled nodekeeper"),
         "active\nenabled\n"
     );
+    assert_eq!(guest.run("nodekeeper --version"), guest.run("agent --version"));
     upgrade_in_mid_step(&guest, "rpm", install);
     assert_eq!(guest.trace(), ["deb apply", "rpm apply"]);
     assert!(!guest.history().to_string().contains("erroring"));
 
-    guest.run("rpm --erase nodekeeper; test ! -e /usr/bin/agent; test -s /var/lib/nodekeeper/journal.json");
+    guest.run("rpm --erase nodekeeper; test ! -e /usr/bin/agent; test ! -L /usr/bin/nodekeeper; test -s /var/lib/nodekeeper/journal.json");
     assert_eq!(guest.try_run("systemctl is-active nodekeeper").stdout, "inactive\n");
 }
 
@@ -211,6 +213,8 @@ fn the_image_for_nodewright_runs_a_mode_and_reboots_the_host_once() {
              $(ctr images list --quiet) {name} /usr/bin/agent nodewright {arguments}"
         )
     };
+    let by_name = "ctr run --rm --net-host $(ctr images list --quiet) by-name nodekeeper --version";
+    assert_mentions(&guest.run(by_name), &[env!("CARGO_PKG_VERSION")]);
     guest.run(&container("apply", "apply /root /copy"));
     let reboot = "interrupt /root /copy eyJ0eXBlIjoibm9kZV9yZXN0YXJ0In0=";
     assert_ne!(guest.try_run(&container("first", reboot)).code, Some(0));
