@@ -1,12 +1,15 @@
-//! What `packaging/build` makes, and the two ways of `cargo install`.
+//! What `packaging/build` makes, and the three sources for `cargo install`.
 
+use std::ffi::OsStr;
 use std::fs;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use tempfile::TempDir;
 
-use crate::rig::{Machine, Process, allow_slow_waits, assert_mentions, packaged, repository};
+use crate::rig::{
+    Machine, Process, allow_slow_waits, assert_mentions, built, packaged, repository,
+};
 
 #[track_caller]
 fn output(command: &mut Command) -> String {
@@ -52,6 +55,9 @@ fn both_packages_carry_the_unit_the_config_completions_and_man_pages() {
     for listing in [deb, rpm] {
         let files = [
             "bin/agent\n",
+            "completions/nodekeeper\n",
+            "nodekeeper.fish",
+            "man1/nodekeeper.1.gz",
             "nodekeeper.service",
             "nodekeeper/config.yaml",
             "completions/agent",
@@ -61,6 +67,10 @@ fn both_packages_carry_the_unit_the_config_completions_and_man_pages() {
             "man1/agent-fleet-why.1.gz",
         ];
         assert_mentions(&listing, &files);
+        // dpkg-deb shows a link's target, and rpm does not.
+        assert!(
+            listing.contains("bin/nodekeeper -> agent\n") || listing.contains("bin/nodekeeper\n")
+        );
         assert!(!listing.contains("/var/") && !listing.contains("supervise"), "{listing}");
     }
 }
@@ -78,35 +88,98 @@ fn bash_completes_public_commands_only() {
 }
 
 #[test]
-#[ignore = "needs tests/run --all"]
-fn cargo_installs_it_from_git_and_from_its_crate() {
-    allow_slow_waits();
-    let (scratch, builds) = (TempDir::new().unwrap(), repository().join("target/install"));
-    let cargo = |arguments: &str| {
-        let mut cargo = Command::new(env!("CARGO"));
-        cargo
-            .args(arguments.split(' '))
-            .env("CARGO_TARGET_DIR", &builds)
-            .env("CARGO_PROFILE_DEV_DEBUG", "false");
-        cargo.current_dir(scratch.path());
-        cargo
-    };
-    let url = format!("file://{}", repository().display());
-    output(cargo("install --locked --debug --root=from-git --git").arg(url));
-    runs_the_readme_job(&scratch.path().join("from-git/bin/agent"));
+fn the_name_nodekeeper_runs_completes_and_has_a_man_page() {
+    let machine = Machine::new();
+    let mut install = machine.program(repository().join("packaging/install"));
+    output(install.arg(built("agent")).env("DESTDIR", machine.path("root")));
+    runs_the_readme_job(&machine.path("root/usr/bin/nodekeeper"));
 
-    output(
-        cargo("package --locked --no-verify --allow-dirty --package=agent")
-            .current_dir(repository()),
-    );
-    let name = format!("agent-{}", env!("CARGO_PKG_VERSION"));
-    output(
-        Command::new("tar")
-            .arg("-xf")
-            .arg(builds.join(format!("package/{name}.crate")))
-            .current_dir(scratch.path()),
-    );
-    assert!(scratch.path().join(&name).join("LICENSE").is_file());
-    output(cargo("install --locked --debug --root=from-crate --path").arg(name));
-    runs_the_readme_job(&scratch.path().join("from-crate/bin/agent"));
+    // bash-completion loads only the file that has the command's name.
+    let script = r#". root/usr/share/bash-completion/completions/nodekeeper
+        function=$(complete -p nodekeeper | sed 's/.*-F \([^ ]*\).*/\1/')
+        COMP_WORDS=(nodekeeper fleet wh); COMP_CWORD=2
+        $function nodekeeper wh fleet; echo "${COMPREPLY[@]}""#;
+    assert_eq!(output(machine.program("bash").args(["-c", script])), "why\n");
+
+    let shared = |name: &str| machine.read(&format!("root/usr/share/{name}"));
+    assert!(shared("zsh/site-functions/_agent").starts_with("#compdef agent nodekeeper\n"));
+    assert_mentions(&shared("fish/vendor_completions.d/nodekeeper.fish"), &["--wraps agent"]);
+    let page = shared("man/man1/nodekeeper.1");
+    let target = page.trim().strip_prefix(".so ").unwrap();
+    assert_mentions(&shared(&format!("man/{target}")), &[".TH agent 1"]);
+}
+
+/// Runs cargo in a folder outside the checkout.
+struct Cargo(TempDir);
+
+impl Cargo {
+    fn new() -> Self {
+        allow_slow_waits();
+        Self(TempDir::new().unwrap())
+    }
+
+    fn path(&self, name: &str) -> PathBuf {
+        self.0.path().join(name)
+    }
+
+    /// The command reuses the dependencies that are compiled in the checkout's target/. Its own
+    /// results go elsewhere, so it does not replace the binary that other tests are running.
+    fn command(&self, arguments: &str) -> Command {
+        let mut cargo = Command::new(env!("CARGO"));
+        cargo.args(arguments.split(' ')).current_dir(self.0.path());
+        cargo.env("CARGO_BUILD_BUILD_DIR", repository().join("target"));
+        cargo.env("CARGO_TARGET_DIR", self.path("target"));
+        cargo.env("CARGO_PROFILE_DEV_DEBUG", "false").env("CARGO_INCREMENTAL", "0");
+        cargo
+    }
+
+    /// Runs `cargo install` with these arguments, and the README's job with what it installed.
+    #[track_caller]
+    fn assert_installs(&self, arguments: impl IntoIterator<Item = impl AsRef<OsStr>>) {
+        let mut install = self.command("install --locked --debug --root=installed");
+        print!("{}", Process::start(install.args(arguments)).finish().exited(0).stderr);
+        runs_the_readme_job(&self.path("installed/bin/agent"));
+    }
+}
+
+#[test]
+#[ignore = "needs tests/run --all"]
+fn cargo_installs_the_agent_from_a_path() {
+    Cargo::new().assert_installs([Path::new("--path"), &repository().join("agent")]);
+}
+
+/// This installs the last commit, not the working tree.
+#[test]
+#[ignore = "needs tests/run --all"]
+fn cargo_installs_the_agent_from_git() {
+    Cargo::new().assert_installs(["--git", &format!("file://{}", repository().display())]);
+}
+
+#[test]
+#[ignore = "needs tests/run --all"]
+fn cargo_installs_the_agent_from_the_packaged_crates() {
+    let cargo = Cargo::new();
+    let mut package = cargo.command("package --workspace --locked --no-verify --allow-dirty");
+    output(package.current_dir(repository()));
+
+    let suffix = concat!("-", env!("CARGO_PKG_VERSION"));
+    let mut arguments = vec![format!("--path=agent{suffix}")];
+    for entry in cargo.path("target/package").read_dir().unwrap() {
+        let archive = entry.unwrap().path();
+        let file = archive.file_name().unwrap().to_str().unwrap();
+        let Some(folder) = file.strip_suffix(".crate") else { continue };
+        output(Command::new("tar").arg("-xf").arg(&archive).current_dir(cargo.path("")));
+        let unpacked = cargo.path(folder);
+        if fs::read_to_string(unpacked.join("Cargo.toml")).unwrap().contains("publish = false") {
+            continue;
+        }
+        assert!(unpacked.join("LICENSE").is_file(), "{file} has no LICENSE");
+        // The agent asks the registry for our other crates. A patch gives it these instead.
+        let name = folder.strip_suffix(suffix).unwrap();
+        if name != "agent" {
+            arguments
+                .push(format!("--config=patch.crates-io.{name}.path='{}'", unpacked.display()));
+        }
+    }
+    cargo.assert_installs(arguments);
 }
