@@ -138,7 +138,7 @@ fn in_a_cluster_a_job_waits_for_nodewright_and_kured_and_sees_its_nodes_labels()
         "#!/bin/sh\ncat node-metadata/labels.json > \"$MACHINE/labels\"",
     );
     let annotate = |annotations: Value| {
-        cluster.patch_node("a", json!({"metadata": {"annotations": annotations}}))
+        cluster.patch_node("a", json!({"metadata": {"annotations": annotations}}));
     };
     annotate(
         json!({"nodewright.nvidia.com/status_tune": "erroring", "weave.works/kured-reboot-in-progress": "now"}),
