@@ -4,7 +4,8 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::bail;
-use nodekeeper_core::job::intake::{self, CommandError, DryRun, PlannedChange};
+use nodekeeper_core::job::commands::{self, CommandError};
+use nodekeeper_core::job::dry_run::{DryRun, PlannedChange};
 use nodekeeper_core::model::rollout::{Rollout, parse_rollouts};
 use nodekeeper_core::text::join;
 use nodekeeper_node::engine::handle::{Accepted, Command};
@@ -56,7 +57,7 @@ pub fn main(config: &Config, arguments: &Arguments) -> anyhow::Result<ExitCode> 
         if dry_run {
             return show(previews, output);
         }
-        intake::admit(&previews, may_interrupt, true, &config.maintenance)?;
+        commands::admit(&previews, may_interrupt, true, &config.maintenance)?;
         if no_wait {
             bail!(CommandError::Usage(
                 "--no-wait needs a daemon to do the work, and none is running".into()
@@ -79,7 +80,7 @@ pub fn main(config: &Config, arguments: &Arguments) -> anyhow::Result<ExitCode> 
 
 fn preview(config: &Config, rollouts: Vec<Rollout>) -> anyhow::Result<Vec<DryRun>> {
     let mut local = store::read_local_state(&config.paths.state_dir)?;
-    Ok(intake::submit(&mut local, rollouts, true, &config.host.boot_id()?, clock::now()))
+    Ok(commands::submit(&mut local, rollouts, true, &config.host.boot_id()?, clock::now()))
 }
 
 fn show(rollouts: Vec<DryRun>, output: Output) -> anyhow::Result<ExitCode> {

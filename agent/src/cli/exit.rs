@@ -2,7 +2,7 @@
 
 use std::process::ExitCode;
 
-use nodekeeper_core::job::intake::CommandError;
+use nodekeeper_core::job::commands::CommandError;
 use nodekeeper_core::model::document::BadFile;
 use nodekeeper_core::model::finding::Verdict;
 

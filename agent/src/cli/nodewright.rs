@@ -5,7 +5,7 @@ use std::process::ExitCode;
 
 use anyhow::bail;
 use clap::ValueEnum;
-use nodekeeper_core::job::intake::CommandError;
+use nodekeeper_core::job::commands::CommandError;
 use nodekeeper_core::model::package::nodewright::Mode;
 use nodekeeper_core::planner::policy::ValidRollout;
 use nodekeeper_node::host::document;

@@ -3,7 +3,7 @@
 use std::process::ExitCode;
 
 use anyhow::bail;
-use nodekeeper_core::job::requests;
+use nodekeeper_core::model::job_kind::JobKind;
 use nodekeeper_core::model::names::Name;
 use nodekeeper_node::engine::handle::{Accepted, Command};
 
@@ -44,7 +44,7 @@ fn steer(config: &Config, command: Command, output: Output) -> anyhow::Result<Ex
             Accepted::Retried { rollout, .. } => {
                 format!("{rollout}: retrying; follow it with `agent status --watch`")
             }
-            Accepted::Aborted { rollout, .. } if requests::is_own(rollout) => {
+            Accepted::Aborted { rollout, .. } if JobKind::of(rollout).is_requested_by_node() => {
                 format!(
                     "{rollout}: aborted; go on with `agent retry`. To put such jobs off, use `agent hold`"
                 )

@@ -2,7 +2,7 @@
 
 use nodekeeper_core::health::snapshot::Snapshot;
 use nodekeeper_core::job::event::Event;
-use nodekeeper_core::job::intake::CommandError;
+use nodekeeper_core::job::commands::CommandError;
 use nodekeeper_core::job::journal::{Ending, Revision};
 use nodekeeper_node::engine::handle::{Accepted, Command};
 use serde::{Deserialize, Serialize};

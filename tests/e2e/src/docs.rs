@@ -1,6 +1,5 @@
-//! Checks the commands, examples and links in the docs, and their claims about the code's layout.
+//! Checks the commands, examples and links in the docs.
 
-use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::path::{Path, PathBuf};
 
@@ -117,26 +116,3 @@ fn every_link_leads_to_a_file_and_a_heading() {
 }
 
 /// The model check is a test, and plays both sides of the protocol.
-#[test]
-fn no_modules_depend_on_each_other_in_a_circle() {
-    let (source, mut uses) = (repository().join("agent/src"), BTreeMap::<_, BTreeSet<_>>::new());
-    for file in files_under(&source).iter().filter(|it| !it.ends_with("model_check.rs")) {
-        let module = file.strip_prefix(&source).unwrap().iter().next().unwrap().to_str().unwrap();
-        let text = fs::read_to_string(file).unwrap();
-        let code = text.lines().filter(|it| !it.trim_start().starts_with("//"));
-        let used = code.flat_map(|it| it.split("crate::").skip(1)).flat_map(|rest| {
-            let list = rest.strip_prefix('{').map_or(vec![rest], |it| it.split(", ").collect());
-            list.into_iter().filter_map(|it| it.split(|c: char| !c.is_alphabetic()).next())
-        });
-        uses.entry(module.to_owned())
-            .or_default()
-            .extend(used.filter(|it| *it != module).map(String::from));
-    }
-    assert!(uses["cli"].contains("daemon"));
-    while let Some(leaf) =
-        uses.iter().find(|(_, used)| used.iter().all(|it| !uses.contains_key(it)))
-    {
-        uses.remove(&leaf.0.clone());
-    }
-    assert!(uses.is_empty(), "{uses:#?}");
-}

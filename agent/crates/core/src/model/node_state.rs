@@ -11,7 +11,7 @@ use super::finding::{Finding, Verdict};
 use super::hold::Hold;
 use super::period::Period;
 use super::time::Moment;
-use crate::job::requests;
+use super::job_kind::JobKind;
 
 /// On a NodeState, `true` makes it stand for a host with no Node. Its other labels are the host's.
 pub const BARE_METAL_LABEL: &str = "nodekeeper.dev/bare-metal";
@@ -216,7 +216,7 @@ impl Status {
             .as_ref()
             .filter(|it| !it.waits)
             .map(|it| &*it.rollout)
-            .filter(|it| requests::is_own(it))
+            .filter(|it| JobKind::of(it).is_requested_by_node())
     }
 
     pub fn job_in(&self, state: JobState) -> Option<&Job> {

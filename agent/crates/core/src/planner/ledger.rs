@@ -9,7 +9,7 @@ use super::limits::Limits;
 use super::queue::Queue;
 use super::situation::Situation;
 use super::{batches, eligibility, timings};
-use crate::job::requests;
+use crate::model::job_kind::JobKind;
 use crate::model::ledger::{Ledger, Slot};
 
 pub fn next<'a>(
@@ -138,7 +138,7 @@ pub fn new_slot(
             .map(|(key, value)| (key.clone(), value.clone()))
             .collect(),
         since: fleet.now,
-        drains: requests::is_own(rollout)
+        drains: JobKind::of(rollout).is_requested_by_node()
             || state.status.as_ref().and_then(|it| it.job.as_ref()).is_some_and(|job| job.drains),
         leaving: false,
     }

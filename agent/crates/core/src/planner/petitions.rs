@@ -5,7 +5,7 @@ use super::eligibility;
 use super::fleet::{Fleet, Node, State};
 use super::queue::Turn;
 use super::situation::Situation;
-use crate::job::requests::REPAIR;
+use crate::model::job_kind::JobKind;
 use crate::model::node_state::Status;
 
 pub struct Petitioner<'a> {
@@ -33,7 +33,7 @@ pub fn repair_stop(fleet: &Fleet, census: &Census) -> Option<String> {
             return false;
         };
         fleet.report(name, &node.uid).is_some_and(|(state, status)| {
-            status.request.as_ref().is_some_and(|it| it.rollout == REPAIR)
+            status.request.as_ref().is_some_and(|it| JobKind::of(&it.rollout) == JobKind::Repair)
                 && (status.under_way || fleet.now.since(state.heard) <= status.silent_after())
                 && !fleet.ledger.set_aside.iter().any(|it| it.is_for(name, &node.uid))
         })
@@ -61,5 +61,5 @@ pub fn turns(situation: &Situation) -> (Vec<Turn>, Vec<Turn>) {
         may_drain: false,
         is_provisional: false,
     };
-    waiting.iter().map(turn).partition(|it| it.rollout == REPAIR)
+    waiting.iter().map(turn).partition(|it| JobKind::of(&it.rollout) == JobKind::Repair)
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use super::taints;
 use super::windows::Schedule;
-use crate::job::requests;
+use crate::model::job_kind::JobKind;
 use crate::model::names::Name;
 use crate::model::node_state::{Status, Work};
 use crate::model::selection::{self, Effect, Labels};
@@ -86,7 +86,7 @@ impl ValidRollout {
 
     /// It stands for the repairs, or the requested reboots, of every node.
     pub fn is_petition(&self) -> bool {
-        requests::is_own(self.name())
+        JobKind::of(self.name()).is_requested_by_node()
     }
 
     pub fn selects(&self, labels: &Labels) -> bool {

@@ -9,7 +9,7 @@ use super::holders::Holder;
 use super::policy::ValidRollout;
 use super::windows::Opening;
 use super::{batches, eligibility, petitions};
-use crate::job::requests::REPAIR;
+use crate::model::job_kind::JobKind;
 use crate::model::ledger::{Batch, Slot};
 use crate::model::node_state::JobState;
 
@@ -94,7 +94,7 @@ impl<'a, 'c> Situation<'a, 'c> {
         } else if is_recovering {
             None
         } else if policy.is_petition() {
-            self.repair_stop.as_deref().filter(|_| policy.name() == REPAIR)
+            self.repair_stop.as_deref().filter(|_| JobKind::of(&policy.name()) == JobKind::Repair)
         } else if failures > policy.spec.failure_limit {
             Some("the rollout is halted")
         } else {
