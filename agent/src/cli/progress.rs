@@ -5,8 +5,8 @@ use std::time::{Duration, Instant};
 
 use anyhow::bail;
 use jiff::Timestamp;
-use nodekeeper_core::job::event::Event;
 use nodekeeper_core::job::commands::CommandError;
+use nodekeeper_core::job::event::Event;
 use nodekeeper_core::job::journal::{Ending, Revision, StepId};
 use nodekeeper_core::text;
 use nodekeeper_node::step::Step;

@@ -180,8 +180,11 @@ impl Node {
         self.monitor.resume_nvml();
         drop(self.monitor.passes.clone().wait_for(Option::is_some).await);
         drop(
-            timeout(TIME_TO_GIVE_BACK, self.engine.published.clone().wait_for(|it| !it.awaits_coordinator))
-                .await,
+            timeout(
+                TIME_TO_GIVE_BACK,
+                self.engine.published.clone().wait_for(|it| !it.awaits_coordinator),
+            )
+            .await,
         );
         self.status()
     }

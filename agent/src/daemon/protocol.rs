@@ -1,8 +1,8 @@
 //! What travels on the local socket: one line of JSON each way, for each connection.
 
 use nodekeeper_core::health::snapshot::Snapshot;
-use nodekeeper_core::job::event::Event;
 use nodekeeper_core::job::commands::CommandError;
+use nodekeeper_core::job::event::Event;
 use nodekeeper_core::job::journal::{Ending, Revision};
 use nodekeeper_node::engine::handle::{Accepted, Command};
 use serde::{Deserialize, Serialize};

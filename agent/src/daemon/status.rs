@@ -53,9 +53,8 @@ impl Status {
             Ok(journal) => {
                 View::at_rest(&journal.unwrap_or_default(), config.host.boot_id().ok().as_ref())
             }
-            Err(cause) => {
-                View::of_unusable_journal().waiting(&WaitReason::JournalUnusable { cause: cause.to_string() }, None)
-            }
+            Err(cause) => View::of_unusable_journal()
+                .waiting(&WaitReason::JournalUnusable { cause: cause.to_string() }, None),
         };
         let message = format!("{why}; this is read from the state folder {}", state_dir.display());
         Self::new(

@@ -114,5 +114,3 @@ fn every_link_leads_to_a_file_and_a_heading() {
         }
     }
 }
-
-/// The model check is a test, and plays both sides of the protocol.

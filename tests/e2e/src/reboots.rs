@@ -40,6 +40,7 @@ fn a_reboot_that_kills_the_agent_completes_once_with_no_failure() {
         machine.await_status(json!({"daemon": "stopped", "maintenance": {
             "holdsSlot": true,
             "waitingFor": "the host to reboot",
+            "waitingCode": "reboot",
             "packages": [{"stage": "interrupt", "state": "in_progress"}],
         }}));
         machine.power_cycle(daemon);
@@ -102,6 +103,7 @@ fn a_restart_in_the_same_boot_completes_nothing() {
     machine.await_status(json!({"health": {"verdict": "ready"}, "maintenance": {
         "holdsSlot": true,
         "waitingFor": "the host to reboot",
+        "waitingCode": "reboot",
         "packages": [{"stage": "interrupt", "state": "in_progress"}],
     }}));
     assert_eq!(machine.trace(), ["a apply", "reboot"]);
@@ -289,7 +291,7 @@ fn no_baseline_is_taken_while_links_settle() {
     let _daemon = machine.daemon();
     machine.submit(&[package("a", &["apply"], json!({}))]);
     machine.await_status(
-        json!({"maintenance": {"holdsSlot": false, "waitingFor": "links to settle after boot"}}),
+        json!({"maintenance": {"holdsSlot": false, "waitingFor": "links to settle after boot", "waitingCode": "links_settling"}}),
     );
     machine.rdma_port("mlx5_0", 0x5e, 400);
     machine.await_done();

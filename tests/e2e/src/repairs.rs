@@ -19,7 +19,8 @@ fn node() -> Machine {
 
 #[track_caller]
 fn assert_needs_operator(machine: &Machine, why: &str) {
-    let view = machine.await_waiting(&format!("a person: {why}"));
+    let view = machine.await_waiting(&format!("an operator: {why}"));
+    assert_eq!(view["waitingCode"], "needs_operator");
     assert_has(&view, json!({"holdsSlot": false, "job": null}));
     assert_eq!(machine.status()["health"]["verdict"], "not_ready");
 }
@@ -53,7 +54,7 @@ fn a_reset_is_preferred_to_a_reboot_and_a_recurring_fault_needs_an_operator() {
     machine.await_idle();
 
     machine.log_xid(0, 79);
-    assert_needs_operator(&machine, "gpu.xid on 0000:1a:00.0 has come after 2 repairs within 3d");
+    assert_needs_operator(&machine, "gpu.xid on 0000:1a:00.0 is back after 2 repairs within 3d");
     drop(daemon);
     let _daemon = machine.daemon();
     assert_needs_operator(&machine, "gpu.xid");
@@ -61,7 +62,7 @@ fn a_reset_is_preferred_to_a_reboot_and_a_recurring_fault_needs_an_operator() {
     assert_mentions(&machine.run("status").stdout, &["Repair", "Xid 48", "Xid 79"]);
     assert_mentions(
         &machine.run("history").stdout,
-        &["asked for: 0000:1b:00.0: Xid 48", "needs a person"],
+        &["asked for: 0000:1b:00.0: Xid 48", "needs an operator"],
     );
 }
 
@@ -93,7 +94,7 @@ fn a_repair_that_does_not_bring_the_gpu_back_fails_and_keeps_its_slot() {
     let daemon = machine.daemon();
     machine.await_status(json!({"health": {"verdict": "ready"}}));
     machine.set_gpus(1);
-    machine.await_waiting("a person");
+    machine.await_waiting("an operator");
     machine.log_xid(1, 79);
     let _daemon = machine.perform_reboot(1, daemon);
     let view =
@@ -140,7 +141,7 @@ fn neither_time_nor_a_sentinel_nor_a_fallback_clears_a_fault_that_needs_an_opera
     machine.await_idle();
 
     machine.log_xid(0, 79);
-    assert_needs_operator(&machine, "gpu.xid on 0000:1a:00.0 has come after 1 repair");
+    assert_needs_operator(&machine, "gpu.xid on 0000:1a:00.0 is back after 1 repair");
     let repaired: jiff::Timestamp =
         machine.status()["maintenance"]["repairs"][0]["at"].as_str().unwrap().parse().unwrap();
     crate::rig::wait_until("the period to end", || {
@@ -148,7 +149,7 @@ fn neither_time_nor_a_sentinel_nor_a_fallback_clears_a_fault_that_needs_an_opera
     });
     machine.write("required", "");
     machine.await_status(json!({"maintenance": {"request": {"rollout": "requested_reboot"}}}));
-    assert_needs_operator(&machine, "gpu.xid on 0000:1a:00.0 has come after 1 repair");
+    assert_needs_operator(&machine, "gpu.xid on 0000:1a:00.0 is back after 1 repair");
     assert_eq!(machine.trace(), ["reset 0000:1a:00.0"]);
 }
 

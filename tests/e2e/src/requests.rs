@@ -80,7 +80,11 @@ fn a_hold_outlasts_a_reboot_names_who_asked_and_keeps_off_every_kind_of_job() {
     machine.run("accept").exited(0);
     machine.submit(&[package("p", &["prepare", "apply"], json!({}))]);
     machine.await_package(json!({"stage": "prepare", "state": "pending"}));
-    machine.await_waiting("the end of a hold");
+    let view = machine.await_waiting("the end of a hold");
+    assert_eq!(
+        (&view["waitingCode"], &view["waitingUntil"]),
+        (&json!("on_hold"), &view["hold"]["until"])
+    );
     assert!(machine.trace().is_empty());
 
     machine.run("hold --release").exited(0);

@@ -287,8 +287,10 @@ fn an_edit_that_was_already_queued_does_not_overrule_an_abort() {
     let edit = [package("a", &["apply"], json!({"version": "2"}))];
     machine.submit(&edit);
     machine.run("abort").exited(0);
-    let person = "a person: `agent retry`, or apply a corrected Rollout";
-    machine.await_status(json!({"maintenance": {"waitingFor": person, "queued": ["r"]}}));
+    let retry = "an operator to run `agent retry`, or to apply a corrected Rollout";
+    machine.await_status(
+        json!({"maintenance": {"waitingFor": retry, "waitingCode": "job_failed", "queued": ["r"]}}),
+    );
     assert_mentions(&machine.apply(&edit).exited(0).stdout, &["takes over the slot"]);
 }
 

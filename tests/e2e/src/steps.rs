@@ -138,7 +138,7 @@ fn a_step_outlives_the_daemon_and_the_next_one_adopts_it() {
         let held = json!({"holdsSlot": true, "packages": [{"state": "in_progress"}]});
         assert_has(&machine.status(), json!({"daemon": "stopped", "maintenance": held}));
         let _daemon = machine.daemon();
-        machine.await_status(json!({"maintenance": {"waitingFor": "the apply stage of a to end"}}));
+        machine.await_status(json!({"maintenance": {"waitingFor": "the apply stage of a to end", "waitingCode": "step", "waitingUntil": null}}));
         machine.open_gate();
         machine.await_done();
         assert_eq!(machine.trace().len(), 1);
@@ -240,6 +240,7 @@ fn nothing_is_rerun_during_a_shutdown() {
     machine.await_status(json!({"maintenance": {
         "holdsSlot": true,
         "waitingFor": "the host to finish shutting down",
+        "waitingCode": "shutdown",
         "packages": [{"state": "erroring", "reason": "killed", "failed": false}],
     }}));
     assert_eq!(machine.trace().len(), 1);

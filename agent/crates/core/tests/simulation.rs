@@ -162,7 +162,7 @@ impl Node {
         }
         match waiting {
             WaitReason::Step { .. } | WaitReason::Reboot { .. } if self.running().is_some() => {
-                self.finish_step()
+                self.finish_step();
             }
             WaitReason::Backoff { .. }
             | WaitReason::Reboot { .. }

@@ -60,7 +60,7 @@ fn a_standalone_agent_does_not_resume_a_clusters_job_until_it_is_applied() {
     a.edit_json("config.yaml", |config| drop(config.as_object_mut().unwrap().remove("kubernetes")));
     a.start_agent();
     a.open_gate();
-    let waiting = "an agent that belongs to the cluster, whose job this is";
+    let waiting = "an agent that belongs to the cluster, because this job came from there";
     a.await_status(json!({"maintenance": {"holdsSlot": true, "waitingFor": waiting}}));
     assert_eq!(a.trace(), ["p apply"]);
 

@@ -90,7 +90,7 @@ fn a_drain_waits_for_the_very_pod_that_it_evicted_and_for_no_other() {
     cluster.await_why("a", &["pod default/slow is still there"]);
     assert_mentions(&cluster.fleet("set-aside a").exited(1).stderr, &["has not begun"]);
     a.await_status(
-        json!({"maintenance": {"holdsSlot": false, "waitingFor": "the drain of this node"}}),
+        json!({"maintenance": {"holdsSlot": false, "waitingFor": "the drain of this node", "waitingCode": "drain"}}),
     );
 
     cluster.remove_pod(&slow);
@@ -229,7 +229,9 @@ fn after_an_uncordon_there_is_no_reboot_until_the_node_is_drained_again() {
 
     let _controller = cluster.controller();
     wait_until("the eviction", || cluster.is_evicted(&pod));
-    a.await_status(json!({"maintenance": {"waitingFor": "the drain of this node"}}));
+    a.await_status(
+        json!({"maintenance": {"waitingFor": "the drain of this node", "waitingCode": "drain"}}),
+    );
     assert_eq!(a.trace(), ["p apply"]);
     cluster.remove_pod(&pod);
     a.await_trace(2);

@@ -135,7 +135,7 @@ fn a_holder_keeps_its_slot_while_erroring_between_stages_and_with_its_labels_gon
     // slot.
     cluster.set_taints("a", &[UNREACHABLE[0], "broken:NoSchedule"]);
     cluster.await_rollout("r", json!({"counts": {"blocked": 1, "waiting": 1}}));
-    a.await_status(json!({"maintenance": {"holdsSlot": true, "waitingFor": "this to change: the taint broken:NoSchedule is not tolerated"}}));
+    a.await_status(json!({"maintenance": {"holdsSlot": true, "waitingCode": "stopped_by_controller", "waitingFor": "the controller to let the job go on: the taint broken:NoSchedule is not tolerated"}}));
     await_queued(&cluster, &b, "a");
 
     // The reboot command has returned, and the Node is still Ready in the old boot.

@@ -187,7 +187,7 @@ fn the_examples_run_as_far_as_the_guests_hardware_allows() {
     assert_mentions(&guest.run("agent logs; agent abort"), &["no card has the PSID"]);
     // Under the same name, the example itself would be a config change, which has no `prepare`.
     guest.run("sed 's/iommu=pt/net.ifnames=0/; s/iommu-passthrough/there/' examples/kernel-argument.yaml > examples/there.yaml");
-    assert_mentions(&apply("there").exited(0).stdout, &["already as it wants"]);
+    assert_mentions(&apply("there").exited(0).stdout, &["already as the package wants"]);
     apply("kernel-argument").exited(1);
     guest.await_status(json!({"maintenance": {"holdsSlot": false, "packages": [{"name": "iommu-passthrough", "stage": "prepare", "failed": true}]}}));
     assert_eq!(guest.reboots(), 0);

@@ -161,6 +161,7 @@ impl Job {
         }
         if is_stopped && !maintenance["job"].is_null() {
             assert!(maintenance["waitingFor"].is_string(), "a wait has no reason: {status:#}");
+            assert!(maintenance["waitingCode"].is_string(), "a wait has no code: {status:#}");
         }
     }
 

@@ -282,7 +282,7 @@ pub enum Work {
 
 #[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(tag = "state", rename_all = "snake_case")]
-#[expect(clippy::enum_variant_names, reason = "the contract names the states")]
+
 pub enum Progress {
     Pending,
     InProgress,

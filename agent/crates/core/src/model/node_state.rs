@@ -9,25 +9,25 @@ use serde::{Deserialize, Serialize};
 
 use super::finding::{Finding, Verdict};
 use super::hold::Hold;
+use super::job_kind::JobKind;
 use super::period::Period;
 use super::time::Moment;
-use super::job_kind::JobKind;
 
 /// On a NodeState, `true` makes it stand for a host with no Node. Its other labels are the host's.
 pub const BARE_METAL_LABEL: &str = "nodekeeper.dev/bare-metal";
 pub const HOW_TO_ENROL: &str =
     "a host with no kubelet needs the label nodekeeper.dev/bare-metal=true on its NodeState";
 
-/// Heartbeats that an agent may miss before it counts as silent.
+/// The number of heartbeats that an agent may miss before it counts as silent.
 const MISSED_HEARTBEATS: u32 = 3;
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Spec {
-    /// The Node that the rest is meant for. Another Node of the same name ignores it.
+    /// The UID of the Node that this spec is for. A later Node of the same name ignores the spec.
     #[serde(skip_serializing_if = "String::is_empty")]
     pub node_uid: String,
-    /// The Rollouts that the node has been called up for and has not done, the first to do first.
+    /// The Rollouts that the node is to prepare and run next, in order.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub work: Vec<Work>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -50,9 +50,9 @@ pub struct Work {
     /// The Rollout's packages, as JSON.
     #[schemars(with = "String")]
     pub document: Arc<str>,
-    /// When it was given.
+    /// When the node was given this Rollout.
     pub since: Moment,
-    /// The node may not start on it now.
+    /// The node may not start on this Rollout now.
     pub held: bool,
 }
 
@@ -63,10 +63,10 @@ pub struct Grant {
     pub rollout: String,
     /// The node is cordoned, and no pod is left that a drain would remove.
     pub drained: bool,
-    /// When it was delivered, or `drained` last changed.
+    /// When the grant was delivered, or `drained` last changed.
     pub since: Moment,
     pub return_within: Period,
-    /// When a window closes. The agent does not claim from then on, even with no controller to stop it.
+    /// When the Budget's window closes. The agent does not claim later, even if no controller is running.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub claim_by: Option<Moment>,
     /// What holds up the drain.
@@ -101,19 +101,19 @@ pub struct Status {
     pub claim: u64,
     /// True from the claim until the job is verified, whatever state its stages are in.
     pub under_way: bool,
-    /// Its config has `maintenance.enabled: false`.
+    /// The agent's config has `maintenance.enabled: false`.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub watch_only: bool,
-    /// It drains the node in Slurm between the grant and its claim, which may take days.
+    /// The agent drains the node in Slurm between the grant and its claim, which may take days.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub drains_itself: bool,
-    /// A repair or a reboot that it wants a slot for. The grant makes that its job.
+    /// A repair or a reboot that the node wants a slot for. It becomes the job once it is granted.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub request: Option<Request>,
-    /// Why it will not repair the fault that it has.
+    /// Why the node will not repair the fault that it has.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub needs_person: Option<String>,
-    /// From `agent hold` on the node.
+    /// A hold that was set with `agent hold` on the node.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub hold: Option<Hold>,
     /// GPUs with a compute process, as of the last write. A change in this causes no write.
@@ -143,7 +143,7 @@ pub struct Request {
     /// `self_repair` or `requested_reboot`.
     pub rollout: String,
     pub reason: String,
-    /// It wants no slot yet, as while its jobs in Slurm run out.
+    /// The node wants no slot yet, such as while its jobs in Slurm end.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub waits: bool,
 }
@@ -151,13 +151,13 @@ pub struct Request {
 #[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
 pub struct Job {
     pub rollout: String,
-    /// The id of its work, unless the Rollout has changed since.
+    /// The `id` of the entry in `spec.work` that this job runs, unless the Rollout has changed since.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub id: Option<String>,
     pub state: JobState,
     pub stage: String,
     pub drains: bool,
-    /// Why it failed.
+    /// Why the job failed.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub cause: Option<String>,
 }
@@ -174,11 +174,11 @@ pub enum JobState {
 #[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
 pub struct Health {
     pub verdict: Verdict,
-    /// The worst few.
+    /// The most severe findings, up to ten.
     pub findings: Vec<Finding>,
 }
 
-/// As in `agent status`. Plain text, so that a controller can read a newer agent's report.
+/// A package as `agent status` shows it. Its fields are plain text, so that a controller can read a newer agent's report.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Package {
@@ -193,7 +193,7 @@ pub struct Package {
     /// The version that was last verified, which a job may be changing.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub installed: Option<String>,
-    /// A digest of its `env` and `config`. Only a package that is installed and verified has one.
+    /// A digest of the package's `env` and `config`. Only a package that is installed and verified has one.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub settings: Option<String>,
 }
@@ -210,13 +210,12 @@ impl Status {
         Duration::from_secs(self.heartbeat_seconds.into()) * MISSED_HEARTBEATS
     }
 
-    /// The name of the job that it asks for. An agent cannot make one up.
+    /// The name of the repair or reboot that the node wants a slot for now. Any other name is
+    /// ignored, so that an agent cannot get a slot in a Rollout's name.
     pub fn requested(&self) -> Option<&str> {
-        self.request
-            .as_ref()
-            .filter(|it| !it.waits)
-            .map(|it| &*it.rollout)
-            .filter(|it| JobKind::of(it).is_requested_by_node())
+        let request = self.request.as_ref()?;
+        let is_due = !request.waits && JobKind::of(&request.rollout).is_requested_by_node();
+        is_due.then_some(request.rollout.as_str())
     }
 
     pub fn job_in(&self, state: JobState) -> Option<&Job> {

@@ -59,3 +59,19 @@ pub enum WaitCode {
     #[serde(other)]
     Other,
 }
+
+#[test]
+fn the_runbook_has_a_heading_for_each_code() {
+    use strum::VariantArray;
+
+    let runbook = include_str!("../../../../../docs/runbook.md");
+    let mut headings: Vec<_> = runbook
+        .lines()
+        .filter_map(|line| line.strip_prefix("### "))
+        .map(|code| code.trim_matches('`'))
+        .collect();
+    let mut codes: Vec<_> = WaitCode::VARIANTS.iter().map(ToString::to_string).collect();
+    headings.sort_unstable();
+    codes.sort_unstable();
+    assert_eq!(headings, codes);
+}

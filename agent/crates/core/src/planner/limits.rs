@@ -9,8 +9,8 @@ use super::fleet::{Fleet, Node};
 use super::policy::{Part, ValidBudget, ValidRollout};
 use super::situation::Situation;
 use super::windows::Opening;
-use crate::model::job_kind::JobKind;
 use crate::model::budget::Domain;
+use crate::model::job_kind::JobKind;
 use crate::model::ledger::{Ledger, Slot};
 use crate::model::selection::Labels;
 use crate::model::time::Moment;
@@ -170,7 +170,9 @@ impl<'a> Limits<'a> {
 
     fn count(&mut self, user: User<'a>, labels: [&'a Labels; 2]) {
         self.all.push(user);
-        if JobKind::of(user.rollout).is_requested_by_node() && !labels.iter().all(|it| self.is_limited(it)) {
+        if JobKind::of(user.rollout).is_requested_by_node()
+            && !labels.iter().all(|it| self.is_limited(it))
+        {
             self.petitioner = Some(user.node);
         }
         for quota in &mut self.quotas {

@@ -94,7 +94,7 @@ impl<'a, 'c> Situation<'a, 'c> {
         } else if is_recovering {
             None
         } else if policy.is_petition() {
-            self.repair_stop.as_deref().filter(|_| JobKind::of(&policy.name()) == JobKind::Repair)
+            self.repair_stop.as_deref().filter(|_| JobKind::of(policy.name()) == JobKind::Repair)
         } else if failures > policy.spec.failure_limit {
             Some("the rollout is halted")
         } else {

@@ -93,7 +93,7 @@ impl Drift {
         match launched {
             Ok(()) => self.is_checking = true,
             Err(error) => {
-                self.finish_check(Some(format!("its `needed` check cannot run: {error:#}")))
+                self.finish_check(Some(format!("its `needed` check cannot run: {error:#}")));
             }
         }
         POLL_WHILE_RUNNING
