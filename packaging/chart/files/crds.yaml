@@ -1187,8 +1187,8 @@ spec:
                     type: string
                   claimBy:
                     description: >-
-                      When a window closes. The agent does not claim from then on, even with no
-                      controller to stop it.
+                      When the Budget's window closes. The agent does not claim later, even if no
+                      controller is running.
                     format: date-time
                     nullable: true
                     type: string
@@ -1215,7 +1215,7 @@ spec:
                   rollout:
                     type: string
                   since:
-                    description: When it was delivered, or `drained` last changed.
+                    description: When the grant was delivered, or `drained` last changed.
                     format: date-time
                     type: string
                 required:
@@ -1226,7 +1226,9 @@ spec:
                 - since
                 type: object
               nodeUid:
-                description: The Node that the rest is meant for. Another Node of the same name ignores it.
+                description: >-
+                  The UID of the Node that this spec is for. A later Node of the same name
+                  ignores the spec.
                 type: string
               retry:
                 description: Raised to have the agent retry a failed job.
@@ -1235,9 +1237,7 @@ spec:
                 nullable: true
                 type: integer
               work:
-                description: >-
-                  The Rollouts that the node has been called up for and has not done, the first
-                  to do first.
+                description: The Rollouts that the node is to prepare and run next, in order.
                 items:
                   properties:
                     document:
@@ -1246,7 +1246,7 @@ spec:
                       type: string
                     held:
                       default: false
-                      description: The node may not start on it now.
+                      description: The node may not start on this Rollout now.
                       type: boolean
                     id:
                       default: ""
@@ -1257,7 +1257,7 @@ spec:
                       type: string
                     since:
                       default: "1970-01-01T00:00:00Z"
-                      description: When it was given.
+                      description: When the node was given this Rollout.
                       format: date-time
                       type: string
                   type: object
@@ -1288,8 +1288,8 @@ spec:
                 type: integer
               drainsItself:
                 description: >-
-                  It drains the node in Slurm between the grant and its claim, which may take
-                  days.
+                  The agent drains the node in Slurm between the grant and its claim, which may
+                  take days.
                 type: boolean
               driverVersion:
                 nullable: true
@@ -1298,7 +1298,7 @@ spec:
                 nullable: true
                 properties:
                   findings:
-                    description: The worst few.
+                    description: The most severe findings, up to ten.
                     items:
                       properties:
                         action:
@@ -1352,11 +1352,11 @@ spec:
                 minimum: 0.0
                 type: integer
               hold:
-                description: From `agent hold` on the node.
+                description: A hold that was set with `agent hold` on the node.
                 nullable: true
                 properties:
                   by:
-                    description: Who asked.
+                    description: Who set the hold.
                     type: string
                   reason:
                     type: string
@@ -1372,13 +1372,15 @@ spec:
                 nullable: true
                 properties:
                   cause:
-                    description: Why it failed.
+                    description: Why the job failed.
                     nullable: true
                     type: string
                   drains:
                     type: boolean
                   id:
-                    description: The id of its work, unless the Rollout has changed since.
+                    description: >-
+                      The `id` of the entry in `spec.work` that this job runs, unless the Rollout has
+                      changed since.
                     nullable: true
                     type: string
                   rollout:
@@ -1402,7 +1404,7 @@ spec:
                 nullable: true
                 type: string
               needsPerson:
-                description: Why it will not repair the fault that it has.
+                description: Why the node will not repair the fault that it has.
                 nullable: true
                 type: string
               nodeUid:
@@ -1412,8 +1414,8 @@ spec:
                 default: []
                 items:
                   description: >-
-                    As in `agent status`. Plain text, so that a controller can read a newer agent's
-                    report.
+                    A package as `agent status` shows it. Its fields are plain text, so that a
+                    controller can read a newer agent's report.
                   properties:
                     failed:
                       default: false
@@ -1433,8 +1435,8 @@ spec:
                       type: string
                     settings:
                       description: >-
-                        A digest of its `env` and `config`. Only a package that is installed and
-                        verified has one.
+                        A digest of the package's `env` and `config`. Only a package that is installed
+                        and verified has one.
                       nullable: true
                       type: string
                     stage:
@@ -1449,7 +1451,9 @@ spec:
                   type: object
                 type: array
               request:
-                description: A repair or a reboot that it wants a slot for. The grant makes that its job.
+                description: >-
+                  A repair or a reboot that the node wants a slot for. It becomes the job once it
+                  is granted.
                 nullable: true
                 properties:
                   reason:
@@ -1458,7 +1462,7 @@ spec:
                     description: "`self_repair` or `requested_reboot`."
                     type: string
                   waits:
-                    description: It wants no slot yet, as while its jobs in Slurm run out.
+                    description: The node wants no slot yet, such as while its jobs in Slurm end.
                     type: boolean
                 required:
                 - reason
@@ -1481,7 +1485,7 @@ spec:
                 nullable: true
                 type: string
               watchOnly:
-                description: "Its config has `maintenance.enabled: false`."
+                description: "The agent's config has `maintenance.enabled: false`."
                 type: boolean
             type: object
         required:
@@ -1579,7 +1583,7 @@ spec:
                 additionalProperties:
                   properties:
                     by:
-                      description: Who asked.
+                      description: Who set the hold.
                       type: string
                     reason:
                       type: string
