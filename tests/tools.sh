@@ -28,7 +28,7 @@ from_debian() {
   echo "$missing" | DEBIAN_FRONTEND=noninteractive xargs apt-get install -qq --no-install-recommends
 }
 
-# Usage: unpack FOLDER PACKAGE... Installing a server's package would start it.
+# Usage: unpack FOLDER PACKAGE... Unpacks them in target/FOLDER, since installing would start a server.
 unpack() (
   has apt-get && mkdir -p "target/$1" && cd "target/$1" && shift || exit
   download() { apt-get download -qq -o APT::Sandbox::User="$(id -un)" "$@"; }
@@ -55,6 +55,11 @@ find_kubernetes() {
   has "$@" && return
   from_conda_forge "$PWD/target/kubernetes" etcd kubernetes-helm=4 \
     kubernetes-server=1.34 kubernetes-client=1.34 kubernetes-node=1.34 && has "$@"
+}
+
+find_cargo_deny() {
+  PATH=$PATH:$PWD/target/cargo-deny/bin
+  has cargo-deny || from_conda_forge "$PWD/target/cargo-deny" cargo-deny=0.19
 }
 
 find_guest_tools() {

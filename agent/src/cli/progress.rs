@@ -5,15 +5,16 @@ use std::time::{Duration, Instant};
 
 use anyhow::bail;
 use jiff::Timestamp;
+use nodekeeper_core::job::commands::CommandError;
 use nodekeeper_core::job::event::Event;
-use nodekeeper_core::job::intake::CommandError;
 use nodekeeper_core::job::journal::{Ending, Revision, StepId};
 use nodekeeper_core::text;
 use nodekeeper_node::step::Step;
 
 use super::client::{Agent, MISMATCH};
+use super::output::Output;
+use super::render;
 use super::terminal::{self, DIM, cell, plain};
-use super::{Output, render};
 use crate::config::Config;
 use crate::daemon::protocol::{Outcome, Progress, Request, Response};
 

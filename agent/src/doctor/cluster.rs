@@ -7,7 +7,7 @@ use nodekeeper_core::model::selection::Effect;
 use nodekeeper_core::model::time::Moment;
 use nodekeeper_core::planner::eligibility::{IGNORE_LABEL, TOLERATED_PREFIXES};
 use nodekeeper_core::planner::fleet::{Fleet, Node};
-use nodekeeper_core::planner::readiness::NOT_READY_TAINT;
+use nodekeeper_core::planner::taints::NOT_READY_TAINT;
 use nodekeeper_core::planner::taints::{self, SCHEDULING, Taint};
 use nodekeeper_core::text::{brief, count, first_few, join};
 

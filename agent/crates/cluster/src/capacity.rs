@@ -94,7 +94,7 @@ pub fn row(
     // No toleration overrides the first two: such a node takes no ordinary work.
     let findings = [
         (Reason::NotReady, !is_ready || view.taints.iter().any(Taint::is_lifecycle)),
-        (Reason::Cordoned, view.marks.unschedulable || view.taints.iter().any(is_cordon)),
+        (Reason::Cordoned, view.cordon.unschedulable || view.taints.iter().any(is_cordon)),
         (
             Reason::UntoleratedTaint,
             judged
@@ -102,7 +102,7 @@ pub fn row(
                 .any(|it| !(it.tolerated || it.taint.is_lifecycle() || is_cordon(&it.taint))),
         ),
         (Reason::Hardware, view.hardware == Some(Verdict::NotReady)),
-        (Reason::Maintenance, view.marks.grant().is_some()),
+        (Reason::Maintenance, view.cordon.grant().is_some()),
     ];
     let reasons: Vec<_> =
         findings.into_iter().filter_map(|(reason, holds)| holds.then_some(reason)).collect();

@@ -17,10 +17,10 @@ use nodekeeper_core::model::node_state::Status;
 use nodekeeper_core::model::selection::Effect;
 use nodekeeper_core::model::time::{BootId, Now, Uptime};
 use nodekeeper_core::planner::fleet::{Drained, Fleet, Node, State};
-use nodekeeper_core::planner::validated::ValidRollout;
 use nodekeeper_core::planner::taints::Taint;
+use nodekeeper_core::planner::validated::ValidRollout;
 use nodekeeper_core::planner::{self, Write};
-use nodekeeper_core::slot::kubernetes::{self, Assignment, Leave};
+use nodekeeper_core::slot::kubernetes::{self, Admission, Assignment};
 use nodekeeper_core::slot::report;
 use serde_json::json;
 use stateright::{Checker, Model, Property};
@@ -160,21 +160,21 @@ impl World {
             step: host.step.clone(),
             hardware: Some((now.uptime, &hardware)),
         };
-        let transition = kubernetes::instruct(&host.local, &assignment).or_else(|| {
+        let transition = kubernetes::reconcile(&host.local, &assignment).or_else(|| {
             let Move::Record(transition) =
                 lifecycle::next(&host.local, &MaintenanceSettings::default(), &seen)
             else {
                 return None;
             };
             let confirm = |number| {
+                let is_cordoned = self.nodes[index].live.cordon.unschedulable;
                 host.cut_off_with.is_none()
-                    && self.nodes[index].live.cordon.unschedulable
-                    && kubernetes::objection(assignment.grant.as_ref(), number, true).is_none()
+                    && kubernetes::confirm(&assignment, number, is_cordoned).is_ok()
             };
-            match kubernetes::permit(&host.local, &transition, Some(&assignment)) {
-                Leave::Given => Some(transition),
-                Leave::IfConfirmed(number) => confirm(number).then_some(transition),
-                Leave::Refused(_) => None,
+            match kubernetes::admit(&host.local, &transition, Some(&assignment)) {
+                Admission::Allowed => Some(transition),
+                Admission::IfConfirmed(number) => confirm(number).then_some(transition),
+                Admission::Wait(_) => None,
             }
         })?;
         let local = Arc::make_mut(&mut host.local);
@@ -245,9 +245,9 @@ impl Protocol {
                     && spec.closed > read.closed
                     && read.grant.is_none()
                 {
-                    return world
-                        .ledger
-                        .swap(stalled, |live| live.slots.retain(|slot| slot.number != spec.closed));
+                    return world.ledger.swap(stalled, |live| {
+                        live.slots.retain(|slot| slot.number != spec.closed)
+                    });
                 }
                 state.swap(stalled, |live| live.spec = *spec)
             }
@@ -387,7 +387,8 @@ impl Model for Protocol {
             }),
             Property::always("a node is cordoned until it is verified", |_, world: &World| {
                 (0..2).all(|index| {
-                    !world.hosts[index].is_out_of_service || world.nodes[index].live.cordon.unschedulable
+                    !world.hosts[index].is_out_of_service
+                        || world.nodes[index].live.cordon.unschedulable
                 })
             }),
             Property::always(

@@ -9,8 +9,9 @@ use nodekeeper_core::planner::protocol::edits::{self, HoldTarget};
 use nodekeeper_core::text::first_few;
 
 use super::cluster;
+use crate::cli::output::Output;
 use crate::cli::terminal::{header, plain, table};
-use crate::cli::{Output, hold, render};
+use crate::cli::{hold, render};
 
 const NODES_NAMED: usize = 5;
 

@@ -19,7 +19,8 @@ use nodekeeper_cluster::client;
 use nodekeeper_core::planner::{manifest, workload};
 use nodekeeper_node::host::document;
 
-use super::Output;
+use super::output::Output;
+use super::runtime::block_on;
 use crate::config::Config;
 
 #[derive(clap::Args)]
@@ -83,7 +84,7 @@ enum Command {
 
 pub fn main(config: &Config, arguments: &Arguments) -> anyhow::Result<ExitCode> {
     let output = arguments.output;
-    super::block_on(async {
+    block_on(async {
         let (kube_config, context) =
             client::user_config(arguments.kubeconfig.as_deref(), arguments.context.as_deref())
                 .await?;

@@ -4,7 +4,7 @@ use kube::Client;
 use nodekeeper_core::planner::explain::slots::{self, Report};
 
 use super::{cluster, tables};
-use crate::cli::Output;
+use crate::cli::output::Output;
 
 pub async fn main(client: &Client, output: Output) -> anyhow::Result<()> {
     let fleet = cluster::read_with_drains(client, |_| true).await?;

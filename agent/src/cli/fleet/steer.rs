@@ -10,7 +10,7 @@ use nodekeeper_core::text::join;
 use serde_json::{Value, json};
 
 use super::cluster;
-use crate::cli::Output;
+use crate::cli::output::Output;
 
 pub async fn pause(client: &Client, rollout: &str, output: Output) -> anyhow::Result<()> {
     patch_spec(client, Kind::Rollout, rollout, json!({"paused": true})).await?;

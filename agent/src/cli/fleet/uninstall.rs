@@ -17,7 +17,7 @@ use nodekeeper_core::text::join;
 use serde::Serialize;
 
 use super::cluster::{self, LEDGER_ATTEMPTS};
-use crate::cli::Output;
+use crate::cli::output::Output;
 use crate::cli::terminal::plain;
 
 /// Each round undoes one thing on every node, and some writes lose a race with a kubelet.

@@ -5,7 +5,7 @@ use nodekeeper_core::planner::explain::versions::{self, Group, InstallState, Rep
 use nodekeeper_core::text::{count, first_few};
 
 use super::cluster;
-use crate::cli::Output;
+use crate::cli::output::Output;
 use crate::cli::terminal::{BAD, Cell, DIM, PLAIN, cell, header, plain, table};
 
 const NODES_NAMED: usize = 5;

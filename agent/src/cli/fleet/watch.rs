@@ -22,7 +22,7 @@ use nodekeeper_core::text::{brief, first_few, join};
 use tokio::time::{Instant, MissedTickBehavior, interval};
 
 use super::tables;
-use crate::cli::Output;
+use crate::cli::output::Output;
 use crate::cli::terminal::{self, BOLD, GOOD, WARY, cell, plain};
 
 const REDRAW_EVERY: Duration = Duration::from_secs(1);
@@ -167,6 +167,7 @@ fn time_left(frame: &Frame) -> String {
 
 fn notes(frame: &Frame) -> impl Iterator<Item = String> {
     let errors = frame.error.iter();
-    let errors = errors.map(|error| format!("the cluster was not heard in the last minute: {error}"));
+    let errors =
+        errors.map(|error| format!("the cluster was not heard in the last minute: {error}"));
     frame.waiting_for.iter().cloned().chain(errors)
 }

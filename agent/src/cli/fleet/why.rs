@@ -8,8 +8,9 @@ use nodekeeper_core::model::time::Moment;
 use nodekeeper_core::planner::explain::why::{self, Report};
 
 use super::{cluster, tables};
+use crate::cli::output::Output;
+use crate::cli::render;
 use crate::cli::terminal::{BOLD, DIM, cell, plain, table};
-use crate::cli::{Output, render};
 
 pub async fn main(client: &Client, node: &str, output: Output) -> anyhow::Result<()> {
     let fleet = cluster::read_with_drains(client, |draining| draining == node).await?;

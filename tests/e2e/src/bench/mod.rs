@@ -1,6 +1,6 @@
 //! What the agent costs a node of 8 GPUs and 8 ports in a cluster, and how fast it answers.
 //!
-//! As a test it is short and asserts no time. `tests/bench` runs it in full on the release build.
+//! As a test it is short and asserts no time. `tests/bench` runs it in full on the packaged build.
 
 mod baseline;
 mod idle;
@@ -30,7 +30,7 @@ fn every_figure_of_a_node_can_be_measured() {
     machine.configure(json!({"listen": "127.0.0.1:0"}));
     let mut host = cluster.enrol(cluster.host_on("a", machine));
     let health = host.status()["health"].take();
-    assert_eq!(["gpus", "ports"].map(|it| health[it].as_array().unwrap().len()), [8, 8]);
+    assert_eq!(["gpus", "ports"].map(|kind| health[kind].as_array().unwrap().len()), [8, 8]);
 
     let mut table = Table::default();
     idle::measure(&cluster, &host, window, &mut table);

@@ -41,7 +41,7 @@ pub fn target_of(write: &Write) -> Target {
     match write {
         Write::Ledger(_) => (Kind::Ledger, ledger::NAME.into()),
         Write::Spec { node, .. } | Write::Forget { node } => (Kind::NodeState, node.clone()),
-        Write::Marks { node, .. }
+        Write::Cordon { node, .. }
         | Write::Taints { node, .. }
         | Write::Silent { node }
         | Write::NoCondition { node } => (Kind::Node, node.clone()),
@@ -70,9 +70,12 @@ impl Request {
                     displaced.map(|it| format!("{node} is displaced: {}", it.reason)).collect();
                 (Verb::Replace(object().with_spec(&spec).into()), news)
             }
-            Write::Marks { node, marks } => {
-                let before = fleet.nodes.get(&node).map(|it| it.marks.clone()).unwrap_or_default();
-                (Verb::Patch(before.patch_to(&marks, read.resource_version.as_deref())), Vec::new())
+            Write::Cordon { node, cordon } => {
+                let before = fleet.nodes.get(&node).map(|it| it.cordon.clone()).unwrap_or_default();
+                (
+                    Verb::Patch(before.patch_to(&cordon, read.resource_version.as_deref())),
+                    Vec::new(),
+                )
             }
             Write::Taints { node, taints } => {
                 let taint = |it: &Taint| json!({"key": it.key, "value": it.value, "effect": it.effect, "timeAdded": it.added});

@@ -32,7 +32,9 @@ impl FleetCounts {
             counts.budgets.push(selected.count());
         }
         for rollout in &fleet.rollouts {
-            counts.compartments.insert(rollout.name().to_owned(), compartment_sizes(fleet, rollout));
+            counts
+                .compartments
+                .insert(rollout.name().to_owned(), compartment_sizes(fleet, rollout));
             if let Some(max_slots) = shared_max_slots(fleet, rollout, &counts.budgets) {
                 counts.shared_max_slots.insert(rollout.name().to_owned(), max_slots);
             }

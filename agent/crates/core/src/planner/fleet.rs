@@ -7,9 +7,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use super::cordon::Cordon;
-use super::validated::{ValidBudget, ValidRollout};
-use super::taints::Taint;
 use super::schedule::windows::Opening;
+use super::taints::Taint;
+use super::validated::{ValidBudget, ValidRollout};
 use crate::model::finding::Verdict;
 use crate::model::hold::Hold;
 use crate::model::ledger::{self, Ledger, Slot};
@@ -186,7 +186,8 @@ impl Fleet {
         };
         node.is_down()
             || node.cordon.unschedulable
-            || (node.is_bare_metal && self.report(name, &node.uid).is_none_or(reports_out_of_service))
+            || (node.is_bare_metal
+                && self.report(name, &node.uid).is_none_or(reports_out_of_service))
     }
 
     /// The hold that applies to the node: its own, or the ledger's on it or on the whole fleet.

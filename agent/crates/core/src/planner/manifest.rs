@@ -46,8 +46,9 @@ pub fn read(source: &Source) -> Result<Manifest, BadFile> {
     // Each kind is read from a copy with the other kind blanked out, so that errors keep their lines.
     let only = |kind| {
         let others = outlines.iter().filter(|outline| outline.kind != kind);
-        source
-            .without_documents_at(&others.map(|other| other.metadata.name.referenced).collect::<Vec<_>>())
+        source.without_documents_at(
+            &others.map(|other| other.metadata.name.referenced).collect::<Vec<_>>(),
+        )
     };
     let bad = |name: &Spanned<Name>, cause| source.error(cause).at(Some(name.referenced));
     let mut manifest = Manifest { rollouts: Vec::new(), budgets: Vec::new() };

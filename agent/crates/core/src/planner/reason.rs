@@ -159,7 +159,11 @@ impl Reason {
     }
 
     pub fn job_failed(node: &str, job: &Job) -> Self {
-        Self::JobFailed { node: node.to_owned(), stage: job.stage.clone(), cause: job.cause.clone() }
+        Self::JobFailed {
+            node: node.to_owned(),
+            stage: job.stage.clone(),
+            cause: job.cause.clone(),
+        }
     }
 
     pub fn code(&self) -> WaitCode {
@@ -198,9 +202,9 @@ impl Reason {
     pub fn until(&self) -> Option<Moment> {
         match self {
             Self::OnHold(hold) => Some(Moment(hold.until)),
-            Self::Displaced { until, .. } | Self::Uninstall { until } | Self::Soak { until, .. } => {
-                Some(*until)
-            }
+            Self::Displaced { until, .. }
+            | Self::Uninstall { until }
+            | Self::Soak { until, .. } => Some(*until),
             Self::Drain { until, .. } | Self::Returning { until, .. } => *until,
             Self::Agent(wait) => wait.until,
             Self::Limit(limit) => limit.until(),
@@ -234,7 +238,10 @@ impl Stop {
         match self {
             Self::Paused => write!(f, "the rollout is paused; run `agent fleet resume {rollout}`"),
             Self::Halted { failed, limit } => {
-                write!(f, "the rollout is halted: {failed} failed or lost, and failureLimit is {limit}")
+                write!(
+                    f,
+                    "the rollout is halted: {failed} failed or lost, and failureLimit is {limit}"
+                )
             }
             Self::TooManyNodes { selected, limit } => {
                 write!(f, "the rollout selects {selected} nodes, and the limit is {limit}")
@@ -334,11 +341,13 @@ impl fmt::Display for Reason {
             }
             Self::Releasing => f.write_str("waiting for its slot to be released"),
 
-            Self::JobFailed { node, stage, cause } => write!(
-                f,
-                "{stage}: {}; fix the cause and run `agent fleet retry {node}`",
-                cause.as_deref().unwrap_or("the job failed")
-            ),
+            Self::JobFailed { node, stage, cause } => {
+                write!(f, "the job failed in {stage}")?;
+                if let Some(cause) = cause {
+                    write!(f, ": {cause}")?;
+                }
+                write!(f, "; fix the cause and run `agent fleet retry {node}`")
+            }
             Self::SoakFault(fault) => write!(f, "there is a new fault during the soak: {fault}"),
             Self::NodeDeleted { node } => {
                 write!(f, "its Node was deleted; run `agent fleet set-aside {node}` to forget it")

@@ -6,18 +6,18 @@ use std::time::Duration;
 use serde_json::{Value, json};
 
 use super::counts::MAX_NODES;
-use super::fleet::{Fleet, Node, PodCount, State};
-use super::validated::{MAX_DOCUMENT_BYTES, ValidBudget, ValidRollout};
 use super::explain::dry_run::simulation::{self, Outcome};
 use super::explain::progress::ProgressState;
 use super::explain::stored_status::StoredStatus;
 use super::explain::{rollout_status, why};
+use super::fleet::{Fleet, Node, PodCount, State};
 use super::schedule::batches;
+use super::validated::{MAX_DOCUMENT_BYTES, ValidBudget, ValidRollout};
 use super::{Write, plan, replan};
 use crate::model::ledger::{NodeFault, Timing};
 use crate::model::node_state::{Job, JobState, Status};
-use crate::model::wait::WaitCode;
 use crate::model::time::Moment;
+use crate::model::wait::WaitCode;
 
 fn rollout(mut spec: Value) -> Result<ValidRollout, String> {
     let packages = json!([{"name": "p", "version": "1", "stages": {"apply": {"run": "x"}}}]);
@@ -166,7 +166,10 @@ fn only_the_nodes_that_can_go_next_are_given_the_rollout() {
         json!({"nodeSelector": selector, "windows": [{"start": "22:00", "duration": "1h"}]});
     let windowed = fleet(2000, json!({"budget": {"count": 20}}), closed);
     assert!(
-        given_work(&windowed).iter().filter(|name| windowed.nodes[*name].labels["rack"] == "3").count()
+        given_work(&windowed)
+            .iter()
+            .filter(|name| windowed.nodes[*name].labels["rack"] == "3")
+            .count()
             >= 40
     );
 

@@ -65,7 +65,13 @@ impl ValidRollout {
         let mut spec: rollout::Spec =
             terms.and_then(|terms| serde_json::from_str(terms).ok()).unwrap_or_default();
         add_default_tolerations(&mut spec);
-        Self { name: name.to_owned(), kind: JobKind::of(name), work: None, spec, digests: Vec::new() }
+        Self {
+            name: name.to_owned(),
+            kind: JobKind::of(name),
+            work: None,
+            spec,
+            digests: Vec::new(),
+        }
     }
 
     /// The fields that a slot is judged by, as the ledger records them for [`Self::stand_in`].

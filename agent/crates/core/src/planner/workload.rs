@@ -61,7 +61,8 @@ fn validated(
     source: &Source,
     all: impl IntoIterator<Item = Spanned<Toleration>>,
 ) -> Result<Vec<Toleration>, BadFile> {
-    let check = |toleration: Spanned<Toleration>| match taints::validation_error(&toleration.value) {
+    let check = |toleration: Spanned<Toleration>| match taints::validation_error(&toleration.value)
+    {
         Some(error) => Err(source.error(error).at(Some(toleration.referenced))),
         None => Ok(toleration.value),
     };

@@ -125,7 +125,15 @@ pub fn exact_reason(
     let limits = Limits::current(&scheduler.context);
     let rollout = fleet.rollout_or_stand_in(rollout);
     let refusal = fleet.nodes.get(name).and_then(|node| {
-        grants::refusal(&scheduler, &limits, &scheduler.batches, &rollout, name, node, Start::NewJob)
+        grants::refusal(
+            &scheduler,
+            &limits,
+            &scheduler.batches,
+            &rollout,
+            name,
+            node,
+            Start::NewJob,
+        )
     });
     Some(refusal.unwrap_or(Reason::Queued))
 }
@@ -260,7 +268,9 @@ fn without_slot(
         {
             return Progress::Failed(Reason::job_failed(name, job));
         }
-        if status.under_way && let Some(reason) = other_job(rollout, status) {
+        if status.under_way
+            && let Some(reason) = other_job(rollout, status)
+        {
             return Progress::Waiting(reason);
         }
     }

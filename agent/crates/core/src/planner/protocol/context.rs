@@ -46,7 +46,8 @@ impl<'a, 'c> Context<'a, 'c> {
         &mut self,
         choose: impl Fn(&Self, &Holder<'a>) -> Option<(Displacement, Duration)>,
     ) {
-        let unclaimed = self.holders().enumerate().filter(|(_, holder)| holder.phase == Phase::Granted);
+        let unclaimed =
+            self.holders().enumerate().filter(|(_, holder)| holder.phase == Phase::Granted);
         let chosen: Vec<_> =
             unclaimed.filter_map(|(index, holder)| Some((index, choose(self, holder)?))).collect();
         for (index, (cause, retry_after)) in chosen {

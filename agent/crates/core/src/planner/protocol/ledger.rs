@@ -50,7 +50,13 @@ impl<'a> Draft<'a> {
 
     /// Adds a slot if every limit has room for it, and says whether it did.
     #[must_use]
-    pub fn grant(&mut self, rollout: &'a str, name: &'a str, node: &'a Node, state: &State) -> bool {
+    pub fn grant(
+        &mut self,
+        rollout: &'a str,
+        name: &'a str,
+        node: &'a Node,
+        state: &State,
+    ) -> bool {
         if self.limits.reached(&self.fleet.rollout_or_stand_in(rollout), name, node).is_some() {
             return false;
         }
@@ -195,7 +201,8 @@ fn record_timing(fleet: &Fleet, ledger: &mut Ledger, holder: &Holder) {
 /// Keeps the terms of each Rollout that has a slot, so that they outlast its deletion.
 fn record_terms(fleet: &Fleet, ledger: &mut Ledger) {
     let rollouts: BTreeSet<_> = ledger.all().map(|slot| &slot.rollout).collect();
-    let terms = rollouts.into_iter().map(|name| (name.clone(), fleet.rollout_or_stand_in(name).terms()));
+    let terms =
+        rollouts.into_iter().map(|name| (name.clone(), fleet.rollout_or_stand_in(name).terms()));
     ledger.terms = terms.collect();
 }
 

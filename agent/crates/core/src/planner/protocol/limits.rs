@@ -169,7 +169,11 @@ impl<'a> Limits<'a> {
 
     /// Jobs that have no Rollout to give them a budget go one node at a time. For repairs and
     /// requested reboots, a Budget that limits the node's slots takes the place of that rule.
-    fn reached_without_quota(&self, rollout: &ValidRollout, node: &Node) -> Option<Reached<'_, 'a>> {
+    fn reached_without_quota(
+        &self,
+        rollout: &ValidRollout,
+        node: &Node,
+    ) -> Option<Reached<'_, 'a>> {
         if !rollout.kind().is_requested_by_node() {
             let slot = self.slots.iter().find(|slot| slot.rollout == rollout.name())?;
             Some(Reached::DeletedRollout { holder: slot.node })
@@ -207,12 +211,17 @@ impl<'a> Limits<'a> {
 
     pub fn count_holder(&mut self, holder: &Holder<'a>) {
         let (node, at_grant) = (&holder.slot.node, &holder.slot.labels);
-        let slot = CountedSlot { node, rollout: holder.rollout_name, is_stuck: holder.has_failed() };
+        let slot =
+            CountedSlot { node, rollout: holder.rollout_name, is_stuck: holder.has_failed() };
         self.count(slot, at_grant, holder.node.map_or(at_grant, |node| &node.labels));
     }
 
     pub fn count_new(&mut self, rollout: &'a str, name: &'a str, node: &'a Node) {
-        self.count(CountedSlot { node: name, rollout, is_stuck: false }, &node.labels, &node.labels);
+        self.count(
+            CountedSlot { node: name, rollout, is_stuck: false },
+            &node.labels,
+            &node.labels,
+        );
     }
 
     /// A slot counts under its node's labels at the grant and under its labels now, so that a change
@@ -409,7 +418,11 @@ fn budget_limit(usage: &BudgetUsage, limit: BudgetLimit) -> Limit {
         }
         BudgetLimit::DomainSlots { usage, value, max } => {
             let slots = usage.slots.get(&value).map(Vec::as_slice).unwrap_or_default();
-            Limit::DomainSlots { budget, limit: max, domain: busy_domain(usage.limit, value, slots) }
+            Limit::DomainSlots {
+                budget,
+                limit: max,
+                domain: busy_domain(usage.limit, value, slots),
+            }
         }
         BudgetLimit::MaxDomains { usage, max } => {
             // The domains with a stuck node come first, since only an operator can free them.

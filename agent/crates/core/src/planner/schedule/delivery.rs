@@ -71,7 +71,8 @@ fn can_take_over(rollout: &ValidRollout, status: &Status) -> bool {
 /// The Rollout of the current job always stays, and the others are queued again later.
 fn shrink_to_fit(all_work: &mut Vec<Work>, current: Option<&str>) {
     while all_work.iter().map(|work| work.document.len()).sum::<usize>() > 2 * MAX_DOCUMENT_BYTES {
-        let others = all_work.iter().enumerate().filter(|(_, work)| Some(&*work.rollout) != current);
+        let others =
+            all_work.iter().enumerate().filter(|(_, work)| Some(&*work.rollout) != current);
         let Some((index, _)) = others.max_by_key(|(_, work)| work.held) else { break };
         all_work.remove(index);
     }

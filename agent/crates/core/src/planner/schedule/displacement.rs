@@ -21,22 +21,21 @@ pub fn of(
     let (fleet, rollout) = (context.fleet, &*holder.rollout);
     let (node, status) = (holder.node?, holder.status?);
     let mut windows = context.windows_of(holder);
-    let cause = if let Some(reason) =
-        eligibility::before_claim(fleet, rollout, &holder.slot.node, node)
-    {
-        Displacement::Refused(reason)
-    } else if let Some(stop) = stops.of(rollout, Start::of(status)) {
-        Displacement::Refused(stop.reason(rollout.name()))
-    } else if let Some((budget, _)) = windows.find(|(_, opening)| opening.opens().is_some()) {
-        Displacement::WindowClosed { budget: budget.name.clone() }
-    } else if has_lost_its_batch(batches, holder, node, status) {
-        Displacement::BatchesRestarted
-    } else if !needs_slot(holder, node, status) {
-        Displacement::NoLongerNeeded
-    } else {
-        // Only a node that has wasted its slot has to wait before it gets another.
-        return Some((timeout(fleet, holder, status)?, rollout.spec.drain.retry_after.get()));
-    };
+    let cause =
+        if let Some(reason) = eligibility::before_claim(fleet, rollout, &holder.slot.node, node) {
+            Displacement::Refused(reason)
+        } else if let Some(stop) = stops.of(rollout, Start::of(status)) {
+            Displacement::Refused(stop.reason(rollout.name()))
+        } else if let Some((budget, _)) = windows.find(|(_, opening)| opening.opens().is_some()) {
+            Displacement::WindowClosed { budget: budget.name.clone() }
+        } else if has_lost_its_batch(batches, holder, node, status) {
+            Displacement::BatchesRestarted
+        } else if !needs_slot(holder, node, status) {
+            Displacement::NoLongerNeeded
+        } else {
+            // Only a node that has wasted its slot has to wait before it gets another.
+            return Some((timeout(fleet, holder, status)?, rollout.spec.drain.retry_after.get()));
+        };
     Some((cause, Duration::ZERO))
 }
 

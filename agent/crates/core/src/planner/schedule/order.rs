@@ -70,7 +70,9 @@ pub fn sort<'a>(scheduler: &Scheduler<'a, '_>, candidates: &mut [Candidate<'a>])
             rollout: scheduler.by_priority.iter().position(|other| other.name() == rollout.name()),
             cannot_be_drained: pods.cannot_be_drained,
             displaced_at: state.displaced_at(),
-            domain: domain_of(fleet, node).and_then(|key| domains.get(&(rollout.name(), key))).copied(),
+            domain: domain_of(fleet, node)
+                .and_then(|key| domains.get(&(rollout.name(), key)))
+                .copied(),
             runs_controller: fleet.own_node.as_deref() == Some(name),
             is_busy: status.busy_gpus > 0,
             is_unprepared: !candidate.has_work(),

@@ -131,7 +131,9 @@ fn unfinished(candidates: &[Candidate]) -> BTreeSet<(String, CompartmentIndex)> 
     // Duplicates go before the names are copied, since every node of the fleet may be a candidate.
     let distinct: BTreeSet<_> = candidates
         .iter()
-        .map(|Candidate { rollout, node, .. }| (rollout.name(), rollout.compartment_of(&node.labels)))
+        .map(|Candidate { rollout, node, .. }| {
+            (rollout.name(), rollout.compartment_of(&node.labels))
+        })
         .collect();
     distinct.into_iter().map(|(rollout, compartment)| (rollout.to_owned(), compartment)).collect()
 }

@@ -140,7 +140,8 @@ mod tests {
     fn a_saturday_night_window_runs_into_sunday_and_through_both_clock_changes() {
         let window = json!([{"days": ["Sat"], "start": "22:00", "duration": "6h", "timeZone": "America/Chicago"}]);
         let windows = parse(window).unwrap();
-        let (from, until) = (|time| Opening::From(moment(time)), |time| Opening::Until(moment(time)));
+        let (from, until) =
+            (|time| Opening::From(moment(time)), |time| Opening::Until(moment(time)));
         for (now, expected) in [
             ("2026-01-10T01:00-06", from("2026-01-10T22:00-06")),
             ("2026-01-10T22:00-06", until("2026-01-11T04:00-06")),
@@ -193,10 +194,7 @@ mod tests {
         ] {
             let mut window = json!({"start": "22:00", "duration": "1h"});
             window[key] = value;
-            assert!(
-                parse(json!([window])).unwrap_err().starts_with("spec.windows[0]: "),
-                "{key}"
-            );
+            assert!(parse(json!([window])).unwrap_err().starts_with("spec.windows[0]: "), "{key}");
         }
     }
 }

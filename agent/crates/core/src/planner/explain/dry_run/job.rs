@@ -25,13 +25,17 @@ pub fn predict(rollout: &ValidRollout, status: &Status, earlier: &[ValidRollout]
     let (old, new) = (Revision(0), Revision(1));
     let mut sources = Vec::new();
     for wanted in &rollout.spec.packages {
-        let Some(present) =
-            status.packages.iter().find(|package| package.name == *wanted.name && package.installed.is_some())
+        let Some(present) = status
+            .packages
+            .iter()
+            .find(|package| package.name == *wanted.name && package.installed.is_some())
         else {
             continue;
         };
         let owner = earlier.iter().find(|owner| owner.name() == present.rollout);
-        let source = owner.and_then(|owner| owner.spec.packages.iter().find(|package| package.name == wanted.name));
+        let source = owner.and_then(|owner| {
+            owner.spec.packages.iter().find(|package| package.name == wanted.name)
+        });
         let mut source = source.unwrap_or(wanted).clone();
         if present.settings == Some(wanted.settings_digest()) {
             source.env.clone_from(&wanted.env);

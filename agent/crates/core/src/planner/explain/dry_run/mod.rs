@@ -100,7 +100,8 @@ pub fn report(
     undrainable: &BTreeMap<String, String>,
 ) -> DryRun {
     let progress = planner::plan(fleet).progress.remove(rollout.name()).unwrap_or_default();
-    let outcome = simulation::run(fleet, rollout, &undrainable.keys().map(String::as_str).collect());
+    let outcome =
+        simulation::run(fleet, rollout, &undrainable.keys().map(String::as_str).collect());
     let going: Vec<_> =
         outcome.under_way.iter().chain(outcome.batches.iter().flatten()).copied().collect();
     let changes = group(going.iter().filter_map(|name| Some((*name, work.get(name)?))));
@@ -110,7 +111,8 @@ pub fn report(
         matching.map(|(name, _)| (*name).to_owned()).collect()
     };
     let drained = going.iter().filter(|name| work.get(*name).is_some_and(|work| work.drains));
-    let drained_gpus = drained.filter_map(|name| fleet.nodes.get(*name)).map(|node| node.gpus).sum();
+    let drained_gpus =
+        drained.filter_map(|name| fleet.nodes.get(*name)).map(|node| node.gpus).sum();
     let owned = |names: &[&str]| names.iter().map(|name| (*name).to_owned()).collect();
     DryRun {
         rollout: rollout.name().to_owned(),

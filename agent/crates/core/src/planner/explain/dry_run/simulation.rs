@@ -59,7 +59,10 @@ pub fn run<'a>(
         limits: Limits::empty(context),
         batches: scheduler.batches.clone(),
         waiting: candidates(&scheduler, rollout),
-        now: working.iter().map(|holder| holder.slot.since.plus(job_time)).fold(fleet.now, Ord::max),
+        now: working
+            .iter()
+            .map(|holder| holder.slot.since.plus(job_time))
+            .fold(fleet.now, Ord::max),
     };
     simulation.batches.retain(|batch| batch.rollout == rollout.name());
     simulation.waiting.retain(|candidate| !skipped.contains(candidate.name));
@@ -155,7 +158,8 @@ impl<'a> Simulation<'a> {
     fn next_wave(&mut self) -> Vec<&'a str> {
         let rollout = self.rollout;
         for compartment in rollout.compartments() {
-            let batch = self.batches.iter_mut().find(|batch| rollout.owns_batch(compartment, batch));
+            let batch =
+                self.batches.iter_mut().find(|batch| rollout.owns_batch(compartment, batch));
             let (Some(batch), Some(strategy)) = (batch, rollout.strategy(compartment)) else {
                 continue;
             };
@@ -189,12 +193,19 @@ impl<'a> Simulation<'a> {
     /// The nodes that never went. The windows are blamed only if no other limit is in the way.
     fn into_stranded(mut self) -> Vec<(&'a str, Reason)> {
         self.limits.set_openings(std::iter::repeat(Opening::Always));
-        let stranded = self.waiting.iter().map(|&Candidate { rollout, name, node, .. }| {
-            match admission::check(&self.limits, &[], rollout, name, node) {
-                Err(refusal) => (name, refusal.reason()),
-                Ok(()) => (name, Limit::WindowsNeverOverlap.into()),
-            }
-        });
+        let stranded =
+            self.waiting.iter().map(
+                |&Candidate { rollout, name, node, .. }| match admission::check(
+                    &self.limits,
+                    &[],
+                    rollout,
+                    name,
+                    node,
+                ) {
+                    Err(refusal) => (name, refusal.reason()),
+                    Ok(()) => (name, Limit::WindowsNeverOverlap.into()),
+                },
+            );
         stranded.collect()
     }
 }
