@@ -4,6 +4,8 @@
 //! their steps is also a crash and restart. A second controller works from copies of objects that
 //! were frozen at any earlier moment, and an agent's copy of its NodeState can freeze too.
 
+#![cfg(test)]
+
 use std::sync::Arc;
 
 use nodekeeper_core::health::inventory::Inventory;
@@ -246,7 +248,7 @@ impl Protocol {
                     && read.grant.is_none()
                 {
                     return world.ledger.swap(stalled, |live| {
-                        live.slots.retain(|slot| slot.number != spec.closed)
+                        live.slots.retain(|slot| slot.number != spec.closed);
                     });
                 }
                 state.swap(stalled, |live| live.spec = *spec)
