@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::done::Presence;
 use super::wait::WaitCode;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -216,6 +217,17 @@ impl Status {
         let request = self.request.as_ref()?;
         let is_due = !request.waits && JobKind::of(&request.rollout).is_requested_by_node();
         is_due.then_some(request.rollout.as_str())
+    }
+
+    /// How the package stands on the node, with the digest of its settings.
+    pub fn presence(&self, name: &str) -> Presence<'_, &str> {
+        match self.packages.iter().find(|package| package.name == name) {
+            None => Presence::Absent,
+            Some(Package { settings: None, .. }) => Presence::Unsettled,
+            Some(Package { rollout, version, settings: Some(digest), .. }) => {
+                Presence::Verified { rollout, version, settings: digest }
+            }
+        }
     }
 
     pub fn job_in(&self, state: JobState) -> Option<&Job> {

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use super::schedule::windows::Windows;
 use super::taints;
+use crate::model::done::{self, Comparison};
 use crate::model::job_kind::JobKind;
 use crate::model::ledger::Batch;
 use crate::model::names::Name;
@@ -135,22 +136,15 @@ impl ValidRollout {
         self.selects(labels) && !self.is_done(status)
     }
 
-    /// Told from the agent's report alone, so that a node that is done needs no copy of the Rollout.
+    /// Judged from the agent's report alone, so that a node that is done needs no copy of the Rollout.
     pub fn is_done(&self, status: &Status) -> bool {
-        let is_settled = |(wanted, digest): (&package::Package, &String)| match status
-            .packages
-            .iter()
-            .find(|present| present.name == *wanted.name)
-        {
-            None => wanted.uninstall,
-            Some(present) => {
-                !wanted.uninstall
-                    && (&*present.rollout, &*present.version, present.settings.as_ref())
-                        == (self.name(), &*wanted.version, Some(digest))
-            }
-        };
-        self.spec.packages.iter().zip(&self.digests).all(is_settled)
-            && status.job.as_ref().is_none_or(|job| job.rollout != self.name())
+        let packages =
+            self.spec.packages.iter().zip(&self.digests).map(|(wanted, digest)| Comparison {
+                wanted,
+                wanted_settings: digest.as_str(),
+                present: status.presence(&wanted.name),
+            });
+        done::is_done(self.name(), status.job.as_ref().map(|job| job.rollout.as_str()), packages)
     }
 
     pub fn has_package(&self, name: &str) -> bool {
