@@ -1,10 +1,10 @@
-//! `agent accept`
+//! `agent accept`: makes the current hardware the expected hardware, and clears logged errors.
 
 use std::process::ExitCode;
 
 use anyhow::bail;
 
-use super::client::{Agent, MISMATCH};
+use super::client::{Agent, UNEXPECTED_RESPONSE};
 use super::output::Output;
 use super::render;
 use crate::config::Config;
@@ -12,7 +12,7 @@ use crate::daemon::protocol::{Request, Response};
 
 #[derive(clap::Args)]
 pub struct Arguments {
-    /// Only this one: a PCI address, an RDMA device or an interface
+    /// Only this device: a PCI address, an RDMA device or an interface
     device: Option<String>,
     #[command(flatten)]
     output: Output,
@@ -21,7 +21,7 @@ pub struct Arguments {
 pub fn main(config: &Config, arguments: &Arguments) -> anyhow::Result<ExitCode> {
     Agent::with(config, async |agent| {
         let request = Request::Accept { device: arguments.device.clone() };
-        let Response::Status(status) = agent.ask(request).await? else { bail!(MISMATCH) };
+        let Response::Status(status) = agent.ask(request).await? else { bail!(UNEXPECTED_RESPONSE) };
         arguments.output.print(&status.health, |health| render::health(&status.node, health))?;
         Ok(ExitCode::SUCCESS)
     })

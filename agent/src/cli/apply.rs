@@ -1,10 +1,10 @@
-//! `agent apply`
+//! `agent apply`: submits the Rollouts in a file to this node's agent, and follows their jobs.
 
 use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::bail;
-use nodekeeper_core::job::intake::{self, CommandError, DryRun, PlannedChange};
+use nodekeeper_core::job::intake::{self, CommandError, DryRun};
 use nodekeeper_core::model::rollout::{Rollout, parse_rollouts};
 use nodekeeper_core::text::join;
 use nodekeeper_node::engine::handle::{Accepted, Command};
@@ -37,7 +37,7 @@ pub struct Arguments {
 }
 
 #[derive(serde::Serialize)]
-struct Plan {
+struct Report {
     rollouts: Vec<DryRun>,
 }
 
@@ -51,12 +51,12 @@ pub fn main(config: &Config, arguments: &Arguments) -> anyhow::Result<ExitCode> 
         bail!(CommandError::Usage(WORK_COMES_FROM_THE_CLUSTER.into()));
     }
     if client::find(&config.paths).is_none() {
-        // Planned here first, so that a dry run or a refusal does not even make the state folder.
-        let previews = preview(config, rollouts.clone())?;
+        // Plan before starting an agent, so that a dry run or a refusal creates no state folder.
+        let plans = plan_without_agent(config, rollouts.clone())?;
         if dry_run {
-            return show(previews, output);
+            return show(plans, output);
         }
-        intake::admit(&previews, may_interrupt, true, &config.maintenance)?;
+        intake::admit(&plans, may_interrupt, true, &config.maintenance)?;
         if no_wait {
             bail!(CommandError::Usage(
                 "--no-wait needs a daemon to do the work, and none is running".into()
@@ -65,51 +65,57 @@ pub fn main(config: &Config, arguments: &Arguments) -> anyhow::Result<ExitCode> 
     }
     Agent::with(config, async |agent| {
         let command = Command::Apply { rollouts, may_interrupt, dry_run };
-        let (Accepted::Planned(previews), seen) = agent.command(command).await? else {
-            bail!(client::MISMATCH)
+        let (Accepted::Planned(plans), seen) = agent.command(command).await? else {
+            bail!(client::UNEXPECTED_RESPONSE)
         };
         if dry_run || no_wait {
-            return show(previews, output);
+            return show(plans, output);
         }
-        progress::say(output, &join(previews.iter().map(changes), ""))?;
-        let revisions: Vec<_> = previews.iter().filter_map(|preview| preview.revision).collect();
+        progress::say(output, &join(plans.iter().map(changes), ""))?;
+        let revisions: Vec<_> = plans.iter().filter_map(|plan| plan.revision).collect();
         progress::follow(config, agent, &revisions, seen, output).await
     })
 }
 
-fn preview(config: &Config, rollouts: Vec<Rollout>) -> anyhow::Result<Vec<DryRun>> {
+/// Plans against a copy of the node's state, and stores nothing.
+fn plan_without_agent(config: &Config, rollouts: Vec<Rollout>) -> anyhow::Result<Vec<DryRun>> {
     let mut local = store::read_local_state(&config.paths.state_dir)?;
     Ok(intake::submit(&mut local, rollouts, true, &config.host.boot_id()?, clock::now()))
 }
 
 fn show(rollouts: Vec<DryRun>, output: Output) -> anyhow::Result<ExitCode> {
-    output.print(&Plan { rollouts }, |plan| {
-        join(plan.rollouts.iter().map(|it| changes(it) + &stages(it)), "\n")
+    output.print(&Report { rollouts }, |report| {
+        join(report.rollouts.iter().map(|plan| changes(plan) + &stages(plan)), "\n")
     })?;
     Ok(ExitCode::SUCCESS)
 }
 
-fn changes(preview: &DryRun) -> String {
-    let describe =
-        |it: &PlannedChange| it.change.describe(&it.name, &it.version, it.previous.as_ref());
-    let what = match (preview.changes.is_empty(), preview.stages.is_empty()) {
-        (true, true) => "nothing to do".to_owned(),
-        (true, false) => "verify the node".to_owned(),
-        (false, _) => join(preview.changes.iter().map(describe), ", "),
+/// One line: what the job changes, and what it has to wait for.
+fn changes(plan: &DryRun) -> String {
+    let what = if !plan.changes.is_empty() {
+        let changes = plan.changes.iter().map(|package| {
+            package.change.describe(&package.name, &package.version, package.previous.as_ref())
+        });
+        join(changes, ", ")
+    } else if plan.stages.is_empty() {
+        "nothing to do".to_owned()
+    } else {
+        "verify the node".to_owned()
     };
-    let behind = preview.behind.iter().map(|it| format!("after the job of {}", it.rollout));
-    let takeover = preview
-        .takes_over
-        .iter()
-        .map(|it| format!("takes over the slot of the failed job of {it}"));
-    let what = join([what].into_iter().chain(behind).chain(takeover), "; ");
-    format!("{}: {}\n", cell(&preview.rollout, BOLD), plain(what))
+    let mut clauses = vec![what];
+    if let Some(job) = &plan.behind {
+        clauses.push(format!("after the job of {}", job.rollout));
+    }
+    if let Some(rollout) = &plan.takes_over {
+        clauses.push(format!("takes over the slot of the failed job of {rollout}"));
+    }
+    format!("{}: {}\n", cell(&plan.rollout, BOLD), plain(clauses.join("; ")))
 }
 
-fn stages(preview: &DryRun) -> String {
-    let rows = preview.stages.iter().zip(1..).map(|(it, number)| {
-        let interrupt = cell(it.interrupt.as_deref().unwrap_or_default(), WARY);
-        vec![cell(number, DIM), plain(it.stage), plain(join(&it.packages, ", ")), interrupt]
+fn stages(plan: &DryRun) -> String {
+    let rows = plan.stages.iter().zip(1..).map(|(stage, number)| {
+        let interrupt = cell(stage.interrupt.as_deref().unwrap_or_default(), WARY);
+        vec![cell(number, DIM), plain(stage.stage), plain(join(&stage.packages, ", ")), interrupt]
     });
     table("  ", rows)
 }

@@ -17,11 +17,16 @@ use crate::config::paths::Paths;
 use crate::daemon::protocol::{Request, Response};
 use crate::daemon::socket::Socket;
 use crate::daemon::status::Status;
-use crate::daemon::{Node, Role, Signals};
+use crate::daemon::requests;
+use crate::daemon::running_agent::{Role, RunningAgent};
+use crate::daemon::signals::Signals;
+
+pub const UNEXPECTED_RESPONSE: &str =
+    "the daemon sent an unexpected response; is it the same version?";
 
 /// A command may have to wait behind a flush of the filesystem.
-const COMMAND_PATIENCE: Duration = Duration::from_mins(10);
-const REPORT_PATIENCE: Duration = Duration::from_secs(5);
+const COMMAND_TIMEOUT: Duration = Duration::from_mins(10);
+const REPORT_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// The socket of whichever agent is working on `paths`.
 pub fn find(paths: &Paths) -> Option<PathBuf> {
@@ -29,27 +34,27 @@ pub fn find(paths: &Paths) -> Option<PathBuf> {
     sockets.into_iter().find(|socket| UnixStream::connect(socket).is_ok())
 }
 
-/// A user who forgot `sudo` must be refused by the machine's daemon, not answered from an empty
-/// state folder of their own.
+/// Points `config` at the system's daemon if the user has no agent of their own. A user who forgot
+/// `sudo` is then refused by that daemon, and not answered from an empty state folder.
 pub fn prefer_system_daemon(config: &mut Config) {
-    let is_the_only_one =
-        |system: &mut Paths| find(&config.paths).is_none() && find(system).is_some();
-    if let Some(system) = config.system_paths.take_if(is_the_only_one) {
-        config.paths = system;
+    if let Some(system) = &config.system_paths
+        && find(&config.paths).is_none()
+        && find(system).is_some()
+    {
+        config.paths = system.clone();
+        config.system_paths = None;
     }
 }
 
+/// Sends one request to the agent on `socket`, and waits for the response.
 pub fn ask(socket: &Path, request: &Request) -> anyhow::Result<Response> {
     let exchange = || -> io::Result<Response> {
         let mut stream = UnixStream::connect(socket)?;
         let is_command = matches!(request, Request::Command(_) | Request::Accept { .. });
-        stream.set_read_timeout(Some(if is_command {
-            COMMAND_PATIENCE
-        } else {
-            REPORT_PATIENCE
-        }))?;
-        stream.set_write_timeout(Some(REPORT_PATIENCE))?;
-        // A daemon that refuses a long request stops reading it, and its answer says why.
+        let read_timeout = if is_command { COMMAND_TIMEOUT } else { REPORT_TIMEOUT };
+        stream.set_read_timeout(Some(read_timeout))?;
+        stream.set_write_timeout(Some(REPORT_TIMEOUT))?;
+        // Ignore a failed write: a daemon stops reading an oversized request, and answers with why.
         drop(stream.write_all((serde_json::to_string(request)? + "\n").as_bytes()));
         let mut line = String::new();
         BufReader::new(stream).read_line(&mut line)?;
@@ -58,9 +63,19 @@ pub fn ask(socket: &Path, request: &Request) -> anyhow::Result<Response> {
     exchange().with_context(|| format!("the daemon does not answer on {}", socket.display()))
 }
 
+pub fn status(socket: &Path) -> anyhow::Result<Status> {
+    match ask(socket, &Request::Status)? {
+        Response::Status(status) => Ok(*status),
+        _ => bail!(UNEXPECTED_RESPONSE),
+    }
+}
+
+/// The agent that a command talks to.
 pub enum Agent {
+    /// Another process, which listens on this socket.
     Daemon(PathBuf),
-    InProcess(Node),
+    /// No daemon is running, so this command does the work itself.
+    InProcess(RunningAgent),
 }
 
 impl Agent {
@@ -74,12 +89,13 @@ impl Agent {
                 return work(&Self::Daemon(socket)).await;
             }
             let mut signals = Signals::new()?;
-            let node = Node::start(config.clone(), Node::lock(config)?, Role::Foreground)?;
-            // This lets `status` and `abort` work meanwhile. The job does not need it.
+            let store = RunningAgent::lock(config)?;
+            let running = RunningAgent::start(config.clone(), store, Role::Foreground)?;
+            // The socket lets `status` and `abort` reach this command. The job runs without it too.
             if let Ok(socket) = Socket::bind(&config.paths.foreground_socket()) {
-                tokio::spawn(socket.serve(node.clone()));
+                tokio::spawn(socket.serve(running.clone()));
             }
-            let agent = Self::InProcess(node);
+            let agent = Self::InProcess(running);
             tokio::select! {
                 result = work(&agent) => result,
                 signal = signals.received() => {
@@ -93,31 +109,29 @@ impl Agent {
     pub async fn ask(&self, request: Request) -> anyhow::Result<Response> {
         let response = match self {
             Self::Daemon(socket) => ask(socket, &request)?,
-            Self::InProcess(node) => node.answer(request).await,
+            Self::InProcess(running) => requests::answer(running, request).await,
         };
         match response {
-            Response::Refused(refusal) => Err(refusal.into()),
+            Response::Refused(error) => Err(error.into()),
             response => Ok(response),
         }
     }
 
-    /// Also returns how many events there had been before the command.
+    /// Sends `command`. Also returns how many events the agent had recorded before it.
     pub async fn command(&self, command: Command) -> anyhow::Result<(Accepted, usize)> {
         match self.ask(Request::Command(command)).await? {
             Response::Accepted { accepted, seen } => Ok((accepted, seen)),
-            _ => bail!(MISMATCH),
+            _ => bail!(UNEXPECTED_RESPONSE),
         }
     }
 
     pub async fn status(&self) -> anyhow::Result<Status> {
-        if let Self::InProcess(node) = self {
-            return Ok(node.probed_status().await);
+        if let Self::InProcess(running) = self {
+            return Ok(running.final_status().await);
         }
         match self.ask(Request::Status).await? {
             Response::Status(status) => Ok(*status),
-            _ => bail!(MISMATCH),
+            _ => bail!(UNEXPECTED_RESPONSE),
         }
     }
 }
-
-pub const MISMATCH: &str = "the daemon answered another question; is it the same version?";

@@ -1,4 +1,4 @@
-//! `agent config validate` and `agent config show`
+//! `agent config validate` and `agent config show`.
 
 use std::process::ExitCode;
 
@@ -24,19 +24,16 @@ enum Command {
     Show,
 }
 
-/// A config that is not valid never gets this far.
+/// Loading `config` has already validated it, so `validate` only has to say so.
 pub fn main(config: &Config, arguments: &Arguments) -> anyhow::Result<ExitCode> {
     match arguments.command {
         Command::Validate => {
-            arguments.output.print(&json!({"valid": true, "file": config.file}), |_| {
-                let file = config.file.as_ref().map(|file| format!("{} is valid", file.display()));
-                format!(
-                    "{}\n",
-                    plain(
-                        file.as_deref().unwrap_or("there is no config file, so the defaults apply")
-                    )
-                )
-            })?;
+            let message = match &config.file {
+                Some(file) => format!("{} is valid", file.display()),
+                None => "there is no config file, so the defaults apply".to_owned(),
+            };
+            let report = json!({"valid": true, "file": config.file});
+            arguments.output.print(&report, |_| format!("{}\n", plain(message)))?;
         }
         Command::Show if arguments.output.is_json() => {
             terminal::print(&terminal::json(config, true)?)?;

@@ -1,4 +1,4 @@
-//! `agent controller` and `agent crds`
+//! `agent controller`, which runs the cluster's controller, and `agent crds`, which prints its CRDs.
 
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -11,11 +11,12 @@ use nodekeeper_core::planner::fleet::{CLAIM_WITHIN, Tainting};
 
 use super::output::Output;
 use super::runtime::block_on;
-use super::{run, terminal};
+use super::{logging, terminal};
 use crate::config::Config;
-use crate::daemon::Signals;
-use crate::web::controller::Dashboard;
-use crate::web::{self, Address};
+use crate::daemon::signals::Signals;
+use crate::web::address::Address;
+use crate::web::controller::ControllerSite;
+use crate::web::server;
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -53,7 +54,7 @@ fn parse<T: TryFrom<String, Error = String>>(text: &str) -> Result<T, String> {
 }
 
 pub fn main(config: &Config, arguments: &Arguments) -> anyhow::Result<ExitCode> {
-    run::log_to_stderr();
+    logging::to_stderr();
     let settings = Settings {
         namespace: arguments.namespace.clone(),
         lease: arguments.lease_duration.get(),
@@ -69,24 +70,22 @@ pub fn main(config: &Config, arguments: &Arguments) -> anyhow::Result<ExitCode> 
     block_on(async {
         let mut signals = Signals::new()?;
         let config = client::daemon_config(arguments.kubeconfig.as_deref()).await?;
-        let dashboard = Dashboard::default();
+        let site = ControllerSite::default();
         if let Some(address) = arguments.listen {
-            web::spawn(address.0, dashboard.clone())?;
+            server::spawn(address.0, site.clone())?;
         }
-        controller::run(config, &settings, &dashboard.0, signals.received()).await
+        controller::run(config, &settings, &site.0, signals.received()).await
     })??;
     Ok(ExitCode::SUCCESS)
 }
 
 pub fn crds(output: Output) -> anyhow::Result<ExitCode> {
     let definitions = crd::definitions();
-    terminal::print(&if output.is_json() {
-        terminal::json(
-            &serde_json::json!({"apiVersion": "v1", "kind": "List", "items": definitions}),
-            true,
-        )?
+    let text = if output.is_json() {
+        terminal::json(&serde_json::json!({"apiVersion": "v1", "kind": "List", "items": definitions}), true)?
     } else {
         serde_saphyr::to_string_multiple(&definitions)?
-    })?;
+    };
+    terminal::print(&text)?;
     Ok(ExitCode::SUCCESS)
 }

@@ -1,19 +1,18 @@
-//! `agent doctor`
+//! `agent doctor`: runs the checks of a node's or a cluster's set-up, and prints their rows.
 
 use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use nodekeeper_cluster::client::{connect, user_config};
 use nodekeeper_core::text::count;
 
 use super::output::Output;
 use super::runtime::block_on;
 use super::terminal::{self, BAD, BOLD, GOOD, WARY, cell, plain};
-use super::{check, client};
+use super::{client, probe};
 use crate::config::Config;
-use crate::daemon::protocol::{Request, Response};
-use crate::doctor::{Outcome, Report, Row, cluster, look, node};
+use crate::doctor::report::{Outcome, Report, Row};
+use crate::doctor::{cluster, node};
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -32,37 +31,31 @@ pub struct Arguments {
 
 pub fn main(config: &Config, arguments: &Arguments) -> anyhow::Result<ExitCode> {
     let Arguments { cluster, kubeconfig, context, output } = arguments;
-    let report = Report::new(if *cluster || kubeconfig.is_some() || context.is_some() {
-        block_on(of_cluster(arguments))??
+    let rows = if *cluster || kubeconfig.is_some() || context.is_some() {
+        block_on(cluster::check(kubeconfig.as_deref(), context.as_deref()))??
     } else {
-        of_node(config)?
-    });
+        check_node(config)?
+    };
+    let report = Report::new(rows);
     output.print(&report, render)?;
-    Ok(u8::from(report.outcome == Outcome::Problem).into())
+    Ok(if report.outcome == Outcome::Problem { ExitCode::FAILURE } else { ExitCode::SUCCESS })
 }
 
-async fn of_cluster(arguments: &Arguments) -> anyhow::Result<Vec<Row>> {
-    let (config, _) =
-        user_config(arguments.kubeconfig.as_deref(), arguments.context.as_deref()).await?;
-    Ok(cluster::judge(&look::cluster::cluster(&connect(config)?).await))
-}
-
-fn of_node(config: &Config) -> anyhow::Result<Vec<Row>> {
-    // Not the socket of an `apply` in the foreground, which would not resume a job after a reboot.
+fn check_node(config: &Config) -> anyhow::Result<Vec<Row>> {
+    // Only the daemon's socket counts: a foreground `apply` would not resume a job after a reboot.
     let socket = &config.paths.socket;
-    let daemon =
-        UnixStream::connect(socket).is_ok().then(|| match client::ask(socket, &Request::Status) {
-            Ok(Response::Status(status)) => Ok(*status),
-            Ok(_) => Err(client::MISMATCH.to_owned()),
-            Err(error) => Err(format!("{error:#}")),
-        });
+    let daemon = if UnixStream::connect(socket).is_ok() {
+        Some(client::status(socket).map_err(|error| format!("{error:#}")))
+    } else {
+        None
+    };
     let probe = || {
-        // A site's own checks say nothing about the set-up, and may do anything.
+        // Skip the site's custom checks: they say nothing about the set-up, and may do anything.
         let mut config = config.clone();
         config.health.custom.clear();
-        Ok(check::probe(&config)?.judge())
+        Ok(probe::once(&config)?.judge())
     };
-    Ok(node::judge(config, &look::node(config, daemon, probe)?))
+    Ok(node::check(config, daemon, probe)?)
 }
 
 fn render(report: &Report) -> String {
@@ -74,11 +67,14 @@ fn render(report: &Report) -> String {
             Outcome::Problem => BAD,
         };
         lines.push(vec![cell(row.outcome, style), plain(row.check), plain(&row.seen)]);
-        let mend = row.mend.as_ref().map(|mend| cell(format!("to mend: {mend}"), BOLD));
-        lines.extend(mend.map(|mend| vec![plain(""), plain(""), mend]));
+        if let Some(fix) = &row.fix {
+            lines.push(vec![plain(""), plain(""), cell(format!("to fix: {fix}"), BOLD)]);
+        }
     }
-    let [problems, warnings] = [Outcome::Problem, Outcome::Warning].map(|outcome| {
-        count(report.checks.iter().filter(|it| it.outcome == outcome).count(), &outcome.to_string())
-    });
-    format!("{}\n{problems}, {warnings}\n", terminal::table("", lines))
+    let total = |outcome: Outcome| {
+        let rows = report.checks.iter().filter(|row| row.outcome == outcome);
+        count(rows.count(), &outcome.to_string())
+    };
+    let table = terminal::table("", lines);
+    format!("{table}\n{}, {}\n", total(Outcome::Problem), total(Outcome::Warning))
 }

@@ -1,4 +1,4 @@
-//! Gives each `agent` command in the manual to the real parser, and runs none.
+//! Tests that each `agent` command in the docs parses. None of them is run.
 
 use std::fs;
 use std::path::Path;
@@ -8,34 +8,42 @@ use clap::error::ErrorKind;
 
 use super::grammar::Cli;
 
+/// The README and every page under `docs/`, as one text.
 fn manual() -> String {
-    let top = Path::new(env!("CARGO_MANIFEST_DIR")).join("..");
-    let entries = ["docs", "docs/install"].map(|it| fs::read_dir(top.join(it)).unwrap());
-    let pages = entries.into_iter().flatten().map(|it| it.unwrap().path());
-    let pages = pages.filter(|it| it.is_file()).chain([top.join("README.md")]);
-    pages.map(|it| fs::read_to_string(it).unwrap()).collect()
+    let repository = Path::new(env!("CARGO_MANIFEST_DIR")).join("..");
+    let mut pages = vec![repository.join("README.md")];
+    for folder in ["docs", "docs/install"] {
+        let entries = fs::read_dir(repository.join(folder)).unwrap();
+        pages.extend(entries.map(|entry| entry.unwrap().path()).filter(|path| path.is_file()));
+    }
+    pages.iter().map(|page| fs::read_to_string(page).unwrap()).collect()
 }
 
-/// `None` if the line is no command of ours.
+/// `None` if `line` is not an `agent` command.
 fn parse(line: &str) -> Option<Result<Cli, clap::Error>> {
     let arguments = line.trim().trim_start_matches("sudo ").strip_prefix("agent ")?;
     let arguments = arguments.split(['[', '>', '#']).next()?.trim_end_matches("...");
-    let filled = [("WHEN", "1h"), ("SHELL", "bash"), ("MODE", "apply"), ("2030", "2999")]
-        .iter()
-        .fold(format!("agent {arguments}"), |text, (name, value)| text.replace(name, value));
-    let words = filled.split('"').enumerate().flat_map(|(at, part)| {
-        if at % 2 == 1 { vec![part] } else { part.split_whitespace().collect() }
+    let mut command = format!("agent {arguments}");
+    for (placeholder, value) in
+        [("WHEN", "1h"), ("SHELL", "bash"), ("MODE", "apply"), ("2030", "2999")]
+    {
+        command = command.replace(placeholder, value);
+    }
+    let words = command.split('"').enumerate().flat_map(|(index, part)| {
+        let is_quoted = index % 2 == 1;
+        if is_quoted { vec![part] } else { part.split_whitespace().collect() }
     });
     Some(Cli::try_parse_from(words))
 }
 
-/// How many of `lines` are commands of ours.
-fn assert_parse<'a>(lines: impl Iterator<Item = &'a str>, excused: &[ErrorKind]) -> usize {
-    let parsed = lines.flat_map(|it| it.split('|')).filter_map(|it| Some((it, parse(it)?)));
+/// Asserts that each `agent` command in `lines` parses, and returns how many there were.
+fn assert_parse<'a>(lines: impl Iterator<Item = &'a str>, allowed: &[ErrorKind]) -> usize {
     let mut count = 0;
-    for (line, result) in parsed {
-        let error = result.err().filter(|it| !excused.contains(&it.kind()));
-        assert_eq!(error.map(|it| it.to_string()), None, "{line}");
+    for command in lines.flat_map(|line| line.split('|')) {
+        let Some(result) = parse(command) else { continue };
+        if let Err(error) = result {
+            assert!(allowed.contains(&error.kind()), "{command}: {error}");
+        }
         count += 1;
     }
     count
@@ -44,18 +52,18 @@ fn assert_parse<'a>(lines: impl Iterator<Item = &'a str>, excused: &[ErrorKind])
 #[test]
 fn every_command_in_a_script_is_complete() {
     let manual = manual().replace("\\\n", "");
-    let scripts = manual.split("```").skip(1).step_by(2).filter_map(|it| it.strip_prefix("sh\n"));
+    let scripts = manual.split("```").skip(1).step_by(2).filter_map(|block| block.strip_prefix("sh\n"));
     assert!(assert_parse(scripts.flat_map(str::lines), &[]) > 10);
 }
 
 #[test]
 fn every_command_in_the_text_is_valid_as_far_as_it_goes() {
     let manual = manual();
-    let quoted = manual.split("```").step_by(2).flat_map(|it| it.split('`').skip(1).step_by(2));
-    let excused = [
+    let quoted = manual.split("```").step_by(2).flat_map(|prose| prose.split('`').skip(1).step_by(2));
+    let allowed = [
         ErrorKind::DisplayHelp,
         ErrorKind::DisplayHelpOnMissingArgumentOrSubcommand,
         ErrorKind::MissingRequiredArgument,
     ];
-    assert!(assert_parse(quoted, &excused) > 40);
+    assert!(assert_parse(quoted, &allowed) > 40);
 }

@@ -24,6 +24,7 @@ pub struct Cli {
     pub command: Command,
 }
 
+// The hidden commands are the ones that the agent and the packaging run. None reads the config.
 #[derive(Subcommand)]
 pub enum Command {
     #[command(flatten)]
@@ -50,7 +51,7 @@ pub enum Public {
     Check(check::Arguments),
     /// Show health and maintenance at a glance. Exits 0 ready, 1 not ready, 2 unknown
     Status(status::Arguments),
-    /// Check how this node or a cluster is set up, and say what to mend. Exits 1 on a problem
+    /// Check how this node or a cluster is set up, and say what to fix. Exits 1 on a problem
     Doctor(doctor::Arguments),
     /// Run a Rollout on this node, and wait for it. Exits 0 done, 1 failed
     Apply(apply::Arguments),
@@ -58,11 +59,11 @@ pub enum Public {
     History(history::Arguments),
     /// Show what steps printed
     Logs(logs::Arguments),
-    /// Go on with a job that has failed
+    /// Retry a job that has failed
     Retry(Output),
     /// Fail the job now. The node keeps its slot
     Abort(Output),
-    /// Ask for a reboot, which waits for a slot and a drain like any other job
+    /// Request a reboot, which waits for a slot and a drain like any other job
     Reboot(hold::RebootArguments),
     /// Keep maintenance off this node for a time
     Hold(hold::Arguments),
@@ -72,7 +73,7 @@ pub enum Public {
     ResetJournal(Output),
     /// Save what the probes read, for `agent check --from`
     Snapshot(snapshot::Arguments),
-    /// Take the hardware as it now is for what it should be, and clear logged errors
+    /// Accept the current hardware as the expected hardware, and clear logged errors
     Accept(accept::Arguments),
     /// Check or print the config
     Config(config::Arguments),
@@ -80,7 +81,7 @@ pub enum Public {
     Controller(controller::Arguments),
     /// Print the custom resource definitions, for `kubectl apply -f -`
     Crds(Output),
-    /// Look at a cluster, and steer its rollouts
+    /// Inspect a cluster, and control its rollouts
     Fleet(fleet::Arguments),
     /// Print Rollouts for NodeWright or Skyhook resources, and list what is not carried over
     Import(nodewright::ImportArguments),
@@ -92,7 +93,7 @@ pub enum Public {
 /// The command line when the program runs as `kubectl nodekeeper`.
 #[derive(Parser)]
 #[command(name = "kubectl nodekeeper", bin_name = "kubectl nodekeeper", version)]
-#[command(about = "Look at a cluster, and steer its rollouts")]
+#[command(about = "Inspect a cluster, and control its rollouts")]
 struct KubectlPlugin {
     /// The config file [default: /etc/nodekeeper/config.yaml, if there is one]
     #[arg(long, global = true, env = "NODEKEEPER_CONFIG", value_name = "FILE")]

@@ -1,5 +1,6 @@
-//! `agent history`
+//! `agent history`: the timeline of maintenance, read from the state folder.
 
+use std::path::Path;
 use std::process::ExitCode;
 
 use anyhow::Context;
@@ -32,23 +33,28 @@ pub fn main(config: &Config, arguments: &Arguments) -> anyhow::Result<ExitCode> 
     let mut events = history::read(state_dir)
         .with_context(|| format!("cannot read the history in {}", state_dir.display()))?;
     if let Some(name) = &arguments.name {
-        events
-            .retain(|event| event.packages.iter().chain([&event.rollout]).any(|it| **it == **name));
+        events.retain(|event| is_about(event, name));
     }
-    events.drain(..events.len().saturating_sub(arguments.last.unwrap_or(usize::MAX)));
-    arguments.output.print(&Report { events }, |Report { events }| {
-        if events.is_empty() {
-            return format!(
-                "{}\n",
-                plain(format!("Nothing is on record in {}.", state_dir.display()))
-            );
-        }
-        let row = |event: &Event| {
-            let front = [plain(render::clock(event.at)), plain(&event.rollout)];
-            front.into_iter().chain(render::event(event)).collect()
-        };
-        let titles = header(&["TIME", "ROLLOUT", "PACKAGE", "STAGE", "STATE", "WHAT"]);
-        table("", [titles].into_iter().chain(events.iter().map(row)))
-    })?;
+    if let Some(last) = arguments.last {
+        events.drain(..events.len().saturating_sub(last));
+    }
+    arguments.output.print(&Report { events }, |report| timeline(&report.events, state_dir))?;
     Ok(ExitCode::SUCCESS)
+}
+
+fn is_about(event: &Event, name: &str) -> bool {
+    *event.rollout == *name || event.packages.iter().any(|package| **package == *name)
+}
+
+fn timeline(events: &[Event], state_dir: &Path) -> String {
+    if events.is_empty() {
+        return format!("Nothing is on record in {}.\n", plain(state_dir.display()));
+    }
+    let mut rows = vec![header(&["TIME", "ROLLOUT", "PACKAGE", "STAGE", "STATE", "WHAT"])];
+    for event in events {
+        let mut row = vec![plain(render::clock(event.at)), plain(&event.rollout)];
+        row.extend(render::event(event));
+        rows.push(row);
+    }
+    table("", rows)
 }

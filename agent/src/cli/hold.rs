@@ -1,27 +1,28 @@
-//! `agent hold` and `agent reboot`
+//! `agent hold` and `agent reboot`: the two requests that an operator makes with a reason.
 
 use std::process::ExitCode;
 
 use jiff::tz::TimeZone;
-use jiff::{SignedDuration, Timestamp, civil};
+use jiff::{Timestamp, civil};
 use nix::unistd::{User, getuid};
 use nodekeeper_core::model::hold::Hold;
 use nodekeeper_core::model::period::Period;
 use nodekeeper_node::engine::handle::{Accepted, Command};
 
-use super::client::{Agent, MISMATCH};
+use super::client::{Agent, UNEXPECTED_RESPONSE};
 use super::output::Output;
 use crate::config::Config;
 
-/// It travels in a journal and in the cluster's objects.
+/// In characters. A reason is stored in the journal and in cluster objects, which must stay small.
 const LONGEST_REASON: usize = 256;
 
+// The flags that `agent hold` shares with `agent fleet hold`.
 #[derive(clap::Args)]
 pub struct Terms {
     /// A length of time (4h, 2d), or a moment (2027-01-04 08:00), in UTC unless it has an offset
     #[arg(long, value_name = "WHEN", value_parser = parse_until, required_unless_present = "release")]
     until: Option<Timestamp>,
-    /// Shown to whoever wonders why nothing happens
+    /// Why maintenance is held off. Shown in the status
     #[arg(long, value_name = "TEXT", value_parser = parse_reason, required_unless_present = "release")]
     reason: Option<String>,
     /// End the hold now
@@ -39,10 +40,10 @@ pub struct Arguments {
 
 #[derive(clap::Args)]
 pub struct RebootArguments {
-    /// Kept in the history
+    /// Why the node should reboot. Kept in the history
     #[arg(long, value_name = "TEXT", value_parser = parse_reason, required_unless_present = "cancel")]
     reason: Option<String>,
-    /// Take the request back
+    /// Cancel the request
     #[arg(long, conflicts_with = "reason")]
     cancel: bool,
     #[command(flatten)]
@@ -50,7 +51,7 @@ pub struct RebootArguments {
 }
 
 impl Terms {
-    /// `None` ends a hold.
+    /// The hold that the flags describe, or `None` for `--release`.
     pub fn hold(&self, by: String) -> Option<Hold> {
         Some(Hold { until: self.until?, reason: self.reason.clone()?, by })
     }
@@ -58,20 +59,22 @@ impl Terms {
 
 fn parse_until(text: &str) -> Result<Timestamp, String> {
     let now = Timestamp::now();
-    let moment =
-        || text.parse().or_else(|_| TimeZone::UTC.to_timestamp(text.parse::<civil::DateTime>()?));
-    let until = match Period::try_from(text.to_owned()) {
-        // Rounded up to a whole second, as it is shown.
-        Ok(period) => {
-            Timestamp::from_second(now.as_second() + 1).and_then(|it| it.checked_add(period.get()))
-        }
-        Err(_) => moment(),
+    let until = if let Ok(period) = Period::try_from(text.to_owned()) {
+        // Round up to a whole second, because that is how the time is shown.
+        Timestamp::from_second(now.as_second() + 1).and_then(|start| start.checked_add(period.get()))
+    } else {
+        parse_moment(text)
     };
-    match until.map(|it| (it, it.duration_since(now) > SignedDuration::ZERO)) {
-        Ok((until, true)) => Ok(until),
-        Ok((until, false)) => Err(format!("{until:.0} has passed")),
+    match until {
+        Ok(until) if until > now => Ok(until),
+        Ok(until) => Err(format!("{until:.0} has passed")),
         Err(_) => Err("expected up to a year (4h, 2d), or a moment (2027-01-04 08:00)".into()),
     }
+}
+
+/// A date and time, in UTC unless it has an offset.
+fn parse_moment(text: &str) -> Result<Timestamp, jiff::Error> {
+    text.parse().or_else(|_| TimeZone::UTC.to_timestamp(text.parse::<civil::DateTime>()?))
 }
 
 fn parse_reason(text: &str) -> Result<String, String> {
@@ -84,48 +87,68 @@ fn parse_reason(text: &str) -> Result<String, String> {
     }
 }
 
-/// The person behind `sudo`, if there is one.
+/// The name of the operator who runs this command. Under `sudo`, that is the user who invoked it.
 pub fn user() -> String {
-    let own = || Some(User::from_uid(getuid()).ok()??.name);
-    let sudoer = std::env::var("SUDO_USER").ok().filter(|it| !it.is_empty());
-    sudoer.or_else(own).unwrap_or_else(|| format!("user {}", getuid()))
+    if let Ok(name) = std::env::var("SUDO_USER")
+        && !name.is_empty()
+    {
+        return name;
+    }
+    match User::from_uid(getuid()) {
+        Ok(Some(user)) => user.name,
+        _ => format!("user {}", getuid()),
+    }
 }
 
 pub fn main(config: &Config, Arguments { terms, output }: &Arguments) -> anyhow::Result<ExitCode> {
     let hold = terms.hold(user());
-    let (message, caveat) = match &hold {
-        Some(hold) => (format!("on hold {hold}"), Some("has begun, and goes on")),
-        None => ("the hold has ended".into(), None),
+    let confirmation = match &hold {
+        Some(hold) => Confirmation {
+            message: format!("on hold {hold}"),
+            of_running_job: Some("has begun, and goes on"),
+        },
+        None => Confirmation { message: "the hold has ended".into(), of_running_job: None },
     };
-    send(config, Command::Hold(hold), &message, caveat, *output)
+    send(config, Command::Hold(hold), confirmation, *output)
 }
 
 pub fn reboot(config: &Config, arguments: &RebootArguments) -> anyhow::Result<ExitCode> {
-    let reason = arguments.reason.as_ref().map(|it| format!("{it} (from {})", user()));
-    let (message, caveat) = match reason {
-        Some(_) => (
-            "the node reboots once it has a slot; follow it with `agent status --watch`",
-            Some("must end first"),
-        ),
-        None => ("the request is taken back", None),
+    let reason = arguments.reason.as_ref().map(|reason| format!("{reason} (from {})", user()));
+    let confirmation = if reason.is_some() {
+        Confirmation {
+            message: "the node reboots once it has a slot; follow it with `agent status --watch`"
+                .into(),
+            of_running_job: Some("must end first"),
+        }
+    } else {
+        Confirmation { message: "the reboot request is cancelled".into(), of_running_job: None }
     };
-    send(config, Command::Reboot(reason), message, caveat, arguments.output)
+    send(config, Command::Reboot(reason), confirmation, arguments.output)
 }
 
-/// `caveat` is what to say of a job that is under way.
+/// What to print once the agent has recorded a request.
+struct Confirmation {
+    message: String,
+    /// Completes "the job of ROLLOUT ...", which is added if a job is under way.
+    of_running_job: Option<&'static str>,
+}
+
 fn send(
     config: &Config,
     command: Command,
-    message: &str,
-    caveat: Option<&str>,
+    Confirmation { message, of_running_job }: Confirmation,
     output: Output,
 ) -> anyhow::Result<ExitCode> {
     Agent::with(config, async |agent| {
         let (Accepted::Noted { under_way }, _) = agent.command(command).await? else {
-            anyhow::bail!(MISMATCH)
+            anyhow::bail!(UNEXPECTED_RESPONSE)
         };
-        let caveat = under_way.zip(caveat).map(|(job, it)| format!("; the job of {job} {it}"));
-        output.say(&format!("{message}{}", caveat.unwrap_or_default()))?;
+        match (under_way, of_running_job) {
+            (Some(job), Some(remark)) => {
+                output.say(&format!("{message}; the job of {job} {remark}"))?;
+            }
+            _ => output.say(&message)?,
+        }
         Ok(ExitCode::SUCCESS)
     })
 }

@@ -1,4 +1,4 @@
-//! `agent logs`
+//! `agent logs`: what steps printed, read from the state folder.
 
 use std::path::Path;
 use std::process::ExitCode;
@@ -49,7 +49,7 @@ impl Arguments {
     fn select(&self, state_dir: &Path) -> Vec<Label> {
         let mut labels = Step::labels(state_dir);
         labels.retain(|label| {
-            self.package.as_ref().is_none_or(|name| label.packages.iter().any(|it| **it == **name))
+            self.package.as_ref().is_none_or(|name| label.packages.iter().any(|package| **package == **name))
                 && self.stage.is_none_or(|stage| stage == label.stage)
                 && self.step.is_none_or(|step| step == label.step.0)
         });
@@ -70,6 +70,7 @@ pub fn main(config: &Config, arguments: &Arguments) -> anyhow::Result<ExitCode> 
     Ok(ExitCode::SUCCESS)
 }
 
+/// Prints the selected steps' output so far. Returns whether there was any such step.
 fn show(state_dir: &Path, arguments: &Arguments) -> anyhow::Result<bool> {
     #[derive(serde::Serialize)]
     struct Report<'a> {
@@ -91,13 +92,18 @@ fn show(state_dir: &Path, arguments: &Arguments) -> anyhow::Result<bool> {
     Ok(!labels.is_empty())
 }
 
+/// Prints the selected steps as they run, until the job ends or fails. Returns whether there was
+/// any such step.
 fn follow(config: &Config, arguments: &Arguments) -> anyhow::Result<bool> {
     let state_dir = &config.paths.state_dir;
     let mut shown = StepId(0);
     loop {
-        // Read before the steps are, so that the last of them is not missed.
+        // Read the journal before the steps, so that a job's last step is not missed.
         let journal = store::read_journal(state_dir)?.unwrap_or_default();
-        let has_work = journal.job.map_or(!journal.queue.is_empty(), |job| job.failure().is_none());
+        let has_work = match &journal.job {
+            Some(job) => job.failure().is_none(),
+            None => !journal.queue.is_empty(),
+        };
         let more_may_come =
             has_work && arguments.step.is_none() && client::find(&config.paths).is_some();
         for label in arguments.select(state_dir) {
@@ -125,8 +131,12 @@ fn follow_step(state_dir: &Path, label: &Label, format: Output) -> anyhow::Resul
         let output = reader.more(ended)?;
         if !format.is_json() {
             let mut text = text::printable_lines(&output);
-            line_is_open = text.chars().last().map_or(line_is_open, |last| last != '\n');
-            text.extend((ended && line_is_open).then_some('\n'));
+            if !text.is_empty() {
+                line_is_open = !text.ends_with('\n');
+            }
+            if ended && line_is_open {
+                text.push('\n');
+            }
             terminal::print(&text)?;
         } else if !output.is_empty() {
             terminal::print(&terminal::json(&Log { label, output }, false)?)?;

@@ -16,7 +16,7 @@ The journal, the history and the logs of steps are in /var/lib/nodekeeper.
 
 Bad usage or a bad file exits 64, and changes nothing.";
 
-/// The command line without its hidden commands, which the generators would list.
+/// The command line without its hidden commands, which clap's generators would otherwise list.
 fn public_interface() -> clap::Command {
     let whole = Cli::command();
     let top = clap::Command::new("agent").version(env!("CARGO_PKG_VERSION"));

@@ -12,23 +12,26 @@ mod documented;
 mod exit;
 mod fleet;
 mod grammar;
-mod helpers;
 mod history;
 mod hold;
+mod logging;
 mod logs;
 mod manual;
 mod nodewright;
 mod output;
+mod probe;
 mod progress;
+mod recover;
 mod render;
 mod run;
 mod runtime;
 mod slurm_check;
 mod snapshot;
 mod status;
-mod steer;
+mod step_commands;
 mod terminal;
 
+use std::path::Path;
 use std::process::ExitCode;
 
 use nodekeeper_core::text;
@@ -55,8 +58,8 @@ pub fn main() -> ExitCode {
 fn dispatch(cli: Cli) -> anyhow::Result<ExitCode> {
     let command = match cli.command {
         Command::Public(command) => command,
-        Command::Fetch => return helpers::fetch(),
-        Command::NodewrightStage { mode } => return helpers::nodewright_stage(mode),
+        Command::Fetch => return step_commands::fetch(),
+        Command::NodewrightStage { mode } => return step_commands::nodewright_stage(mode),
         Command::Completions { shell } => return manual::completions(shell),
         Command::WriteManPages { dir } => return manual::write_pages(&dir),
         Command::ProbeNvml(arguments) => {
@@ -64,8 +67,9 @@ fn dispatch(cli: Cli) -> anyhow::Result<ExitCode> {
         }
         Command::Supervise { dir } => return supervisor::main(&dir).map(|()| ExitCode::SUCCESS),
     };
-    let mut config =
-        Config::load(cli.config.as_deref().filter(|path| !path.is_empty()).map(AsRef::as_ref))?;
+    // An empty NODEKEEPER_CONFIG counts as unset.
+    let config_file = cli.config.as_deref().filter(|path| !path.is_empty()).map(Path::new);
+    let mut config = Config::load(config_file)?;
     if !matches!(command, Public::Run) {
         client::prefer_system_daemon(&mut config);
     }
@@ -77,12 +81,12 @@ fn dispatch(cli: Cli) -> anyhow::Result<ExitCode> {
         Public::Apply(arguments) => apply::main(&config, &arguments),
         Public::History(arguments) => history::main(&config, &arguments),
         Public::Logs(arguments) => logs::main(&config, &arguments),
-        Public::Retry(output) => steer::retry(&config, output),
-        Public::Abort(output) => steer::abort(&config, output),
+        Public::Retry(output) => recover::retry(&config, output),
+        Public::Abort(output) => recover::abort(&config, output),
         Public::Reboot(arguments) => hold::reboot(&config, &arguments),
         Public::Hold(arguments) => hold::main(&config, &arguments),
         Public::SlurmCheck(output) => slurm_check::main(&config, output),
-        Public::ResetJournal(output) => steer::reset_journal(&config, output),
+        Public::ResetJournal(output) => recover::reset_journal(&config, output),
         Public::Accept(arguments) => accept::main(&config, &arguments),
         Public::Config(arguments) => config::main(&config, &arguments),
         Public::Controller(arguments) => controller::main(&config, &arguments),

@@ -1,4 +1,5 @@
-//! `agent nodewright` and `agent import`
+//! `agent nodewright`, which stands in for NodeWright's agent, and `agent import`, which turns its
+//! resources into Rollouts.
 
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
@@ -11,14 +12,14 @@ use nodekeeper_core::planner::policy::ValidRollout;
 use nodekeeper_node::host::document;
 use nodekeeper_node::nodewright::import;
 use nodekeeper_node::nodewright::operated::{self, Task};
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::output::Output;
 use super::terminal;
 use crate::config::Config;
 
-/// Where the operator mounts the host. Its older versions do not say so.
-const USUAL_ROOT: &str = "/root";
+/// Where NodeWright's operator mounts the host. Its older versions do not pass this argument.
+const DEFAULT_ROOT: &str = "/root";
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -39,10 +40,10 @@ pub fn main(config: &Config, Arguments { mode, rest }: &Arguments) -> anyhow::Re
     };
     let (root, dir) = match folders {
         [root, dir] => (root.as_str(), dir),
-        [dir] => (USUAL_ROOT, dir),
+        [dir] => (DEFAULT_ROOT, dir),
         _ => bail!(CommandError::Usage("expected ROOT COPY_DIR, and for an interrupt DATA".into())),
     };
-    // The operator tells only zero from the rest, so a bad package is no usage error here.
+    // NodeWright only tells exit 0 from the rest. Flatten the error, so that a bad package exits 1.
     operated::run(&task, Path::new(root), Path::new(dir), &config.host, &config.maintenance)
         .map_err(|error| anyhow::anyhow!("{error:#}"))?;
     Ok(ExitCode::SUCCESS)
@@ -59,16 +60,17 @@ pub struct ImportArguments {
 
 pub fn import(ImportArguments { file, output }: &ImportArguments) -> anyhow::Result<ExitCode> {
     let source = document::read(file)?;
-    let (mut rollouts, mut notes) = (Vec::new(), Vec::new());
-    for mut it in import::all(source.documents()?).map_err(|cause| source.error(cause))? {
-        let name =
-            it.rollout.pointer("/metadata/name").and_then(|it| it.as_str()).unwrap_or_default();
-        let spec = serde_json::from_value(it.rollout.get("spec").cloned().unwrap_or_default());
+    let mut rollouts = Vec::new();
+    let mut notes = Vec::new();
+    for imported in import::all(source.documents()?).map_err(|cause| source.error(cause))? {
+        let rollout = imported.rollout;
+        let name = rollout.pointer("/metadata/name").and_then(Value::as_str).unwrap_or_default();
+        let spec = serde_json::from_value(rollout.get("spec").cloned().unwrap_or_default());
         spec.map_err(|error| error.to_string())
             .and_then(|spec| ValidRollout::new(name, spec))
             .map_err(|cause| source.error(format!("{name}: as a Rollout, {cause}")))?;
-        notes.extend(it.notes.drain(..).map(|note| format!("{name}: {note}")));
-        rollouts.push(it.rollout);
+        notes.extend(imported.notes.iter().map(|note| format!("{name}: {note}")));
+        rollouts.push(rollout);
     }
     if output.is_json() {
         terminal::print(&terminal::json(&json!({"rollouts": rollouts, "notes": notes}), true)?)?;

@@ -11,7 +11,7 @@ use nodekeeper_core::job::journal::{Ending, Revision, StepId};
 use nodekeeper_core::text;
 use nodekeeper_node::step::Step;
 
-use super::client::{Agent, MISMATCH};
+use super::client::{Agent, UNEXPECTED_RESPONSE};
 use super::output::Output;
 use super::render;
 use super::terminal::{self, DIM, cell, plain};
@@ -19,11 +19,11 @@ use crate::config::Config;
 use crate::daemon::protocol::{Outcome, Progress, Request, Response};
 
 /// Long enough for a restart or an upgrade of the daemon.
-const RECONNECT_PATIENCE: Duration = Duration::from_mins(1);
+const RECONNECT_TIMEOUT: Duration = Duration::from_mins(1);
 const RECONNECT_INTERVAL: Duration = Duration::from_millis(200);
 const OUTPUT_LINES_SHOWN: usize = 15;
 
-/// Progress goes to standard error when standard output is for JSON.
+/// Prints progress. With `-o json` it goes to standard error, so that standard output stays JSON.
 pub fn say(output: Output, text: &str) -> std::io::Result<()> {
     if !output.is_json() {
         return terminal::print(text);
@@ -32,7 +32,8 @@ pub fn say(output: Output, text: &str) -> std::io::Result<()> {
     Ok(())
 }
 
-/// Follows each revision to its end, or to the first that does not complete. Then prints the status.
+/// Follows the jobs of `revisions` in order, up to the first that does not complete, and then prints
+/// the status. The agent's first `seen` events are not shown.
 pub async fn follow(
     config: &Config,
     agent: &Agent,
@@ -43,32 +44,42 @@ pub async fn follow(
     let mut follower = Follower { agent, output, seen, waiting_for: None, failed_step: None };
     let mut problem = None;
     for revision in revisions {
-        problem = match follower.until_ended(*revision).await? {
-            Outcome::Ended(Ending::Complete) => continue,
-            Outcome::Ended(Ending::Failed) => {
-                Some("the job failed, and something else took its place")
-            }
-            Outcome::Ended(Ending::Replaced) => Some("a later `apply` took this one's place"),
-            Outcome::Ended(Ending::Refused) => Some("the job now needs --allow-interrupt"),
-            Outcome::Stuck => {
-                Some("maintenance has stopped; the status says what it is waiting for")
-            }
-            Outcome::Forgotten => Some("the journal no longer knows this job"),
-        };
-        break;
+        problem = why_incomplete(follower.until_ended(*revision).await?);
+        if problem.is_some() {
+            break;
+        }
     }
-    if let Some(step) = follower.failed_step.filter(|_| problem.is_some()) {
+    if problem.is_some()
+        && let Some(step) = follower.failed_step
+    {
         say(output, &last_output(config, step))?;
     }
     let status = agent.status().await?;
     output.print(&status, |status| format!("\n{}", render::status(status, Timestamp::now())))?;
-    problem.map_or(Ok(ExitCode::SUCCESS), |problem| bail!(problem))
+    if let Some(problem) = problem {
+        bail!(problem);
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+/// The error to end the command with, or `None` if the job completed.
+fn why_incomplete(outcome: Outcome) -> Option<&'static str> {
+    Some(match outcome {
+        Outcome::Ended(Ending::Complete) => return None,
+        Outcome::Ended(Ending::Failed) => "the job failed, and something else took its place",
+        Outcome::Ended(Ending::Replaced) => "a later `apply` took this one's place",
+        Outcome::Ended(Ending::Refused) => "the job now needs --allow-interrupt",
+        Outcome::Stuck => "maintenance has stopped; the status says what it is waiting for",
+        Outcome::Forgotten => "the journal no longer knows this job",
+    })
 }
 
 struct Follower<'a> {
     agent: &'a Agent,
     output: Output,
+    /// How many of the agent's events have been shown or skipped.
     seen: usize,
+    /// The wait that was shown last.
     waiting_for: Option<String>,
     failed_step: Option<StepId>,
 }
@@ -79,8 +90,10 @@ impl Follower<'_> {
             let Progress { events, seen, waiting_for, outcome } = self.poll(revision).await?;
             self.seen = seen;
             for event in &events {
-                say(self.output, &line(event))?;
-                self.failed_step = event.step.filter(|_| event.failed).or(self.failed_step);
+                say(self.output, &event_line(event))?;
+                if event.failed && event.step.is_some() {
+                    self.failed_step = event.step;
+                }
             }
             if let Some(outcome) = outcome {
                 return Ok(outcome);
@@ -88,29 +101,28 @@ impl Follower<'_> {
             // Only a wait that has lasted a whole poll is worth a line.
             if events.is_empty() && waiting_for != self.waiting_for {
                 if let Some(reason) = &waiting_for {
-                    say(
-                        self.output,
-                        &format!("  {}\n", cell(format!("waiting for {reason}"), DIM)),
-                    )?;
+                    let wait = cell(format!("waiting for {reason}"), DIM);
+                    say(self.output, &format!("  {wait}\n"))?;
                 }
                 self.waiting_for = waiting_for;
             }
         }
     }
 
+    /// Asks for the progress of `revision`, and keeps asking while the daemon restarts.
     async fn poll(&mut self, revision: Revision) -> anyhow::Result<Progress> {
         let mut lost_at = None;
         loop {
             match self.agent.ask(Request::Progress { revision, seen: self.seen }).await {
                 Ok(Response::Progress(progress)) => return Ok(progress),
-                Ok(_) => bail!(MISMATCH),
+                Ok(_) => bail!(UNEXPECTED_RESPONSE),
                 Err(error) if error.is::<CommandError>() => return Err(error),
                 Err(error) => {
                     let since = lost_at.get_or_insert_with(|| {
                         terminal::note("  waiting for the daemon to come back");
                         Instant::now()
                     });
-                    if since.elapsed() > RECONNECT_PATIENCE {
+                    if since.elapsed() > RECONNECT_TIMEOUT {
                         return Err(
                             error.context("the job is on record, and goes on when the daemon does")
                         );
@@ -124,15 +136,15 @@ impl Follower<'_> {
     }
 }
 
-fn line(event: &Event) -> String {
+fn event_line(event: &Event) -> String {
     let time = cell(event.at.strftime("%H:%M:%S"), DIM);
     let [packages, stage, state, message] = render::event(event);
     let cells = match event.stage {
         Some(_) if event.message.is_empty() => {
-            vec![time, packages.widened(12), stage.widened(14), state]
+            vec![time, packages.padded(12), stage.padded(14), state]
         }
-        Some(_) => vec![time, packages.widened(12), stage.widened(14), state.widened(11), message],
-        None => vec![time, plain(&event.rollout).widened(12), message],
+        Some(_) => vec![time, packages.padded(12), stage.padded(14), state.padded(11), message],
+        None => vec![time, plain(&event.rollout).padded(12), message],
     };
     terminal::table("  ", [cells])
 }

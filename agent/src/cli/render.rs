@@ -1,4 +1,4 @@
-//! Health and maintenance as text for a person in a hurry. Pure.
+//! Health and maintenance as the text that `agent status` and `agent check` print. Pure.
 
 use std::collections::BTreeMap;
 
@@ -16,13 +16,13 @@ use crate::daemon::status::{Daemon, Status};
 
 pub fn status(status: &Status, now: Timestamp) -> String {
     let maintenance = &status.maintenance;
-    let aside = match &maintenance.job {
+    let remark = match &maintenance.job {
         Some(job) if job.failed => Some(cell("maintenance has failed", BAD)),
         _ if maintenance.holds_slot => Some(cell("in maintenance", BUSY)),
         _ => None,
     };
-    let mut sections = vec![verdict(&status.node, &status.health, aside), faults(&status.health)];
-    if let Some(cause) = status.cluster.as_ref().and_then(|it| it.error.as_ref()) {
+    let mut sections = vec![verdict(&status.node, &status.health, remark), faults(&status.health)];
+    if let Some(cause) = status.cluster.as_ref().and_then(|contact| contact.error.as_ref()) {
         sections.push(table("  ", [vec![cell("Cut off from the cluster", WARY), plain(cause)]]));
     }
     sections.extend(self::maintenance(maintenance, now));
@@ -41,24 +41,28 @@ fn paragraphs(mut sections: Vec<String>) -> String {
     sections.join("\n")
 }
 
-fn verdict(node: &str, health: &Health, aside: Option<Cell>) -> String {
+fn verdict(node: &str, health: &Health, remark: Option<Cell>) -> String {
     let verdict = match health.verdict {
         Verdict::Ready => cell("ready", GOOD.bold()),
         Verdict::NotReady => cell("not ready", BAD),
         Verdict::Unknown => cell("unknown", WARY.bold()),
     };
-    format!("{}: {}\n", cell(node, BOLD), join([verdict].into_iter().chain(aside), ", "))
+    format!("{}: {}\n", cell(node, BOLD), join([verdict].into_iter().chain(remark), ", "))
 }
 
 fn faults(health: &Health) -> String {
-    let rows =
-        health.findings.iter().filter(|it| it.severity != Severity::Info).flat_map(|finding| {
-            let style = if finding.severity == Severity::Fatal { BAD } else { WARY };
-            let what = vec![cell(finding.severity, style), plain(&finding.check), plain(finding)];
-            let remedy = advice(finding)
-                .map(|it| vec![plain(""), plain(""), cell(format!("-> {it}"), BOLD)]);
-            [what].into_iter().chain(remedy)
-        });
+    let mut rows = Vec::new();
+    for finding in &health.findings {
+        let style = match finding.severity {
+            Severity::Fatal => BAD,
+            Severity::Info => continue,
+            _ => WARY,
+        };
+        rows.push(vec![cell(finding.severity, style), plain(&finding.check), plain(finding)]);
+        if let Some(advice) = advice(finding) {
+            rows.push(vec![plain(""), plain(""), cell(format!("-> {advice}"), BOLD)]);
+        }
+    }
     table("  ", rows)
 }
 
@@ -93,14 +97,38 @@ fn advice(finding: &Finding) -> Option<String> {
     })
 }
 
+/// One row each for the GPUs, RDMA ports and NICs, and then the informational findings.
 fn hardware(health: &Health) -> String {
+    let row = |title, text: &str| {
+        vec![cell(title, DIM), plain(if text.is_empty() { "none" } else { text })]
+    };
+    let mut rows =
+        vec![row("GPUs", &gpus(health)), row("RDMA", &ports(health)), row("NICs", &nics(health))];
+    if let Some(profile) = &health.profile {
+        rows.push(row("Profile", profile));
+    }
+    for note in health.findings.iter().filter(|finding| finding.severity == Severity::Info) {
+        rows.push(row("Note", &note.to_string()));
+    }
+    table("  ", rows)
+}
+
+/// `8 x NVIDIA H100, driver 580.65.06`
+fn gpus(health: &Health) -> String {
     let mut models = BTreeMap::<_, usize>::new();
     for gpu in &health.gpus {
         *models.entry(gpu.name.as_deref().unwrap_or("unnamed")).or_default() += 1;
     }
-    let gpus = (models.iter().map(|(model, number)| format!("{number} x {model}")))
-        .chain(health.driver_version.iter().map(|version| format!("driver {version}")));
+    let mut parts: Vec<_> =
+        models.iter().map(|(model, number)| format!("{number} x {model}")).collect();
+    if let Some(version) = &health.driver_version {
+        parts.push(format!("driver {version}"));
+    }
+    parts.join(", ")
+}
 
+/// Counts the ports that are up by their rate, fastest first, and names each that is down.
+fn ports(health: &Health) -> String {
     let mut rates = BTreeMap::<_, usize>::new();
     for port in health.ports.iter().filter(|port| port.up) {
         *rates.entry(port.rate_gbps).or_default() += 1;
@@ -110,29 +138,15 @@ fn hardware(health: &Health) -> String {
         format!("{} up{rate}", count(*number, "port"))
     });
     let down = health.ports.iter().filter(|port| !port.up);
-    let ports = up.chain(down.map(|port| format!("{} port {} down", port.device, port.port)));
-    let nics = health
-        .nics
-        .iter()
-        .map(|nic| format!("{} {}", nic.name, if nic.up { "up" } else { "down" }));
-
-    let row = |title, list: String| {
-        vec![cell(title, DIM), plain(if list.is_empty() { "none" } else { &list })]
-    };
-    let notes = health.findings.iter().filter(|it| it.severity == Severity::Info);
-    let rows = [
-        row("GPUs", join(gpus, ", ")),
-        row("RDMA", join(ports, ", ")),
-        row("NICs", join(nics, ", ")),
-    ];
-    table(
-        "  ",
-        rows.into_iter()
-            .chain(health.profile.iter().map(|it| row("Profile", it.clone())))
-            .chain(notes.map(|note| row("Note", note.to_string()))),
-    )
+    join(up.chain(down.map(|port| format!("{} port {} down", port.device, port.port))), ", ")
 }
 
+fn nics(health: &Health) -> String {
+    let up_or_down = |is_up| if is_up { "up" } else { "down" };
+    join(health.nics.iter().map(|nic| format!("{} {}", nic.name, up_or_down(nic.up))), ", ")
+}
+
+/// Two tables: the job and what it is waiting for, and the packages.
 fn maintenance(view: &View, now: Timestamp) -> [String; 2] {
     let mut facts = Vec::new();
     let mut fact = |title, text: Cell| facts.push(vec![cell(title, DIM), text]);
@@ -141,7 +155,7 @@ fn maintenance(view: &View, now: Timestamp) -> [String; 2] {
         fact("Job", plain(format!("{}, {slot}", job.rollout)));
     }
     if let Some(request) = &view.request {
-        fact("Asked for", plain(format!("{}: {}", request.rollout, request.reason)));
+        fact("Requested", plain(format!("{}: {}", request.rollout, request.reason)));
     }
     if let Some(hold) = &view.hold {
         fact("On hold", cell(hold, WARY));
@@ -158,23 +172,29 @@ fn maintenance(view: &View, now: Timestamp) -> [String; 2] {
     for repair in &view.repairs {
         fact("Repair", plain(format!("{} ago, for {}", age(repair.at, now), repair.reason)));
     }
-    let row = |it: &PackageView| {
-        vec![
-            plain(&it.name),
-            plain(&it.version),
-            plain(&it.rollout),
-            plain(it.stage),
-            state(it.state, it.reason, it.failed),
-            plain(it.since.map(|since| age(since, now)).unwrap_or_default()),
-            plain(it.detail.as_deref().unwrap_or_default()),
-        ]
-    };
-    let titles = ["PACKAGE", "VERSION", "ROLLOUT", "STAGE", "STATE", "FOR", ""];
-    let titles = (!view.packages.is_empty()).then(|| header(&titles));
-    [table("  ", facts), table("  ", titles.into_iter().chain(view.packages.iter().map(row)))]
+    [table("  ", facts), packages(&view.packages, now)]
 }
 
-pub fn state(state: State, reason: Option<Reason>, failed: bool) -> Cell {
+fn packages(packages: &[PackageView], now: Timestamp) -> String {
+    if packages.is_empty() {
+        return String::new();
+    }
+    let mut rows = vec![header(&["PACKAGE", "VERSION", "ROLLOUT", "STAGE", "STATE", "FOR", ""])];
+    for package in packages {
+        rows.push(vec![
+            plain(&package.name),
+            plain(&package.version),
+            plain(&package.rollout),
+            plain(package.stage),
+            state(package.state, package.reason, package.failed),
+            plain(package.since.map(|since| age(since, now)).unwrap_or_default()),
+            plain(package.detail.as_deref().unwrap_or_default()),
+        ]);
+    }
+    table("  ", rows)
+}
+
+fn state(state: State, reason: Option<Reason>, failed: bool) -> Cell {
     let style: Style = match state {
         _ if failed => BAD,
         State::Pending => PLAIN,
@@ -190,15 +210,17 @@ pub fn event(event: &Event) -> [Cell; 4] {
     [
         plain(join(&event.packages, ", ")),
         plain(event.stage.map(|stage| stage.to_string()).unwrap_or_default()),
-        event.state.map_or_else(|| plain(""), |it| state(it, event.reason, event.failed)),
+        event.state.map_or_else(|| plain(""), |current| state(current, event.reason, event.failed)),
         plain(&event.message),
     ]
 }
 
+/// `2027-01-04 08:00:00 UTC`
 pub fn clock(moment: Timestamp) -> String {
     moment.strftime("%Y-%m-%d %H:%M:%S UTC").to_string()
 }
 
+/// The time from `since` to `now`, such as `3m 20s`.
 pub fn age(since: Timestamp, now: Timestamp) -> String {
     let seconds = now.duration_since(since).as_secs().try_into().unwrap_or(0);
     brief(std::time::Duration::from_secs(seconds))

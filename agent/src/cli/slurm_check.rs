@@ -4,6 +4,7 @@
 use std::process::ExitCode;
 
 use anyhow::{Context, anyhow};
+use nodekeeper_core::health::summary::Health;
 use nodekeeper_core::slot::slurm::{self, Wish};
 use nodekeeper_node::coordinator::slurm::scheduler::Scheduler;
 use nodekeeper_node::store;
@@ -11,34 +12,42 @@ use nodekeeper_node::store;
 use super::exit;
 use super::output::Output;
 use super::runtime::block_on;
-use super::{check, client, terminal};
+use super::{client, probe, terminal};
 use crate::config::Config;
-use crate::daemon::protocol::{Request, Response};
 use crate::daemon::status::headline;
 
-/// Slurm passes no arguments, so a link of this name runs the command.
+/// Slurm passes no arguments, so a symlink with this name runs the command.
 pub const PROGRAM: &str = "nodekeeper-slurm-check";
 
 pub fn main(config: &Config, output: Output) -> anyhow::Result<ExitCode> {
-    let answer = client::find(&config.paths).map(|it| client::ask(&it, &Request::Status));
-    let (health, has_daemon) = match answer {
-        Some(Ok(Response::Status(status))) => (status.health, true),
-        _ => (check::probe(config)?.judge(), false),
+    let status = client::find(&config.paths).and_then(|socket| client::status(&socket).ok());
+    let daemon_drains = status.is_some() && config.slurm.is_some();
+    let health = match status {
+        Some(status) => status.health,
+        None => probe::once(config)?.judge(),
     };
-    let journal = store::read_journal(&config.paths.state_dir).map(Option::unwrap_or_default);
-    let job = journal.as_ref().ok().and_then(|it| it.job.as_ref());
-    let begun = job.filter(|job| job.needs_idle_driver()).map(|job| &*job.rollout);
-    // Only a daemon knows that it is draining the node for a job that has not begun.
-    let may_resume = journal.is_ok() && job.is_none() && !(has_daemon && config.slurm.is_some());
-    let wish = slurm::wish(Some(&health), true, begun)
-        .filter(|it| may_resume || !matches!(it, Wish::Back { .. }));
-    if let Some(wish) = wish {
+    if let Some(desired) = desired_state(config, &health, daemon_drains) {
         let name = std::env::var("SLURMD_NODENAME").unwrap_or_else(|_| config.node_name.clone());
         let scheduler =
             Scheduler::new(config.slurm.clone().unwrap_or_default(), &config.host, &name);
-        let told = block_on(scheduler.fulfil(&wish))?;
-        told.map_err(|cause| anyhow!(cause)).context("cannot tell Slurm")?;
+        let updated = block_on(scheduler.fulfil(&desired))?;
+        updated.map_err(|cause| anyhow!(cause)).context("cannot tell Slurm")?;
     }
-    output.print(&health, |it| format!("{}\n", terminal::plain(headline(it))))?;
+    output.print(&health, |health| format!("{}\n", terminal::plain(headline(health))))?;
     Ok(exit::for_verdict(health.verdict))
+}
+
+/// The state that the node should have in Slurm, or `None` to leave it as it is.
+///
+/// The node is never resumed while maintenance may need it drained. If `daemon_drains`, resuming is
+/// left to the daemon: only it knows when it is draining the node for a job that has not begun.
+fn desired_state(config: &Config, health: &Health, daemon_drains: bool) -> Option<Wish> {
+    let journal = store::read_journal(&config.paths.state_dir).map(Option::unwrap_or_default);
+    let job = journal.as_ref().ok().and_then(|journal| journal.job.as_ref());
+    let begun = job.filter(|job| job.needs_idle_driver()).map(|job| &*job.rollout);
+    let may_resume = journal.is_ok() && job.is_none() && !daemon_drains;
+    match slurm::wish(Some(health), true, begun)? {
+        Wish::Back { .. } if !may_resume => None,
+        desired => Some(desired),
+    }
 }

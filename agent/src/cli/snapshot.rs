@@ -1,4 +1,4 @@
-//! `agent snapshot`
+//! `agent snapshot`: saves what the probes read, so that `agent check --from` can judge it elsewhere.
 
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -6,7 +6,7 @@ use std::process::ExitCode;
 use anyhow::Context;
 
 use super::output::Output;
-use super::{check, client, terminal};
+use super::{client, probe, terminal};
 use crate::config::Config;
 use crate::daemon::protocol::{Request, Response};
 
@@ -17,18 +17,18 @@ pub struct Arguments {
     /// Leave out serial numbers and UUIDs
     #[arg(long)]
     anonymous: bool,
-    // Taken like everywhere else, though a snapshot is always JSON.
+    // `-o` is accepted as on every other command, though a snapshot is always JSON.
     #[command(flatten)]
     _output: Output,
 }
 
 pub fn main(config: &Config, arguments: &Arguments) -> anyhow::Result<ExitCode> {
-    // The daemon knows what has happened over time. It tells only root and its own user.
-    let mut snapshot =
-        match client::find(&config.paths).map(|it| client::ask(&it, &Request::Snapshot)) {
-            Some(Ok(Response::Snapshot(Some(snapshot)))) => *snapshot,
-            _ => check::probe(config)?,
-        };
+    // Prefer the daemon's snapshot, which has trends over time. Only root and its own user get one.
+    let response = client::find(&config.paths).map(|socket| client::ask(&socket, &Request::Snapshot));
+    let mut snapshot = match response {
+        Some(Ok(Response::Snapshot(Some(snapshot)))) => *snapshot,
+        _ => probe::once(config)?,
+    };
     if arguments.anonymous {
         snapshot.anonymise();
     }

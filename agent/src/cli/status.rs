@@ -1,4 +1,4 @@
-//! `agent status`
+//! `agent status`: asks the daemon, or reads the state folder if none answers.
 
 use std::io::{self, IsTerminal};
 use std::process::ExitCode;
@@ -13,7 +13,6 @@ use super::output::Output;
 use super::{client, render, terminal};
 use crate::config::Config;
 use crate::config::paths::Paths;
-use crate::daemon::protocol::{Request, Response};
 use crate::daemon::status::Status;
 
 const WATCH_INTERVAL: Duration = Duration::from_millis(500);
@@ -36,23 +35,30 @@ pub fn main(config: &Config, arguments: &Arguments) -> anyhow::Result<ExitCode> 
     Ok(exit::for_verdict(status.health.verdict))
 }
 
-/// A user with no agent of their own is shown the machine's.
+/// The status from the user's own agent, or else from the system's, or else from a state folder.
 fn fetch(config: &Config) -> Status {
-    let every_paths = || [&config.paths].into_iter().chain(&config.system_paths);
-    let why =
-        match every_paths().find_map(client::find).map(|it| client::ask(&it, &Request::Status)) {
-            Some(Ok(Response::Status(status))) => return *status,
-            Some(Ok(_)) => client::MISMATCH.to_owned(),
-            Some(Err(error)) => format!("{error:#}"),
-            None => "the daemon is not running".to_owned(),
-        };
-    // Backwards, so that the machine's own job is never hidden behind a user's.
-    let journal = |paths: &&Paths| store::read_journal(&paths.state_dir);
-    let paths = (every_paths()
-        .rfind(|it| journal(it).map_or(true, |it| it.is_some_and(|it| it.job.is_some()))))
-    .or_else(|| every_paths().find(|it| matches!(journal(it), Ok(Some(_)))))
-    .unwrap_or(&config.paths);
-    Status::without_daemon(config, &paths.state_dir, &why)
+    let socket = config.all_paths().find_map(client::find);
+    let why = match socket.map(|socket| client::status(&socket)) {
+        Some(Ok(status)) => return status,
+        Some(Err(error)) => format!("{error:#}"),
+        None => "the daemon is not running".to_owned(),
+    };
+    Status::without_daemon(config, &paths_to_show(config).state_dir, &why)
+}
+
+/// Chooses between the user's state folder and the system's. One with a job or an unusable journal
+/// comes first, and then one with any journal.
+fn paths_to_show(config: &Config) -> &Paths {
+    let needs_attention = |paths: &&Paths| match store::read_journal(&paths.state_dir) {
+        Ok(journal) => journal.is_some_and(|journal| journal.job.is_some()),
+        Err(_) => true,
+    };
+    let has_journal = |paths: &&Paths| matches!(store::read_journal(&paths.state_dir), Ok(Some(_)));
+    // Search backwards, so that the system's job is never hidden behind a user's.
+    if let Some(paths) = config.all_paths().rfind(needs_attention) {
+        return paths;
+    }
+    config.all_paths().find(has_journal).unwrap_or(&config.paths)
 }
 
 fn watch(config: &Config, output: Output) -> anyhow::Result<ExitCode> {
@@ -64,11 +70,8 @@ fn watch(config: &Config, output: Output) -> anyhow::Result<ExitCode> {
         if redraws {
             terminal::redraw(&text())?;
         } else if shown.as_ref() != Some(&status) {
-            terminal::print(&if output.is_json() {
-                terminal::json(&status, false)?
-            } else {
-                text()
-            })?;
+            let update = if output.is_json() { terminal::json(&status, false)? } else { text() };
+            terminal::print(&update)?;
         }
         shown = Some(status);
         sleep(WATCH_INTERVAL);

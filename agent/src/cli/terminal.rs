@@ -1,9 +1,11 @@
 //! Printing: colour on a terminal only, aligned columns, and no panic on a closed pipe.
 
+use std::fmt;
 use std::io::{self, Write};
 
 use anstyle::{AnsiColor, Style};
 use nodekeeper_core::text;
+use unicode_width::UnicodeWidthStr;
 
 pub const PLAIN: Style = Style::new();
 pub const BOLD: Style = Style::new().bold();
@@ -13,7 +15,8 @@ pub const BUSY: Style = AnsiColor::Cyan.on_default();
 pub const WARY: Style = AnsiColor::Yellow.on_default();
 pub const BAD: Style = AnsiColor::Red.on_default().bold();
 
-/// Ends the process if the reader has gone, as `agent history | head` expects.
+/// Writes to standard output. Ends the process if the pipe is closed, as `agent history | head`
+/// expects.
 pub fn print(text: &str) -> io::Result<()> {
     const AS_IF_BY_SIGPIPE: i32 = 141;
     let mut stdout = anstream::stdout().lock();
@@ -32,12 +35,12 @@ pub fn redraw(text: &str) -> io::Result<()> {
     print(text)
 }
 
-/// A line on standard error.
+/// Writes a line to standard error.
 pub fn note(line: &str) {
     drop(writeln!(anstream::stderr(), "{line}"));
 }
 
-/// JSON and a line end. The control characters that JSON allows bare are escaped too.
+/// `value` as JSON, with a line end. Also escapes the control characters that JSON allows unescaped.
 pub fn json(value: &impl serde::Serialize, pretty: bool) -> serde_json::Result<String> {
     let json =
         if pretty { serde_json::to_string_pretty(value) } else { serde_json::to_string(value) }?;
@@ -54,32 +57,34 @@ pub struct Cell {
     style: Style,
 }
 
-pub fn cell(text: impl std::fmt::Display, style: Style) -> Cell {
+pub fn cell(text: impl fmt::Display, style: Style) -> Cell {
     Cell { text: text::printable(&text.to_string()), style }
 }
 
-pub fn plain(text: impl std::fmt::Display) -> Cell {
+pub fn plain(text: impl fmt::Display) -> Cell {
     cell(text, PLAIN)
 }
 
 impl Cell {
+    /// In terminal columns: a CJK character takes two, and a combining accent none.
     fn width(&self) -> usize {
-        self.text.chars().count()
+        self.text.width()
     }
 
-    pub fn widened(mut self, width: usize) -> Self {
-        self.text = format!("{:width$}", self.text);
+    /// Adds spaces on the right, up to `width` columns.
+    pub fn padded(mut self, width: usize) -> Self {
+        self.text += &" ".repeat(width.saturating_sub(self.width()));
         self
     }
 }
 
-impl std::fmt::Display for Cell {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+impl fmt::Display for Cell {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}{}{:#}", self.style, self.text, self.style)
     }
 }
 
-/// Lines up the cells.
+/// Lines up the cells in columns. Empty cells at the end of a row are dropped.
 pub fn table(indent: &str, rows: impl IntoIterator<Item = Vec<Cell>>) -> String {
     let mut rows: Vec<_> = rows.into_iter().collect();
     let mut widths: Vec<usize> = Vec::new();
@@ -92,7 +97,7 @@ pub fn table(indent: &str, rows: impl IntoIterator<Item = Vec<Cell>>) -> String 
     }
     let line = |mut row: Vec<Cell>| {
         let last = row.pop();
-        let padded = row.into_iter().zip(&widths).map(|(cell, width)| cell.widened(*width));
+        let padded = row.into_iter().zip(&widths).map(|(cell, width)| cell.padded(*width));
         format!("{indent}{}\n", text::join(padded.chain(last), "  "))
     };
     rows.into_iter().map(line).collect()
@@ -102,8 +107,24 @@ pub fn header(titles: &[&str]) -> Vec<Cell> {
     titles.iter().map(|title| cell(title, DIM)).collect()
 }
 
-#[test]
-fn json_cannot_steer_a_terminal() {
-    let shown = json(&"é\x1b\u{9b}\u{202e}", true).unwrap();
-    assert_eq!(shown, "\"é\\u001b\\u009b\\u202e\"\n");
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn json_escapes_the_characters_that_control_a_terminal() {
+        let shown = json(&"é\x1b\u{9b}\u{202e}", true).unwrap();
+        assert_eq!(shown, "\"é\\u001b\\u009b\\u202e\"\n");
+    }
+
+    #[test]
+    fn columns_line_up_by_display_width() {
+        let rows = ["更新中", "cafe\u{301}", "plain"].map(|name| vec![plain(name), plain("|")]);
+        assert_eq!(table("", rows), "更新中  |\ncafe\u{301}    |\nplain   |\n");
+    }
+
+    #[test]
+    fn padding_never_cuts_a_cell() {
+        assert_eq!(plain("更新中").padded(4).to_string(), "更新中");
+    }
 }

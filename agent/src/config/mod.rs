@@ -1,38 +1,39 @@
 //! Turns the config file and the defaults into validated settings.
 
+mod file;
 pub mod paths;
 
 use std::env;
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 
-use self::paths::Paths;
 use nodekeeper_cluster::link::settings::Kubernetes;
 use nodekeeper_core::health::settings::HealthSettings;
 use nodekeeper_core::job::settings::MaintenanceSettings;
-use nodekeeper_core::model::document::{BadFile, or_default, present};
+use nodekeeper_core::model::document::BadFile;
 use nodekeeper_core::planner::settings::FleetSettings;
 use nodekeeper_core::slot::repair::Repair;
 use nodekeeper_node::coordinator::settings::{FleetLock, RebootRequired, Slurm};
 use nodekeeper_node::coordinator::slurm::scheduler::Scheduler;
 use nodekeeper_node::host::{Host, document};
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 
-use crate::web::Address;
+use self::file::File;
+use self::paths::Paths;
 
 const DEFAULT_FILE: &str = "/etc/nodekeeper/config.yaml";
 
-/// It serialises as a config file that means the same.
+/// The settings in force. They serialise as an equivalent config file, for `agent config show`.
 #[derive(Debug, Clone, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Config {
-    /// Where the settings came from, unless all are defaults.
+    /// The file that was read, or `None` if all settings are defaults.
     #[serde(skip)]
     pub file: Option<PathBuf>,
     pub node_name: String,
     #[serde(flatten)]
     pub paths: Paths,
-    /// Where the machine's own daemon is, for a user who has not said where to look.
+    /// The paths of the system's daemon, for a user other than root who has not named any paths.
     #[serde(skip)]
     pub system_paths: Option<Paths>,
     pub listen: Option<SocketAddr>,
@@ -51,40 +52,8 @@ pub struct Config {
     pub fleet: FleetSettings,
 }
 
-#[derive(Default, Deserialize)]
-#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
-struct File {
-    node_name: Option<String>,
-    state_dir: Option<PathBuf>,
-    socket: Option<PathBuf>,
-    listen: Option<Address>,
-    #[serde(deserialize_with = "or_default")]
-    host: Host,
-    #[serde(deserialize_with = "or_default")]
-    health: HealthSettings,
-    #[serde(deserialize_with = "or_default")]
-    maintenance: MaintenanceSettings,
-    #[serde(deserialize_with = "present")]
-    kubernetes: Option<Kubernetes>,
-    #[serde(deserialize_with = "given")]
-    fleet_lock: Option<FleetLock>,
-    #[serde(deserialize_with = "present")]
-    slurm: Option<Slurm>,
-    #[serde(deserialize_with = "present")]
-    reboot_required: Option<RebootRequired>,
-    #[serde(deserialize_with = "or_default")]
-    repair: Repair,
-    #[serde(deserialize_with = "or_default")]
-    fleet: FleetSettings,
-}
-
-/// An empty `fleetLock:` must not leave the node free to take a slot by itself.
-fn given<'de, D: serde::Deserializer<'de>>(from: D) -> Result<Option<FleetLock>, D::Error> {
-    Option::deserialize(from)?.map(Some).ok_or_else(|| serde::de::Error::missing_field("url"))
-}
-
 impl Config {
-    /// Only the default file may be absent.
+    /// Reads the `named` file, or else the default one. Only the default file may be absent.
     pub fn load(named: Option<&Path>) -> Result<Self, BadFile> {
         let default = Path::new(DEFAULT_FILE);
         let path = named.unwrap_or(default);
@@ -102,31 +71,24 @@ impl Config {
 
     fn resolve(mut file: File, path: Option<PathBuf>) -> Result<Self, BadFile> {
         if let Some(folder) = path.as_deref().and_then(Path::parent) {
-            file.anchor_paths(folder);
+            file.make_paths_absolute(folder);
         }
         let bad = |cause| BadFile::new(path.as_deref().unwrap_or(DEFAULT_FILE.as_ref()), cause);
-        if file.kubernetes.is_some() && file.fleet_lock.is_some() {
-            return Err(bad("a slot comes from `kubernetes` or from `fleetLock`, not from both"));
-        }
-        if file
-            .reboot_required
-            .as_ref()
-            .is_some_and(|it| it.sentinel.is_some() && it.command.is_some())
-        {
-            return Err(bad("`rebootRequired` takes a `sentinel` or a `command`, not both"));
-        }
-        let named = |name: &String| !name.is_empty();
-        let node_name = (file.node_name.filter(named))
-            .or_else(|| env::var("NODE_NAME").ok().filter(named))
-            .or_else(|| sysinfo::System::host_name().ok())
+        file.validate().map_err(bad)?;
+        let node_name = node_name(file.node_name)
             .ok_or_else(|| bad("this machine has no host name; set `nodeName`"))?;
-        let located = file.state_dir.is_some() || file.socket.is_some();
-        let system_paths = Paths::system_for_user(file.state_dir.clone(), file.socket.clone());
+        // A user's own config that names its paths is about that agent only.
+        let names_paths = file.state_dir.is_some() || file.socket.is_some();
+        let is_system_file = path.as_deref() == Some(DEFAULT_FILE.as_ref());
+        let system_paths = if is_system_file || !names_paths {
+            Paths::system_for_user(file.state_dir.clone(), file.socket.clone())
+        } else {
+            None
+        };
         let paths = Paths::with_defaults(file.state_dir, file.socket)
             .ok_or_else(|| bad("neither HOME nor XDG_STATE_HOME is set; set `stateDir`"))?;
-        let is_system_file = path.as_deref() == Some(DEFAULT_FILE.as_ref());
         Ok(Self {
-            system_paths: system_paths.filter(|_| is_system_file || !located),
+            system_paths,
             file: path,
             node_name,
             paths,
@@ -142,37 +104,20 @@ impl Config {
             fleet: file.fleet,
         })
     }
-}
 
-impl File {
-    /// A relative path is relative to the file, so that every command finds the same place.
-    fn anchor_paths(&mut self, folder: &Path) {
-        let Host { root, sysfs, procfs, kmsg } = &mut self.host;
-        let optional = [
-            self.state_dir.as_mut(),
-            self.socket.as_mut(),
-            self.health.nvml_library.as_mut(),
-            self.maintenance.sources.auth_file.as_mut(),
-            self.maintenance.sources.ca_file.as_mut(),
-            self.kubernetes.as_mut().and_then(|kubernetes| kubernetes.kubeconfig.as_mut()),
-            self.fleet_lock.as_mut().and_then(|it| it.ca_file.as_mut()),
-            self.reboot_required.as_mut().and_then(|it| it.sentinel.as_mut()),
-        ];
-        let of_slurm = self.slurm.iter_mut().flat_map(|it| [it.conf.as_mut(), it.bin_dir.as_mut()]);
-        for path in
-            optional.into_iter().chain(of_slurm).flatten().chain([root, sysfs, procfs, kmsg])
-        {
-            *path = match (path.strip_prefix("~"), env::home_dir()) {
-                (Ok(rest), Some(home)) => home.join(rest),
-                _ => folder.join(&path),
-            };
-        }
+    /// The paths of this user's agent, and then those of the system's daemon if they may differ.
+    pub fn all_paths(&self) -> impl DoubleEndedIterator<Item = &Paths> {
+        [&self.paths].into_iter().chain(&self.system_paths)
     }
-}
 
-impl Config {
     /// `None` unless `slurm` is configured.
     pub fn slurm_scheduler(&self) -> Option<Scheduler> {
         Some(Scheduler::new(self.slurm.clone()?, &self.host, &self.node_name))
     }
+}
+
+/// The configured name, or else `NODE_NAME`, or else the host name. An empty name counts as unset.
+fn node_name(configured: Option<String>) -> Option<String> {
+    let mut given = configured.into_iter().chain(env::var("NODE_NAME"));
+    given.find(|name| !name.is_empty()).or_else(|| sysinfo::System::host_name().ok())
 }

@@ -15,6 +15,8 @@ pub struct Paths {
 }
 
 impl Paths {
+    /// Fills in the system's paths for root, and the XDG ones for other users. `None` if a user has
+    /// no home folder to default to.
     pub(super) fn with_defaults(
         state_dir: Option<PathBuf>,
         socket: Option<PathBuf>,
@@ -29,7 +31,7 @@ impl Paths {
         Some(Self { socket: socket.unwrap_or_else(|| runtime_dir.join(SOCKET)), state_dir })
     }
 
-    /// What root would make of the same config, if we are not root.
+    /// The paths that root would get from the same config, or `None` if we are root.
     pub(super) fn system_for_user(
         state_dir: Option<PathBuf>,
         socket: Option<PathBuf>,
@@ -44,8 +46,8 @@ impl Paths {
         }
     }
 
-    /// Where a command that does the daemon's work itself listens: it touches nothing outside the
-    /// state folder.
+    /// The socket of a command that does the daemon's work itself. It is in the state folder,
+    /// because such a command touches nothing outside that.
     pub fn foreground_socket(&self) -> PathBuf {
         self.state_dir.join("foreground.sock")
     }

@@ -1,113 +1,100 @@
-//! The agent's `/metrics`.
+//! The agent's `/metrics`. Names and labels are a contract: see `docs/commands.md`.
 
+use jiff::Timestamp;
+use nodekeeper_core::health::summary::Health;
 use nodekeeper_core::job::event::Event;
-use nodekeeper_core::job::view::State;
+use nodekeeper_core::job::view::{State, View};
 use nodekeeper_core::model::finding::{Severity, Verdict};
 use nodekeeper_node::host::clock;
+use nodekeeper_node::probes::monitor::Monitor;
 
-use super::Node;
+use super::running_agent::RunningAgent;
 use crate::web::metrics::Metrics;
 
-pub fn collect(node: &Node) -> Metrics {
-    let (status, now) = (node.status(), jiff::Timestamp::now());
+pub fn collect(agent: &RunningAgent) -> Metrics {
+    let status = agent.status();
+    let events = agent.engine.published.borrow().events_after(0);
     let mut metrics = Metrics::default();
+    add_health(&mut metrics, &status.health);
+    add_readings(&mut metrics, &agent.monitor);
+    add_maintenance(&mut metrics, &status.maintenance, Timestamp::now());
+    add_stage_durations(&mut metrics, &events);
+    if let Some(cluster) = &status.cluster {
+        let help = "1 while the agent can reach the API server";
+        metrics.flag("cluster_connected", help, &[], cluster.connected);
+    }
+    metrics
+}
+
+fn add_health(metrics: &mut Metrics, health: &Health) {
     for verdict in Verdict::ALL {
-        metrics.flag(
-            "verdict",
-            "1 for the node's current verdict",
-            &[("verdict", &verdict)],
-            verdict == status.health.verdict,
-        );
+        let help = "1 for the node's current verdict";
+        metrics.flag("verdict", help, &[("verdict", &verdict)], verdict == health.verdict);
     }
     for severity in Severity::ALL {
-        let matching = status.health.findings.iter().filter(|it| it.severity == severity);
-        metrics.count(
-            "findings",
-            "Current findings",
-            &[("severity", &severity)],
-            matching.count() as u64,
-        );
+        let count = health.findings.iter().filter(|finding| finding.severity == severity).count();
+        metrics.count("findings", "Current findings", &[("severity", &severity)], count as u64);
     }
-    for it in &status.health.findings {
-        let device = it.device.as_deref().unwrap_or_default();
+    for finding in &health.findings {
+        let device = finding.device.as_deref().unwrap_or_default();
         metrics.flag(
             "finding",
             "1 for each current finding",
-            &[("check", &it.check), ("device", &device), ("severity", &it.severity)],
+            &[("check", &finding.check), ("device", &device), ("severity", &finding.severity)],
             true,
         );
     }
-    if let Some(pass) = node.monitor.latest() {
-        metrics.set(
-            "probe_age_seconds",
-            "Time since the last full pass began",
-            &[],
-            clock::uptime().since(pass.started).as_secs_f64(),
-        );
-        for gauge in &pass.gauges {
-            let labels: Vec<_> =
-                gauge.labels.iter().map(|(key, value)| (*key, value as _)).collect();
-            metrics.count(gauge.name, gauge.help, &labels, gauge.value);
-        }
-    }
+}
 
-    let maintenance = &status.maintenance;
-    metrics.flag("slot_held", "1 while the node holds a slot", &[], maintenance.holds_slot);
-    metrics.flag(
-        "job_failed",
-        "1 while the node has a failed job",
-        &[],
-        maintenance.job.as_ref().is_some_and(|job| job.failed),
-    );
-    metrics.flag("held", "1 while a person holds maintenance off", &[], maintenance.hold.is_some());
-    metrics.count(
-        "recent_repairs",
-        "Repairs that count towards the limit",
-        &[],
-        maintenance.repairs.len() as u64,
-    );
-    metrics.flag(
-        "needs_person",
-        "1 while the node has a fault that it will not repair",
-        &[],
-        maintenance.needs_person.is_some(),
-    );
-    for it in &maintenance.packages {
-        let labels =
-            [("package", &it.name as _), ("stage", &it.stage as _), ("state", &it.state as _)];
-        let age = it.since.map_or(0.0, |since| now.duration_since(since).as_secs_f64().max(0.0));
+/// The raw values from the latest probe pass, and its age.
+fn add_readings(metrics: &mut Metrics, monitor: &Monitor) {
+    let Some(pass) = monitor.latest() else { return };
+    let age = clock::uptime().since(pass.started).as_secs_f64();
+    metrics.set("probe_age_seconds", "Time since the last full pass began", &[], age);
+    for gauge in &pass.gauges {
+        let labels: Vec<_> = gauge.labels.iter().map(|(key, value)| (*key, value as _)).collect();
+        metrics.count(gauge.name, gauge.help, &labels, gauge.value);
+    }
+}
+
+fn add_maintenance(metrics: &mut Metrics, view: &View, now: Timestamp) {
+    let has_failed = view.job.as_ref().is_some_and(|job| job.failed);
+    let needs_operator = view.needs_person.is_some();
+    for (name, help, value) in [
+        ("slot_held", "1 while the node holds a slot", view.holds_slot),
+        ("job_failed", "1 while the node has a failed job", has_failed),
+        ("held", "1 while an operator holds maintenance off", view.hold.is_some()),
+        ("needs_person", "1 while the node has a fault that it will not repair", needs_operator),
+    ] {
+        metrics.flag(name, help, &[], value);
+    }
+    let repairs = view.repairs.len() as u64;
+    metrics.count("recent_repairs", "Repairs that count towards the limit", &[], repairs);
+    for package in &view.packages {
+        let age = now.duration_since(package.since.unwrap_or(now));
         metrics.set(
             "package_state_seconds",
             "How long each package has been in its current stage and state",
-            &labels,
-            age,
+            &[("package", &package.name), ("stage", &package.stage), ("state", &package.state)],
+            age.as_secs_f64().max(0.0),
         );
     }
-    let events = node.engine.published.borrow().events_after(0);
+}
+
+/// A stage's duration is the time from its `in_progress` event to the `complete` event right after.
+fn add_stage_durations(metrics: &mut Metrics, events: &[Event]) {
     for (start, end) in events.iter().zip(events.iter().skip(1)) {
-        if let (
-            Event { state: Some(State::InProgress), .. },
-            Event { state: Some(State::Complete), stage: Some(stage), .. },
-        ) = (start, end)
-        {
-            for package in &end.packages {
-                let seconds = end.at.duration_since(start.at).as_secs_f64();
-                metrics.set(
-                    "stage_duration_seconds",
-                    "How long each recent stage took",
-                    &[("package", package), ("stage", stage)],
-                    seconds,
-                );
-            }
+        let Some(stage) = &end.stage else { continue };
+        if start.state != Some(State::InProgress) || end.state != Some(State::Complete) {
+            continue;
+        }
+        for package in &end.packages {
+            metrics.set(
+                "stage_duration_seconds",
+                "How long each recent stage took",
+                &[("package", package), ("stage", stage)],
+                end.at.duration_since(start.at).as_secs_f64(),
+            );
         }
     }
-    if let Some(cluster) = &status.cluster {
-        metrics.flag(
-            "cluster_connected",
-            "1 while the agent can reach the API server",
-            &[],
-            cluster.connected,
-        );
-    }
-    metrics
 }

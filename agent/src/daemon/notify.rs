@@ -6,7 +6,7 @@ use nodekeeper_core::text;
 use sd_notify::NotifyState;
 use tokio::time::{MissedTickBehavior, interval};
 
-use super::Node;
+use super::running_agent::RunningAgent;
 
 fn send(state: &[NotifyState]) {
     if let Err(error) = sd_notify::notify(state) {
@@ -14,21 +14,22 @@ fn send(state: &[NotifyState]) {
     }
 }
 
-pub async fn keep_informed(mut node: Node) {
-    // Ready means that the socket answers. A sick GPU must not fail the unit or hold up the boot.
+/// Reports readiness, and then each change of status, and pings the watchdog if the unit has one.
+pub async fn run(mut agent: RunningAgent) {
+    // Ready means that the socket answers. A faulty GPU must not fail the unit or delay the boot.
     send(&[NotifyState::Ready]);
     let watchdog = sd_notify::watchdog_enabled();
     let mut pings = interval((watchdog.unwrap_or_default() / 3).max(Duration::from_millis(1)));
     pings.set_missed_tick_behavior(MissedTickBehavior::Delay);
     let mut shown = String::new();
     loop {
-        let summary = text::printable(&node.status().summary());
+        let summary = text::printable(&agent.status().summary());
         if summary != shown {
             send(&[NotifyState::Status(&summary)]);
             shown = summary;
         }
         tokio::select! {
-            () = node.changed() => {}
+            () = agent.changed() => {}
             _ = pings.tick(), if watchdog.is_some() => send(&[NotifyState::Watchdog]),
         }
     }

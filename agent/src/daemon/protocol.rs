@@ -1,4 +1,4 @@
-//! What travels on the local socket: one line of JSON each way, for each connection.
+//! The messages on the local socket. Each connection carries one line of JSON each way.
 
 use nodekeeper_core::health::snapshot::Snapshot;
 use nodekeeper_core::job::event::Event;
@@ -23,7 +23,7 @@ pub enum Request {
     },
     Command(Command),
     Snapshot,
-    /// Answered with the status that results.
+    /// `agent accept`. The response is the status afterwards.
     Accept {
         device: Option<String>,
     },
@@ -47,8 +47,10 @@ pub enum Response {
 #[serde(rename_all = "camelCase")]
 pub struct Progress {
     pub events: Vec<Event>,
+    /// The `seen` to send with the next request.
     pub seen: usize,
     pub waiting_for: Option<String>,
+    /// `None` while the job is running or queued.
     pub outcome: Option<Outcome>,
 }
 
@@ -56,8 +58,8 @@ pub struct Progress {
 #[serde(rename_all = "snake_case")]
 pub enum Outcome {
     Ended(Ending),
-    /// It, or the job ahead of it, needs a person.
+    /// The job, or the one ahead of it, needs an operator.
     Stuck,
-    /// The journal does not know it.
+    /// The journal has no record of the job.
     Forgotten,
 }

@@ -16,24 +16,25 @@ use tokio::net::{UnixListener, UnixStream};
 use tokio::time::{sleep, timeout};
 
 use super::protocol::{Request, Response};
-use super::{Node, Role};
-use crate::web::ACCEPT_PAUSE;
-use crate::web::crowd::Crowd;
+use super::requests;
+use super::running_agent::{Role, RunningAgent};
+use crate::web::connections::{ACCEPT_RETRY_DELAY, Connections};
 
-const MAX_STRANGER_BYTES: u64 = 1024;
-/// A file's worth of Rollouts, with its aliases written out.
-const MAX_REQUEST_BYTES: u64 = 64 << 20;
-/// Small, since every idle client has one.
+const MAX_UNPRIVILEGED_BYTES: u64 = 1024;
+/// Enough for a file of Rollouts with its YAML aliases expanded.
+const MAX_PRIVILEGED_BYTES: u64 = 64 << 20;
+/// Small, because every idle client has a buffer.
 const BUFFER_BYTES: usize = 1024;
-const CLIENT_PATIENCE: Duration = Duration::from_secs(5);
+const CLIENT_TIMEOUT: Duration = Duration::from_secs(5);
 
-/// Removes its file when dropped.
+/// A listening socket. Dropping it removes its file.
 pub struct Socket {
     path: PathBuf,
     listener: UnixListener,
 }
 
 impl Socket {
+    /// Listens on `path`. Replaces a stale socket there, but no live one and no other kind of file.
     pub fn bind(path: &Path) -> anyhow::Result<Self> {
         let bind = || {
             if let Some(found) = files::if_present(fs::symlink_metadata(path))? {
@@ -52,25 +53,22 @@ impl Socket {
         bind().with_context(|| format!("cannot listen on {}", path.display()))
     }
 
-    pub async fn serve(self, node: Node) {
-        // Counted apart, so that strangers cannot push root out.
-        let (mut owners, mut strangers) = (Crowd::default(), Crowd::default());
+    /// Answers clients until this future is dropped.
+    pub async fn serve(self, agent: RunningAgent) {
+        // Each kind of client has its own limit, so that unprivileged ones cannot push root out.
+        let mut privileged = Connections::default();
+        let mut unprivileged = Connections::default();
         loop {
-            let Ok((mut stream, _)) = self.listener.accept().await else {
-                sleep(ACCEPT_PAUSE).await;
+            let Ok((stream, _)) = self.listener.accept().await else {
+                sleep(ACCEPT_RETRY_DELAY).await;
                 continue;
             };
-            let trusted =
-                stream.peer_cred().is_ok_and(|it| [0, geteuid().as_raw()].contains(&it.uid()));
-            let node = node.clone();
-            let client = async move {
-                // A client that goes away is its own problem.
-                let Ok(line) = hear(&mut stream, trusted).await else { return };
-                let reply = async move { drop(answer(stream, &line, &node, trusted).await) };
-                // An owner's command may take minutes, and must not give way meanwhile.
-                if trusted { drop(tokio::spawn(reply)) } else { reply.await }
-            };
-            if trusted { &mut owners } else { &mut strangers }.admit(client).await;
+            let agent = agent.clone();
+            if is_privileged(&stream) {
+                privileged.spawn(serve_privileged(stream, agent)).await;
+            } else {
+                unprivileged.spawn(serve_unprivileged(stream, agent)).await;
+            }
         }
     }
 }
@@ -81,32 +79,51 @@ impl Drop for Socket {
     }
 }
 
-async fn hear(stream: &mut UnixStream, trusted: bool) -> io::Result<Vec<u8>> {
-    let limit = if trusted { MAX_REQUEST_BYTES } else { MAX_STRANGER_BYTES };
+fn is_privileged(stream: &UnixStream) -> bool {
+    stream.peer_cred().is_ok_and(|peer| peer.uid() == 0 || peer.uid() == geteuid().as_raw())
+}
+
+async fn serve_unprivileged(mut stream: UnixStream, agent: RunningAgent) {
+    let Ok(line) = read_line(&mut stream, MAX_UNPRIVILEGED_BYTES).await else { return };
+    let response = match serde_json::from_slice(&line) {
+        Ok(Request::Status) => requests::answer(&agent, Request::Status).await,
+        _ => refuse("permission denied: only root or the daemon's user may do this"),
+    };
+    drop(send(stream, &response).await);
+}
+
+async fn serve_privileged(mut stream: UnixStream, agent: RunningAgent) {
+    let Ok(line) = read_line(&mut stream, MAX_PRIVILEGED_BYTES).await else { return };
+    // A command may take minutes. In a task of its own, the connection limit cannot abort it.
+    tokio::spawn(async move {
+        let response = match serde_json::from_slice(&line) {
+            // A foreground command exits when its own job ends, and would leave this one unfinished.
+            Ok(Request::Command(Command::Apply { dry_run: false, .. }))
+                if agent.role == Role::Foreground =>
+            {
+                let pid = std::process::id();
+                refuse(&format!("another agent command (process {pid}) holds the lock"))
+            }
+            Ok(request) => requests::answer(&agent, request).await,
+            Err(_) => refuse("the daemon does not know this request; is it the same version?"),
+        };
+        drop(send(stream, &response).await);
+    });
+}
+
+fn refuse(why: &str) -> Response {
+    Response::Refused(CommandError::Unable(why.to_owned()))
+}
+
+async fn read_line(stream: &mut UnixStream, max_bytes: u64) -> io::Result<Vec<u8>> {
     let mut line = Vec::new();
-    let mut reader = BufReader::with_capacity(BUFFER_BYTES, stream.take(limit));
-    timeout(CLIENT_PATIENCE, reader.read_until(b'\n', &mut line)).await??;
+    let mut reader = BufReader::with_capacity(BUFFER_BYTES, stream.take(max_bytes));
+    timeout(CLIENT_TIMEOUT, reader.read_until(b'\n', &mut line)).await??;
     Ok(line)
 }
 
-async fn answer(mut stream: UnixStream, line: &[u8], node: &Node, trusted: bool) -> io::Result<()> {
-    let refuse = |why: &str| Response::Refused(CommandError::Unable(why.to_owned()));
-    let response = match serde_json::from_slice(line) {
-        Ok(Request::Status) => node.answer(Request::Status).await,
-        _ if !trusted => refuse("permission denied: only root or the daemon's user may do this"),
-        // It would be left unfinished when the command that is running ends.
-        Ok(Request::Command(Command::Apply { dry_run: false, .. }))
-            if node.role == Role::Foreground =>
-        {
-            refuse(&format!(
-                "another agent command (process {}) holds the lock",
-                std::process::id()
-            ))
-        }
-        Ok(request) => node.answer(request).await,
-        Err(_) => refuse("the daemon does not know this request; is it the same version?"),
-    };
-    let mut bytes = serde_json::to_vec(&response)?;
+async fn send(mut stream: UnixStream, response: &Response) -> io::Result<()> {
+    let mut bytes = serde_json::to_vec(response)?;
     bytes.push(b'\n');
-    timeout(CLIENT_PATIENCE, stream.write_all(&bytes)).await?
+    timeout(CLIENT_TIMEOUT, stream.write_all(&bytes)).await?
 }

@@ -7,7 +7,6 @@ use nodekeeper_core::health::summary::Health;
 use nodekeeper_core::job::view::View;
 use nodekeeper_core::job::waiting::Waiting;
 use nodekeeper_core::model::finding::Verdict;
-use nodekeeper_core::text;
 use nodekeeper_node::store;
 use serde::{Deserialize, Serialize};
 
@@ -23,7 +22,7 @@ pub struct Status {
     pub daemon: Daemon,
     pub health: Health,
     pub maintenance: View,
-    /// Only from a daemon that belongs to a cluster.
+    /// Present only when a daemon that belongs to a cluster answered.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub cluster: Option<Contact>,
 }
@@ -47,7 +46,7 @@ impl Status {
         }
     }
 
-    /// What the state folder alone can tell. `why` says what became of the daemon.
+    /// The status as far as the state folder can tell it. `why` says why no daemon was asked.
     pub fn without_daemon(config: &Config, state_dir: &Path, why: &str) -> Self {
         let maintenance = match store::read_journal(state_dir) {
             Ok(journal) => {
@@ -68,12 +67,15 @@ impl Status {
 
     /// One line, for `systemctl status`.
     pub fn summary(&self) -> String {
-        let View { job, waiting_for, .. } = &self.maintenance;
-        let job = job.iter().map(|job| {
-            format!("{} {}", job.rollout, if job.failed { "failed" } else { "in progress" })
-        });
-        let waiting = waiting_for.iter().map(|reason| format!("waiting for {reason}"));
-        text::join([headline(&self.health)].into_iter().chain(job).chain(waiting), "; ")
+        let mut clauses = vec![headline(&self.health)];
+        if let Some(job) = &self.maintenance.job {
+            let state = if job.failed { "failed" } else { "in progress" };
+            clauses.push(format!("{} {state}", job.rollout));
+        }
+        if let Some(reason) = &self.maintenance.waiting_for {
+            clauses.push(format!("waiting for {reason}"));
+        }
+        clauses.join("; ")
     }
 }
 
@@ -84,5 +86,8 @@ pub fn headline(health: &Health) -> String {
         Verdict::NotReady => "not ready",
         Verdict::Unknown => "unknown",
     };
-    health.worst().map_or_else(|| verdict.to_owned(), |finding| format!("{verdict}: {finding}"))
+    match health.worst() {
+        Some(finding) => format!("{verdict}: {finding}"),
+        None => verdict.to_owned(),
+    }
 }

@@ -1,21 +1,23 @@
+//! What the controller serves on its HTTP port.
+
 use nodekeeper_cluster::controller;
 use nodekeeper_core::model::finding::Verdict;
 
-use super::Site;
+use super::server::{Readiness, Site};
 use super::metrics::Metrics;
 
-/// Holds `None` unless this controller leads.
 #[derive(Clone, Default)]
-pub struct Dashboard(pub controller::FiguresSender);
+pub struct ControllerSite(pub controller::FiguresSender);
 
-impl Site for Dashboard {
-    /// A standby is as ready as the leader.
-    fn readiness(&self) -> (bool, String) {
-        (true, "ok\n".into())
+impl Site for ControllerSite {
+    /// A standby is ready too, or a Deployment with two replicas would never be available.
+    fn readiness(&self) -> Readiness {
+        Readiness { is_ready: true, body: "ok\n".into() }
     }
 
     fn metrics(&self) -> Metrics {
-        let (mut metrics, figures) = (Metrics::default(), self.0.borrow().clone());
+        let figures = self.0.borrow().clone();
+        let mut metrics = Metrics::default();
         metrics.flag("controller_leading", "1 while this controller leads", &[], figures.is_some());
         let Some(figures) = figures else { return metrics };
         metrics.count("controller_slots", "Slots that are held", &[], figures.slots as u64);

@@ -1,0 +1,92 @@
+//! The config file as it is written, before defaults are filled in.
+
+use std::env;
+use std::path::{Path, PathBuf};
+
+use nodekeeper_cluster::link::settings::Kubernetes;
+use nodekeeper_core::health::settings::HealthSettings;
+use nodekeeper_core::job::settings::MaintenanceSettings;
+use nodekeeper_core::model::document::{or_default, present};
+use nodekeeper_core::planner::settings::FleetSettings;
+use nodekeeper_core::slot::repair::Repair;
+use nodekeeper_node::coordinator::settings::{FleetLock, RebootRequired, Slurm};
+use nodekeeper_node::host::Host;
+use serde::{Deserialize, Deserializer, de};
+
+use crate::web::address::Address;
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
+pub(super) struct File {
+    pub node_name: Option<String>,
+    pub state_dir: Option<PathBuf>,
+    pub socket: Option<PathBuf>,
+    pub listen: Option<Address>,
+    #[serde(deserialize_with = "or_default")]
+    pub host: Host,
+    #[serde(deserialize_with = "or_default")]
+    pub health: HealthSettings,
+    #[serde(deserialize_with = "or_default")]
+    pub maintenance: MaintenanceSettings,
+    #[serde(deserialize_with = "present")]
+    pub kubernetes: Option<Kubernetes>,
+    #[serde(deserialize_with = "fleet_lock_with_url")]
+    pub fleet_lock: Option<FleetLock>,
+    #[serde(deserialize_with = "present")]
+    pub slurm: Option<Slurm>,
+    #[serde(deserialize_with = "present")]
+    pub reboot_required: Option<RebootRequired>,
+    #[serde(deserialize_with = "or_default")]
+    pub repair: Repair,
+    #[serde(deserialize_with = "or_default")]
+    pub fleet: FleetSettings,
+}
+
+/// Refuses an empty `fleetLock:`. Reading it as absent would let the node take a slot by itself.
+fn fleet_lock_with_url<'de, D: Deserializer<'de>>(from: D) -> Result<Option<FleetLock>, D::Error> {
+    Option::deserialize(from)?.map(Some).ok_or_else(|| de::Error::missing_field("url"))
+}
+
+impl File {
+    /// Refuses settings that are each valid, but exclude each other.
+    pub fn validate(&self) -> Result<(), &'static str> {
+        if self.kubernetes.is_some() && self.fleet_lock.is_some() {
+            return Err("a slot comes from `kubernetes` or from `fleetLock`, not from both");
+        }
+        if let Some(trigger) = &self.reboot_required
+            && trigger.sentinel.is_some()
+            && trigger.command.is_some()
+        {
+            return Err("`rebootRequired` takes a `sentinel` or a `command`, not both");
+        }
+        Ok(())
+    }
+
+    /// Expands `~`, and resolves relative paths against the file's `folder`, so that every command
+    /// finds the same place whatever its working directory.
+    pub fn make_paths_absolute(&mut self, folder: &Path) {
+        for path in self.paths_mut() {
+            *path = match (path.strip_prefix("~"), env::home_dir()) {
+                (Ok(rest), Some(home)) => home.join(rest),
+                _ => folder.join(&path),
+            };
+        }
+    }
+
+    fn paths_mut(&mut self) -> impl Iterator<Item = &mut PathBuf> {
+        let Host { root, sysfs, procfs, kmsg } = &mut self.host;
+        let optional = [
+            self.state_dir.as_mut(),
+            self.socket.as_mut(),
+            self.health.nvml_library.as_mut(),
+            self.maintenance.sources.auth_file.as_mut(),
+            self.maintenance.sources.ca_file.as_mut(),
+            self.kubernetes.as_mut().and_then(|kubernetes| kubernetes.kubeconfig.as_mut()),
+            self.fleet_lock.as_mut().and_then(|lock| lock.ca_file.as_mut()),
+            self.reboot_required.as_mut().and_then(|trigger| trigger.sentinel.as_mut()),
+        ];
+        let of_slurm =
+            self.slurm.iter_mut().flat_map(|slurm| [slurm.conf.as_mut(), slurm.bin_dir.as_mut()]);
+        optional.into_iter().chain(of_slurm).flatten().chain([root, sysfs, procfs, kmsg])
+    }
+}

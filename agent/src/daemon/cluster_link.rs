@@ -1,0 +1,27 @@
+//! The daemon's handle on its task that talks to the API server. With this wrapper, the rest of the
+//! daemon names no Kubernetes type.
+
+use nodekeeper_cluster::link::{Contact, Joining, Membership};
+use nodekeeper_node::engine::handle::Handle;
+use nodekeeper_node::probes::monitor::Monitor;
+
+use super::linked_agent::LinkedAgent;
+use crate::config::Config;
+
+#[derive(Clone)]
+pub struct ClusterLink(Membership);
+
+impl ClusterLink {
+    pub fn start(link: Joining, config: &Config, engine: &Handle, monitor: &Monitor) -> Self {
+        Self(link.start(LinkedAgent::new(config, engine, monitor)))
+    }
+
+    pub fn contact(&self) -> Contact {
+        self.0.contact()
+    }
+
+    /// Makes one short attempt to publish the state that the agent is stopping in.
+    pub async fn publish_last_status(&self) {
+        self.0.say_goodbye().await;
+    }
+}
