@@ -56,7 +56,7 @@ fn faults(health: &Health) -> String {
         let style = match finding.severity {
             Severity::Fatal => BAD,
             Severity::Info => continue,
-            _ => WARY,
+            Severity::Unknown | Severity::Warning => WARY,
         };
         rows.push(vec![cell(finding.severity, style), plain(&finding.check), plain(finding)]);
         if let Some(advice) = advice(finding) {

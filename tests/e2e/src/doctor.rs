@@ -92,7 +92,7 @@ fn the_reboot_command_is_looked_for_on_the_host_and_printed_as_text() {
         assert_mentions(&rows(&with(program), "reboot_command", "problem"), &["rebootCommand"]);
     }
     let text = machine.run("doctor").exited(1).stdout;
-    assert_mentions(&text, &["problem  reboot_command", "a\\u{1b}[2J", "to mend: install it"]);
+    assert_mentions(&text, &["problem  reboot_command", "a\\u{1b}[2J", "to fix: install it"]);
 
     machine.configure(json!({"maintenance": {"enabled": false}}));
     assert!(!doctor(&machine).stdout.contains("reboot_command"));

@@ -1,8 +1,8 @@
-//! Tells other rebooters and drivers from the rest of a cluster's workloads. Pure.
+//! Recognises other rebooters and drivers among a cluster's workloads, by their names. Pure.
 
 use nodekeeper_core::model::selection::{Labels, Toleration};
 
-/// Each with the last parts of its images' names, which a mirror keeps.
+/// Each tool, with the endings of its images' names. A mirror changes only the start of a name.
 const REBOOTERS: [(&str, &[&str]); 5] = [
     ("kured", &["kured"]),
     (
@@ -36,11 +36,12 @@ impl Workload {
         format!("{}/{}", self.namespace, self.name)
     }
 
-    /// Its own name, and those of its images.
+    /// The names of the workload's images, and its own.
     fn names(&self) -> impl Iterator<Item = &str> {
         self.images.iter().map(|image| repository(image)).chain([self.name.as_str()])
     }
 
+    /// Whether one of the names ends with `ending` as a whole word.
     fn is_called(&self, ending: &str) -> bool {
         let mut starts = self.names().filter_map(|name| name.strip_suffix(ending));
         starts.any(|start| start.is_empty() || start.ends_with(['/', '-']))
@@ -51,7 +52,7 @@ impl Workload {
     }
 
     pub fn rebooter(&self) -> Option<&'static str> {
-        let known = REBOOTERS.iter().find(|(_, names)| names.iter().any(|it| self.is_called(it)));
+        let known = REBOOTERS.iter().find(|(_, names)| names.iter().any(|name| self.is_called(name)));
         known.map(|(tool, _)| *tool)
     }
 
@@ -61,15 +62,17 @@ impl Workload {
         } else if self.is_called("nvidia/driver") || self.mentions(&["nvidia-driver", "gpu-driver"])
         {
             Some(Driver::Gpu)
+        } else if self.mentions(&["device-plugin", "rdma-shared-d"])
+            && self.mentions(&["nvidia", "gpu", "mellanox", "rdma", "sriov", "efa-"])
+        {
+            Some(Driver::DevicePlugin)
         } else {
-            let is_plugin = self.mentions(&["device-plugin", "rdma-shared-d"])
-                && self.mentions(&["nvidia", "gpu", "mellanox", "rdma", "sriov", "efa-"]);
-            is_plugin.then_some(Driver::DevicePlugin)
+            None
         }
     }
 }
 
-/// Without its tag or digest. A colon before the last slash belongs to a port.
+/// An image's name without its tag or digest. A colon before the last slash belongs to a port.
 fn repository(image: &str) -> &str {
     let name = image.split_once('@').map_or(image, |(name, _)| name);
     name.rsplit_once(':').filter(|(_, tag)| !tag.contains('/')).map_or(name, |(name, _)| name)
@@ -89,7 +92,7 @@ fn a_workload_is_known_by_its_name_or_its_image() {
         ("usb-device-plugin", "csi/driver:1", None, None),
     ];
     for (name, image, rebooter, driver) in cases {
-        let it = Workload { name: name.into(), images: vec![image.into()], ..Workload::default() };
-        assert_eq!((it.rebooter(), it.driver()), (rebooter, driver), "{name} {image}");
+        let workload = Workload { name: name.into(), images: vec![image.into()], ..Workload::default() };
+        assert_eq!((workload.rebooter(), workload.driver()), (rebooter, driver), "{name} {image}");
     }
 }

@@ -1,4 +1,5 @@
-//! Reads a cluster, each kind by itself, so that one missing right hides no more than it must.
+//! Reads the facts about a cluster that the doctor judges. Each kind is listed separately, so that
+//! one missing permission hides as little as possible.
 
 use std::time::Duration;
 
@@ -14,67 +15,61 @@ use nodekeeper_cluster::controller::leader::LEASE_NAME;
 use nodekeeper_cluster::crd::definitions;
 use nodekeeper_core::model::time::Moment;
 
-use crate::doctor::cluster::{Facts, Lease, Unseen};
-use crate::doctor::workloads::Workload;
+use super::judge::{Facts, Lease, ListError};
+use super::workloads::Workload;
 
 /// Fails only if the API server cannot be used at all.
-pub async fn cluster(client: &Client) -> Result<Facts, String> {
+pub async fn facts(client: &Client) -> Result<Facts, String> {
     let missing_crds = match missing_crds(client).await {
         Err(Error::Refused(status)) if status.code == 401 => {
             return Err("the API server does not accept these credentials".into());
         }
         Err(error @ (Error::Deadline | Error::Transport(_))) => return Err(error.to_string()),
-        answered => answered.map_err(unseen("API groups")),
+        answered => answered.map_err(list_error("API groups")),
     };
     let mut objects = Objects::default();
-    // Taken first, so that a slow list cannot make a heartbeat or a Lease look old.
+    // Read the clock first, so that a slow list cannot make a heartbeat or a Lease look old.
     objects.fleet.now = clock::now();
-    let leases =
-        client::list(&Api::all(client.clone()), &format!("metadata.name={LEASE_NAME}"), |it| {
-            Some(lease(it))
-        })
-        .await;
+    let by_name = format!("metadata.name={LEASE_NAME}");
+    let leases = client::list(&Api::all(client.clone()), &by_name, |object| Some(lease(object))).await;
     let mut read = async |kind: Kind| {
-        let keep = |object| {
-            objects.insert(kind, object);
-            None::<()>
-        };
-        client::list(&kind.api(client), "", keep).await.map(drop)
+        client::for_each(&kind.api(client), "", |object| drop(objects.insert(kind, object))).await
     };
-    let nodes = read(Kind::Node).await.map_err(unseen("Nodes"));
-    let states = read(Kind::NodeState).await.map_err(unseen("NodeStates"));
-    let daemon_set = |it: DaemonSet| workload(it.metadata, it.spec?.template);
-    let deployment = |it: Deployment| {
-        let spec = it.spec.filter(|spec| spec.replicas != Some(0))?;
-        workload(it.metadata, spec.template)
+    let nodes = read(Kind::Node).await.map_err(list_error("Nodes"));
+    let states = read(Kind::NodeState).await.map_err(list_error("NodeStates"));
+    let daemon_set = |object: DaemonSet| workload(object.metadata, object.spec?.template);
+    let deployment = |object: Deployment| {
+        let spec = object.spec.filter(|spec| spec.replicas != Some(0))?;
+        workload(object.metadata, spec.template)
     };
     Ok(Facts {
         missing_crds,
-        leases: leases.map_err(unseen("Leases in every namespace")),
+        leases: leases.map_err(list_error("Leases in every namespace")),
         fleet: objects.fleet,
         nodes,
         states,
         daemon_sets: (client::list(&Api::all(client.clone()), "", daemon_set).await)
-            .map_err(unseen("DaemonSets in every namespace")),
+            .map_err(list_error("DaemonSets in every namespace")),
         deployments: (client::list(&Api::all(client.clone()), "", deployment).await)
-            .map_err(unseen("Deployments in every namespace")),
+            .map_err(list_error("Deployments in every namespace")),
     })
 }
 
-fn unseen(what: &str) -> impl Fn(Error) -> Unseen {
+/// Explains to the operator why `what` could not be listed.
+fn list_error(what: &str) -> impl Fn(Error) -> ListError {
     move |error| {
-        let (cause, mend) = match &error {
+        let (cause, fix) = match &error {
             Error::Refused(status) if status.code == 403 => {
                 (format!("you may not list {what}"), "ask for that right, or use another user")
             }
             _ if error.is_not_found() => (format!("there are no {what}"), "install the CRDs"),
             _ => (format!("{what}: {error}"), "try again"),
         };
-        Unseen { cause, mend: mend.into() }
+        ListError { cause, fix }
     }
 }
 
-/// By discovery, which needs no right to read CRDs.
+/// Uses API discovery, which needs no permission to read CRDs.
 async fn missing_crds(client: &Client) -> Result<Vec<String>, Error> {
     let version = Kind::NodeState.resource().api_version;
     let served = match client::call(client.list_api_group_resources(&version)).await {
@@ -82,31 +77,31 @@ async fn missing_crds(client: &Client) -> Result<Vec<String>, Error> {
         other => other?.resources,
     };
     let wanted = definitions().into_iter().map(|crd| crd.spec.names.plural);
-    Ok(wanted.filter(|plural| served.iter().all(|it| it.name != *plural)).collect())
+    Ok(wanted.filter(|plural| served.iter().all(|resource| resource.name != *plural)).collect())
 }
 
 fn lease(lease: coordination::Lease) -> Lease {
     let spec = lease.spec.unwrap_or_default();
-    let seconds = spec.lease_duration_seconds.and_then(|it| it.try_into().ok());
+    let seconds = spec.lease_duration_seconds.and_then(|seconds| seconds.try_into().ok());
     Lease {
         namespace: lease.metadata.namespace.unwrap_or_default(),
-        holder: spec.holder_identity.filter(|it| !it.is_empty()),
-        renewed: spec.renew_time.or(spec.acquire_time).map(|it| Moment(it.0)).unwrap_or_default(),
+        holder: spec.holder_identity.filter(|holder| !holder.is_empty()),
+        renewed: spec.renew_time.or(spec.acquire_time).map(|time| Moment(time.0)).unwrap_or_default(),
         duration: Duration::from_secs(seconds.unwrap_or(0)),
     }
 }
 
-/// Only one that the doctor has a use for.
+/// `None` unless the workload is a rebooter or a driver, so that the others are not kept in memory.
 fn workload(metadata: ObjectMeta, template: PodTemplateSpec) -> Option<Workload> {
     let pod = template.spec?;
-    // One with an operator that we do not know is taken to match nothing.
-    let ours = |it| serde_json::from_value(serde_json::to_value(it).ok()?).ok();
+    // A toleration whose operator we do not know is dropped, and so tolerates nothing.
+    let convert = |toleration| serde_json::from_value(serde_json::to_value(toleration).ok()?).ok();
     let workload = Workload {
         namespace: metadata.namespace?,
         name: metadata.name?,
-        images: pod.containers.into_iter().filter_map(|it| it.image).collect(),
+        images: pod.containers.into_iter().filter_map(|container| container.image).collect(),
         node_selector: pod.node_selector.unwrap_or_default(),
-        tolerations: pod.tolerations.into_iter().flatten().filter_map(ours).collect(),
+        tolerations: pod.tolerations.into_iter().flatten().filter_map(convert).collect(),
     };
     (workload.rebooter().is_some() || workload.driver().is_some()).then_some(workload)
 }

@@ -1,16 +1,16 @@
-//! Judges what `scontrol` says. Pure.
+//! Judges Slurm's settings, and whether it knows this node, from the output of `scontrol`. Pure.
 
 use std::time::Duration;
 
 use nodekeeper_core::text::brief;
 
-use super::Row;
+use crate::doctor::report::Row;
 
-/// A GPU server can spend most of this in its firmware.
-const LEAST_RESUME_TIMEOUT: Duration = Duration::from_mins(10);
-const ASK_AGAIN: &str = "see that `scontrol show config` works on this node";
+/// A GPU server that reboots can spend most of this time in its firmware.
+const MIN_RESUME_TIMEOUT: Duration = Duration::from_mins(10);
+const CHECK_SCONTROL: &str = "see that `scontrol show config` works on this node";
 
-/// Each error is what the command said, or why it did not run.
+/// Each error is the command's own message, or why it could not be run.
 pub struct SlurmFacts {
     /// The output of `scontrol show config`.
     pub config: Result<String, String>,
@@ -20,15 +20,15 @@ pub struct SlurmFacts {
 
 pub fn judge(node: &str, facts: &SlurmFacts) -> Vec<Row> {
     match &facts.config {
-        // With no controller to ask, a failure to show the node says nothing about the node.
-        Err(cause) => vec![Row::unseen("slurm", cause, ASK_AGAIN)],
+        // If slurmctld does not answer, a failure to show the node says nothing about the node.
+        Err(cause) => vec![Row::unchecked("slurm", cause, CHECK_SCONTROL)],
         Ok(config) => {
-            vec![known(node, &facts.node), resume_timeout(config), return_to_service(config)]
+            vec![node_is_known(node, &facts.node), resume_timeout(config), return_to_service(config)]
         }
     }
 }
 
-fn known(node: &str, shown: &Result<(), String>) -> Row {
+fn node_is_known(node: &str, shown: &Result<(), String>) -> Row {
     const CHECK: &str = "slurm.node";
     match shown {
         Ok(()) => Row::ok(CHECK, format!("Slurm knows {node}")),
@@ -40,7 +40,7 @@ fn known(node: &str, shown: &Result<(), String>) -> Row {
     }
 }
 
-/// From a line such as `ResumeTimeout = 60 sec`.
+/// The number that `key` is set to, from a line such as `ResumeTimeout = 60 sec`.
 fn number(config: &str, key: &str) -> Option<u64> {
     let mut settings = config.lines().filter_map(|line| line.split_once('='));
     settings.find(|(name, _)| name.trim() == key)?.1.split_whitespace().next()?.parse().ok()
@@ -49,23 +49,23 @@ fn number(config: &str, key: &str) -> Option<u64> {
 fn resume_timeout(config: &str) -> Row {
     const CHECK: &str = "slurm.resume_timeout";
     let Some(timeout) = number(config, "ResumeTimeout").map(Duration::from_secs) else {
-        return Row::unseen(CHECK, "scontrol shows no number for ResumeTimeout", ASK_AGAIN);
+        return Row::unchecked(CHECK, "scontrol shows no number for ResumeTimeout", CHECK_SCONTROL);
     };
     let seen = format!("ResumeTimeout is {}", brief(timeout));
-    if timeout >= LEAST_RESUME_TIMEOUT {
+    if timeout >= MIN_RESUME_TIMEOUT {
         return Row::ok(CHECK, seen);
     }
     Row::warning(
         CHECK,
         format!("{seen}; Slurm marks a node DOWN if a reboot that it issued takes longer"),
-        format!("raise it to {} or more in slurm.conf", LEAST_RESUME_TIMEOUT.as_secs()),
+        format!("raise it to {} or more in slurm.conf", MIN_RESUME_TIMEOUT.as_secs()),
     )
 }
 
 fn return_to_service(config: &str) -> Row {
     const CHECK: &str = "slurm.return_to_service";
     match number(config, "ReturnToService") {
-        None => Row::unseen(CHECK, "scontrol shows no number for ReturnToService", ASK_AGAIN),
+        None => Row::unchecked(CHECK, "scontrol shows no number for ReturnToService", CHECK_SCONTROL),
         Some(2) => Row::warning(
             CHECK,
             "ReturnToService is 2, so a DOWN node returns as soon as it registers, verified or not",
@@ -78,7 +78,7 @@ fn return_to_service(config: &str) -> Row {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::doctor::Outcome::{self, Problem, Warning};
+    use crate::doctor::report::Outcome::{self, Problem, Warning};
 
     fn outcomes(config: Result<&str, &str>, node: Result<(), &str>) -> Vec<Outcome> {
         let facts = SlurmFacts {
@@ -88,19 +88,19 @@ mod tests {
         judge("a", &facts).iter().map(|row| row.outcome).collect()
     }
 
-    const SOUND: &str = "Configuration data as of 2026-01-01T00:00:00\n\
+    const GOOD_CONFIG: &str = "Configuration data as of 2026-01-01T00:00:00\n\
         ResumeRate      = 3 nodes/min\nResumeTimeout   = 600 sec\nReturnToService = 1\n";
 
     #[test]
     fn a_short_timeout_and_an_unconditional_return_are_warnings() {
-        assert_eq!(outcomes(Ok(SOUND), Ok(())), [Outcome::Ok; 3]);
-        let risky = SOUND.replace("600", "599").replace("= 1", "= 2");
+        assert_eq!(outcomes(Ok(GOOD_CONFIG), Ok(())), [Outcome::Ok; 3]);
+        let risky = GOOD_CONFIG.replace("600", "599").replace("= 1", "= 2");
         assert_eq!(outcomes(Ok(&risky), Ok(())), [Outcome::Ok, Warning, Warning]);
     }
 
     #[test]
     fn an_unknown_node_is_a_problem_only_if_the_controller_answers() {
-        assert_eq!(outcomes(Ok(SOUND), Err("Node a not found"))[0], Problem);
+        assert_eq!(outcomes(Ok(GOOD_CONFIG), Err("Node a not found"))[0], Problem);
         assert_eq!(outcomes(Err("no contact"), Err("no contact")), [Warning]);
     }
 

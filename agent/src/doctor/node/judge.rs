@@ -4,30 +4,31 @@ use std::io;
 use std::path::PathBuf;
 
 use nodekeeper_core::health::summary::Health;
-use nodekeeper_core::model::finding::{Action, Finding, Severity};
+use nodekeeper_core::model::finding::{Action, Finding};
 use nodekeeper_core::text::count;
 use nodekeeper_node::store::Unusable;
 
+use super::rebooters;
 use super::slurm::{self, SlurmFacts};
-use super::{AS_ROOT, Row, rebooters};
 use crate::config::Config;
 use crate::daemon::status::Status;
+use crate::doctor::report::{RUN_AS_ROOT, Row};
 
 pub struct Facts {
     /// `None` if nothing listens on the socket.
-    pub(super) daemon: Option<Result<Status, String>>,
-    pub(super) health: Health,
+    pub daemon: Option<Result<Status, String>>,
+    pub health: Health,
     /// The probe ran without root, so the daemon may see what it was denied.
-    pub(super) is_unprivileged: bool,
-    pub(super) state_dir: PathBuf,
-    pub(super) state_is_volatile: bool,
-    pub(super) journal: Result<(), Unusable>,
-    pub(super) reboot_program: io::Result<Option<PathBuf>>,
-    pub(super) rebooters: Vec<rebooters::Traces>,
-    pub(super) slurm: Option<SlurmFacts>,
+    pub is_unprivileged: bool,
+    pub state_dir: PathBuf,
+    pub state_is_volatile: bool,
+    pub journal: Result<(), Unusable>,
+    pub reboot_program: io::Result<Option<PathBuf>>,
+    pub rebooters: Vec<rebooters::Search>,
+    pub slurm: Option<SlurmFacts>,
 }
 
-pub fn judge(config: &Config, facts: &Facts) -> Vec<Row> {
+pub fn rows(config: &Config, facts: &Facts) -> Vec<Row> {
     let mut rows = vec![
         daemon(config, facts),
         nvml(&facts.health, facts.is_unprivileged),
@@ -35,12 +36,14 @@ pub fn judge(config: &Config, facts: &Facts) -> Vec<Row> {
         state_folder(config, facts),
         journal(&facts.journal),
     ];
-    // A node that is only watched is rebooted by others, as it should be.
+    // With maintenance off, rebooting the node is rightly left to other tools.
     if config.maintenance.enabled {
         rows.push(reboot_command(config, facts));
         rows.extend(rebooters::judge(&facts.rebooters));
     }
-    rows.extend(facts.slurm.iter().flat_map(|it| slurm::judge(&config.node_name, it)));
+    if let Some(slurm) = &facts.slurm {
+        rows.extend(slurm::judge(&config.node_name, slurm));
+    }
     rows
 }
 
@@ -53,9 +56,9 @@ fn daemon(config: &Config, facts: &Facts) -> Row {
             "run `systemctl enable --now nodekeeper`, or `agent run` with this config",
         ),
         Some(Err(cause)) => {
-            Row::problem(CHECK, cause, "read its log, then restart it; running steps live on")
+            Row::problem(CHECK, cause, "read its log, then restart it; a running step survives that")
         }
-        Some(Ok(status)) => match status.cluster.as_ref().and_then(|it| it.error.as_ref()) {
+        Some(Ok(status)) => match status.cluster.as_ref().and_then(|contact| contact.error.as_ref()) {
             None => Row::ok(CHECK, "running"),
             Some(error) => Row::problem(
                 CHECK,
@@ -72,16 +75,18 @@ fn is_denial(finding: &Finding) -> bool {
 
 fn nvml(health: &Health, is_unprivileged: bool) -> Row {
     const CHECK: &str = "nvml";
-    let find = |checks: &[&str]| health.findings.iter().find(|it| checks.contains(&&*it.check));
-    // A fault of one GPU is the hardware's, and `agent check` reports it.
-    let is_of_nvml = |it: &&Finding| match it.check.as_str() {
+    let find = |checks: &[&str]| health.findings.iter().find(|finding| checks.contains(&&*finding.check));
+    // A fault that names one GPU is a hardware fault, which is for `agent check` to report.
+    let is_of_nvml = |finding: &&Finding| match finding.check.as_str() {
         "gpu.driver" | "gpu.hung" => true,
-        "gpu.unreadable" | "gpu.lost" | "gpu.fault" | "gpu.reset_required" => it.device.is_none(),
+        "gpu.unreadable" | "gpu.lost" | "gpu.fault" | "gpu.reset_required" => finding.device.is_none(),
         _ => false,
     };
     if let Some(fault) = health.findings.iter().find(is_of_nvml) {
-        let mend = match fault.action {
-            _ if is_unprivileged && is_denial(fault) => return Row::unseen(CHECK, fault, AS_ROOT),
+        if is_unprivileged && is_denial(fault) {
+            return Row::unchecked(CHECK, fault, RUN_AS_ROOT);
+        }
+        let fix = match fault.action {
             _ if is_denial(fault) => "let the agent open /dev/nvidia*; a pod must be privileged",
             Action::Reboot | Action::ResetGpu => "drain the node and reboot it",
             _ => {
@@ -89,30 +94,32 @@ fn nvml(health: &Health, is_unprivileged: bool) -> Row {
                  `health.nvmlLibrary`"
             }
         };
-        return Row::problem(CHECK, fault.to_string(), mend);
+        return Row::problem(CHECK, fault.to_string(), fix);
     }
     if let Some(paused) = find(&["gpu.paused"]) {
-        return Row::unseen(CHECK, paused, "look again once the job is done");
+        return Row::unchecked(CHECK, paused, "look again once the job is done");
     }
-    match (&health.driver_version, find(&["gpu.pci"]), find(&["gpu.none"])) {
-        (_, _, Some(none)) => Row::ok(CHECK, &none.message),
-        (Some(version), ..) => {
-            Row::ok(CHECK, format!("driver {version}, {}", count(health.gpus.len(), "GPU")))
-        }
-        (None, Some(bus), _) => Row::unseen(CHECK, bus, "check `host.sysfs`"),
-        (None, None, _) => Row::ok(CHECK, "the health checks report no fault in NVML"),
+    if let Some(no_gpus) = find(&["gpu.none"]) {
+        return Row::ok(CHECK, &no_gpus.message);
+    }
+    if let Some(version) = &health.driver_version {
+        return Row::ok(CHECK, format!("driver {version}, {}", count(health.gpus.len(), "GPU")));
+    }
+    match find(&["gpu.pci"]) {
+        Some(unreadable_bus) => Row::unchecked(CHECK, unreadable_bus, "check `host.sysfs`"),
+        None => Row::ok(CHECK, "the health checks report no fault in NVML"),
     }
 }
 
 fn kernel_log(config: &Config, facts: &Facts) -> Row {
     const CHECK: &str = "kernel_log";
-    const MEND: &str = "run the daemon as root, with the host's /dev/kmsg at `host.kmsg`";
+    const FIX: &str = "run the daemon as root, with the host's /dev/kmsg at `host.kmsg`";
     let path = config.host.kmsg.display();
-    match facts.health.findings.iter().find(|it| it.check == "kernel_log.unreadable") {
+    match facts.health.findings.iter().find(|finding| finding.check == "kernel_log.unreadable") {
         None => Row::ok(CHECK, format!("the health checks report no fault in reading {path}")),
-        Some(it) if facts.is_unprivileged && is_denial(it) => Row::unseen(CHECK, it, AS_ROOT),
-        Some(it) => {
-            Row::warning(CHECK, &it.message, MEND).problem_if(it.severity < Severity::Warning)
+        Some(finding) if facts.is_unprivileged && is_denial(finding) => Row::unchecked(CHECK, finding, RUN_AS_ROOT),
+        Some(finding) => {
+            Row::warning(CHECK, &finding.message, FIX).problem_if(finding.severity.withholds_ready())
         }
     }
 }
@@ -131,9 +138,9 @@ fn state_folder(config: &Config, facts: &Facts) -> Row {
 fn journal(journal: &Result<(), Unusable>) -> Row {
     const CHECK: &str = "journal";
     let Err(error) = journal else { return Row::ok(CHECK, "usable, or not yet written") };
-    let (seen, mend) = match error {
+    let (seen, fix) = match error {
         Unusable::Unreadable { cause, .. } if cause.kind() == io::ErrorKind::PermissionDenied => {
-            return Row::unseen(CHECK, error, AS_ROOT);
+            return Row::unchecked(CHECK, error, RUN_AS_ROOT);
         }
         Unusable::Unreadable { .. } => (error.to_string(), "check `stateDir` and its disk"),
         Unusable::Corrupt { path, cause } => (
@@ -145,7 +152,7 @@ fn journal(journal: &Result<(), Unusable>) -> Row {
             "upgrade the agent again, or set the journal aside with `agent reset-journal`",
         ),
     };
-    Row::problem(CHECK, seen, mend)
+    Row::problem(CHECK, seen, fix)
 }
 
 fn reboot_command(config: &Config, facts: &Facts) -> Row {
@@ -158,17 +165,17 @@ fn reboot_command(config: &Config, facts: &Facts) -> Row {
             format!("the host has no program `{program}`"),
             "install it, or set `maintenance.rebootCommand` to one that the host has",
         ),
-        Err(cause) => Row::unseen(CHECK, format!("{program}: {cause}"), AS_ROOT),
+        Err(cause) => Row::unchecked(CHECK, format!("{program}: {cause}"), RUN_AS_ROOT),
     }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::doctor::Outcome;
+    use crate::doctor::report::Outcome;
 
     #[test]
-    fn nvml_that_was_not_seen_is_never_ok() {
+    fn nvml_that_could_not_be_checked_is_never_ok() {
         let denied = Health::unknown("gpu.unreadable", "NVML is denied access to /dev/nvidia*");
         assert_eq!(nvml(&denied, true).outcome, Outcome::Warning);
         assert_eq!(nvml(&denied, false).outcome, Outcome::Problem);

@@ -1,0 +1,62 @@
+//! Reads the facts about one node that the doctor judges, and changes nothing.
+
+use std::io;
+use std::path::Path;
+
+use nix::unistd::geteuid;
+use nodekeeper_core::health::summary::Health;
+use nodekeeper_node::host::files;
+use nodekeeper_node::host::root::Root;
+use nodekeeper_node::store;
+
+use super::find_rebooters;
+use super::judge::Facts;
+use super::slurm::SlurmFacts;
+use crate::config::Config;
+use crate::daemon::status::Status;
+
+pub fn facts(
+    config: &Config,
+    daemon: Option<Result<Status, String>>,
+    probe: impl FnOnce() -> io::Result<Health>,
+) -> io::Result<Facts> {
+    // Prefer the daemon's pass: what matters is what it can read, with its own rights and mounts.
+    let (health, is_unprivileged) = match &daemon {
+        Some(Ok(status)) if status.health.host.is_some() => (status.health.clone(), false),
+        _ => (probe()?, !geteuid().is_root()),
+    };
+    let state_dir = state_dir(config);
+    let reboot_program = match config.maintenance.reboot_command.words().first() {
+        Some(program) => Root(&config.host.root).program(program),
+        None => Ok(None),
+    };
+    Ok(Facts {
+        daemon,
+        health,
+        is_unprivileged,
+        state_dir: state_dir.to_owned(),
+        state_is_volatile: files::is_volatile(state_dir),
+        journal: store::read_local_state(state_dir).map(drop),
+        reboot_program,
+        rebooters: find_rebooters::search(&config.host),
+        slurm: slurm_facts(config),
+    })
+}
+
+/// A user who has no state folder of their own is asking about the system's.
+fn state_dir(config: &Config) -> &Path {
+    let existing = config.all_paths().find(|paths| paths.state_dir.exists());
+    &existing.unwrap_or(&config.paths).state_dir
+}
+
+/// Asks `scontrol`. `None` unless `slurm` is configured.
+fn slurm_facts(config: &Config) -> Option<SlurmFacts> {
+    let scheduler = config.slurm_scheduler()?;
+    let (config, node) = match tokio::runtime::Builder::new_current_thread().enable_all().build() {
+        Ok(runtime) => {
+            runtime.block_on(async { tokio::join!(scheduler.configuration(), scheduler.node()) })
+        }
+        Err(error) => (Err(error.to_string()), Err(error.to_string())),
+    };
+    Some(SlurmFacts { config, node: node.map(drop) })
+}
