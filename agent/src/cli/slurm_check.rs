@@ -5,7 +5,7 @@ use std::process::ExitCode;
 
 use anyhow::{Context, anyhow};
 use nodekeeper_core::health::summary::Health;
-use nodekeeper_core::slot::slurm::{self, Wish};
+use nodekeeper_core::slot::slurm::{self, DesiredState};
 use nodekeeper_node::coordinator::slurm::scheduler::Scheduler;
 use nodekeeper_node::store;
 
@@ -30,7 +30,7 @@ pub fn main(config: &Config, output: Output) -> anyhow::Result<ExitCode> {
         let name = std::env::var("SLURMD_NODENAME").unwrap_or_else(|_| config.node_name.clone());
         let scheduler =
             Scheduler::new(config.slurm.clone().unwrap_or_default(), &config.host, &name);
-        let updated = block_on(scheduler.fulfil(&desired))?;
+        let updated = block_on(scheduler.reconcile(&desired))?;
         updated.map_err(|cause| anyhow!(cause)).context("cannot tell Slurm")?;
     }
     output.print(&health, |health| format!("{}\n", terminal::plain(headline(health))))?;
@@ -41,13 +41,13 @@ pub fn main(config: &Config, output: Output) -> anyhow::Result<ExitCode> {
 ///
 /// The node is never resumed while maintenance may need it drained. If `daemon_drains`, resuming is
 /// left to the daemon: only it knows when it is draining the node for a job that has not begun.
-fn desired_state(config: &Config, health: &Health, daemon_drains: bool) -> Option<Wish> {
+fn desired_state(config: &Config, health: &Health, daemon_drains: bool) -> Option<DesiredState> {
     let journal = store::read_journal(&config.paths.state_dir).map(Option::unwrap_or_default);
     let job = journal.as_ref().ok().and_then(|journal| journal.job.as_ref());
     let begun = job.filter(|job| job.needs_idle_driver()).map(|job| &*job.rollout);
     let may_resume = journal.is_ok() && job.is_none() && !daemon_drains;
-    match slurm::wish(Some(health), true, begun)? {
-        Wish::Back { .. } if !may_resume => None,
+    match slurm::desired_state(Some(health), true, begun)? {
+        DesiredState::InService { .. } if !may_resume => None,
         desired => Some(desired),
     }
 }

@@ -1,7 +1,8 @@
 //! The daemon's handle on its task that talks to the API server. With this wrapper, the rest of the
 //! daemon names no Kubernetes type.
 
-use nodekeeper_cluster::link::{Contact, Joining, Membership};
+use nodekeeper_cluster::link::{Link, UnstartedLink};
+use nodekeeper_core::model::link::Contact;
 use nodekeeper_node::engine::handle::Handle;
 use nodekeeper_node::probes::monitor::Monitor;
 
@@ -9,10 +10,10 @@ use super::linked_agent::LinkedAgent;
 use crate::config::Config;
 
 #[derive(Clone)]
-pub struct ClusterLink(Membership);
+pub struct ClusterLink(Link);
 
 impl ClusterLink {
-    pub fn start(link: Joining, config: &Config, engine: &Handle, monitor: &Monitor) -> Self {
+    pub fn start(link: UnstartedLink, config: &Config, engine: &Handle, monitor: &Monitor) -> Self {
         Self(link.start(LinkedAgent::new(config, engine, monitor)))
     }
 
@@ -21,7 +22,7 @@ impl ClusterLink {
     }
 
     /// Makes one short attempt to publish the state that the agent is stopping in.
-    pub async fn publish_last_status(&self) {
-        self.0.say_goodbye().await;
+    pub async fn report_before_exit(&self) {
+        self.0.report_before_exit().await;
     }
 }

@@ -52,7 +52,7 @@ pub async fn run(config: Config) -> anyhow::Result<()> {
     notify::stopping();
     tracing::info!("stopping");
     if let Some(cluster) = &agent.cluster {
-        cluster.publish_last_status().await;
+        cluster.report_before_exit().await;
     }
     Ok(())
 }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use nodekeeper_core::job::intake::CommandError;
+use nodekeeper_core::job::commands::CommandError;
 use nodekeeper_core::job::journal::{LocalState, Revision};
 use nodekeeper_core::model::finding::Verdict;
 use nodekeeper_node::engine::handle::{Command, Published};

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use anyhow::Context as _;
 use nodekeeper_core::health::summary::Health;
-use nodekeeper_node::engine::Engine;
+use nodekeeper_node::engine;
 use nodekeeper_node::engine::handle::Handle;
 use nodekeeper_node::host::{files, trust};
 use nodekeeper_node::probes::monitor::Monitor;
@@ -72,7 +72,7 @@ impl RunningAgent {
         };
         let Assembly { coordinator, cluster, news } =
             coordinators::assemble(&config, &context, &monitor, is_daemon);
-        let engine = Engine::spawn(context, store, monitor.clone(), coordinator, stopping, is_daemon)
+        let engine = engine::spawn(context, store, monitor.clone(), coordinator, stopping, is_daemon)
             .context("cannot start the maintenance thread")?;
         let cluster = match cluster {
             Some(link) if is_daemon => Some(ClusterLink::start(link, &config, &engine, &monitor)),
@@ -119,7 +119,7 @@ impl RunningAgent {
         self.monitor.resume_nvml();
         drop(self.monitor.passes.clone().wait_for(Option::is_some).await);
         let mut published = self.engine.published.clone();
-        drop(timeout(RELEASE_TIMEOUT, published.wait_for(|engine| !engine.lingers)).await);
+        drop(timeout(RELEASE_TIMEOUT, published.wait_for(|engine| !engine.awaits_coordinator)).await);
         self.status()
     }
 
