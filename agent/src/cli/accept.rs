@@ -21,7 +21,9 @@ pub struct Arguments {
 pub fn main(config: &Config, arguments: &Arguments) -> anyhow::Result<ExitCode> {
     Agent::with(config, async |agent| {
         let request = Request::Accept { device: arguments.device.clone() };
-        let Response::Status(status) = agent.ask(request).await? else { bail!(UNEXPECTED_RESPONSE) };
+        let Response::Status(status) = agent.ask(request).await? else {
+            bail!(UNEXPECTED_RESPONSE)
+        };
         arguments.output.print(&status.health, |health| render::health(&status.node, health))?;
         Ok(ExitCode::SUCCESS)
     })

@@ -8,8 +8,8 @@ use nodekeeper_node::host::document;
 
 use super::exit;
 use super::output::Output;
-use super::render;
 use super::probe;
+use super::render;
 use crate::config::Config;
 
 #[derive(clap::Args)]

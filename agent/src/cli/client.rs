@@ -15,11 +15,11 @@ use super::terminal;
 use crate::config::Config;
 use crate::config::paths::Paths;
 use crate::daemon::protocol::{Request, Response};
-use crate::daemon::socket::Socket;
-use crate::daemon::status::Status;
 use crate::daemon::requests;
 use crate::daemon::running_agent::{Role, RunningAgent};
 use crate::daemon::signals::Signals;
+use crate::daemon::socket::Socket;
+use crate::daemon::status::Status;
 
 pub const UNEXPECTED_RESPONSE: &str =
     "the daemon sent an unexpected response; is it the same version?";

@@ -82,7 +82,10 @@ pub fn main(config: &Config, arguments: &Arguments) -> anyhow::Result<ExitCode> 
 pub fn crds(output: Output) -> anyhow::Result<ExitCode> {
     let definitions = crd::definitions();
     let text = if output.is_json() {
-        terminal::json(&serde_json::json!({"apiVersion": "v1", "kind": "List", "items": definitions}), true)?
+        terminal::json(
+            &serde_json::json!({"apiVersion": "v1", "kind": "List", "items": definitions}),
+            true,
+        )?
     } else {
         serde_saphyr::to_string_multiple(&definitions)?
     };

@@ -52,14 +52,16 @@ fn assert_parse<'a>(lines: impl Iterator<Item = &'a str>, allowed: &[ErrorKind])
 #[test]
 fn every_command_in_a_script_is_complete() {
     let manual = manual().replace("\\\n", "");
-    let scripts = manual.split("```").skip(1).step_by(2).filter_map(|block| block.strip_prefix("sh\n"));
+    let scripts =
+        manual.split("```").skip(1).step_by(2).filter_map(|block| block.strip_prefix("sh\n"));
     assert!(assert_parse(scripts.flat_map(str::lines), &[]) > 10);
 }
 
 #[test]
 fn every_command_in_the_text_is_valid_as_far_as_it_goes() {
     let manual = manual();
-    let quoted = manual.split("```").step_by(2).flat_map(|prose| prose.split('`').skip(1).step_by(2));
+    let quoted =
+        manual.split("```").step_by(2).flat_map(|prose| prose.split('`').skip(1).step_by(2));
     let allowed = [
         ErrorKind::DisplayHelp,
         ErrorKind::DisplayHelpOnMissingArgumentOrSubcommand,

@@ -61,7 +61,8 @@ fn parse_until(text: &str) -> Result<Timestamp, String> {
     let now = Timestamp::now();
     let until = if let Ok(period) = Period::try_from(text.to_owned()) {
         // Round up to a whole second, because that is how the time is shown.
-        Timestamp::from_second(now.as_second() + 1).and_then(|start| start.checked_add(period.get()))
+        Timestamp::from_second(now.as_second() + 1)
+            .and_then(|start| start.checked_add(period.get()))
     } else {
         parse_moment(text)
     };

@@ -6,7 +6,8 @@ use tracing_subscriber::fmt::format::debug_fn;
 
 pub fn to_stderr() {
     // Escape every field here, because our dependencies log too, and may quote a server.
-    let escaped = debug_fn(|line, _, value| line.write_str(&text::printable(&format!("{value:?}"))));
+    let escaped =
+        debug_fn(|line, _, value| line.write_str(&text::printable(&format!("{value:?}"))));
     let logger = tracing_subscriber::fmt()
         .with_writer(std::io::stderr)
         .with_target(false)

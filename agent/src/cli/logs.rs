@@ -49,7 +49,9 @@ impl Arguments {
     fn select(&self, state_dir: &Path) -> Vec<Label> {
         let mut labels = Step::labels(state_dir);
         labels.retain(|label| {
-            self.package.as_ref().is_none_or(|name| label.packages.iter().any(|package| **package == **name))
+            self.package
+                .as_ref()
+                .is_none_or(|name| label.packages.iter().any(|package| **package == **name))
                 && self.stage.is_none_or(|stage| stage == label.stage)
                 && self.step.is_none_or(|step| step == label.step.0)
         });

@@ -24,7 +24,8 @@ pub struct Arguments {
 
 pub fn main(config: &Config, arguments: &Arguments) -> anyhow::Result<ExitCode> {
     // Prefer the daemon's snapshot, which has trends over time. Only root and its own user get one.
-    let response = client::find(&config.paths).map(|socket| client::ask(&socket, &Request::Snapshot));
+    let response =
+        client::find(&config.paths).map(|socket| client::ask(&socket, &Request::Snapshot));
     let mut snapshot = match response {
         Some(Ok(Response::Snapshot(Some(snapshot)))) => *snapshot,
         _ => probe::once(config)?,

@@ -3,10 +3,10 @@
 use std::env;
 use std::path::{Path, PathBuf};
 
-use nodekeeper_cluster::link::settings::Kubernetes;
 use nodekeeper_core::health::settings::HealthSettings;
 use nodekeeper_core::job::settings::MaintenanceSettings;
 use nodekeeper_core::model::document::{or_default, present};
+use nodekeeper_core::model::link::Kubernetes;
 use nodekeeper_core::planner::settings::FleetSettings;
 use nodekeeper_core::slot::repair::Repair;
 use nodekeeper_node::coordinator::settings::{FleetLock, RebootRequired, Slurm};

@@ -34,7 +34,8 @@ async fn accept(agent: &RunningAgent, device: Option<&str>) -> Result<Response, 
     if let Err(error) = agent.monitor.accept(device).await {
         return Err(CommandError::Unable(format!("cannot accept the hardware: {error}")));
     }
-    let has_failed = agent.engine.published.borrow().view.job.as_ref().is_some_and(|job| job.failed);
+    let has_failed =
+        agent.engine.published.borrow().view.job.as_ref().is_some_and(|job| job.failed);
     if has_failed && agent.health().verdict == Verdict::Ready {
         // The engine refuses this if the job failed for another reason, which is no error here.
         drop(agent.engine.command(Command::AcceptLosses).await);

@@ -72,8 +72,9 @@ impl RunningAgent {
         };
         let Assembly { coordinator, cluster, news } =
             coordinators::assemble(&config, &context, &monitor, is_daemon);
-        let engine = engine::spawn(context, store, monitor.clone(), coordinator, stopping, is_daemon)
-            .context("cannot start the maintenance thread")?;
+        let engine =
+            engine::spawn(context, store, monitor.clone(), coordinator, stopping, is_daemon)
+                .context("cannot start the maintenance thread")?;
         let cluster = match cluster {
             Some(link) if is_daemon => Some(ClusterLink::start(link, &config, &engine, &monitor)),
             _ => None,
@@ -90,7 +91,8 @@ impl RunningAgent {
         while self.monitor.passes.changed().await.is_ok() {
             self.engine.wake();
             let health = self.health();
-            let worst = health.worst().map(|finding| (finding.check.clone(), finding.device.clone()));
+            let worst =
+                health.worst().map(|finding| (finding.check.clone(), finding.device.clone()));
             let current = Some((health.verdict, worst));
             if logged != current {
                 tracing::info!("{}", status::headline(&health));
@@ -119,7 +121,9 @@ impl RunningAgent {
         self.monitor.resume_nvml();
         drop(self.monitor.passes.clone().wait_for(Option::is_some).await);
         let mut published = self.engine.published.clone();
-        drop(timeout(RELEASE_TIMEOUT, published.wait_for(|engine| !engine.awaits_coordinator)).await);
+        drop(
+            timeout(RELEASE_TIMEOUT, published.wait_for(|engine| !engine.awaits_coordinator)).await,
+        );
         self.status()
     }
 

@@ -2,11 +2,11 @@
 
 use std::path::Path;
 
-use nodekeeper_cluster::link::channel::Contact;
 use nodekeeper_core::health::summary::Health;
 use nodekeeper_core::job::view::View;
 use nodekeeper_core::job::wait::WaitReason;
 use nodekeeper_core::model::finding::Verdict;
+use nodekeeper_core::model::link::Contact;
 use nodekeeper_node::store;
 use serde::{Deserialize, Serialize};
 

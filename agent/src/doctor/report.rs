@@ -38,11 +38,19 @@ impl Row {
         Self { check, outcome: Outcome::Ok, seen: seen.into(), fix: None }
     }
 
-    pub(super) fn warning(check: &'static str, seen: impl Into<String>, fix: impl Into<String>) -> Self {
+    pub(super) fn warning(
+        check: &'static str,
+        seen: impl Into<String>,
+        fix: impl Into<String>,
+    ) -> Self {
         Self { check, outcome: Outcome::Warning, seen: seen.into(), fix: Some(fix.into()) }
     }
 
-    pub(super) fn problem(check: &'static str, seen: impl Into<String>, fix: impl Into<String>) -> Self {
+    pub(super) fn problem(
+        check: &'static str,
+        seen: impl Into<String>,
+        fix: impl Into<String>,
+    ) -> Self {
         Self { check, outcome: Outcome::Problem, seen: seen.into(), fix: Some(fix.into()) }
     }
 
@@ -52,7 +60,11 @@ impl Row {
     }
 
     /// The row of a check that could not read its facts. That is a warning, and never `ok`.
-    pub(super) fn unchecked(check: &'static str, cause: impl fmt::Display, fix: impl Into<String>) -> Self {
+    pub(super) fn unchecked(
+        check: &'static str,
+        cause: impl fmt::Display,
+        fix: impl Into<String>,
+    ) -> Self {
         Self::warning(check, format!("could not look: {cause}"), fix)
     }
 }

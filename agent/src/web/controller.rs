@@ -1,13 +1,13 @@
 //! What the controller serves on its HTTP port.
 
-use nodekeeper_cluster::controller;
+use nodekeeper_cluster::controller::stats::StatsSender;
 use nodekeeper_core::model::finding::Verdict;
 
-use super::server::{Readiness, Site};
 use super::metrics::Metrics;
+use super::server::{Readiness, Site};
 
 #[derive(Clone, Default)]
-pub struct ControllerSite(pub controller::FiguresSender);
+pub struct ControllerSite(pub StatsSender);
 
 impl Site for ControllerSite {
     /// A standby is ready too, or a Deployment with two replicas would never be available.
@@ -16,30 +16,30 @@ impl Site for ControllerSite {
     }
 
     fn metrics(&self) -> Metrics {
-        let figures = self.0.borrow().clone();
+        let stats = self.0.borrow().clone();
         let mut metrics = Metrics::default();
-        metrics.flag("controller_leading", "1 while this controller leads", &[], figures.is_some());
-        let Some(figures) = figures else { return metrics };
-        metrics.count("controller_slots", "Slots that are held", &[], figures.slots as u64);
+        metrics.flag("controller_leading", "1 while this controller leads", &[], stats.is_some());
+        let Some(stats) = stats else { return metrics };
+        metrics.count("controller_slots", "Slots that are held", &[], stats.slots as u64);
         metrics.count(
             "controller_set_aside",
             "Nodes that are set aside",
             &[],
-            figures.set_aside as u64,
+            stats.set_aside as u64,
         );
         metrics.count(
             "controller_silent_agents",
             "Agents with no job under way that have missed three heartbeats",
             &[],
-            figures.silent as u64,
+            stats.silent as u64,
         );
         metrics.flag(
             "controller_repairs_stopped",
             "1 while too many nodes want a repair",
             &[],
-            figures.are_repairs_stopped,
+            stats.are_repairs_stopped,
         );
-        for (verdict, nodes) in Verdict::ALL.iter().zip(figures.verdicts) {
+        for (verdict, nodes) in Verdict::ALL.iter().zip(stats.verdicts) {
             metrics.count(
                 "controller_nodes",
                 "Nodes by their hardware's verdict",
@@ -47,13 +47,15 @@ impl Site for ControllerSite {
                 nodes as u64,
             );
         }
-        for ((rollout, state), nodes) in &figures.nodes {
-            metrics.count(
-                "controller_rollout_nodes",
-                "Nodes of each Rollout by state",
-                &[("rollout", rollout), ("state", state)],
-                *nodes,
-            );
+        for (rollout, by_state) in &stats.rollouts {
+            for (state, nodes) in by_state {
+                metrics.count(
+                    "controller_rollout_nodes",
+                    "Nodes of each Rollout by state",
+                    &[("rollout", rollout), ("state", state)],
+                    *nodes,
+                );
+            }
         }
         metrics
     }

@@ -25,7 +25,8 @@ impl Metrics {
     pub fn set(&mut self, name: &'static str, help: &'static str, labels: Labels, value: f64) {
         // The encoder escapes quotes and line ends, but not a terminal's control characters.
         let labels = labels.iter().map(|(key, value)| (*key, text::printable(&value.to_string())));
-        let metric = self.0.entry(name).or_insert_with(|| Metric { help, gauges: Gauges::default() });
+        let metric =
+            self.0.entry(name).or_insert_with(|| Metric { help, gauges: Gauges::default() });
         metric.gauges.get_or_create(&labels.collect()).set(value);
     }
 

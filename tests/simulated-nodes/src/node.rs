@@ -196,7 +196,8 @@ impl Node {
     async fn report(&mut self, at_once: bool) -> Result<bool, Error> {
         let (status, condition) = self.compose();
         if self.condition.as_ref() != Some(&condition) {
-            condition::write(&condition, &self.client, (&self.name, &self.uid), true).await?;
+            let node = condition::NodeRef { name: &self.name, uid: &self.uid };
+            condition::write(&condition, &self.client, node, true).await?;
             self.condition = Some(condition);
         }
         if !at_once && !report::is_urgent(&self.assignment(&self.state).reported, &status) {

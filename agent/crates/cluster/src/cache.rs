@@ -35,11 +35,12 @@ impl Kind {
     pub const ALL: [Self; 6] =
         [Self::Node, Self::NodeState, Self::Rollout, Self::Budget, Self::Kured, Self::Ledger];
 
+    /// The field selector for listing and watching this kind.
     pub fn fields(self) -> &'static str {
         if self == Self::Kured { "metadata.name=kured" } else { "" }
     }
 
-    /// Whether we do without it, where we have no right to read it.
+    /// Whether we can do without this kind if we may not read it.
     pub fn is_optional(self) -> bool {
         self == Self::Kured
     }
@@ -70,8 +71,8 @@ pub enum Changed {
     /// This node's Node or NodeState.
     Node(String),
     Ledger,
-    /// A Rollout or a Budget, which may bear on any node.
-    Rules,
+    /// A Rollout, a Budget or kured's lock, which may affect any node, or a whole new list.
+    Everything,
 }
 
 pub struct RolloutObject {
@@ -80,6 +81,7 @@ pub struct RolloutObject {
     pub reported: Reported<rollout_status::Status>,
 }
 
+/// A copy of the cluster's objects, in the form that the planner reads.
 #[derive(Default)]
 pub struct Objects {
     pub fleet: Fleet,
@@ -99,18 +101,15 @@ fn read_reported<S: Default + serde::de::DeserializeOwned>(object: &Object) -> R
 }
 
 impl Objects {
-    /// One look at the whole cluster.
+    /// Lists the whole cluster once.
     pub async fn list(client: &Client) -> Result<Self, Error> {
         let mut objects = Self::default();
-        // The ledger last: a number on any other object is then already in it.
+        // The ledger is listed last, so that it has every grant that another object refers to.
         for kind in Kind::ALL {
-            let keep = |object| {
-                objects.insert(kind, object);
-                None::<()>
-            };
-            match client::list(&kind.api(client), kind.fields(), keep).await {
+            let insert = |object| drop(objects.insert(kind, object));
+            match client::for_each(&kind.api(client), kind.fields(), insert).await {
                 Err(Error::Refused(status)) if kind.is_optional() && Error::is_denied(&status) => {}
-                other => drop(other?),
+                other => other?,
             }
         }
         objects.fleet.now = clock::now();
@@ -118,6 +117,7 @@ impl Objects {
         Ok(objects)
     }
 
+    /// An object's metadata as it was last read.
     pub fn version(&self, kind: Kind, name: &str) -> Option<&ObjectMeta> {
         Some(self.versions.get(&kind)?.get(name)?)
     }
@@ -126,6 +126,7 @@ impl Objects {
         self.versions.get(&kind).into_iter().flat_map(BTreeMap::keys)
     }
 
+    /// Adds an object, or replaces the cached version of it.
     pub fn insert(&mut self, kind: Kind, mut object: Object) -> Changed {
         let name = object.name_any();
         let changed = match kind {
@@ -134,12 +135,12 @@ impl Objects {
             Kind::Rollout => self.insert_rollout(&name, &object),
             Kind::Budget => {
                 self.budgets.insert(name.clone(), read_reported(&object));
-                self.set_rule(rule(&name, &object))
+                self.set_budget(read_budget(&name, &object))
             }
             Kind::Kured => self.set_kured_holders(rivals::kured_holders(object.annotations())),
             Kind::Ledger if name == ledger::NAME => {
                 match object.spec() {
-                    Ok(ledger) => (self.fleet.ledger, self.ledger_error) = (ledger, None),
+                    Ok(ledger) => self.set_ledger(ledger),
                     Err(cause) => self.ledger_error = Some(cause),
                 }
                 Changed::Ledger
@@ -150,22 +151,26 @@ impl Objects {
         if self.refresh_bare_metal(kind, &name) { Changed::Node(name) } else { changed }
     }
 
-    /// A real Node always comes first, so that no label can spare one its drain. True on a change.
+    /// Adds, updates or removes the node that a bare-metal NodeState stands for, and returns whether
+    /// that changed anything. A real Node of that name wins, so that no label can skip its drain.
     fn refresh_bare_metal(&mut self, kind: Kind, name: &str) -> bool {
         if !matches!(kind, Kind::Node | Kind::NodeState) || self.version(Kind::Node, name).is_some()
         {
             return false;
         }
-        let enrolled = self.version(Kind::NodeState, name).filter(|it| crd::is_bare_metal(it));
-        let node = enrolled.map(|it| Node {
-            uid: it.uid.clone().unwrap_or_default(),
-            labels: it.labels.clone().unwrap_or_default(),
+        let enrolled =
+            self.version(Kind::NodeState, name).filter(|state| crd::is_bare_metal(state));
+        let node = enrolled.map(|state| Node {
+            uid: state.uid.clone().unwrap_or_default(),
+            labels: state.labels.clone().unwrap_or_default(),
             is_bare_metal: true,
             ..Node::default()
         });
         let before = self.fleet.nodes.remove(name);
         let has_changed = before != node;
-        self.fleet.nodes.extend(node.map(|it| (name.to_owned(), it)));
+        if let Some(node) = node {
+            self.fleet.nodes.insert(name.to_owned(), node);
+        }
         has_changed
     }
 
@@ -184,18 +189,20 @@ impl Objects {
             self.fleet.states.remove(name);
             return Changed::Node(name.to_owned());
         };
-        // However many nodes carry a document, we keep one copy.
+        // Share the Rollout's document, so that it is in memory once however many nodes carry it.
         for work in &mut spec.work {
-            let shared = self.fleet.policy(&work.rollout).map(|it| &it.work.document);
-            if let Some(shared) = shared.filter(|it| **it == work.document) {
+            let shared = self.fleet.policy(&work.rollout).map(|rollout| &rollout.work.document);
+            if let Some(shared) = shared.filter(|shared| **shared == work.document) {
                 work.document = Arc::clone(shared);
             }
         }
-        let mut status = object.status::<Status>().ok().filter(|it| *it != Status::default());
-        let claimed = status.as_mut().map(|status| std::mem::take(&mut status.heartbeat));
+        let mut status =
+            object.status::<Status>().ok().filter(|status| *status != Status::default());
+        // Take the heartbeat out of the status, so that a heartbeat alone causes no new plan.
+        let by_agent = status.as_mut().map(|status| std::mem::take(&mut status.heartbeat));
         let created = object.creation_timestamp().map(|time| Moment(time.0));
-        // The server's clock, where it tells: a node's own may be wrong, and most so after a boot.
-        let heard = object.status_written.or(claimed).or(created).unwrap_or_default();
+        // Prefer the API server's clock. A node's own may be wrong, above all just after a boot.
+        let heard = object.status_written.or(by_agent).or(created).unwrap_or_default();
         let state = State { uid: object.uid().unwrap_or_default(), spec, status, heard };
         if let Some(known) = self.fleet.states.get_mut(name) {
             known.heard = heard;
@@ -208,14 +215,12 @@ impl Objects {
     }
 
     fn insert_rollout(&mut self, name: &str, object: &Object) -> Changed {
-        let (created, reported) = (
-            object.creation_timestamp().map(|it| Moment(it.0)).unwrap_or_default(),
-            read_reported(object),
-        );
-        let is_same = self.version(Kind::Rollout, name).is_some_and(|it| {
-            (&it.uid, it.generation) == (&object.metadata.uid, object.metadata.generation)
+        let created = object.creation_timestamp().map(|time| Moment(time.0)).unwrap_or_default();
+        let reported = read_reported(object);
+        let has_same_spec = self.version(Kind::Rollout, name).is_some_and(|known| {
+            known.uid == object.metadata.uid && known.generation == object.metadata.generation
         });
-        if let Some(known) = self.rollouts.get_mut(name).filter(|_| is_same) {
+        if has_same_spec && let Some(known) = self.rollouts.get_mut(name) {
             known.reported = reported;
             return Changed::Nothing;
         }
@@ -224,10 +229,10 @@ impl Objects {
         self.order_rollouts()
     }
 
-    /// As if the Rollout had been applied. An edit keeps its age.
-    pub fn suppose(&mut self, policy: ValidRollout) {
+    /// For the dry run: adds a Rollout as if it had been applied. An edited one keeps its age.
+    pub fn insert_unapplied(&mut self, policy: ValidRollout) {
         let known = self.rollouts.get(policy.name());
-        let created = known.map_or(Moment(jiff::Timestamp::MAX), |it| it.created);
+        let created = known.map_or(Moment(jiff::Timestamp::MAX), |known| known.created);
         let reported = Reported { generation: 0, status: rollout_status::Status::default() };
         self.rollouts.insert(
             policy.name().to_owned(),
@@ -236,14 +241,15 @@ impl Objects {
         self.order_rollouts();
     }
 
-    pub fn set_rule(&mut self, rule: ValidBudget) -> Changed {
-        let rules = &mut self.fleet.budgets;
-        if rules.contains(&rule) {
+    /// Adds or replaces a Budget. The fleet's Budgets stay sorted by name.
+    pub fn set_budget(&mut self, budget: ValidBudget) -> Changed {
+        let budgets = &mut self.fleet.budgets;
+        if budgets.contains(&budget) {
             return Changed::Nothing;
         }
-        rules.retain(|it| it.name != rule.name);
-        rules.insert(rules.partition_point(|it| it.name < rule.name), rule);
-        Changed::Rules
+        budgets.retain(|other| other.name != budget.name);
+        budgets.insert(budgets.partition_point(|other| other.name < budget.name), budget);
+        Changed::Everything
     }
 
     pub fn remove(&mut self, kind: Kind, name: &str) -> Changed {
@@ -257,11 +263,11 @@ impl Objects {
             }
             Kind::Budget => {
                 self.budgets.remove(name);
-                self.fleet.budgets.retain(|it| it.name != name);
-                return Changed::Rules;
+                self.fleet.budgets.retain(|budget| budget.name != name);
+                return Changed::Everything;
             }
             Kind::Ledger if name == ledger::NAME => {
-                (self.fleet.ledger, self.ledger_error) = (Ledger::default(), None);
+                self.set_ledger(Ledger::default());
                 return Changed::Ledger;
             }
             Kind::Kured => return self.set_kured_holders(BTreeSet::new()),
@@ -271,33 +277,41 @@ impl Objects {
         Changed::Node(name.to_owned())
     }
 
-    fn set_kured_holders(&mut self, holders: BTreeSet<String>) -> Changed {
-        let before = std::mem::replace(&mut self.fleet.kured_holders, holders);
-        if before == self.fleet.kured_holders { Changed::Nothing } else { Changed::Rules }
+    fn set_ledger(&mut self, ledger: Ledger) {
+        self.fleet.ledger = ledger;
+        self.ledger_error = None;
     }
 
+    fn set_kured_holders(&mut self, holders: BTreeSet<String>) -> Changed {
+        let before = std::mem::replace(&mut self.fleet.kured_holders, holders);
+        if before == self.fleet.kured_holders { Changed::Nothing } else { Changed::Everything }
+    }
+
+    /// Rebuilds the fleet's list of valid Rollouts, oldest first, and its set of invalid ones.
     fn order_rollouts(&mut self) -> Changed {
         let mut rollouts: Vec<_> = self.rollouts.values().collect();
         rollouts.sort_by_key(|rollout| rollout.created);
-        self.fleet.rollouts = rollouts.iter().filter_map(|it| it.policy.clone().ok()).collect();
-        let invalid = self.rollouts.iter().filter(|(_, it)| it.policy.is_err());
+        self.fleet.rollouts =
+            rollouts.iter().filter_map(|rollout| rollout.policy.clone().ok()).collect();
+        let invalid = self.rollouts.iter().filter(|(_, rollout)| rollout.policy.is_err());
         self.fleet.invalid = invalid.map(|(name, _)| name.clone()).collect();
-        Changed::Rules
+        Changed::Everything
     }
 }
 
-/// A Budget that cannot be read still stops only its own nodes, unless its selector is what is wrong.
-fn rule(name: &str, object: &Object) -> ValidBudget {
+/// A Budget that cannot be parsed blocks the nodes that it selects. If its selector cannot be parsed
+/// either, it blocks every node.
+fn read_budget(name: &str, object: &Object) -> ValidBudget {
     #[derive(Default, serde::Deserialize)]
     #[serde(default, rename_all = "camelCase")]
-    struct Reach {
+    struct SelectorOnly {
         node_selector: selection::Selector,
     }
     match object.spec() {
         Ok(spec) => ValidBudget::new(name, spec),
         Err(cause) => ValidBudget::unreadable(
             name,
-            object.spec::<Reach>().unwrap_or_default().node_selector,
+            object.spec::<SelectorOnly>().unwrap_or_default().node_selector,
             cause,
         ),
     }

@@ -1,4 +1,4 @@
-//! Connecting to the API server, and calls that always end.
+//! Connecting to the API server, and calls, lists and watches that cannot hang or flood it.
 
 use std::fmt::Debug;
 use std::path::Path;
@@ -15,9 +15,10 @@ use nodekeeper_core::model::document::BadFile;
 use serde::de::DeserializeOwned;
 use tokio::time::{Instant, sleep_until};
 
+/// The timeout of every call but a watch.
 pub const DEADLINE: Duration = Duration::from_secs(10);
-/// Just over what a quiet watch lasts.
-const LONGEST_SILENCE: Duration = Duration::from_secs(310);
+/// Just over the time after which the server ends a watch with no events.
+const READ_TIMEOUT: Duration = Duration::from_secs(310);
 /// A page is in memory twice over while it is parsed, and a Node can take tens of kilobytes.
 pub const PAGE_SIZE: u32 = 100;
 
@@ -41,12 +42,12 @@ impl From<kube::Error> for Error {
 }
 
 impl Error {
-    /// Someone else wrote first. The remedy is to look again.
+    /// Someone else wrote the object first. The caller should read it again.
     pub fn is_conflict(&self) -> bool {
         matches!(self, Self::Refused(status) if status.code == 409)
     }
 
-    /// Asking again will not help until someone changes our rights or the cluster.
+    /// Forbidden or not found: a retry will not help until our permissions or the cluster change.
     pub fn is_denied(status: &kube::core::Status) -> bool {
         [403, 404].contains(&status.code)
     }
@@ -56,29 +57,47 @@ impl Error {
     }
 }
 
+/// Sends `request`, and gives up after [`DEADLINE`].
 pub async fn call<T>(request: impl Future<Output = kube::Result<T>>) -> Result<T, Error> {
     Ok(tokio::time::timeout(DEADLINE, Box::pin(request)).await.map_err(|_| Error::Deadline)??)
 }
 
-/// Lists a page at a time, keeping only what `keep` makes of each object.
+/// Lists the objects that the field selector `fields` matches, a page at a time, and passes each to
+/// `visit`. Only one page is in memory at once.
+pub async fn for_each<K: Clone + DeserializeOwned + Debug>(
+    api: &Api<K>,
+    fields: &str,
+    mut visit: impl FnMut(K),
+) -> Result<(), Error> {
+    let mut params = ListParams::default().fields(fields).limit(PAGE_SIZE);
+    loop {
+        let page = call(api.list(&params)).await?;
+        page.items.into_iter().for_each(&mut visit);
+        match page.metadata.continue_.filter(|token| !token.is_empty()) {
+            Some(token) => params = params.continue_token(&token),
+            None => return Ok(()),
+        }
+    }
+}
+
+/// Like [`for_each`], and collects what `keep` makes of each object.
 pub async fn list<K: Clone + DeserializeOwned + Debug, T>(
     api: &Api<K>,
     fields: &str,
     mut keep: impl FnMut(K) -> Option<T>,
 ) -> Result<Vec<T>, Error> {
-    let mut params = ListParams::default().fields(fields).limit(PAGE_SIZE);
     let mut kept = Vec::new();
-    loop {
-        let page = call(api.list(&params)).await?;
-        kept.extend(page.items.into_iter().filter_map(&mut keep));
-        match page.metadata.continue_.filter(|token| !token.is_empty()) {
-            Some(token) => params = params.continue_token(&token),
-            None => return Ok(kept),
+    let visit = |object| {
+        if let Some(item) = keep(object) {
+            kept.push(item);
         }
-    }
+    };
+    for_each(api, fields, visit).await?;
+    Ok(kept)
 }
 
-/// A daemon never picks up a kubeconfig that merely lies around: it is named, or this is a pod.
+/// Uses the named kubeconfig, or else the pod's service account. A daemon never falls back to
+/// `KUBECONFIG` or `~/.kube/config`, which may point at any cluster.
 pub async fn daemon_config(kubeconfig: Option<&Path>) -> anyhow::Result<Config> {
     match kubeconfig {
         Some(path) => Ok(user_config(Some(path), None).await?.0),
@@ -86,7 +105,7 @@ pub async fn daemon_config(kubeconfig: Option<&Path>) -> anyhow::Result<Config> 
     }
 }
 
-/// As kubectl finds it. Also returns the name of the context.
+/// Finds the config as kubectl does. Also returns the name of its context.
 pub async fn user_config(
     path: Option<&Path>,
     context: Option<&str>,
@@ -103,18 +122,18 @@ pub async fn user_config(
 }
 
 pub fn connect(mut config: Config) -> anyhow::Result<Client> {
-    // Its retries would hide the 429 with which a disruption budget refuses an eviction.
+    // kube's own retries would hide the 429 with which a disruption budget refuses an eviction.
     config.default_retry = false;
     config.connect_timeout = Some(DEADLINE);
-    // A watcher puts no deadline on its lists.
-    config.read_timeout.get_or_insert(LONGEST_SILENCE);
+    // kube's watcher puts no timeout on its lists, so the connection needs one.
+    config.read_timeout.get_or_insert(READ_TIMEOUT);
     config.reset_reader_on_write = true;
     Client::try_from(config).context("cannot set up a connection to the cluster")
 }
 
 /// Whether `seen` is an earlier version than `known`. A watch can lag behind our own writes.
 pub fn is_older(seen: &ObjectMeta, known: &ObjectMeta) -> bool {
-    let version = |it: &ObjectMeta| it.resource_version.as_ref()?.parse::<u64>().ok();
+    let version = |metadata: &ObjectMeta| metadata.resource_version.as_ref()?.parse::<u64>().ok();
     version(seen).zip(version(known)).is_some_and(|(seen, known)| seen < known)
 }
 
@@ -127,7 +146,8 @@ pub fn watch<K>(
 where
     K: kube::Resource + Clone + DeserializeOwned + Debug + Send + 'static,
 {
-    const FORGIVEN_AFTER: Duration = Duration::from_mins(2);
+    /// A watch that has not failed for this long starts its back-off again.
+    const BACKOFF_RESET_AFTER: Duration = Duration::from_mins(2);
     let start = (watcher(api, config).boxed(), Backoff::default(), Instant::now());
     let events = stream::unfold(start, |(mut events, mut backoff, mut resume_at)| async move {
         if resume_at > Instant::now() {
@@ -135,7 +155,7 @@ where
         }
         let event = events.next().await?;
         if matches!(event, Ok(watcher::Event::InitDone | watcher::Event::Apply(_)))
-            || resume_at.elapsed() > FORGIVEN_AFTER
+            || resume_at.elapsed() > BACKOFF_RESET_AFTER
         {
             backoff = Backoff::default();
         }

@@ -1,4 +1,4 @@
-//! The condition that carries a node's verdict on its Node.
+//! Reads and writes the `HardwareReady` condition of a Node.
 
 use k8s_openapi::api::core::v1::{Node, NodeCondition};
 use kube::api::{ApiResource, Patch, PatchParams};
@@ -11,13 +11,21 @@ use crate::client::{Error, call};
 use crate::clock;
 use crate::object::Object;
 
-pub fn find<'a>(node: &'a Node, kind: &str) -> Option<&'a NodeCondition> {
-    node.status.as_ref()?.conditions.as_ref()?.iter().find(|condition| condition.type_ == kind)
+/// The Node to write to. The UID keeps a write from reaching a new Node of the same name.
+#[derive(Clone, Copy)]
+pub struct NodeRef<'a> {
+    pub name: &'a str,
+    pub uid: &'a str,
 }
 
+fn find(node: &Node) -> Option<&NodeCondition> {
+    node.status.as_ref()?.conditions.as_ref()?.iter().find(|condition| condition.type_ == TYPE)
+}
+
+/// A strategic merge patch, so that the Node's other conditions are not touched.
 async fn patch(
     client: &Client,
-    (name, uid): (&str, &str),
+    NodeRef { name, uid }: NodeRef<'_>,
     condition: serde_json::Value,
 ) -> Result<Object, Error> {
     let patch = json!({"metadata": {"uid": uid}, "status": {"conditions": [condition]}});
@@ -30,7 +38,7 @@ pub fn uid(node: &Node) -> String {
 }
 
 pub fn read(node: &Node) -> Option<HardwareReady> {
-    let condition = find(node, TYPE)?;
+    let condition = find(node)?;
     Some(HardwareReady {
         verdict: verdict(&condition.status),
         reason: condition.reason.clone().unwrap_or_default(),
@@ -39,15 +47,15 @@ pub fn read(node: &Node) -> Option<HardwareReady> {
 }
 
 pub fn last_written(node: &Node) -> Option<Moment> {
-    Some(Moment(find(node, TYPE)?.last_heartbeat_time.as_ref()?.0))
+    Some(Moment(find(node)?.last_heartbeat_time.as_ref()?.0))
 }
 
-/// Touches no other condition. `turned` says that the verdict differs from the one there.
+/// Sets the condition and its heartbeat time, and its transition time too if `is_new_verdict`.
 pub async fn write(
     ready: &HardwareReady,
     client: &Client,
-    node: (&str, &str),
-    turned: bool,
+    node: NodeRef<'_>,
+    is_new_verdict: bool,
 ) -> Result<Object, Error> {
     let now = clock::now();
     let mut condition = serde_json::Map::from_iter([
@@ -57,10 +65,12 @@ pub async fn write(
         ("message".into(), json!(ready.message)),
         ("lastHeartbeatTime".into(), json!(now)),
     ]);
-    condition.extend(turned.then(|| ("lastTransitionTime".into(), json!(now))));
+    if is_new_verdict {
+        condition.insert("lastTransitionTime".into(), json!(now));
+    }
     patch(client, node, condition.into()).await
 }
 
-pub async fn remove(client: &Client, node: (&str, &str)) -> Result<Object, Error> {
+pub async fn remove(client: &Client, node: NodeRef<'_>) -> Result<Object, Error> {
     patch(client, node, json!({"type": TYPE, "$patch": "delete"})).await
 }

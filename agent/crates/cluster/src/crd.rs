@@ -5,9 +5,8 @@
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use kube::api::ObjectMeta;
 use kube::{CustomResource, CustomResourceExt};
-use nodekeeper_core::model::node_state;
 use nodekeeper_core::model::node_state::BARE_METAL_LABEL;
-use nodekeeper_core::model::{budget, ledger, rollout, rollout_status};
+use nodekeeper_core::model::{budget, ledger, node_state, rollout, rollout_status};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -97,6 +96,8 @@ pub fn definitions() -> [CustomResourceDefinition; 4] {
     [Rollout::crd(), Budget::crd(), NodeState::crd(), SlotLedger::crd()]
 }
 
+/// Whether a NodeState belongs to a machine that has no Node.
 pub fn is_bare_metal(metadata: &ObjectMeta) -> bool {
-    metadata.labels.as_ref().and_then(|it| it.get(BARE_METAL_LABEL)).is_some_and(|it| it == "true")
+    let label = metadata.labels.as_ref().and_then(|labels| labels.get(BARE_METAL_LABEL));
+    label.is_some_and(|value| value == "true")
 }

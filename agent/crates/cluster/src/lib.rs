@@ -12,6 +12,7 @@ pub mod controller;
 pub mod crd;
 pub mod drain;
 pub mod link;
-pub mod node_object;
+mod node_object;
 pub mod object;
+mod pod_object;
 pub mod watch;

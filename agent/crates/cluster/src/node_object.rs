@@ -1,4 +1,4 @@
-//! The few fields of a Node that we read.
+//! Reads the few fields of a Kubernetes Node that we use.
 
 use nodekeeper_core::model::{condition, selection};
 use nodekeeper_core::planner::fleet::Node;
@@ -48,30 +48,33 @@ pub struct Resources {
 
 impl Resources {
     pub fn gpus(&self) -> u64 {
-        self.gpus.as_deref().and_then(whole_number).unwrap_or(0)
+        self.gpus.as_deref().and_then(parse_count).unwrap_or(0)
     }
 }
 
-/// The server writes one plainly, or with `k` for a round thousand.
-pub fn whole_number(quantity: &str) -> Option<u64> {
+/// Parses a quantity of devices. The server writes it as digits, with `k` for a round thousand.
+pub fn parse_count(quantity: &str) -> Option<u64> {
     let (digits, scale) = quantity.strip_suffix('k').map_or((quantity, 1), |digits| (digits, 1000));
     Some(u64::from(digits.parse::<u32>().ok()?) * scale)
 }
 
 impl Status {
+    /// The `status` of the condition of this type.
     pub fn condition(&self, kind: &str) -> Option<&str> {
-        self.conditions.iter().find(|it| it.kind == kind).map(|it| it.status.as_str())
+        let condition = self.conditions.iter().find(|condition| condition.kind == kind)?;
+        Some(&condition.status)
     }
 }
 
-/// Takes the labels and annotations out of `object`.
+/// Moves the labels and annotations out of `object`, so that the cache does not hold them twice.
 pub fn read(object: &mut Object) -> Result<(Node, Status), String> {
-    let (spec, status): (Spec, Status) = (object.spec()?, object.status()?);
-    let taint = |it: WireTaint| Taint {
-        key: it.key,
-        value: it.value.filter(|value| !value.is_empty()),
-        effect: it.effect,
-        added: it.time_added,
+    let spec: Spec = object.spec()?;
+    let status: Status = object.status()?;
+    let taint = |wire: WireTaint| Taint {
+        key: wire.key,
+        value: wire.value.filter(|value| !value.is_empty()),
+        effect: wire.effect,
+        added: wire.time_added,
     };
     let metadata = &mut object.metadata;
     let node = Node {
@@ -81,7 +84,7 @@ pub fn read(object: &mut Object) -> Result<(Node, Status), String> {
         taints: spec.taints.into_iter().map(taint).collect(),
         marks: Marks::new(spec.unschedulable, metadata.annotations.take().unwrap_or_default()),
         hardware: status.condition(condition::TYPE).map(condition::verdict),
-        is_not_ready: status.condition("Ready").is_some_and(|it| it != "True"),
+        is_not_ready: status.condition("Ready").is_some_and(|ready| ready != "True"),
         gpus: status.capacity.gpus(),
         is_bare_metal: false,
     };

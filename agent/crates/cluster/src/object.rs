@@ -1,7 +1,7 @@
-//! An object of any kind, read no deeper than its metadata.
+//! A Kubernetes object of any kind, whose spec and status are kept as unparsed JSON.
 //!
-//! Each is parsed further on its own, so that a bad one cannot stall a list. Most of a Node is
-//! never built at all: its managed fields, its images, and all that planning does not use.
+//! They are parsed later, one object at a time, so that one bad object cannot fail a whole list.
+//! That also saves memory: a Node's images, and all else that planning does not use, are skipped.
 
 use std::borrow::Cow;
 use std::collections::BTreeMap;
@@ -24,11 +24,12 @@ pub struct Object {
     spec: Option<Box<RawValue>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     status: Option<Box<RawValue>>,
-    /// By the API server's clock.
+    /// When the status was last written, by the API server's clock.
     #[serde(skip)]
     pub status_written: Option<Moment>,
 }
 
+/// An [`Object`] as the API server sends it.
 #[derive(Deserialize)]
 struct Wire {
     metadata: Metadata,
@@ -36,7 +37,7 @@ struct Wire {
     status: Option<Box<RawValue>>,
 }
 
-/// All that a write must give back, and no more.
+/// The metadata that we read, or that replacing the object would otherwise lose.
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
 struct Metadata {
@@ -50,32 +51,34 @@ struct Metadata {
     finalizers: Option<Vec<String>>,
     owner_references: Option<Vec<OwnerReference>>,
     #[serde(default)]
-    managed_fields: Vec<Writer>,
+    managed_fields: Vec<ManagedFields>,
 }
 
 #[derive(Deserialize)]
-struct Writer {
+struct ManagedFields {
     subresource: Option<String>,
     time: Option<Moment>,
 }
 
 impl From<Wire> for Object {
-    fn from(Wire { metadata: it, spec, status }: Wire) -> Self {
-        let writers =
-            it.managed_fields.iter().filter(|it| it.subresource.as_deref() == Some("status"));
+    fn from(Wire { metadata, spec, status }: Wire) -> Self {
+        let status_writes = metadata
+            .managed_fields
+            .iter()
+            .filter(|entry| entry.subresource.as_deref() == Some("status"));
         Self {
             types: TypeMeta::default(),
-            status_written: writers.filter_map(|it| it.time).max(),
+            status_written: status_writes.filter_map(|entry| entry.time).max(),
             metadata: ObjectMeta {
-                name: it.name,
-                uid: it.uid,
-                resource_version: it.resource_version,
-                generation: it.generation,
-                creation_timestamp: it.creation_timestamp,
-                labels: it.labels,
-                annotations: it.annotations,
-                finalizers: it.finalizers,
-                owner_references: it.owner_references,
+                name: metadata.name,
+                uid: metadata.uid,
+                resource_version: metadata.resource_version,
+                generation: metadata.generation,
+                creation_timestamp: metadata.creation_timestamp,
+                labels: metadata.labels,
+                annotations: metadata.annotations,
+                finalizers: metadata.finalizers,
+                owner_references: metadata.owner_references,
                 ..ObjectMeta::default()
             },
             spec,
@@ -110,7 +113,7 @@ impl Object {
 
 fn parse<'a, T: Deserialize<'a>>(key: &str, part: Option<&'a RawValue>) -> Result<T, String> {
     serde_json::from_str(part.map_or("{}", RawValue::get)).map_err(|error| {
-        // The place is one in the server's text, which nobody sees.
+        // Drop the line and column: they refer to the server's JSON, which the operator never sees.
         let cause = error.to_string();
         format!("{key}: {}", cause.rsplit_once(" at line ").map_or(&*cause, |(cause, _)| cause))
     })

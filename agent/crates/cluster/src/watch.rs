@@ -1,4 +1,4 @@
-//! Keeps a copy of the cluster up to date.
+//! Watches every kind of object, and applies the events to the cached [`Objects`].
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -13,7 +13,8 @@ use crate::{client, clock};
 
 pub type Event = watcher::Result<watcher::Event<Object>>;
 
-/// Of every kind. It reads from the server only as fast as it is itself read.
+/// The events of every kind, as one stream. Nothing is buffered: the server is read only as fast as
+/// the stream is.
 pub fn events(client: &Client) -> BoxStream<'static, (Kind, Event)> {
     let of_kind = |kind: Kind| {
         let config = watcher::Config::default().fields(kind.fields()).page_size(client::PAGE_SIZE);
@@ -22,28 +23,30 @@ pub fn events(client: &Client) -> BoxStream<'static, (Kind, Event)> {
     stream::select_all(Kind::ALL.map(of_kind)).boxed()
 }
 
+/// How far the watch of each kind has come with its list.
 #[derive(Default)]
 pub struct Watches {
     /// For each kind that is being listed: the names seen so far.
     listing: BTreeMap<Kind, BTreeSet<String>>,
+    /// The kinds whose list is complete.
     listed: BTreeSet<Kind>,
-    has_warned: bool,
+    has_warned_of_kured: bool,
 }
 
 impl Watches {
-    /// With part of a list, a Node that is merely not here yet would look deleted.
+    /// Nothing may be planned until this holds: a Node that has not been listed yet looks deleted.
     pub fn are_complete(&self) -> bool {
         self.listed.len() == Kind::ALL.len()
     }
 
     pub fn apply(&mut self, objects: &mut Objects, kind: Kind, event: Event) -> Changed {
-        let known = |objects: &Objects, it: &Object| {
-            objects.version(kind, &it.name_any()).cloned().unwrap_or_default()
+        let known = |objects: &Objects, object: &Object| {
+            objects.version(kind, &object.name_any()).cloned().unwrap_or_default()
         };
         match event {
             Ok(watcher::Event::Apply(object)) => {
                 let known = known(objects, &object);
-                // Each write of ours comes twice: as its answer, and from the watch.
+                // Each of our own writes arrives twice: as its response, and from the watch.
                 let is_known = known.resource_version == object.metadata.resource_version;
                 if is_known || client::is_older(&object.metadata, &known) {
                     return Changed::Nothing;
@@ -64,7 +67,7 @@ impl Watches {
             Ok(watcher::Event::InitApply(object)) => {
                 self.listing.entry(kind).or_default().insert(object.name_any());
                 objects.insert(kind, object);
-                Changed::Rules
+                Changed::Everything
             }
             Ok(watcher::Event::InitDone) => {
                 let seen = self.listing.remove(&kind).unwrap_or_default();
@@ -76,17 +79,19 @@ impl Watches {
                 if self.listed.insert(kind) && objects.fleet.awake_since == Moment::default() {
                     objects.fleet.awake_since = clock::now();
                 }
-                Changed::Rules
+                Changed::Everything
             }
             Err(error) if kind.is_optional() && is_denied(&error) => {
                 self.listed.insert(kind);
-                if !std::mem::replace(&mut self.has_warned, true) {
+                if !self.has_warned_of_kured {
+                    self.has_warned_of_kured = true;
                     tracing::warn!("kured's lock cannot be seen: {error}");
                 }
                 Changed::Nothing
             }
             Err(error) => {
                 tracing::warn!("cannot watch {kind:?} objects: {error}");
+                // Heartbeats may be missed meanwhile, so no agent's silence counts from before now.
                 objects.fleet.awake_since = clock::now();
                 Changed::Nothing
             }
@@ -96,5 +101,9 @@ impl Watches {
 
 fn is_denied(error: &watcher::Error) -> bool {
     use watcher::Error::{InitialListFailed, WatchStartFailed};
-    matches!(error, InitialListFailed(kube::Error::Api(status)) | WatchStartFailed(kube::Error::Api(status)) if client::Error::is_denied(status))
+    match error {
+        InitialListFailed(kube::Error::Api(status))
+        | WatchStartFailed(kube::Error::Api(status)) => client::Error::is_denied(status),
+        _ => false,
+    }
 }

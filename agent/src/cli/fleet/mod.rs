@@ -14,11 +14,9 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::Context;
-use k8s_openapi::api::core::v1::Pod;
-use kube::{Api, Client};
+use kube::Client;
 use nodekeeper_cluster::cache::Objects;
-use nodekeeper_cluster::client;
-use nodekeeper_cluster::drain::pods;
+use nodekeeper_cluster::{client, drain};
 use nodekeeper_core::planner::{self, manifest, workload};
 use nodekeeper_node::host::document;
 
@@ -138,10 +136,9 @@ async fn look_at_drains(client: &Client, objects: &mut Objects, picks: impl Fn(&
     for (grant, order) in
         planner::plan(&objects.fleet).orders.drains.into_iter().filter(|(_, it)| picks(&it.node))
     {
-        let on_node = format!("spec.nodeName={}", order.node);
         // Without the right to list pods, the answer is only less exact.
-        if let Ok(pods) = client::list(&Api::<Pod>::all(client.clone()), &on_node, Some).await {
-            objects.fleet.drains.insert(grant, pods::assess(&pods, &order.settings, None).0);
+        if let Ok(drained) = drain::state(client, &order).await {
+            objects.fleet.drains.insert(grant, drained);
         }
     }
 }

@@ -5,7 +5,7 @@ use std::fmt::Write;
 use std::time::Duration;
 
 use kube::Client;
-use nodekeeper_cluster::drain::foresee;
+use nodekeeper_cluster::drain::dry_run;
 use nodekeeper_core::planner::manifest::Manifest;
 use nodekeeper_core::planner::outlook::{self, Changing, Estimate, Outlook};
 use nodekeeper_core::text::{brief, count, first_few, join};
@@ -27,10 +27,10 @@ pub async fn main(client: &Client, manifest: Manifest, output: Output) -> anyhow
     let mut objects = read_cluster(client).await?;
     let earlier = objects.fleet.rollouts.clone();
     for rule in manifest.budgets {
-        objects.set_rule(rule);
+        objects.set_budget(rule);
     }
     for policy in &manifest.rollouts {
-        objects.suppose(policy.clone());
+        objects.insert_unapplied(policy.clone());
     }
     let mut rollouts = Vec::new();
     for policy in &manifest.rollouts {
@@ -38,7 +38,7 @@ pub async fn main(client: &Client, manifest: Manifest, output: Output) -> anyhow
         let mut undrainable = BTreeMap::new();
         if work.values().any(|it| it.drains) {
             let is_drained = |node: &str| work.get(node).is_some_and(|it| it.drains);
-            match foresee::obstacles(client, &policy.spec.drain, is_drained).await {
+            match dry_run::blocked_nodes(client, &policy.spec.drain, is_drained).await {
                 Ok(found) => undrainable = found,
                 Err(error) => terminal::note(
                     &plain(format!("note: what would hold up a drain is not known: {error}"))

@@ -11,7 +11,7 @@ use kube::{Api, Client};
 use nodekeeper_cluster::cache::{Kind, Objects};
 use nodekeeper_cluster::client::{self, Error};
 use nodekeeper_cluster::clock;
-use nodekeeper_cluster::controller::leader::LEASE_NAME;
+use nodekeeper_cluster::controller::LEASE_NAME;
 use nodekeeper_cluster::crd::definitions;
 use nodekeeper_core::model::time::Moment;
 
@@ -31,7 +31,8 @@ pub async fn facts(client: &Client) -> Result<Facts, String> {
     // Read the clock first, so that a slow list cannot make a heartbeat or a Lease look old.
     objects.fleet.now = clock::now();
     let by_name = format!("metadata.name={LEASE_NAME}");
-    let leases = client::list(&Api::all(client.clone()), &by_name, |object| Some(lease(object))).await;
+    let leases =
+        client::list(&Api::all(client.clone()), &by_name, |object| Some(lease(object))).await;
     let mut read = async |kind: Kind| {
         client::for_each(&kind.api(client), "", |object| drop(objects.insert(kind, object))).await
     };
@@ -86,7 +87,11 @@ fn lease(lease: coordination::Lease) -> Lease {
     Lease {
         namespace: lease.metadata.namespace.unwrap_or_default(),
         holder: spec.holder_identity.filter(|holder| !holder.is_empty()),
-        renewed: spec.renew_time.or(spec.acquire_time).map(|time| Moment(time.0)).unwrap_or_default(),
+        renewed: spec
+            .renew_time
+            .or(spec.acquire_time)
+            .map(|time| Moment(time.0))
+            .unwrap_or_default(),
         duration: Duration::from_secs(seconds.unwrap_or(0)),
     }
 }

@@ -89,7 +89,8 @@ fn controller(leases: &Listed<Vec<Lease>>, now: Moment) -> Row {
         Ok(leases) => leases,
         Err(error) => return error.row(CHECK),
     };
-    let live = leases.iter().filter(|lease| now.since(lease.renewed) <= lease.duration + CLOCK_SKEW);
+    let live =
+        leases.iter().filter(|lease| now.since(lease.renewed) <= lease.duration + CLOCK_SKEW);
     let leaders: Vec<_> = live
         .filter_map(|lease| Some(format!("{} in {}", lease.holder.as_ref()?, lease.namespace)))
         .collect();

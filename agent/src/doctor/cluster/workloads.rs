@@ -52,7 +52,8 @@ impl Workload {
     }
 
     pub fn rebooter(&self) -> Option<&'static str> {
-        let known = REBOOTERS.iter().find(|(_, names)| names.iter().any(|name| self.is_called(name)));
+        let known =
+            REBOOTERS.iter().find(|(_, names)| names.iter().any(|name| self.is_called(name)));
         known.map(|(tool, _)| *tool)
     }
 
@@ -92,7 +93,8 @@ fn a_workload_is_known_by_its_name_or_its_image() {
         ("usb-device-plugin", "csi/driver:1", None, None),
     ];
     for (name, image, rebooter, driver) in cases {
-        let workload = Workload { name: name.into(), images: vec![image.into()], ..Workload::default() };
+        let workload =
+            Workload { name: name.into(), images: vec![image.into()], ..Workload::default() };
         assert_eq!((workload.rebooter(), workload.driver()), (rebooter, driver), "{name} {image}");
     }
 }

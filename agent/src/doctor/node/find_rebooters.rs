@@ -7,7 +7,7 @@ use std::{fs, io};
 use nodekeeper_node::host::root::Root;
 use nodekeeper_node::host::{Host, files};
 
-use super::rebooters::{Found, SettingsSource, Evidence, TOOLS, Tool, Search};
+use super::rebooters::{Evidence, Found, Search, SettingsSource, TOOLS, Tool};
 
 const UNIT_FOLDERS: [&str; 3] =
     ["/etc/systemd/system", "/run/systemd/system", "/usr/lib/systemd/system"];

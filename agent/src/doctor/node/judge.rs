@@ -55,17 +55,21 @@ fn daemon(config: &Config, facts: &Facts) -> Row {
             format!("no daemon can be reached on {}", config.paths.socket.display()),
             "run `systemctl enable --now nodekeeper`, or `agent run` with this config",
         ),
-        Some(Err(cause)) => {
-            Row::problem(CHECK, cause, "read its log, then restart it; a running step survives that")
+        Some(Err(cause)) => Row::problem(
+            CHECK,
+            cause,
+            "read its log, then restart it; a running step survives that",
+        ),
+        Some(Ok(status)) => {
+            match status.cluster.as_ref().and_then(|contact| contact.error.as_ref()) {
+                None => Row::ok(CHECK, "running"),
+                Some(error) => Row::problem(
+                    CHECK,
+                    format!("running, but out of touch with its cluster: {error}"),
+                    "check `kubernetes.kubeconfig`, and run `agent doctor --cluster`",
+                ),
+            }
         }
-        Some(Ok(status)) => match status.cluster.as_ref().and_then(|contact| contact.error.as_ref()) {
-            None => Row::ok(CHECK, "running"),
-            Some(error) => Row::problem(
-                CHECK,
-                format!("running, but out of touch with its cluster: {error}"),
-                "check `kubernetes.kubeconfig`, and run `agent doctor --cluster`",
-            ),
-        },
     }
 }
 
@@ -75,11 +79,14 @@ fn is_denial(finding: &Finding) -> bool {
 
 fn nvml(health: &Health, is_unprivileged: bool) -> Row {
     const CHECK: &str = "nvml";
-    let find = |checks: &[&str]| health.findings.iter().find(|finding| checks.contains(&&*finding.check));
+    let find =
+        |checks: &[&str]| health.findings.iter().find(|finding| checks.contains(&&*finding.check));
     // A fault that names one GPU is a hardware fault, which is for `agent check` to report.
     let is_of_nvml = |finding: &&Finding| match finding.check.as_str() {
         "gpu.driver" | "gpu.hung" => true,
-        "gpu.unreadable" | "gpu.lost" | "gpu.fault" | "gpu.reset_required" => finding.device.is_none(),
+        "gpu.unreadable" | "gpu.lost" | "gpu.fault" | "gpu.reset_required" => {
+            finding.device.is_none()
+        }
         _ => false,
     };
     if let Some(fault) = health.findings.iter().find(is_of_nvml) {
@@ -117,10 +124,11 @@ fn kernel_log(config: &Config, facts: &Facts) -> Row {
     let path = config.host.kmsg.display();
     match facts.health.findings.iter().find(|finding| finding.check == "kernel_log.unreadable") {
         None => Row::ok(CHECK, format!("the health checks report no fault in reading {path}")),
-        Some(finding) if facts.is_unprivileged && is_denial(finding) => Row::unchecked(CHECK, finding, RUN_AS_ROOT),
-        Some(finding) => {
-            Row::warning(CHECK, &finding.message, FIX).problem_if(finding.severity.withholds_ready())
+        Some(finding) if facts.is_unprivileged && is_denial(finding) => {
+            Row::unchecked(CHECK, finding, RUN_AS_ROOT)
         }
+        Some(finding) => Row::warning(CHECK, &finding.message, FIX)
+            .problem_if(finding.severity.withholds_ready()),
     }
 }
 

@@ -53,7 +53,10 @@ pub static TOOLS: [Tool; 6] = [
         name: "unattended-upgrades",
         evidence: &[Evidence::Installed("/usr/bin/unattended-upgrade")],
         settings: &[
-            SettingsSource::DropIns { folders: &["/etc/apt/apt.conf.d"], extensions: &["", "conf"] },
+            SettingsSource::DropIns {
+                folders: &["/etc/apt/apt.conf.d"],
+                extensions: &["", "conf"],
+            },
             SettingsSource::File("/etc/apt/apt.conf"),
         ],
         reboots: |found| {
@@ -113,7 +116,10 @@ pub static TOOLS: [Tool; 6] = [
         settings: &[
             SettingsSource::File("/etc/rebootmgr.conf"),
             SettingsSource::File("/etc/rebootmgr/rebootmgr.conf"),
-            SettingsSource::DropIns { folders: &["/etc/rebootmgr/rebootmgr.conf.d"], extensions: &["conf"] },
+            SettingsSource::DropIns {
+                folders: &["/etc/rebootmgr/rebootmgr.conf.d"],
+                extensions: &["conf"],
+            },
         ],
         reboots: |found| found.value("rebootmgr.strategy") != Some("off"),
         fix: "run `rebootmgrctl set-strategy off`",
@@ -155,7 +161,11 @@ pub fn judge(searches: &[Search]) -> Vec<Row> {
     for Search { tool, found } in searches {
         match found {
             Err(cause) => {
-                rows.push(Row::unchecked(CHECK, format!("for {}: {cause}", tool.name), RUN_AS_ROOT));
+                rows.push(Row::unchecked(
+                    CHECK,
+                    format!("for {}: {cause}", tool.name),
+                    RUN_AS_ROOT,
+                ));
             }
             Ok(found) if !found.evidence.is_empty() && (tool.reboots)(found) => {
                 let seen = format!("{} is switched on, and reboots without a slot", tool.name);

@@ -23,7 +23,11 @@ pub fn judge(node: &str, facts: &SlurmFacts) -> Vec<Row> {
         // If slurmctld does not answer, a failure to show the node says nothing about the node.
         Err(cause) => vec![Row::unchecked("slurm", cause, CHECK_SCONTROL)],
         Ok(config) => {
-            vec![node_is_known(node, &facts.node), resume_timeout(config), return_to_service(config)]
+            vec![
+                node_is_known(node, &facts.node),
+                resume_timeout(config),
+                return_to_service(config),
+            ]
         }
     }
 }
@@ -65,7 +69,9 @@ fn resume_timeout(config: &str) -> Row {
 fn return_to_service(config: &str) -> Row {
     const CHECK: &str = "slurm.return_to_service";
     match number(config, "ReturnToService") {
-        None => Row::unchecked(CHECK, "scontrol shows no number for ReturnToService", CHECK_SCONTROL),
+        None => {
+            Row::unchecked(CHECK, "scontrol shows no number for ReturnToService", CHECK_SCONTROL)
+        }
         Some(2) => Row::warning(
             CHECK,
             "ReturnToService is 2, so a DOWN node returns as soon as it registers, verified or not",

@@ -15,105 +15,115 @@ use crate::cache::Changed;
 use crate::drain;
 
 const RECOUNT_AFTER: Duration = Duration::from_mins(1);
-/// In each survey.
-const MOST_COUNTS: usize = 256;
+const MAX_COUNTS_PER_PLAN: usize = 256;
 
-pub enum News {
-    /// `round` tells this drain from an earlier one under the same grant.
-    Drain {
-        grant: u64,
-        round: u64,
-        drained: Drained,
-    },
-    Count {
-        node: String,
-        pods: PodCount,
-    },
+/// What one of the tasks has found.
+pub enum Update {
+    Drain { grant: u64, task_id: u64, drained: Drained },
+    Count { node: String, pods: PodCount },
 }
 
 pub struct Drains {
     client: Client,
     own_pod: String,
     tasks: JoinSet<()>,
-    running: BTreeMap<u64, (DrainOrder, u64, AbortHandle)>,
-    rounds: u64,
-    /// By node: when its pods were last asked for.
-    counted: BTreeMap<String, Instant>,
-    sender: UnboundedSender<News>,
-    news: UnboundedReceiver<News>,
+    /// By grant number.
+    running: BTreeMap<u64, RunningDrain>,
+    last_task_id: u64,
+    /// When each node's pods were last counted.
+    counted_at: BTreeMap<String, Instant>,
+    sender: UnboundedSender<Update>,
+    updates: UnboundedReceiver<Update>,
+}
+
+struct RunningDrain {
+    order: DrainOrder,
+    /// Tells this task's updates from those of an aborted one under the same grant.
+    task_id: u64,
+    task: AbortHandle,
 }
 
 impl Drains {
     pub fn new(client: Client, own_pod: String) -> Self {
-        let (sender, news) = unbounded_channel();
-        let (tasks, running, counted) = Default::default();
-        Self { client, own_pod, tasks, running, rounds: 0, counted, sender, news }
+        let (sender, updates) = unbounded_channel();
+        Self {
+            client,
+            own_pod,
+            tasks: JoinSet::new(),
+            running: BTreeMap::new(),
+            last_task_id: 0,
+            counted_at: BTreeMap::new(),
+            sender,
+            updates,
+        }
     }
 
-    /// It can be cancelled without losing anything.
-    pub async fn next_news(&mut self) -> News {
+    /// Can be cancelled without losing an update.
+    pub async fn next_update(&mut self) -> Update {
         while self.tasks.try_join_next().is_some() {}
-        match self.news.recv().await {
-            Some(news) => news,
+        match self.updates.recv().await {
+            Some(update) => update,
             None => std::future::pending().await,
         }
     }
 
-    pub fn hear(&self, news: News, fleet: &mut Fleet) -> Changed {
-        match news {
-            News::Drain { grant, round, drained } => {
-                let running = self.running.get(&grant).filter(|(_, current, _)| *current == round);
-                let is_new = |_: &_| fleet.drains.insert(grant, drained.clone()) != Some(drained);
-                running
-                    .filter(is_new)
-                    .map_or(Changed::Nothing, |(order, ..)| Changed::Node(order.node.clone()))
+    /// Stores `update` in `fleet`, unless it comes from a drain that has been aborted since.
+    pub fn apply(&self, update: Update, fleet: &mut Fleet) -> Changed {
+        match update {
+            Update::Drain { grant, task_id, drained } => {
+                let Some(running) = self.running.get(&grant) else { return Changed::Nothing };
+                if running.task_id != task_id || fleet.drains.get(&grant) == Some(&drained) {
+                    return Changed::Nothing;
+                }
+                fleet.drains.insert(grant, drained);
+                Changed::Node(running.order.node.clone())
             }
-            News::Count { node, pods } => {
-                let is_new =
-                    fleet.pods.get_or_insert_default().insert(node.clone(), pods) != Some(pods);
-                if is_new { Changed::Node(node) } else { Changed::Nothing }
+            Update::Count { node, pods } => {
+                let previous = fleet.pods.get_or_insert_default().insert(node.clone(), pods);
+                if previous == Some(pods) { Changed::Nothing } else { Changed::Node(node) }
             }
         }
     }
 
-    /// A drain that is no longer ordered ends here, before anything else is written.
-    pub fn direct(&mut self, orders: BTreeMap<u64, DrainOrder>, fleet: &mut Fleet) {
-        for (grant, (_, _, task)) in
-            self.running.extract_if(.., |grant, (order, ..)| orders.get(grant) != Some(order))
-        {
-            task.abort();
+    /// Runs exactly the drains in `orders`. Call it before sending the plan's writes, so that a drain
+    /// has stopped evicting by the time its node is uncordoned.
+    pub fn reconcile(&mut self, orders: BTreeMap<u64, DrainOrder>, fleet: &mut Fleet) {
+        let is_outdated =
+            |grant: &u64, running: &mut RunningDrain| orders.get(grant) != Some(&running.order);
+        for (grant, running) in self.running.extract_if(.., is_outdated) {
+            running.task.abort();
             fleet.drains.remove(&grant);
         }
         for (grant, order) in orders {
-            self.running.entry(grant).or_insert_with(|| {
-                self.rounds += 1;
-                let (sender, round) = (self.sender.clone(), self.rounds);
-                let report =
-                    move |drained| drop(sender.send(News::Drain { grant, round, drained }));
-                let task = drain::run(
-                    self.client.clone(),
-                    order.clone(),
-                    Some(self.own_pod.clone()),
-                    report,
-                );
-                (order, round, self.tasks.spawn(task))
-            });
+            if !self.running.contains_key(&grant) {
+                self.start(grant, order);
+            }
         }
     }
 
-    pub fn count_pods(&mut self, mut due: Vec<DrainOrder>, fleet: &mut Fleet) {
-        let wanted: BTreeSet<_> = due.iter().map(|it| &it.node).collect();
+    fn start(&mut self, grant: u64, order: DrainOrder) {
+        self.last_task_id += 1;
+        let task_id = self.last_task_id;
+        let sender = self.sender.clone();
+        let report = move |drained| drop(sender.send(Update::Drain { grant, task_id, drained }));
+        let drain = drain::run(self.client.clone(), order.clone(), self.own_pod.clone(), report);
+        self.running.insert(grant, RunningDrain { order, task_id, task: self.tasks.spawn(drain) });
+    }
+
+    /// Counts the pods of the nodes that are `next` to be drained, unless they were counted lately.
+    /// Forgets the counts of all other nodes.
+    pub fn count_pods(&mut self, mut next: Vec<DrainOrder>, fleet: &mut Fleet) {
+        let wanted: BTreeSet<_> = next.iter().map(|order| &order.node).collect();
         fleet.pods.get_or_insert_default().retain(|node, _| wanted.contains(node));
-        self.counted.retain(|node, at| wanted.contains(node) && at.elapsed() < RECOUNT_AFTER);
-        due.retain(|it| !self.counted.contains_key(&it.node));
-        due.truncate(MOST_COUNTS);
-        self.counted.extend(due.iter().map(|it| (it.node.clone(), Instant::now())));
-        if due.is_empty() {
+        self.counted_at.retain(|node, at| wanted.contains(node) && at.elapsed() < RECOUNT_AFTER);
+        next.retain(|order| !self.counted_at.contains_key(&order.node));
+        next.truncate(MAX_COUNTS_PER_PLAN);
+        if next.is_empty() {
             return;
         }
-        let (client, sender) = (self.client.clone(), self.sender.clone());
-        self.tasks.spawn(drain::count_each(client, due, move |node, pods| {
-            drop(sender.send(News::Count { node, pods }));
-        }));
+        self.counted_at.extend(next.iter().map(|order| (order.node.clone(), Instant::now())));
+        let sender = self.sender.clone();
+        let report = move |node, pods| drop(sender.send(Update::Count { node, pods }));
+        self.tasks.spawn(drain::count_each(self.client.clone(), next, report));
     }
 }

@@ -8,13 +8,14 @@ use kube_lease_manager::LeaseManagerBuilder;
 use nodekeeper_core::backoff::Backoff;
 use tokio::time::{sleep, timeout};
 
-use super::Settings;
+use super::settings::Settings;
 use crate::client::{self, DEADLINE};
 
 pub const LEASE_NAME: &str = "nodekeeper-controller";
-const RELEASE_PATIENCE: Duration = Duration::from_secs(2);
+const RELEASE_TIMEOUT: Duration = Duration::from_secs(2);
 
-/// Runs what `lead` returns for as long as the Lease is ours, and again each time that it is.
+/// Calls `lead` each time that we get the Lease, and drops its future when we lose the Lease. Returns
+/// once `stop` completes.
 pub async fn run<Leading: Future>(
     mut config: Config,
     host: &str,
@@ -27,6 +28,7 @@ pub async fn run<Leading: Future>(
     // This client watches nothing, so one deadline can cover all of its calls.
     config.read_timeout = Some(DEADLINE);
     let client = client::connect(config)?;
+    // The grace period is half of the duration, in whole seconds, and must not be zero.
     let seconds = settings.lease.as_secs().max(2);
     let mut backoff = Backoff::default();
     let manager = loop {
@@ -49,7 +51,7 @@ pub async fn run<Leading: Future>(
         }
     };
     let (mut is_leader, renewing) = manager.watch().await;
-    let campaign = async {
+    let lead_when_elected = async {
         tracing::info!("standing by for the Lease {namespace}/{LEASE_NAME}");
         while is_leader.wait_for(|leads| *leads).await.is_ok() {
             tracing::info!("leading");
@@ -60,11 +62,11 @@ pub async fn run<Leading: Future>(
         }
     };
     tokio::select! {
-        () = campaign => anyhow::bail!("leader election has stopped"),
+        () = lead_when_elected => anyhow::bail!("leader election has stopped"),
         _ = stop => {}
     }
     // Closing the channel gives the Lease up, so that a standby need not wait for it to run out.
     drop(is_leader);
-    drop(timeout(RELEASE_PATIENCE, renewing).await);
+    drop(timeout(RELEASE_TIMEOUT, renewing).await);
     Ok(())
 }

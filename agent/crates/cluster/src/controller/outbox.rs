@@ -1,4 +1,4 @@
-//! Writes that are under way. Planning goes on meanwhile, so a slow write holds up no other node.
+//! The writes that are in flight. Planning goes on meanwhile, so a slow write holds up no other node.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
@@ -7,134 +7,146 @@ use futures_util::StreamExt;
 use futures_util::future::BoxFuture;
 use futures_util::stream::FuturesUnordered;
 use kube::Client;
+use kube::api::ObjectMeta;
 use kube::runtime::watcher::Event;
 use nodekeeper_core::backoff::Backoff;
 use nodekeeper_core::planner::Write;
 use tokio::time::Instant;
 
-use super::write::{Request, Target, target_of};
+use super::write::{Request, Target};
 use crate::cache::{Changed, Kind, Objects};
 use crate::client::Error;
 use crate::object::Object;
-use crate::watch;
 
-const WRITES_AT_ONCE: usize = 16;
-const LONGEST_REST: Duration = Duration::from_secs(5);
-/// An object that has not failed for this long starts afresh.
-const FORGIVEN_AFTER: Duration = Duration::from_mins(1);
+const MAX_IN_FLIGHT: usize = 16;
+/// How many deferred writes the next plan is told of. A full plan finds the rest.
+const MAX_DEFERRED: usize = 8 * MAX_IN_FLIGHT;
+const MAX_RETRY_DELAY: Duration = Duration::from_secs(5);
+/// An object whose writes have not failed for this long starts its back-off again.
+const BACKOFF_RESET_AFTER: Duration = Duration::from_mins(1);
 
 pub struct Outbox {
     client: Client,
-    answers: FuturesUnordered<BoxFuture<'static, Answer>>,
-    under_way: BTreeSet<Target>,
-    resting: BTreeMap<Target, Rest>,
+    responses: FuturesUnordered<BoxFuture<'static, Response>>,
+    /// An object has at most one write in flight, because a second would be against the old version.
+    in_flight: BTreeSet<Target>,
+    failed: BTreeMap<Target, FailedWrite>,
 }
 
-/// After a failure, an object is left alone until the pause ends or a new version of it is seen.
-struct Rest {
-    until: Instant,
+/// After a failed write, an object is left alone until `retry_at`, or until a new version is seen.
+struct FailedWrite {
+    retry_at: Instant,
     version: Option<String>,
     backoff: Backoff,
 }
 
-pub struct Answer {
+pub struct Response {
     target: Target,
-    /// What the write was made against.
-    read: kube::api::ObjectMeta,
-    /// `None` for a deletion.
+    /// The version that the write was made against.
+    read: ObjectMeta,
+    /// The new version, or `None` after a deletion.
     result: Result<Option<Object>, Error>,
 }
 
-impl Answer {
+impl Response {
+    /// What the next plan should look at, now that this write has ended.
     pub fn subject(&self) -> Changed {
-        match &self.target {
-            (Kind::Node | Kind::NodeState, name) => Changed::Node(name.clone()),
-            (Kind::Ledger, _) => Changed::Ledger,
-            (Kind::Rollout | Kind::Budget | Kind::Kured, _) => Changed::Nothing,
+        match self.target.kind {
+            Kind::Node | Kind::NodeState => Changed::Node(self.target.name.clone()),
+            Kind::Ledger => Changed::Ledger,
+            Kind::Rollout | Kind::Budget | Kind::Kured => Changed::Nothing,
         }
     }
 
-    /// The result as its watch will bring it, so that the next plan need not wait for that.
-    pub fn into_event(self, objects: &Objects) -> Option<(Kind, watch::Event)> {
-        let (kind, name) = &self.target;
-        // The watch may have told of a deletion meanwhile, which this must not undo.
-        if objects.version(*kind, name).and_then(|it| it.uid.as_ref()) != self.read.uid.as_ref() {
+    /// The event that the watch will bring for this write, so that the next plan need not wait for it.
+    pub fn into_event(self, objects: &Objects) -> Option<(Kind, Event<Object>)> {
+        let Target { kind, name } = self.target;
+        // The watch may have reported a deletion meanwhile, which this must not undo.
+        let cached_uid = objects.version(kind, &name).and_then(|cached| cached.uid.as_ref());
+        if cached_uid != self.read.uid.as_ref() {
             return None;
         }
-        let gone = Event::Delete(Object::new(&kind.resource(), self.read));
+        let deleted = Event::Delete(Object::new(&kind.resource(), self.read));
         match self.result {
-            Ok(Some(object)) => Some((*kind, Ok(Event::Apply(object)))),
-            Ok(None) => Some((*kind, Ok(gone))),
-            Err(error) => {
-                (*kind == Kind::Ledger && error.is_not_found()).then_some((*kind, Ok(gone)))
-            }
+            Ok(Some(object)) => Some((kind, Event::Apply(object))),
+            Ok(None) => Some((kind, deleted)),
+            Err(error) if kind == Kind::Ledger && error.is_not_found() => Some((kind, deleted)),
+            Err(_) => None,
         }
     }
 }
 
 impl Outbox {
     pub fn new(client: Client) -> Self {
-        let (answers, under_way, resting) = Default::default();
-        Self { client, answers, under_way, resting }
+        Self {
+            client,
+            responses: FuturesUnordered::new(),
+            in_flight: BTreeSet::new(),
+            failed: BTreeMap::new(),
+        }
     }
 
-    /// Starts what there is room for, and returns the nodes of the first few that must wait. The
-    /// ledger never does.
+    /// Starts as many of `writes` as there is room for, and returns the nodes of the first few that
+    /// are deferred. There is always room for the ledger.
     pub fn send(&mut self, writes: Vec<Write>, objects: &Objects) -> Vec<String> {
-        self.resting.retain(|_, rest| rest.until.elapsed() < FORGIVEN_AFTER);
-        let mut left = Vec::new();
+        self.failed.retain(|_, failed| failed.retry_at.elapsed() < BACKOFF_RESET_AFTER);
+        let mut deferred = Vec::new();
         for write in writes {
-            let target = target_of(&write);
-            let version =
-                objects.version(target.0, &target.1).and_then(|it| it.resource_version.as_ref());
-            if !self.is_free(&target, version) {
+            let target = Target::of(&write);
+            let cached = objects.version(target.kind, &target.name);
+            if !self.may_write(&target, cached.and_then(|cached| cached.resource_version.as_ref()))
+            {
                 continue;
             }
-            if target.0 == Kind::Ledger || self.under_way.len() < WRITES_AT_ONCE {
+            if target.kind == Kind::Ledger || self.in_flight.len() < MAX_IN_FLIGHT {
                 self.start(Request::planned(write, objects));
-            } else if left.len() < 8 * WRITES_AT_ONCE {
-                left.push(target.1);
+            } else if deferred.len() < MAX_DEFERRED {
+                deferred.push(target.name);
             }
         }
-        left
+        deferred
     }
 
     pub fn send_status(&mut self, request: Request) {
-        if self.is_free(&request.target, request.read.resource_version.as_ref()) {
+        if self.may_write(&request.target, request.read.resource_version.as_ref()) {
             self.start(request);
         }
     }
 
-    fn is_free(&self, target: &Target, version: Option<&String>) -> bool {
-        let is_resting =
-            |rest: &Rest| rest.version.as_ref() == version && rest.until > Instant::now();
-        !self.under_way.contains(target) && !self.resting.get(target).is_some_and(is_resting)
+    fn may_write(&self, target: &Target, version: Option<&String>) -> bool {
+        let is_backing_off = self.failed.get(target).is_some_and(|failed| {
+            failed.version.as_ref() == version && failed.retry_at > Instant::now()
+        });
+        !self.in_flight.contains(target) && !is_backing_off
     }
 
     fn start(&mut self, request: Request) {
-        let (client, target, read) =
-            (self.client.clone(), request.target.clone(), request.read.clone());
-        self.under_way.insert(target.clone());
-        self.answers.push(Box::pin(async move {
-            Answer { target, read, result: request.send(&client).await }
+        let client = self.client.clone();
+        let target = request.target.clone();
+        let read = request.read.clone();
+        self.in_flight.insert(target.clone());
+        self.responses.push(Box::pin(async move {
+            Response { target, read, result: request.send(&client).await }
         }));
     }
 
-    /// It can be cancelled without losing anything.
-    pub async fn next_answer(&mut self) -> Answer {
-        let Some(answer) = self.answers.next().await else { return std::future::pending().await };
-        self.under_way.remove(&answer.target);
-        let mut backoff =
-            self.resting.remove(&answer.target).map(|it| it.backoff).unwrap_or_default();
-        if let Err(error) = &answer.result {
-            // A conflict means that a watch is about to bring news.
+    /// Can be cancelled without losing a response.
+    pub async fn next_response(&mut self) -> Response {
+        let Some(response) = self.responses.next().await else {
+            return std::future::pending().await;
+        };
+        self.in_flight.remove(&response.target);
+        let earlier_failure = self.failed.remove(&response.target);
+        if let Err(error) = &response.result {
+            // A conflict is routine: the watch is about to bring the newer version.
             if !error.is_conflict() {
                 tracing::warn!("a write failed: {error}");
             }
-            let until = Instant::now() + backoff.next_pause().min(LONGEST_REST);
-            let version = answer.read.resource_version.clone();
-            self.resting.insert(answer.target.clone(), Rest { until, version, backoff });
+            let mut backoff = earlier_failure.map(|failed| failed.backoff).unwrap_or_default();
+            let retry_at = Instant::now() + backoff.next_pause().min(MAX_RETRY_DELAY);
+            let version = response.read.resource_version.clone();
+            self.failed.insert(response.target.clone(), FailedWrite { retry_at, version, backoff });
         }
-        answer
+        response
     }
 }

@@ -12,7 +12,7 @@ use super::write::{Request, Target};
 use crate::cache::{Kind, Objects};
 
 /// How long a change in the counts waits for others, so that they go out as one write.
-const SETTLE: Duration = Duration::from_secs(3);
+const DEBOUNCE: Duration = Duration::from_secs(3);
 const WATCH_ONLY: &str = "the controller only watches, so no Rollout is run";
 
 /// Since when each stored status has been out of date.
@@ -20,13 +20,17 @@ const WATCH_ONLY: &str = "the controller only watches, so no Rollout is run";
 pub struct Statuses(BTreeMap<Target, Instant>);
 
 impl Statuses {
+    /// The status writes to send now. A status that is out of date is written after [`DEBOUNCE`], or
+    /// at once if someone is likely to be waiting for it.
     pub fn due(&mut self, objects: &Objects, plan: &Plan, watch_only: bool) -> Vec<Request> {
         let fleet = &objects.fleet;
         let before = std::mem::take(&mut self.0);
-        let mut is_due = |target: Target, is_urgent: bool| {
-            let since = before.get(&target).copied().unwrap_or_else(Instant::now);
-            let is_due = is_urgent || since.elapsed() >= SETTLE;
-            self.0.extend((!is_due).then_some((target, since)));
+        let mut is_due = |target: &Target, is_urgent: bool| {
+            let since = before.get(target).copied().unwrap_or_else(Instant::now);
+            let is_due = is_urgent || since.elapsed() >= DEBOUNCE;
+            if !is_due {
+                self.0.insert(target.clone(), since);
+            }
             is_due
         };
         let mut due = Vec::new();
@@ -38,11 +42,13 @@ impl Statuses {
                 (Err(cause), _) => summary::of_stopped("InvalidSpec", cause, stored, fleet.now),
                 (Ok(_), None) => continue,
             };
-            // Someone may be waiting for this, unless another write is about to change it.
-            let is_urgent =
-                at_rest(&status) != at_rest(&stored.status) && plan.orders.writes.is_empty();
-            if status != stored.status && is_due((Kind::Rollout, name.clone()), is_urgent) {
-                due.push(Request::status(Kind::Rollout, name, &status, objects));
+            // `kubectl wait` may be waiting for this phase. While other writes are pending, though,
+            // the status is about to change again.
+            let is_urgent = resting_phase(&status) != resting_phase(&stored.status)
+                && plan.orders.writes.is_empty();
+            let target = Target { kind: Kind::Rollout, name: name.clone() };
+            if status != stored.status && is_due(&target, is_urgent) {
+                due.push(Request::status(target, &status, objects));
             }
         }
         for usage in &plan.usage {
@@ -50,14 +56,17 @@ impl Statuses {
             let Some(stored) = objects.budgets.get(name) else { continue };
             let status = budget::of_budget(usage, stored, fleet.now);
             let is_urgent = stored.generation != stored.status.observed_generation;
-            if status != stored.status && is_due((Kind::Budget, name.clone()), is_urgent) {
-                due.push(Request::status(Kind::Budget, name, &status, objects));
+            let target = Target { kind: Kind::Budget, name: name.clone() };
+            if status != stored.status && is_due(&target, is_urgent) {
+                due.push(Request::status(target, &status, objects));
             }
         }
         due
     }
 }
 
-fn at_rest(status: &Status) -> Option<Phase> {
-    Some(status.phase).filter(|it| matches!(it, Phase::Complete | Phase::Paused | Phase::Halted))
+/// The phase, if it is one in which a Rollout starts no more nodes.
+fn resting_phase(status: &Status) -> Option<Phase> {
+    Some(status.phase)
+        .filter(|phase| matches!(phase, Phase::Complete | Phase::Paused | Phase::Halted))
 }

@@ -5,7 +5,6 @@ use std::collections::BTreeSet;
 use kube::Client;
 use kube::api::{DeleteParams, ObjectMeta, Patch, PatchParams, PostParams, Preconditions};
 use nodekeeper_core::model::condition::HardwareReady;
-use nodekeeper_core::model::finding::Verdict;
 use nodekeeper_core::model::ledger::{self, Ledger, Slot};
 use nodekeeper_core::planner::Write;
 use nodekeeper_core::planner::taints::Taint;
@@ -15,106 +14,107 @@ use serde_json::{Value, json};
 
 use crate::cache::{Kind, Objects};
 use crate::client::{Error, call};
-use crate::condition;
+use crate::condition::{self, NodeRef};
 use crate::object::Object;
 
-pub type Target = (Kind, String);
-
-pub struct Request {
-    pub target: Target,
-    /// Only the name, if there was no such object.
-    pub read: ObjectMeta,
-    verb: Verb,
-    /// Logged once it has worked.
-    news: Vec<String>,
+/// The object that a request writes.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Target {
+    pub kind: Kind,
+    pub name: String,
 }
 
-enum Verb {
-    Replace(Box<Object>),
-    ReplaceStatus(Box<Object>),
-    Patch(Value),
-    Condition(Option<HardwareReady>),
-    Delete,
-}
+impl Target {
+    pub fn of(write: &Write) -> Self {
+        let (kind, name) = match write {
+            Write::Ledger(_) => (Kind::Ledger, ledger::NAME),
+            Write::Spec { node, .. } | Write::Forget { node } => (Kind::NodeState, node.as_str()),
+            Write::Marks { node, .. }
+            | Write::Taints { node, .. }
+            | Write::Silent { node }
+            | Write::NoCondition { node } => (Kind::Node, node.as_str()),
+        };
+        Self { kind, name: name.to_owned() }
+    }
 
-pub fn target_of(write: &Write) -> Target {
-    match write {
-        Write::Ledger(_) => (Kind::Ledger, ledger::NAME.into()),
-        Write::Spec { node, .. } | Write::Forget { node } => (Kind::NodeState, node.clone()),
-        Write::Marks { node, .. }
-        | Write::Taints { node, .. }
-        | Write::Silent { node }
-        | Write::NoCondition { node } => (Kind::Node, node.clone()),
+    /// The object's metadata as it was last read, or only its name if there was no such object.
+    fn metadata(&self, objects: &Objects) -> ObjectMeta {
+        let name_only = || ObjectMeta { name: Some(self.name.clone()), ..ObjectMeta::default() };
+        objects.version(self.kind, &self.name).cloned().unwrap_or_else(name_only)
     }
 }
 
-fn read(objects: &Objects, (kind, name): &Target) -> ObjectMeta {
-    let named = || ObjectMeta { name: Some(name.clone()), ..ObjectMeta::default() };
-    objects.version(*kind, name).cloned().unwrap_or_else(named)
+pub struct Request {
+    pub(super) target: Target,
+    /// The version that the request is made against.
+    pub(super) read: ObjectMeta,
+    verb: Verb,
+    /// Logged once the request has succeeded.
+    log_lines: Vec<String>,
+}
+
+enum Verb {
+    /// Creates the object if there was none.
+    Replace(Box<Object>),
+    ReplaceStatus(Box<Object>),
+    Patch(Value),
+    SetCondition(HardwareReady),
+    RemoveCondition,
+    Delete,
 }
 
 impl Request {
     pub fn planned(write: Write, objects: &Objects) -> Self {
-        let (fleet, target) = (&objects.fleet, target_of(&write));
-        let read = read(objects, &target);
-        let object = || Object::new(&target.0.resource(), read.clone());
-        let (verb, news) = match write {
-            Write::Ledger(ledger) => (
-                Verb::Replace(object().with_spec(&ledger).into()),
-                ledger_news(&fleet.ledger, &ledger),
-            ),
+        let fleet = &objects.fleet;
+        let target = Target::of(&write);
+        let read = target.metadata(objects);
+        let version = read.resource_version.as_deref();
+        let object = || Object::new(&target.kind.resource(), read.clone());
+        let mut log_lines = Vec::new();
+        let verb = match write {
+            Write::Ledger(ledger) => {
+                log_lines = slot_changes(&fleet.ledger, &ledger);
+                Verb::Replace(object().with_spec(&ledger).into())
+            }
             Write::Spec { node, spec } => {
-                let before = fleet.states.get(&node).map(|state| &state.spec.displaced);
-                let displaced = spec.displaced.iter().filter(|_| before != Some(&spec.displaced));
-                let news =
-                    displaced.map(|it| format!("{node} is displaced: {}", it.reason)).collect();
-                (Verb::Replace(object().with_spec(&spec).into()), news)
+                let before =
+                    fleet.states.get(&node).and_then(|state| state.spec.displaced.as_ref());
+                if let Some(displaced) = &spec.displaced
+                    && before != Some(displaced)
+                {
+                    log_lines.push(format!("{node} is displaced: {}", displaced.reason));
+                }
+                Verb::Replace(object().with_spec(&spec).into())
             }
             Write::Marks { node, marks } => {
-                let before = fleet.nodes.get(&node).map(|it| it.marks.clone()).unwrap_or_default();
-                (Verb::Patch(before.patch_to(&marks, read.resource_version.as_deref())), Vec::new())
+                let before =
+                    fleet.nodes.get(&node).map(|node| node.marks.clone()).unwrap_or_default();
+                Verb::Patch(before.patch_to(&marks, version))
             }
             Write::Taints { node, taints } => {
-                let taint = |it: &Taint| json!({"key": it.key, "value": it.value, "effect": it.effect, "timeAdded": it.added});
-                let patch = json!({
-                    "metadata": {"resourceVersion": read.resource_version},
-                    "spec": {"taints": taints.iter().map(taint).collect::<Vec<_>>()},
-                });
-                (
-                    Verb::Patch(patch),
-                    vec![format!("the taints of {node} are now [{}]", text::join(&taints, ", "))],
-                )
+                let list = text::join(&taints, ", ");
+                log_lines.push(format!("the taints of {node} are now [{list}]"));
+                Verb::Patch(taints_patch(&taints, version))
             }
-            Write::Silent { .. } => {
-                let (reason, message) =
-                    ("AgentSilent".into(), "the agent has missed three heartbeats".into());
-                (
-                    Verb::Condition(Some(HardwareReady {
-                        verdict: Verdict::Unknown,
-                        reason,
-                        message,
-                    })),
-                    Vec::new(),
-                )
-            }
-            Write::NoCondition { .. } => (Verb::Condition(None), Vec::new()),
-            Write::Forget { .. } => (Verb::Delete, Vec::new()),
+            Write::Silent { .. } => Verb::SetCondition(HardwareReady::agent_silent()),
+            Write::NoCondition { .. } => Verb::RemoveCondition,
+            Write::Forget { .. } => Verb::Delete,
         };
-        Self { target, read, verb, news }
+        Self { target, read, verb, log_lines }
     }
 
-    pub fn status(kind: Kind, name: &str, status: &impl Serialize, objects: &Objects) -> Self {
-        let target = (kind, name.to_owned());
-        let read = read(objects, &target);
-        let object = Object::new(&kind.resource(), read.clone()).with_status(status);
-        Self { target, read, verb: Verb::ReplaceStatus(object.into()), news: Vec::new() }
+    pub(super) fn status(target: Target, status: &impl Serialize, objects: &Objects) -> Self {
+        let read = target.metadata(objects);
+        let object = Object::new(&target.kind.resource(), read.clone()).with_status(status);
+        Self { target, read, verb: Verb::ReplaceStatus(object.into()), log_lines: Vec::new() }
     }
 
-    /// Returns the new version, unless this was a deletion.
+    /// Returns the object's new version, or `None` after a deletion.
     pub async fn send(self, client: &Client) -> Result<Option<Object>, Error> {
-        let Self { target: (kind, name), read, verb, news } = self;
-        let (api, params) = (kind.api(client), PostParams::default());
-        let node = (name.as_str(), read.uid.as_deref().unwrap_or_default());
+        let Self { target: Target { kind, name }, read, verb, log_lines } = self;
+        let api = kind.api(client);
+        let params = PostParams::default();
+        let node = NodeRef { name: &name, uid: read.uid.as_deref().unwrap_or_default() };
         let written = match verb {
             Verb::Replace(object) if read.uid.is_none() => call(api.create(&params, &object)).await,
             Verb::Replace(object) => call(api.replace(&name, &params, &object)).await,
@@ -122,10 +122,8 @@ impl Request {
             Verb::Patch(patch) => {
                 call(api.patch(&name, &PatchParams::default(), &Patch::Merge(patch))).await
             }
-            Verb::Condition(Some(condition)) => {
-                condition::write(&condition, client, node, true).await
-            }
-            Verb::Condition(None) => condition::remove(client, node).await,
+            Verb::SetCondition(condition) => condition::write(&condition, client, node, true).await,
+            Verb::RemoveCondition => condition::remove(client, node).await,
             Verb::Delete => {
                 let only_if =
                     Preconditions { uid: read.uid, resource_version: read.resource_version };
@@ -134,26 +132,34 @@ impl Request {
                     .map(|_| None);
             }
         }?;
-        for line in news {
+        for line in log_lines {
             tracing::info!("{line}");
         }
         Ok(Some(written))
     }
 }
 
-fn ledger_news(before: &Ledger, after: &Ledger) -> Vec<String> {
+/// A merge patch replaces the whole list, so the version keeps it from undoing another's change.
+fn taints_patch(taints: &[Taint], version: Option<&str>) -> Value {
+    let to_json = |Taint { key, value, effect, added }: &Taint| json!({"key": key, "value": value, "effect": effect, "timeAdded": added});
+    let taints: Vec<_> = taints.iter().map(to_json).collect();
+    json!({"metadata": {"resourceVersion": version}, "spec": {"taints": taints}})
+}
+
+/// A line for the log about each slot that has ended, and each that is granted.
+fn slot_changes(before: &Ledger, after: &Ledger) -> Vec<String> {
     let numbers = |slots: &[Slot]| slots.iter().map(|slot| slot.number).collect::<BTreeSet<_>>();
-    let (held, holding, aside) =
-        (numbers(&before.slots), numbers(&after.slots), numbers(&after.set_aside));
-    let ended = before.slots.iter().filter(|slot| !holding.contains(&slot.number)).map(|slot| {
-        let fate = if aside.contains(&slot.number) { "is set aside from" } else { "has released" };
-        format!("{} {fate} slot {}", slot.node, slot.number)
-    });
-    let granted = after.slots.iter().filter(|slot| !held.contains(&slot.number));
-    ended
-        .chain(
-            granted
-                .map(|it| format!("{} is granted slot {} for {}", it.node, it.number, it.rollout)),
-        )
-        .collect()
+    let held_before = numbers(&before.slots);
+    let held_after = numbers(&after.slots);
+    let set_aside = numbers(&after.set_aside);
+    let mut lines = Vec::new();
+    for slot in before.slots.iter().filter(|slot| !held_after.contains(&slot.number)) {
+        let ended =
+            if set_aside.contains(&slot.number) { "is set aside from" } else { "has released" };
+        lines.push(format!("{} {ended} slot {}", slot.node, slot.number));
+    }
+    for slot in after.slots.iter().filter(|slot| !held_before.contains(&slot.number)) {
+        lines.push(format!("{} is granted slot {} for {}", slot.node, slot.number, slot.rollout));
+    }
+    lines
 }

@@ -3,17 +3,10 @@
 use std::sync::{Arc, mpsc};
 
 use nodekeeper_core::job::wait::WaitReason;
+use nodekeeper_core::model::link::Contact;
 use nodekeeper_core::slot::kubernetes::Assignment;
-use serde::{Deserialize, Serialize};
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 use tokio::sync::{oneshot, watch};
-
-/// Not connected and with no error, the agent is still making its first attempt.
-#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Contact {
-    pub connected: bool,
-    pub error: Option<String>,
-}
 
 /// What the task last heard from the cluster.
 #[derive(Default, Clone)]

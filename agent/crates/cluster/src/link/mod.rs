@@ -12,11 +12,12 @@ mod task;
 
 use std::time::Duration;
 
+use nodekeeper_core::model::link::Contact;
 use tokio::sync::oneshot;
 use tokio::time::timeout;
 
 use self::agent::LocalAgent;
-use self::channel::{Contact, EngineEnd, LinkRequest, TaskEnd};
+use self::channel::{EngineEnd, LinkRequest, TaskEnd};
 use self::coordinator::ClusterCoordinator;
 use self::settings::LinkOptions;
 

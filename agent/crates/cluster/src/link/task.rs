@@ -10,6 +10,7 @@ use kube::runtime::watcher;
 use nodekeeper_core::backoff::Backoff;
 use nodekeeper_core::job::wait::WaitReason;
 use nodekeeper_core::model::condition::HardwareReady;
+use nodekeeper_core::model::link::Contact;
 use nodekeeper_core::model::node_state::Status;
 use nodekeeper_core::slot::kubernetes::{self, Assignment};
 use nodekeeper_core::slot::{events, report};
@@ -17,9 +18,10 @@ use tokio::time::{Instant, sleep, sleep_until};
 
 use super::agent::{AgentState, LocalAgent};
 use super::api::NodeApi;
-use super::channel::{Contact, LinkRequest, TaskEnd};
+use super::channel::{LinkRequest, TaskEnd};
 use super::settings::LinkOptions;
 use crate::client::{self, Error};
+use crate::condition::NodeRef;
 use crate::crd::NodeState;
 use crate::{clock, condition};
 
@@ -289,8 +291,8 @@ impl<A: LocalAgent> Task<A> {
         }
         let is_new_verdict =
             node.condition.as_ref().is_none_or(|stored| stored.verdict != wanted.verdict);
-        condition::write(&wanted, &self.api.client, (&self.api.name, &node.uid), is_new_verdict)
-            .await?;
+        let target = NodeRef { name: &self.api.name, uid: &node.uid };
+        condition::write(&wanted, &self.api.client, target, is_new_verdict).await?;
         node.condition = Some(wanted);
         node.needs_heartbeat = false;
         node.refresh_at = Instant::now() + heartbeat;

@@ -1,3 +1,5 @@
+//! The condition that carries a node's verdict on its Kubernetes Node.
+
 use super::finding::Verdict;
 
 pub const TYPE: &str = "nodekeeper.dev/HardwareReady";
@@ -9,10 +11,23 @@ pub struct HardwareReady {
     pub message: String,
 }
 
-pub fn verdict(text: &str) -> Verdict {
-    Verdict::ALL.into_iter().find(|it| status(*it) == text).unwrap_or(Verdict::Unknown)
+impl HardwareReady {
+    /// What the controller writes when the agent no longer keeps the condition up to date.
+    pub fn agent_silent() -> Self {
+        Self {
+            verdict: Verdict::Unknown,
+            reason: "AgentSilent".into(),
+            message: "the agent has missed three heartbeats".into(),
+        }
+    }
 }
 
+/// The verdict that a condition's `status` stands for. Any unexpected text is `Unknown`.
+pub fn verdict(text: &str) -> Verdict {
+    Verdict::ALL.into_iter().find(|verdict| status(*verdict) == text).unwrap_or(Verdict::Unknown)
+}
+
+/// The condition's `status` for a verdict.
 pub fn status(verdict: Verdict) -> &'static str {
     match verdict {
         Verdict::Ready => "True",

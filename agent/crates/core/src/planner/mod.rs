@@ -18,7 +18,9 @@
 
 pub mod batches;
 pub mod census;
+pub mod drain;
 pub mod eligibility;
+pub mod explain;
 pub mod fleet;
 pub mod forecast;
 pub mod grants;

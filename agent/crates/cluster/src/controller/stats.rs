@@ -1,0 +1,52 @@
+//! The numbers behind the controller's `/metrics`.
+
+use std::collections::BTreeMap;
+
+use nodekeeper_core::model::finding::Verdict;
+use nodekeeper_core::planner::Plan;
+use nodekeeper_core::planner::fleet::{Fleet, State};
+
+/// Holds `None` unless this controller leads.
+pub type StatsSender = tokio::sync::watch::Sender<Option<Stats>>;
+
+/// What the leader saw at its last full plan.
+#[derive(Clone)]
+pub struct Stats {
+    pub are_repairs_stopped: bool,
+    pub slots: usize,
+    pub set_aside: usize,
+    /// The agents that have no job under way, and have stopped reporting.
+    pub silent: usize,
+    /// The number of nodes with each verdict, in the order of [`Verdict::ALL`].
+    pub verdicts: [usize; 3],
+    /// For each Rollout, the number of its nodes in each state.
+    pub rollouts: BTreeMap<String, BTreeMap<&'static str, u64>>,
+}
+
+impl Stats {
+    pub(super) fn of(fleet: &Fleet, plan: &Plan) -> Self {
+        let nodes_with =
+            |verdict| fleet.nodes.values().filter(|node| node.hardware == Some(verdict)).count();
+        let is_silent = |state: &&State| {
+            state.status.as_ref().is_some_and(|status| {
+                !status.under_way && fleet.has_been_silent(state.heard, status.silent_after())
+            })
+        };
+        let mut rollouts = BTreeMap::new();
+        for (rollout, nodes) in &plan.standings {
+            let mut by_state = BTreeMap::new();
+            for node in nodes.values() {
+                *by_state.entry(node.word()).or_default() += 1;
+            }
+            rollouts.insert((*rollout).to_owned(), by_state);
+        }
+        Self {
+            are_repairs_stopped: plan.repair_stop.is_some(),
+            slots: fleet.ledger.slots.len(),
+            set_aside: fleet.ledger.set_aside.len(),
+            silent: fleet.states.values().filter(is_silent).count(),
+            verdicts: Verdict::ALL.map(nodes_with),
+            rollouts,
+        }
+    }
+}

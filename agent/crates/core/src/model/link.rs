@@ -1,0 +1,30 @@
+//! The settings and the state of an agent's link to its cluster. They are here so that the config and
+//! the status need no Kubernetes library.
+
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+
+use super::period::Period;
+
+/// The `kubernetes` section of the config.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
+pub struct Kubernetes {
+    /// Absent in a pod, which has a service account.
+    pub kubeconfig: Option<PathBuf>,
+    pub heartbeat: Period,
+}
+
+impl Default for Kubernetes {
+    fn default() -> Self {
+        Self { kubeconfig: None, heartbeat: Period::minutes(5) }
+    }
+}
+
+/// Not connected and with no error, the agent is still making its first attempt.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Contact {
+    pub connected: bool,
+    pub error: Option<String>,
+}
