@@ -104,7 +104,7 @@ fn changes(plan: &DryRun) -> String {
         "verify the node".to_owned()
     };
     let mut clauses = vec![what];
-    if let Some(job) = &plan.behind {
+    for job in &plan.behind {
         clauses.push(format!("after the job of {}", job.rollout));
     }
     if let Some(rollout) = &plan.takes_over {

@@ -16,7 +16,7 @@ pub struct DrainStep<'a> {
     pub evict: Vec<&'a Pod>,
 }
 
-/// A PodDisruptionBudget that allows no eviction now.
+/// A `PodDisruptionBudget` that allows no eviction now.
 pub struct ExhaustedBudget {
     pub namespace: String,
     pub name: String,
