@@ -8,7 +8,7 @@ use anyhow::bail;
 use clap::ValueEnum;
 use nodekeeper_core::job::commands::CommandError;
 use nodekeeper_core::model::package::nodewright::Mode;
-use nodekeeper_core::planner::policy::ValidRollout;
+use nodekeeper_core::planner::validated::ValidRollout;
 use nodekeeper_node::host::document;
 use nodekeeper_node::nodewright::import;
 use nodekeeper_node::nodewright::operated::{self, Task};

@@ -10,10 +10,10 @@ use nodekeeper_core::model::ledger::{self, Ledger};
 use nodekeeper_core::model::node_state::{Spec, Status};
 use nodekeeper_core::model::time::Moment;
 use nodekeeper_core::model::{budget, rollout_status, selection};
+use nodekeeper_core::planner::explain::stored_status::StoredStatus;
 use nodekeeper_core::planner::fleet::{Fleet, Node, State};
-use nodekeeper_core::planner::policy::{ValidBudget, ValidRollout};
-use nodekeeper_core::planner::rivals;
-use nodekeeper_core::planner::summary::reported::Reported;
+use nodekeeper_core::planner::other_tools;
+use nodekeeper_core::planner::validated::{ValidBudget, ValidRollout};
 
 use crate::client::{self, Error};
 use crate::crd::{self, NodeState, SlotLedger};
@@ -77,8 +77,9 @@ pub enum Changed {
 
 pub struct RolloutObject {
     created: Moment,
-    pub policy: Result<ValidRollout, String>,
-    pub reported: Reported<rollout_status::Status>,
+    /// The validated Rollout, or why its spec is not valid.
+    pub validated: Result<ValidRollout, String>,
+    pub stored: StoredStatus<rollout_status::Status>,
 }
 
 /// A copy of the cluster's objects, in the form that the planner reads.
@@ -86,15 +87,17 @@ pub struct RolloutObject {
 pub struct Objects {
     pub fleet: Fleet,
     pub rollouts: BTreeMap<String, RolloutObject>,
-    pub budgets: BTreeMap<String, Reported<budget::Status>>,
+    pub budgets: BTreeMap<String, StoredStatus<budget::Status>>,
     /// Set while the ledger exists and cannot be parsed. Nothing may be planned then.
     pub ledger_error: Option<String>,
     /// Each object's metadata as it was read, for writing it back by compare-and-swap.
     versions: BTreeMap<Kind, BTreeMap<String, Box<ObjectMeta>>>,
 }
 
-fn read_reported<S: Default + serde::de::DeserializeOwned>(object: &Object) -> Reported<S> {
-    Reported {
+fn read_stored_status<S: Default + serde::de::DeserializeOwned>(
+    object: &Object,
+) -> StoredStatus<S> {
+    StoredStatus {
         generation: object.metadata.generation.unwrap_or(0),
         status: object.status().unwrap_or_default(),
     }
@@ -134,10 +137,10 @@ impl Objects {
             Kind::NodeState => self.insert_state(&name, &object),
             Kind::Rollout => self.insert_rollout(&name, &object),
             Kind::Budget => {
-                self.budgets.insert(name.clone(), read_reported(&object));
+                self.budgets.insert(name.clone(), read_stored_status(&object));
                 self.set_budget(read_budget(&name, &object))
             }
-            Kind::Kured => self.set_kured_holders(rivals::kured_holders(object.annotations())),
+            Kind::Kured => self.set_kured_holders(other_tools::kured_holders(object.annotations())),
             Kind::Ledger if name == ledger::NAME => {
                 match object.spec() {
                     Ok(ledger) => self.set_ledger(ledger),
@@ -191,7 +194,8 @@ impl Objects {
         };
         // Share the Rollout's document, so that it is in memory once however many nodes carry it.
         for work in &mut spec.work {
-            let shared = self.fleet.policy(&work.rollout).map(|rollout| &rollout.work.document);
+            let shared = self.fleet.rollout(&work.rollout).and_then(ValidRollout::work);
+            let shared = shared.map(|current| &current.document);
             if let Some(shared) = shared.filter(|shared| **shared == work.document) {
                 work.document = Arc::clone(shared);
             }
@@ -216,27 +220,27 @@ impl Objects {
 
     fn insert_rollout(&mut self, name: &str, object: &Object) -> Changed {
         let created = object.creation_timestamp().map(|time| Moment(time.0)).unwrap_or_default();
-        let reported = read_reported(object);
+        let stored = read_stored_status(object);
         let has_same_spec = self.version(Kind::Rollout, name).is_some_and(|known| {
             known.uid == object.metadata.uid && known.generation == object.metadata.generation
         });
         if has_same_spec && let Some(known) = self.rollouts.get_mut(name) {
-            known.reported = reported;
+            known.stored = stored;
             return Changed::Nothing;
         }
-        let policy = object.spec().and_then(|spec| ValidRollout::new(name, spec));
-        self.rollouts.insert(name.to_owned(), RolloutObject { created, policy, reported });
+        let validated = object.spec().and_then(|spec| ValidRollout::new(name, spec));
+        self.rollouts.insert(name.to_owned(), RolloutObject { created, validated, stored });
         self.order_rollouts()
     }
 
     /// For the dry run: adds a Rollout as if it had been applied. An edited one keeps its age.
-    pub fn insert_unapplied(&mut self, policy: ValidRollout) {
-        let known = self.rollouts.get(policy.name());
+    pub fn insert_unapplied(&mut self, rollout: ValidRollout) {
+        let known = self.rollouts.get(rollout.name());
         let created = known.map_or(Moment(jiff::Timestamp::MAX), |known| known.created);
-        let reported = Reported { generation: 0, status: rollout_status::Status::default() };
+        let stored = StoredStatus { generation: 0, status: rollout_status::Status::default() };
         self.rollouts.insert(
-            policy.name().to_owned(),
-            RolloutObject { created, policy: Ok(policy), reported },
+            rollout.name().to_owned(),
+            RolloutObject { created, validated: Ok(rollout), stored },
         );
         self.order_rollouts();
     }
@@ -292,8 +296,8 @@ impl Objects {
         let mut rollouts: Vec<_> = self.rollouts.values().collect();
         rollouts.sort_by_key(|rollout| rollout.created);
         self.fleet.rollouts =
-            rollouts.iter().filter_map(|rollout| rollout.policy.clone().ok()).collect();
-        let invalid = self.rollouts.iter().filter(|(_, rollout)| rollout.policy.is_err());
+            rollouts.iter().filter_map(|rollout| rollout.validated.clone().ok()).collect();
+        let invalid = self.rollouts.iter().filter(|(_, rollout)| rollout.validated.is_err());
         self.fleet.invalid = invalid.map(|(name, _)| name.clone()).collect();
         Changed::Everything
     }

@@ -73,7 +73,7 @@ fn a_faulty_host_counts_as_unavailable_and_the_label_spares_no_node_its_drain() 
     a.log_xid(0, 79);
     cluster.await_budget(json!({"unavailable": 1}));
     b.run("reboot --reason test").exited(0);
-    cluster.await_why("b", &["allows 1 unavailable node, and counts a"]);
+    cluster.await_why("b", &["is at maxUnavailable (1 of 1: a)"]);
     a.run("accept").exited(0);
     b.await_trace(1);
     assert!(cluster.is_cordoned("b"));

@@ -22,11 +22,11 @@ fn a_failed_node_keeps_its_slot_and_halts_the_rollout_until_it_is_retried() {
         .await_rollout("r", json!({"phase": "halted", "counts": {"failed": 1, "waiting": 1}}));
     assert_mentions(
         &status["conditions"][0]["message"].to_string(),
-        &["a is failed: apply: `run` exited with 1"],
+        &["a is failed: the job failed in apply: `run` exited with 1", "agent fleet retry a"],
     );
     assert_has(
         &cluster.fleet("slots -o json").json(),
-        json!({"slots": [{"node": "a", "state": "failed"}]}),
+        json!({"slots": [{"node": "a", "state": "failed", "code": "job_failed"}]}),
     );
     cluster.api.await_object(
         "/api/v1/events",

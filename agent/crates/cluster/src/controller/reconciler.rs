@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use futures_util::StreamExt;
 use kube::Client;
-use nodekeeper_core::planner::{self, Orders, Plan, Survey, Write};
+use nodekeeper_core::planner::{self, CachedPlan, Orders, Plan, Write};
 use tokio::time::{Instant, sleep_until};
 
 use super::drains::Drains;
@@ -46,7 +46,7 @@ pub struct Reconciler {
 }
 
 struct FullPlan {
-    cache: Survey,
+    cache: CachedPlan,
     made_at: Instant,
 }
 
@@ -120,7 +120,7 @@ impl Reconciler {
 
     fn replan_node(&mut self, name: &str) {
         if let Some(full_plan) = &mut self.full_plan {
-            full_plan.cache.note(name);
+            full_plan.cache.mark_changed(name);
         }
     }
 
@@ -186,7 +186,7 @@ impl Reconciler {
         let plan = planner::plan(&self.objects.fleet);
         self.publish_stats(&plan);
         let statuses = self.statuses.due(&self.objects, &plan, self.watch_only);
-        let Plan { orders, survey: cache, .. } = plan;
+        let Plan { orders, cache, .. } = plan;
         if !self.watch_only {
             let next = cache.next_to_drain(&self.objects.fleet);
             self.drains.count_pods(next, &mut self.objects.fleet);

@@ -33,10 +33,10 @@ impl Stats {
             })
         };
         let mut rollouts = BTreeMap::new();
-        for (rollout, nodes) in &plan.standings {
+        for (rollout, nodes) in &plan.progress {
             let mut by_state = BTreeMap::new();
             for node in nodes.values() {
-                *by_state.entry(node.word()).or_default() += 1;
+                *by_state.entry(node.state().into()).or_default() += 1;
             }
             rollouts.insert((*rollout).to_owned(), by_state);
         }

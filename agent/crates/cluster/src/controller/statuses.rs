@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use nodekeeper_core::model::rollout_status::{Phase, Status};
 use nodekeeper_core::planner::Plan;
-use nodekeeper_core::planner::summary::{self, budget};
+use nodekeeper_core::planner::explain::{budget_status, rollout_status};
 use tokio::time::Instant;
 
 use super::write::{Request, Target};
@@ -35,11 +35,15 @@ impl Statuses {
         };
         let mut due = Vec::new();
         for (name, rollout) in &objects.rollouts {
-            let stored = &rollout.reported;
-            let status = match (&rollout.policy, plan.standings.get(name.as_str())) {
-                _ if watch_only => summary::of_stopped("WatchOnly", WATCH_ONLY, stored, fleet.now),
-                (Ok(policy), Some(nodes)) => summary::of(fleet, policy, nodes, stored),
-                (Err(cause), _) => summary::of_stopped("InvalidSpec", cause, stored, fleet.now),
+            let stored = &rollout.stored;
+            let status = match (&rollout.validated, plan.progress.get(name.as_str())) {
+                _ if watch_only => {
+                    rollout_status::of_stopped("WatchOnly", WATCH_ONLY, stored, fleet.now)
+                }
+                (Ok(validated), Some(nodes)) => rollout_status::of(fleet, validated, nodes, stored),
+                (Err(cause), _) => {
+                    rollout_status::of_stopped("InvalidSpec", cause, stored, fleet.now)
+                }
                 (Ok(_), None) => continue,
             };
             // `kubectl wait` may be waiting for this phase. While other writes are pending, though,
@@ -52,9 +56,9 @@ impl Statuses {
             }
         }
         for usage in &plan.usage {
-            let name = &usage.rule.name;
+            let name = &usage.budget.name;
             let Some(stored) = objects.budgets.get(name) else { continue };
-            let status = budget::of_budget(usage, stored, fleet.now);
+            let status = budget_status::of(usage, stored, fleet.now);
             let is_urgent = stored.generation != stored.status.observed_generation;
             let target = Target { kind: Kind::Budget, name: name.clone() };
             if status != stored.status && is_due(&target, is_urgent) {

@@ -29,7 +29,7 @@ impl Target {
         let (kind, name) = match write {
             Write::Ledger(_) => (Kind::Ledger, ledger::NAME),
             Write::Spec { node, .. } | Write::Forget { node } => (Kind::NodeState, node.as_str()),
-            Write::Marks { node, .. }
+            Write::Cordon { node, .. }
             | Write::Taints { node, .. }
             | Write::Silent { node }
             | Write::NoCondition { node } => (Kind::Node, node.as_str()),
@@ -86,10 +86,10 @@ impl Request {
                 }
                 Verb::Replace(object().with_spec(&spec).into())
             }
-            Write::Marks { node, marks } => {
+            Write::Cordon { node, cordon } => {
                 let before =
-                    fleet.nodes.get(&node).map(|node| node.marks.clone()).unwrap_or_default();
-                Verb::Patch(before.patch_to(&marks, version))
+                    fleet.nodes.get(&node).map(|node| node.cordon.clone()).unwrap_or_default();
+                Verb::Patch(before.patch_to(&cordon, version))
             }
             Write::Taints { node, taints } => {
                 let list = text::join(&taints, ", ");

@@ -117,7 +117,7 @@ fn reasons(node: &Node, is_ready: bool, taints: &[JudgedTaint]) -> Vec<Reason> {
     if !is_ready || node.taints.iter().any(Taint::is_lifecycle) {
         reasons.push(Reason::NotReady);
     }
-    if node.marks.unschedulable || node.taints.iter().any(is_cordon) {
+    if node.cordon.unschedulable || node.taints.iter().any(is_cordon) {
         reasons.push(Reason::Cordoned);
     }
     if taints.iter().any(|judged| !judged.tolerated && !has_own_reason(&judged.taint)) {
@@ -126,7 +126,7 @@ fn reasons(node: &Node, is_ready: bool, taints: &[JudgedTaint]) -> Vec<Reason> {
     if node.hardware == Some(Verdict::NotReady) {
         reasons.push(Reason::Hardware);
     }
-    if node.marks.grant().is_some() {
+    if node.cordon.grant().is_some() {
         reasons.push(Reason::Maintenance);
     }
     reasons
