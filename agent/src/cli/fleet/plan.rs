@@ -5,7 +5,7 @@ use std::fmt::Write;
 use std::time::Duration;
 
 use kube::Client;
-use nodekeeper_cluster::drain::foresee;
+use nodekeeper_cluster::drain::dry_run::blocked_nodes;
 use nodekeeper_core::planner::explain::dry_run::{self, DryRun, Estimate, NodeWork};
 use nodekeeper_core::planner::manifest::Manifest;
 use nodekeeper_core::planner::validated::ValidRollout;
@@ -28,10 +28,10 @@ pub async fn main(client: &Client, manifest: Manifest, output: Output) -> anyhow
     let mut objects = cluster::read(client).await?;
     let earlier = objects.fleet.rollouts.clone();
     for budget in manifest.budgets {
-        objects.set_rule(budget);
+        objects.set_budget(budget);
     }
     for rollout in &manifest.rollouts {
-        objects.suppose(rollout.clone());
+        objects.insert_unapplied(rollout.clone());
     }
     let mut rollouts = Vec::new();
     for rollout in &manifest.rollouts {
@@ -52,7 +52,7 @@ async fn undrainable(
         return BTreeMap::new();
     }
     let is_drained = |node: &str| work.get(node).is_some_and(|work| work.drains);
-    foresee::obstacles(client, &rollout.spec.drain, is_drained).await.unwrap_or_else(|error| {
+    blocked_nodes(client, &rollout.spec.drain, is_drained).await.unwrap_or_else(|error| {
         terminal::note(&format!("note: what would hold up a drain is not known: {}", plain(error)));
         BTreeMap::new()
     })

@@ -10,12 +10,14 @@
 //!
 //! The files beside this one are what the parts share: the [`Fleet`] as it was read, the
 //! [`validated`] Rollouts and Budgets, the [`eligibility`] of a node, and each [`reason`] to wait.
+//! [`drain`] decides which pods must leave a node once it is cordoned.
 //!
 //! [`plan`] looks at every node and leaves a [`CachedPlan`]. [`replan`] starts from that and looks
 //! only at the nodes where something is happening, so a slot costs the same in a fleet of any size.
 
 pub mod cordon;
 mod counts;
+pub mod drain;
 pub mod eligibility;
 pub mod explain;
 pub mod fleet;

@@ -4,6 +4,7 @@
 //! web page can show the same facts.
 
 pub mod budget_status;
+pub mod capacity;
 pub mod dry_run;
 pub mod holds;
 pub mod progress;
