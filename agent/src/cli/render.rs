@@ -9,6 +9,7 @@ use nodekeeper_core::job::event::Event;
 use nodekeeper_core::job::journal::Reason;
 use nodekeeper_core::job::view::{PackageView, State, View};
 use nodekeeper_core::model::finding::{Action, Finding, Severity, Verdict};
+use nodekeeper_core::model::wait::WaitCode;
 use nodekeeper_core::text::{brief, count, join};
 
 use super::terminal::{BAD, BOLD, BUSY, Cell, DIM, GOOD, PLAIN, WARY, cell, header, plain, table};
@@ -161,7 +162,12 @@ fn maintenance(view: &View, now: Timestamp) -> [String; 2] {
         fact("On hold", cell(hold, WARY));
     }
     if let Some(reason) = &view.waiting_for {
-        fact("Waiting for", cell(reason, BOLD));
+        let text = match (view.waiting_until, view.waiting_code) {
+            // The text of a hold already says when it ends.
+            (None, _) | (_, Some(WaitCode::OnHold)) => reason.clone(),
+            (Some(until), _) => format!("{reason} (due by {})", clock(until)),
+        };
+        fact("Waiting for", cell(text, BOLD));
     }
     if let Some(since) = view.waiting_since {
         fact("Since", plain(format!("{} ({} ago)", clock(since), age(since, now))));

@@ -4,8 +4,8 @@
 use std::process::ExitCode;
 
 use anyhow::{Context, anyhow};
-use nodekeeper_core::health::summary::Health;
-use nodekeeper_core::slot::slurm::{self, DesiredState};
+
+use nodekeeper_core::slot::slurm_drain;
 use nodekeeper_node::coordinator::slurm::scheduler::Scheduler;
 use nodekeeper_node::store;
 
@@ -26,7 +26,8 @@ pub fn main(config: &Config, output: Output) -> anyhow::Result<ExitCode> {
         Some(status) => status.health,
         None => probe::once(config)?.judge(),
     };
-    if let Some(desired) = desired_state(config, &health, daemon_drains) {
+    let journal = store::read_journal(&config.paths.state_dir).ok().map(Option::unwrap_or_default);
+    if let Some(desired) = slurm_drain::for_health_check(&health, journal.as_ref(), daemon_drains) {
         let name = std::env::var("SLURMD_NODENAME").unwrap_or_else(|_| config.node_name.clone());
         let scheduler =
             Scheduler::new(config.slurm.clone().unwrap_or_default(), &config.host, &name);
@@ -35,19 +36,4 @@ pub fn main(config: &Config, output: Output) -> anyhow::Result<ExitCode> {
     }
     output.print(&health, |health| format!("{}\n", terminal::plain(headline(health))))?;
     Ok(exit::for_verdict(health.verdict))
-}
-
-/// The state that the node should have in Slurm, or `None` to leave it as it is.
-///
-/// The node is never resumed while maintenance may need it drained. If `daemon_drains`, resuming is
-/// left to the daemon: only it knows when it is draining the node for a job that has not begun.
-fn desired_state(config: &Config, health: &Health, daemon_drains: bool) -> Option<DesiredState> {
-    let journal = store::read_journal(&config.paths.state_dir).map(Option::unwrap_or_default);
-    let job = journal.as_ref().ok().and_then(|journal| journal.job.as_ref());
-    let begun = job.filter(|job| job.needs_idle_driver()).map(|job| &*job.rollout);
-    let may_resume = journal.is_ok() && job.is_none() && !daemon_drains;
-    match slurm::desired_state(Some(health), true, begun)? {
-        DesiredState::InService { .. } if !may_resume => None,
-        desired => Some(desired),
-    }
 }

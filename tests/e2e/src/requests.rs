@@ -54,7 +54,7 @@ fn a_sentinel_cannot_reboot_a_node_in_a_loop() {
             machine.await_idle();
         }
         machine.write("required", "");
-        assert_has(&machine.await_waiting("has had 3 reboots"), json!({"job": null}));
+        assert_has(&machine.await_waiting("has caused 3 reboots"), json!({"job": null}));
         assert_eq!(machine.reboots(), 3);
     }
 }

@@ -7,9 +7,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use super::cordon::Cordon;
-use super::schedule::windows::Opening;
 use super::taints::Taint;
 use super::validated::{ValidBudget, ValidRollout};
+use super::windows::Opening;
 use crate::model::finding::Verdict;
 use crate::model::hold::Hold;
 use crate::model::ledger::{self, Ledger, Slot};

@@ -32,6 +32,7 @@ pub mod taints;
 #[cfg(test)]
 mod tests;
 pub mod validated;
+mod windows;
 pub mod workload;
 mod writes;
 

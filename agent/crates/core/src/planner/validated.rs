@@ -2,8 +2,8 @@
 
 use std::collections::BTreeSet;
 
-use super::schedule::windows::Windows;
 use super::taints;
+use super::windows::Windows;
 use crate::model::done::{self, Comparison};
 use crate::model::job_kind::JobKind;
 use crate::model::ledger::Batch;

@@ -81,3 +81,22 @@ pub fn idle_reason(
         }
     }
 }
+
+/// What `agent slurm-check` is to bring about, or `None` to leave the node as it is. `journal` is
+/// `None` if it cannot be read.
+///
+/// The node is never resumed while maintenance may need it drained. If `daemon_drains`, resuming is
+/// left to the daemon: only it knows when it is draining the node for a job that has not begun.
+pub fn for_health_check(
+    health: &Health,
+    journal: Option<&Journal>,
+    daemon_drains: bool,
+) -> Option<DesiredState> {
+    let job = journal.and_then(|journal| journal.job.as_ref());
+    let begun = job.filter(|job| job.needs_idle_driver()).map(|job| &*job.rollout);
+    let may_resume = journal.is_some() && job.is_none() && !daemon_drains;
+    match slurm::desired_state(Some(health), true, begun)? {
+        DesiredState::InService { .. } if !may_resume => None,
+        desired => Some(desired),
+    }
+}

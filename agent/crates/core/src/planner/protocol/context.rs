@@ -7,8 +7,8 @@ use super::holders::{Holder, Phase};
 use crate::planner::counts::FleetCounts;
 use crate::planner::fleet::{Fleet, Node};
 use crate::planner::reason::Displacement;
-use crate::planner::schedule::windows::Opening;
 use crate::planner::validated::ValidBudget;
+use crate::planner::windows::Opening;
 
 pub struct Context<'a, 'c> {
     pub fleet: &'a Fleet,

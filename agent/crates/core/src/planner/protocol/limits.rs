@@ -13,8 +13,8 @@ use crate::model::time::Moment;
 use crate::planner::counts::FleetCounts;
 use crate::planner::fleet::Node;
 use crate::planner::reason::{BusyDomain, Holders, Limit, Names, Reason, Scope};
-use crate::planner::schedule::windows::Opening;
 use crate::planner::validated::{CompartmentIndex, ValidBudget, ValidRollout};
+use crate::planner::windows::Opening;
 
 /// The most slots and set-aside nodes together. It keeps the ledger well inside what etcd stores.
 const MAX_LEDGER_ENTRIES: usize = 1000;

@@ -16,4 +16,3 @@ pub mod queue;
 pub mod requests;
 pub mod scheduler;
 pub mod stops;
-pub mod windows;

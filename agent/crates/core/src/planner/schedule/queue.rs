@@ -8,7 +8,6 @@ use std::time::Duration;
 
 use super::order::{self, Candidate};
 use super::scheduler::Scheduler;
-use super::windows::Opening;
 use super::{admission, requests};
 use crate::model::job_kind::JobKind;
 use crate::model::node_state::{JobState, Status};
@@ -16,6 +15,7 @@ use crate::model::time::Moment;
 use crate::planner::fleet::{Fleet, Node, State};
 use crate::planner::protocol::limits::Limits;
 use crate::planner::validated::{CompartmentIndex, ValidRollout};
+use crate::planner::windows::Opening;
 
 /// The queue holds the nodes that fit now, and then this many more fillings of the limits.
 const WAVES_AHEAD: usize = 2;

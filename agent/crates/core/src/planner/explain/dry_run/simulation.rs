@@ -16,8 +16,8 @@ use crate::planner::schedule::admission;
 use crate::planner::schedule::order::{self, Candidate};
 use crate::planner::schedule::scheduler::Scheduler;
 use crate::planner::schedule::stops::Start;
-use crate::planner::schedule::windows::Opening;
 use crate::planner::validated::ValidRollout;
+use crate::planner::windows::Opening;
 
 /// The most waits in a row that let no node go. Windows that never overlap would go on for ever.
 const MAX_WAITS: usize = 200;
