@@ -27,7 +27,7 @@ pub fn main(config: &Config, arguments: &Arguments) -> anyhow::Result<ExitCode> 
         Some(path) => (path.display().to_string(), Snapshot::parse(&document::read(path)?)?),
         None => (config.node_name.clone(), probe(config)?),
     };
-    let health = snapshot.judge();
+    let health = snapshot.health();
     arguments.output.print(&health, |health| render::health(&name, health))?;
     Ok(super::exit_code(health.verdict))
 }

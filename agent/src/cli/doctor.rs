@@ -58,7 +58,7 @@ fn of_node(config: &Config) -> anyhow::Result<Vec<Row>> {
         // A site's own checks say nothing about the set-up, and may do anything.
         let mut config = config.clone();
         config.health.custom.clear();
-        Ok(check::probe(&config)?.judge())
+        Ok(check::probe(&config)?.health())
     };
     Ok(node::judge(config, &look::node(config, daemon, probe)?))
 }

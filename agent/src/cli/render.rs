@@ -4,11 +4,12 @@ use std::collections::BTreeMap;
 
 use anstyle::Style;
 use jiff::Timestamp;
+use nodekeeper_core::health::advice::advice;
 use nodekeeper_core::health::summary::Health;
 use nodekeeper_core::job::event::Event;
 use nodekeeper_core::job::journal::Reason;
 use nodekeeper_core::job::view::{PackageView, State, View};
-use nodekeeper_core::model::finding::{Action, Finding, Severity, Verdict};
+use nodekeeper_core::model::finding::{Severity, Verdict};
 use nodekeeper_core::text::{brief, count, join};
 
 use super::terminal::{BAD, BOLD, BUSY, Cell, DIM, GOOD, PLAIN, WARY, cell, header, plain, table};
@@ -60,37 +61,6 @@ fn faults(health: &Health) -> String {
             [what].into_iter().chain(remedy)
         });
     table("  ", rows)
-}
-
-fn advice(finding: &Finding) -> Option<String> {
-    let device = finding.device.as_deref().unwrap_or("DEVICE");
-    Some(match (finding.action, finding.check.as_str()) {
-        (Action::None, "agent.stopped") => {
-            "start it (`systemctl start nodekeeper`), or probe once with `agent check`".into()
-        }
-        (Action::None, _) => return None,
-        (Action::RestartApp, _) => "restart the job that was using it".into(),
-        (Action::ResetGpu, _) => {
-            format!(
-                "drain the node, then `nvidia-smi --gpu-reset -i {device}`{}",
-                if finding.check == "gpu.xid" { " and `agent accept`" } else { "" }
-            )
-        }
-        (Action::Reboot, _) => "drain and reboot the node".into(),
-        (Action::Inspect, "gpu.driver") => "install or load the NVIDIA driver".into(),
-        (Action::Inspect, "host.disk") => "free some space".into(),
-        (Action::Inspect, "gpu.fabric") => "check the fabric manager and the NVSwitches".into(),
-        (Action::Inspect, "gpu.slowdown" | "gpu.temperature") => {
-            "check the cooling and the power".into()
-        }
-        (Action::Inspect, "rdma.state" | "nic.state") => {
-            "inspect the cable and the switch port; if it was meant, `agent accept`".into()
-        }
-        (Action::Inspect, check) if !check.starts_with("rdma.") && !check.starts_with("nic.") => {
-            "have the node inspected".into()
-        }
-        (Action::Inspect, _) => "inspect the card, the cable and the switch port".into(),
-    })
 }
 
 fn hardware(health: &Health) -> String {

@@ -20,7 +20,7 @@ pub fn main(config: &Config, output: Output) -> anyhow::Result<ExitCode> {
     let answer = client::find(&config.paths).map(|it| client::ask(&it, &Request::Status));
     let (health, has_daemon) = match answer {
         Some(Ok(Response::Status(status))) => (status.health, true),
-        _ => (check::probe(config)?.judge(), false),
+        _ => (check::probe(config)?.health(), false),
     };
     let journal = store::read_journal(&config.paths.state_dir).map(Option::unwrap_or_default);
     let job = journal.as_ref().ok().and_then(|it| it.job.as_ref());

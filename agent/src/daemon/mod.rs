@@ -32,6 +32,7 @@ use nodekeeper_cluster::link;
 use nodekeeper_core::health::summary::Health;
 use nodekeeper_core::job::intake::CommandError;
 use nodekeeper_core::job::journal::{LocalState, Revision};
+use nodekeeper_core::model::check::Check;
 use nodekeeper_core::model::finding::Verdict;
 use nodekeeper_core::text;
 use nodekeeper_node::engine::Engine;
@@ -163,7 +164,7 @@ impl Node {
     fn health(&self) -> Health {
         match self.monitor.latest() {
             Some(pass) => pass.health.clone().with_warnings(&self.engine.published.borrow().drift),
-            None => Health::unknown("agent.starting", "the first probe has not finished"),
+            None => Health::unknown(Check::AgentStarting, "the first probe has not finished"),
         }
     }
 

@@ -6,6 +6,7 @@ use nodekeeper_cluster::link::Contact;
 use nodekeeper_core::health::summary::Health;
 use nodekeeper_core::job::view::View;
 use nodekeeper_core::job::waiting::Waiting;
+use nodekeeper_core::model::check::Check;
 use nodekeeper_core::model::finding::Verdict;
 use nodekeeper_core::text;
 use nodekeeper_node::store;
@@ -61,7 +62,7 @@ impl Status {
         Self::new(
             &config.node_name,
             Daemon::Stopped,
-            Health::unknown("agent.stopped", &message),
+            Health::unknown(Check::AgentStopped, &message),
             maintenance,
         )
     }

@@ -4,6 +4,7 @@ use std::io;
 use std::path::PathBuf;
 
 use nodekeeper_core::health::summary::Health;
+use nodekeeper_core::model::check::Check;
 use nodekeeper_core::model::finding::{Action, Finding, Severity};
 use nodekeeper_core::text::count;
 use nodekeeper_node::store::Unusable;
@@ -72,11 +73,13 @@ fn is_denial(finding: &Finding) -> bool {
 
 fn nvml(health: &Health, is_unprivileged: bool) -> Row {
     const CHECK: &str = "nvml";
-    let find = |checks: &[&str]| health.findings.iter().find(|it| checks.contains(&&*it.check));
+    let find = |checks: &[Check]| health.findings.iter().find(|it| checks.contains(&it.check));
     // A fault of one GPU is the hardware's, and `agent check` reports it.
-    let is_of_nvml = |it: &&Finding| match it.check.as_str() {
-        "gpu.driver" | "gpu.hung" => true,
-        "gpu.unreadable" | "gpu.lost" | "gpu.fault" | "gpu.reset_required" => it.device.is_none(),
+    let is_of_nvml = |it: &&Finding| match it.check {
+        Check::GpuDriver | Check::GpuHung => true,
+        Check::GpuUnreadable | Check::GpuLost | Check::GpuFault | Check::GpuResetRequired => {
+            it.device.is_none()
+        }
         _ => false,
     };
     if let Some(fault) = health.findings.iter().find(is_of_nvml) {
@@ -91,10 +94,10 @@ fn nvml(health: &Health, is_unprivileged: bool) -> Row {
         };
         return Row::problem(CHECK, fault.to_string(), mend);
     }
-    if let Some(paused) = find(&["gpu.paused"]) {
+    if let Some(paused) = find(&[Check::GpuPaused]) {
         return Row::unseen(CHECK, paused, "look again once the job is done");
     }
-    match (&health.driver_version, find(&["gpu.pci"]), find(&["gpu.none"])) {
+    match (&health.driver_version, find(&[Check::GpuPci]), find(&[Check::GpuNone])) {
         (_, _, Some(none)) => Row::ok(CHECK, &none.message),
         (Some(version), ..) => {
             Row::ok(CHECK, format!("driver {version}, {}", count(health.gpus.len(), "GPU")))
@@ -108,7 +111,7 @@ fn kernel_log(config: &Config, facts: &Facts) -> Row {
     const CHECK: &str = "kernel_log";
     const MEND: &str = "run the daemon as root, with the host's /dev/kmsg at `host.kmsg`";
     let path = config.host.kmsg.display();
-    match facts.health.findings.iter().find(|it| it.check == "kernel_log.unreadable") {
+    match facts.health.findings.iter().find(|it| it.check == Check::KernelLogUnreadable) {
         None => Row::ok(CHECK, format!("the health checks report no fault in reading {path}")),
         Some(it) if facts.is_unprivileged && is_denial(it) => Row::unseen(CHECK, it, AS_ROOT),
         Some(it) => {
@@ -169,10 +172,10 @@ mod tests {
 
     #[test]
     fn nvml_that_was_not_seen_is_never_ok() {
-        let denied = Health::unknown("gpu.unreadable", "NVML is denied access to /dev/nvidia*");
+        let denied = Health::unknown(Check::GpuUnreadable, "NVML is denied access to /dev/nvidia*");
         assert_eq!(nvml(&denied, true).outcome, Outcome::Warning);
         assert_eq!(nvml(&denied, false).outcome, Outcome::Problem);
-        for check in ["gpu.paused", "gpu.pci"] {
+        for check in [Check::GpuPaused, Check::GpuPci] {
             assert_eq!(nvml(&Health::unknown(check, "why"), false).seen, "could not look: why");
         }
     }

@@ -19,6 +19,7 @@ use nodekeeper_core::job::lifecycle::{self, Move, Observed};
 use nodekeeper_core::job::observation::Observation;
 use nodekeeper_core::job::settings::MaintenanceSettings;
 use nodekeeper_core::job::transition::Transition;
+use nodekeeper_core::model::check::Check;
 use nodekeeper_core::model::condition::HardwareReady;
 use nodekeeper_core::model::finding::Verdict;
 use nodekeeper_core::model::node_state::Status;
@@ -175,8 +176,11 @@ impl Node {
 
     fn compose(&self) -> (Status, HardwareReady) {
         let status = report::maintenance(Some(&self.local), &self.assignment(&self.state), true);
-        let healthy =
-            Health { verdict: Verdict::Ready, findings: Vec::new(), ..Health::unknown("", "") };
+        let healthy = Health {
+            verdict: Verdict::Ready,
+            findings: Vec::new(),
+            ..Health::unknown(Check::AgentStarting, "")
+        };
         let (health, condition) = report::health(Some(&healthy), None, status.under_way).unwrap();
         let status = Status {
             node_uid: self.uid.clone(),

@@ -1,25 +1,28 @@
-//! A site's own checks: commands with node-problem-detector's exit codes.
+//! A site's own checks: commands that answer with node-problem-detector's exit codes.
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use serde::de::Error;
 use serde::{Deserialize, Deserializer, Serialize};
 
 use crate::model::argv::Argv;
+use crate::model::check::Check;
 use crate::model::document::or_default;
 use crate::model::finding::{Action, Finding};
 use crate::model::names::Name;
 use crate::model::period::Period;
 
+/// One entry of `health.custom`.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct Check {
+pub struct CustomCheck {
     pub name: Name,
     pub command: Argv,
     #[serde(default = "default_interval")]
     pub interval: Period,
     #[serde(default = "default_timeout")]
     pub timeout: Period,
-    /// What a failure calls for.
+    /// The action of the finding, if the check fails.
     #[serde(default = "default_action")]
     pub action: Action,
 }
@@ -36,17 +39,7 @@ const fn default_action() -> Action {
     Action::Inspect
 }
 
-pub fn distinct<'de, D: Deserializer<'de>>(from: D) -> Result<Vec<Check>, D::Error> {
-    let checks: Vec<Check> = or_default(from)?;
-    let mut names = BTreeSet::new();
-    match checks.iter().find(|check| !names.insert(check.name.clone())) {
-        Some(twice) => {
-            Err(serde::de::Error::custom(format!("two custom checks are named `{}`", twice.name)))
-        }
-        None => Ok(checks),
-    }
-}
-
+/// The result of a check's latest run.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Outcome {
@@ -55,12 +48,44 @@ pub enum Outcome {
     Unknown(String),
 }
 
-pub fn findings(outcomes: &BTreeMap<String, Outcome>) -> impl Iterator<Item = Finding> {
-    outcomes.iter().filter_map(|(name, outcome)| match outcome {
-        Outcome::Passed => None,
-        Outcome::Failed { message, action } => {
-            Some(Finding::fatal(&format!("custom.{name}"), *action, message))
+impl CustomCheck {
+    /// What a finished run means. `exit_code` is `None` if a signal ended the command.
+    pub fn outcome(&self, exit_code: Option<i32>, output: &str) -> Outcome {
+        let first_line = output.lines().map(str::trim).find(|line| !line.is_empty());
+        let message = match (first_line, exit_code) {
+            (Some(line), _) => line.to_owned(),
+            (None, Some(code)) => format!("the command exited with {code}"),
+            (None, None) => "the command was killed".to_owned(),
+        };
+        match exit_code {
+            Some(0) => Outcome::Passed,
+            Some(1) => Outcome::Failed { message, action: self.action },
+            _ => Outcome::Unknown(message),
         }
-        Outcome::Unknown(message) => Some(Finding::unknown(&format!("custom.{name}"), message)),
+    }
+}
+
+/// Deserializes `health.custom`. Outcomes are kept by name, so two checks cannot share one.
+pub(super) fn with_unique_names<'de, D: Deserializer<'de>>(
+    deserializer: D,
+) -> Result<Vec<CustomCheck>, D::Error> {
+    let checks: Vec<CustomCheck> = or_default(deserializer)?;
+    let mut names = BTreeSet::new();
+    for check in &checks {
+        if !names.insert(&check.name) {
+            return Err(Error::custom(format!("two custom checks are named `{}`", check.name)));
+        }
+    }
+    Ok(checks)
+}
+
+pub(super) fn findings(outcomes: &BTreeMap<String, Outcome>) -> impl Iterator<Item = Finding> {
+    outcomes.iter().filter_map(|(name, outcome)| {
+        let check = Check::Custom(name.clone());
+        match outcome {
+            Outcome::Passed => None,
+            Outcome::Failed { message, action } => Some(Finding::fatal(check, *action, message)),
+            Outcome::Unknown(message) => Some(Finding::unknown(check, message)),
+        }
     })
 }

@@ -1,42 +1,75 @@
+//! Everything that is known about the node's hardware, before any rule is applied.
+
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::{custom, gpu, kernel_log, learned, machine, nic, pci, trend};
+use super::custom::Outcome;
+use super::gpu::facts::GpuFacts;
+use super::kernel_log::facts::KernelLogFacts;
+use super::learned::Learned;
+use super::machine::Machine;
+use super::nic::facts::LinkFacts;
+use super::pci::PciAddress;
+use super::trends::Trends;
 
-/// All that is known, with no judgement in it.
+/// Snapshots store this, so its JSON, and that of every type in it, is a stored format.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Facts {
     /// The boot is so recent that links may still be coming up.
     pub settling: bool,
-    pub gpu: gpu::Facts,
-    pub links: nic::Facts,
-    pub kernel_log: kernel_log::Facts,
-    pub custom: BTreeMap<String, custom::Outcome>,
-    pub machine: machine::Machine,
-    pub learned: learned::Learned,
-    /// Why the learned hardware could not be read or stored.
-    pub memory_error: Option<String>,
-    pub trends: trend::Trends,
+    pub gpu: GpuFacts,
+    pub links: LinkFacts,
+    pub kernel_log: KernelLogFacts,
+    /// The outcome of each custom check, by its name.
+    pub custom: BTreeMap<String, Outcome>,
+    pub machine: Machine,
+    pub learned: Learned,
+    /// Why `hardware.json` could not be read.
+    #[serde(rename = "memoryError")]
+    pub hardware_file_error: Option<String>,
+    pub trends: Trends,
+}
+
+/// One of the names by which an operator may refer to a device.
+pub(super) struct DeviceName {
+    /// A PCI address, a GPU's UUID, or the kernel's name for a link.
+    pub name: String,
+    /// What findings call the device.
+    pub device: String,
 }
 
 impl Facts {
-    /// Every name of every device that is or was here, with what findings call that device.
-    pub fn device_names(&self) -> Vec<(String, String)> {
-        let links = self.links.all().map(|link| (Some(link.name.clone()), link.device()));
-        let learned =
-            self.learned.links.values().map(|link| (Some(link.name.clone()), link.device.clone()));
-        let gpus = self.learned.gpus.iter().map(|(pci, gpu)| (gpu.uuid.clone(), pci.to_string()));
-        let logged = self.kernel_log.tally.devices().map(|device| (None, device.clone()));
-        let names = |(name, device): (Option<String>, String)| {
-            name.into_iter().chain([device.clone()]).map(move |it| (it, device.clone()))
+    /// Every name of every device that is present, has been learned, or has logged an error.
+    pub(super) fn device_names(&self) -> Vec<DeviceName> {
+        let mut names = Vec::new();
+        let mut add = |device: String, alias: Option<&str>| {
+            if let Some(alias) = alias {
+                names.push(DeviceName { name: alias.to_owned(), device: device.clone() });
+            }
+            names.push(DeviceName { name: device.clone(), device });
         };
-        links.chain(learned).chain(gpus).chain(logged).flat_map(names).collect()
+        for link in self.links.all() {
+            add(link.device(), Some(&link.name));
+        }
+        for link in self.learned.links.values() {
+            add(link.device.clone(), Some(&link.name));
+        }
+        for (pci, gpu) in &self.learned.gpus {
+            add(pci.to_string(), gpu.uuid.as_deref());
+        }
+        for device in self.kernel_log.errors.devices() {
+            add(device.to_owned(), None);
+        }
+        names
     }
 
-    pub fn device_named(&self, name: &str) -> Option<String> {
-        let name = name.parse::<pci::PciAddress>().map_or_else(|_| name.to_owned(), String::from);
-        self.device_names().into_iter().find(|(it, _)| *it == name).map(|(_, device)| device)
+    /// What findings call the device that an operator calls `name`.
+    pub(super) fn device_named(&self, name: &str) -> Option<String> {
+        // A PCI address has several spellings.
+        let name = name.parse::<PciAddress>().map_or_else(|_| name.to_owned(), String::from);
+        let known = self.device_names().into_iter().find(|known| known.name == name)?;
+        Some(known.device)
     }
 }

@@ -1,8 +1,77 @@
-/// One number about one device, for metrics.
+//! The readings that are exported as metrics.
+
+use super::gpu::facts::GpuFacts;
+use super::nic::counters;
+use super::nic::facts::LinkFacts;
+use super::nic::link::Role;
+
+/// One number about one device.
 #[derive(Debug, Clone)]
 pub struct Gauge {
     pub name: &'static str,
     pub help: &'static str,
     pub labels: Vec<(&'static str, String)>,
     pub value: u64,
+}
+
+/// Empty while NVML is paused, since the last readings would be exported as current ones.
+pub(super) fn gpu_gauges(facts: &GpuFacts) -> Vec<Gauge> {
+    if facts.paused {
+        return Vec::new();
+    }
+    let mut gauges = Vec::new();
+    for (pci, readings) in facts.readings() {
+        let exported = [
+            ("gpu_temperature_celsius", "The GPU's temperature", &readings.temperature),
+            (
+                "gpu_memory_temperature_celsius",
+                "The temperature of the GPU's memory",
+                &readings.memory_temperature,
+            ),
+            (
+                "gpu_uncorrectable_ecc_errors",
+                "Uncorrectable ECC errors since the driver loaded",
+                &readings.uncorrectable_ecc_errors,
+            ),
+            (
+                "gpu_recovery_action",
+                "The recovery action that the driver asks for; 0 is none",
+                &readings.recovery_action,
+            ),
+            ("gpu_pcie_lanes", "PCIe lanes in use", &readings.pcie_lanes),
+            ("gpu_pcie_replays", "The GPU's count of PCIe replays", &readings.pcie_replays),
+            ("gpu_nvlinks_up", "NVLinks that are up", &readings.nvlinks_up),
+            ("gpu_nvlink_errors", "The sum of the NVLink error counters", &readings.nvlink_errors),
+        ];
+        for (name, help, reading) in exported {
+            if let Ok(value) = reading.get() {
+                gauges.push(Gauge { name, help, labels: vec![("gpu", pci.to_string())], value });
+            }
+        }
+    }
+    gauges
+}
+
+pub(super) fn link_gauges(facts: &LinkFacts) -> Vec<Gauge> {
+    let mut gauges = Vec::new();
+    for link in facts.all().filter(|link| link.role != Role::Virtual) {
+        let gauge = |name, help, value| Gauge {
+            name,
+            help,
+            labels: vec![("device", link.name.clone()), ("port", link.port.to_string())],
+            value,
+        };
+        gauges.push(gauge("link_up", "1 while the link is up", link.up.into()));
+        if let Some(rate) = link.rate_gbps {
+            let value = rate.bytes_per_second();
+            gauges.push(gauge("link_rate_bytes_per_second", "The link's rate", value));
+        }
+        for (file, value) in &link.counters {
+            let mut errors =
+                gauge("link_errors", "An error counter as the device shows it", *value);
+            errors.labels.push(("counter", counters::name(file).to_owned()));
+            gauges.push(errors);
+        }
+    }
+    gauges
 }

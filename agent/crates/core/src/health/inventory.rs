@@ -1,116 +1,227 @@
-//! What a node has, in a form that can be stored before maintenance and compared after it.
+//! What a node has, in the form that a job stores before maintenance and `verify` compares after it.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
-use super::facts::Facts;
-use super::judge;
+use super::hardware::compare::compare;
+use super::hardware::expected::{Expected, ExpectedGpu, ExpectedLink};
+use super::hardware::seen::{Seen, SeenGpu, SeenLink};
+use super::nic::link::LinkKey;
 use super::nic::rate::Rate;
 use super::pci::PciAddress;
-use super::settings::Rules;
-use super::summary::Health;
+use super::settings::NodeSettings;
+use crate::model::check::{Check, Component};
 use crate::model::finding::Finding;
 
+/// The journal stores this as a job's baseline, so its JSON is a stored format.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Inventory {
     gpus: BTreeMap<PciAddress, GpuEntry>,
     /// Only links that are up.
-    links: BTreeMap<String, LinkEntry>,
+    links: BTreeMap<LinkKey, LinkEntry>,
     /// Only `fatal` and `unknown` findings.
     faults: Vec<Finding>,
+    /// Not stored: it only decides whether a fresh inventory may become a baseline.
+    #[serde(skip)]
+    is_settling: bool,
 }
 
-#[derive(Debug, Clone, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
 struct GpuEntry {
-    /// NVML can name it, as opposed to the bus alone.
-    readable: bool,
-    lanes: Option<u64>,
+    #[serde(rename = "readable")]
+    in_nvml: bool,
+    #[serde(rename = "lanes")]
+    pcie_lanes: Option<u64>,
     #[serde(default)]
     nvlinks: Option<u64>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
 struct LinkEntry {
-    name: String,
-    rate_gbps: Option<Rate>,
+    #[serde(rename = "name")]
+    label: String,
+    #[serde(rename = "rateGbps")]
+    rate: Option<Rate>,
 }
 
 impl Inventory {
-    pub fn of(
-        facts: &Facts,
-        health: &Health,
-        is_ignored: impl Fn(&String) -> bool,
-        rules: &Rules,
+    /// Leaves out the devices and readings that the config ignores, so `verify` never misses them.
+    pub(super) fn new(
+        seen: &Seen,
+        findings: &[Finding],
+        settings: &NodeSettings,
+        is_ignored: impl Fn(&str) -> bool,
     ) -> Self {
-        let mut gpus = BTreeMap::<_, GpuEntry>::new();
-        for gpu in &facts.gpu.bus.gpus {
-            gpus.entry(gpu.pci).or_default();
-        }
-        for (pci, lanes, nvlinks) in facts.gpu.widths() {
-            let lanes = lanes.filter(|_| !rules.ignores_check("gpu.pcie_width"));
-            let nvlinks = nvlinks.filter(|_| !rules.ignores_check("gpu.nvlink"));
-            gpus.insert(pci, GpuEntry { readable: true, lanes, nvlinks });
-        }
-        gpus.retain(|pci, _| !is_ignored(&pci.to_string()));
-        let links = (facts.links.working().filter(|link| !is_ignored(&link.device())))
-            .map(|link| (link.key(), LinkEntry { name: link.label(), rate_gbps: link.rate_gbps }));
-        let faults = health.findings.iter().filter(|it| it.severity.withholds_ready());
-        Self { gpus, links: links.collect(), faults: faults.cloned().collect() }
-    }
-
-    /// Links are still coming up, so this is not yet what the node has.
-    pub fn is_settling(&self) -> bool {
-        self.faults.iter().any(|fault| fault.message.ends_with(judge::SETTLING))
-    }
-
-    /// Every way in which this is worse than `baseline`. No fault is old enough to be let off on a
-    /// device that was to be mended.
-    pub fn losses_since(&self, baseline: &Self, mended: &[Finding]) -> Vec<String> {
-        let gpus = baseline.gpus.iter().filter_map(|(pci, was)| {
-            let Some(is) = self.gpus.get(pci) else { return Some(format!("GPU {pci} is missing")) };
-            if was.readable && !is.readable {
-                return Some(format!("GPU {pci} is missing from NVML"));
-            }
-            if let Some((before, now)) = fell(was.nvlinks, is.nvlinks) {
-                return Some(format!("GPU {pci} has {now} NVLinks up, and had {before}"));
-            }
-            let (before, now) = fell(was.lanes, is.lanes)?;
-            Some(format!("GPU {pci} has {now} PCIe lanes, and had {before}"))
-        });
-        let links = baseline.links.iter().filter_map(|(key, was)| {
-            let Some(is) = self.links.get(key) else {
-                return Some(format!("{} is down or missing", was.name));
-            };
-            let (before, now) = fell(was.rate_gbps, is.rate_gbps)?;
-            Some(format!("{} runs at {now}, and ran at {before}", is.name))
-        });
-        // An old fatal fault may read `unknown` while links settle, but not the other way round.
-        let is_new = |fault: &&Finding| {
-            mended.iter().any(|it| {
-                it.is_same_fault(fault) || (it.device.is_some() && it.device == fault.device)
-            }) || !baseline
-                .faults
-                .iter()
-                .any(|old| old.is_same_fault(fault) && old.severity <= fault.severity)
+        let unless_ignored = |check, reading: Option<u64>| {
+            if settings.ignores_check(&check) { None } else { reading }
         };
-        // A GPU that is gone has no fault of its own, and the baseline may have lacked it too.
-        let on_gpus =
-            mended.iter().filter(|it| it.check.starts_with("gpu.") && it.check != "gpu.sxid");
-        let mended_gpus: BTreeSet<PciAddress> =
-            on_gpus.filter_map(|it| it.device.as_ref()?.parse().ok()).collect();
-        let gone = mended_gpus
+        let mut inventory = Self::default();
+        for (pci, gpu) in &seen.gpus {
+            if !is_ignored(&pci.to_string()) {
+                let entry = GpuEntry {
+                    in_nvml: gpu.in_nvml,
+                    pcie_lanes: unless_ignored(Check::GpuPcieWidth, gpu.pcie_lanes),
+                    nvlinks: unless_ignored(Check::GpuNvlink, gpu.nvlinks),
+                };
+                inventory.gpus.insert(*pci, entry);
+            }
+        }
+        for (key, link) in &seen.links {
+            if link.up && !is_ignored(key.device()) {
+                let entry = LinkEntry { label: link.label.clone(), rate: link.rate };
+                inventory.links.insert(key.clone(), entry);
+            }
+        }
+        let faults = findings.iter().filter(|finding| finding.severity.withholds_ready());
+        inventory.faults.extend(faults.cloned());
+        inventory
+    }
+
+    pub(super) fn mark_settling(&mut self) {
+        self.is_settling = true;
+    }
+
+    /// Whether a link is down that may only be slow to come up after the boot. Such an inventory
+    /// would make a baseline that expects too little.
+    pub fn is_settling(&self) -> bool {
+        self.is_settling
+    }
+
+    /// Every way in which the node is worse than at `baseline`: hardware that is gone or degraded,
+    /// then new faults. `repaired` lists the faults that the job is meant to repair.
+    pub fn losses_since(&self, baseline: &Self, repaired: &[Finding]) -> Vec<String> {
+        let differences = compare(&baseline.to_expected(repaired), &self.to_seen());
+        // Faults that predate the job are ignored, except on the device that it is repairing.
+        let faults = self
+            .faults
             .iter()
-            .filter(|pci| !self.gpus.contains_key(pci) && !baseline.gpus.contains_key(pci));
-        let gone = gone.map(|pci| format!("GPU {pci} is missing"));
-        gpus.chain(gone)
-            .chain(links)
-            .chain(self.faults.iter().filter(is_new).map(Finding::to_string))
-            .collect()
+            .filter(|fault| !baseline.already_had(fault) || is_under_repair(fault, repaired));
+
+        let mut losses = Vec::new();
+        losses.extend(differences.gpus.iter().map(ToString::to_string));
+        losses.extend(differences.links.iter().map(ToString::to_string));
+        losses.extend(faults.map(ToString::to_string));
+        losses
+    }
+
+    /// A fault that was fatal may read `unknown` while links settle, and is still the old fault.
+    /// One that was `unknown` and is fatal is a new one.
+    fn already_had(&self, fault: &Finding) -> bool {
+        self.faults.iter().any(|old| old.is_same_fault(fault) && old.severity <= fault.severity)
+    }
+
+    fn to_expected(&self, repaired: &[Finding]) -> Expected {
+        let mut expected = Expected::default();
+        for (&pci, &GpuEntry { in_nvml, pcie_lanes, nvlinks }) in &self.gpus {
+            expected.gpus.push(ExpectedGpu { pci, in_nvml, nvlinks, pcie_lanes });
+        }
+        // A GPU that fell off the bus before the job is not in the baseline, and after a reboot it
+        // has no fault either. Its repair must still bring it back.
+        for pci in gpus_under_repair(repaired) {
+            if !self.gpus.contains_key(&pci) {
+                expected.gpus.push(ExpectedGpu::present(pci));
+            }
+        }
+        for (key, link) in &self.links {
+            let label = link.label.clone();
+            expected.links.push(ExpectedLink { key: key.clone(), label, rate: link.rate });
+        }
+        expected
+    }
+
+    fn to_seen(&self) -> Seen {
+        let mut seen = Seen::default();
+        for (&pci, &GpuEntry { in_nvml, pcie_lanes, nvlinks }) in &self.gpus {
+            seen.gpus.insert(pci, SeenGpu { in_nvml, nvlinks, pcie_lanes });
+        }
+        for (key, entry) in &self.links {
+            let link = SeenLink {
+                key: key.clone(),
+                label: entry.label.clone(),
+                up: true,
+                state: "up".to_owned(),
+                rate: entry.rate,
+            };
+            seen.links.insert(key.clone(), link);
+        }
+        seen
     }
 }
 
-fn fell<T: Ord>(before: Option<T>, now: Option<T>) -> Option<(T, T)> {
-    before.zip(now).filter(|(before, now)| now < before)
+fn is_under_repair(fault: &Finding, repaired: &[Finding]) -> bool {
+    repaired.iter().any(|target| {
+        target.is_same_fault(fault) || (target.device.is_some() && target.device == fault.device)
+    })
+}
+
+fn gpus_under_repair(repaired: &[Finding]) -> BTreeSet<PciAddress> {
+    repaired
+        .iter()
+        .filter(|fault| fault.check.component() == Some(Component::Gpu))
+        .filter_map(|fault| fault.device.as_ref()?.parse().ok())
+        .collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+    use crate::model::finding::Action;
+
+    fn inventory(stored: Value) -> Inventory {
+        serde_json::from_value(stored).unwrap()
+    }
+
+    #[test]
+    fn every_kind_of_lost_hardware_is_named() {
+        let healthy = json!({"readable": true, "lanes": 16, "nvlinks": 18});
+        let stored = json!({
+            "gpus": {
+                "0000:01:00.0": healthy,
+                "0000:02:00.0": healthy,
+                "0000:03:00.0": healthy,
+                "0000:04:00.0": healthy,
+            },
+            "links": {
+                "net/0000:05:00.0/0": {"name": "eth0", "rateGbps": 25},
+                "rdma/0000:06:00.0/1": {"name": "mlx5_0 port 1", "rateGbps": 400},
+            },
+            "faults": [],
+        });
+        let baseline = inventory(stored.clone());
+        let after = inventory(json!({
+            "gpus": {
+                "0000:02:00.0": {"readable": false},
+                "0000:03:00.0": {"readable": true, "lanes": 8, "nvlinks": 17},
+                "0000:04:00.0": {"readable": true, "lanes": 8, "nvlinks": 18},
+            },
+            "links": {"rdma/0000:06:00.0/1": {"name": "mlx5_1 port 1", "rateGbps": 200}},
+            "faults": [],
+        }));
+        let losses = [
+            "GPU 0000:01:00.0 is missing",
+            "GPU 0000:02:00.0 is missing from NVML",
+            "GPU 0000:03:00.0 has 17 NVLinks up, and had 18",
+            "GPU 0000:04:00.0 has 8 PCIe lanes, and had 16",
+            "eth0 is down or missing",
+            "mlx5_1 port 1 runs at 200 Gb/s, and ran at 400 Gb/s",
+        ];
+        assert_eq!(after.losses_since(&baseline, &[]), losses);
+        assert_eq!(baseline.losses_since(&after, &[]), [""; 0]);
+        assert_eq!(json!(baseline), stored);
+    }
+
+    #[test]
+    fn a_repaired_gpu_must_return_even_if_the_baseline_lacks_it() {
+        let empty = Inventory::default();
+        let losses = |check| {
+            let fault = Finding::fatal(check, Action::Reboot, "").on("0000:01:00.0");
+            empty.losses_since(&empty, &[fault])
+        };
+        assert_eq!(losses(Check::GpuXid), ["GPU 0000:01:00.0 is missing"]);
+        assert_eq!(losses(Check::GpuSxid), [""; 0]);
+        assert_eq!(losses(Check::NicKernel), [""; 0]);
+    }
 }

@@ -1,16 +1,27 @@
-//! Is the hardware fit for work?
+//! Decides whether the node's hardware is fit for work.
 //!
-//! Probes put what they read on the [`board`] as [`Facts`], and the pure [`judge`] turns those into
-//! [`Health`]. Whatever needs a memory (trends, learned hardware) is part of the facts, so a
-//! [`Snapshot`] of them gives the same verdict anywhere.
+//! ```text
+//! probes --> Facts --> evaluate --> Health      the findings and the verdict
+//!                               --> Inventory   what `verify` compares
+//! ```
+//!
+//! The probes, in the node crate, write what they read into [`facts::Facts`]. [`state::HealthState`]
+//! adds what only shows over time: trends and learned hardware. [`evaluate::evaluate`] then needs
+//! nothing but the facts and the settings, so a [`snapshot::Snapshot`] of those gives the same
+//! verdict on any machine.
+//!
+//! [`gpu`], [`nic`] and [`kernel_log`] each hold their own facts and rules. Whether hardware is
+//! missing or degraded is decided only in `hardware`, for the checks and for `verify` alike.
 
-pub mod checks;
+pub mod advice;
 pub mod custom;
+pub mod evaluate;
 pub mod facts;
 pub mod gauge;
 pub mod gpu;
+mod hardware;
+pub mod hardware_file;
 pub mod inventory;
-pub mod judge;
 pub mod kernel_log;
 pub mod learned;
 pub mod machine;
@@ -18,6 +29,8 @@ pub mod nic;
 pub mod pci;
 pub mod settings;
 pub mod snapshot;
+pub mod state;
 pub mod summary;
-pub mod trend;
+mod trend_tracker;
+pub mod trends;
 pub mod unreadable;

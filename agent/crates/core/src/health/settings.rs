@@ -1,4 +1,4 @@
-//! The `health` section of the config.
+//! The `health` section of the config, and how a profile combines with the top-level keys.
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -6,9 +6,11 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::kernel_log::codes::Overrides;
-use super::nic::rate;
-use super::{checks, custom, pci};
+use super::custom::{self, CustomCheck};
+use super::kernel_log::class::Overrides;
+use super::nic::rate::Rate;
+use super::pci::PciAddress;
+use crate::model::check::{CUSTOM_PREFIX, Check};
 use crate::model::document::or_default;
 use crate::model::finding::Severity;
 use crate::model::period::{self, Period};
@@ -32,15 +34,15 @@ pub struct HealthSettings {
     #[serde(deserialize_with = "or_default")]
     ignore: Ignore,
     #[serde(deserialize_with = "or_default")]
-    severity: BTreeMap<CheckName, Severity>,
+    severity: BTreeMap<CheckPattern, Severity>,
     #[serde(deserialize_with = "or_default")]
     pub xid: Overrides,
     #[serde(deserialize_with = "or_default")]
     pub sxid: Overrides,
     #[serde(deserialize_with = "or_default")]
     profiles: Vec<Profile>,
-    #[serde(deserialize_with = "custom::distinct")]
-    pub custom: Vec<custom::Check>,
+    #[serde(deserialize_with = "custom::with_unique_names")]
+    pub custom: Vec<CustomCheck>,
 }
 
 impl Default for HealthSettings {
@@ -64,14 +66,14 @@ impl Default for HealthSettings {
     }
 }
 
-/// The least that a healthy node has.
+/// The least hardware that a healthy node has.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
 pub struct Expect {
     pub gpus: Option<usize>,
     pub driver_version: Option<String>,
     pub rdma_ports: Option<usize>,
-    pub rdma_rate_gbps: Option<rate::Rate>,
+    pub rdma_rate_gbps: Option<Rate>,
     #[serde(deserialize_with = "or_default")]
     pub nics: Vec<String>,
 }
@@ -82,7 +84,7 @@ struct Ignore {
     #[serde(deserialize_with = "or_default")]
     devices: Vec<String>,
     #[serde(deserialize_with = "or_default")]
-    checks: Vec<CheckName>,
+    checks: Vec<CheckPattern>,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -97,23 +99,30 @@ struct Profile {
     #[serde(default, deserialize_with = "or_default")]
     ignore: Ignore,
     #[serde(default, deserialize_with = "or_default")]
-    severity: BTreeMap<CheckName, Severity>,
+    severity: BTreeMap<CheckPattern, Severity>,
 }
 
-/// A check's name, or a pattern that matches at least one.
+/// A check's name, or a pattern. One that matches no check is rejected as a misspelling.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(try_from = "String")]
-struct CheckName(String);
+struct CheckPattern(String);
 
-impl TryFrom<String> for CheckName {
+impl TryFrom<String> for CheckPattern {
     type Error = String;
 
     fn try_from(name: String) -> Result<Self, String> {
-        if name.starts_with("custom.") || checks::ALL.iter().any(|check| matches(&name, check)) {
-            Ok(Self(name))
-        } else {
-            Err(format!("there is no check `{name}`{}", text::suggestion(&name, checks::ALL)))
+        let checks: Vec<_> = Check::configurable().map(String::from).collect();
+        if name.starts_with(CUSTOM_PREFIX) || checks.iter().any(|check| matches(&name, check)) {
+            return Ok(Self(name));
         }
+        let checks: Vec<_> = checks.iter().map(String::as_str).collect();
+        Err(format!("there is no check `{name}`{}", text::suggestion(&name, &checks)))
+    }
+}
+
+impl CheckPattern {
+    fn selects(&self, check: &Check) -> bool {
+        matches(&self.0, &check.to_string())
     }
 }
 
@@ -128,54 +137,57 @@ fn matches(pattern: &str, text: &str) -> bool {
         .is_some()
 }
 
-/// The settings for one machine: the first profile that it matches, over the rest.
-pub struct Rules<'a> {
+/// The settings that apply to one node: its profile, if it has one, over the top-level keys.
+pub(super) struct NodeSettings<'a> {
     base: &'a HealthSettings,
     profile: Option<&'a Profile>,
 }
 
 impl HealthSettings {
-    pub fn rules(&self, gpu_models: &[&str], product: Option<&str>) -> Rules<'_> {
-        let fits = |profile: &&Profile| {
-            profile
-                .gpu_model
-                .as_ref()
-                .is_none_or(|it| gpu_models.iter().any(|model| matches(it, model)))
-                && profile
-                    .product
-                    .as_ref()
-                    .is_none_or(|it| product.is_some_and(|name| matches(it, name)))
-        };
-        Rules { base: self, profile: self.profiles.iter().find(fits) }
+    /// Picks the first profile that the node matches. `product` is its DMI product name.
+    pub(super) fn for_node(&self, gpu_models: &[&str], product: Option<&str>) -> NodeSettings<'_> {
+        let profile = self.profiles.iter().find(|profile| profile.applies_to(gpu_models, product));
+        NodeSettings { base: self, profile }
     }
 
-    pub fn rename_devices(&mut self, names: &BTreeMap<String, String>) {
-        let ignores = self.profiles.iter_mut().map(|it| &mut it.ignore).chain([&mut self.ignore]);
-        for device in ignores.flat_map(|it| &mut it.devices) {
-            if let Some((_, name)) = names.iter().find(|(old, _)| old.eq_ignore_ascii_case(device))
-            {
-                device.clone_from(name);
+    /// `new_names` maps each old name, in any case, to its replacement.
+    pub(super) fn rename_ignored_devices(&mut self, new_names: &BTreeMap<String, String>) {
+        let of_profiles = self.profiles.iter_mut().map(|profile| &mut profile.ignore);
+        for ignore in of_profiles.chain([&mut self.ignore]) {
+            for device in &mut ignore.devices {
+                let renamed = new_names.iter().find(|(old, _)| old.eq_ignore_ascii_case(device));
+                if let Some((_, new)) = renamed {
+                    device.clone_from(new);
+                }
             }
         }
     }
 
-    /// The interfaces that any profile may turn out to expect.
+    /// The interfaces under any `expect.nics`. They are read before the node's profile is known.
     pub fn named_nics(&self) -> Vec<String> {
-        let expects = self.profiles.iter().map(|it| &it.expect).chain([&self.expect]);
-        expects.flat_map(|it| it.nics.iter().cloned()).collect()
+        let of_profiles = self.profiles.iter().map(|profile| &profile.expect);
+        of_profiles.chain([&self.expect]).flat_map(|expect| expect.nics.iter().cloned()).collect()
     }
 }
 
-impl Rules<'_> {
-    pub fn profile(&self) -> Option<String> {
+impl Profile {
+    fn applies_to(&self, gpu_models: &[&str], product: Option<&str>) -> bool {
+        let has_model = |pattern| gpu_models.iter().any(|model| matches(pattern, model));
+        let is_product = |pattern| product.is_some_and(|product| matches(pattern, product));
+        self.gpu_model.as_deref().is_none_or(has_model)
+            && self.product.as_deref().is_none_or(is_product)
+    }
+}
+
+impl NodeSettings<'_> {
+    pub fn profile_name(&self) -> Option<String> {
         self.profile.map(|profile| profile.name.clone())
     }
 
     pub fn expect(&self) -> Expect {
-        let (base, own) = (
-            self.base.expect.clone(),
-            self.profile.map(|it| it.expect.clone()).unwrap_or_default(),
-        );
+        let base = self.base.expect.clone();
+        let Some(profile) = self.profile else { return base };
+        let own = profile.expect.clone();
         Expect {
             gpus: own.gpus.or(base.gpus),
             driver_version: own.driver_version.or(base.driver_version),
@@ -185,30 +197,32 @@ impl Rules<'_> {
         }
     }
 
+    /// A profile adds to what the top level ignores.
     fn ignores(&self) -> impl Iterator<Item = &Ignore> {
-        self.profile.map(|it| &it.ignore).into_iter().chain([&self.base.ignore])
+        self.profile.map(|profile| &profile.ignore).into_iter().chain([&self.base.ignore])
     }
 
-    /// `name` is any of the device's: its PCI address, its UUID or what the kernel calls it.
+    /// `name` is any name of the device: its PCI address, its UUID or what the kernel calls it.
     pub fn ignores_device(&self, name: &str) -> bool {
-        let address = |text: &str| text.parse::<pci::PciAddress>().ok();
-        let is_it = |it: &String| {
-            matches(it, name) || address(it).is_some_and(|it| Some(it) == address(name))
+        let address = name.parse::<PciAddress>().ok();
+        let selects_device = |pattern: &String| {
+            // A PCI address has several spellings, so it is also compared as a number.
+            matches(pattern, name) || (address.is_some() && pattern.parse().ok() == address)
         };
-        self.ignores().flat_map(|it| &it.devices).any(is_it)
+        self.ignores().flat_map(|ignore| &ignore.devices).any(selects_device)
     }
 
-    pub fn ignores_check(&self, check: &str) -> bool {
-        self.ignores().flat_map(|it| &it.checks).any(|it| matches(&it.0, check))
+    pub fn ignores_check(&self, check: &Check) -> bool {
+        self.ignores().flat_map(|ignore| &ignore.checks).any(|pattern| pattern.selects(check))
     }
 
-    /// Where several patterns match, the longest wins.
-    pub fn severity(&self, check: &str) -> Option<Severity> {
-        self.profile.map(|it| &it.severity).into_iter().chain([&self.base.severity]).find_map(
-            |all| {
-                let matching = all.iter().filter(|(name, _)| matches(&name.0, check));
-                matching.max_by_key(|(name, _)| name.0.len()).map(|(_, severity)| *severity)
-            },
-        )
+    /// The profile wins over the top level. Within either, the longest matching pattern wins.
+    pub fn severity(&self, check: &Check) -> Option<Severity> {
+        let look_up = |severities: &BTreeMap<CheckPattern, Severity>| {
+            let matching = severities.iter().filter(|(pattern, _)| pattern.selects(check));
+            matching.max_by_key(|(pattern, _)| pattern.0.len()).map(|(_, severity)| *severity)
+        };
+        let of_profile = self.profile.and_then(|profile| look_up(&profile.severity));
+        of_profile.or_else(|| look_up(&self.base.severity))
     }
 }

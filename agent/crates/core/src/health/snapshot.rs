@@ -1,9 +1,11 @@
 //! What the probes read, as a file that gives the same verdict on any machine.
 
+use std::collections::BTreeMap;
+
 use serde::{Deserialize, Serialize};
 
+use super::evaluate::evaluate;
 use super::facts::Facts;
-use super::judge::judge;
 use super::settings::HealthSettings;
 use super::summary::Health;
 use crate::model::document::{BadFile, Source};
@@ -21,7 +23,7 @@ pub struct Snapshot {
 
 impl Snapshot {
     pub fn new(facts: Facts, mut settings: HealthSettings) -> Self {
-        // Their outcomes are among the facts, and their arguments may be secret.
+        // A custom check's arguments may be secret, and its outcome is already among the facts.
         settings.custom.clear();
         Self { snapshot_version: VERSION, settings, facts }
     }
@@ -33,25 +35,27 @@ impl Snapshot {
             snapshot_version: u32,
         }
 
-        if source.documents::<Header>()?.iter().any(|it| it.snapshot_version > VERSION) {
+        // The version is read first, since a newer snapshot may not parse at all.
+        if source.documents::<Header>()?.iter().any(|header| header.snapshot_version > VERSION) {
             return Err(source.error("a newer agent wrote this snapshot"));
         }
         source.documents()?.pop().ok_or_else(|| source.error("the file holds no snapshot"))
     }
 
-    /// Leaves out whatever identifies one particular device.
+    /// Removes the GPUs' UUIDs. Where the settings ignore a GPU by UUID, its PCI address takes
+    /// that place, so the verdict stays the same.
     pub fn anonymise(&mut self) {
-        let uuids = self
-            .facts
-            .learned
-            .gpus
-            .iter_mut()
-            .filter_map(|(pci, gpu)| Some((gpu.uuid.take()?, pci.to_string())));
-        self.settings.rename_devices(&uuids.collect());
-        self.facts.gpu.forget_identifiers();
+        let mut address_by_uuid = BTreeMap::new();
+        for (pci, gpu) in &mut self.facts.learned.gpus {
+            if let Some(uuid) = gpu.uuid.take() {
+                address_by_uuid.insert(uuid, pci.to_string());
+            }
+        }
+        self.settings.rename_ignored_devices(&address_by_uuid);
+        self.facts.gpu.remove_uuids();
     }
 
-    pub fn judge(&self) -> Health {
-        judge(&self.facts, &self.settings).0
+    pub fn health(&self) -> Health {
+        evaluate(&self.facts, &self.settings).health
     }
 }

@@ -1,7 +1,11 @@
+//! The node's health as `agent check` and `agent status` report it.
+
 use serde::{Deserialize, Serialize};
 
-use super::nic::{Nic, Port};
-use super::{gpu, machine};
+use super::gpu::facts::Gpu;
+use super::machine::Machine;
+use super::nic::facts::{Nic, Port};
+use crate::model::check::Check;
 use crate::model::finding::{Finding, Severity, Verdict};
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -9,18 +13,19 @@ use crate::model::finding::{Finding, Severity, Verdict};
 pub struct Health {
     pub verdict: Verdict,
     pub driver_version: Option<String>,
-    pub gpus: Vec<gpu::Gpu>,
+    pub gpus: Vec<Gpu>,
     pub ports: Vec<Port>,
     pub nics: Vec<Nic>,
-    /// The worst first.
+    /// Ordered worst first.
     pub findings: Vec<Finding>,
+    /// The name of the profile in the config that matches this node.
     pub profile: Option<String>,
-    pub host: Option<machine::Machine>,
+    pub host: Option<Machine>,
 }
 
 impl Health {
-    /// The health of a node that nobody has looked at.
-    pub fn unknown(check: &str, message: &str) -> Self {
+    /// The health of a node that has not been probed.
+    pub fn unknown(check: Check, message: &str) -> Self {
         Self {
             verdict: Verdict::Unknown,
             driver_version: None,
@@ -33,13 +38,14 @@ impl Health {
         }
     }
 
-    /// Adds findings that come from elsewhere, and have no say in the verdict.
+    /// Adds warnings that do not come from a probe, such as package drift. The verdict stays.
     pub fn with_warnings(mut self, warnings: &[Finding]) -> Self {
-        let at = self.findings.partition_point(|it| it.severity <= Severity::Warning);
-        self.findings.splice(at..at, warnings.iter().cloned());
+        let end = self.findings.partition_point(|finding| finding.severity <= Severity::Warning);
+        self.findings.splice(end..end, warnings.iter().cloned());
         self
     }
 
+    /// How many GPUs are running a compute process.
     pub fn busy_gpus(&self) -> u32 {
         self.gpus.iter().map(|gpu| u32::from(gpu.processes > Some(0))).sum()
     }

@@ -2,6 +2,7 @@
 
 pub mod argv;
 pub mod budget;
+pub mod check;
 pub mod condition;
 pub mod document;
 pub mod finding;

@@ -90,7 +90,7 @@ fn faults<'a>(node: &Node, status: &'a Status) -> impl Iterator<Item = String> +
     let findings = status.health.iter().flat_map(|health| &health.findings);
     let fatal = findings.filter(|it| it.severity == Severity::Fatal).map(|it| match &it.device {
         Some(device) => format!("{} on {device}", it.check),
-        None => it.check.clone(),
+        None => it.check.to_string(),
     });
     fatal.chain(node.is_down().then(|| DOWN.to_owned()))
 }

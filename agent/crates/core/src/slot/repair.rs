@@ -27,9 +27,6 @@ pub enum Reading {
 /// Something may make the sentinel anew after each boot.
 const SENTINEL_REBOOTS_A_DAY: usize = 3;
 const DAY: Duration = Duration::from_hours(24);
-/// A dead GPU or adapter also shows as these, so they do not stand in the way of its repair.
-const SYMPTOMS: [&str; 6] =
-    ["gpu.count", "gpu.missing", "gpu.fabric", "rdma.count", "rdma.state", "nic.state"];
 
 pub struct Facts<'a> {
     pub now: Timestamp,
@@ -122,7 +119,8 @@ fn curable(findings: &[Finding]) -> Vec<&Finding> {
 }
 
 fn to_inspect(findings: &[Finding]) -> Option<&Finding> {
-    let is_symptom = |it: &Finding| SYMPTOMS.contains(&&*it.check) && !curable(findings).is_empty();
+    let is_symptom =
+        |it: &Finding| it.check.is_symptom_of_dead_device() && !curable(findings).is_empty();
     fatal(findings).find(|it| it.action == Action::Inspect && !is_symptom(it))
 }
 

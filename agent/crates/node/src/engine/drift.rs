@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use nodekeeper_core::job::journal::LocalState;
 use nodekeeper_core::job::observation::{Discovery, Observation};
+use nodekeeper_core::model::check::Check;
 use nodekeeper_core::model::finding::{Action, Finding};
 use nodekeeper_core::model::names::Name;
 use nodekeeper_core::model::time::Uptime;
@@ -14,7 +15,6 @@ use crate::step::Step;
 use crate::step::launch::Prepared;
 use crate::step::orders::Context;
 
-const CHECK: &str = "package.drift";
 /// Findings do not outlast the daemon, and a boot is when most drift happens.
 const FIRST_ROUND_WITHIN: Duration = Duration::from_mins(1);
 
@@ -93,8 +93,8 @@ impl Drift {
     fn conclude(&mut self, trouble: Option<String>) {
         let Some(name) = self.round.pop() else { return };
         self.findings.remove(&name);
-        self.findings.extend(
-            trouble.map(|it| (name.clone(), Finding::warning(CHECK, Action::None, it).on(name))),
-        );
+        self.findings.extend(trouble.map(|it| {
+            (name.clone(), Finding::warning(Check::PackageDrift, Action::None, it).on(name))
+        }));
     }
 }

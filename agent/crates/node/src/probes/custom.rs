@@ -1,23 +1,32 @@
-use nodekeeper_core::health::custom::{Check, Outcome};
+//! Runs a site's own checks.
 
+use nodekeeper_core::health::custom::{CustomCheck, Outcome};
+use tokio::sync::Mutex;
+
+use super::shared::SharedHealth;
 use crate::host::{Host, probe_command};
 
-pub async fn run(check: &Check, host: &Host) -> Outcome {
-    let (code, said) = match probe_command::run(host, &check.command, check.timeout.get()).await {
-        Ok(ending) => ending,
-        Err(cause) => return Outcome::Unknown(cause),
-    };
-    let ending = || {
-        code.map_or_else(
-            || "the command was killed".into(),
-            |code| format!("the command exited with {code}"),
-        )
-    };
-    let message =
-        said.lines().map(str::trim).find(|line| !line.is_empty()).map_or_else(ending, String::from);
-    match code {
-        Some(0) => Outcome::Passed,
-        Some(1) => Outcome::Failed { message, action: check.action },
-        _ => Outcome::Unknown(message),
+pub struct CustomProbe {
+    pub check: CustomCheck,
+    /// Held while the command runs, since its own timer and a full pass can both start it.
+    running: Mutex<()>,
+}
+
+impl CustomProbe {
+    pub fn new(check: CustomCheck) -> Self {
+        Self { check, running: Mutex::new(()) }
+    }
+
+    /// Runs the command, and stores its outcome in `health`.
+    pub async fn run(&self, health: &SharedHealth, host: &Host) {
+        let _running = self.running.lock().await;
+        let check = &self.check;
+        let outcome = match probe_command::run(host, &check.command, check.timeout.get()).await {
+            Ok((exit_code, output)) => check.outcome(exit_code, &output),
+            Err(cause) => Outcome::Unknown(cause),
+        };
+        health.update(|facts| {
+            facts.custom.insert(check.name.to_string(), outcome);
+        });
     }
 }

@@ -1,10 +1,18 @@
-pub mod board;
-pub mod custom;
+//! Reads the node's hardware: NVML, sysfs, the kernel log and a site's own checks.
+//!
+//! A [`prober::Prober`] makes one full pass, which is all that `agent check` needs. In the daemon, a
+//! [`monitor::Monitor`] repeats it and publishes the results. What the readings mean is decided in
+//! the core crate's `health`.
+
+mod blocking;
+mod custom;
 pub mod gpu;
-pub mod kernel_log;
-pub mod learned;
-pub mod machine;
+mod hardware_file;
+mod kernel_log;
+mod kmsg;
+mod machine;
 pub mod monitor;
-pub mod nic;
+mod nic;
 pub mod prober;
-pub mod sysfs;
+mod shared;
+mod sysfs;

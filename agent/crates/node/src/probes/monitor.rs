@@ -1,5 +1,11 @@
-//! Keeps the board up to date: full passes, links, custom checks and the stored memory. It also
-//! keeps NVML away from maintenance.
+//! Keeps the daemon's health up to date, and keeps NVML off the driver during maintenance.
+//!
+//! | Task | Does |
+//! |---|---|
+//! | `run` | makes a full pass at each interval, at a new GPU error, and on a [`Command`] |
+//! | `watch_links` | polls each link's state between full passes |
+//! | `repeat_custom_check` | runs one custom check on its own timer |
+//! | `keep_saved` | writes `hardware.json` when it is out of date |
 
 use std::io;
 use std::path::PathBuf;
@@ -7,28 +13,29 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
-use nodekeeper_core::health::custom;
-use nodekeeper_core::health::facts::Facts;
 use nodekeeper_core::health::snapshot::Snapshot;
+use nodekeeper_core::health::state::Pass;
 use nodekeeper_core::model::time::Uptime;
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 use tokio::sync::{Mutex, watch};
 use tokio::task::{JoinSet, spawn_blocking};
 use tokio::time::sleep;
 
-use super::board::{Board, Pass};
-use super::prober::{self, Patient, Prober, Scope};
-use super::{learned, nic};
+use super::blocking::BlockingReader;
+use super::custom::CustomProbe;
+use super::prober::{self, Prober, Scope};
+use super::shared::SharedHealth;
+use super::{hardware_file, nic};
 use crate::host::{Host, clock};
 
-/// Longer than the prober waits for a killed NVML process.
-const PAUSE_PATIENCE: Duration = Duration::from_secs(3);
-const LINK_INTERVAL: Duration = Duration::from_secs(2);
+/// Longer than the prober waits for a killed NVML process to exit.
+const PAUSE_TIMEOUT: Duration = Duration::from_secs(3);
+const LINK_POLL_INTERVAL: Duration = Duration::from_secs(2);
 
-enum Order {
+enum Command {
     /// Make a full pass that starts no earlier than this.
     Probe(Uptime),
-    /// Stop using NVML, then drop the sender.
+    /// Stop using NVML, then drop the sender to say so.
     Pause(mpsc::Sender<()>),
     Resume,
 }
@@ -36,194 +43,209 @@ enum Order {
 /// A handle on the probing tasks, which end when the last handle is dropped.
 #[derive(Clone)]
 pub struct Monitor {
-    orders: UnboundedSender<Order>,
-    shared: Arc<Shared>,
+    commands: UnboundedSender<Command>,
+    context: Arc<Context>,
+    /// `None` until the first full pass has ended.
     pub passes: watch::Receiver<Option<Arc<Pass>>>,
 }
 
-struct Shared {
-    board: Arc<Board>,
+/// What the handles and the tasks share.
+struct Context {
+    health: Arc<SharedHealth>,
     host: Host,
-    /// Locked while the memory is being written.
+    /// Locked while `hardware.json` is written, so that an older state cannot replace a newer one.
     state_dir: Mutex<PathBuf>,
     is_paused: AtomicBool,
-    is_driver_wanted: AtomicBool,
+    wants_driver_free: AtomicBool,
 }
 
 impl Monitor {
-    /// Nothing is probed until the first order, as a step of the last daemon may still be running.
+    /// Nothing is probed until the first command, since a step that the last daemon started may
+    /// still need the driver to be free.
     pub fn spawn(prober: Prober) -> Self {
-        let (orders, inbox) = unbounded_channel();
-        let shared = Arc::new(Shared {
-            board: Arc::clone(&prober.board),
+        let (commands, inbox) = unbounded_channel();
+        let context = Arc::new(Context {
+            health: Arc::clone(&prober.health),
             host: prober.host.clone(),
             state_dir: Mutex::new(prober.state_dir.clone()),
             is_paused: AtomicBool::new(false),
-            is_driver_wanted: AtomicBool::new(false),
+            wants_driver_free: AtomicBool::new(false),
         });
-        tokio::spawn(run(prober, inbox, Arc::clone(&shared)));
-        Self { orders, passes: shared.board.passes(), shared }
+        tokio::spawn(run(prober, inbox, Arc::clone(&context)));
+        Self { commands, passes: context.health.passes(), context }
     }
 
     pub fn latest(&self) -> Option<Arc<Pass>> {
         self.passes.borrow().clone()
     }
 
+    /// Starts a full pass, unless the latest one began at `moment` or later.
     pub fn probe_after(&self, moment: Uptime) {
-        drop(self.orders.send(Order::Probe(moment)));
+        self.send(Command::Probe(moment));
     }
 
-    /// Blocks until no NVML process of ours is left that can be killed.
+    /// Blocks until our NVML process has exited, or has turned out to be unkillable.
     pub fn pause_nvml(&self) {
-        let (done, waiting) = mpsc::channel();
-        drop(self.orders.send(Order::Pause(done)));
-        let _ = waiting.recv_timeout(PAUSE_PATIENCE);
+        let (done, wait_for_done) = mpsc::channel();
+        self.send(Command::Pause(done));
+        let _ = wait_for_done.recv_timeout(PAUSE_TIMEOUT);
     }
 
     pub fn resume_nvml(&self) {
-        drop(self.orders.send(Order::Resume));
+        self.send(Command::Resume);
     }
 
-    /// While this is set, each pass names the processes that hold the GPU driver open.
+    /// While this is set, each pass lists the processes that hold the GPU driver open.
     pub fn want_driver_free(&self, wanted: bool) {
-        self.shared.is_driver_wanted.store(wanted, Ordering::Relaxed);
+        self.context.wants_driver_free.store(wanted, Ordering::Relaxed);
     }
 
-    /// It may be called again with the same `number`, and then forgets nothing more.
+    /// Forgets the errors of `gpus`, which the repair request `number` has reset. A second call
+    /// with the same `number` does nothing.
     pub fn note_reset(&self, number: u64, gpus: &[&str]) {
-        self.shared.board.note_reset(number, gpus);
+        self.context.health.note_reset(number, gpus);
     }
 
-    /// Looks again, then forgets what was learned and logged of `device`, or of every device.
+    /// Forgets what was learned and logged about `device`, or about every device. It probes first,
+    /// so that hardware which has just been removed is not learned again from an old pass.
     pub async fn accept(&self, device: Option<&str>) -> io::Result<()> {
         let now = clock::uptime();
         self.probe_after(now);
-        drop(
-            self.passes
-                .clone()
-                .wait_for(|pass| pass.as_ref().is_some_and(|it| it.started >= now))
-                .await,
-        );
-        if !self.shared.board.accept(device) {
-            return Err(io::Error::other(format!(
-                "no device is known as `{}`",
-                device.unwrap_or_default()
-            )));
-        }
-        self.shared.save().await
+        let is_fresh =
+            |pass: &Option<Arc<Pass>>| pass.as_ref().is_some_and(|pass| pass.started >= now);
+        drop(self.passes.clone().wait_for(is_fresh).await);
+        self.context.health.accept(device).map_err(io::Error::other)?;
+        self.context.save().await
     }
 
-    /// With the trends that only a daemon has. `None` before the first pass.
+    /// Includes the trends, which only a daemon has. `None` before the first pass.
     pub fn snapshot(&self) -> Option<Snapshot> {
-        let board = &self.shared.board;
-        self.latest().map(|_| Snapshot::new(board.read(Facts::clone), board.settings.clone()))
+        self.latest()?;
+        Some(self.context.health.snapshot())
+    }
+
+    fn send(&self, command: Command) {
+        // The receiver is gone only when the daemon is shutting down.
+        drop(self.commands.send(command));
     }
 }
 
-impl Shared {
+impl Context {
     async fn save(&self) -> io::Result<()> {
-        let state_dir = self.state_dir.lock().await;
-        let (Some(memory), folder) = (self.board.memory(), state_dir.clone()) else {
-            return Ok(());
-        };
-        spawn_blocking(move || learned::save(&memory, &folder)).await?
+        let locked = self.state_dir.lock().await;
+        let Some(file) = self.health.to_file() else { return Ok(()) };
+        let state_dir = locked.clone();
+        spawn_blocking(move || hardware_file::save(&file, &state_dir)).await?
     }
 
     async fn keep_saved(self: Arc<Self>) {
         loop {
-            self.board.unsaved.notified().await;
+            self.health.needs_saving.notified().await;
             if let Err(error) = self.save().await {
                 tracing::warn!("cannot store the learned hardware: {error}");
-                sleep(self.board.settings.interval.get()).await;
-                self.board.unsaved.notify_one();
+                sleep(self.health.settings.interval.get()).await;
+                self.health.needs_saving.notify_one();
             }
         }
     }
 
     /// Reads one file for each link, and everything else only when one of those has changed.
     async fn watch_links(self: Arc<Self>) {
-        let (mut reader, deadline) = (Patient::default(), self.board.settings.timeout.get());
+        let timeout = self.health.settings.timeout.get();
+        let mut reader = BlockingReader::default();
         loop {
-            sleep(LINK_INTERVAL).await;
-            let (states, is_debouncing) =
-                self.board.read(|it| (it.links.states(), !it.trends.just_dropped.is_empty()));
-            if reader.read(deadline, move || nic::have_changed(&states)).await == Some(true) {
-                let links = prober::read_links(&mut reader, &self.board, &self.host).await;
-                self.board.update(|facts| facts.links = links);
+            sleep(LINK_POLL_INTERVAL).await;
+            let state_files = self.health.read(|facts| facts.links.state_files());
+            let is_debouncing = self.health.read(|facts| !facts.trends.just_dropped.is_empty());
+            if reader.read(timeout, move || nic::have_changed(&state_files)).await == Some(true) {
+                let links = prober::read_links(&mut reader, &self.health, &self.host).await;
+                self.health.update(|facts| facts.links = links);
             } else if is_debouncing {
-                self.board.update(|_| ());
+                self.health.refresh();
             }
         }
     }
 
-    async fn repeat(self: Arc<Self>, check: Arc<Mutex<custom::Check>>) {
-        let interval = check.lock().await.interval.get();
+    async fn repeat_custom_check(self: Arc<Self>, probe: Arc<CustomProbe>) {
         loop {
-            sleep(interval).await;
-            // It may well open the GPU driver.
+            sleep(probe.check.interval.get()).await;
+            // A custom check may open the GPU driver, so it pauses with NVML.
             if !self.is_paused.load(Ordering::Relaxed) {
-                prober::run_custom(&check, &self.board, &self.host).await;
+                probe.run(&self.health, &self.host).await;
             }
+        }
+    }
+
+    async fn next_pass_due(&self) {
+        tokio::select! {
+            () = sleep(self.health.settings.interval.get()) => {}
+            () = self.health.needs_gpu_probe.notified() => {}
         }
     }
 }
 
-async fn run(mut prober: Prober, mut inbox: UnboundedReceiver<Order>, shared: Arc<Shared>) {
-    let Some(first) = inbox.recv().await else { return };
-    let mut use_nvml = !matches!(first, Order::Pause(_));
-    drop(first);
-    let mut helpers = JoinSet::new();
-    helpers.spawn(Arc::clone(&shared).keep_saved());
-    helpers.spawn(Arc::clone(&shared).watch_links());
-    for check in &prober.custom {
-        helpers.spawn(Arc::clone(&shared).repeat(Arc::clone(check)));
+/// Makes full passes until the last [`Monitor`] is dropped. A round is one pass and the wait after
+/// it. A command that the round does not satisfy cancels it, and starts the next one at once.
+async fn run(mut prober: Prober, mut inbox: UnboundedReceiver<Command>, context: Arc<Context>) {
+    let mut use_nvml = match inbox.recv().await {
+        Some(Command::Probe(_) | Command::Resume) => true,
+        Some(Command::Pause(_done)) => false,
+        None => return,
+    };
+    // Dropping the set, when this function returns, ends these tasks.
+    let mut tasks = JoinSet::new();
+    tasks.spawn(Arc::clone(&context).keep_saved());
+    tasks.spawn(Arc::clone(&context).watch_links());
+    for probe in &prober.custom {
+        tasks.spawn(Arc::clone(&context).repeat_custom_check(Arc::clone(probe)));
     }
-    // A pass that maintenance asked for is evidence, and must not rest on old custom results.
-    let mut was_ordered = true;
+
+    let mut is_requested = true;
     loop {
-        shared.is_paused.store(!use_nvml, Ordering::Relaxed);
-        let driver_holders = !use_nvml || shared.is_driver_wanted.load(Ordering::Relaxed);
-        let scope =
-            Scope { nvml: use_nvml, custom_checks: use_nvml && was_ordered, driver_holders };
+        context.is_paused.store(!use_nvml, Ordering::Relaxed);
+        let scope = Scope {
+            nvml: use_nvml,
+            // Maintenance takes a pass that it requested as evidence, so no result may be old.
+            custom_checks: use_nvml && is_requested,
+            driver_holders: !use_nvml || context.wants_driver_free.load(Ordering::Relaxed),
+        };
         let started = clock::uptime();
         let round = async {
             prober.pass(scope).await;
-            tokio::select! {
-                () = sleep(shared.board.settings.interval.get()) => {}
-                () = shared.board.alarm.notified() => {}
-            }
+            context.next_pass_due().await;
         };
         // Cancelling a round is safe: it publishes all or nothing, and its process is killed below.
-        let order = tokio::select! {
+        let command = tokio::select! {
             () = round => {
-                was_ordered = false;
+                is_requested = false;
                 continue;
             }
-            order = overriding(&mut inbox, started, use_nvml) => order,
+            command = next_unsatisfied(&mut inbox, started, scope) => command,
         };
         prober.release_driver().await;
-        was_ordered = true;
-        match order {
-            Some(Order::Probe(_)) => {}
-            Some(Order::Pause(_done)) => use_nvml = false,
-            Some(Order::Resume) => use_nvml = true,
+        is_requested = true;
+        match command {
+            Some(Command::Probe(_)) => {}
+            Some(Command::Pause(_done)) => use_nvml = false,
+            Some(Command::Resume) => use_nvml = true,
             None => return,
         }
     }
 }
 
-/// The next order that the round under way does not already satisfy.
-async fn overriding(
-    inbox: &mut UnboundedReceiver<Order>,
+/// The next command that the round which began at `started` does not already satisfy. `None` once
+/// every [`Monitor`] has been dropped.
+async fn next_unsatisfied(
+    inbox: &mut UnboundedReceiver<Command>,
     started: Uptime,
-    use_nvml: bool,
-) -> Option<Order> {
+    scope: Scope,
+) -> Option<Command> {
     loop {
         match inbox.recv().await? {
-            Order::Probe(moment) if moment <= started => {}
-            Order::Pause(_) if !use_nvml => {}
-            Order::Resume if use_nvml => {}
-            order => return Some(order),
+            Command::Probe(moment) if moment <= started => {}
+            Command::Pause(_) if !scope.nvml => {}
+            Command::Resume if scope.nvml => {}
+            command => return Some(command),
         }
     }
 }

@@ -1,182 +1,175 @@
-//! One full pass over the hardware. Every read has a deadline.
+//! Makes one full pass over the hardware. Every read has a timeout.
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::time::Duration;
 
 use futures_util::future::join_all;
+use nodekeeper_core::health::evaluate::evaluate;
 use nodekeeper_core::health::facts::Facts;
-use nodekeeper_core::health::judge::judge;
+use nodekeeper_core::health::gpu::bus::BusFacts;
+use nodekeeper_core::health::nic::facts::{LinkClass, LinkFacts};
 use nodekeeper_core::health::settings::HealthSettings;
 use nodekeeper_core::health::snapshot::Snapshot;
 use nodekeeper_core::health::unreadable::Unreadable;
-use nodekeeper_core::health::{custom, nic};
 use nodekeeper_core::model::finding::Action;
-use tokio::sync::{Mutex, oneshot};
-use tokio::task::{JoinHandle, spawn_blocking};
-use tokio::time::timeout;
 
-use super::board::Board;
-use super::gpu::child::Runner;
+use super::blocking::BlockingReader;
+use super::custom::CustomProbe;
+use super::gpu::child::NvmlRunner;
 use super::gpu::{bus, holders, library};
-use super::{kernel_log, learned, machine};
+use super::kernel_log::LogFollower;
+use super::shared::SharedHealth;
+use super::{hardware_file, machine, nic};
 use crate::host::{Host, clock};
 
-/// Runs reads that can stick in the kernel. While one is stuck, no second thread joins it there.
-#[derive(Default)]
-pub struct Patient(Option<JoinHandle<()>>);
-
-impl Patient {
-    pub async fn read<T: Send + 'static>(
-        &mut self,
-        deadline: Duration,
-        read: impl FnOnce() -> T + Send + 'static,
-    ) -> Option<T> {
-        let attempt = async {
-            if let Some(earlier) = &mut self.0 {
-                drop(earlier.await);
-            }
-            let (sender, answer) = oneshot::channel();
-            self.0 = Some(spawn_blocking(move || drop(sender.send(read()))));
-            answer.await.ok()
-        };
-        timeout(deadline, attempt).await.ok().flatten()
-    }
-}
-
-/// What a pass includes.
+/// The optional parts of a pass.
 #[derive(Clone, Copy)]
-pub struct Scope {
+pub(super) struct Scope {
     pub nvml: bool,
-    /// Besides running on their own timers.
+    /// Run the custom checks, which in the daemon also have timers of their own.
     pub custom_checks: bool,
+    /// List the processes that hold the GPU driver open, even if no GPU needs a reset.
     pub driver_holders: bool,
 }
 
 pub struct Prober {
-    pub board: Arc<Board>,
-    pub host: Host,
-    pub state_dir: PathBuf,
-    /// Each is locked while it runs.
-    pub custom: Vec<Arc<Mutex<custom::Check>>>,
-    nvml: Runner,
-    log_reader: kernel_log::Reader,
-    readers: [Patient; 4],
+    pub(super) health: Arc<SharedHealth>,
+    pub(super) host: Host,
+    pub(super) state_dir: PathBuf,
+    pub(super) custom: Vec<Arc<CustomProbe>>,
+    nvml: NvmlRunner,
+    kernel_log: LogFollower,
+    readers: Readers,
+}
+
+/// One reader for each source, so that a stuck one does not hold up the others.
+#[derive(Default)]
+struct Readers {
+    bus: BlockingReader,
+    links: BlockingReader,
+    machine: BlockingReader,
+    holders: BlockingReader,
 }
 
 impl Prober {
     pub fn new(settings: &HealthSettings, host: &Host, state_dir: &Path) -> Self {
         let boot = host.boot_id().ok();
-        let memory = learned::load(state_dir, boot.as_ref());
+        let stored = hardware_file::load(state_dir, boot.as_ref());
         Self {
-            board: Arc::new(Board::new(settings.clone(), boot, memory)),
+            health: Arc::new(SharedHealth::new(settings.clone(), boot, stored)),
             host: host.clone(),
             state_dir: state_dir.to_owned(),
-            custom: settings
-                .custom
-                .iter()
-                .map(|check| Arc::new(Mutex::new(check.clone())))
-                .collect(),
-            nvml: Runner::new(Self::lock_file(state_dir)),
-            log_reader: kernel_log::Reader::default(),
-            readers: Default::default(),
+            custom: settings.custom.iter().cloned().map(CustomProbe::new).map(Arc::new).collect(),
+            nvml: NvmlRunner::new(Self::lock_file(state_dir)),
+            kernel_log: LogFollower::default(),
+            readers: Readers::default(),
         }
     }
 
-    /// Every agent that can open this file takes turns at NVML.
+    /// The lock by which the daemon and `agent check` take turns at NVML.
     pub fn lock_file(state_dir: &Path) -> PathBuf {
         state_dir.join("nvml.lock")
     }
 
-    /// Looks once, and stores nothing.
+    /// Makes a single pass, and writes nothing to disk.
     pub async fn snapshot(mut self, use_nvml: bool) -> Snapshot {
-        self.pass(Scope { nvml: use_nvml, custom_checks: use_nvml, driver_holders: !use_nvml })
-            .await;
-        Snapshot::new(self.board.read(Facts::clone), self.board.settings.clone())
+        let scope = Scope { nvml: use_nvml, custom_checks: use_nvml, driver_holders: !use_nvml };
+        self.pass(scope).await;
+        self.health.snapshot()
     }
 
-    /// If the caller drops this future, it must call [`Self::release_driver`].
-    pub async fn pass(&mut self, scope: Scope) {
+    /// Reads everything in `scope`, and publishes the GPUs, links and machine together.
+    ///
+    /// A caller that drops this future must call [`Self::release_driver`].
+    pub(super) async fn pass(&mut self, scope: Scope) {
         let started = clock::uptime();
-        let Self {
-            board,
-            host,
-            state_dir,
-            custom,
-            nvml,
-            log_reader,
-            readers: [bus, links, machine, holders],
-        } = self;
-        let (settings, deadline) = (&board.settings, board.settings.timeout.get());
-        let read_nvml = async {
-            let libraries = library::candidates(settings.nvml_library.as_deref(), &host.root);
-            if scope.nvml { Some(nvml.read(&libraries, deadline).await) } else { None }
-        };
-        let checks = custom
-            .iter()
-            .filter(|_| scope.custom_checks)
-            .map(|check| run_custom(check, board, host));
-        let (nvml, (), _) =
-            tokio::join!(read_nvml, log_reader.catch_up(board, host), join_all(checks));
+        let Self { health, host, state_dir, custom, nvml, kernel_log, readers } = self;
+        let settings = &health.settings;
+        let timeout = settings.timeout.get();
 
-        // These come last, so that a slow NVML cannot make them older than what was polled meanwhile.
-        let (for_bus, for_machine, state_dir) =
-            (host.sysfs.clone(), host.sysfs.clone(), state_dir.clone());
+        let read_nvml = async {
+            if !scope.nvml {
+                return None;
+            }
+            let libraries = library::candidates(settings.nvml_library.as_deref(), &host.root);
+            Some(nvml.read(&libraries, timeout).await)
+        };
+        let run_custom_checks = async {
+            if scope.custom_checks {
+                join_all(custom.iter().map(|probe| probe.run(health, host))).await;
+            }
+        };
+        let (nvml, (), ()) =
+            tokio::join!(read_nvml, kernel_log.catch_up(health, host), run_custom_checks);
+
+        // Sysfs is read after NVML, which can be slow. Read earlier, it could overwrite a newer
+        // link state that the monitor has polled in the meantime.
+        let read_bus = {
+            let sysfs = host.sysfs.clone();
+            move || bus::read(&sysfs)
+        };
+        let read_machine = {
+            let sysfs = host.sysfs.clone();
+            let state_dir = state_dir.clone();
+            move || machine::read(&sysfs, &state_dir)
+        };
         let (bus, links, machine) = tokio::join!(
-            bus.read(deadline, move || bus::read(&for_bus)),
-            read_links(links, board, host),
-            machine.read(deadline, move || machine::read(&for_machine, &state_dir)),
+            readers.bus.read(timeout, read_bus),
+            read_links(&mut readers.links, health, host),
+            readers.machine.read(timeout, read_machine),
         );
-        let mut facts = board.read(Facts::clone);
-        facts.settling = host.since_boot().is_some_and(|up| up < settings.settle_after_boot);
-        facts.gpu.bus = bus.unwrap_or_else(|| nodekeeper_core::health::gpu::bus::Facts {
-            gpus: Vec::new(),
-            unreadable: stuck(host),
-        });
-        facts.gpu.nvml = nvml.or(facts.gpu.nvml);
-        facts.gpu.paused = !scope.nvml;
-        facts.gpu.holders.clear();
-        let needs_reset =
-            || judge(&facts, settings).0.findings.iter().any(|it| it.action == Action::ResetGpu);
-        if scope.driver_holders || needs_reset() {
+
+        // The GPUs are evaluated on a copy first, to see whether the driver's holders matter.
+        let mut draft = health.read(Facts::clone);
+        draft.settling = host.since_boot().is_some_and(|up| up < settings.settle_after_boot);
+        draft.gpu.bus =
+            bus.unwrap_or_else(|| BusFacts { gpus: Vec::new(), unreadable: timed_out(host) });
+        draft.gpu.nvml = nvml.or(draft.gpu.nvml);
+        draft.gpu.paused = !scope.nvml;
+        draft.gpu.holders.clear();
+        if scope.driver_holders || needs_gpu_reset(&draft, settings) {
             let procfs = host.procfs.clone();
-            facts.gpu.holders =
-                holders.read(deadline, move || holders::find(&procfs)).await.unwrap_or_default();
+            let found = readers.holders.read(timeout, move || holders::find(&procfs)).await;
+            draft.gpu.holders = found.unwrap_or_default();
         }
-        board.complete_pass(started, |all| {
-            (all.settling, all.gpu, all.links) = (facts.settling, facts.gpu, links);
-            all.machine = machine.unwrap_or(facts.machine);
+
+        health.complete_pass(started, |facts| {
+            facts.settling = draft.settling;
+            facts.gpu = draft.gpu;
+            facts.links = links;
+            facts.machine = machine.unwrap_or(draft.machine);
         });
     }
 
-    pub async fn release_driver(&mut self) {
+    /// Kills the NVML process of a pass that was cancelled.
+    pub(super) async fn release_driver(&mut self) {
         self.nvml.stop().await;
     }
 }
 
-pub async fn run_custom(check: &Mutex<custom::Check>, board: &Board, host: &Host) {
-    let check = check.lock().await;
-    let outcome = super::custom::run(&check, host).await;
-    board.update(|facts| facts.custom.insert(check.name.to_string(), outcome));
+fn needs_gpu_reset(facts: &Facts, settings: &HealthSettings) -> bool {
+    let findings = evaluate(facts, settings).health.findings;
+    findings.iter().any(|finding| finding.action == Action::ResetGpu)
 }
 
-pub async fn read_links(reader: &mut Patient, board: &Board, host: &Host) -> nic::Facts {
-    let (owned, named, before) = (
-        host.clone(),
-        board.settings.named_nics(),
-        board.read(|it| (it.links.clone(), it.learned.clone())),
-    );
-    let links = reader
-        .read(board.settings.timeout.get(), move || {
-            super::nic::read(&owned, &named, &before.0, &before.1)
-        })
-        .await;
-    links.unwrap_or_else(|| {
-        let links = nic::Links { unreadable: stuck(host), links: Vec::new() };
-        nic::Facts { rdma: links.clone(), net: links, ..nic::Facts::default() }
+/// If the read times out, every link is unreadable.
+pub(super) async fn read_links(
+    reader: &mut BlockingReader,
+    health: &SharedHealth,
+    host: &Host,
+) -> LinkFacts {
+    let read = {
+        let host = host.clone();
+        let named = health.settings.named_nics();
+        let (previous, learned) = health.read(|facts| (facts.links.clone(), facts.learned.clone()));
+        move || nic::read(&host, &named, &previous, &learned)
+    };
+    reader.read(health.settings.timeout.get(), read).await.unwrap_or_else(|| {
+        let class = LinkClass { links: Vec::new(), unreadable: timed_out(host) };
+        LinkFacts { rdma: class.clone(), net: class, ..LinkFacts::default() }
     })
 }
 
-fn stuck(host: &Host) -> Vec<Unreadable> {
+fn timed_out(host: &Host) -> Vec<Unreadable> {
     vec![Unreadable::new(&host.sysfs, "a read did not return")]
 }

@@ -1,5 +1,6 @@
-//! Small readers for sysfs. Their errors are text, ready for a finding.
+//! Small readers for sysfs. Their errors name the path, ready for a finding.
 
+use std::fmt::Display;
 use std::fs;
 use std::path::{Path, PathBuf};
 
@@ -7,12 +8,13 @@ use nodekeeper_core::health::unreadable::Unreadable;
 
 use crate::host::files::if_present;
 
+/// The contents of a file, without the white space around them.
 pub fn value(path: &Path) -> Result<String, Unreadable> {
     let text = fs::read_to_string(path).map_err(|error| Unreadable::new(path, error))?;
     Ok(text.trim().to_owned())
 }
 
-/// The entries of a folder, by name.
+/// The name and path of each entry of a folder, sorted by name.
 pub fn list(folder: &Path) -> Result<Vec<(String, PathBuf)>, Unreadable> {
     let named = |entry: fs::DirEntry| (entry.file_name().to_string_lossy().into(), entry.path());
     let mut entries: Vec<_> = fs::read_dir(folder)
@@ -22,7 +24,8 @@ pub fn list(folder: &Path) -> Result<Vec<(String, PathBuf)>, Unreadable> {
     Ok(entries)
 }
 
-/// The devices of a class or bus. The kernel makes the folder only once it has such a thing.
+/// The devices of a class or bus. The kernel creates that folder only with the first such driver,
+/// so a missing one means no devices, provided that sysfs is mounted.
 pub fn devices(sysfs: &Path, class: &str) -> Result<Vec<(String, PathBuf)>, Unreadable> {
     if !["bus", "class", "devices"].iter().any(|top| sysfs.join(top).is_dir()) {
         return Err(Unreadable::new(sysfs, "no sysfs is mounted there"));
@@ -34,9 +37,13 @@ pub fn devices(sysfs: &Path, class: &str) -> Result<Vec<(String, PathBuf)>, Unre
     }
 }
 
-/// The last part of where a link points.
+/// The last component of a symbolic link's target.
 pub fn link_name(link: &Path) -> Option<String> {
     Some(fs::read_link(link).ok()?.file_name()?.to_str()?.to_owned())
+}
+
+pub fn pci_device(sysfs: &Path, address: impl Display) -> PathBuf {
+    sysfs.join(format!("bus/pci/devices/{address}"))
 }
 
 pub fn is_virtual_function(pci_device: &Path) -> bool {

@@ -1,72 +1,72 @@
-//! The checks of one GPU. Pure. They go by what the GPU supports, never by its name.
+//! The checks of one GPU. They go by what the GPU supports, never by its model.
 
-use super::fault::Fault;
-use super::readings::{Fabric, Readings};
-use super::{Device, NVLINK_ERRORS, PCIE_REPLAYS};
+use super::fault::NvmlFault;
+use super::readings::{
+    Fabric, HARDWARE_SLOWDOWN, HARDWARE_THERMAL, NVLINK_ERRORS, PCIE_REPLAYS, POWER_BRAKE,
+    Readings, SOFTWARE_THERMAL,
+};
 use crate::health::facts::Facts;
-use crate::health::judge::while_settling;
+use crate::health::hardware::difference::GpuDifference;
+use crate::health::pci::PciAddress;
+use crate::model::check::Check;
 use crate::model::finding::{Action, Finding, Severity};
 
-const SOFTWARE_THERMAL: u64 = 0x20;
-const HARDWARE_THERMAL: u64 = 0x40;
-const POWER_BRAKE: u64 = 0x80;
-pub const HARDWARE_SLOWDOWN: u64 = 0x8 | HARDWARE_THERMAL | POWER_BRAKE;
-/// The driver's table has room for 64.
-const MOST_RETIRED_PAGES: u64 = 60;
-const MOST_REPLAYS_A_MINUTE: u64 = 8;
+/// The driver's table of retired pages has room for 64.
+const FATAL_RETIRED_PAGES: u64 = 60;
+const MAX_REPLAYS_PER_MINUTE: u64 = 8;
 
-/// One GPU, and what surrounds it.
-pub struct Gpu<'a> {
-    pub device: &'a Device,
-    pub read: &'a Readings,
-    /// What trends call it.
-    pub key: String,
+/// All that a rule may look at.
+pub struct GpuContext<'a> {
+    pub pci: Option<PciAddress>,
+    /// What findings and trends call the GPU.
+    pub name: &'a str,
+    pub readings: &'a Readings,
     pub node: &'a Facts,
+    /// The differences of every GPU in the node.
+    pub differences: &'a [GpuDifference],
 }
 
-/// A problem, or else the reason why the rule could not look.
-type Answer<'a> = Result<Option<(Severity, Action, String)>, &'a Fault>;
-type Rule = for<'a> fn(&Gpu<'a>) -> Answer<'a>;
+/// A finding that does not yet have its check and device.
+struct Problem {
+    severity: Severity,
+    action: Action,
+    message: String,
+}
 
-/// Each check, the worst that it can find, and its rule.
-const RULES: [(&str, Severity, Rule); 16] = [
-    ("gpu.recovery_action", Severity::Fatal, recovery_action),
-    ("gpu.ecc", Severity::Fatal, uncorrectable_ecc),
-    ("gpu.row_remap", Severity::Fatal, row_remap),
-    ("gpu.retired_pages", Severity::Fatal, retired_pages),
-    ("gpu.sram", Severity::Fatal, sram),
-    ("gpu.slowdown", Severity::Fatal, slowdown),
-    ("gpu.nvlink", Severity::Fatal, nvlinks),
-    ("gpu.fabric", Severity::Fatal, fabric),
-    ("gpu.repair_pending", Severity::Warning, repair_pending),
-    ("gpu.temperature", Severity::Warning, temperature),
-    ("gpu.pcie_width", Severity::Warning, pcie_width),
-    ("gpu.pcie_replays", Severity::Warning, pcie_replays),
-    ("gpu.nvlink_errors", Severity::Warning, nvlink_errors),
-    ("gpu.ecc_mode", Severity::Warning, ecc_mode),
-    ("gpu.mig", Severity::Warning, mig),
-    ("gpu.persistence", Severity::Warning, persistence),
+/// `Ok(None)` is a pass. An error says why the rule could not read what it needs.
+type RuleResult<'a> = Result<Option<Problem>, &'a NvmlFault>;
+type Rule = for<'a> fn(&GpuContext<'a>) -> RuleResult<'a>;
+
+/// Each check, the worst severity that it can find, and its rule.
+const RULES: [(Check, Severity, Rule); 16] = [
+    (Check::GpuRecoveryAction, Severity::Fatal, recovery_action),
+    (Check::GpuEcc, Severity::Fatal, uncorrectable_ecc),
+    (Check::GpuRowRemap, Severity::Fatal, row_remap),
+    (Check::GpuRetiredPages, Severity::Fatal, retired_pages),
+    (Check::GpuSram, Severity::Fatal, sram),
+    (Check::GpuSlowdown, Severity::Fatal, slowdown),
+    (Check::GpuNvlink, Severity::Fatal, nvlinks),
+    (Check::GpuFabric, Severity::Fatal, fabric),
+    (Check::GpuRepairPending, Severity::Warning, repair_pending),
+    (Check::GpuTemperature, Severity::Warning, temperature),
+    (Check::GpuPcieWidth, Severity::Warning, pcie_width),
+    (Check::GpuPcieReplays, Severity::Warning, pcie_replays),
+    (Check::GpuNvlinkErrors, Severity::Warning, nvlink_errors),
+    (Check::GpuEccMode, Severity::Warning, ecc_mode),
+    (Check::GpuMig, Severity::Warning, mig),
+    (Check::GpuPersistence, Severity::Warning, persistence),
 ];
 
-pub fn findings(gpu: &Gpu) -> Vec<Finding> {
+/// Runs every rule. The caller adds the device to each finding.
+pub fn findings(gpu: &GpuContext) -> Vec<Finding> {
     let mut findings = Vec::new();
     for (check, worst, rule) in RULES {
         let finding = match rule(gpu) {
-            Ok(None) | Err(Fault::Unsupported) => continue,
-            Ok(Some((severity, action, message))) => {
-                let finding = Finding::new(check, severity, action, message);
-                while_settling(
-                    finding,
-                    gpu.node.settling && ["gpu.nvlink", "gpu.fabric"].contains(&check),
-                )
+            Ok(None) | Err(NvmlFault::Unsupported) => continue,
+            Ok(Some(Problem { severity, action, message })) => {
+                Finding::new(check, severity, action, message)
             }
-            // Not knowing what could only have been a warning is no reason to doubt the node.
-            Err(fault) => match fault.finding() {
-                it if it.severity == Severity::Unknown && worst == Severity::Warning => {
-                    Finding::warning(check, Action::None, it.message)
-                }
-                it => it,
-            },
+            Err(fault) => failed_reading(check, worst, fault),
         };
         // A lost GPU fails every call in the same way.
         if !findings.contains(&finding) {
@@ -76,16 +76,26 @@ pub fn findings(gpu: &Gpu) -> Vec<Finding> {
     findings
 }
 
-fn fatal(action: Action, message: impl Into<String>) -> (Severity, Action, String) {
-    (Severity::Fatal, action, message.into())
+/// A check that can only warn does not make the verdict `unknown` when its reading fails.
+fn failed_reading(check: Check, worst: Severity, fault: &NvmlFault) -> Finding {
+    let finding = fault.finding();
+    if finding.severity == Severity::Unknown && worst == Severity::Warning {
+        Finding::warning(check, Action::None, finding.message)
+    } else {
+        finding
+    }
 }
 
-fn warning(action: Action, message: impl Into<String>) -> (Severity, Action, String) {
-    (Severity::Warning, action, message.into())
+fn fatal(action: Action, message: impl Into<String>) -> Problem {
+    Problem { severity: Severity::Fatal, action, message: message.into() }
 }
 
-fn recovery_action<'a>(gpu: &Gpu<'a>) -> Answer<'a> {
-    Ok(Some(match gpu.read.recovery_action.get()? {
+fn warning(action: Action, message: impl Into<String>) -> Problem {
+    Problem { severity: Severity::Warning, action, message: message.into() }
+}
+
+fn recovery_action<'a>(gpu: &GpuContext<'a>) -> RuleResult<'a> {
+    Ok(Some(match gpu.readings.recovery_action.get()? {
         0 => return Ok(None),
         1 => fatal(Action::ResetGpu, "the driver asks for a reset"),
         2 => fatal(Action::Reboot, "the driver asks for a reboot"),
@@ -95,167 +105,146 @@ fn recovery_action<'a>(gpu: &Gpu<'a>) -> Answer<'a> {
     }))
 }
 
-fn uncorrectable_ecc<'a>(gpu: &Gpu<'a>) -> Answer<'a> {
-    let remembered = gpu.device.pci.and_then(|pci| gpu.node.learned.ecc_errors.get(&pci));
-    let errors =
-        remembered.map_or_else(|| gpu.read.uncorrectable_ecc_errors.get(), |count| Ok(*count))?;
-    Ok((errors > 0).then(|| {
-        fatal(
-            Action::ResetGpu,
-            format!("uncorrectable ECC errors since the driver loaded: {errors}"),
-        )
-    }))
+fn uncorrectable_ecc<'a>(gpu: &GpuContext<'a>) -> RuleResult<'a> {
+    let errors = match gpu.pci.and_then(|pci| gpu.node.learned.ecc_errors.get(&pci)) {
+        Some(remembered) => *remembered,
+        None => gpu.readings.uncorrectable_ecc_errors.get()?,
+    };
+    let message = format!("uncorrectable ECC errors since the driver loaded: {errors}");
+    Ok((errors > 0).then(|| fatal(Action::ResetGpu, message)))
 }
 
-fn row_remap<'a>(gpu: &Gpu<'a>) -> Answer<'a> {
-    match (gpu.read.row_remap_failed.get(), gpu.read.row_remap_pending.get()) {
+/// Either reading shows a fault by itself, even if the other one failed.
+fn row_remap<'a>(gpu: &GpuContext<'a>) -> RuleResult<'a> {
+    match (gpu.readings.row_remap_failed.get(), gpu.readings.row_remap_pending.get()) {
         (Ok(true), _) => Ok(Some(fatal(Action::Inspect, "a bad memory row could not be remapped"))),
         (_, Ok(true)) => Ok(Some(fatal(Action::ResetGpu, "a bad memory row awaits remapping"))),
-        (Ok(false) | Err(Fault::Unsupported), pending) => pending.map(|_| None),
+        (Ok(false) | Err(NvmlFault::Unsupported), pending) => pending.map(|_| None),
         (Err(fault), _) => Err(fault),
     }
 }
 
-fn retired_pages<'a>(gpu: &Gpu<'a>) -> Answer<'a> {
-    if let Ok(pages @ MOST_RETIRED_PAGES..) = gpu.read.retired_pages.get() {
+fn retired_pages<'a>(gpu: &GpuContext<'a>) -> RuleResult<'a> {
+    if let Ok(pages @ FATAL_RETIRED_PAGES..) = gpu.readings.retired_pages.get() {
         return Ok(Some(fatal(Action::Inspect, format!("{pages} memory pages are retired"))));
     }
-    Ok(gpu
-        .read
-        .retirement_pending
-        .get()?
-        .then(|| fatal(Action::ResetGpu, "a bad memory page awaits retirement")))
+    let is_pending = gpu.readings.retirement_pending.get()?;
+    Ok(is_pending.then(|| fatal(Action::ResetGpu, "a bad memory page awaits retirement")))
 }
 
-fn sram<'a>(gpu: &Gpu<'a>) -> Answer<'a> {
-    Ok(gpu
-        .read
-        .sram_threshold_exceeded
-        .get()?
-        .then(|| fatal(Action::Inspect, "SRAM errors are over NVIDIA's threshold")))
+fn sram<'a>(gpu: &GpuContext<'a>) -> RuleResult<'a> {
+    let is_exceeded = gpu.readings.sram_threshold_exceeded.get()?;
+    Ok(is_exceeded.then(|| fatal(Action::Inspect, "SRAM errors are over NVIDIA's threshold")))
 }
 
-fn repair_pending<'a>(gpu: &Gpu<'a>) -> Answer<'a> {
-    Ok(gpu
-        .read
-        .repair_pending
-        .get()?
-        .then(|| warning(Action::ResetGpu, "a repair will be made at the next reset")))
+fn repair_pending<'a>(gpu: &GpuContext<'a>) -> RuleResult<'a> {
+    let is_pending = gpu.readings.repair_pending.get()?;
+    Ok(is_pending.then(|| warning(Action::ResetGpu, "a repair will be made at the next reset")))
 }
 
 /// Idling and the power cap also hold the clocks down, and are normal.
-fn slowdown<'a>(gpu: &Gpu<'a>) -> Answer<'a> {
-    let reasons = gpu.read.clock_reasons.get()?;
-    let causes = [
-        (HARDWARE_THERMAL, "the hardware has slowed the clocks: it is too hot"),
+fn slowdown<'a>(gpu: &GpuContext<'a>) -> RuleResult<'a> {
+    const CAUSES: [(u64, &str); 4] = [
+        (HARDWARE_THERMAL, "the hardware has slowed the clocks: the GPU is too hot"),
         (POWER_BRAKE, "the hardware has slowed the clocks: the power brake is on"),
         (HARDWARE_SLOWDOWN, "the hardware has slowed the clocks"),
-        (SOFTWARE_THERMAL, "the driver has slowed the clocks: it is too hot"),
+        (SOFTWARE_THERMAL, "the driver has slowed the clocks: the GPU is too hot"),
     ];
-    let level = if gpu.node.trends.slowed.contains(&gpu.key) { fatal } else { warning };
-    Ok(causes
-        .into_iter()
-        .find(|(bits, _)| reasons & bits != 0)
-        .map(|(_, cause)| level(Action::Inspect, cause)))
+    let reasons = gpu.readings.clock_reasons.get()?;
+    let Some((_, cause)) = CAUSES.into_iter().find(|(bits, _)| reasons & bits != 0) else {
+        return Ok(None);
+    };
+    let has_lasted = gpu.node.trends.slowed.contains(gpu.name);
+    let problem = if has_lasted { fatal } else { warning };
+    Ok(Some(problem(Action::Inspect, cause)))
 }
 
-fn temperature<'a>(gpu: &Gpu<'a>) -> Answer<'a> {
-    let Readings {
-        temperature,
-        temperature_limit,
-        memory_temperature,
-        memory_temperature_limit,
-        ..
-    } = gpu.read;
-    for (part, value, limit) in [
-        ("the GPU", temperature, temperature_limit),
-        ("its memory", memory_temperature, memory_temperature_limit),
-    ] {
+fn temperature<'a>(gpu: &GpuContext<'a>) -> RuleResult<'a> {
+    let readings = gpu.readings;
+    let sensors = [
+        ("the GPU", &readings.temperature, &readings.temperature_limit),
+        ("the GPU's memory", &readings.memory_temperature, &readings.memory_temperature_limit),
+    ];
+    for (part, value, limit) in sensors {
         // A limit of 0 means that there is none.
         if let (Ok(value), Ok(limit @ 1..)) = (value.get(), limit.get())
             && value > limit
         {
-            return Ok(Some(warning(
-                Action::Inspect,
-                format!("{part} is at {value} C, over its limit of {limit} C"),
-            )));
+            let message = format!("{part} is at {value} C, over its limit of {limit} C");
+            return Ok(Some(warning(Action::Inspect, message)));
         }
     }
-    temperature.get().map(|_| None)
+    // Of the four readings, only the GPU's own temperature is reported if it fails.
+    readings.temperature.get()?;
+    Ok(None)
 }
 
-/// The link's generation is not judged: an idle GPU drops to the first to save power.
-fn pcie_width<'a>(gpu: &Gpu<'a>) -> Answer<'a> {
-    let (lanes, most) = (gpu.read.pcie_lanes.get()?, gpu.read.max_pcie_lanes.get()?);
-    Ok((gpu.read.uses_pcie() && (1..most).contains(&lanes))
-        .then(|| warning(Action::Inspect, format!("PCIe runs at x{lanes} of x{most}"))))
+/// The link's generation is not checked: an idle GPU drops to the first one to save power.
+fn pcie_width<'a>(gpu: &GpuContext<'a>) -> RuleResult<'a> {
+    let lanes = gpu.readings.pcie_lanes.get()?;
+    let max = gpu.readings.max_pcie_lanes.get()?;
+    let is_narrow = gpu.readings.uses_pcie() && (1..max).contains(&lanes);
+    Ok(is_narrow.then(|| warning(Action::Inspect, format!("PCIe runs at x{lanes} of x{max}"))))
 }
 
-fn pcie_replays<'a>(gpu: &Gpu<'a>) -> Answer<'a> {
-    let replays = gpu
-        .read
-        .pcie_replays
-        .get()
-        .map(|_| gpu.node.trends.growth(&gpu.key, PCIE_REPLAYS).last_minute)?;
-    Ok((replays > MOST_REPLAYS_A_MINUTE)
-        .then(|| warning(Action::Inspect, format!("{replays} PCIe replays in the last minute"))))
+fn pcie_replays<'a>(gpu: &GpuContext<'a>) -> RuleResult<'a> {
+    gpu.readings.pcie_replays.get()?;
+    let replays = gpu.node.trends.growth(gpu.name, PCIE_REPLAYS).last_minute;
+    let message = format!("{replays} PCIe replays in the last minute");
+    Ok((replays > MAX_REPLAYS_PER_MINUTE).then(|| warning(Action::Inspect, message)))
 }
 
-fn nvlinks<'a>(gpu: &Gpu<'a>) -> Answer<'a> {
-    let up = gpu.read.nvlinks_up.get()?;
-    if gpu.read.has_mig() {
-        return Ok(None);
+fn nvlinks<'a>(gpu: &GpuContext<'a>) -> RuleResult<'a> {
+    gpu.readings.nvlinks_up.get()?;
+    for difference in gpu.differences {
+        if let GpuDifference::FewerNvlinks { pci, seen, expected } = difference
+            && gpu.pci == Some(*pci)
+        {
+            return Ok(Some(fatal(Action::Reboot, format!("{seen} of {expected} NVLinks are up"))));
+        }
     }
-    let before =
-        gpu.device.pci.and_then(|pci| gpu.node.learned.gpus.get(&pci)).map_or(0, |it| it.nvlinks);
-    // A card with no bridge has no link up, whatever its neighbours have. One on a fabric is no such card.
-    let is_cabled = up > 0 || gpu.read.fabric.get().is_ok_and(|it| it.state != 0);
-    let siblings = gpu.node.gpu.devices().filter(|it| is_cabled && it.name == gpu.device.name);
-    let expected =
-        siblings.filter_map(|it| it.readings.nvlinks_up.get().ok()).fold(before, u64::max);
-    Ok((up < expected)
-        .then(|| fatal(Action::Reboot, format!("{up} NVLinks are up, of {expected}"))))
+    Ok(None)
 }
 
-fn nvlink_errors<'a>(gpu: &Gpu<'a>) -> Answer<'a> {
-    let errors = gpu
-        .read
-        .nvlink_errors
-        .get()
-        .map(|_| gpu.node.trends.growth(&gpu.key, NVLINK_ERRORS).last_hour)?;
-    Ok((errors > 0)
-        .then(|| warning(Action::Inspect, format!("{errors} NVLink errors in the last hour"))))
+fn nvlink_errors<'a>(gpu: &GpuContext<'a>) -> RuleResult<'a> {
+    gpu.readings.nvlink_errors.get()?;
+    let errors = gpu.node.trends.growth(gpu.name, NVLINK_ERRORS).last_hour;
+    let message = format!("{errors} NVLink errors in the last hour");
+    Ok((errors > 0).then(|| warning(Action::Inspect, message)))
 }
 
-fn fabric<'a>(gpu: &Gpu<'a>) -> Answer<'a> {
-    let Fabric { state, status, health_mask, health_summary } = gpu.read.fabric.get()?;
-    // In each two bits of the mask, 1 is true, 2 is false and 0 is not known.
-    let is_set = |shift: u32| health_mask >> shift & 3 == 1;
-    Ok(Some(match (state, status, health_summary) {
-        (1 | 2, ..) => fatal(
+fn fabric<'a>(gpu: &GpuContext<'a>) -> RuleResult<'a> {
+    let fabric = gpu.readings.fabric.get()?;
+    Ok(match fabric.state {
+        Fabric::NOT_STARTED | Fabric::IN_PROGRESS => Some(fatal(
             Action::Inspect,
-            "it has not joined the NVLink fabric; is the fabric manager running?",
-        ),
-        (3, 1.., _) => fatal(
-            Action::Reboot,
-            format!("joining the NVLink fabric failed with NVML status {status}"),
-        ),
-        (3, _, 2) => fatal(Action::Inspect, "the NVLink fabric is unhealthy"),
-        (3, ..) if health_summary == 3 || is_set(0) => {
-            warning(Action::Inspect, "the NVLink fabric has lost bandwidth")
-        }
-        (3, ..) if is_set(4) => {
-            warning(Action::Inspect, "a route in the NVLink fabric is unhealthy")
-        }
-        (3, ..) if health_mask >> 8 & 15 > 1 => {
-            warning(Action::Inspect, "the NVLink fabric is misconfigured")
-        }
-        _ => return Ok(None),
-    }))
+            "the GPU has not joined the NVLink fabric; is the fabric manager running?",
+        )),
+        Fabric::COMPLETED => problem_after_joining(fabric),
+        _ => None,
+    })
 }
 
-fn ecc_mode<'a>(gpu: &Gpu<'a>) -> Answer<'a> {
-    let mode = gpu.read.ecc_mode.get()?;
+fn problem_after_joining(fabric: Fabric) -> Option<Problem> {
+    if fabric.status != 0 {
+        let message =
+            format!("joining the NVLink fabric failed with NVML status {}", fabric.status);
+        Some(fatal(Action::Reboot, message))
+    } else if fabric.is_unhealthy() {
+        Some(fatal(Action::Inspect, "the NVLink fabric is unhealthy"))
+    } else if fabric.has_lost_bandwidth() {
+        Some(warning(Action::Inspect, "the NVLink fabric has lost bandwidth"))
+    } else if fabric.has_unhealthy_route() {
+        Some(warning(Action::Inspect, "a route in the NVLink fabric is unhealthy"))
+    } else if fabric.is_misconfigured() {
+        Some(warning(Action::Inspect, "the NVLink fabric is misconfigured"))
+    } else {
+        None
+    }
+}
+
+fn ecc_mode<'a>(gpu: &GpuContext<'a>) -> RuleResult<'a> {
+    let mode = gpu.readings.ecc_mode.get()?;
     Ok(match (mode.current, mode.pending) {
         (true, true) => None,
         (false, false) => Some(warning(Action::None, "ECC is off; `nvidia-smi -e 1` turns it on")),
@@ -263,14 +252,15 @@ fn ecc_mode<'a>(gpu: &Gpu<'a>) -> Answer<'a> {
     })
 }
 
-fn mig<'a>(gpu: &Gpu<'a>) -> Answer<'a> {
-    let mode = gpu.read.mig_mode.get()?;
-    Ok((mode.current != mode.pending)
-        .then(|| warning(Action::ResetGpu, "a change of MIG mode is pending")))
+fn mig<'a>(gpu: &GpuContext<'a>) -> RuleResult<'a> {
+    let mode = gpu.readings.mig_mode.get()?;
+    let is_changing = mode.current != mode.pending;
+    Ok(is_changing.then(|| warning(Action::ResetGpu, "a change of MIG mode is pending")))
 }
 
-fn persistence<'a>(gpu: &Gpu<'a>) -> Answer<'a> {
-    let message =
-        "persistence mode is off, so each probe starts the GPU anew; run nvidia-persistenced";
-    Ok((!gpu.read.persistence_mode.get()?).then(|| warning(Action::None, message)))
+fn persistence<'a>(gpu: &GpuContext<'a>) -> RuleResult<'a> {
+    let is_off = !gpu.readings.persistence_mode.get()?;
+    let message = "persistence mode is off, so each probe has to initialise the GPU; \
+                   run nvidia-persistenced";
+    Ok(is_off.then(|| warning(Action::None, message)))
 }

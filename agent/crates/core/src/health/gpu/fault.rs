@@ -1,13 +1,14 @@
-//! The ways in which an NVML call can go wrong.
+//! The ways in which an NVML call can fail, and the finding for each.
 
 use serde::{Deserialize, Serialize};
 
+use crate::model::check::Check;
 use crate::model::finding::{Action, Finding};
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Fault {
-    /// This GPU or driver has no such thing: neither a pass nor a failure.
+pub enum NvmlFault {
+    /// The GPU or its driver lacks the feature. The check is skipped.
     Unsupported,
     NoLibrary(String),
     DriverNotLoaded,
@@ -15,8 +16,10 @@ pub enum Fault {
     NoAccess,
     Lost,
     ResetRequired,
+    /// NVML reports a power cable, interrupt or infoROM fault.
     Broken(String),
     Hung,
+    /// The probe process died, with this exit status.
     Crashed(String),
     Other(String),
 }
@@ -26,17 +29,17 @@ pub enum Fault {
 #[serde(untagged)]
 pub enum Reading<T> {
     Value(T),
-    Missing { fault: Fault },
+    Missing { fault: NvmlFault },
 }
 
 impl<T> Default for Reading<T> {
     fn default() -> Self {
-        Self::Missing { fault: Fault::Unsupported }
+        Self::Missing { fault: NvmlFault::Unsupported }
     }
 }
 
 impl<T: Copy> Reading<T> {
-    pub fn get(&self) -> Result<T, &Fault> {
+    pub fn get(&self) -> Result<T, &NvmlFault> {
         match self {
             Self::Value(value) => Ok(*value),
             Self::Missing { fault } => Err(fault),
@@ -44,10 +47,10 @@ impl<T: Copy> Reading<T> {
     }
 }
 
-impl Fault {
-    pub fn finding(&self) -> Finding {
-        let unread = |message: &str| Finding::unknown("gpu.unreadable", message);
-        let driver = |action, message: &str| Finding::fatal("gpu.driver", action, message);
+impl NvmlFault {
+    pub(super) fn finding(&self) -> Finding {
+        let unreadable = |message: &str| Finding::unknown(Check::GpuUnreadable, message);
+        let driver = |action, message: &str| Finding::fatal(Check::GpuDriver, action, message);
         match self {
             Self::NoLibrary(cause) => driver(
                 Action::Inspect,
@@ -59,21 +62,21 @@ impl Fault {
                 "version mismatch between the driver's library and its module",
             ),
             Self::Lost => {
-                Finding::fatal("gpu.lost", Action::Reboot, "the driver has lost this GPU")
+                Finding::fatal(Check::GpuLost, Action::Reboot, "the driver has lost this GPU")
             }
             Self::ResetRequired => Finding::fatal(
-                "gpu.reset_required",
+                Check::GpuResetRequired,
                 Action::ResetGpu,
                 "the driver asks for a reset",
             ),
-            Self::Broken(cause) => Finding::fatal("gpu.fault", Action::Inspect, cause),
+            Self::Broken(cause) => Finding::fatal(Check::GpuFault, Action::Inspect, cause),
             Self::Hung => {
-                Finding::fatal("gpu.hung", Action::Reboot, "a call to NVML did not return")
+                Finding::fatal(Check::GpuHung, Action::Reboot, "a call to NVML did not return")
             }
-            Self::NoAccess => unread("NVML is denied access to /dev/nvidia*"),
-            Self::Crashed(how) => unread(&format!("NVML crashed ({how})")),
-            Self::Other(cause) => unread(&format!("NVML failed: {cause}")),
-            Self::Unsupported => unread("NVML does not support this"),
+            Self::NoAccess => unreadable("NVML is denied access to /dev/nvidia*"),
+            Self::Crashed(status) => unreadable(&format!("NVML crashed ({status})")),
+            Self::Other(cause) => unreadable(&format!("NVML failed: {cause}")),
+            Self::Unsupported => unreadable("NVML does not support this"),
         }
     }
 }

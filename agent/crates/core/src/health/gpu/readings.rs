@@ -1,14 +1,26 @@
-//! What is read of each GPU, and how. Each reading fails or is unsupported on its own.
+//! The values that NVML gives for one GPU, and what NVML's numbers mean. Each reading can fail, or
+//! be unsupported, by itself.
 
 use serde::{Deserialize, Serialize};
 
 use super::fault::Reading;
 
+// The names under which trends record a GPU's counters.
+pub(crate) const PCIE_REPLAYS: &str = "pcie_replays";
+pub(crate) const NVLINK_ERRORS: &str = "nvlink_errors";
+
+// Bits of `Readings::clock_reasons`.
+pub(super) const SOFTWARE_THERMAL: u64 = 0x20;
+pub(super) const HARDWARE_THERMAL: u64 = 0x40;
+pub(super) const POWER_BRAKE: u64 = 0x80;
+/// Any slowdown by the hardware, whether or not NVML names its cause.
+pub(super) const HARDWARE_SLOWDOWN: u64 = 0x8 | HARDWARE_THERMAL | POWER_BRAKE;
+
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Readings {
     pub recovery_action: Reading<u64>,
-    /// Since the driver loaded. The lifetime count says nothing about today.
+    /// The count since the driver loaded. The lifetime count includes errors that were repaired.
     pub uncorrectable_ecc_errors: Reading<u64>,
     pub ecc_mode: Reading<Mode>,
     pub row_remap_pending: Reading<bool>,
@@ -38,28 +50,79 @@ pub struct Readings {
 }
 
 impl Readings {
-    pub fn uses_pcie(&self) -> bool {
+    pub(crate) fn uses_pcie(&self) -> bool {
         !matches!(self.c2c_links.get(), Ok(1..))
     }
 
-    /// MIG may switch the NVLinks off.
-    pub fn has_mig(&self) -> bool {
+    /// Whether MIG is on, which may switch the NVLinks off.
+    pub(crate) fn has_mig(&self) -> bool {
         self.mig_mode.get().is_ok_and(|mode| mode.current)
+    }
+
+    /// Whether the GPU is connected to NVSwitches, even if it has not joined their fabric.
+    pub(crate) fn is_on_fabric(&self) -> bool {
+        self.fabric.get().is_ok_and(|fabric| fabric.state != Fabric::NOT_SUPPORTED)
+    }
+
+    pub(crate) fn has_hardware_slowdown(&self) -> bool {
+        self.clock_reasons.get().is_ok_and(|reasons| reasons & HARDWARE_SLOWDOWN != 0)
     }
 }
 
+/// A setting whose change takes effect at the next reset or reboot.
 #[derive(Debug, Clone, Copy, Serialize, Deserialize)]
 pub struct Mode {
     pub current: bool,
     pub pending: bool,
 }
 
-/// NVML's own numbers.
+/// The GPU's membership of an NVLink fabric, in NVML's own numbers.
 #[derive(Debug, Clone, Copy, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Fabric {
+    /// How far the attempt to join has got.
     pub state: u8,
+    /// The NVML return code of a completed attempt.
     pub status: u32,
     pub health_mask: u32,
     pub health_summary: u8,
+}
+
+impl Fabric {
+    // Values of `state`.
+    const NOT_SUPPORTED: u8 = 0;
+    pub(super) const NOT_STARTED: u8 = 1;
+    pub(super) const IN_PROGRESS: u8 = 2;
+    pub(super) const COMPLETED: u8 = 3;
+
+    // Values of `health_summary`.
+    const UNHEALTHY: u8 = 2;
+    const LIMITED_CAPACITY: u8 = 3;
+
+    // Where each field of `health_mask` starts.
+    const DEGRADED_BANDWIDTH_SHIFT: u32 = 0;
+    const UNHEALTHY_ROUTE_SHIFT: u32 = 4;
+    const CONFIGURATION_SHIFT: u32 = 8;
+
+    pub(super) fn is_unhealthy(self) -> bool {
+        self.health_summary == Self::UNHEALTHY
+    }
+
+    pub(super) fn has_lost_bandwidth(self) -> bool {
+        self.health_summary == Self::LIMITED_CAPACITY || self.flag(Self::DEGRADED_BANDWIDTH_SHIFT)
+    }
+
+    pub(super) fn has_unhealthy_route(self) -> bool {
+        self.flag(Self::UNHEALTHY_ROUTE_SHIFT)
+    }
+
+    /// The field has four bits: 0 is not known, 1 is correct, and each higher value is a mistake.
+    pub(super) fn is_misconfigured(self) -> bool {
+        (self.health_mask >> Self::CONFIGURATION_SHIFT) & 0b1111 > 1
+    }
+
+    /// A flag has two bits: 0 is not known, 1 is true and 2 is false.
+    fn flag(self, shift: u32) -> bool {
+        (self.health_mask >> shift) & 0b11 == 1
+    }
 }

@@ -1,124 +1,150 @@
-//! The checks of the GPUs as a set. Pure.
+//! The checks of the GPUs as a set. Those of a single GPU are in `device_rules.rs`.
 
 use std::collections::BTreeSet;
 
-use super::NvmlFacts;
-use super::device_rules::{self, Gpu};
-use super::fault::Fault;
+use super::device_rules::{self, GpuContext};
+use super::facts::{Gpu, GpuFacts, NvmlFacts};
+use super::fault::NvmlFault;
 use crate::health::facts::Facts;
-use crate::health::pci::PciAddress;
+use crate::health::hardware::difference::GpuDifference;
 use crate::health::settings::Expect;
+use crate::model::check::Check;
 use crate::model::finding::{Action, Finding};
-use crate::text::{count, join};
+use crate::text::join;
 
-const HOLDERS_NAMED: usize = 20;
+const MAX_HOLDERS_LISTED: usize = 20;
 
-pub fn findings(node: &Facts, expect: &Expect, ignored: &BTreeSet<String>) -> Vec<Finding> {
-    let (facts, bus) = (&node.gpu, &node.gpu.bus);
-    let mut findings: Vec<_> = bus.unreadable.iter().map(|it| it.finding("gpu.pci")).collect();
-    let (guests, ours): (Vec<_>, Vec<_>) = bus.gpus.iter().partition(|it| it.is_passed_through());
-    findings.extend(guests.iter().map(|gpu| {
-        Finding::info("gpu.passthrough", "passed through to a guest, so not checked").on(gpu.pci)
-    }));
-    let ours: Vec<_> = ours.iter().map(|gpu| gpu.pci).collect();
+/// `ignored` lists the devices that the config ignores, by what findings call them.
+pub fn findings(
+    node: &Facts,
+    differences: &[GpuDifference],
+    expect: &Expect,
+    ignored: &BTreeSet<String>,
+) -> Vec<Finding> {
+    let facts = &node.gpu;
+    let needs_nvml = needs_nvml(facts, expect, ignored);
+    let mut findings = Vec::new();
 
-    // A sandbox may show GPUs through NVML and hide the bus.
-    let present = guests.len() + ours.len().max(facts.devices().count());
-    let expected = expect.gpus.unwrap_or(0);
-    let unwanted = ours.iter().filter(|pci| ignored.contains(&pci.to_string())).count();
-    let needs_nvml = present.max(expected) > guests.len() + unwanted;
+    for unreadable in &facts.bus.unreadable {
+        findings.push(unreadable.finding(Check::GpuPci));
+    }
+    for pci in facts.bus.passed_through() {
+        let message = "passed through to a guest, so not checked";
+        findings.push(Finding::info(Check::GpuPassthrough, message).on(pci));
+    }
     if facts.paused && needs_nvml {
-        findings.push(Finding::unknown("gpu.paused", "GPUs are not read while maintenance runs"));
+        let message = "GPUs are not read while maintenance runs";
+        findings.push(Finding::unknown(Check::GpuPaused, message));
     }
-    if present < expected && bus.unreadable.is_empty() {
-        let message = format!("found {}, expected {expected}", count(present, "GPU"));
-        findings.push(Finding::fatal("gpu.count", Action::Inspect, message));
-    }
-    if expect.gpus.is_none() && bus.unreadable.is_empty() && facts.nvml.is_some() {
-        findings.extend(vanished(node));
+
+    // The order of findings is the order of the report, in which versions come after faults.
+    let mut version_findings = Vec::new();
+    for difference in differences {
+        match difference {
+            GpuDifference::TooFew { .. } => {
+                let message = difference.to_string();
+                findings.push(Finding::fatal(Check::GpuCount, Action::Inspect, message));
+            }
+            GpuDifference::Missing(pci) => {
+                let message = "this GPU was here before, and is gone; if that was intended, run `agent accept`";
+                findings.push(Finding::fatal(Check::GpuMissing, Action::Inspect, message).on(pci));
+            }
+            GpuDifference::OtherDriver { .. } => {
+                let message = difference.to_string();
+                let finding = Finding::warning(Check::GpuDriverVersion, Action::None, message);
+                version_findings.push(finding);
+            }
+            // `device_rules` reports NVLinks. Only a job's baseline expects the other two.
+            GpuDifference::FewerNvlinks { .. }
+            | GpuDifference::NotInNvml(_)
+            | GpuDifference::FewerPcieLanes { .. } => {}
+        }
     }
     if let Some(nvml) = &facts.nvml {
-        findings.extend(nvml_findings(node, nvml, &ours, needs_nvml));
-        findings.extend(versions(node, nvml, expect));
+        // A hung call leaves a stuck process behind, which matters even if no GPU needs NVML.
+        if let Some(fault) = &nvml.fault
+            && (needs_nvml || *fault == NvmlFault::Hung)
+        {
+            findings.push(fault.finding());
+        }
+        findings.extend(check_each_gpu(node, nvml, differences));
     }
+    findings.extend(version_findings);
+    findings.extend(mismatched_vbios(&facts.identified()));
+
     if !facts.holders.is_empty() {
-        let holders = join(facts.holders.iter().take(HOLDERS_NAMED), ", ");
-        findings.push(Finding::info(
-            "gpu.holders",
-            format!("the GPU driver is held open by {holders}"),
-        ));
+        let holders = join(facts.holders.iter().take(MAX_HOLDERS_LISTED), ", ");
+        let message = format!("the GPU driver is held open by {holders}");
+        findings.push(Finding::info(Check::GpuHolders, message));
     }
-    if present == 0 && findings.is_empty() {
-        findings.push(Finding::info("gpu.none", "this machine has no NVIDIA GPU"));
+    if facts.count() == 0 && findings.is_empty() {
+        findings.push(Finding::info(Check::GpuNone, "this machine has no NVIDIA GPU"));
     }
     findings
 }
 
-fn vanished(node: &Facts) -> impl Iterator<Item = Finding> {
-    let is_here = |pci: PciAddress| {
-        node.gpu.bus.gpus.iter().any(|it| it.pci == pci)
-            || node.gpu.devices().any(|it| it.pci == Some(pci))
-    };
-    let message = "this GPU was here before, and is gone; if that was meant, run `agent accept`";
-    let gone = node.learned.gpus.keys().filter(move |pci| !is_here(**pci));
-    gone.map(move |pci| Finding::fatal("gpu.missing", Action::Inspect, message).on(pci))
+/// Whether the node has, or should have, a GPU that is neither passed through nor ignored.
+fn needs_nvml(facts: &GpuFacts, expect: &Expect, ignored: &BTreeSet<String>) -> bool {
+    let ignored = facts.bus.of_host().filter(|pci| ignored.contains(&pci.to_string()));
+    let unchecked = facts.bus.passed_through().count() + ignored.count();
+    facts.count().max(expect.gpus.unwrap_or(0)) > unchecked
 }
 
-fn nvml_findings(
-    node: &Facts,
-    nvml: &NvmlFacts,
-    on_bus: &[PciAddress],
-    needed: bool,
-) -> Vec<Finding> {
-    let mut findings = Vec::from_iter(
-        nvml.fault.as_ref().filter(|it| needed || **it == Fault::Hung).map(Fault::finding),
-    );
-    let mut unseen: Vec<_> = on_bus.to_vec();
-    unseen.retain(|pci| nvml.devices.iter().all(|device| device.pci != Some(*pci)));
-    // NVML counts in bus order, so when the numbers agree its nameless GPUs are the unseen ones.
-    let can_name =
-        nvml.devices.iter().filter(|device| device.pci.is_none()).count() == unseen.len();
-    let mut unseen = unseen.into_iter();
-    for device in &nvml.devices {
-        let pci = device.pci.or_else(|| if can_name { unseen.next() } else { None });
-        let key = pci.map_or_else(|| format!("GPU {}", device.index), String::from);
-        let gpu = Gpu { device, read: &device.readings, key, node };
-        let own = device
-            .fault
-            .as_ref()
-            .map_or_else(|| device_rules::findings(&gpu), |it| vec![it.finding()]);
-        findings.extend(own.into_iter().map(|finding| finding.on(&gpu.key)));
-    }
-    if nvml.fault.is_none() {
-        let message = "on the PCI bus, but NVML does not list it";
-        findings.extend(
-            unseen.map(|pci| Finding::fatal("gpu.missing", Action::Reboot, message).on(pci)),
-        );
-    }
-    findings
-}
+/// The findings of each GPU that NVML counts, then one for each GPU that only the bus shows.
+///
+/// NVML cannot give the address of a GPU that it has lost. It counts in bus order, though, so if it
+/// has as many GPUs without an address as the bus has unlisted ones, they pair up in that order.
+fn check_each_gpu(node: &Facts, nvml: &NvmlFacts, differences: &[GpuDifference]) -> Vec<Finding> {
+    let is_listed = |pci| nvml.devices.iter().any(|device| device.pci == Some(pci));
+    let unlisted: Vec<_> = node.gpu.bus.of_host().filter(|pci| !is_listed(*pci)).collect();
+    let without_address = nvml.devices.iter().filter(|device| device.pci.is_none()).count();
+    let can_pair_up = without_address == unlisted.len();
+    let mut unlisted = unlisted.into_iter();
 
-fn versions(node: &Facts, nvml: &NvmlFacts, expect: &Expect) -> Vec<Finding> {
     let mut findings = Vec::new();
-    if let Some((found, wanted)) =
-        nvml.driver_version.as_ref().zip(expect.driver_version.as_ref()).filter(|(a, b)| a != b)
-    {
-        findings.push(Finding::warning(
-            "gpu.driver_version",
-            Action::None,
-            format!("the driver is {found}; install {wanted}"),
-        ));
+    for device in &nvml.devices {
+        let pci = if device.pci.is_none() && can_pair_up { unlisted.next() } else { device.pci };
+        let name = pci.map_or_else(|| format!("GPU {}", device.index), String::from);
+        let of_device = match &device.fault {
+            Some(fault) => vec![fault.finding()],
+            None => device_rules::findings(&GpuContext {
+                pci: device.pci,
+                name: &name,
+                readings: &device.readings,
+                node,
+                differences,
+            }),
+        };
+        findings.extend(of_device.into_iter().map(|finding| finding.on(&name)));
     }
-    let gpus = node.gpu.identified();
-    for gpu in &gpus {
-        let peers =
-            || gpus.iter().filter(|it| it.name == gpu.name).filter_map(|it| it.vbios.as_ref());
-        let usual =
-            peers().max_by_key(|version| (peers().filter(|it| it == version).count(), *version));
-        if let Some((own, usual)) = gpu.vbios.as_ref().zip(usual).filter(|(a, b)| a != b) {
-            let message = format!("its VBIOS is {own}; update it to match its neighbours' {usual}");
-            findings.push(Finding::warning("gpu.vbios", Action::None, message).on(gpu.pci));
+    // If NVML failed as a whole, that one finding explains every unlisted GPU.
+    if nvml.fault.is_none() {
+        for pci in unlisted {
+            let message = "on the PCI bus, but NVML does not list it";
+            findings.push(Finding::fatal(Check::GpuMissing, Action::Reboot, message).on(pci));
         }
     }
     findings
+}
+
+fn mismatched_vbios(gpus: &[Gpu]) -> Vec<Finding> {
+    let mut findings = Vec::new();
+    for gpu in gpus {
+        if let (Some(own), Some(usual)) = (&gpu.vbios, usual_vbios(gpu, gpus))
+            && own != usual
+        {
+            let message =
+                format!("the VBIOS is {own}; update it to {usual}, as on other GPUs of this model");
+            findings.push(Finding::warning(Check::GpuVbios, Action::None, message).on(gpu.pci));
+        }
+    }
+    findings
+}
+
+/// The most common version among GPUs of the same model. The highest wins a tie.
+fn usual_vbios<'a>(gpu: &Gpu, gpus: &'a [Gpu]) -> Option<&'a String> {
+    let peers = gpus.iter().filter(|peer| peer.name == gpu.name);
+    let versions: Vec<_> = peers.filter_map(|peer| peer.vbios.as_ref()).collect();
+    let occurrences = |version| versions.iter().filter(|other| **other == version).count();
+    versions.iter().copied().max_by_key(|version| (occurrences(*version), *version))
 }

@@ -1,8 +1,11 @@
 //! Mutated records, and records in which a job has chosen its own name.
 
-use super::{MAX_ENTRIES, Message, Tally, parse};
+use super::counts::{ErrorCount, ErrorCounts, MAX_ENTRIES};
+use super::error::{LoggedError, Message};
+use super::{parse, rules};
 use crate::health::pci::PciAddress;
 use crate::health::settings::HealthSettings;
+use crate::model::check::Check;
 use crate::text;
 
 const MESSAGES: [&str; 13] = [
@@ -25,7 +28,7 @@ const WORDS: [&str; 9] = [" to 0x0 ", " Fatal ", "XC0", "): ", ", ", "(0x1", ")"
 #[test]
 fn any_record_gives_a_bounded_tally_that_can_be_stored_and_shown() {
     let records = MESSAGES.map(|it| format!("4,17,1000,-;{it}\n"));
-    let (mut tally, settings) = (Tally::default(), HealthSettings::default());
+    let (mut tally, settings) = (ErrorCounts::default(), HealthSettings::default());
     fuzz::run(&records.each_ref().map(String::as_str), &WORDS, |input| {
         let line = String::from_utf8_lossy(input);
         let Some(record) = parse::record(&line) else { return false };
@@ -34,19 +37,20 @@ fn any_record_gives_a_bounded_tally_that_can_be_stored_and_shown() {
         let Some(message) = parse::message(record.text) else { return false };
         if let Message::Error(error) = &message {
             let stored = serde_json::to_string(error).unwrap();
-            assert_eq!(&serde_json::from_str::<super::Error>(&stored).unwrap(), error);
-            let finding = super::Entry { error: error.clone(), count: 1 }.finding(&settings);
+            assert_eq!(&serde_json::from_str::<LoggedError>(&stored).unwrap(), error);
+            let finding = rules::finding(&ErrorCount { error: error.clone(), count: 1 }, &settings);
             assert_eq!(finding.message, text::printable(&finding.message));
             // Spelled as every other probe spells it, or `agent accept` could not name it.
             if let Some(device) = finding.device {
                 let is_address =
                     device.parse::<PciAddress>().is_ok_and(|it| it.to_string() == device);
                 assert!(
-                    is_address || (finding.check == "nic.kernel" && device.chars().count() <= 64)
+                    is_address
+                        || (finding.check == Check::NicKernel && device.chars().count() <= 64)
                 );
             }
         }
-        tally.count(record.sequence, Some(message), &settings);
+        tally.record(record.sequence, Some(message), &settings);
         assert!(tally.entries.len() <= MAX_ENTRIES);
         true
     });

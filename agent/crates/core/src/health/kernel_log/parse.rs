@@ -1,32 +1,44 @@
-//! Reads one record of the kernel log. Pure.
+//! Parses one record of the kernel log.
 //!
 //! A job chooses its own process name, and the driver prints it in the middle of a line. So the
 //! device and the code are taken from the very start of a message, and all else from its very end.
 
-use super::codes::{DRAIN, Judgement, REBOOT, RESET, WARN};
-use super::{Error, Kind, Message};
+use super::class::{DRAIN, Impact, REBOOT, RESET, WARN};
+use super::codes::XID_RECOVERY_ACTION;
+use super::error::{ErrorKind, LoggedError, Message};
 use crate::health::pci::PciAddress;
+
+/// Bounds what is stored of a device name that is not a PCI address.
+const MAX_DEVICE_NAME: usize = 64;
 
 pub struct Record<'a> {
     pub sequence: u64,
-    /// User space cannot write a record of this facility.
+    /// The record has the kernel's facility, which user space cannot write.
     pub is_from_kernel: bool,
     pub text: &'a str,
 }
 
-/// From `priority,sequence,time,flags;text`. `None` for a record's continuation lines.
+/// Parses `priority,sequence,time,flags;text`. `None` for a record's continuation lines.
 pub fn record(line: &str) -> Option<Record<'_>> {
     let (header, text) = line.split_once(';')?;
     let mut fields = header.split(',').map(|field| field.parse::<u64>().ok());
-    let (priority, sequence) = (fields.next()??, fields.next()??);
-    Some(Record { sequence, is_from_kernel: priority >> 3 == 0, text: text.trim_end() })
+    let priority = fields.next()??;
+    let sequence = fields.next()??;
+    let facility = priority >> 3;
+    Some(Record { sequence, is_from_kernel: facility == 0, text: text.trim_end() })
 }
 
-/// Some of the kernel's own lines, such as a segfault's, start with a process's name and go on to quote
-/// its file. So a match must rest on more than the first 15 bytes, and on nothing further in.
+/// What the text of a record says about a GPU or a NIC, if anything.
+///
+/// Some of the kernel's own lines, such as a segfault's, start with a process's name and go on to
+/// quote its file. A job controls both, so a match must start at the first byte and be longer than
+/// the 15 bytes of a name.
 pub fn message(text: &str) -> Option<Message> {
     if let Some(rest) = text.strip_prefix("NVRM: ") {
-        return rest.strip_prefix("Xid (").map_or_else(|| gpu_driver(rest), xid);
+        return match rest.strip_prefix("Xid (") {
+            Some(rest) => xid(rest),
+            None => gpu_driver(rest),
+        };
     }
     let (source, rest) = text.split_once(": ")?;
     let mut words = source.split(' ');
@@ -35,37 +47,37 @@ pub fn message(text: &str) -> Option<Message> {
             sxid(rest.strip_prefix("SXid (")?)
         }
         ("mlx5_core", Some(device)) => mlx5(address(device)?, rest),
-        // The `ena` driver prints the same words about an ordinary interface.
-        ("infiniband" | "efa", Some(device)) => {
-            let is_dead = rest.starts_with("Admin queue is closed")
-                || rest.starts_with("Wait for completion (polling) timeout");
-            is_dead.then(|| {
-                error(
-                    Some(address(device).unwrap_or_else(|| device.chars().take(64).collect())),
-                    Kind::EfaAdminQueue,
-                    None,
-                )
-            })
-        }
+        // Not `ena`, which prints the same words about an ordinary interface.
+        ("infiniband" | "efa", Some(device)) => efa(device, rest),
         _ => None,
     }
 }
 
-fn error(device: Option<String>, kind: Kind, stated: Option<Judgement>) -> Message {
-    Message::Error(Error { device, kind, stated })
+fn error(device: Option<String>, kind: ErrorKind, stated: Option<Impact>) -> Message {
+    Message::Error(LoggedError { device, kind, stated })
 }
 
-/// An Xid line leaves the function out.
+/// A PCI address, spelled as findings spell it. An Xid's record leaves out the function.
 fn address(text: &str) -> Option<String> {
     let text = text.strip_prefix("PCI:").unwrap_or(text);
     text.parse::<PciAddress>().or_else(|_| format!("{text}.0").parse()).ok().map(String::from)
 }
 
-/// From `PCI:0000:3c:00 GPU-I:03): 94, ...`: the device, the code and the rest.
-fn coded(text: &str) -> Option<(String, u32, &str)> {
-    let (place, rest) = text.split_once("): ")?;
-    let (code, rest) = rest.split_once(',').unwrap_or((rest, ""));
-    Some((address(place.split(' ').next()?)?, code.parse().ok()?, rest.trim_start()))
+/// The part that Xids and SXids share: `PCI:0000:3c:00 GPU-I:03): 94, details`.
+struct CodedError<'a> {
+    device: String,
+    code: u32,
+    details: &'a str,
+}
+
+fn coded_error(text: &str) -> Option<CodedError<'_>> {
+    let (location, rest) = text.split_once("): ")?;
+    let (code, details) = rest.split_once(',').unwrap_or((rest, ""));
+    Some(CodedError {
+        device: address(location.split(' ').next()?)?,
+        code: code.parse().ok()?,
+        details: details.trim_start(),
+    })
 }
 
 fn hex(text: &str) -> Option<u32> {
@@ -73,15 +85,11 @@ fn hex(text: &str) -> Option<u32> {
 }
 
 fn xid(text: &str) -> Option<Message> {
-    let (device, code, rest) = coded(text)?;
+    let CodedError { device, code, details } = coded_error(text)?;
     let stated = match code {
-        74 => is_harmless_nvlink_error(rest).then_some(WARN),
-        144..=150 => {
-            let mut before_link =
-                rest.split_whitespace().rev().skip_while(|word| !matches!(*word, "XC0" | "XC1"));
-            (before_link.nth(1) == Some("Fatal")).then_some(RESET)
-        }
-        154 => match rest.rsplit_once(" to ").and_then(|(_, to)| hex(to.split(' ').next()?)) {
+        74 if is_harmless_nvlink_error(details) => Some(WARN),
+        144..=150 if is_fatal_nvlink_error(details) => Some(RESET),
+        XID_RECOVERY_ACTION => match new_recovery_action(details) {
             Some(0) => return Some(Message::Recovered(device)),
             Some(1 | 4) => Some(RESET),
             Some(2) => Some(REBOOT),
@@ -90,65 +98,92 @@ fn xid(text: &str) -> Option<Message> {
         },
         _ => None,
     };
-    Some(error(Some(device), Kind::Xid(code), stated))
+    Some(error(Some(device), ErrorKind::Xid(code), stated))
 }
 
-/// The line ends with seven registers. Some of their bits only echo an error from elsewhere.
-fn is_harmless_nvlink_error(text: &str) -> bool {
+/// Xid 74 ends with seven registers. Some of their bits only echo an error from elsewhere.
+fn is_harmless_nvlink_error(details: &str) -> bool {
     const HARMLESS: [u32; 7] =
         [1 | 1 << 23 | 1 << 30, 0, 0, 0, 1 << 20 | 1 << 23 | 1 << 26 | 1 << 29, 0, 0];
-    let list =
-        text.strip_suffix(')').and_then(|it| it.rsplit_once('(')).map_or("", |(_, list)| list);
+    let Some((_, list)) = details.strip_suffix(')').and_then(|rest| rest.rsplit_once('(')) else {
+        return false;
+    };
     let registers: Vec<_> = list.split(',').map_while(hex).collect();
     registers.len() == HARMLESS.len()
         && registers.iter().any(|bits| *bits != 0)
         && registers.iter().zip(HARMLESS).all(|(bits, harmless)| bits & !harmless == 0)
 }
 
-fn sxid(text: &str) -> Option<Message> {
-    let (device, code, rest) = coded(text)?;
-    // These go on describing the error of an earlier line.
-    let is_detail = rest.starts_with("Severity ") || rest.starts_with("Data ");
-    (!is_detail)
-        .then(|| error(Some(device), Kind::Sxid(code), rest.starts_with("Fatal").then_some(REBOOT)))
+/// Xids 144 to 150 have `Fatal` or `Nonfatal` just before their last `XC0` or `XC1`.
+fn is_fatal_nvlink_error(details: &str) -> bool {
+    let words = details.split_whitespace().rev();
+    words.skip_while(|word| !matches!(*word, "XC0" | "XC1")).nth(1) == Some("Fatal")
 }
 
+/// The second number in `changed from 0x0 (None) to 0x2 (Reboot)`.
+fn new_recovery_action(details: &str) -> Option<u32> {
+    let (_, new) = details.rsplit_once(" to ")?;
+    hex(new.split(' ').next()?)
+}
+
+fn sxid(text: &str) -> Option<Message> {
+    let CodedError { device, code, details } = coded_error(text)?;
+    // These records only add detail to the error of an earlier one.
+    if details.starts_with("Severity ") || details.starts_with("Data ") {
+        return None;
+    }
+    let stated = details.starts_with("Fatal").then_some(REBOOT);
+    Some(error(Some(device), ErrorKind::Sxid(code), stated))
+}
+
+/// The NVIDIA driver's messages other than Xids.
 fn gpu_driver(text: &str) -> Option<Message> {
-    if let Some((device, rest)) =
-        text.strip_prefix("The NVIDIA GPU ").and_then(|it| it.split_once('\\'))
-    {
-        return rest.contains("fallen off the bus").then_some(error(
-            Some(address(device)?),
-            Kind::OffTheBus,
-            None,
-        ));
+    // This message has several lines, and the log spells each line end as `\x0a`.
+    if let Some(rest) = text.strip_prefix("The NVIDIA GPU ") {
+        let (device, rest) = rest.split_once('\\')?;
+        if !rest.contains("fallen off the bus") {
+            return None;
+        }
+        return Some(error(Some(address(device)?), ErrorKind::OffTheBus, None));
     }
     if text.starts_with("knvlinkUpdatePostRxDetect")
         && text.contains("Failed to update Rx Detect Link mask")
     {
-        return Some(error(None, Kind::NvlinkDetect, None));
+        return Some(error(None, ErrorKind::NvlinkDetect, None));
     }
     let (device, rest) = text.strip_prefix("GPU ")?.split_once(": ")?;
-    let starts = [
-        ("GPU has fallen off the bus", Kind::OffTheBus),
-        ("RmInitAdapter failed", Kind::InitFailed),
-    ];
-    let (_, kind) = starts.into_iter().find(|(start, _)| rest.starts_with(start))?;
+    let kind = if rest.starts_with("GPU has fallen off the bus") {
+        ErrorKind::OffTheBus
+    } else if rest.starts_with("RmInitAdapter failed") {
+        ErrorKind::InitFailed
+    } else {
+        return None;
+    };
     Some(error(Some(address(device)?), kind, None))
+}
+
+fn efa(device: &str, text: &str) -> Option<Message> {
+    let is_dead = text.starts_with("Admin queue is closed")
+        || text.starts_with("Wait for completion (polling) timeout");
+    if !is_dead {
+        return None;
+    }
+    let device = address(device).unwrap_or_else(|| device.chars().take(MAX_DEVICE_NAME).collect());
+    Some(error(Some(device), ErrorKind::EfaAdminQueue, None))
 }
 
 /// Function names and line numbers differ from kernel to kernel, so only the words are matched.
 fn mlx5(device: String, text: &str) -> Option<Message> {
-    const PHRASES: [(&str, Kind); 9] = [
-        ("health compromised", Kind::NicHealth),
-        ("unrecoverable hardware error", Kind::NicHealth),
-        ("Fatal error", Kind::NicHealth),
-        ("timeout. Will cause a leak", Kind::NicCommandTimeout),
-        ("Health issue observed", Kind::NicWarning),
-        ("insufficient power", Kind::NicPower),
-        ("Cable error", Kind::NicCable),
-        ("TX timeout detected", Kind::NicTransmitTimeout),
-        ("NETDEV WATCHDOG", Kind::NicTransmitTimeout),
+    const PHRASES: [(&str, ErrorKind); 9] = [
+        ("health compromised", ErrorKind::NicHealth),
+        ("unrecoverable hardware error", ErrorKind::NicHealth),
+        ("Fatal error", ErrorKind::NicHealth),
+        ("timeout. Will cause a leak", ErrorKind::NicCommandTimeout),
+        ("Health issue observed", ErrorKind::NicWarning),
+        ("insufficient power", ErrorKind::NicPower),
+        ("Cable error", ErrorKind::NicCable),
+        ("TX timeout detected", ErrorKind::NicTransmitTimeout),
+        ("NETDEV WATCHDOG", ErrorKind::NicTransmitTimeout),
     ];
     if text.ends_with("health recovery succeeded") {
         return Some(Message::Recovered(device));

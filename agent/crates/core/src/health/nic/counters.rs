@@ -1,63 +1,86 @@
 //! The error counters of links, and how fast each may grow.
 
-/// The limit of a counter that may not grow at all, and of one that is never held against a link.
-const ANY: u64 = 0;
-const NEVER: u64 = u64::MAX;
-
 pub struct Counter {
-    /// Under an RDMA port's folder, or an interface's. It also names the counter.
+    /// The path below the device's folder in sysfs. Facts and trends use it as the counter's key.
     pub file: &'static str,
-    /// InfiniBand's counters stop at their largest value.
-    pub sticks_at: Option<u64>,
-    pub warn_over_a_minute: u64,
-    pub warn_over_an_hour: u64,
-    pub fatal_over_an_hour: u64,
+    /// An InfiniBand counter stops at its largest value.
+    pub(super) saturates_at: Option<u64>,
+    // Growth above a limit is a finding. `None` is no limit.
+    pub(super) warn_per_minute: Option<u64>,
+    pub(super) warn_per_hour: Option<u64>,
+    pub(super) fatal_per_hour: Option<u64>,
 }
 
-const fn counter(
-    file: &'static str,
-    sticks_at: Option<u64>,
-    [minute, hour, fatal]: [u64; 3],
-) -> Counter {
-    Counter {
-        file,
-        sticks_at,
-        warn_over_a_minute: minute,
-        warn_over_an_hour: hour,
-        fatal_over_an_hour: fatal,
+impl Counter {
+    const fn new(file: &'static str) -> Self {
+        Self {
+            file,
+            saturates_at: None,
+            warn_per_minute: None,
+            warn_per_hour: None,
+            fatal_per_hour: None,
+        }
+    }
+
+    const fn saturates_at(self, largest: u64) -> Self {
+        Self { saturates_at: Some(largest), ..self }
+    }
+
+    const fn warn_per_minute(self, limit: u64) -> Self {
+        Self { warn_per_minute: Some(limit), ..self }
+    }
+
+    const fn warn_per_hour(self, limit: u64) -> Self {
+        Self { warn_per_hour: Some(limit), ..self }
+    }
+
+    const fn fatal_per_hour(self, limit: u64) -> Self {
+        Self { fatal_per_hour: Some(limit), ..self }
     }
 }
 
-/// These two count drops, and are judged as flapping.
-pub const LINK_DOWNED: &str = "counters/link_downed";
-pub const CARRIER_CHANGES: &str = "carrier_changes";
+/// What messages and metrics call the counter in `file`.
+pub(crate) fn name(file: &str) -> &str {
+    file.rsplit('/').next().unwrap_or(file)
+}
+
+// These two count drops. They have no limits here, since the flapping check reads them.
+pub(super) const LINK_DOWNED: &str = "counters/link_downed";
+pub(super) const CARRIER_CHANGES: &str = "carrier_changes";
 
 pub const OF_PORTS: &[Counter] = &[
-    counter(LINK_DOWNED, Some(255), [NEVER; 3]),
-    counter("counters/link_error_recovery", Some(255), [5, NEVER, NEVER]),
-    counter("counters/symbol_error", Some(65_535), [NEVER, 10, 120]),
-    counter("counters/local_link_integrity_errors", Some(15), [NEVER, ANY, 1]),
-    counter("counters/excessive_buffer_overrun_errors", Some(15), [NEVER, ANY, 1]),
-    counter("counters/port_rcv_errors", Some(65_535), [600, NEVER, NEVER]),
+    Counter::new(LINK_DOWNED).saturates_at(255),
+    Counter::new("counters/link_error_recovery").saturates_at(255).warn_per_minute(5),
+    Counter::new("counters/symbol_error")
+        .saturates_at(65_535)
+        .warn_per_hour(10)
+        .fatal_per_hour(120),
+    Counter::new("counters/local_link_integrity_errors")
+        .saturates_at(15)
+        .warn_per_hour(0)
+        .fatal_per_hour(1),
+    Counter::new("counters/excessive_buffer_overrun_errors")
+        .saturates_at(15)
+        .warn_per_hour(0)
+        .fatal_per_hour(1),
+    Counter::new("counters/port_rcv_errors").saturates_at(65_535).warn_per_minute(600),
     // Jobs and peers cause these, so they never fail a node.
-    counter("hw_counters/rnr_nak_retry_err", None, [ANY, NEVER, NEVER]),
-    counter("hw_counters/local_ack_timeout_err", None, [60, NEVER, NEVER]),
-    counter("hw_counters/roce_slow_restart", None, [600, NEVER, NEVER]),
-    // An EFA port always says that it is up, so these are all that it tells.
-    counter("hw_counters/rx_drops", None, [ANY, NEVER, NEVER]),
-    counter("hw_counters/retrans_timeout_events", None, [ANY, NEVER, NEVER]),
-    counter("hw_counters/unresponsive_remote_events", None, [ANY, NEVER, NEVER]),
-    counter("hw_counters/impaired_remote_conn_events", None, [ANY, NEVER, NEVER]),
+    Counter::new("hw_counters/rnr_nak_retry_err").warn_per_minute(0),
+    Counter::new("hw_counters/local_ack_timeout_err").warn_per_minute(60),
+    Counter::new("hw_counters/roce_slow_restart").warn_per_minute(600),
+    // An EFA port always reports that it is up, so these are its only signs of trouble.
+    Counter::new("hw_counters/rx_drops").warn_per_minute(0),
+    Counter::new("hw_counters/retrans_timeout_events").warn_per_minute(0),
+    Counter::new("hw_counters/unresponsive_remote_events").warn_per_minute(0),
+    Counter::new("hw_counters/impaired_remote_conn_events").warn_per_minute(0),
 ];
 
-pub const OF_INTERFACES: &[Counter] = &[
-    counter(CARRIER_CHANGES, None, [NEVER; 3]),
-    counter("statistics/rx_crc_errors", None, [ANY, NEVER, NEVER]),
-];
+pub const OF_INTERFACES: &[Counter] =
+    &[Counter::new(CARRIER_CHANGES), Counter::new("statistics/rx_crc_errors").warn_per_minute(0)];
 
-/// Under the PCI device's folder.
+/// PCIe errors, which are counted for the PCI device behind a link.
 pub const OF_PCI_DEVICES: &[Counter] = &[
-    counter("aer_dev_correctable", None, [60, NEVER, NEVER]),
-    counter("aer_dev_nonfatal", None, [NEVER, ANY, NEVER]),
-    counter("aer_dev_fatal", None, [NEVER, ANY, NEVER]),
+    Counter::new("aer_dev_correctable").warn_per_minute(60),
+    Counter::new("aer_dev_nonfatal").warn_per_hour(0),
+    Counter::new("aer_dev_fatal").warn_per_hour(0),
 ];

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize, Serializer};
 pub struct Rate(u32);
 
 impl Rate {
-    /// The kernel writes -1, 0, 65535 or 4294967295 when it does not know.
+    /// `None` if the rate is unknown, for which the kernel writes -1, 0, 65535 or 4294967295.
     pub fn from_mbps(text: &str) -> Option<Self> {
         text.parse().ok().filter(|mbps| ![0, 65_535, u32::MAX].contains(mbps)).map(Self)
     }

@@ -1,73 +1,85 @@
-//! Runs the NVML process under a deadline, and never two at once.
+//! Runs the NVML process under a timeout, never two at once, and collects its reports.
 
-use std::fs::File;
+use std::fs::{File, TryLockError};
 use std::io;
 use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
 use std::process::{ExitStatus, Stdio};
 use std::time::Duration;
 
-use nodekeeper_core::health::gpu::fault::Fault;
-use nodekeeper_core::health::gpu::{Device, NvmlFacts};
+use nodekeeper_core::health::gpu::facts::{NvmlDevice, NvmlFacts};
+use nodekeeper_core::health::gpu::fault::NvmlFault;
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, BufReader};
 use tokio::process::{Child, Command};
-use tokio::time::{sleep, timeout};
+use tokio::time::{self, sleep};
 
 use super::nvml::Report;
 use crate::host;
 
-/// How long a killed process gets to close the driver. One stuck in the kernel never will.
-const TIME_TO_DIE: Duration = Duration::from_secs(1);
-const LOCK_POLL: Duration = Duration::from_millis(50);
-const MAX_OUTPUT: u64 = 4 << 20;
+/// How long a killed process gets to close the driver. One that is stuck in the kernel never will.
+const KILL_TIMEOUT: Duration = Duration::from_secs(1);
+const LOCK_POLL_INTERVAL: Duration = Duration::from_millis(50);
+const MAX_OUTPUT_BYTES: u64 = 4 << 20;
 
-pub struct Runner {
-    /// The process holds this lock for as long as it lives, which tells other agents of it.
-    lock: PathBuf,
+pub struct NvmlRunner {
+    /// The process holds this lock for as long as it lives, so other agents wait for it too.
+    lock_file: PathBuf,
+    /// The running process, or one that could not be killed.
     process: Option<Child>,
 }
 
-impl Runner {
-    pub fn new(lock: PathBuf) -> Self {
-        Self { lock, process: None }
+/// How one NVML process ended.
+struct Exit {
+    status: ExitStatus,
+    /// The highest index of a GPU that it began to read.
+    last_gpu: Option<u32>,
+}
+
+impl NvmlRunner {
+    pub fn new(lock_file: PathBuf) -> Self {
+        Self { lock_file, process: None }
     }
 
-    /// If the caller drops this future, it must call [`Self::stop`].
-    pub async fn read(&mut self, libraries: &[PathBuf], deadline: Duration) -> NvmlFacts {
-        let mut facts = NvmlFacts { fault: Some(Fault::Hung), ..NvmlFacts::default() };
-        if self.process.as_mut().is_some_and(|stuck| matches!(stuck.try_wait(), Ok(None))) {
+    /// Reads every GPU with the first of `libraries` that works. The facts start out as "hung", and
+    /// only the process's reports correct that, so they are true whenever the timeout strikes.
+    ///
+    /// A caller that drops this future must call [`Self::stop`].
+    pub async fn read(&mut self, libraries: &[PathBuf], timeout: Duration) -> NvmlFacts {
+        let mut facts = NvmlFacts { fault: Some(NvmlFault::Hung), ..NvmlFacts::default() };
+        if self.has_stuck_process() {
             return facts;
         }
-        let Ok(lock) = timeout(deadline, self.take_lock()).await else { return facts };
-        let reading = self.read_into(&mut facts, libraries, deadline, lock.as_ref());
-        match timeout(deadline, reading).await {
+        let Ok(lock) = time::timeout(timeout, self.take_lock()).await else { return facts };
+        let reading = self.read_into(&mut facts, libraries, timeout, lock.as_ref());
+        match time::timeout(timeout, reading).await {
             Ok(Ok(())) => {}
-            Ok(Err(error)) => facts.fault = Some(Fault::Other(format!("no probe ran: {error}"))),
-            Err(_) if facts.devices.iter().any(|gpu| gpu.fault == Some(Fault::Hung)) => {}
-            // Every GPU answered. If the process also cannot be killed, the next pass will say so.
-            Err(_) if facts.fault.is_none() => {
-                facts.fault = Some(Fault::Other("it did not close in time".into()));
+            Ok(Err(error)) => {
+                facts.fault = Some(NvmlFault::Other(format!("the probe did not run: {error}")));
             }
-            Err(_) => facts.fault = Some(Fault::Hung),
+            Err(_elapsed) => note_timeout(&mut facts),
         }
         self.stop().await;
         facts
     }
 
-    /// Kills the process, if there is one. One that will not die is remembered, not waited for.
+    /// Kills the process, if there is one. If it does not exit it is kept, so that no other starts.
     pub async fn stop(&mut self) {
         if let Some(process) = &mut self.process
-            && timeout(TIME_TO_DIE, process.kill()).await.is_ok()
+            && time::timeout(KILL_TIMEOUT, process.kill()).await.is_ok()
         {
             self.process = None;
         }
     }
 
-    /// `None` when there is no lock that we may open, as for a user's `agent check`.
+    fn has_stuck_process(&mut self) -> bool {
+        self.process.as_mut().is_some_and(|process| matches!(process.try_wait(), Ok(None)))
+    }
+
+    /// `None` if the lock file cannot be opened, as in an unprivileged `agent check`.
     async fn take_lock(&self) -> Option<File> {
-        let file = File::open(&self.lock).ok()?;
-        while matches!(file.try_lock(), Err(std::fs::TryLockError::WouldBlock)) {
-            sleep(LOCK_POLL).await;
+        let file = File::open(&self.lock_file).ok()?;
+        while matches!(file.try_lock(), Err(TryLockError::WouldBlock)) {
+            sleep(LOCK_POLL_INTERVAL).await;
         }
         Some(file)
     }
@@ -77,67 +89,82 @@ impl Runner {
         &mut self,
         facts: &mut NvmlFacts,
         libraries: &[PathBuf],
-        deadline: Duration,
+        timeout: Duration,
         lock: Option<&File>,
     ) -> io::Result<()> {
         let mut first = 0;
         loop {
             let mut command = host::command(host::OWN_PROGRAM);
             command.arg0("agent").arg("probe-nvml");
-            command.arg(format!("--timeout-ms={}", deadline.as_millis()));
+            command.arg(format!("--timeout-ms={}", timeout.as_millis()));
             command.arg(format!("--first={first}")).args(libraries);
-            // Its own group keeps a terminal's Ctrl-C from reading as a crash.
+            // In its own group, the process misses a terminal's Ctrl-C, which would look like a crash.
             command.process_group(0).stdout(Stdio::piped()).stderr(Stdio::null());
             if let Some(lock) = lock {
                 command.stdin(lock.try_clone()?);
             }
-            let (status, reached) = self.listen(command.into(), facts).await?;
-            if status.success() {
+            let exit = self.run(command.into(), facts).await?;
+            if exit.status.success() {
                 return Ok(());
             }
-            let crash = Some(Fault::Crashed(status.to_string()));
-            let culprit = facts.devices.iter_mut().find(|gpu| Some(gpu.index) == reached);
-            let Some(culprit) = culprit else {
+            let crash = Some(NvmlFault::Crashed(exit.status.to_string()));
+            let crashed_on = facts.devices.iter_mut().find(|gpu| Some(gpu.index) == exit.last_gpu);
+            let Some(gpu) = crashed_on else {
                 facts.fault = crash;
                 return Ok(());
             };
-            culprit.fault = crash;
-            first = culprit.index + 1;
+            gpu.fault = crash;
+            first = gpu.index + 1;
         }
     }
 
-    /// Returns how the process ended, and the last GPU that it began to read.
-    async fn listen(
-        &mut self,
-        mut command: Command,
-        facts: &mut NvmlFacts,
-    ) -> io::Result<(ExitStatus, Option<u32>)> {
+    /// Runs one process to its end, and applies each of its reports to `facts` as it arrives.
+    async fn run(&mut self, mut command: Command, facts: &mut NvmlFacts) -> io::Result<Exit> {
         let process = self.process.insert(command.kill_on_drop(true).spawn()?);
         let stdout = process.stdout.take().ok_or(io::ErrorKind::BrokenPipe)?;
-        let mut lines = BufReader::new(stdout.take(MAX_OUTPUT)).lines();
-        let mut reached = None;
+        let mut lines = BufReader::new(stdout.take(MAX_OUTPUT_BYTES)).lines();
+        let mut last_gpu = None;
         while let Some(line) = lines.next_line().await? {
-            match serde_json::from_str(&line) {
-                Ok(Report::Failed(fault)) => facts.fault = Some(fault),
-                Ok(Report::Started { driver_version, count }) => {
-                    (facts.fault, facts.driver_version) = (None, driver_version);
-                    let unread =
-                        |index| Device { index, fault: Some(Fault::Hung), ..Device::default() };
-                    let known = facts.devices.last().map_or(0, |last| last.index + 1);
-                    facts.devices.extend((known..count).map(unread));
-                }
-                Ok(Report::Device(device)) => {
-                    reached = reached.max(Some(device.index));
-                    if let Some(known) =
-                        facts.devices.iter_mut().find(|it| it.index == device.index)
-                    {
-                        *known = *device;
-                    }
-                }
-                // A line that a crash cut short.
-                Err(_) => {}
+            // A crash can cut a line short.
+            let Ok(report) = serde_json::from_str(&line) else { continue };
+            if let Report::Device(device) = &report {
+                last_gpu = last_gpu.max(Some(device.index));
+            }
+            apply(report, facts);
+        }
+        Ok(Exit { status: process.wait().await?, last_gpu })
+    }
+}
+
+fn apply(report: Report, facts: &mut NvmlFacts) {
+    match report {
+        Report::Failed(fault) => facts.fault = Some(fault),
+        Report::Started { driver_version, count } => {
+            facts.fault = None;
+            facts.driver_version = driver_version;
+            // After a crash, the devices are already listed.
+            let listed = facts.devices.last().map_or(0, |last| last.index + 1);
+            for index in listed..count {
+                let fault = Some(NvmlFault::Hung);
+                facts.devices.push(NvmlDevice { index, fault, ..NvmlDevice::default() });
             }
         }
-        Ok((process.wait().await?, reached))
+        Report::Device(device) => {
+            if let Some(listed) = facts.devices.iter_mut().find(|gpu| gpu.index == device.index) {
+                *listed = *device;
+            }
+        }
     }
+}
+
+/// Blames a timeout on NVML as a whole, unless a GPU is already marked as hung.
+fn note_timeout(facts: &mut NvmlFacts) {
+    if facts.devices.iter().any(|gpu| gpu.fault == Some(NvmlFault::Hung)) {
+        return;
+    }
+    facts.fault = Some(match facts.fault {
+        // Every GPU answered. If the process also cannot be killed, the next pass will say so.
+        None => NvmlFault::Other("the library did not shut down in time".into()),
+        Some(_) => NvmlFault::Hung,
+    });
 }

@@ -1,4 +1,6 @@
-use nodekeeper_core::health::gpu::fault::{Fault, Reading};
+//! Translates the NVML wrapper's errors into the faults that the health rules know.
+
+use nodekeeper_core::health::gpu::fault::{NvmlFault, Reading};
 use nvml_wrapper::error::NvmlError;
 
 // Codes that the wrapper has no name for.
@@ -6,7 +8,7 @@ const STRUCT_VERSION_MISMATCH: u32 = 25;
 const DEPRECATED: u32 = 26;
 const GPU_NOT_FOUND: u32 = 28;
 
-/// An older driver also takes a field or a sensor that it has not heard of for a bad argument.
+/// `InvalidArg` counts too: an older driver returns it for a field or a sensor that it does not know.
 pub fn is_unsupported(error: &NvmlError) -> bool {
     matches!(
         error,
@@ -18,25 +20,28 @@ pub fn is_unsupported(error: &NvmlError) -> bool {
     )
 }
 
-pub fn fault_of(error: NvmlError) -> Fault {
+pub fn fault_of(error: NvmlError) -> NvmlFault {
     match error {
-        _ if is_unsupported(&error) => Fault::Unsupported,
+        _ if is_unsupported(&error) => NvmlFault::Unsupported,
         NvmlError::LibloadingError(cause) => {
-            Fault::NoLibrary(format!("{:#}", anyhow::Error::new(cause)))
+            NvmlFault::NoLibrary(format!("{:#}", anyhow::Error::new(cause)))
         }
-        NvmlError::LibraryNotFound => Fault::NoLibrary(error.to_string()),
-        NvmlError::DriverNotLoaded => Fault::DriverNotLoaded,
-        NvmlError::LibRmVersionMismatch => Fault::VersionMismatch,
-        NvmlError::NoPermission | NvmlError::OperatingSystem => Fault::NoAccess,
-        NvmlError::GpuLost | NvmlError::UnexpectedVariant(GPU_NOT_FOUND) => Fault::Lost,
-        NvmlError::ResetRequired => Fault::ResetRequired,
+        NvmlError::LibraryNotFound => NvmlFault::NoLibrary(error.to_string()),
+        NvmlError::DriverNotLoaded => NvmlFault::DriverNotLoaded,
+        NvmlError::LibRmVersionMismatch => NvmlFault::VersionMismatch,
+        NvmlError::NoPermission | NvmlError::OperatingSystem => NvmlFault::NoAccess,
+        NvmlError::GpuLost | NvmlError::UnexpectedVariant(GPU_NOT_FOUND) => NvmlFault::Lost,
+        NvmlError::ResetRequired => NvmlFault::ResetRequired,
         NvmlError::InsufficientPower | NvmlError::IrqIssue | NvmlError::CorruptedInfoROM => {
-            Fault::Broken(error.to_string())
+            NvmlFault::Broken(error.to_string())
         }
-        other => Fault::Other(other.to_string()),
+        other => NvmlFault::Other(other.to_string()),
     }
 }
 
 pub fn reading<T>(result: Result<T, NvmlError>) -> Reading<T> {
-    result.map_or_else(|error| Reading::Missing { fault: fault_of(error) }, Reading::Value)
+    match result {
+        Ok(value) => Reading::Value(value),
+        Err(error) => Reading::Missing { fault: fault_of(error) },
+    }
 }

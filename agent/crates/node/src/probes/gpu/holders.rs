@@ -1,22 +1,28 @@
-//! The processes that hold the GPU driver open. NVML lists jobs, but not monitors.
+//! Finds the processes that hold the GPU driver open. NVML lists jobs, but not monitoring tools, so
+//! this reads procfs.
 
 use std::fs;
 use std::path::Path;
 
 use crate::host::files;
 
-/// Each as `name (pid)`.
+/// Each holder as `name (pid)`. A process that exits meanwhile, or cannot be read, is left out.
 pub fn find(procfs: &Path) -> Vec<String> {
-    let holder = |pid: u64| {
+    let mut holders = Vec::new();
+    for pid in files::numbered_entries(procfs) {
         let process = procfs.join(pid.to_string());
-        let mut open = fs::read_dir(process.join("fd"))
-            .ok()?
-            .filter_map(|fd| fs::read_link(fd.ok()?.path()).ok());
-        open.find(|file| file.to_str().is_some_and(|it| it.starts_with("/dev/nvidia")))?;
-        Some(format!(
-            "{} ({pid})",
-            String::from_utf8_lossy(&fs::read(process.join("comm")).ok()?).trim()
-        ))
-    };
-    files::numbered_entries(procfs).into_iter().filter_map(holder).collect()
+        if has_driver_open(&process)
+            && let Ok(name) = fs::read(process.join("comm"))
+        {
+            holders.push(format!("{} ({pid})", String::from_utf8_lossy(&name).trim()));
+        }
+    }
+    holders
+}
+
+fn has_driver_open(process: &Path) -> bool {
+    let Ok(descriptors) = fs::read_dir(process.join("fd")) else { return false };
+    descriptors
+        .filter_map(|descriptor| fs::read_link(descriptor.ok()?.path()).ok())
+        .any(|file| file.to_str().is_some_and(|path| path.starts_with("/dev/nvidia")))
 }

@@ -7,7 +7,8 @@ use crate::host::root::Root;
 
 const FILE: &str = "libnvidia-ml.so.1";
 
-/// Under the host's root: the GPU operator's driver container, then the host's own packages.
+/// Where a driver may be installed, below the host's root: the GPU operator's driver container,
+/// then the host's own packages.
 const DRIVER_ROOTS: [&str; 2] = ["run/nvidia/driver", ""];
 
 const FOLDERS: [&str; 10] = [
@@ -25,7 +26,8 @@ const FOLDERS: [&str; 10] = [
     "usr/local/glibc/usr/lib",
 ];
 
-/// What to try, in order. It is worked out for each pass, since drivers come and go.
+/// The libraries to try, in order. Each pass searches again, since a driver can be installed or
+/// removed at any time.
 pub fn candidates(configured: Option<&Path>, host_root: &Path) -> Vec<PathBuf> {
     if let Some(path) = configured {
         return vec![path.to_owned()];
@@ -33,8 +35,11 @@ pub fn candidates(configured: Option<&Path>, host_root: &Path) -> Vec<PathBuf> {
     let mut found = Vec::new();
     for root in DRIVER_ROOTS.iter().filter_map(|root| Root(host_root).find(root.as_ref())) {
         for folder in FOLDERS.map(PathBuf::from).into_iter().chain(loader_folders(&root)) {
-            let path = Root(&root).find(&folder.join(FILE));
-            found.extend(path.filter(|path| !found.contains(path)));
+            if let Some(path) = Root(&root).find(&folder.join(FILE))
+                && !found.contains(&path)
+            {
+                found.push(path);
+            }
         }
     }
     // The loader's own search goes last: its path may lead to CUDA's stub.
@@ -42,17 +47,33 @@ pub fn candidates(configured: Option<&Path>, host_root: &Path) -> Vec<PathBuf> {
     found
 }
 
-/// The folders that the loader under `root` is told of. In a pod, our own loader knows none of them.
+/// The folders that `ld.so.conf` lists under `root`. In a pod, our own loader knows none of them.
 fn loader_folders(root: &Path) -> Vec<PathBuf> {
-    let listed = Root(root).find("etc/ld.so.conf.d".as_ref()).and_then(|it| it.read_dir().ok());
-    let mut files: Vec<_> = (listed.into_iter().flatten().flatten())
-        .map(|entry| Path::new("etc/ld.so.conf.d").join(entry.file_name()))
-        .filter(|file| file.extension().is_some_and(|it| it == "conf"))
-        .collect();
+    let read = |file: &PathBuf| fs::read_to_string(Root(root).find(file)?).ok();
+    let mut folders = Vec::new();
+    for config in loader_configs(root).iter().filter_map(read) {
+        for line in config.lines() {
+            let without_comment = line.split('#').next().unwrap_or_default();
+            let folder = Path::new(without_comment.trim());
+            if folder.is_absolute() && !folder.ends_with("stubs") {
+                folders.push(folder.to_owned());
+            }
+        }
+    }
+    folders
+}
+
+/// The loader's config files, relative to `root`, in the order in which it usually reads them.
+fn loader_configs(root: &Path) -> Vec<PathBuf> {
+    let drop_ins = Path::new("etc/ld.so.conf.d");
+    let mut files = Vec::new();
+    if let Some(folder) = Root(root).find(drop_ins)
+        && let Ok(entries) = folder.read_dir()
+    {
+        files.extend(entries.flatten().map(|entry| drop_ins.join(entry.file_name())));
+    }
+    files.retain(|file| file.extension().is_some_and(|extension| extension == "conf"));
     files.sort();
     files.push("etc/ld.so.conf".into());
-    let read = |file: &PathBuf| fs::read_to_string(Root(root).find(file)?).ok();
-    let text = files.iter().filter_map(read).collect::<Vec<_>>().join("\n");
-    let entries = text.lines().filter_map(|line| Some(Path::new(line.split('#').next()?.trim())));
-    entries.filter(|it| it.is_absolute() && !it.ends_with("stubs")).map(Path::to_owned).collect()
+    files
 }

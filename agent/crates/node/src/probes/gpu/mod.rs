@@ -1,8 +1,14 @@
-pub mod bus;
-pub mod child;
-pub mod error;
-pub mod holders;
-pub mod library;
+//! Reads the GPUs, from the PCI bus and through NVML.
+//!
+//! A sick GPU can hang an NVML call for ever, and an open handle blocks a driver unload. NVML is
+//! therefore loaded only in a short-lived child process: [`nvml`] is that process, which uses `read`,
+//! `raw` and `error`, and `child` runs it.
+
+pub(super) mod bus;
+pub(super) mod child;
+mod error;
+pub(super) mod holders;
+pub(super) mod library;
 pub mod nvml;
-pub mod raw;
-pub mod read;
+mod raw;
+mod read;

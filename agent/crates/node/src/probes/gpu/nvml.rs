@@ -1,7 +1,7 @@
 //! The short-lived process that talks to NVML. No other code loads the library.
 //!
 //! It reports as it goes, a JSON line at a time. A GPU is first reported as hung and corrected
-//! afterwards, so whatever the parent heard last is true even if this process never ends.
+//! afterwards, so the parent's latest report is true even if this process never ends.
 
 use std::fs::File;
 use std::io::{self, Write};
@@ -12,8 +12,8 @@ use std::time::Duration;
 
 use nix::sys::prctl;
 use nix::sys::signal::Signal;
-use nodekeeper_core::health::gpu::Device;
-use nodekeeper_core::health::gpu::fault::Fault;
+use nodekeeper_core::health::gpu::facts::NvmlDevice;
+use nodekeeper_core::health::gpu::fault::NvmlFault;
 use nvml_wrapper::Nvml;
 use nvml_wrapper::error::NvmlError;
 use serde::{Deserialize, Serialize};
@@ -21,12 +21,12 @@ use serde::{Deserialize, Serialize};
 use super::error::fault_of;
 use super::read;
 
-/// A count beyond this is a driver's garbage, not hardware.
+/// A larger count is taken for a bug in the driver.
 const MAX_GPUS: u32 = 256;
 
 #[derive(Debug, clap::Args)]
 pub struct Arguments {
-    /// The parent's deadline for the whole pass.
+    /// The parent's timeout for the whole pass.
     #[arg(long)]
     timeout_ms: u64,
     /// Leave out the GPUs before this index.
@@ -35,22 +35,32 @@ pub struct Arguments {
     libraries: Vec<PathBuf>,
 }
 
+/// One line of output. A later report of a device replaces an earlier one.
 #[derive(Serialize, Deserialize)]
-pub enum Report {
-    Failed(Fault),
-    Started { driver_version: Option<String>, count: u32 },
-    Device(Box<Device>),
+pub(super) enum Report {
+    /// NVML did not start.
+    Failed(NvmlFault),
+    Started {
+        driver_version: Option<String>,
+        count: u32,
+    },
+    Device(Box<NvmlDevice>),
 }
 
+/// The pipe to the parent, which the threads share.
 struct Parent(Mutex<File>);
 
 impl Parent {
-    fn tell(&self, report: &Report) {
+    fn send(&self, report: &Report) {
         if let Ok(line) = serde_json::to_string(report) {
             let mut pipe = self.0.lock().unwrap_or_else(PoisonError::into_inner);
-            // An error means that nobody is listening any more.
+            // A write fails only if the parent has stopped reading.
             drop(pipe.write_all((line + "\n").as_bytes()));
         }
+    }
+
+    fn send_device(&self, device: &NvmlDevice) {
+        self.send(&Report::Device(Box::new(device.clone())));
     }
 }
 
@@ -63,75 +73,83 @@ pub fn main(arguments: &Arguments) -> io::Result<()> {
     nix::unistd::dup2_stdout(io::stderr())?;
 
     match start(&arguments.libraries) {
-        Err(fault) => parent.tell(&Report::Failed(fault)),
+        Err(fault) => parent.send(&Report::Failed(fault)),
         Ok((nvml, count)) => {
-            parent.tell(&Report::Started { driver_version: nvml.sys_driver_version().ok(), count });
+            parent.send(&Report::Started { driver_version: nvml.sys_driver_version().ok(), count });
             read_all(&nvml, count, arguments, &parent);
         }
     }
     Ok(())
 }
 
-/// Takes the first library that works. Failing that, the first one that loaded tells most.
-fn start(libraries: &[PathBuf]) -> Result<(Nvml, u32), Fault> {
+/// Starts the first library that works, and counts the GPUs. If none works, the fault is that of
+/// the first library that at least loaded, since it says more than "not found".
+fn start(libraries: &[PathBuf]) -> Result<(Nvml, u32), NvmlFault> {
     let mut faults = Vec::new();
     for library in libraries {
         let started = Nvml::builder().lib_path(library.as_os_str()).init();
         match started.and_then(|nvml| Ok((nvml.device_count()?, nvml))) {
             Ok((count @ ..=MAX_GPUS, nvml)) => return Ok((nvml, count)),
-            Ok((count, _)) => faults.push(Fault::Other(format!("it claims {count} GPUs"))),
-            Err(error) => faults.push(essential(error)),
+            Ok((count, _)) => faults.push(NvmlFault::Other(format!(
+                "the driver reports {count} GPUs, which is not plausible"
+            ))),
+            Err(error) => faults.push(required(error)),
         }
     }
-    let telling = faults.into_iter().min_by_key(|fault| matches!(fault, Fault::NoLibrary(_)));
-    Err(telling.unwrap_or_else(|| Fault::NoLibrary("no library was named".into())))
+    let most_useful =
+        faults.into_iter().min_by_key(|fault| matches!(fault, NvmlFault::NoLibrary(_)));
+    Err(most_useful.unwrap_or_else(|| NvmlFault::NoLibrary("no library was named".into())))
 }
 
-/// Reads one GPU after another, but leaves a slow one behind so that it cannot hide the rest.
+/// Reads one GPU after another, each on its own thread. It moves on when a GPU has used up its share
+/// of half the timeout, so that a hung GPU cannot keep the rest from being read.
 fn read_all(nvml: &Nvml, count: u32, arguments: &Arguments, parent: &Parent) {
-    let patience = Duration::from_millis(arguments.timeout_ms) / (2 * count.max(1));
+    let time_per_gpu = Duration::from_millis(arguments.timeout_ms) / (2 * count.max(1));
     thread::scope(|scope| {
         for index in arguments.first..count {
-            let (finished, waiting) = mpsc::channel::<()>();
+            let (finished, wait_for_finish) = mpsc::channel::<()>();
             scope.spawn(move || {
                 read_one(nvml, index, parent);
                 drop(finished);
             });
-            let _ = waiting.recv_timeout(patience);
+            let _ = wait_for_finish.recv_timeout(time_per_gpu);
         }
     });
 }
 
 fn read_one(nvml: &Nvml, index: u32, parent: &Parent) {
-    let mut facts = Device { index, fault: Some(Fault::Hung), ..Device::default() };
-    parent.tell(&Report::Device(facts.clone().into()));
-    let mut read = || -> Result<(), Fault> {
-        let device = nvml.device_by_index(index).map_err(essential)?;
-        let address = device.pci_info().map_err(essential)?.bus_id;
-        facts.pci = Some(address.parse().map_err(Fault::Other)?);
-        parent.tell(&Report::Device(facts.clone().into()));
-        facts.uuid = optional(device.uuid())?;
-        facts.name = optional(device.name())?;
-        parent.tell(&Report::Device(facts.clone().into()));
-        facts.readings = read::read(&device);
-        Ok(())
-    };
-    facts.fault = read().err();
-    parent.tell(&Report::Device(facts.into()));
+    let mut facts = NvmlDevice { index, fault: Some(NvmlFault::Hung), ..NvmlDevice::default() };
+    parent.send_device(&facts);
+    facts.fault = fill_in(&mut facts, nvml, parent).err();
+    parent.send_device(&facts);
 }
 
-/// For a call that we cannot do without, "unsupported" means that we could not look.
-fn essential(error: NvmlError) -> Fault {
+/// Reports after each stage, so that a GPU that hangs in a later one can still be named.
+fn fill_in(facts: &mut NvmlDevice, nvml: &Nvml, parent: &Parent) -> Result<(), NvmlFault> {
+    let device = nvml.device_by_index(facts.index).map_err(required)?;
+    let address = device.pci_info().map_err(required)?.bus_id;
+    facts.pci = Some(address.parse().map_err(NvmlFault::Other)?);
+    parent.send_device(facts);
+    facts.uuid = optional(device.uuid())?;
+    facts.name = optional(device.name())?;
+    parent.send_device(facts);
+    facts.readings = read::read(&device);
+    Ok(())
+}
+
+/// The fault of a call that the probe cannot do without. If such a call is unsupported, the GPU is
+/// unreadable, and no check may be skipped as though it had passed.
+fn required(error: NvmlError) -> NvmlFault {
     let message = error.to_string();
     match fault_of(error) {
-        Fault::Unsupported => Fault::Other(message),
+        NvmlFault::Unsupported => NvmlFault::Other(message),
         fault => fault,
     }
 }
 
-fn optional<T>(result: Result<T, NvmlError>) -> Result<Option<T>, Fault> {
+fn optional<T>(result: Result<T, NvmlError>) -> Result<Option<T>, NvmlFault> {
     match result.map_err(fault_of) {
-        Err(Fault::Unsupported) => Ok(None),
+        Err(NvmlFault::Unsupported) => Ok(None),
         other => other.map(Some),
     }
 }

@@ -11,7 +11,7 @@ use super::error::is_unsupported;
 
 type Call<T> = unsafe extern "C" fn(nvml::nvmlDevice_t, *mut T) -> nvml::nvmlReturn_t;
 
-/// How NVML wants a struct's version: its size, with the number in the top byte.
+/// The `version` field of an NVML struct: the struct's size, with `number` in the top byte.
 fn version<T>(number: u32) -> u32 {
     u32::try_from(size_of::<T>()).unwrap_or(0) | number << 24
 }
@@ -32,33 +32,36 @@ fn fill<T: Copy>(
 
 pub fn sram_threshold_exceeded(device: &Device) -> Result<bool, NvmlError> {
     let call = *nvml_sym(device.nvml().lib().nvmlDeviceGetSramEccErrorStatus.as_ref())?;
-    let status =
-        fill(device, call, |it| it.version = version::<nvml::nvmlEccSramErrorStatus_v1_t>(1))?;
+    let status = fill(device, call, |input| {
+        input.version = version::<nvml::nvmlEccSramErrorStatus_v1_t>(1);
+    })?;
     Ok(status.bThresholdExceeded != 0)
 }
 
 pub fn repair_pending(device: &Device) -> Result<bool, NvmlError> {
     let call = *nvml_sym(device.nvml().lib().nvmlDeviceGetRepairStatus.as_ref())?;
-    let status = fill(device, call, |it| it.version = version::<nvml::nvmlRepairStatus_v1_t>(1))?;
+    let status =
+        fill(device, call, |input| input.version = version::<nvml::nvmlRepairStatus_v1_t>(1))?;
     Ok(status.bChannelRepairPending != 0 || status.bTpcRepairPending != 0)
 }
 
-/// Tries the newest form first. The third is the second with one more field at its end.
+/// Tries the newest version of the call first. Version 3 of the struct is version 2 with one more
+/// field at its end, so one buffer serves both.
 pub fn fabric(device: &Device) -> Result<Fabric, NvmlError> {
     let library = device.nvml().lib();
     let versioned = |number| {
         let call = *nvml_sym(library.nvmlDeviceGetGpuFabricInfoV.as_ref())?;
-        let it = fill(device, call, |it| it.version = number)?;
+        let info = fill(device, call, |input| input.version = number)?;
         Ok(Fabric {
-            state: it.state,
-            status: it.status,
-            health_mask: it.healthMask,
-            health_summary: it.healthSummary,
+            state: info.state,
+            status: info.status,
+            health_mask: info.healthMask,
+            health_summary: info.healthSummary,
         })
     };
     let oldest = || {
-        let it = fill(device, *nvml_sym(library.nvmlDeviceGetGpuFabricInfo.as_ref())?, |_| ())?;
-        Ok(Fabric { state: it.state, status: it.status, health_mask: 0, health_summary: 0 })
+        let info = fill(device, *nvml_sym(library.nvmlDeviceGetGpuFabricInfo.as_ref())?, |_| ())?;
+        Ok(Fabric { state: info.state, status: info.status, health_mask: 0, health_summary: 0 })
     };
     let mut answer = versioned(version::<nvml::nvmlGpuFabricInfo_v3_t>(3));
     if answer.as_ref().is_err_and(is_unsupported) {
@@ -67,7 +70,7 @@ pub fn fabric(device: &Device) -> Result<Fabric, NvmlError> {
     if answer.as_ref().is_err_and(is_unsupported) { oldest() } else { answer }
 }
 
-/// Whether a link is up or asleep. The wrapper takes "asleep" for an error.
+/// Whether a link is up or asleep. The wrapper reports a sleeping link as an error.
 pub fn is_nvlink_alive(device: &Device, link: u32) -> Result<bool, NvmlError> {
     let call = *nvml_sym(device.nvml().lib().nvmlDeviceGetNvLinkState.as_ref())?;
     let mut state = 0;
@@ -76,7 +79,7 @@ pub fn is_nvlink_alive(device: &Device, link: u32) -> Result<bool, NvmlError> {
     Ok(state != 0)
 }
 
-/// A field of one link. The wrapper can only ask about link 0.
+/// Reads a field of one NVLink. The wrapper can only read those of link 0.
 pub fn link_counter(device: &Device, field: u32, link: u32) -> Result<u64, NvmlError> {
     let call = *nvml_sym(device.nvml().lib().nvmlDeviceGetFieldValues.as_ref())?;
     // SAFETY: the struct holds only numbers, for which zero is valid.

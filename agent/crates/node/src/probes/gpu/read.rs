@@ -1,3 +1,5 @@
+//! Takes every reading of one GPU. Only the NVML process runs this code.
+
 use nodekeeper_core::health::gpu::readings::{Mode, Readings};
 use nvml_wrapper::Device;
 use nvml_wrapper::enum_wrappers::device::{
@@ -13,10 +15,9 @@ use super::raw;
 
 const MAX_NVLINKS: u32 = 18;
 
-/// Only the NVML process may call this.
 pub fn read(gpu: &Device) -> Readings {
     let flag = |id| reading(field(gpu, id).map(|value| value != 0));
-    let wide = |value: Result<u32, NvmlError>| reading(value.map(u64::from));
+    let number = |value: Result<u32, NvmlError>| reading(value.map(u64::from));
     let retired = || {
         Ok(field(gpu, id::NVML_FI_DEV_RETIRED_SBE)?
             .saturating_add(field(gpu, id::NVML_FI_DEV_RETIRED_DBE)?))
@@ -29,7 +30,7 @@ pub fn read(gpu: &Device) -> Readings {
         ),
         ecc_mode: reading(
             gpu.is_ecc_enabled()
-                .map(|it| Mode { current: it.currently_enabled, pending: it.pending_enabled }),
+                .map(|ecc| Mode { current: ecc.currently_enabled, pending: ecc.pending_enabled }),
         ),
         row_remap_pending: flag(id::NVML_FI_DEV_REMAPPED_PENDING),
         row_remap_failed: flag(id::NVML_FI_DEV_REMAPPED_FAILURE),
@@ -38,19 +39,21 @@ pub fn read(gpu: &Device) -> Readings {
         sram_threshold_exceeded: reading(raw::sram_threshold_exceeded(gpu)),
         repair_pending: reading(raw::repair_pending(gpu)),
         clock_reasons: reading(gpu.current_throttle_reasons().map(|reasons| reasons.bits())),
-        temperature: wide(gpu.temperature(TemperatureSensor::Gpu)),
-        temperature_limit: wide(gpu.temperature_threshold(TemperatureThreshold::GpuMax)),
+        temperature: number(gpu.temperature(TemperatureSensor::Gpu)),
+        temperature_limit: number(gpu.temperature_threshold(TemperatureThreshold::GpuMax)),
         memory_temperature: reading(field(gpu, id::NVML_FI_DEV_MEMORY_TEMP)),
-        memory_temperature_limit: wide(gpu.temperature_threshold(TemperatureThreshold::MemoryMax)),
-        pcie_lanes: wide(gpu.current_pcie_link_width()),
-        max_pcie_lanes: wide(gpu.max_pcie_link_width()),
-        pcie_replays: wide(gpu.pcie_replay_counter()),
+        memory_temperature_limit: number(
+            gpu.temperature_threshold(TemperatureThreshold::MemoryMax),
+        ),
+        pcie_lanes: number(gpu.current_pcie_link_width()),
+        max_pcie_lanes: number(gpu.max_pcie_link_width()),
+        pcie_replays: number(gpu.pcie_replay_counter()),
         c2c_links: reading(field(gpu, id::NVML_FI_DEV_C2C_LINK_COUNT)),
         nvlink_errors: reading(nvlink_errors(gpu, links.as_deref().unwrap_or_default())),
         nvlinks_up: reading(links.map(|links| links.len() as u64)),
         fabric: reading(raw::fabric(gpu)),
         mig_mode: reading(
-            gpu.mig_mode().map(|it| Mode { current: it.current != 0, pending: it.pending != 0 }),
+            gpu.mig_mode().map(|mig| Mode { current: mig.current != 0, pending: mig.pending != 0 }),
         ),
         persistence_mode: reading(gpu.is_in_persistent_mode()),
         vbios: gpu.vbios_version().ok(),
@@ -69,18 +72,25 @@ fn field(gpu: &Device, id: u32) -> Result<u64, NvmlError> {
     }
 }
 
+/// The numbers of the NVLinks that are up or asleep.
 fn live_nvlinks(gpu: &Device) -> Result<Vec<u32>, NvmlError> {
-    let answers = (0..MAX_NVLINKS).map(|link| (link, raw::is_nvlink_alive(gpu, link)));
-    // A GPU does not support the links that it was built without.
-    let mut known =
-        answers.filter(|(_, answer)| !answer.as_ref().is_err_and(is_unsupported)).peekable();
-    known.peek().ok_or(NvmlError::NotSupported)?;
-    known
-        .filter_map(|(link, answer)| answer.map(|alive| alive.then_some(link)).transpose())
-        .collect()
+    let mut has_nvlinks = false;
+    let mut live = Vec::new();
+    for link in 0..MAX_NVLINKS {
+        match raw::is_nvlink_alive(gpu, link) {
+            Ok(true) => live.push(link),
+            Ok(false) => {}
+            // A GPU reports the links that it was built without as unsupported.
+            Err(error) if is_unsupported(&error) => continue,
+            Err(error) => return Err(error),
+        }
+        has_nvlinks = true;
+    }
+    if has_nvlinks { Ok(live) } else { Err(NvmlError::NotSupported) }
 }
 
-/// One sum over all links. Each generation of NVLink supports only its own counters.
+/// The sum of every error counter over all `links`. Each generation of NVLink supports only its own
+/// counters, so one that fails is skipped.
 fn nvlink_errors(gpu: &Device, links: &[u32]) -> Result<u64, NvmlError> {
     const COUNTERS: [u32; 5] = [
         id::NVML_FI_DEV_NVLINK_ERROR_DL_REPLAY,

@@ -4,7 +4,7 @@ use std::fs;
 use std::os::unix::fs::symlink;
 
 use nodekeeper_core::health::learned::Learned;
-use nodekeeper_core::health::nic::Facts;
+use nodekeeper_core::health::nic::facts::LinkFacts;
 
 use crate::host::Host;
 use crate::probes::nic;
@@ -48,7 +48,7 @@ fn no_value_hides_a_link_or_brings_one_up() {
         let [letter, _, value @ ..] = input else { return false };
         let (name, usual) = FILES[usize::from(letter.wrapping_sub(b'a')) % FILES.len()];
         fs::write(at(name), value).unwrap();
-        let facts = nic::read(&host, &[], &Facts::default(), &Learned::default());
+        let facts = nic::read(&host, &[], &LinkFacts::default(), &Learned::default());
         let _ = host.since_boot();
         fs::write(at(name), usual).unwrap();
 
@@ -64,7 +64,7 @@ fn no_value_hides_a_link_or_brings_one_up() {
         }
         // A snapshot and a baseline are read back.
         let stored = serde_json::to_value(&facts).unwrap();
-        let restored: Facts = serde_json::from_str(&stored.to_string()).unwrap();
+        let restored: LinkFacts = serde_json::from_str(&stored.to_string()).unwrap();
         assert_eq!(serde_json::to_value(restored).unwrap(), stored);
         facts.rdma.unreadable.is_empty() && facts.net.unreadable.is_empty()
     });

@@ -1,91 +1,72 @@
-//! Reads links from sysfs. A device that cannot be read is noted, and the rest are still read.
+//! Reads all links from sysfs, and works out what each is used for. A device that cannot be read is
+//! recorded as such, and the rest are still read.
 
 #[cfg(test)]
 mod fuzz;
+mod link;
 
 use std::collections::BTreeSet;
 use std::fs;
 use std::path::{Path, PathBuf};
 
 use nodekeeper_core::health::learned::Learned;
-use nodekeeper_core::health::nic::counters::{self, Counter};
-use nodekeeper_core::health::nic::rate::Rate;
-use nodekeeper_core::health::nic::{Facts, Kind, Link, Links, Role, States};
-use nodekeeper_core::health::pci::PciAddress;
+use nodekeeper_core::health::nic::facts::{LinkClass, LinkFacts};
+use nodekeeper_core::health::nic::link::{Link, Role, StateFile};
 use nodekeeper_core::health::unreadable::Unreadable;
 
 use super::sysfs;
 use crate::host::Host;
 
-const PORT_ACTIVE: u8 = 4;
-const IWARP_DRIVERS: [&str; 4] = ["irdma", "i40iw", "ice", "i40e"];
-
-/// Software interfaces are left out, but for bonds and those that are `named`.
-pub fn read(host: &Host, named: &[String], before: &Facts, learned: &Learned) -> Facts {
+/// Software interfaces are left out, except for bonds and those that are `named` in the config.
+/// `previous` is the last result, which saves reading what cannot change.
+pub fn read(host: &Host, named: &[String], previous: &LinkFacts, learned: &Learned) -> LinkFacts {
     let mut net = read_class(&host.sysfs, "class/net", |name, path| {
-        let wanted = named.iter().any(|it| it == name)
+        let is_wanted = named.iter().any(|wanted| wanted == name)
             || !is_software(name, path)
             || path.join("bonding").is_dir();
         // `bonding_masters` is a plain file among the interfaces.
-        (wanted && path.is_dir()).then(|| interface(name, path)).into_iter().collect()
+        if is_wanted && path.is_dir() { vec![link::interface(name, path)] } else { Vec::new() }
     });
     let mut rdma = read_class(&host.sysfs, "class/infiniband", |name, path| {
-        match sysfs::list(&path.join("ports")) {
-            Ok(ports) => ports.iter().map(|port| rdma_port(name, path, port, before)).collect(),
-            Err(unreadable) => vec![Err(unreadable)],
-        }
+        link::rdma_ports(name, path, previous)
     });
 
-    let management = management_interfaces(host);
-    let members: BTreeSet<_> = net.links.iter().flat_map(|link| link.members.clone()).collect();
-    for link in net.links.iter_mut().filter(|link| link.role == Role::Data) {
-        if management.contains(&link.name) {
-            link.role = Role::Management;
-        } else if members.contains(&link.name) {
-            link.role = Role::BondMember;
-        }
-    }
-    for port in rdma.links.iter_mut().filter(|it| it.role == Role::Data && it.pci.is_some()) {
-        let twins = net.links.iter().filter(|it| it.pci == port.pci).map(|it| it.role);
-        port.role = twins
-            .into_iter()
-            .find(|it| matches!(it, Role::Management | Role::BondMember))
-            .unwrap_or(Role::Data);
-    }
+    assign_interface_roles(&mut net.links, &management_interfaces(host));
+    assign_port_roles(&mut rdma.links, &net.links);
     // Reading a counter is a firmware command, and on a restricted function it logs an error.
     for link in rdma.links.iter_mut().chain(&mut net.links) {
-        if link.up && matches!(link.role, Role::Data | Role::BondMember) {
-            read_counters(link, &host.sysfs);
+        if link.up && link.role.carries_data() {
+            link::read_counters(link, &host.sysfs);
         }
     }
-    let is_bound =
-        |device: &&String| host.sysfs.join(format!("bus/pci/devices/{device}/driver")).is_symlink();
-    Facts {
-        rdma,
-        net,
-        bound: learned.links.values().map(|it| &it.device).filter(is_bound).cloned().collect(),
-    }
+
+    let has_driver =
+        |device: &&String| sysfs::pci_device(&host.sysfs, device).join("driver").is_symlink();
+    let learned_devices = learned.links.values().map(|link| &link.device);
+    LinkFacts { rdma, net, bound: learned_devices.filter(has_driver).cloned().collect() }
 }
 
+/// `read_device` gets each device's name and folder, and returns its links.
 fn read_class(
     sysfs: &Path,
     class: &str,
     read_device: impl Fn(&str, &Path) -> Vec<Result<Link, Unreadable>>,
-) -> Links {
-    let mut found = Links::default();
-    let devices = sysfs::devices(sysfs, class).unwrap_or_else(|unreadable| {
-        found.unreadable.push(unreadable);
-        Vec::new()
-    });
+) -> LinkClass {
+    let devices = match sysfs::devices(sysfs, class) {
+        Ok(devices) => devices,
+        Err(unreadable) => return LinkClass { links: Vec::new(), unreadable: vec![unreadable] },
+    };
+    let mut found = LinkClass::default();
     for (name, path) in devices {
         for result in read_device(&name, &path) {
             match result {
                 Ok(link) => found.links.push(link),
-                // Removed since the listing.
+                // The device was removed after it was listed.
                 Err(_) if !path.exists() => {}
                 Err(unreadable) => {
-                    let device = pci_address(&path).map_or_else(|| name.clone(), String::from);
-                    found.unreadable.push(unreadable.on(&device));
+                    let device =
+                        link::pci_address(&path).map_or_else(|| name.clone(), String::from);
+                    found.unreadable.push(unreadable.on(device));
                 }
             }
         }
@@ -93,120 +74,27 @@ fn read_class(
     found
 }
 
-/// What every link has from the device behind it.
-fn on_device(kind: Kind, name: &str, path: &Path) -> Link {
-    let device = path.join("device");
-    let width = |file: &str| {
-        sysfs::value(&device.join(file)).ok()?.parse().ok().filter(|it: &u8| (1..=32).contains(it))
-    };
-    let most = [width("max_link_width"), width("../max_link_width")].into_iter().flatten().min();
-    Link {
-        kind,
-        name: name.to_owned(),
-        pci: pci_address(path),
-        driver: sysfs::link_name(&device.join("driver")),
-        role: if sysfs::is_virtual_function(&device) { Role::Virtual } else { Role::Data },
-        lanes: width("current_link_width").zip(most),
-        ..Link::default()
+fn assign_interface_roles(interfaces: &mut [Link], management: &BTreeSet<String>) {
+    let members: BTreeSet<_> = interfaces.iter().flat_map(|link| link.members.clone()).collect();
+    for link in interfaces.iter_mut().filter(|link| link.role == Role::Data) {
+        if management.contains(&link.name) {
+            link.role = Role::Management;
+        } else if members.contains(&link.name) {
+            link.role = Role::BondMember;
+        }
     }
 }
 
-fn rdma_port(
-    name: &str,
-    device: &Path,
-    (number, path): &(String, PathBuf),
-    before: &Facts,
-) -> Result<Link, Unreadable> {
-    let state_file = path.join("state");
-    let state = sysfs::value(&state_file)?;
-    let (code, word) = numbered(&state)
-        .ok_or_else(|| Unreadable::new(&state_file, format!("`{state}` is not a port state")))?;
-    let physical = sysfs::value(&path.join("phys_state")).unwrap_or_default();
-    let up = code == PORT_ACTIVE;
-    let rate = || {
-        sysfs::value(&path.join("rate"))
-            .ok()?
-            .split_whitespace()
-            .next()?
-            .parse::<f64>()
-            .ok()?
-            .try_into()
-            .ok()
-    };
-    let mut link = Link {
-        port: number.parse().map_err(|cause| Unreadable::new(path, cause))?,
-        up,
-        state: numbered(&physical).map_or(word.into(), |(_, phys)| format!("{word}, {phys}")),
-        // A port that is down still shows a rate, which means nothing.
-        rate_gbps: up.then(rate).flatten(),
-        source: (state_file, state.clone()),
-        ..on_device(Kind::Rdma, name, device)
-    };
-    // Product data is slow to read, and does not change.
-    let known = before
-        .rdma
-        .links
-        .iter()
-        .find(|it| it.key() == link.key())
-        .map(|it| it.role == Role::Auxiliary);
-    let manages_switch = || {
-        fs::read(device.join("device/vpd")).is_ok_and(|it| it.windows(6).any(|it| it == b"SW_MNG"))
-    };
-    if link.role == Role::Data
-        && known.unwrap_or_else(|| {
-            link.driver.as_deref().is_some_and(|it| IWARP_DRIVERS.contains(&it)) || manages_switch()
-        })
-    {
-        link.role = Role::Auxiliary;
-    }
-    Ok(link)
-}
-
-/// Splits `4: ACTIVE`.
-fn numbered(text: &str) -> Option<(u8, &str)> {
-    let (number, word) = text.split_once(':')?;
-    Some((number.parse().ok()?, word.trim()))
-}
-
-fn interface(name: &str, path: &Path) -> Result<Link, Unreadable> {
-    let value = |file| sysfs::value(&path.join(file));
-    let state = value("operstate")?;
-    // Some drivers never say `up`.
-    let up = state == "up" || (state == "unknown" && value("carrier").is_ok_and(|it| it == "1"));
-    let members = value("bonding/slaves").ok();
-    let mut link = Link {
-        port: value("dev_port").ok().and_then(|port| port.parse().ok()).unwrap_or(0),
-        up,
-        rate_gbps: up.then(|| Rate::from_mbps(&value("speed").ok()?)).flatten(),
-        members: members.iter().flat_map(|it| it.split_whitespace()).map(String::from).collect(),
-        source: (path.join("operstate"), state.clone()),
-        state,
-        ..on_device(Kind::Net, name, path)
-    };
-    // An `IPoIB` child shares its parent's device, and points at the parent.
-    let is_stacked = value("iflink").ok() != value("ifindex").ok();
-    let is_representor = value("phys_port_name").is_ok_and(|it| it.contains("pf"));
-    // A management controller's interface is on USB, and goes away whenever that restarts.
-    let is_card = fs::canonicalize(path.join("device"))
-        .is_ok_and(|it| !it.iter().any(|part| part.as_encoded_bytes().starts_with(b"usb")));
-    if members.is_none() && (!is_card || is_stacked || is_representor) {
-        link.role = Role::Virtual;
-    }
-    Ok(link)
-}
-
-/// One that is missing, fails or says `N/A (no PMA)` has no value. It is not zero.
-fn read_counters(link: &mut Link, sysfs: &Path) {
-    let own = link.source.0.parent().map(Path::to_owned);
-    let table = if link.kind == Kind::Rdma { counters::OF_PORTS } else { counters::OF_INTERFACES };
-    let device = link.pci.map(|pci| sysfs.join(format!("bus/pci/devices/{pci}")));
-    for (folder, table) in [(own, table), (device, counters::OF_PCI_DEVICES)] {
-        // In a PCIe error file, the total comes last.
-        let read = |Counter { file, .. }: &Counter| {
-            let text = sysfs::value(&folder.as_ref()?.join(file)).ok()?;
-            Some(((*file).to_owned(), text.split_whitespace().next_back()?.parse::<u64>().ok()?))
-        };
-        link.counters.extend(table.iter().filter_map(read));
+/// A port takes the role of a management interface or a bond member on the same PCI device.
+fn assign_port_roles(ports: &mut [Link], interfaces: &[Link]) {
+    for port in ports.iter_mut().filter(|port| port.role == Role::Data && port.pci.is_some()) {
+        let deciding = interfaces.iter().find(|interface| {
+            interface.pci == port.pci
+                && matches!(interface.role, Role::Management | Role::BondMember)
+        });
+        if let Some(interface) = deciding {
+            port.role = interface.role;
+        }
     }
 }
 
@@ -252,16 +140,11 @@ fn default_route(line: &str) -> Option<(u32, &str)> {
 }
 
 fn is_software(name: &str, path: &Path) -> bool {
-    let under_virtual = |target: PathBuf| target.iter().any(|part| part == "virtual");
-    name == "lo" || fs::read_link(path).is_ok_and(under_virtual)
+    let is_under_virtual = |target: PathBuf| target.iter().any(|part| part == "virtual");
+    name == "lo" || fs::read_link(path).is_ok_and(is_under_virtual)
 }
 
-/// The device's own address, or for virtio its parent's.
-fn pci_address(path: &Path) -> Option<PciAddress> {
-    let device = fs::canonicalize(path.join("device")).ok()?;
-    device.iter().rev().take(2).find_map(|part| part.to_str()?.parse().ok())
-}
-
-pub fn have_changed(states: &States) -> bool {
-    states.0.iter().any(|(file, before)| sysfs::value(file).as_ref() != Ok(before))
+/// Whether any link's state differs from when it was read, or can no longer be read.
+pub fn have_changed(state_files: &[StateFile]) -> bool {
+    state_files.iter().any(|file| sysfs::value(&file.path).as_ref() != Ok(&file.contents))
 }

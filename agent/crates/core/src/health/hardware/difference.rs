@@ -1,0 +1,114 @@
+//! The ways in which a node's hardware can fall short of what is expected, and the text for each.
+
+use std::fmt;
+
+use super::seen::SeenLink;
+use crate::health::nic::link::{LinkKey, LinkKind};
+use crate::health::nic::rate::Rate;
+use crate::health::pci::PciAddress;
+use crate::text::count;
+
+#[derive(Debug)]
+pub struct Differences {
+    pub gpus: Vec<GpuDifference>,
+    pub links: Vec<LinkDifference>,
+}
+
+#[derive(Debug, PartialEq)]
+pub enum GpuDifference {
+    TooFew { seen: usize, expected: usize },
+    Missing(PciAddress),
+    NotInNvml(PciAddress),
+    FewerNvlinks { pci: PciAddress, seen: u64, expected: u64 },
+    FewerPcieLanes { pci: PciAddress, seen: u64, expected: u64 },
+    OtherDriver { seen: String, expected: String },
+}
+
+#[derive(Debug, PartialEq)]
+pub enum LinkDifference {
+    TooFewPorts {
+        up: usize,
+        expected: usize,
+        /// How many more must come up, even if every unreadable port is up.
+        lacking: usize,
+        down: Vec<SeenLink>,
+    },
+    /// A port runs below the rate that all ports should have.
+    PortTooSlow {
+        port: SeenLink,
+        seen: Rate,
+        expected: Rate,
+    },
+    PortRateUnreadable(SeenLink),
+    Down(SeenLink),
+    Missing {
+        key: LinkKey,
+        label: String,
+    },
+    /// A link runs below the rate that it had itself.
+    Slower {
+        link: SeenLink,
+        seen: Rate,
+        expected: Rate,
+    },
+    InterfaceMissing(String),
+}
+
+impl LinkDifference {
+    pub fn kind(&self) -> LinkKind {
+        match self {
+            Self::TooFewPorts { .. } | Self::PortTooSlow { .. } | Self::PortRateUnreadable(_) => {
+                LinkKind::Rdma
+            }
+            Self::Down(link) | Self::Slower { link, .. } => link.key.kind(),
+            Self::Missing { key, .. } => key.kind(),
+            Self::InterfaceMissing(_) => LinkKind::Net,
+        }
+    }
+}
+
+impl fmt::Display for GpuDifference {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::TooFew { seen, expected } => {
+                write!(f, "found {}, expected {expected}", count(*seen, "GPU"))
+            }
+            Self::Missing(pci) => write!(f, "GPU {pci} is missing"),
+            Self::NotInNvml(pci) => write!(f, "GPU {pci} is missing from NVML"),
+            Self::FewerNvlinks { pci, seen, expected } => {
+                write!(f, "GPU {pci} has {seen} NVLinks up, and had {expected}")
+            }
+            Self::FewerPcieLanes { pci, seen, expected } => {
+                write!(f, "GPU {pci} has {seen} PCIe lanes, and had {expected}")
+            }
+            Self::OtherDriver { seen, expected } => {
+                write!(f, "the driver is {seen}; install {expected}")
+            }
+        }
+    }
+}
+
+impl fmt::Display for LinkDifference {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::TooFewPorts { up, expected, down, .. } => {
+                write!(f, "{} up, expected {expected}", count(*up, "RDMA port"))?;
+                for port in down {
+                    write!(f, "; {} is {}", port.label, port.state)?;
+                }
+                Ok(())
+            }
+            Self::PortTooSlow { port, seen, expected } => {
+                write!(f, "{} runs at {seen}, expected {expected}", port.label)
+            }
+            Self::PortRateUnreadable(port) => write!(f, "cannot read the rate of {}", port.label),
+            Self::Down(link) => write!(f, "{} is down ({})", link.label, link.state),
+            // An inventory lists only the links that are up, so it cannot tell which.
+            Self::Missing { label, .. } => write!(f, "{label} is down or missing"),
+            Self::Slower { link, seen, expected } => {
+                write!(f, "{} runs at {seen}, and ran at {expected}", link.label)
+            }
+            Self::InterfaceMissing(name) => write!(f, "{name} is missing"),
+        }
+    }
+}

@@ -1,0 +1,47 @@
+//! The format of `hardware.json`, which carries health state from one daemon and boot to the next.
+
+use serde::{Deserialize, Serialize};
+
+use super::kernel_log::counts::ErrorCounts;
+use super::learned::Learned;
+use crate::model::time::BootId;
+
+const VERSION: u32 = 1;
+
+#[derive(Default, Serialize, Deserialize)]
+pub struct HardwareFile {
+    version: u32,
+    /// The boot in which the file was written.
+    boot: Option<BootId>,
+    pub(super) learned: Learned,
+    /// Stored because the kernel's ring buffer may have wrapped before the next daemon starts.
+    #[serde(rename = "kernelLog")]
+    pub(super) logged_errors: ErrorCounts,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum ParseError {
+    #[error(transparent)]
+    Corrupt(serde_json::Error),
+    #[error("a newer agent wrote it")]
+    TooNew,
+}
+
+impl HardwareFile {
+    pub(super) fn new(boot: Option<BootId>, learned: Learned, logged_errors: ErrorCounts) -> Self {
+        Self { version: VERSION, boot, learned, logged_errors }
+    }
+
+    /// If the file was written in another boot than `boot`, what held only for that one is dropped.
+    pub fn parse(bytes: &[u8], boot: Option<&BootId>) -> Result<Self, ParseError> {
+        let mut file: Self = serde_json::from_slice(bytes).map_err(ParseError::Corrupt)?;
+        if file.version > VERSION {
+            return Err(ParseError::TooNew);
+        }
+        if file.boot.as_ref() != boot {
+            file.logged_errors = ErrorCounts::default();
+            file.learned.start_new_boot();
+        }
+        Ok(file)
+    }
+}

@@ -1,0 +1,58 @@
+//! What is known from the kernel log, and how newly read records change it.
+
+use serde::{Deserialize, Serialize};
+
+use super::counts::ErrorCounts;
+use super::error::Message;
+use crate::health::settings::HealthSettings;
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct KernelLogFacts {
+    /// Why the log has not been read to its end.
+    pub unreadable: Option<String>,
+    #[serde(rename = "tally")]
+    pub errors: ErrorCounts,
+}
+
+/// Records that were read in one go.
+#[derive(Default)]
+pub struct Batch {
+    /// Each record's sequence number, and its message if it is about a GPU or a NIC.
+    pub records: Vec<(u64, Option<Message>)>,
+    /// The log has no more records for now.
+    pub is_at_end: bool,
+}
+
+/// What the daemon must do after a batch. For most records, that is nothing.
+#[derive(Default)]
+pub struct BatchEffects {
+    /// A finding may have changed.
+    pub needs_refresh: bool,
+    /// The set of errors has changed, so `hardware.json` is out of date.
+    pub needs_saving: bool,
+    /// A GPU has a new kind of error. Repeats do not count, so a storm cannot keep NVML busy.
+    pub needs_gpu_probe: bool,
+}
+
+impl KernelLogFacts {
+    pub fn add(&mut self, batch: Batch, settings: &HealthSettings) -> BatchEffects {
+        let mut effects = BatchEffects::default();
+        let missed_before = self.errors.missed;
+        for (sequence, message) in batch.records {
+            let is_gpu_error =
+                matches!(&message, Some(Message::Error(error)) if error.kind.calls_for_gpu_probe());
+            effects.needs_refresh |= message.is_some();
+            if self.errors.record(sequence, message, settings) {
+                effects.needs_saving = true;
+                effects.needs_gpu_probe |= is_gpu_error;
+            }
+        }
+        effects.needs_refresh |= self.errors.missed != missed_before;
+        if batch.is_at_end && self.unreadable.is_some() {
+            self.unreadable = None;
+            effects.needs_refresh = true;
+        }
+        effects
+    }
+}

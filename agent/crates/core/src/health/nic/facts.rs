@@ -1,0 +1,80 @@
+//! What the probes read about all of the node's links.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::{Deserialize, Serialize};
+
+use super::link::{Link, Role, StateFile};
+use super::rate::Rate;
+use crate::health::unreadable::Unreadable;
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct LinkFacts {
+    pub rdma: LinkClass,
+    pub net: LinkClass,
+    /// The devices of learned links that are on the PCI bus and bound to a driver.
+    pub bound: BTreeSet<String>,
+}
+
+/// The links of one sysfs class: `infiniband` or `net`.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct LinkClass {
+    pub links: Vec<Link>,
+    pub unreadable: Vec<Unreadable>,
+}
+
+/// An RDMA port as `agent status` lists it.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Port {
+    pub device: String,
+    pub port: u32,
+    pub up: bool,
+    pub rate_gbps: Option<Rate>,
+}
+
+/// An interface as `agent status` lists it.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Nic {
+    pub name: String,
+    pub up: bool,
+}
+
+impl LinkFacts {
+    pub(crate) fn all(&self) -> impl Iterator<Item = &Link> {
+        self.rdma.links.iter().chain(&self.net.links)
+    }
+
+    /// The links that are not virtual, one for each key. Of links that share a key, the first one
+    /// that is up is chosen.
+    pub(crate) fn physical(&self) -> impl Iterator<Item = &Link> {
+        let mut by_key = BTreeMap::<_, &Link>::new();
+        for link in self.all().filter(|link| link.role != Role::Virtual) {
+            let chosen = by_key.entry(link.key()).or_insert(link);
+            if link.up && !chosen.up {
+                *chosen = link;
+            }
+        }
+        by_key.into_values()
+    }
+
+    pub(crate) fn ports(&self) -> Vec<Port> {
+        let port = |link: &Link| Port {
+            device: link.name.clone(),
+            port: link.port,
+            up: link.up,
+            rate_gbps: link.rate_gbps,
+        };
+        self.rdma.links.iter().map(port).collect()
+    }
+
+    pub(crate) fn nics(&self) -> Vec<Nic> {
+        self.net.links.iter().map(|link| Nic { name: link.name.clone(), up: link.up }).collect()
+    }
+
+    pub fn state_files(&self) -> Vec<StateFile> {
+        self.all().map(|link| link.state_file.clone()).collect()
+    }
+}

@@ -1,0 +1,172 @@
+//! Reads one RDMA port or one interface from its folder in sysfs.
+
+use std::fs;
+use std::path::Path;
+
+use nodekeeper_core::health::nic::counters::{self, Counter};
+use nodekeeper_core::health::nic::facts::LinkFacts;
+use nodekeeper_core::health::nic::link::{Link, LinkKind, Role, StateFile};
+use nodekeeper_core::health::nic::rate::Rate;
+use nodekeeper_core::health::pci::PciAddress;
+use nodekeeper_core::health::unreadable::Unreadable;
+
+use crate::probes::sysfs;
+
+const PORT_ACTIVE: u8 = 4;
+const IWARP_DRIVERS: [&str; 4] = ["irdma", "i40iw", "ice", "i40e"];
+/// Found in the vital product data of an adapter that manages NVSwitches.
+const SWITCH_MANAGEMENT_MARK: &[u8] = b"SW_MNG";
+
+/// Each port of the RDMA device `name`, whose folder is `device`.
+pub fn rdma_ports(
+    name: &str,
+    device: &Path,
+    previous: &LinkFacts,
+) -> Vec<Result<Link, Unreadable>> {
+    let ports = match sysfs::list(&device.join("ports")) {
+        Ok(ports) => ports,
+        Err(unreadable) => return vec![Err(unreadable)],
+    };
+    let read = |number: &str, folder: &Path| {
+        let mut port = rdma_port(from_device(LinkKind::Rdma, name, device), number, folder)?;
+        if port.role == Role::Data && is_auxiliary(&port, device, previous) {
+            port.role = Role::Auxiliary;
+        }
+        Ok(port)
+    };
+    ports.iter().map(|(number, folder)| read(number, folder)).collect()
+}
+
+/// Adds what the port's own `folder` holds to what is known from its device.
+fn rdma_port(of_device: Link, number: &str, folder: &Path) -> Result<Link, Unreadable> {
+    let path = folder.join("state");
+    let contents = sysfs::value(&path)?;
+    let Some((code, logical)) = split_state(&contents) else {
+        return Err(Unreadable::new(&path, format!("`{contents}` is not a port state")));
+    };
+    let physical = sysfs::value(&folder.join("phys_state")).unwrap_or_default();
+    let state = match split_state(&physical) {
+        Some((_, physical)) => format!("{logical}, {physical}"),
+        None => logical.to_owned(),
+    };
+    let up = code == PORT_ACTIVE;
+    Ok(Link {
+        port: number.parse().map_err(|cause| Unreadable::new(folder, cause))?,
+        up,
+        state,
+        // A port that is down still shows a rate, which means nothing.
+        rate_gbps: if up { port_rate(folder) } else { None },
+        state_file: StateFile { path, contents },
+        ..of_device
+    })
+}
+
+/// Splits `4: ACTIVE`.
+fn split_state(text: &str) -> Option<(u8, &str)> {
+    let (number, word) = text.split_once(':')?;
+    Some((number.parse().ok()?, word.trim()))
+}
+
+/// Parses `400 Gb/sec (4X NDR)`.
+fn port_rate(folder: &Path) -> Option<Rate> {
+    let text = sysfs::value(&folder.join("rate")).ok()?;
+    let gbps: f64 = text.split_whitespace().next()?.parse().ok()?;
+    gbps.try_into().ok()
+}
+
+fn is_auxiliary(port: &Link, device: &Path, previous: &LinkFacts) -> bool {
+    // Vital product data is slow to read and does not change, so an earlier answer is reused.
+    if let Some(known) = previous.rdma.links.iter().find(|known| known.key() == port.key()) {
+        return known.role == Role::Auxiliary;
+    }
+    if port.driver.as_deref().is_some_and(|driver| IWARP_DRIVERS.contains(&driver)) {
+        return true;
+    }
+    let product_data = fs::read(device.join("device/vpd")).unwrap_or_default();
+    product_data.windows(SWITCH_MANAGEMENT_MARK.len()).any(|bytes| bytes == SWITCH_MANAGEMENT_MARK)
+}
+
+pub fn interface(name: &str, folder: &Path) -> Result<Link, Unreadable> {
+    let value = |file| sysfs::value(&folder.join(file)).ok();
+    let path = folder.join("operstate");
+    let state = sysfs::value(&path).map_err(|unreadable| unreadable.of_interface(name))?;
+    // Some drivers never report `up`, and only show a carrier.
+    let up = state == "up" || (state == "unknown" && value("carrier").as_deref() == Some("1"));
+    let speed = if up { value("speed") } else { None };
+    let mut link = Link {
+        port: value("dev_port").and_then(|port| port.parse().ok()).unwrap_or(0),
+        up,
+        rate_gbps: speed.and_then(|mbps| Rate::from_mbps(&mbps)),
+        state_file: StateFile { path, contents: state.clone() },
+        state,
+        ..from_device(LinkKind::Net, name, folder)
+    };
+    if let Some(members) = value("bonding/slaves") {
+        link.members = members.split_whitespace().map(String::from).collect();
+    } else if !is_port_of_a_card(folder) {
+        link.role = Role::Virtual;
+    }
+    Ok(link)
+}
+
+fn is_port_of_a_card(interface: &Path) -> bool {
+    let value = |file| sysfs::value(&interface.join(file)).ok();
+    let Ok(device) = fs::canonicalize(interface.join("device")) else { return false };
+    // A BMC's interface is on USB, and goes away whenever the BMC restarts.
+    let is_on_usb = device.iter().any(|part| part.as_encoded_bytes().starts_with(b"usb"));
+    // An IPoIB child shares its parent's device, and its `iflink` points at the parent.
+    let is_child = value("iflink") != value("ifindex");
+    let is_representor = value("phys_port_name").is_some_and(|port| port.contains("pf"));
+    !(is_on_usb || is_child || is_representor)
+}
+
+/// The fields that a link gets from the PCI device behind it.
+fn from_device(kind: LinkKind, name: &str, folder: &Path) -> Link {
+    let device = folder.join("device");
+    let width = |file: &str| {
+        let lanes: u8 = sysfs::value(&device.join(file)).ok()?.parse().ok()?;
+        (1..=32).contains(&lanes).then_some(lanes)
+    };
+    let of_card_and_slot = [width("max_link_width"), width("../max_link_width")];
+    let max_width = of_card_and_slot.into_iter().flatten().min();
+    Link {
+        kind,
+        name: name.to_owned(),
+        pci: pci_address(folder),
+        driver: sysfs::link_name(&device.join("driver")),
+        role: if sysfs::is_virtual_function(&device) { Role::Virtual } else { Role::Data },
+        lanes: width("current_link_width").zip(max_width),
+        ..Link::default()
+    }
+}
+
+/// The address of the device behind `folder`. For virtio, that is the address of its parent.
+pub fn pci_address(folder: &Path) -> Option<PciAddress> {
+    let device = fs::canonicalize(folder.join("device")).ok()?;
+    device.iter().rev().take(2).find_map(|part| part.to_str()?.parse().ok())
+}
+
+pub fn read_counters(link: &mut Link, sysfs: &Path) {
+    let table = match link.kind {
+        LinkKind::Rdma => counters::OF_PORTS,
+        LinkKind::Net => counters::OF_INTERFACES,
+    };
+    if let Some(folder) = link.state_file.path.parent() {
+        link.counters.extend(counters_in(folder, table));
+    }
+    if let Some(pci) = link.pci {
+        link.counters.extend(counters_in(&sysfs::pci_device(sysfs, pci), counters::OF_PCI_DEVICES));
+    }
+}
+
+/// A counter that is missing, fails or says `N/A (no PMA)` is left out. Were it taken as zero, its
+/// next value would look like growth.
+fn counters_in(folder: &Path, table: &[Counter]) -> Vec<(String, u64)> {
+    let read = |counter: &Counter| {
+        let text = sysfs::value(&folder.join(counter.file)).ok()?;
+        // In a PCIe error file, the total comes last.
+        let value = text.split_whitespace().next_back()?.parse().ok()?;
+        Some((counter.file.to_owned(), value))
+    };
+    table.iter().filter_map(read).collect()
+}

@@ -1,0 +1,123 @@
+//! The health state that all probes share. Each change to it is evaluated and published at once.
+
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use nodekeeper_core::health::facts::Facts;
+use nodekeeper_core::health::hardware_file::HardwareFile;
+use nodekeeper_core::health::kernel_log::facts::Batch;
+use nodekeeper_core::health::settings::HealthSettings;
+use nodekeeper_core::health::snapshot::Snapshot;
+use nodekeeper_core::health::state::{HealthState, Pass, UnknownDevice};
+use nodekeeper_core::model::time::{BootId, Uptime};
+use tokio::sync::{Notify, watch};
+
+use crate::host::clock;
+
+pub struct SharedHealth {
+    pub settings: HealthSettings,
+    boot: Option<BootId>,
+    state: Mutex<HealthState>,
+    publisher: watch::Sender<Option<Arc<Pass>>>,
+    /// Notified when `hardware.json` is out of date.
+    pub needs_saving: Notify,
+    /// Notified when the kernel has logged a new kind of GPU error.
+    pub needs_gpu_probe: Notify,
+}
+
+impl SharedHealth {
+    /// `stored` is `hardware.json`, or why it could not be read.
+    pub fn new(
+        settings: HealthSettings,
+        boot: Option<BootId>,
+        stored: Result<HardwareFile, String>,
+    ) -> Self {
+        Self {
+            state: Mutex::new(HealthState::new(&settings, stored)),
+            settings,
+            boot,
+            publisher: watch::Sender::new(None),
+            needs_saving: Notify::new(),
+            needs_gpu_probe: Notify::new(),
+        }
+    }
+
+    pub fn passes(&self) -> watch::Receiver<Option<Arc<Pass>>> {
+        self.publisher.subscribe()
+    }
+
+    pub fn read<T>(&self, read: impl FnOnce(&Facts) -> T) -> T {
+        read(&self.lock().facts)
+    }
+
+    pub fn snapshot(&self) -> Snapshot {
+        Snapshot::new(self.read(Facts::clone), self.settings.clone())
+    }
+
+    /// See [`HealthState::to_file`].
+    pub fn to_file(&self) -> Option<HardwareFile> {
+        self.lock().to_file(self.boot.clone())
+    }
+
+    /// Evaluates the same facts again, for findings that depend on how much time has passed.
+    pub fn refresh(&self) {
+        self.publish(&mut self.lock());
+    }
+
+    pub fn update(&self, change: impl FnOnce(&mut Facts)) {
+        let mut state = self.lock();
+        change(&mut state.facts);
+        self.publish(&mut state);
+    }
+
+    /// Stores the readings of a full pass that began at `started`.
+    pub fn complete_pass(&self, started: Uptime, store: impl FnOnce(&mut Facts)) {
+        let mut state = self.lock();
+        store(&mut state.facts);
+        state.complete_pass(started);
+        self.publish(&mut state);
+    }
+
+    pub fn add_log_records(&self, batch: Batch) {
+        let mut state = self.lock();
+        let effects = state.facts.kernel_log.add(batch, &self.settings);
+        if effects.needs_refresh {
+            self.publish(&mut state);
+        }
+        if effects.needs_saving {
+            self.needs_saving.notify_one();
+        }
+        if effects.needs_gpu_probe {
+            self.needs_gpu_probe.notify_one();
+        }
+    }
+
+    /// See [`HealthState::accept`]. The caller saves the result.
+    pub fn accept(&self, name: Option<&str>) -> Result<(), UnknownDevice> {
+        let mut state = self.lock();
+        state.accept(name)?;
+        self.publish(&mut state);
+        Ok(())
+    }
+
+    /// See [`HealthState::note_reset`].
+    pub fn note_reset(&self, number: u64, gpus: &[&str]) {
+        let mut state = self.lock();
+        if state.note_reset(number, gpus) {
+            self.needs_saving.notify_one();
+            self.publish(&mut state);
+        }
+    }
+
+    fn lock(&self) -> MutexGuard<'_, HealthState> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Runs under the lock, so that passes are published in the order of their changes.
+    fn publish(&self, state: &mut HealthState) {
+        let Some(refreshed) = state.refresh(&self.settings, clock::uptime()) else { return };
+        if refreshed.needs_saving {
+            self.needs_saving.notify_one();
+        }
+        self.publisher.send_replace(Some(Arc::new(refreshed.pass)));
+    }
+}
