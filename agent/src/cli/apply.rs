@@ -4,7 +4,8 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::bail;
-use nodekeeper_core::job::intake::{self, CommandError, DryRun, PlannedChange};
+use nodekeeper_core::job::commands::{self, CommandError};
+use nodekeeper_core::job::dry_run::{DryRun, PlannedChange};
 use nodekeeper_core::model::rollout::{Rollout, parse_rollouts};
 use nodekeeper_core::text::join;
 use nodekeeper_node::engine::handle::{Accepted, Command};
@@ -12,8 +13,9 @@ use nodekeeper_node::host::{clock, document};
 use nodekeeper_node::store;
 
 use super::client::{self, Agent};
+use super::output::Output;
+use super::progress;
 use super::terminal::{BOLD, DIM, WARY, cell, plain, table};
-use super::{Output, progress};
 use crate::config::Config;
 use crate::daemon::protocol::WORK_COMES_FROM_THE_CLUSTER;
 
@@ -55,7 +57,7 @@ pub fn main(config: &Config, arguments: &Arguments) -> anyhow::Result<ExitCode> 
         if dry_run {
             return show(previews, output);
         }
-        intake::admit(&previews, may_interrupt, true, &config.maintenance)?;
+        commands::admit(&previews, may_interrupt, true, &config.maintenance)?;
         if no_wait {
             bail!(CommandError::Usage(
                 "--no-wait needs a daemon to do the work, and none is running".into()
@@ -78,7 +80,7 @@ pub fn main(config: &Config, arguments: &Arguments) -> anyhow::Result<ExitCode> 
 
 fn preview(config: &Config, rollouts: Vec<Rollout>) -> anyhow::Result<Vec<DryRun>> {
     let mut local = store::read_local_state(&config.paths.state_dir)?;
-    Ok(intake::submit(&mut local, rollouts, true, &config.host.boot_id()?, clock::now()))
+    Ok(commands::submit(&mut local, rollouts, true, &config.host.boot_id()?, clock::now()))
 }
 
 fn show(rollouts: Vec<DryRun>, output: Output) -> anyhow::Result<ExitCode> {

@@ -5,7 +5,7 @@ use std::process::ExitCode;
 
 use anyhow::bail;
 use clap::ValueEnum;
-use nodekeeper_core::job::intake::CommandError;
+use nodekeeper_core::job::commands::CommandError;
 use nodekeeper_core::model::package::nodewright::Mode;
 use nodekeeper_core::planner::policy::ValidRollout;
 use nodekeeper_node::host::document;
@@ -13,7 +13,8 @@ use nodekeeper_node::nodewright::import;
 use nodekeeper_node::nodewright::operated::{self, Task};
 use serde_json::json;
 
-use super::{Output, terminal};
+use super::output::Output;
+use super::terminal;
 use crate::config::Config;
 
 /// Where the operator mounts the host. Its older versions do not say so.

@@ -4,11 +4,14 @@
 use std::process::ExitCode;
 
 use anyhow::{Context, anyhow};
-use nodekeeper_core::slot::slurm::{self, Wish};
+use nodekeeper_core::slot::slurm::{self, DesiredState};
 use nodekeeper_node::coordinator::slurm::scheduler::Scheduler;
 use nodekeeper_node::store;
 
-use super::{Output, check, client, terminal};
+use super::exit;
+use super::output::Output;
+use super::runtime::block_on;
+use super::{check, client, terminal};
 use crate::config::Config;
 use crate::daemon::protocol::{Request, Response};
 use crate::daemon::status::headline;
@@ -27,15 +30,15 @@ pub fn main(config: &Config, output: Output) -> anyhow::Result<ExitCode> {
     let begun = job.filter(|job| job.needs_idle_driver()).map(|job| &*job.rollout);
     // Only a daemon knows that it is draining the node for a job that has not begun.
     let may_resume = journal.is_ok() && job.is_none() && !(has_daemon && config.slurm.is_some());
-    let wish = slurm::wish(Some(&health), true, begun)
-        .filter(|it| may_resume || !matches!(it, Wish::Back { .. }));
-    if let Some(wish) = wish {
+    let desired = slurm::desired_state(Some(&health), true, begun)
+        .filter(|it| may_resume || !matches!(it, DesiredState::InService { .. }));
+    if let Some(desired) = desired {
         let name = std::env::var("SLURMD_NODENAME").unwrap_or_else(|_| config.node_name.clone());
         let scheduler =
             Scheduler::new(config.slurm.clone().unwrap_or_default(), &config.host, &name);
-        let told = super::block_on(scheduler.fulfil(&wish))?;
+        let told = block_on(scheduler.reconcile(&desired))?;
         told.map_err(|cause| anyhow!(cause)).context("cannot tell Slurm")?;
     }
     output.print(&health, |it| format!("{}\n", terminal::plain(headline(it))))?;
-    Ok(super::exit_code(health.verdict))
+    Ok(exit::for_verdict(health.verdict))
 }

@@ -30,12 +30,12 @@ use self::status::{Daemon, Status};
 use anyhow::Context as _;
 use nodekeeper_cluster::link;
 use nodekeeper_core::health::summary::Health;
-use nodekeeper_core::job::intake::CommandError;
+use nodekeeper_core::job::commands::CommandError;
 use nodekeeper_core::job::journal::{LocalState, Revision};
 use nodekeeper_core::model::check::Check;
 use nodekeeper_core::model::finding::Verdict;
 use nodekeeper_core::text;
-use nodekeeper_node::engine::Engine;
+use nodekeeper_node::engine;
 use nodekeeper_node::engine::handle::{Command, Handle, Published};
 use nodekeeper_node::host::{files, trust};
 use nodekeeper_node::probes::monitor::Monitor;
@@ -73,7 +73,7 @@ pub async fn run(config: Config) -> anyhow::Result<()> {
     notify::stopping();
     tracing::info!("stopping");
     if let Some(cluster) = &node.cluster {
-        cluster.say_goodbye().await;
+        cluster.report_before_exit().await;
     }
     Ok(())
 }
@@ -92,7 +92,7 @@ pub struct Node {
     role: Role,
     monitor: Monitor,
     engine: Handle,
-    cluster: Option<link::Membership>,
+    cluster: Option<link::Link>,
 }
 
 impl Node {
@@ -122,7 +122,7 @@ impl Node {
         };
         let Assembly { coordinator, cluster, news } =
             coordinators::assemble(&config, &context, &monitor, role == Role::Daemon);
-        let engine = Engine::spawn(
+        let engine = engine::spawn(
             context,
             store,
             monitor.clone(),
@@ -172,7 +172,7 @@ impl Node {
         let maintenance = self.engine.published.borrow().view.clone();
         let status =
             Status::new(&self.config.node_name, Daemon::Running, self.health(), maintenance);
-        Status { cluster: self.cluster.as_ref().map(link::Membership::contact), ..status }
+        Status { cluster: self.cluster.as_ref().map(link::Link::contact), ..status }
     }
 
     /// The status once the hardware has been read, however long that takes. A lock or a drain that is
@@ -181,8 +181,11 @@ impl Node {
         self.monitor.resume_nvml();
         drop(self.monitor.passes.clone().wait_for(Option::is_some).await);
         drop(
-            timeout(TIME_TO_GIVE_BACK, self.engine.published.clone().wait_for(|it| !it.lingers))
-                .await,
+            timeout(
+                TIME_TO_GIVE_BACK,
+                self.engine.published.clone().wait_for(|it| !it.awaits_coordinator),
+            )
+            .await,
         );
         self.status()
     }

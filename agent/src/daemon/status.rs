@@ -2,10 +2,10 @@
 
 use std::path::Path;
 
-use nodekeeper_cluster::link::Contact;
+use nodekeeper_cluster::link::channel::Contact;
 use nodekeeper_core::health::summary::Health;
 use nodekeeper_core::job::view::View;
-use nodekeeper_core::job::waiting::Waiting;
+use nodekeeper_core::job::wait::WaitReason;
 use nodekeeper_core::model::check::Check;
 use nodekeeper_core::model::finding::Verdict;
 use nodekeeper_core::text;
@@ -54,9 +54,8 @@ impl Status {
             Ok(journal) => {
                 View::at_rest(&journal.unwrap_or_default(), config.host.boot_id().ok().as_ref())
             }
-            Err(cause) => {
-                View::of_unusable_journal().waiting(&Waiting::Journal(cause.to_string()), None)
-            }
+            Err(cause) => View::of_unusable_journal()
+                .waiting(&WaitReason::JournalUnusable { cause: cause.to_string() }, None),
         };
         let message = format!("{why}; this is read from the state folder {}", state_dir.display());
         Self::new(

@@ -5,6 +5,7 @@ pub mod budget;
 pub mod check;
 pub mod condition;
 pub mod document;
+pub mod done;
 pub mod finding;
 pub mod hold;
 pub mod job_kind;

@@ -25,7 +25,32 @@ pub enum WaitCode {
     MaintenanceDisabled,
 
     // The agent gives these.
+    AgentTooOld,
+    Backoff,
+    ClusterNotConfigured,
+    ClusterUnreachable,
+    DaemonStopped,
+    Flush,
+    Hardware,
+    HardwareLost,
+    HostError,
+    JournalUnusable,
+    LinksSettling,
+    LockServer,
+    NeedsOperator,
+    NoSlot,
+    Probe,
+    Reboot,
+    SentinelLimit,
+    SentinelStuck,
+    SentinelUnreadable,
+    Shutdown,
+    SlotUnconfirmed,
+    SlurmDrain,
+    SlurmResume,
+    SlurmUnreachable,
     Step,
+    StoppedByController,
 
     // The controller gives these.
     Queued,
@@ -33,4 +58,20 @@ pub enum WaitCode {
     /// An agent of another version reported a code that this one does not know, or reported none.
     #[serde(other)]
     Other,
+}
+
+#[test]
+fn the_runbook_has_a_heading_for_each_code() {
+    use strum::VariantArray;
+
+    let runbook = include_str!("../../../../../docs/runbook.md");
+    let mut headings: Vec<_> = runbook
+        .lines()
+        .filter_map(|line| line.strip_prefix("### "))
+        .map(|code| code.trim_matches('`'))
+        .collect();
+    let mut codes: Vec<_> = WaitCode::VARIANTS.iter().map(ToString::to_string).collect();
+    headings.sort_unstable();
+    codes.sort_unstable();
+    assert_eq!(headings, codes);
 }
