@@ -10,10 +10,10 @@ use nodekeeper_core::model::ledger::{self, Ledger};
 use nodekeeper_core::model::node_state::{Spec, Status};
 use nodekeeper_core::model::time::Moment;
 use nodekeeper_core::model::{budget, rollout_status, selection};
+use nodekeeper_core::planner::explain::stored_status::StoredStatus;
 use nodekeeper_core::planner::fleet::{Fleet, Node, State};
-use nodekeeper_core::planner::policy::{ValidBudget, ValidRollout};
-use nodekeeper_core::planner::rivals;
-use nodekeeper_core::planner::summary::reported::Reported;
+use nodekeeper_core::planner::other_tools;
+use nodekeeper_core::planner::validated::{ValidBudget, ValidRollout};
 
 use crate::client::{self, Error};
 use crate::crd::{self, NodeState, SlotLedger};
@@ -77,22 +77,22 @@ pub enum Changed {
 pub struct RolloutObject {
     created: Moment,
     pub policy: Result<ValidRollout, String>,
-    pub reported: Reported<rollout_status::Status>,
+    pub reported: StoredStatus<rollout_status::Status>,
 }
 
 #[derive(Default)]
 pub struct Objects {
     pub fleet: Fleet,
     pub rollouts: BTreeMap<String, RolloutObject>,
-    pub budgets: BTreeMap<String, Reported<budget::Status>>,
+    pub budgets: BTreeMap<String, StoredStatus<budget::Status>>,
     /// Set while the ledger exists and cannot be parsed. Nothing may be planned then.
     pub ledger_error: Option<String>,
     /// Each object's metadata as it was read, for writing it back by compare-and-swap.
     versions: BTreeMap<Kind, BTreeMap<String, Box<ObjectMeta>>>,
 }
 
-fn read_reported<S: Default + serde::de::DeserializeOwned>(object: &Object) -> Reported<S> {
-    Reported {
+fn read_reported<S: Default + serde::de::DeserializeOwned>(object: &Object) -> StoredStatus<S> {
+    StoredStatus {
         generation: object.metadata.generation.unwrap_or(0),
         status: object.status().unwrap_or_default(),
     }
@@ -136,7 +136,7 @@ impl Objects {
                 self.budgets.insert(name.clone(), read_reported(&object));
                 self.set_rule(rule(&name, &object))
             }
-            Kind::Kured => self.set_kured_holders(rivals::kured_holders(object.annotations())),
+            Kind::Kured => self.set_kured_holders(other_tools::kured_holders(object.annotations())),
             Kind::Ledger if name == ledger::NAME => {
                 match object.spec() {
                     Ok(ledger) => (self.fleet.ledger, self.ledger_error) = (ledger, None),
@@ -186,7 +186,8 @@ impl Objects {
         };
         // However many nodes carry a document, we keep one copy.
         for work in &mut spec.work {
-            let shared = self.fleet.policy(&work.rollout).map(|it| &it.work.document);
+            let shared = self.fleet.rollout(&work.rollout).and_then(ValidRollout::work);
+            let shared = shared.map(|current| &current.document);
             if let Some(shared) = shared.filter(|it| **it == work.document) {
                 work.document = Arc::clone(shared);
             }
@@ -228,7 +229,7 @@ impl Objects {
     pub fn suppose(&mut self, policy: ValidRollout) {
         let known = self.rollouts.get(policy.name());
         let created = known.map_or(Moment(jiff::Timestamp::MAX), |it| it.created);
-        let reported = Reported { generation: 0, status: rollout_status::Status::default() };
+        let reported = StoredStatus { generation: 0, status: rollout_status::Status::default() };
         self.rollouts.insert(
             policy.name().to_owned(),
             RolloutObject { created, policy: Ok(policy), reported },

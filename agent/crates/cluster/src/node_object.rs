@@ -1,9 +1,9 @@
 //! The few fields of a Node that we read.
 
 use nodekeeper_core::model::{condition, selection};
+use nodekeeper_core::planner::cordon::Cordon;
 use nodekeeper_core::planner::fleet::Node;
-use nodekeeper_core::planner::marks::Marks;
-use nodekeeper_core::planner::rivals;
+use nodekeeper_core::planner::other_tools;
 use nodekeeper_core::planner::taints::Taint;
 use serde::Deserialize;
 
@@ -75,11 +75,11 @@ pub fn read(object: &mut Object) -> Result<(Node, Status), String> {
     };
     let metadata = &mut object.metadata;
     let node = Node {
-        rival: metadata.annotations.as_ref().and_then(rivals::on_node),
+        other_tool: metadata.annotations.as_ref().and_then(other_tools::on_node),
         uid: metadata.uid.clone().unwrap_or_default(),
         labels: metadata.labels.take().unwrap_or_default(),
         taints: spec.taints.into_iter().map(taint).collect(),
-        marks: Marks::new(spec.unschedulable, metadata.annotations.take().unwrap_or_default()),
+        cordon: Cordon::new(spec.unschedulable, metadata.annotations.take().unwrap_or_default()),
         hardware: status.condition(condition::TYPE).map(condition::verdict),
         is_not_ready: status.condition("Ready").is_some_and(|it| it != "True"),
         gpus: status.capacity.gpus(),

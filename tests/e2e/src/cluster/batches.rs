@@ -57,6 +57,14 @@ fn a_new_fault_during_the_soak_halts_the_rollout_and_an_old_one_does_not() {
     let spec = json!({"budget": {"count": 2}, "strategy": {"type": "fixed", "soak": "1h"}});
     cluster.create("r", &[package("p", &["apply"], json!({}))], spec);
     cluster.await_why("b", &["batch 1 soaks until"]);
+    let row = cluster.fleet("why b -o json").json()["rollouts"][0].take();
+    let status = cluster.await_rollout(
+        "r",
+        json!({"counts": {"done": 1}, "batches": [{"soakEnds": row["until"]}]}),
+    );
+    assert!(row["code"] == "soak" && row["until"].is_string(), "{row} {status}");
+    let done = json!({"name": "r", "state": "done", "reason": null, "code": null, "until": null});
+    assert_eq!(cluster.fleet("why a -o json").json()["rollouts"], json!([done]));
     cluster.await_rollout("r", json!({"phase": "waiting", "counts": {"done": 1, "failed": 0}}));
 
     a.patch_gpu(1, json!({"ecc": 1}));

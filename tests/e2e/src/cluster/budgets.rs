@@ -5,7 +5,7 @@ use nix::sys::signal::Signal;
 use serde_json::{Value, json};
 
 use super::gated_package;
-use crate::rig::{Cluster, Host, assert_mentions, package, signal, wait_until};
+use crate::rig::{Cluster, Host, assert_has, assert_mentions, package, signal, wait_until};
 
 fn hosts<const N: usize>(cluster: &Cluster, labelled: [(&'static str, Value); N]) -> [Host; N] {
     labelled.map(|(name, labels)| {
@@ -67,7 +67,9 @@ fn nodes_that_are_out_for_other_reasons_use_up_max_unavailable_and_may_themselve
     b.open_gate();
     cluster.create("r", &gated_package("p"), all_at_once());
     cluster.await_rollout("r", json!({"phase": "waiting", "counts": {"done": 1, "waiting": 1}}));
-    cluster.await_why("a", &["allows 2 unavailable nodes, and counts b, down"]);
+    cluster.await_why("a", &["the Budget fleet is at maxUnavailable (2 of 2: b, down)"]);
+    let row = json!({"name": "r", "code": "max_unavailable"});
+    assert_has(&cluster.fleet("why a -o json").json(), json!({"rollouts": [row]}));
     cluster.await_budget(json!({"slots": 0, "unavailable": 2, "unavailableNodes": ["b", "down"]}));
     assert!(a.trace().is_empty());
     cluster.patch_node("b", json!({"spec": {"unschedulable": null}}));
@@ -134,6 +136,9 @@ fn a_drain_that_outlasts_the_window_starts_nothing() {
     cluster.await_holders(&[]);
     cluster.remove_pod(&pod);
     cluster.await_why("a", &["waiting", "a window: the Budget fleet opens at"]);
+    let row = cluster.fleet("why a -o json").json()["rollouts"][0].take();
+    let opens: Timestamp = row["until"].as_str().unwrap().parse().unwrap();
+    assert!(row["code"] == "window_closed" && opens > Timestamp::now(), "{row}");
     cluster.await_budget(json!({"conditions": [{"reason": "Closed"}]}));
     assert!(a.trace().is_empty() && !cluster.is_cordoned("a"));
 
@@ -189,7 +194,7 @@ fn a_budget_that_cannot_be_understood_allows_nothing_and_says_why() {
     cluster.create("r", &gated_package("p"), json!({}));
     cluster.await_budget(json!({"conditions": [{"status": "False", "reason": "InvalidSpec"}]}));
     cluster
-        .await_why("a", &["the Budget fleet to be corrected: spec.windows[0]: `America/Chicag`"]);
+        .await_why("a", &["the Budget fleet allows nothing until it is corrected: spec.windows[0]: `America/Chicag`"]);
     assert!(a.trace().is_empty());
     cluster.delete("budgets", "fleet");
     a.await_trace(1);

@@ -88,6 +88,8 @@ fn a_drain_waits_for_the_very_pod_that_it_evicted_and_for_no_other() {
     cluster.create("r", &gated_package("p"), json!({}));
     wait_until("the eviction", || cluster.is_evicted(&slow));
     cluster.await_why("a", &["pod default/slow is still there"]);
+    let row = cluster.fleet("slots -o json").json()["slots"][0].take();
+    assert_eq!((row.get("code"), row.get("until")), (Some(&json!("drain")), Some(&json!(null))));
     assert_mentions(&cluster.fleet("set-aside a").exited(1).stderr, &["has not begun"]);
     a.await_status(
         json!({"maintenance": {"holdsSlot": false, "waitingFor": "the drain of this node", "waitingCode": "drain"}}),

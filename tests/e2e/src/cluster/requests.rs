@@ -40,7 +40,7 @@ fn after_xid_79_a_node_drains_waits_for_its_job_reboots_and_is_uncordoned() {
     assert_eq!(cluster.most_cordoned(), 1);
 
     a.log_xid(0, 79);
-    cluster.await_why("a", &["needs a person", "after 1 repair"]);
+    cluster.await_why("a", &["needs an operator", "after 1 repair"]);
     cluster.await_node("a", json!({"spec": {"taints": [{"key": "nodekeeper.dev/not-ready"}]}}));
     a.run("accept").exited(0);
     wait_until("the taint to go", || cluster.node("a")["spec"]["taints"].is_null());

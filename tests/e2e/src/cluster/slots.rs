@@ -260,7 +260,7 @@ fn a_grant_needs_room_in_every_rollout_with_a_job_under_way() {
         &gated_package("q"),
         json!({"budget": {"count": 5}, "tolerations": [{"operator": "Exists"}]}),
     );
-    cluster.await_why("b", &["r allows 1 slot, held by a"]);
+    cluster.await_why("b", &["the Rollout r allows 1 slot, held by a"]);
     a.open_gate();
     b.await_trace(1);
 }

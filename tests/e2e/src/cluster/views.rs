@@ -136,7 +136,7 @@ fn watch_prints_plain_lines_or_draws_a_bar_and_ends_with_the_rollout() {
     let half = format!("{}] 1 of 2 done; about", "-".repeat(20));
     assert_mentions(
         &screen.join().unwrap(),
-        &["\x1b[2J", &half, "WAITING FOR", "apply", &"#".repeat(40)],
+        &["\x1b[2J", &half, "REASON", "apply", &"#".repeat(40)],
     );
 
     cluster.create(

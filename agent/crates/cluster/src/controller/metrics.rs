@@ -37,9 +37,9 @@ impl Figures {
             ..Self::default()
         };
         let mut counts = std::collections::BTreeMap::<_, u64>::new();
-        for (rollout, nodes) in &plan.standings {
+        for (rollout, nodes) in &plan.progress {
             for standing in nodes.values() {
-                *counts.entry((*rollout, standing.word())).or_default() += 1;
+                *counts.entry((*rollout, standing.state().into())).or_default() += 1;
             }
         }
         figures.nodes = counts

@@ -18,7 +18,7 @@ use futures_util::StreamExt;
 use kube::{Client, Config};
 use nodekeeper_core::model::selection::Share;
 use nodekeeper_core::planner::fleet::Tainting;
-use nodekeeper_core::planner::{self, Orders, Survey, Write};
+use nodekeeper_core::planner::{self, CachedPlan, Orders, Write};
 use tokio::time::{Instant, sleep_until};
 
 use crate::cache::{Changed, Kind, Objects};
@@ -76,7 +76,7 @@ struct Controller {
     statuses: Statuses,
     figures: FiguresSender,
     /// The last one, and when it was taken. `None` once a Rollout or a Budget has changed.
-    survey: Option<(Survey, Instant)>,
+    survey: Option<(CachedPlan, Instant)>,
     planned: Instant,
     has_news_for_plan: bool,
     has_news_for_survey: bool,
@@ -141,7 +141,7 @@ impl Controller {
         match (changed, &mut self.survey) {
             (Changed::Nothing, _) => return,
             (Changed::Rules, survey) => *survey = None,
-            (Changed::Node(name), Some((survey, _))) => survey.note(&name),
+            (Changed::Node(name), Some((survey, _))) => survey.mark_changed(&name),
             (Changed::Node(_) | Changed::Ledger, _) => {}
         }
         (self.has_news_for_plan, self.has_news_for_survey) = (true, true);
@@ -192,7 +192,7 @@ impl Controller {
         }
         for node in self.outbox.send(writes, &self.objects) {
             // Its write found no room, and the next plan must come back to it.
-            self.survey.iter_mut().for_each(|(survey, _)| survey.note(&node));
+            self.survey.iter_mut().for_each(|(survey, _)| survey.mark_changed(&node));
             self.has_news_for_survey = true;
         }
     }
@@ -206,7 +206,7 @@ impl Controller {
             _ => {}
         }
         let statuses = self.statuses.due(&self.objects, &plan, self.watch_only);
-        let planner::Plan { orders, survey, .. } = plan;
+        let planner::Plan { orders, cache: survey, .. } = plan;
         if !self.watch_only {
             self.drains
                 .count_pods(survey.next_to_drain(&self.objects.fleet), &mut self.objects.fleet);
