@@ -1,12 +1,10 @@
 //! The reads and writes that several `agent fleet` commands share.
 
 use anyhow::{Context, anyhow, bail};
-use k8s_openapi::api::core::v1::Pod;
-use kube::{Api, Client};
+use kube::Client;
 use nodekeeper_cluster::cache::{Kind, Objects};
-use nodekeeper_cluster::client;
 use nodekeeper_cluster::controller::write::Request;
-use nodekeeper_cluster::drain::pods;
+use nodekeeper_cluster::{client, drain};
 use nodekeeper_core::model::ledger::Ledger;
 use nodekeeper_core::planner::fleet::Fleet;
 use nodekeeper_core::planner::protocol::edits::EditError;
@@ -36,10 +34,9 @@ pub async fn read_with_drains(
     let mut fleet = read(client).await?.fleet;
     let drains = planner::plan(&fleet).orders.drains;
     for (grant, order) in drains.into_iter().filter(|(_, order)| picks(&order.node)) {
-        let on_node = format!("spec.nodeName={}", order.node);
         // Without the right to list pods, the answer is only less exact.
-        if let Ok(pods) = client::list(&Api::<Pod>::all(client.clone()), &on_node, Some).await {
-            fleet.drains.insert(grant, pods::assess(&pods, &order.settings, None).0);
+        if let Ok(drained) = drain::state(client, &order).await {
+            fleet.drains.insert(grant, drained);
         }
     }
     Ok(fleet)

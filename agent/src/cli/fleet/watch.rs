@@ -88,7 +88,7 @@ pub async fn main(client: &Client, name: &str, output: Output) -> anyhow::Result
 
 fn current_frame<'a>(objects: &'a Objects, name: &str) -> anyhow::Result<Frame<'a>> {
     let object = objects.rollouts.get(name).with_context(|| format!("{name} was deleted"))?;
-    match &object.policy {
+    match &object.validated {
         Ok(rollout) => Ok(frame(&objects.fleet, rollout)),
         Err(cause) => bail!("{name} is not valid: {cause}"),
     }
