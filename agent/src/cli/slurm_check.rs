@@ -24,7 +24,7 @@ pub fn main(config: &Config, output: Output) -> anyhow::Result<ExitCode> {
     let daemon_drains = status.is_some() && config.slurm.is_some();
     let health = match status {
         Some(status) => status.health,
-        None => probe::once(config)?.judge(),
+        None => probe::once(config)?.health(),
     };
     let journal = store::read_journal(&config.paths.state_dir).ok().map(Option::unwrap_or_default);
     if let Some(desired) = slurm_drain::for_health_check(&health, journal.as_ref(), daemon_drains) {

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use anyhow::Context as _;
 use nodekeeper_core::health::summary::Health;
+use nodekeeper_core::model::check::Check;
 use nodekeeper_node::engine;
 use nodekeeper_node::engine::handle::Handle;
 use nodekeeper_node::host::{files, trust};
@@ -104,7 +105,7 @@ impl RunningAgent {
     pub(super) fn health(&self) -> Health {
         match self.monitor.latest() {
             Some(pass) => pass.health.clone().with_warnings(&self.engine.published.borrow().drift),
-            None => Health::unknown("agent.starting", "the first probe has not finished"),
+            None => Health::unknown(Check::AgentStarting, "the first probe has not finished"),
         }
     }
 
