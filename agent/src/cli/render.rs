@@ -9,8 +9,8 @@ use nodekeeper_core::health::summary::Health;
 use nodekeeper_core::job::event::Event;
 use nodekeeper_core::job::journal::Reason;
 use nodekeeper_core::job::view::{PackageView, State, View};
-use nodekeeper_core::model::wait::WaitCode;
 use nodekeeper_core::model::finding::{Severity, Verdict};
+use nodekeeper_core::model::wait::WaitCode;
 use nodekeeper_core::text::{brief, count, join};
 
 use super::terminal::{BAD, BOLD, BUSY, Cell, DIM, GOOD, PLAIN, WARY, cell, header, plain, table};

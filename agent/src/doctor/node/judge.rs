@@ -74,10 +74,6 @@ fn daemon(config: &Config, facts: &Facts) -> Row {
     }
 }
 
-fn is_denial(finding: &Finding) -> bool {
-    ["denied", "not permitted"].iter().any(|words| finding.message.contains(words))
-}
-
 fn nvml(health: &Health, is_unprivileged: bool) -> Row {
     const CHECK: &str = "nvml";
     let find = |check: Check| health.findings.iter().find(|finding| finding.check == check);
@@ -90,11 +86,11 @@ fn nvml(health: &Health, is_unprivileged: bool) -> Row {
         _ => false,
     };
     if let Some(fault) = health.findings.iter().find(is_of_nvml) {
-        if is_unprivileged && is_denial(fault) {
+        if is_unprivileged && fault.denied {
             return Row::unchecked(CHECK, fault, RUN_AS_ROOT);
         }
         let fix = match fault.action {
-            _ if is_denial(fault) => "let the agent open /dev/nvidia*; a pod must be privileged",
+            _ if fault.denied => "let the agent open /dev/nvidia*; a pod must be privileged",
             Action::Reboot | Action::ResetGpu => "drain the node and reboot it",
             _ => {
                 "install and load the NVIDIA driver; if its library is in an unusual place, set \
@@ -124,7 +120,7 @@ fn kernel_log(config: &Config, facts: &Facts) -> Row {
     let path = config.host.kmsg.display();
     match facts.health.findings.iter().find(|finding| finding.check == Check::KernelLogUnreadable) {
         None => Row::ok(CHECK, format!("the health checks report no fault in reading {path}")),
-        Some(finding) if facts.is_unprivileged && is_denial(finding) => {
+        Some(finding) if facts.is_unprivileged && finding.denied => {
             Row::unchecked(CHECK, finding, RUN_AS_ROOT)
         }
         Some(finding) => Row::warning(CHECK, &finding.message, FIX)

@@ -19,6 +19,9 @@ pub struct Finding {
     pub severity: Severity,
     pub action: Action,
     pub message: String,
+    /// The agent had no permission to read what the check needs.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub denied: bool,
 }
 
 /// Identifies a fault. It stays the same while the fault's severity and message change.
@@ -37,7 +40,15 @@ impl Finding {
         action: Action,
         message: impl Into<String>,
     ) -> Self {
-        Self { check, device: None, code: None, severity, action, message: message.into() }
+        Self {
+            check,
+            device: None,
+            code: None,
+            severity,
+            action,
+            message: message.into(),
+            denied: false,
+        }
     }
 
     pub fn fatal(check: Check, action: Action, message: impl Into<String>) -> Self {
@@ -96,12 +107,14 @@ impl<'de> Deserialize<'de> for Finding {
             severity: Severity,
             action: Action,
             message: String,
+            #[serde(default)]
+            denied: bool,
         }
 
-        let Stored { check, device, code, severity, action, message } =
+        let Stored { check, device, code, severity, action, message, denied } =
             Stored::deserialize(deserializer)?;
         let code = code.or_else(|| code_in_message(&check, &message));
-        Ok(Self { check, device, code, severity, action, message })
+        Ok(Self { check, device, code, severity, action, message, denied })
     }
 }
 

@@ -48,7 +48,10 @@ fn start_thread(health: Arc<SharedHealth>, host: Host) -> watch::Receiver<bool> 
     let body = move || {
         let Err(error) = follow(&host, &health, &caught_up);
         let cause = format!("cannot read {}: {error}", host.kmsg.display());
-        health.update(|facts| facts.kernel_log.unreadable = Some(cause));
+        health.update(|facts| {
+            facts.kernel_log.unreadable = Some(cause);
+            facts.kernel_log.denied = error.kind() == io::ErrorKind::PermissionDenied;
+        });
     };
     // If no thread starts, the channel closes and the next pass tries again.
     drop(thread::Builder::new().name("kernel-log".into()).spawn(body));

@@ -73,7 +73,9 @@ impl NvmlFault {
             Self::Hung => {
                 Finding::fatal(Check::GpuHung, Action::Reboot, "a call to NVML did not return")
             }
-            Self::NoAccess => unreadable("NVML is denied access to /dev/nvidia*"),
+            Self::NoAccess => {
+                Finding { denied: true, ..unreadable("NVML is denied access to /dev/nvidia*") }
+            }
             Self::Crashed(status) => unreadable(&format!("NVML crashed ({status})")),
             Self::Other(cause) => unreadable(&format!("NVML failed: {cause}")),
             Self::Unsupported => unreadable("NVML does not support this"),

@@ -11,6 +11,9 @@ use crate::health::settings::HealthSettings;
 pub struct KernelLogFacts {
     /// Why the log has not been read to its end.
     pub unreadable: Option<String>,
+    /// The log is unreadable because the agent has no permission.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub denied: bool,
     #[serde(rename = "tally")]
     pub errors: ErrorCounts,
 }

@@ -10,13 +10,14 @@ use crate::model::check::Check;
 use crate::model::finding::{Action, Finding, Severity};
 
 pub fn findings(facts: &Facts, settings: &HealthSettings, expect: &Expect) -> Vec<Finding> {
-    let KernelLogFacts { unreadable, errors } = &facts.kernel_log;
+    let KernelLogFacts { unreadable, denied, errors } = &facts.kernel_log;
     let mut findings = Vec::new();
     if let Some(cause) = unreadable {
         // Xids show only in the log, so without it nobody can say that a GPU is healthy.
         let has_gpus = facts.gpu.count() > 0 || expect.gpus > Some(0);
         let severity = if has_gpus { Severity::Unknown } else { Severity::Warning };
-        findings.push(Finding::new(Check::KernelLogUnreadable, severity, Action::None, cause));
+        let finding = Finding::new(Check::KernelLogUnreadable, severity, Action::None, cause);
+        findings.push(Finding { denied: *denied, ..finding });
     }
     if errors.missed > 0 {
         let message =
@@ -58,6 +59,7 @@ pub(super) fn finding(entry: &ErrorCount, settings: &HealthSettings) -> Finding 
     let repeats = if *count > 1 { format!(" ({count} times)") } else { String::new() };
     let impact = error.impact(settings);
     Finding {
+        denied: false,
         check: error.kind.check(),
         device: error.device.clone(),
         code,
