@@ -6,6 +6,7 @@ use std::thread::sleep;
 use std::time::Duration;
 
 use anyhow::{Context, ensure};
+use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
 use nodekeeper_core::job::journal::StepId;
 use nodekeeper_core::model::package::Stage;
 use nodekeeper_core::text;
@@ -20,12 +21,23 @@ use crate::config::Config;
 
 const FOLLOW_INTERVAL: Duration = Duration::from_millis(100);
 
+/// Takes a stage's name, or `postInterrupt` as a Rollout spells it.
+fn stage_parser() -> impl TypedValueParser<Value = Stage> {
+    const ALIAS: &str = "postInterrupt";
+    let names = Stage::ALL.iter().map(|&stage| {
+        let name = PossibleValue::new(<&str>::from(stage));
+        if stage == Stage::PostInterrupt { name.alias(ALIAS) } else { name }
+    });
+    PossibleValuesParser::new(names)
+        .try_map(|name| if name == ALIAS { Ok(Stage::PostInterrupt) } else { name.parse() })
+}
+
 #[derive(clap::Args)]
 pub struct Arguments {
     /// Only this package, from its latest job [default: all of the latest job]
     package: Option<String>,
     /// Only this stage
-    #[arg(long, value_enum)]
+    #[arg(long, value_parser = stage_parser())]
     stage: Option<Stage>,
     /// Only this step, as numbered in `agent history -o json`
     #[arg(long, value_name = "N")]

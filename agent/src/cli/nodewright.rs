@@ -5,12 +5,11 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::bail;
-use clap::ValueEnum;
 use nodekeeper_core::job::commands::CommandError;
 use nodekeeper_core::model::package::nodewright::Mode;
+use nodekeeper_core::model::package::nodewright_import;
 use nodekeeper_core::planner::validated::ValidRollout;
 use nodekeeper_node::host::document;
-use nodekeeper_node::nodewright::import;
 use nodekeeper_node::nodewright::operated::{self, Task};
 use serde_json::{Value, json};
 
@@ -31,7 +30,7 @@ pub struct Arguments {
 }
 
 pub fn main(config: &Config, Arguments { mode, rest }: &Arguments) -> anyhow::Result<ExitCode> {
-    let (task, folders) = match (Mode::from_str(mode, false), rest.split_last()) {
+    let (task, folders) = match (mode.parse::<Mode>(), rest.split_last()) {
         (Ok(mode), _) => (Task::Mode(mode), rest.as_slice()),
         (_, Some((data, folders))) if mode == "interrupt" => {
             (Task::Interrupt(data.clone()), folders)
@@ -62,7 +61,9 @@ pub fn import(ImportArguments { file, output }: &ImportArguments) -> anyhow::Res
     let source = document::read(file)?;
     let mut rollouts = Vec::new();
     let mut notes = Vec::new();
-    for imported in import::all(source.documents()?).map_err(|cause| source.error(cause))? {
+    for imported in
+        nodewright_import::convert(source.documents()?).map_err(|cause| source.error(cause))?
+    {
         let rollout = imported.rollout;
         let name = rollout.pointer("/metadata/name").and_then(Value::as_str).unwrap_or_default();
         let spec = serde_json::from_value(rollout.get("spec").cloned().unwrap_or_default());

@@ -23,7 +23,7 @@ pub fn nodewright_stage(mode: Mode) -> anyhow::Result<ExitCode> {
 /// Runs `work` as the step that started this process. The cause of a failure goes to the journal,
 /// as well as to the step's log.
 fn as_step(work: impl FnOnce(&Step) -> anyhow::Result<()>) -> anyhow::Result<ExitCode> {
-    let folder = std::env::var_os(step::MARKER).context("only a step may run this")?;
+    let folder = std::env::var_os(step::STEP_DIR_VARIABLE).context("only a step may run this")?;
     let step = Step::at(PathBuf::from(folder));
     let Err(error) = work(&step) else { return Ok(ExitCode::SUCCESS) };
     let cause = terminal::plain(format!("{error:#}")).to_string();

@@ -45,7 +45,7 @@ pub fn json(value: &impl serde::Serialize, pretty: bool) -> serde_json::Result<S
     let json =
         if pretty { serde_json::to_string_pretty(value) } else { serde_json::to_string(value) }?;
     let escape = |c: char| match c {
-        '\u{7f}'.. if text::steers_a_terminal(c) => format!("\\u{:04x}", u32::from(c)),
+        '\u{7f}'.. if text::is_terminal_control(c) => format!("\\u{:04x}", u32::from(c)),
         _ => c.into(),
     };
     Ok(json.chars().chain(['\n']).map(escape).collect())

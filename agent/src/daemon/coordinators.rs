@@ -14,11 +14,11 @@ use nodekeeper_cluster::link::settings::LinkOptions;
 use nodekeeper_core::slot::coordinator::{Coordinator, SlotSource};
 use nodekeeper_core::slot::hold::Holds;
 use nodekeeper_core::slot::standalone::Standalone;
+use nodekeeper_node::context::Context;
 use nodekeeper_node::coordinator::fleet_lock::FleetLockCoordinator;
 use nodekeeper_node::coordinator::requests::{RequestCoordinator, RequestSettings};
 use nodekeeper_node::coordinator::slurm::SlurmCoordinator;
 use nodekeeper_node::probes::monitor::Monitor;
-use nodekeeper_node::step::orders::Context;
 use tokio::sync::Notify;
 
 use crate::config::Config;

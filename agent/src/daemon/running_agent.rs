@@ -6,12 +6,12 @@ use std::time::Duration;
 
 use anyhow::Context as _;
 use nodekeeper_core::health::summary::Health;
+use nodekeeper_node::context;
 use nodekeeper_node::engine;
 use nodekeeper_node::engine::handle::Handle;
 use nodekeeper_node::host::{files, trust};
 use nodekeeper_node::probes::monitor::Monitor;
 use nodekeeper_node::probes::prober::Prober;
-use nodekeeper_node::step::orders;
 use nodekeeper_node::store::Store;
 use signal_hook::consts::{SIGINT, SIGTERM};
 use tokio::sync::Notify;
@@ -64,7 +64,7 @@ impl RunningAgent {
         for signal in [SIGTERM, SIGINT] {
             signal_hook::flag::register(signal, Arc::clone(&stopping))?;
         }
-        let context = orders::Context {
+        let context = context::Context {
             node_name: config.node_name.clone(),
             state_dir,
             host: config.host.clone(),

@@ -10,10 +10,11 @@ use kube::api::{ListParams, ObjectMeta};
 use kube::config::{KubeConfigOptions, Kubeconfig};
 use kube::runtime::watcher;
 use kube::{Api, Client, Config};
-use nodekeeper_core::backoff::Backoff;
 use nodekeeper_core::model::document::BadFile;
 use serde::de::DeserializeOwned;
 use tokio::time::{Instant, sleep_until};
+
+use crate::backoff::Backoff;
 
 /// The timeout of every call but a watch.
 pub const DEADLINE: Duration = Duration::from_secs(10);

@@ -1,19 +1,11 @@
+//! How long every part of the agent pauses before it tries a failed call again.
+//!
+//! The base pause doubles after each failure, and a random amount of up to the base is added, so
+//! that a fleet does not retry in step. The crates that do I/O draw the random part, with `backon`.
+
 use std::time::Duration;
 
-/// Doubling pauses with jitter, so that a fleet does not come back in step.
-#[derive(Default)]
-pub struct Backoff {
-    failures: u32,
-}
-
-impl Backoff {
-    const FIRST: Duration = Duration::from_millis(250);
-    const LONGEST: Duration = Duration::from_secs(30);
-
-    pub fn next_pause(&mut self) -> Duration {
-        let ceiling =
-            Self::FIRST.saturating_mul(2u32.saturating_pow(self.failures)).min(Self::LONGEST);
-        self.failures = self.failures.saturating_add(1);
-        ceiling.mul_f64(0.5 + fastrand::f64() / 2.0)
-    }
-}
+/// The first pause is thus 125 to 250 ms.
+pub const FIRST_BASE: Duration = Duration::from_millis(125);
+/// The longest pauses are thus 15 to 30 s.
+pub const MAX_BASE: Duration = Duration::from_secs(15);

@@ -1,18 +1,20 @@
-//! Text for people: safe to print, and short to read.
+//! Helpers for text: escaping it for a terminal, formatting lists and durations, and matching it.
 
 use std::fmt::Display;
 use std::time::Duration;
 
-/// Whether it could move a cursor, start a new line or reorder one.
-pub fn steers_a_terminal(c: char) -> bool {
+use wildcard::WildcardBuilder;
+
+/// Whether printing `c` could move the cursor, start a new line or reorder one.
+pub fn is_terminal_control(c: char) -> bool {
     c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
 }
 
-/// Spells out whatever [steers a terminal](steers_a_terminal).
+/// Escapes each [control character](is_terminal_control), so that text from outside is safe to print.
 pub fn printable(text: &str) -> String {
     let mut shown = String::with_capacity(text.len());
     for c in text.chars() {
-        if steers_a_terminal(c) {
+        if is_terminal_control(c) {
             shown.extend(c.escape_default());
         } else {
             shown.push(c);
@@ -33,21 +35,21 @@ pub fn join(items: impl IntoIterator<Item = impl Display>, separator: &str) -> S
     items.join(separator)
 }
 
-/// `a, b, c and 4 more`.
-pub fn first_few(items: impl ExactSizeIterator<Item = impl Display>, most: usize) -> String {
-    match items.len().saturating_sub(most) {
+/// Lists at most `limit` items: `a, b, c and 4 more`.
+pub fn first_few(items: impl ExactSizeIterator<Item = impl Display>, limit: usize) -> String {
+    match items.len().saturating_sub(limit) {
         0 => join(items, ", "),
-        rest => format!("{} and {rest} more", join(items.take(most), ", ")),
+        rest => format!("{} and {rest} more", join(items.take(limit), ", ")),
     }
 }
 
-/// A short name for `text` that changes whenever it does.
+/// The first 96 bits of the SHA-256 of `text`, in hex. Digests are stored, so this must not change.
 pub fn digest(text: &str) -> String {
     let digest = ring::digest::digest(&ring::digest::SHA256, text.as_bytes());
     join(digest.as_ref().iter().take(12).map(|byte| format!("{byte:02x}")), "")
 }
 
-/// `1 GPU`, `2 GPUs`.
+/// A number with its noun: `1 GPU`, `2 GPUs`.
 pub fn count(number: usize, noun: &str) -> String {
     format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
 }
@@ -68,15 +70,24 @@ pub fn brief(duration: Duration) -> String {
     }
 }
 
-/// `; did you mean ...?` for the candidate that `typed` is most likely a slip for, else the choices.
+/// The end of an error message about a wrong name: `; did you mean ...?` if `typed` looks like a
+/// typo of one of the candidates, and otherwise a list of them all.
 pub fn suggestion(typed: &str, candidates: &[&str]) -> String {
-    let likeness = |name: &str| strsim::jaro_winkler(&typed.to_lowercase(), &name.to_lowercase());
-    let nearest = candidates.iter().max_by(|a, b| likeness(a).total_cmp(&likeness(b)));
+    let similarity = |name: &str| strsim::jaro_winkler(&typed.to_lowercase(), &name.to_lowercase());
+    let nearest = candidates.iter().max_by(|a, b| similarity(a).total_cmp(&similarity(b)));
     match nearest {
-        Some(name) if likeness(name) > 0.75 => format!("; did you mean `{name}`?"),
+        Some(name) if similarity(name) > 0.75 => format!("; did you mean `{name}`?"),
         Some(_) => format!("; expected one of {}", join(candidates, ", ")),
         None => String::new(),
     }
+}
+
+/// Whether `pattern` matches the whole of `text`. `*` stands for any text, no other character is
+/// special, and case matters.
+pub fn matches_glob(pattern: &str, text: &str) -> bool {
+    let glob = WildcardBuilder::new(pattern.as_bytes()).without_one_metasymbol().without_escape();
+    // Only a bad escape makes a pattern invalid, and escapes are off.
+    glob.build().is_ok_and(|glob| glob.is_match(text.as_bytes()))
 }
 
 #[cfg(test)]
@@ -84,7 +95,27 @@ mod tests {
     use super::*;
 
     #[test]
-    fn control_characters_are_spelled_out_and_accents_are_not() {
+    fn a_star_matches_any_text_and_nothing_else_is_special() {
+        let cases = [
+            ("*", "", true),
+            ("a.conf", "a.conf", true),
+            ("a.conf", "axconf", false),
+            ("a.conf", "A.conf", false),
+            ("a", "ab", false),
+            ("*.conf", "a.conf.old", false),
+            ("a*b*a", "aba", true),
+            ("ab*ba", "aba", false),
+            ("a?", "ab", false),
+            ("a?[b]\\", "a?[b]\\", true),
+            ("\\*", "\\é", true),
+        ];
+        for (pattern, text, expected) in cases {
+            assert_eq!(matches_glob(pattern, text), expected, "{pattern} on {text}");
+        }
+    }
+
+    #[test]
+    fn control_characters_are_escaped_and_accents_are_not() {
         assert_eq!(printable("é\x1b[2J\n\u{202e}"), "é\\u{1b}[2J\\n\\u{202e}");
         assert_eq!(printable_lines("a\tb\r\n1%\r2%\x07\n"), "a\tb\n1%\n2%\\u{7}\n");
     }

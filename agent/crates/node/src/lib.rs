@@ -3,6 +3,8 @@
 //! The decisions are in `nodekeeper-core`, and Kubernetes is in `nodekeeper-cluster`. This crate is a
 //! private part of the `agent` binary, and promises no interface.
 
+mod backoff;
+pub mod context;
 pub mod coordinator;
 pub mod engine;
 pub mod fetch;
@@ -12,3 +14,4 @@ pub mod nodewright;
 pub mod probes;
 pub mod step;
 pub mod store;
+mod tls;

@@ -1,9 +1,9 @@
 //! `source: {image: ...}`, against a real registry.
 
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::{failure, sourced, stored_packages, take_trace, write_native};
-use crate::rig::{Registry, assert_mentions};
+use crate::rig::{Machine, Process, Registry, assert_mentions, is_alive};
 
 #[test]
 fn tags_digests_indexes_and_whiteouts_give_the_right_files() {
@@ -54,7 +54,7 @@ fn a_missing_or_corrupt_image_is_a_visible_failure_before_the_slot() {
 #[test]
 fn a_private_registry_takes_its_authority_and_a_docker_config() {
     let Some(mut registry) = Registry::start() else { return };
-    let machine = crate::rig::Machine::new();
+    let machine = Machine::new();
     write_native(&machine, "p", "one", json!({}));
     registry.push("1", &[&machine.path("p")]);
     let authority = registry.lock();
@@ -77,7 +77,62 @@ fn a_private_registry_takes_its_authority_and_a_docker_config() {
     apply("4").exited(0);
     assert_eq!(take_trace(&machine), "apply one, apply one");
     let mut search = machine.program("grep");
-    crate::rig::Process::start(search.args(["-r", "-e", "sesame", "-e", "YWxpOnNl", "state"]))
+    Process::start(search.args(["-r", "-e", "sesame", "-e", "YWxpOnNl", "state"]))
         .finish()
         .exited(1);
+}
+
+/// A machine that trusts a private registry with one image, and has this credential helper.
+fn with_credential_helper(registry: &mut Registry, script: &str) -> Machine {
+    let machine = Machine::new();
+    write_native(&machine, "p", "one", json!({}));
+    registry.push("1", &[&machine.path("p")]);
+    machine.configure(json!({"maintenance": {"sources": {"caFile": registry.lock()}}}));
+    machine.write("bin/docker-credential-site", format!("#!/bin/sh\n{script}\n"));
+    machine.chmod("bin/docker-credential-site", 0o755);
+    machine
+}
+
+#[test]
+fn a_credential_helper_is_asked_when_the_docker_config_is_not_enough() {
+    let Some(mut registry) = Registry::start() else { return };
+    let script = r#"echo "$1 $(cat)" >> "$MACHINE/trace"; cat "$MACHINE/answer""#;
+    let machine = with_credential_helper(&mut registry, script);
+    let address = &registry.address;
+    let apply = |version, docker_config: Value| {
+        machine.write("home/.docker/config.json", docker_config.to_string());
+        machine.apply(&sourced(version, registry.source(":1"), json!({})))
+    };
+
+    apply("1", json!({"credsStore": "absent"})).exited(1);
+    assert_mentions(&failure(&machine), &["authoriz", "cannot run docker-credential-absent"]);
+    apply("2", json!({"credsStore": "site"})).exited(1);
+    assert_mentions(&failure(&machine), &["docker-credential-site failed", "No such file"]);
+    assert_eq!(take_trace(&machine), format!("get {address}"));
+
+    machine.write("answer", json!({"Username": "ali", "Secret": "sesame"}).to_string());
+    let login = |password| json!({address: {"username": "ali", "password": password}});
+    let asked = format!("get {address}, apply one");
+    for (version, docker_config, expected) in [
+        ("3", json!({"credsStore": "site", "auths": {address: {}}}), &*asked),
+        ("4", json!({"credsStore": "absent", "credHelpers": {address: "site"}}), &*asked),
+        ("5", json!({"credsStore": "site", "auths": login("expired")}), &*asked),
+        ("6", json!({"credsStore": "site", "auths": login("sesame")}), "apply one"),
+    ] {
+        apply(version, docker_config).exited(0);
+        assert_eq!(take_trace(&machine), expected, "{version}");
+    }
+    Process::start(machine.program("grep").args(["-r", "sesame", "state"])).finish().exited(1);
+}
+
+#[test]
+fn a_credential_helper_that_hangs_is_killed_at_the_timeout() {
+    let Some(mut registry) = Registry::start() else { return };
+    let script = r#"echo $$ > "$MACHINE/helper"; exec sleep 120"#;
+    let machine = with_credential_helper(&mut registry, script);
+    machine.write("home/.docker/config.json", json!({"credsStore": "site"}).to_string());
+    machine.apply(&sourced("1", registry.source(":1"), json!({"timeout": "5s"}))).exited(1);
+    assert_mentions(&failure(&machine), &["the fetch timed out after 5s"]);
+    assert_mentions(&machine.run("logs").stdout, &["asking docker-credential-site"]);
+    assert!(!is_alive(machine.pid("helper")));
 }

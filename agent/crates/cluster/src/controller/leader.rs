@@ -5,10 +5,10 @@ use std::time::Duration;
 
 use kube::Config;
 use kube_lease_manager::LeaseManagerBuilder;
-use nodekeeper_core::backoff::Backoff;
 use tokio::time::{sleep, timeout};
 
 use super::settings::Settings;
+use crate::backoff::Backoff;
 use crate::client::{self, DEADLINE};
 
 pub const LEASE_NAME: &str = "nodekeeper-controller";

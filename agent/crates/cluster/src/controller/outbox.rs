@@ -9,11 +9,11 @@ use futures_util::stream::FuturesUnordered;
 use kube::Client;
 use kube::api::ObjectMeta;
 use kube::runtime::watcher::Event;
-use nodekeeper_core::backoff::Backoff;
 use nodekeeper_core::planner::Write;
 use tokio::time::Instant;
 
 use super::write::{Request, Target};
+use crate::backoff::Backoff;
 use crate::cache::{Changed, Kind, Objects};
 use crate::client::Error;
 use crate::object::Object;

@@ -7,7 +7,6 @@ use std::time::Duration;
 
 use futures_util::StreamExt;
 use kube::runtime::watcher;
-use nodekeeper_core::backoff::Backoff;
 use nodekeeper_core::job::wait::WaitReason;
 use nodekeeper_core::model::condition::HardwareReady;
 use nodekeeper_core::model::link::Contact;
@@ -20,6 +19,7 @@ use super::agent::{AgentState, LocalAgent};
 use super::api::NodeApi;
 use super::channel::{LinkRequest, TaskEnd};
 use super::settings::LinkOptions;
+use crate::backoff::Backoff;
 use crate::client::{self, Error};
 use crate::condition::NodeRef;
 use crate::crd::NodeState;

@@ -119,13 +119,7 @@ impl TryFrom<String> for CheckName {
 
 /// The whole of `text` must match, so that `H200` is not found in `GH200`. `*` is any text.
 fn matches(pattern: &str, text: &str) -> bool {
-    let (pattern, text) = (pattern.to_lowercase(), text.to_lowercase());
-    let Some((first, rest)) = pattern.split_once('*') else { return pattern == text };
-    let (middle, last) = rest.rsplit_once('*').unwrap_or(("", rest));
-    let inside = text.strip_prefix(first).and_then(|it| it.strip_suffix(last));
-    inside
-        .and_then(|it| middle.split('*').try_fold(it, |left, part| Some(left.split_once(part)?.1)))
-        .is_some()
+    text::matches_glob(&pattern.to_lowercase(), &text.to_lowercase())
 }
 
 /// The settings for one machine: the first profile that it matches, over the rest.

@@ -1,6 +1,8 @@
+//! A command line in the config, such as `maintenance.rebootCommand`.
+
 use serde::{Deserialize, Serialize};
 
-/// A program and its arguments. No shell sees them.
+/// A program and its arguments, which are run without a shell.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[serde(try_from = "Vec<String>")]
 pub struct Argv(Vec<String>);
@@ -10,6 +12,7 @@ impl Argv {
         Self(words.iter().map(ToString::to_string).collect())
     }
 
+    /// A copy with one more argument at the end.
     pub fn with(&self, argument: &str) -> Self {
         Self(self.0.iter().cloned().chain([argument.to_owned()]).collect())
     }

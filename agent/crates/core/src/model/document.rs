@@ -1,4 +1,4 @@
-//! Reads YAML and JSON files as people save them, and says where one is wrong.
+//! Reads YAML and JSON files however an editor saved them, and says where one is wrong.
 
 use std::fmt;
 use std::path::{Path, PathBuf};
@@ -9,33 +9,53 @@ use serde_saphyr::{Error, Location, NonFiniteFloatPolicy};
 
 use crate::text;
 
-/// Kubernetes stores no object much larger, and one document has to serve there too.
+/// The limit on the size of a file. Kubernetes stores no object much larger, and the same Rollout must
+/// work there too.
 pub const MAX_BYTES: u64 = 1 << 20;
-/// The text of a file with its aliases written out.
+/// The limit on the text of a file with its aliases written out.
 const MAX_EXPANDED_BYTES: usize = 4 << 20;
+
+/// A position in a file. Both numbers count from 1.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct Position {
+    line: u64,
+    column: u64,
+}
+
+impl From<Location> for Position {
+    fn from(location: Location) -> Self {
+        Self { line: location.line(), column: location.column() }
+    }
+}
+
+impl From<Marker> for Position {
+    fn from(marker: Marker) -> Self {
+        Self { line: marker.line() as u64, column: marker.col() as u64 + 1 }
+    }
+}
 
 /// A file that cannot be used: which one, where in it, and why.
 #[derive(Debug, thiserror::Error)]
 pub struct BadFile {
     path: PathBuf,
-    place: Option<(u64, u64)>,
+    position: Option<Position>,
     cause: String,
 }
 
 impl BadFile {
     pub fn new(path: &Path, cause: impl fmt::Display) -> Self {
-        Self { path: path.to_owned(), place: None, cause: cause.to_string() }
+        Self { path: path.to_owned(), position: None, cause: cause.to_string() }
     }
 
     pub fn at(self, location: Option<Location>) -> Self {
-        Self { place: location.map(|at| (at.line(), at.column())), ..self }
+        Self { position: location.map(Position::from), ..self }
     }
 }
 
 impl fmt::Display for BadFile {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}", self.path.display())?;
-        if let Some((line, column)) = self.place {
+        if let Some(Position { line, column }) = self.position {
             write!(f, ": line {line}, column {column}")?;
         }
         write!(f, ": {}", self.cause)
@@ -49,19 +69,22 @@ pub struct Source {
 }
 
 impl Source {
+    /// Decodes UTF-8, or UTF-16 that has a byte order mark, and turns every line end into `\n`.
     pub fn decode(path: &Path, bytes: &[u8]) -> Result<Self, BadFile> {
-        let text = match bytes {
-            [0xff, 0xfe, rest @ ..] => utf16(rest, u16::from_le_bytes),
-            [0xfe, 0xff, rest @ ..] => utf16(rest, u16::from_be_bytes),
-            [0xef, 0xbb, 0xbf, rest @ ..] | rest => utf8(rest),
-        };
-        let text = text.map_err(|cause| BadFile::new(path, cause))?;
-        let text = text.replace("\r\n", "\n").replace('\r', "\n");
+        let (text, encoding, is_malformed) = encoding_rs::UTF_8.decode(bytes);
         // Files joined with `cat` keep a byte order mark at each seam.
-        Ok(Self { path: path.to_owned(), text: text.replace("\n\u{feff}", "\n") })
+        let text = text.replace("\r\n", "\n").replace('\r', "\n").replace("\n\u{feff}", "\n");
+        if is_malformed {
+            let is_intact = |line: &&str| !line.contains(char::REPLACEMENT_CHARACTER);
+            let line = text.lines().take_while(is_intact).count() + 1;
+            let encoding = encoding.name();
+            let cause = format!("line {line}: this is not {encoding}; save the file as UTF-8");
+            return Err(BadFile::new(path, cause));
+        }
+        Ok(Self { path: path.to_owned(), text })
     }
 
-    /// For a file whose real path would tell its author nothing.
+    /// Makes errors call the file `name`, where its real path would tell its author nothing.
     pub fn named(self, name: &str) -> Self {
         Self { path: name.into(), ..self }
     }
@@ -70,44 +93,48 @@ impl Source {
         self.path.parent().unwrap_or(&self.path)
     }
 
-    /// For a format that is only ever JSON.
+    /// Parses a file whose format is always JSON.
     pub fn json<T: DeserializeOwned>(&self) -> Result<T, BadFile> {
         serde_json::from_str(&self.text).map_err(|error| self.error(error))
     }
 
     /// Parses every document that is not empty.
     pub fn documents<T: DeserializeOwned>(&self) -> Result<Vec<T>, BadFile> {
-        self.refuse_swallowed_text()?;
+        self.refuse_accidental_markup()?;
         let options = serde_saphyr::options! {
             // A snippet of the file could put a secret into a log.
             with_snippet: false,
             null_as_string: true,
             // A commit such as 12e4567 overflows a float, even under a key that nobody reads.
             non_finite_float_policy: NonFiniteFloatPolicy::PassThrough,
-            // Many packages may share one anchor. What makes a bomb is its size.
+            // Many packages may share one anchor, so only the expanded size limits aliases.
             budget: serde_saphyr::budget! {
                 enforce_alias_anchor_ratio: false,
                 max_total_scalar_bytes: MAX_EXPANDED_BYTES,
             },
         };
         serde_saphyr::from_multiple_with_options(&self.text, options).map_err(|error| {
-            self.error(cause(&error) + self.hint(error.location())).at(error.location())
+            self.error(describe(&error) + self.hint(error.location())).at(error.location())
         })
     }
 
-    /// Text that is copied from a web page or a chat has characters that look right and are not.
+    /// An addition to an error, for text that was copied from a web page or a chat and only looks right.
     fn hint(&self, location: Option<Location>) -> &'static str {
-        let index = location.and_then(|at| usize::try_from(at.line()).ok()?.checked_sub(1));
-        match index.and_then(|at| self.text.lines().nth(at)) {
+        let line = location.and_then(|location| {
+            let number = usize::try_from(location.line()).ok()?;
+            self.text.lines().nth(number.checked_sub(1)?)
+        });
+        match line {
             Some(line) if line.contains('\u{a0}') => " (this line has a no-break space)",
             Some(line) if line.starts_with("```") => " (remove the Markdown fence)",
             _ => "",
         }
     }
 
-    /// A copy in which each document that holds one of these places is blank.
-    pub fn without_documents_at(&self, places: &[Location]) -> Self {
-        let (mut text, mut start) = (self.text.clone(), Marker::default());
+    /// A copy in which each document that contains one of `locations` is blanked out. The other
+    /// documents keep their line numbers.
+    pub fn without_documents_at(&self, locations: &[Location]) -> Self {
+        let mut start = Marker::default();
         let mut unwanted = Vec::new();
         for (event, span) in Parser::new_from_str(&self.text).map_while(Result::ok) {
             match event {
@@ -115,23 +142,27 @@ impl Source {
                     start = if has_dashes { span.end } else { span.start };
                 }
                 Event::DocumentEnd => {
-                    let extent = place_of(start)..place_of(span.start);
-                    if places.iter().any(|at| extent.contains(&(at.line(), at.column()))) {
-                        unwanted.extend(start.byte_offset().zip(span.start.byte_offset()));
+                    let extent = Position::from(start)..Position::from(span.start);
+                    if locations.iter().any(|&location| extent.contains(&location.into()))
+                        && let (Some(from), Some(to)) =
+                            (start.byte_offset(), span.start.byte_offset())
+                    {
+                        unwanted.push(from..to);
                     }
                 }
                 _ => {}
             }
         }
-        for (from, to) in unwanted.into_iter().rev() {
-            let lines = self.text[from..to].matches('\n').count();
-            text.replace_range(from..to, &"\n".repeat(lines));
+        let mut text = self.text.clone();
+        for bytes in unwanted.into_iter().rev() {
+            let lines = self.text[bytes.clone()].matches('\n').count();
+            text.replace_range(bytes, &"\n".repeat(lines));
         }
         Self { path: self.path.clone(), text }
     }
 
     /// YAML takes a leading `!` or `&` as markup, which would turn `! grep x` into `grep x`.
-    fn refuse_swallowed_text(&self) -> Result<(), BadFile> {
+    fn refuse_accidental_markup(&self) -> Result<(), BadFile> {
         for (event, span) in Parser::new_from_str(&self.text).map_while(Result::ok) {
             let mark = match event {
                 Event::Scalar(_, _, _, Some(tag)) if !tag.is_yaml_core_schema() => '!',
@@ -143,7 +174,7 @@ impl Source {
             let cause = format!(
                 "YAML would drop the `{mark}` that this value starts with; quote the value"
             );
-            return Err(BadFile { place: Some(place_of(span.start)), ..self.error(cause) });
+            return Err(BadFile { position: Some(span.start.into()), ..self.error(cause) });
         }
         Ok(())
     }
@@ -151,11 +182,6 @@ impl Source {
     pub fn error(&self, cause: impl fmt::Display) -> BadFile {
         BadFile::new(&self.path, cause)
     }
-}
-
-/// Line and column, both from 1.
-fn place_of(marker: Marker) -> (u64, u64) {
-    (marker.line() as u64, marker.col() as u64 + 1)
 }
 
 /// A section whose every line is commented out reads as null, and means the defaults.
@@ -176,23 +202,10 @@ where
     or_default(from).map(Some)
 }
 
-fn utf8(bytes: &[u8]) -> Result<String, String> {
-    str::from_utf8(bytes).map(str::to_owned).map_err(|error| {
-        let before = bytes.get(..error.valid_up_to()).unwrap_or_default();
-        let line = before.split(|&byte| byte == b'\n').count();
-        format!("line {line}: this is not UTF-8; save the file as UTF-8")
-    })
-}
-
-fn utf16(bytes: &[u8], unit: fn([u8; 2]) -> u16) -> Result<String, String> {
-    let (pairs, odd) = bytes.as_chunks();
-    let text: Result<_, _> = char::decode_utf16(pairs.iter().copied().map(unit)).collect();
-    text.ok().filter(|_| odd.is_empty()).ok_or_else(|| "the file is damaged UTF-16".to_owned())
-}
-
-fn cause(error: &Error) -> String {
+/// Says what is wrong in an operator's words, in place of the parser's.
+fn describe(error: &Error) -> String {
     match error {
-        Error::AliasError { error, .. } => cause(error),
+        Error::AliasError { error, .. } => describe(error),
         Error::SerdeUnknownField { field, expected, .. } => {
             format!("unknown key `{field}`{}", text::suggestion(field, expected))
         }
@@ -214,8 +227,41 @@ fn cause(error: &Error) -> String {
         Error::SerdeMissingField { field, .. } => format!("the key `{field}` is missing"),
         _ => {
             let message = error.render_with_formatter(&serde_saphyr::UserMessageFormatter);
-            // The place is printed once, in front.
+            // `BadFile` prints the position in front, so drop it from the end.
             message.rsplit_once(" at line ").map_or(&*message, |(cause, _)| cause).to_owned()
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn decode(bytes: &[u8]) -> Result<String, String> {
+        let source = Source::decode("f".as_ref(), bytes);
+        source.map(|source| source.text).map_err(|error| error.to_string())
+    }
+
+    fn utf16(text: &str, unit_bytes: fn(u16) -> [u8; 2]) -> Vec<u8> {
+        format!("\u{feff}{text}").encode_utf16().flat_map(unit_bytes).collect()
+    }
+
+    #[test]
+    fn a_byte_order_mark_chooses_the_encoding() {
+        let text = "a: é\r\nb: \u{fffd}\r";
+        let marked = format!("\u{feff}{text}").into();
+        for bytes in
+            [text.into(), marked, utf16(text, u16::to_le_bytes), utf16(text, u16::to_be_bytes)]
+        {
+            assert_eq!(decode(&bytes).unwrap(), "a: é\nb: \u{fffd}\n");
+        }
+    }
+
+    #[test]
+    fn bad_bytes_are_reported_with_their_line() {
+        let error = decode(b"a\r\nb\rcaf\xe9\nd").unwrap_err();
+        assert_eq!(error, "f: line 3: this is not UTF-8; save the file as UTF-8");
+        let truncated = [utf16("a\nb", u16::to_le_bytes), vec![0]].concat();
+        assert!(decode(&truncated).unwrap_err().starts_with("f: line 2: this is not UTF-16LE"));
     }
 }

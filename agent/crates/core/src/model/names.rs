@@ -1,4 +1,4 @@
-//! The pieces of text in a document, each checked for the place where it will be used.
+//! The validated strings of a document. Each type is safe in the place where it will be used.
 
 use std::fmt;
 use std::ops::Deref;
@@ -8,7 +8,8 @@ use serde::{Deserialize, Serialize};
 /// Linux refuses a longer environment string, and the name needs room too.
 const MAX_ENV_VALUE: usize = 127 * 1024;
 
-macro_rules! word {
+/// Defines a string type that only `$check` can make. The keywords go into the schema of the CRDs.
+macro_rules! validated_string {
     ($(#[$doc:meta])* $name:ident, $check:expr $(, $keyword:literal: $value:expr)*) => {
         $(#[$doc])*
         #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -41,88 +42,90 @@ macro_rules! word {
     };
 }
 
-word!(
+validated_string!(
     /// The name of a Rollout or a package. It is safe as one part of a path.
     Name,
     name,
     "maxLength": 253,
     "pattern": r"^[A-Za-z0-9_](\.?[A-Za-z0-9_-])*\.?$"
 );
-word!(
+validated_string!(
     /// Any text on one line, compared only for equality.
     Version,
     version,
     "minLength": 1,
     "maxLength": 253
 );
-word!(
+validated_string!(
     /// The name of a file in a package's config folder.
     FileName,
     file_name
 );
-word!(
+validated_string!(
     /// A systemd unit. It cannot be taken for an option or a pattern.
     ServiceName,
     service_name,
     "pattern": r"^[A-Za-z0-9_.:@\\][A-Za-z0-9_.:@\\-]*$"
 );
-word!(
+validated_string!(
     /// The name of an environment variable.
     EnvName,
     env_name
 );
-word!(
+validated_string!(
     /// The value of an environment variable. It may be a secret.
     EnvValue,
     env_value
 );
-word!(
+validated_string!(
     /// Shell text.
     Script,
     script,
     "minLength": 1
 );
 
-fn spelled_from(text: &str, punctuation: &str) -> bool {
+/// Whether `text` is 1 to 253 ASCII letters, digits and characters of `punctuation`.
+fn consists_of(text: &str, punctuation: &str) -> bool {
     (1..=253).contains(&text.len())
         && text.chars().all(|c| c.is_ascii_alphanumeric() || punctuation.contains(c))
 }
 
-fn require(text: String, holds: bool, what: &str, rule: &str) -> Result<String, String> {
-    if holds { Ok(text) } else { Err(format!("`{text}` is not a valid {what}: {rule}")) }
+fn require(text: String, is_valid: bool, what: &str, rule: &str) -> Result<String, String> {
+    if is_valid { Ok(text) } else { Err(format!("`{text}` is not a valid {what}: {rule}")) }
 }
 
 fn name(text: String) -> Result<String, String> {
-    let holds = spelled_from(&text, "-_.") && !text.starts_with(['-', '.']) && !text.contains("..");
+    let is_valid =
+        consists_of(&text, "-_.") && !text.starts_with(['-', '.']) && !text.contains("..");
     let rule = "use up to 253 letters, digits, `-`, `_` and `.`, with no `..`, \
                 and no `-` or `.` in front";
-    require(text, holds, "name", rule)
+    require(text, is_valid, "name", rule)
 }
 
 fn version(text: String) -> Result<String, String> {
-    let holds = (1..=253).contains(&text.len()) && !text.contains(char::is_control);
-    require(text, holds, "version", "use 1 to 253 bytes on one line")
+    let is_valid = (1..=253).contains(&text.len()) && !text.contains(char::is_control);
+    require(text, is_valid, "version", "use 1 to 253 bytes on one line")
 }
 
 fn file_name(text: String) -> Result<String, String> {
-    let holds = (1..=253).contains(&text.len())
+    let is_valid = (1..=253).contains(&text.len())
         && !text.contains(|c: char| c == '/' || c.is_control())
         && !text.contains("..")
         && text != ".";
-    require(text, holds, "file name", "use up to 253 bytes, with no `/` or `..`")
+    require(text, is_valid, "file name", "use up to 253 bytes, with no `/` or `..`")
 }
 
 fn service_name(text: String) -> Result<String, String> {
-    let holds = spelled_from(&text, "-_.:@\\") && !text.starts_with('-');
-    require(text, holds, "service", "name one systemd unit, such as containerd")
+    let is_valid = consists_of(&text, "-_.:@\\") && !text.starts_with('-');
+    require(text, is_valid, "service", "name one systemd unit, such as containerd")
 }
 
 fn env_name(text: String) -> Result<String, String> {
-    let holds = spelled_from(&text, "_")
+    let is_valid = consists_of(&text, "_")
         && !text.starts_with(|c: char| c.is_ascii_digit())
         && !text.starts_with("NODEKEEPER_");
     let rule = "use letters, digits and `_`, with no digit or `NODEKEEPER_` in front";
-    require(text, holds, "variable name", rule)
+    require(text, is_valid, "variable name", rule)
 }
 
 fn env_value(text: String) -> Result<String, String> {
@@ -132,7 +135,7 @@ fn env_value(text: String) -> Result<String, String> {
     Ok(text)
 }
 
-#[expect(clippy::needless_pass_by_value, reason = "the shape that `word!` calls")]
+#[expect(clippy::needless_pass_by_value, reason = "`validated_string!` needs this signature")]
 fn script(text: String) -> Result<String, String> {
     if text.trim().is_empty() || text.contains('\0') {
         return Err("a script cannot be empty or hold a NUL".to_owned());

@@ -5,7 +5,7 @@ use std::time::Duration;
 use jiff::{SignedDuration, Span, SpanRelativeTo};
 use serde::{Deserialize, Serialize};
 
-/// Above zero and at most a year, so adding one to a clock cannot overflow.
+/// A duration above zero and at most a year long, so that adding it to a clock cannot overflow.
 #[derive(
     Debug,
     Clone,
@@ -24,7 +24,7 @@ use serde::{Deserialize, Serialize};
 pub struct Period(Duration);
 
 impl Period {
-    const LONGEST: Duration = Duration::from_hours(366 * 24);
+    const MAX: Duration = Duration::from_hours(366 * 24);
 
     pub const fn seconds(seconds: u64) -> Self {
         Self(Duration::from_secs(seconds))
@@ -39,7 +39,7 @@ impl Period {
     }
 }
 
-/// For settings where zero means "do not wait".
+/// Reads and writes a `Duration` like a [`Period`], for settings where zero means "do not wait".
 pub mod zero_or_period {
     use super::{Deserialize, Duration, Period, Serialize, parse};
 
@@ -56,11 +56,13 @@ fn parse(text: &str) -> Result<Duration, String> {
     if text == "0" {
         return Ok(Duration::ZERO);
     }
-    let parsed = text.parse::<Span>().ok().and_then(|span| {
-        Duration::try_from(span.to_duration(SpanRelativeTo::days_are_24_hours()).ok()?).ok()
-    });
+    let parsed = text
+        .parse::<Span>()
+        .and_then(|span| span.to_duration(SpanRelativeTo::days_are_24_hours()))
+        .ok()
+        .and_then(|signed| Duration::try_from(signed).ok());
     match parsed {
-        Some(duration) if duration <= Period::LONGEST => Ok(duration),
+        Some(duration) if duration <= Period::MAX => Ok(duration),
         Some(_) => Err(format!("`{text}` is longer than the limit of a year")),
         None => Err(format!("`{text}` is not a duration; write one with a unit: 30s, 10m, 1h 30m")),
     }
@@ -99,7 +101,7 @@ mod tests {
     }
 
     #[test]
-    fn ambiguous_and_absurd_ones_are_refused() {
+    fn ambiguous_and_out_of_range_durations_are_refused() {
         for text in ["30", "0s", "-5m", "1 month", "400d", ""] {
             assert!(Period::try_from(text.to_owned()).is_err(), "{text}");
         }

@@ -1,15 +1,17 @@
-//! Reads Rollouts from a file.
+//! The Rollout: its spec, the part of it that one node acts on, and reading it from a file.
+
+use std::path::Path;
 
 use schemars::JsonSchema;
 use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
-use serde_saphyr::{Location, Spanned};
-use std::path::Path;
+use serde_saphyr::Spanned;
 
 use super::document::{BadFile, Source, or_default};
 use super::finding::Finding;
 use super::names::Name;
-use super::package::{MAX_PACKAGES, Package, validate};
+use super::package::validate::{self, ValidationError};
+use super::package::{MAX_PACKAGES, Origin, Package};
 use super::period::Period;
 use super::selection::{Drain, Selector, Share, Toleration};
 use super::strategy::{Compartment, MAX_COMPARTMENTS, Strategy};
@@ -21,7 +23,7 @@ pub struct Rollout {
     pub name: Name,
     pub verify: Verify,
     pub packages: Vec<Package>,
-    /// The faults that it is to cure. `verify` fails while they last.
+    /// The faults that this Rollout repairs. `verify` fails while they last.
     #[serde(rename = "mends", default, skip_serializing_if = "Vec::is_empty")]
     pub repaired_faults: Vec<Finding>,
 }
@@ -31,12 +33,13 @@ impl Rollout {
         self.packages.iter().find(|package| package.name == *name)
     }
 
+    /// The name of a package that both Rollouts have, if there is one.
     pub fn shared_package(&self, other: &Self) -> Option<&Name> {
         self.packages.iter().map(|package| &package.name).find(|name| other.package(name).is_some())
     }
 
-    /// Checks what no single field can show.
-    pub fn validate(&self) -> Result<(), validate::Flaw> {
+    /// Checks the rules that span several fields or packages.
+    pub fn validate(&self) -> Result<(), ValidationError> {
         validate::packages(&self.packages)
     }
 }
@@ -49,6 +52,7 @@ pub enum Verify {
     Checks,
 }
 
+/// A Rollout as it is written in a file.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct Document {
@@ -58,7 +62,7 @@ struct Document {
     _kind: Kind,
     metadata: Metadata,
     spec: Spec<Spanned<Package>>,
-    /// Present in what `kubectl get` prints.
+    /// Accepted so that the output of `kubectl get` can be applied.
     #[serde(default, rename = "status")]
     _status: IgnoredAny,
 }
@@ -84,28 +88,28 @@ struct Metadata {
 #[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
 pub struct Spec<P = Package> {
-    /// Empty selects every node.
+    /// The nodes to run on. An empty selector selects every node.
     #[serde(default, deserialize_with = "or_default")]
     pub node_selector: Selector,
     #[serde(default, deserialize_with = "or_default")]
     #[schemars(length(max = 100))]
     pub tolerations: Vec<Toleration>,
-    /// How many of its nodes may hold a slot at once.
+    /// How many of the selected nodes may hold a slot at once.
     #[serde(default, deserialize_with = "or_default")]
     pub budget: Share,
-    /// With none, a slot that is freed is refilled at once.
+    /// How nodes are grouped into batches. Without a strategy, a freed slot is refilled at once.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub strategy: Option<Strategy>,
     #[serde(default, deserialize_with = "or_default")]
     #[schemars(length(max = MAX_COMPARTMENTS))]
     pub compartments: Vec<Compartment>,
-    /// A Rollout with a higher one goes first, on a node and for a slot. It revokes nothing.
+    /// A Rollout with a higher priority goes first, on a node and for a slot. No slot is revoked.
     #[serde(default)]
     pub priority: i32,
-    /// Failed or lost nodes that may be set aside before the rollout halts.
+    /// How many failed or lost nodes may be set aside before the rollout halts.
     #[serde(default)]
     pub failure_limit: u32,
-    /// A slot holder that is silent for longer is lost.
+    /// A node that holds a slot and does not report for this long counts as lost.
     #[serde(default = "default_return_within")]
     pub return_within: Period,
     /// No node starts while this is set. Jobs that have begun go on.
@@ -143,37 +147,34 @@ impl Default for Spec {
     }
 }
 
-/// Every Rollout in the file, or the first error in any of them. A relative `source.path` is taken
-/// from `folder`.
+/// Returns every Rollout in the file, or the first error in any of them. A relative `source.path`
+/// starts at `folder`.
 pub fn parse_rollouts(source: &Source, folder: &Path) -> Result<Vec<Rollout>, BadFile> {
     let mut rollouts: Vec<Rollout> = Vec::new();
     for Document { metadata: Metadata { name }, spec, .. } in source.documents()? {
+        let error_at_name = |cause: String| source.error(cause).at(Some(name.referenced));
         if rollouts.iter().any(|earlier| earlier.name == name.value) {
-            let cause = format!("duplicate Rollout name `{}`", name.value);
-            return Err(source.error(cause).at(Some(name.referenced)));
+            return Err(error_at_name(format!("duplicate Rollout name `{}`", name.value)));
         }
-        let (places, mut packages): (Vec<Location>, Vec<_>) =
-            spec.packages.into_iter().map(|package| (package.referenced, package.value)).unzip();
-        for path in packages.iter_mut().filter_map(|it| it.source.as_mut()?.path.as_mut()) {
-            // Collecting the components drops each `.`.
-            *path = folder.join(&path).components().collect();
-        }
+        let locations: Vec<_> = spec.packages.iter().map(|package| package.referenced).collect();
+        let packages = spec.packages.into_iter().map(|package| package.value);
         let rollout = Rollout {
-            name: name.value,
+            name: name.value.clone(),
             verify: spec.verify,
-            packages,
+            packages: packages.map(|package| resolve_source_path(package, folder)).collect(),
             repaired_faults: Vec::new(),
         };
-        rollout.validate().map_err(|flaw| {
-            let place = places.get(flaw.package).copied().unwrap_or(name.referenced);
-            source.error(flaw).at(Some(place))
-        })?;
-        // Each would undo the other, at every `apply` of the file.
-        if let Some((other, shared)) =
-            rollouts.iter().find_map(|it| Some((it, it.shared_package(&rollout)?)))
-        {
-            let cause = format!("the package `{shared}` is also in the Rollout `{}`", other.name);
-            return Err(source.error(cause).at(Some(name.referenced)));
+        if let Err(error) = rollout.validate() {
+            let location = locations.get(error.package).copied().unwrap_or(name.referenced);
+            return Err(source.error(error).at(Some(location)));
+        }
+        // Two Rollouts with one package would undo each other at every `apply` of the file.
+        for earlier in &rollouts {
+            if let Some(shared) = earlier.shared_package(&rollout) {
+                let other = &earlier.name;
+                let cause = format!("the package `{shared}` is also in the Rollout `{other}`");
+                return Err(error_at_name(cause));
+            }
         }
         rollouts.push(rollout);
     }
@@ -181,4 +182,12 @@ pub fn parse_rollouts(source: &Source, folder: &Path) -> Result<Vec<Rollout>, Ba
         return Err(source.error("the file holds no Rollout"));
     }
     Ok(rollouts)
+}
+
+fn resolve_source_path(mut package: Package, folder: &Path) -> Package {
+    if let Some(Origin { path: Some(path), .. }) = &mut package.source {
+        // Collecting the components drops each `.`.
+        *path = folder.join(&path).components().collect();
+    }
+    package
 }

@@ -1,4 +1,4 @@
-//! The parts of a Rollout that choose and pace nodes. They have no effect on a node on its own.
+//! The parts of a Rollout that choose and pace nodes. A standalone node ignores them.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -43,9 +43,10 @@ enum SelectorOperator {
 }
 
 impl Selector {
+    /// The label keys that this selector reads.
     pub fn keys(&self) -> impl Iterator<Item = &str> {
-        let of_expressions = self.match_expressions.iter().map(|it| &it.key);
-        self.match_labels.keys().chain(of_expressions).map(String::as_str)
+        let expression_keys = self.match_expressions.iter().map(|requirement| &requirement.key);
+        self.match_labels.keys().chain(expression_keys).map(String::as_str)
     }
 
     pub fn matches(&self, labels: &Labels) -> bool {
@@ -63,7 +64,7 @@ impl Selector {
     }
 }
 
-/// As on a pod.
+/// A toleration, with the same fields as a pod's.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 #[schemars(extend("x-kubernetes-validations" = [
@@ -125,7 +126,7 @@ pub struct Share {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(range(min = 1))]
     count: Option<u32>,
-    /// Rounded down, and at least one node.
+    /// A percentage of the selected nodes, rounded down, and at least one node.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(range(min = 1, max = 100))]
     percent: Option<u32>,
@@ -134,15 +135,16 @@ pub struct Share {
 impl std::str::FromStr for Share {
     type Err = &'static str;
 
-    /// From `3` or `10%`.
+    /// Parses `3` or `10%`.
     fn from_str(text: &str) -> Result<Self, Self::Err> {
-        match text
-            .strip_suffix('%')
-            .map_or_else(|| (text.parse().ok(), None), |it| (None, it.parse().ok()))
-        {
-            (count @ Some(1..), None) => Ok(Self { count, percent: None }),
-            (None, percent @ Some(1..=100)) => Ok(Self { count: None, percent }),
-            _ => Err("expected a number of nodes, or a percentage such as 10%"),
+        let share = match text.strip_suffix('%') {
+            Some(percent) => Self { count: None, percent: percent.parse().ok() },
+            None => Self { count: text.parse().ok(), percent: None },
+        };
+        if share.is_given() && share.validation_error().is_none() {
+            Ok(share)
+        } else {
+            Err("expected a number of nodes, or a percentage such as 10%")
         }
     }
 }
@@ -152,7 +154,7 @@ impl Share {
         *self != Self::default()
     }
 
-    /// What a cluster's own validation would refuse.
+    /// Repeats the CRD's validation, for a file that no API server has seen.
     pub fn validation_error(&self) -> Option<&'static str> {
         match (self.count, self.percent) {
             (Some(_), Some(_)) => Some("give count or percent, not both"),
@@ -162,9 +164,14 @@ impl Share {
         }
     }
 
+    /// How many nodes this is, out of `selected`. It is never zero.
     pub fn of(&self, selected: usize) -> usize {
-        let share = self.percent.map(|percent| selected.saturating_mul(percent as usize) / 100);
-        self.count.map(|count| count as usize).or(share).unwrap_or(1).max(1)
+        let nodes = match (self.count, self.percent) {
+            (Some(count), _) => count as usize,
+            (None, Some(percent)) => selected.saturating_mul(percent as usize) / 100,
+            (None, None) => 1,
+        };
+        nodes.max(1)
     }
 }
 
@@ -175,10 +182,10 @@ pub struct Drain {
     /// Pods to wait for rather than evict. Nothing is evicted until they have ended.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub wait_for: Option<Selector>,
-    /// After this long the node is given back, and tried later. The default is to keep waiting.
+    /// After this long the node is returned to service, and tried later. The default is to keep waiting.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub timeout: Option<Period>,
-    /// How much later.
+    /// How long after a timeout the node is tried again.
     pub retry_after: Period,
     /// Evict pods that no controller would start again.
     pub evict_unmanaged: bool,

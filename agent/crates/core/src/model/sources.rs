@@ -1,3 +1,5 @@
+//! The config section `maintenance.sources`: how packages are fetched.
+
 use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
@@ -7,12 +9,14 @@ use super::document::or_default;
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
 pub struct SourceSettings {
-    /// In the format of Docker's `config.json`, which an image pull secret also has.
+    /// Registry credentials, in the format of Docker's `config.json` and of an image pull secret.
     pub auth_file: Option<PathBuf>,
-    /// Trusted besides the host's own authorities.
+    /// Certificate authorities to trust besides the host's own, in PEM.
     pub ca_file: Option<PathBuf>,
+    /// Registries, as `host:port`, to reach without TLS.
     #[serde(deserialize_with = "or_default")]
     pub plain_http: Vec<String>,
+    /// The limit on the unpacked size of one package.
     #[serde(rename = "maxSizeMiB")]
     pub max_size_mib: u64,
 }

@@ -3,9 +3,10 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use nodekeeper_core::backoff::Backoff;
 use tokio::sync::{Notify, watch};
 use tokio::time::sleep;
+
+use crate::backoff::Backoff;
 
 /// A reply, or why there is none.
 pub type Answer<S> = Result<<S as Server>::Reply, String>;

@@ -16,9 +16,9 @@ use tokio::sync::{Notify, watch};
 use super::sentinel;
 use super::settings::RebootRequired;
 use super::slurm::Workload;
+use crate::context::Context;
 use crate::host::{Host, files};
 use crate::probes::monitor::Monitor;
-use crate::step::orders::Context;
 
 #[derive(Clone, Copy)]
 pub struct RequestSettings<'a> {

@@ -10,10 +10,10 @@ use nodekeeper_core::model::finding::{Action, Finding};
 use nodekeeper_core::model::names::Name;
 use nodekeeper_core::model::time::Uptime;
 
+use crate::context::Context;
 use crate::host::clock;
 use crate::step::Step;
 use crate::step::launch::Prepared;
-use crate::step::orders::Context;
 
 const CHECK: &str = "package.drift";
 /// The first round comes early, because findings are not stored and most drift happens at a boot.

@@ -17,12 +17,13 @@ use nodekeeper_core::slot::coordinator::Coordinator;
 use super::drift::Drift;
 use super::handle::Message;
 use super::publisher::Publisher;
+use crate::context::Context;
 use crate::history;
 use crate::host::clock;
 use crate::probes::monitor::Monitor;
 use crate::step::Step;
 use crate::step::launch::Prepared;
-use crate::step::orders::{self, Context};
+use crate::step::remove_package_folder;
 use crate::store::{self, Store, Unusable};
 
 /// How often a waiting job looks at what sends no signal: timers, the boot id, the disk.
@@ -292,7 +293,7 @@ impl Engine {
         Step::prune(self.store.dir(), journal.last_step);
         for name in ended.targets.iter().map(|target| &target.name) {
             if !journal.installed.contains_key(name) && !journal.unsettled.contains_key(name) {
-                orders::remove_package_folder(self.store.dir(), name);
+                remove_package_folder(self.store.dir(), name);
             }
         }
     }

@@ -17,8 +17,8 @@ use nodekeeper_core::slot::coordinator::Coordinator;
 use self::driver::Engine;
 use self::handle::{Handle, Message};
 use self::publisher::Publisher;
+use crate::context::Context;
 use crate::probes::monitor::Monitor;
-use crate::step::orders::Context;
 use crate::store::Store;
 
 /// Starts the engine's thread. Once `stopping` is set, it starts nothing more. Unless `resumes_jobs`

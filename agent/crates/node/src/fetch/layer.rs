@@ -1,6 +1,7 @@
-//! Lays one layer of an image over those before it.
+//! Unpacks one layer of an image over the lower ones, with its whiteouts.
 
 use std::collections::HashSet;
+use std::ffi::OsStr;
 use std::io::{BufRead, Read};
 use std::path::{Path, PathBuf};
 
@@ -10,58 +11,61 @@ use tar::{Archive, Entry, EntryType};
 use super::tree::{self, Tree};
 use super::zstd;
 
-const WHITEOUT: &str = ".wh.";
-/// All that the layers below have in its folder is hidden.
-const OPAQUE: &str = ".wh..wh..opq";
+/// A file with this prefix deletes the file of that name in the lower layers.
+const WHITEOUT_PREFIX: &str = ".wh.";
+/// A file of this name deletes all that the lower layers have in its folder.
+const OPAQUE_WHITEOUT: &str = ".wh..wh..opq";
 
-/// The compression is told from the first bytes, since media types are often wrong.
+/// Unpacks a tar archive. Its compression is told from the first bytes, since media types are often
+/// wrong.
 pub fn unpack(mut layer: impl BufRead, tree: &mut Tree) -> anyhow::Result<()> {
-    let plain: Box<dyn Read> = match layer.fill_buf()? {
+    let archive: Box<dyn Read> = match layer.fill_buf()? {
         [0x1f, 0x8b, ..] => Box::new(flate2::bufread::MultiGzDecoder::new(layer)),
         [0x28, 0xb5, 0x2f, 0xfd, ..] | [0x50..=0x5f, 0x2a, 0x4d, 0x18, ..] => {
             Box::new(zstd::Frames::new(layer))
         }
         _ => Box::new(layer),
     };
-    // A whiteout hides only what is below, wherever in its own layer it stands.
-    let mut own = HashSet::new();
-    for entry in Archive::new(plain).entries()? {
+    let mut added = HashSet::new();
+    for entry in Archive::new(archive).entries()? {
         let mut entry = entry?;
         let path = entry.path()?.into_owned();
-        add(&mut entry, &path, tree, &mut own).with_context(|| path.display().to_string())?;
+        apply_entry(&mut entry, &path, tree, &mut added)
+            .with_context(|| path.display().to_string())?;
     }
     Ok(())
 }
 
-fn add(
+/// `added` holds the paths that this layer has written so far. A whiteout spares them, because it
+/// applies only to lower layers, wherever in its own layer it stands.
+fn apply_entry(
     entry: &mut Entry<impl Read>,
     path: &Path,
     tree: &mut Tree,
-    own: &mut HashSet<PathBuf>,
+    added: &mut HashSet<PathBuf>,
 ) -> anyhow::Result<()> {
-    let path = tree::inside(path)?;
-    let (folder, name) = (
-        path.parent().unwrap_or(&path),
-        path.file_name().and_then(|it| it.to_str()).unwrap_or_default(),
-    );
-    if name == OPAQUE {
-        return tree.empty(folder, &|it| own.contains(it));
+    let path = tree::relative_path(path)?;
+    let folder = path.parent().unwrap_or(&path);
+    let name = path.file_name().and_then(OsStr::to_str).unwrap_or_default();
+    if name == OPAQUE_WHITEOUT {
+        return tree.clear_folder(folder, added);
     }
-    if let Some(hidden) = name.strip_prefix(WHITEOUT).map(|it| folder.join(it)) {
-        return if own.contains(&hidden) { Ok(()) } else { tree.remove(&hidden) };
+    if let Some(deleted) = name.strip_prefix(WHITEOUT_PREFIX) {
+        let deleted = folder.join(deleted);
+        return if added.contains(&deleted) { Ok(()) } else { tree.remove(&deleted) };
     }
     let mode = entry.header().mode()?;
     let target = entry.link_name()?.unwrap_or_default().into_owned();
     match entry.header().entry_type() {
-        EntryType::Directory => tree.folder(&path, mode)?,
+        EntryType::Directory => tree.add_folder(&path, mode)?,
         EntryType::Regular | EntryType::Continuous | EntryType::GNUSparse => {
-            tree.file(&path, mode, entry)?;
+            tree.add_file(&path, mode, entry)?;
         }
-        EntryType::Symlink => tree.symlink(&path, &target)?,
-        EntryType::Link => tree.hard_link(&path, &target)?,
+        EntryType::Symlink => tree.add_symlink(&path, &target)?,
+        EntryType::Link => tree.add_hard_link(&path, &target)?,
         _ => return Ok(()),
     }
-    own.extend(path.ancestors().map(Path::to_owned));
+    added.extend(path.ancestors().map(Path::to_owned));
     Ok(())
 }
 
@@ -82,8 +86,8 @@ mod tests {
                 _ if entry.ends_with('/') => (EntryType::Directory, *entry, ""),
                 _ => (EntryType::Regular, *entry, ""),
             };
-            let (mut header, data) =
-                (tar::Header::new_gnu(), if kind.is_file() { &b"data"[..] } else { b"" });
+            let data = if kind.is_file() { &b"data"[..] } else { b"" };
+            let mut header = tar::Header::new_gnu();
             header.as_old_mut().name[..name.len()].copy_from_slice(name.as_bytes());
             header.as_old_mut().linkname[..target.len()].copy_from_slice(target.as_bytes());
             header.set_entry_type(kind);
@@ -96,7 +100,8 @@ mod tests {
     }
 
     fn listing(root: &Path) -> Vec<String> {
-        let (mut found, mut folders) = (Vec::new(), vec![root.to_owned()]);
+        let mut found = Vec::new();
+        let mut folders = vec![root.to_owned()];
         while let Some(folder) = folders.pop() {
             for entry in fs::read_dir(folder).unwrap().map(Result::unwrap) {
                 if entry.file_type().unwrap().is_dir() {
@@ -110,18 +115,19 @@ mod tests {
         found
     }
 
-    /// In a folder `tree`, beside one `outside` that has a file `precious`.
+    /// Unpacks into a folder `tree`, and checks that `outside/precious` beside it is untouched.
     fn unpacked(layers: &[&[&str]], max_bytes: u64) -> (anyhow::Result<()>, Vec<String>) {
         let dir = tempfile::tempdir().unwrap();
         fs::create_dir(dir.path().join("outside")).unwrap();
         fs::write(dir.path().join("outside/precious"), "ours").unwrap();
         let mut tree = Tree::new(&dir.path().join("tree"), max_bytes).unwrap();
-        let result = layers.iter().try_for_each(|it| unpack(&layer(it)[..], &mut tree));
+        let result = layers.iter().try_for_each(|entries| unpack(&layer(entries)[..], &mut tree));
         assert_eq!(fs::read_to_string(dir.path().join("outside/precious")).unwrap(), "ours");
         let mut files = listing(dir.path());
         assert_eq!(files.remove(0), "outside/precious");
-        let inside =
-            |it: &String| it.strip_prefix("tree/").expect("it was written outside").to_owned();
+        let inside = |file: &String| {
+            file.strip_prefix("tree/").expect("a file was written outside").to_owned()
+        };
         (result, files.iter().map(inside).collect())
     }
 
@@ -174,15 +180,18 @@ mod tests {
 
     #[test]
     fn no_fuzzed_entry_reaches_outside() {
-        const MOST_PARENTS: usize = 4;
+        const MAX_PARENTS: usize = 4;
         let dir = tempfile::tempdir().unwrap();
-        // So deep that even an escape would stay in the temporary folder.
-        let base = dir.path().join("d/".repeat(4 * MOST_PARENTS));
+        // The tree is so deep that even an escape would stay in the temporary folder.
+        let base = dir.path().join("d/".repeat(4 * MAX_PARENTS));
         let (outside, root) = (base.join("outside"), base.join("tree"));
         fs::create_dir_all(&outside).unwrap();
         fs::write(outside.join("precious"), "ours").unwrap();
         let state = || {
-            let of = |it| fs::metadata(it).map(|it| (it.mode(), it.nlink(), it.size())).unwrap();
+            let of = |path| {
+                let metadata = fs::metadata(path).unwrap();
+                (metadata.mode(), metadata.nlink(), metadata.size())
+            };
             (listing(dir.path()), of(outside.clone()), of(outside.join("precious")))
         };
         let before = state();
@@ -199,17 +208,19 @@ mod tests {
             let top = base.display();
             let rooted =
                 text.replace(" /", &format!(" {top}/")).replace("\n/", &format!("\n{top}/"));
-            if rooted.lines().any(|it| it.len() > 100) || text.matches("../").count() > MOST_PARENTS
+            if rooted.lines().any(|line| line.len() > 100)
+                || text.matches("../").count() > MAX_PARENTS
             {
                 return false;
             }
             let mut tree = Tree::new(&root, 100).unwrap();
-            let result = rooted[1..]
-                .split("\n\n")
-                .try_for_each(|it| unpack(&layer(&it.lines().collect::<Vec<_>>())[..], &mut tree));
+            let result = rooted[1..].split("\n\n").try_for_each(|lines| {
+                unpack(&layer(&lines.lines().collect::<Vec<_>>())[..], &mut tree)
+            });
             for file in listing(&root) {
-                let mode = fs::symlink_metadata(root.join(file)).map_or(0, |it| it.mode());
-                assert_eq!(mode & 0o6000, 0, "it would run as its owner");
+                let mode =
+                    fs::symlink_metadata(root.join(file)).map_or(0, |metadata| metadata.mode());
+                assert_eq!(mode & 0o6000, 0, "a file is setuid or setgid");
             }
             fs::remove_dir_all(&root).unwrap();
             assert_eq!(state(), before);
@@ -234,6 +245,6 @@ mod tests {
     fn the_size_limit_counts_every_layer() {
         unpacked(&[&["a"], &["b"]], 8).0.unwrap();
         let error = unpacked(&[&["a"], &["a"], &["b"]], 8).0.unwrap_err();
-        assert!(format!("{error:#}").starts_with("b: it is larger than the limit"));
+        assert!(format!("{error:#}").starts_with("b: the package is larger than the limit"));
     }
 }

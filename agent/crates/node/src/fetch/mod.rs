@@ -1,40 +1,43 @@
 //! Brings a package's files from a folder or a registry into the state folder.
 //!
-//! It runs as a step, so it has a timeout, attempts and a log, and the daemon's own memory never
+//! A fetch runs as a step, so it has a timeout, attempts and a log, and the daemon's own memory never
 //! holds a layer.
 
-pub mod credentials;
-pub mod folder;
-pub mod image;
-pub mod layer;
-pub mod tree;
-pub mod zstd;
+mod credentials;
+mod folder;
+mod image;
+mod layer;
+mod tree;
+mod zstd;
 
-use std::fs;
+use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 
-use self::tree::Tree;
-use crate::nodewright::config::read_config;
-use anyhow::{Context, bail, ensure};
-use nodekeeper_core::model::package::content::{Content, Dialect, Manifest, Origin};
-use nodekeeper_core::model::package::{Package, nodewright};
+use anyhow::{Context, anyhow, bail, ensure};
+use nodekeeper_core::model::package::content::{Content, Dialect, Manifest};
+use nodekeeper_core::model::package::{Origin, Package, validate};
 use nodekeeper_core::model::sources::SourceSettings;
 use serde::{Deserialize, Serialize};
 
+use self::image::Access;
+use self::tree::Tree;
 use crate::host::{document, files};
+use crate::nodewright::config::read_config;
 
-/// Under a content folder.
+/// The folder, inside a content folder, that holds the package's files.
 pub const FILES: &str = "files";
-/// Where a package may be in a source, in the order in which it is looked for.
-const PLACES: [&str; 3] = ["", "package", "skyhook-package"];
+/// The folders of a source that may hold the package, in the order in which they are tried.
+const PACKAGE_FOLDERS: [&str; 3] = ["", "package", "skyhook-package"];
 
 /// All that a fetch needs. The daemon reads the credentials, since a pod's are not on the host.
 #[derive(Serialize, Deserialize)]
 pub struct Request {
     package: Package,
+    /// The content folder to fill.
     into: PathBuf,
     max_bytes: u64,
-    access: Option<image::Access>,
+    /// Set if the source is an image.
+    access: Option<Access>,
 }
 
 impl Request {
@@ -43,78 +46,86 @@ impl Request {
         into: PathBuf,
         settings: &SourceSettings,
     ) -> anyhow::Result<Self> {
-        let image = package.source.as_ref().and_then(|it| it.image.as_ref());
-        let access =
-            image.map(|it| image::Access::new(it, &package.version, settings)).transpose()?;
-        Ok(Self {
-            package: package.clone(),
-            into,
-            max_bytes: settings.max_size_mib.saturating_mul(1 << 20),
-            access,
-        })
+        let access = match &package.source {
+            Some(Origin { image: Some(image), .. }) => {
+                Some(Access::new(image, &package.version, settings)?)
+            }
+            _ => None,
+        };
+        let max_bytes = settings.max_size_mib.saturating_mul(1 << 20);
+        Ok(Self { package: package.clone(), into, max_bytes, access })
     }
 
-    /// When it returns, the files are on disk. After a failure, none is left.
-    pub async fn carry_out(&self) -> anyhow::Result<Content> {
+    /// After a success the files are synced to disk. After a failure none of them is left.
+    pub async fn run(&self) -> anyhow::Result<Content> {
         files::renew_private_folder(&self.into)?;
         self.fetch().await.inspect_err(|_| drop(fs::remove_dir_all(&self.into)))
     }
 
     async fn fetch(&self) -> anyhow::Result<Content> {
         let staging = self.into.join("staging");
-        let mut tree = Tree::new(&staging, self.max_bytes)?;
-        let origin = match (&self.package.source, &self.access) {
-            (_, Some(access)) => access.pull(&mut tree, &self.into.join("layer")).await?,
-            (Some(Origin { path: Some(path), .. }), _) => {
-                folder::copy(path, &mut tree)
-                    .with_context(|| format!("cannot copy {}", path.display()))?;
-                path.display().to_string()
-            }
-            _ => bail!("the package has no source"),
+        let origin = self.copy_source(&staging).await?;
+        let Some(package_folder) = find_package(&staging) else {
+            bail!(
+                "{origin} has no package.yaml or config.json, at its top or in /package or \
+                 /skyhook-package"
+            );
         };
-        let has_package = |it: &PathBuf| {
-            !it.is_symlink()
-                && ["package.yaml", "config.json"].iter().any(|name| it.join(name).exists())
-        };
-        let place =
-            PLACES.iter().map(|it| staging.join(it).components().collect()).find(has_package);
-        let place = place.with_context(|| format!("{origin} has no package.yaml or config.json, at its top or in /package or /skyhook-package"))?;
         let root = self.into.join(FILES);
-        fs::rename(place, &root)?;
+        fs::rename(package_folder, &root)?;
         files::if_present(fs::remove_dir_all(&staging))?;
 
-        let (dialect, manifest) = read(&root).with_context(|| origin.clone())?;
-        if let Some(version) = &manifest.version {
+        let (dialect, manifest) = read_manifest(&root).with_context(|| origin.clone())?;
+        let content = Content { origin, dialect, manifest };
+        self.validate(&content)?;
+        nix::unistd::syncfs(File::open(&root)?)?;
+        Ok(content)
+    }
+
+    /// Copies all of the source into `staging`, and returns the folder's path or the image's digest.
+    async fn copy_source(&self, staging: &Path) -> anyhow::Result<String> {
+        let mut tree = Tree::new(staging, self.max_bytes)?;
+        if let Some(access) = &self.access {
+            return access.pull(&mut tree, &self.into.join("layer")).await;
+        }
+        let Some(Origin { path: Some(path), .. }) = &self.package.source else {
+            bail!("the package has no source");
+        };
+        folder::copy(path, &mut tree).with_context(|| format!("cannot copy {}", path.display()))?;
+        Ok(path.display().to_string())
+    }
+
+    fn validate(&self, content: &Content) -> anyhow::Result<()> {
+        let wanted = &self.package.version;
+        if let Some(version) = &content.manifest.version {
             ensure!(
-                *version == self.package.version,
-                "{origin} holds version {version}, and the Rollout asks for {}",
-                self.package.version
+                version == wanted,
+                "{content} holds version {version}, and the Rollout asks for {wanted}"
             );
         }
-        let content = Content { origin, dialect, manifest };
-        let mut whole = self.package.filled(Some(&content));
-        whole.source = None;
-        whole
-            .validation_error()
-            .map_or(Ok(()), |cause| Err(anyhow::anyhow!("{content}: package.yaml: {cause}")))?;
-        nix::unistd::syncfs(fs::File::open(&root)?)?;
-        Ok(content)
+        let mut merged = self.package.filled(Some(content));
+        // A package may not have both, and the manifest has just given it `stages`.
+        merged.source = None;
+        validate::package(&merged).map_err(|cause| anyhow!("{content}: package.yaml: {cause}"))
     }
 }
 
-fn read(root: &Path) -> anyhow::Result<(Dialect, Manifest)> {
+fn find_package(source: &Path) -> Option<PathBuf> {
+    // Collecting the components drops the slash that joining an empty name adds.
+    let mut folders = PACKAGE_FOLDERS.iter().map(|name| source.join(name).components().collect());
+    folders.find(|folder: &PathBuf| {
+        !folder.is_symlink()
+            && ["package.yaml", "config.json"].iter().any(|name| folder.join(name).exists())
+    })
+}
+
+fn read_manifest(root: &Path) -> anyhow::Result<(Dialect, Manifest)> {
     let path = root.join("package.yaml");
     if !path.exists() {
-        return Ok((Dialect::NodeWright, nodewright::manifest(&read_config(root)?)?));
+        return Ok((Dialect::NodeWright, read_config(root)?.manifest()));
     }
     let source = document::read(&path)?.named("package.yaml");
     let [manifest] = <[_; 1]>::try_from(source.documents()?)
-        .map_err(|_| source.error("it must hold one document"))?;
+        .map_err(|_| source.error("the file must hold one document"))?;
     Ok((Dialect::Own, manifest))
-}
-
-/// The HTTP client leaves the choice to the program. It is an error only to choose twice.
-pub fn choose_cryptography() {
-    #[expect(deprecated, reason = "ring is what the Kubernetes client already brings")]
-    drop(rustls::crypto::ring::default_provider().install_default());
 }

@@ -1,7 +1,9 @@
 //! A folder that is filled from an archive or another folder. Nothing can be written outside it.
 //!
-//! No link in it is ever followed: each path is walked from the top, a folder at a time.
+//! No symlink is ever followed, even one that stays inside: each path is walked from the top, a folder
+//! at a time.
 
+use std::collections::HashSet;
 use std::fs::{self, DirBuilder, Permissions};
 use std::io::{self, Read};
 use std::os::unix::fs::{DirBuilderExt, PermissionsExt, symlink};
@@ -31,62 +33,63 @@ impl Tree {
         })
     }
 
-    /// Fails if this many more bytes would pass the limit.
-    pub fn check_room(&self, bytes: u64) -> anyhow::Result<()> {
+    /// Fails if this many more bytes would pass the size limit.
+    pub fn check_size(&self, bytes: u64) -> anyhow::Result<()> {
         ensure!(
             bytes <= self.bytes_left,
-            "it is larger than the limit of {} MiB, which maintenance.sources.maxSizeMiB sets",
+            "the package is larger than the limit of {} MiB, which maintenance.sources.maxSizeMiB sets",
             self.max_bytes >> 20
         );
         Ok(())
     }
 
-    pub fn folder(&mut self, path: &Path, mode: u32) -> anyhow::Result<()> {
-        if inside(path)?.as_os_str().is_empty() {
+    /// Adds a folder. One that is already there keeps its contents.
+    pub fn add_folder(&mut self, path: &Path, mode: u32) -> anyhow::Result<()> {
+        if relative_path(path)?.as_os_str().is_empty() {
             return Ok(());
         }
-        let place = self.place(path)?;
-        if !fs::symlink_metadata(&place).is_ok_and(|it| it.is_dir()) {
-            remove(&place)?;
-            make_folder(&place)?;
+        let on_disk = self.resolve(path)?;
+        if !fs::symlink_metadata(&on_disk).is_ok_and(|metadata| metadata.is_dir()) {
+            remove_if_present(&on_disk)?;
+            make_folder(&on_disk)?;
         }
-        // Its owner must be able to fill it, and to remove it.
-        Ok(fs::set_permissions(place, Permissions::from_mode(mode & 0o1777 | 0o700))?)
+        // The owner must be able to fill the folder, and to remove it.
+        Ok(fs::set_permissions(on_disk, Permissions::from_mode(mode & 0o1777 | 0o700))?)
     }
 
-    /// The bits that would run it as its owner are dropped.
-    pub fn file(&mut self, path: &Path, mode: u32, contents: impl Read) -> anyhow::Result<()> {
-        let mut file = fs::File::create_new(self.vacate(path)?)?;
+    /// Adds a file, without its setuid and setgid bits.
+    pub fn add_file(&mut self, path: &Path, mode: u32, contents: impl Read) -> anyhow::Result<()> {
+        let mut file = fs::File::create_new(self.resolve_and_remove(path)?)?;
         let size = io::copy(&mut contents.take(self.bytes_left.saturating_add(1)), &mut file)?;
-        self.check_room(size)?;
+        self.check_size(size)?;
         self.bytes_left -= size;
         Ok(file.set_permissions(Permissions::from_mode(mode & 0o777 | 0o400))?)
     }
 
-    pub fn symlink(&mut self, path: &Path, target: &Path) -> anyhow::Result<()> {
-        Ok(symlink(target, self.vacate(path)?)?)
+    pub fn add_symlink(&mut self, path: &Path, target: &Path) -> anyhow::Result<()> {
+        Ok(symlink(target, self.resolve_and_remove(path)?)?)
     }
 
-    pub fn hard_link(&mut self, path: &Path, target: &Path) -> anyhow::Result<()> {
-        let original = self.place(target)?;
-        fs::hard_link(original, self.vacate(path)?)
+    pub fn add_hard_link(&mut self, path: &Path, target: &Path) -> anyhow::Result<()> {
+        let original = self.resolve(target)?;
+        fs::hard_link(original, self.resolve_and_remove(path)?)
             .with_context(|| format!("cannot link to {}", target.display()))
     }
 
     pub fn remove(&mut self, path: &Path) -> anyhow::Result<()> {
-        self.vacate(path).map(drop)
+        self.resolve_and_remove(path).map(drop)
     }
 
-    /// Removes all under `folder` that `keeps` does not pick.
-    pub fn empty(&mut self, folder: &Path, keeps: &impl Fn(&Path) -> bool) -> anyhow::Result<()> {
-        let mut folders = vec![inside(folder)?];
+    /// Removes everything under `folder` but the paths in `kept`.
+    pub fn clear_folder(&mut self, folder: &Path, kept: &HashSet<PathBuf>) -> anyhow::Result<()> {
+        let mut folders = vec![relative_path(folder)?];
         while let Some(folder) = folders.pop() {
-            for entry in fs::read_dir(self.walk(&folder)?)? {
-                let (entry, path) =
-                    entry.map(|it| (it.file_type(), folder.join(it.file_name())))?;
-                if !keeps(&path) {
-                    remove(&self.root.join(path))?;
-                } else if entry?.is_dir() {
+            for entry in fs::read_dir(self.resolve_folder(&folder)?)? {
+                let entry = entry?;
+                let path = folder.join(entry.file_name());
+                if !kept.contains(&path) {
+                    remove_if_present(&self.root.join(path))?;
+                } else if entry.file_type()?.is_dir() {
                     folders.push(path);
                 }
             }
@@ -94,67 +97,71 @@ impl Tree {
         Ok(())
     }
 
-    fn vacate(&mut self, path: &Path) -> anyhow::Result<PathBuf> {
-        let place = self.place(path)?;
-        remove(&place)?;
-        Ok(place)
+    fn resolve_and_remove(&mut self, path: &Path) -> anyhow::Result<PathBuf> {
+        let on_disk = self.resolve(path)?;
+        remove_if_present(&on_disk)?;
+        Ok(on_disk)
     }
 
-    fn place(&mut self, path: &Path) -> anyhow::Result<PathBuf> {
-        let path = inside(path)?;
-        let (parent, name) =
-            path.parent().zip(path.file_name()).context("it names the top folder")?;
+    /// The path on disk for an entry. Its parents are real folders, but the entry may be a symlink.
+    fn resolve(&mut self, path: &Path) -> anyhow::Result<PathBuf> {
+        let path = relative_path(path)?;
+        let (Some(parent), Some(name)) = (path.parent(), path.file_name()) else {
+            bail!("the path names the top folder");
+        };
         self.count_entry()?;
-        Ok(self.walk(parent)?.join(name))
+        Ok(self.resolve_folder(parent)?.join(name))
     }
 
-    /// Makes the folders that are missing.
-    fn walk(&mut self, folder: &Path) -> anyhow::Result<PathBuf> {
-        let mut reached = self.root.clone();
+    /// The path on disk for a folder. Missing folders are made, and a symlink on the way is an error.
+    fn resolve_folder(&mut self, folder: &Path) -> anyhow::Result<PathBuf> {
+        let mut on_disk = self.root.clone();
         for name in folder {
-            reached.push(name);
-            if let Some(found) = files::if_present(fs::symlink_metadata(&reached))? {
+            on_disk.push(name);
+            if let Some(metadata) = files::if_present(fs::symlink_metadata(&on_disk))? {
                 ensure!(
-                    found.is_dir(),
-                    "it leads through {}, which is a link or a file",
+                    metadata.is_dir(),
+                    "the path leads through {}, which is a link or a file",
                     name.display()
                 );
             } else {
                 self.count_entry()?;
-                make_folder(&reached)?;
+                make_folder(&on_disk)?;
             }
         }
-        Ok(reached)
+        Ok(on_disk)
     }
 
     fn count_entry(&mut self) -> anyhow::Result<()> {
-        let left = self.entries_left.checked_sub(1);
-        self.entries_left =
-            left.with_context(|| format!("it has more than the limit of {MAX_ENTRIES} files"))?;
+        ensure!(
+            self.entries_left > 0,
+            "the package has more than the limit of {MAX_ENTRIES} files"
+        );
+        self.entries_left -= 1;
         Ok(())
     }
 }
 
-/// From the top of the tree. An absolute path starts there too, as it does in a container.
-pub fn inside(path: &Path) -> anyhow::Result<PathBuf> {
-    let mut inside = PathBuf::new();
+/// `path` from the top of the tree. An absolute path starts there too, as it does in a container.
+pub fn relative_path(path: &Path) -> anyhow::Result<PathBuf> {
+    let mut relative = PathBuf::new();
     for part in path.components() {
         match part {
-            Component::Normal(name) => inside.push(name),
-            Component::ParentDir => bail!("it has `..` in it"),
+            Component::Normal(name) => relative.push(name),
+            Component::ParentDir => bail!("the path has `..` in it"),
             Component::RootDir | Component::CurDir | Component::Prefix(_) => {}
         }
     }
-    Ok(inside)
+    Ok(relative)
 }
 
 fn make_folder(path: &Path) -> io::Result<()> {
     DirBuilder::new().mode(0o755).create(path)
 }
 
-fn remove(path: &Path) -> io::Result<()> {
+fn remove_if_present(path: &Path) -> io::Result<()> {
     match files::if_present(fs::symlink_metadata(path))? {
-        Some(found) if found.is_dir() => fs::remove_dir_all(path),
+        Some(metadata) if metadata.is_dir() => fs::remove_dir_all(path),
         Some(_) => fs::remove_file(path),
         None => Ok(()),
     }

@@ -16,6 +16,7 @@ impl<R: BufRead> Frames<R> {
         Self { source, decoder: FrameDecoder::new(), is_in_frame: false }
     }
 
+    /// Starts the next frame, or skips it if it is a skippable frame, which holds only metadata.
     fn begin_frame(&mut self) -> io::Result<()> {
         match self.decoder.reset(&mut self.source) {
             Ok(()) => self.is_in_frame = true,
@@ -44,8 +45,10 @@ impl<R: BufRead> Read for Frames<R> {
             } else if self.decoder.is_finished() {
                 self.is_in_frame = false;
             } else {
-                let one = BlockDecodingStrategy::UptoBlocks(1);
-                self.decoder.decode_blocks(&mut self.source, one).map_err(io::Error::other)?;
+                let one_block = BlockDecodingStrategy::UptoBlocks(1);
+                self.decoder
+                    .decode_blocks(&mut self.source, one_block)
+                    .map_err(io::Error::other)?;
             }
         }
     }

@@ -1,3 +1,5 @@
+//! Reads a YAML or JSON file from disk, up to the size limit.
+
 use std::fs::File;
 use std::io::{self, Read};
 use std::path::Path;
@@ -6,17 +8,19 @@ use nodekeeper_core::model::document::{BadFile, MAX_BYTES, Source};
 
 /// Reads `path`, or standard input for `-`.
 pub fn read(path: &Path) -> Result<Source, BadFile> {
-    let mut bytes = Vec::new();
-    let read = if path == Path::new("-") {
-        io::stdin().take(MAX_BYTES + 1).read_to_end(&mut bytes)
-    } else {
-        File::open(path).and_then(|file| file.take(MAX_BYTES + 1).read_to_end(&mut bytes))
-    };
-    match read {
-        Ok(size) if size as u64 > MAX_BYTES => {
-            Err(BadFile::new(path, "the file is larger than the limit of 1 MiB"))
-        }
-        Ok(_) => Source::decode(path, &bytes),
-        Err(error) => Err(BadFile::new(path, error)),
+    let bytes = read_bytes(path, MAX_BYTES + 1).map_err(|error| BadFile::new(path, error))?;
+    if bytes.len() as u64 > MAX_BYTES {
+        return Err(BadFile::new(path, "the file is larger than the limit of 1 MiB"));
     }
+    Source::decode(path, &bytes)
+}
+
+fn read_bytes(path: &Path, limit: u64) -> io::Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    if path == Path::new("-") {
+        io::stdin().take(limit).read_to_end(&mut bytes)?;
+    } else {
+        File::open(path)?.take(limit).read_to_end(&mut bytes)?;
+    }
+    Ok(bytes)
 }

@@ -5,6 +5,8 @@ use std::io::{self, Write};
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt, PermissionsExt};
 use std::path::Path;
 
+use nix::sys::statfs::{FsType, TMPFS_MAGIC, statfs};
+
 /// Who may read a file, besides its owner.
 #[derive(Clone, Copy)]
 pub enum Readers {
@@ -13,11 +15,18 @@ pub enum Readers {
 }
 
 impl Readers {
-    fn mode(self, owner: u32) -> u32 {
-        match self {
-            Self::Anyone => owner | (owner & 0o500) >> 3 | (owner & 0o500) >> 6,
-            Self::Nobody => owner,
-        }
+    fn file_permissions(self) -> Permissions {
+        Permissions::from_mode(match self {
+            Self::Anyone => 0o644,
+            Self::Nobody => 0o600,
+        })
+    }
+
+    fn folder_permissions(self) -> Permissions {
+        Permissions::from_mode(match self {
+            Self::Anyone => 0o755,
+            Self::Nobody => 0o700,
+        })
     }
 }
 
@@ -26,8 +35,8 @@ pub fn replace(path: &Path, contents: &[u8], readers: Readers) -> io::Result<()>
     let staged = path.with_added_extension("new");
     let write = || {
         let mut file = private().write(true).truncate(true).open(&staged)?;
-        // Set outright, so that a strict umask cannot hide the journal from `agent status`.
-        file.set_permissions(Permissions::from_mode(readers.mode(0o600)))?;
+        // The mode is set explicitly, so that a strict umask cannot hide the journal from `agent status`.
+        file.set_permissions(readers.file_permissions())?;
         file.write_all(contents)?;
         file.sync_all()?;
         fs::rename(&staged, path)
@@ -36,11 +45,15 @@ pub fn replace(path: &Path, contents: &[u8], readers: Readers) -> io::Result<()>
     sync_parent(path)
 }
 
+/// Syncs the folder that holds `path`, so that a new or renamed entry survives a power cut.
 pub fn sync_parent(path: &Path) -> io::Result<()> {
-    path.parent().map_or(Ok(()), |folder| File::open(folder)?.sync_all())
+    match path.parent() {
+        Some(folder) => File::open(folder)?.sync_all(),
+        None => Ok(()),
+    }
 }
 
-/// Makes a folder and any missing parents, and puts their names on disk.
+/// Makes a folder and any missing parents, so that they survive a power cut.
 pub fn make_durable_folder(path: &Path, readers: Readers) -> io::Result<()> {
     if path.is_dir() {
         return Ok(());
@@ -49,7 +62,7 @@ pub fn make_durable_folder(path: &Path, readers: Readers) -> io::Result<()> {
         make_durable_folder(parent, Readers::Anyone)?;
     }
     make_private_folder(path)?;
-    fs::set_permissions(path, Permissions::from_mode(readers.mode(0o700)))?;
+    fs::set_permissions(path, readers.folder_permissions())?;
     sync_parent(path)
 }
 
@@ -82,26 +95,30 @@ pub fn if_present<T>(result: io::Result<T>) -> io::Result<Option<T>> {
     }
 }
 
-/// Opens a file to lock. It is private, since whoever can open it can hold it; and an existing one
-/// is only read, so that it works on a filesystem that has gone read-only.
+/// Opens a lock file. A new one is private, since whoever can open it can hold the lock. An existing
+/// one is opened for reading, which still works on a filesystem that has gone read-only.
 pub fn open_lock(path: &Path) -> io::Result<File> {
-    if_present(File::open(path))?.map_or_else(|| private().write(true).open(path), Ok)
+    match if_present(File::open(path))? {
+        Some(file) => Ok(file),
+        None => private().write(true).open(path),
+    }
 }
 
 /// The numbers that name entries of `folder` (`7`, `7.json`), in order. Empty if it is unreadable.
 pub fn numbered_entries(folder: &Path) -> Vec<u64> {
-    let entries = fs::read_dir(folder).into_iter().flatten().flatten();
-    let mut numbers: Vec<_> =
-        entries.filter_map(|entry| entry.path().file_stem()?.to_str()?.parse().ok()).collect();
+    let Ok(entries) = fs::read_dir(folder) else { return Vec::new() };
+    let mut numbers: Vec<_> = entries
+        .flatten()
+        .filter_map(|entry| entry.path().file_stem()?.to_str()?.parse().ok())
+        .collect();
     numbers.sort_unstable();
     numbers
 }
 
 /// Whether `path` is on tmpfs or ramfs, judged at its nearest ancestor that exists.
 pub fn is_volatile(path: &Path) -> bool {
-    use nix::sys::statfs::{FsType, TMPFS_MAGIC, statfs};
     const RAMFS_MAGIC: FsType = FsType(0x8584_58f6);
     let path = std::path::absolute(path).unwrap_or_else(|_| path.to_owned());
-    let nearest = path.ancestors().find_map(|it| statfs(it).ok());
-    nearest.is_some_and(|it| [TMPFS_MAGIC, RAMFS_MAGIC].contains(&it.filesystem_type()))
+    let nearest = path.ancestors().find_map(|ancestor| statfs(ancestor).ok());
+    nearest.is_some_and(|stat| [TMPFS_MAGIC, RAMFS_MAGIC].contains(&stat.filesystem_type()))
 }

@@ -2,10 +2,10 @@
 
 pub mod clock;
 pub mod document;
-pub mod enter;
+pub(crate) mod enter;
 pub mod files;
-pub mod lock_holder;
-pub mod probe_command;
+pub(crate) mod lock_holder;
+pub(crate) mod probe_command;
 pub mod root;
 pub mod trust;
 
@@ -20,9 +20,10 @@ use std::{io, thread};
 use anyhow::{Context, ensure};
 use nix::sys::statfs::{PROC_SUPER_MAGIC, statfs};
 use nodekeeper_core::model::time::BootId;
+use procfs_core::{FromRead, Uptime};
 use serde::{Deserialize, Serialize};
 
-/// What systemd tells this process alone. A child that saw them could act in its name.
+/// The variables that systemd sets for the daemon alone. A child could use them to act in its name.
 const SYSTEMD_VARIABLES: [&str; 7] = [
     "NOTIFY_SOCKET",
     "WATCHDOG_PID",
@@ -33,6 +34,7 @@ const SYSTEMD_VARIABLES: [&str; 7] = [
     "SYSTEMD_EXEC_PID",
 ];
 
+/// The config section `host`: where the agent finds the host's filesystems and kernel log.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Host {
@@ -62,12 +64,13 @@ impl Host {
         Ok(BootId(text.trim().to_owned()))
     }
 
+    /// The uptime according to `procfs`, which a test can make up, unlike [`clock::uptime`].
     pub fn since_boot(&self) -> Option<Duration> {
-        let text = fs::read_to_string(self.procfs.join("uptime")).ok()?;
-        Duration::try_from_secs_f64(text.split_whitespace().next()?.parse().ok()?).ok()
+        let seconds = Uptime::from_file(self.procfs.join("uptime")).ok()?.uptime;
+        Duration::try_from_secs_f64(seconds).ok()
     }
 
-    /// False for a made-up machine, which must never act on the real one.
+    /// Whether `procfs` is the kernel's own. A made-up machine must never act on the real one.
     pub fn is_real(&self) -> bool {
         statfs(&self.procfs).is_ok_and(|stat| stat.filesystem_type() == PROC_SUPER_MAGIC)
     }
@@ -76,9 +79,10 @@ impl Host {
         fs::read_to_string(self.procfs.join("1/comm")).is_ok_and(|name| name.trim() == "systemd")
     }
 
-    /// Asks systemd itself, because logind does not hear of every shutdown.
+    /// Whether the host is shutting down. This asks systemd itself, because logind does not hear of
+    /// every shutdown. No answer in time counts as no.
     pub fn is_shutting_down(&self) -> bool {
-        const PATIENCE: Duration = Duration::from_secs(5);
+        const TIMEOUT: Duration = Duration::from_secs(5);
         if !self.runs_systemd() {
             return false;
         }
@@ -89,31 +93,34 @@ impl Host {
         if let Some(stdout) = child.stdout.take() {
             drop(thread::Builder::new().spawn(move || sender.send(io::read_to_string(stdout))));
         }
-        let state = answer.recv_timeout(PATIENCE);
-        drop((child.kill(), child.wait()));
+        let state = answer.recv_timeout(TIMEOUT);
+        drop(child.kill());
+        drop(child.wait());
         matches!(state, Ok(Ok(state)) if state.trim() == "stopping")
     }
 
-    /// Puts on disk whatever finished steps wrote to the root filesystem, and to `also`'s.
-    pub fn flush(&self, also: &Path) -> anyhow::Result<()> {
-        [&self.root, also].into_iter().try_for_each(|path| {
+    /// Syncs the host's root filesystem and the one that holds `other`, so that what finished steps
+    /// wrote survives a power cut.
+    pub fn flush(&self, other: &Path) -> anyhow::Result<()> {
+        for path in [&self.root, other] {
             File::open(path)
                 .and_then(|folder| Ok(nix::unistd::syncfs(folder)?))
-                .with_context(|| format!("cannot flush the filesystem of {}", path.display()))
-        })
+                .with_context(|| format!("cannot flush the filesystem of {}", path.display()))?;
+        }
+        Ok(())
     }
 
     /// A command that runs on the host, even when the agent is in a container.
     pub fn command(&self, program: impl AsRef<OsStr>) -> Command {
         let mut command = command(program);
         if self.root != Path::new("/") {
-            enter::enter(&mut command, &self.root);
+            enter::on_exec(&mut command, &self.root);
         }
         command
     }
 }
 
-/// A command that runs beside the agent, with no input.
+/// A command that runs in the agent's own namespaces, with no input.
 pub fn command(program: impl AsRef<OsStr>) -> Command {
     let mut command = Command::new(program);
     command.stdin(Stdio::null());

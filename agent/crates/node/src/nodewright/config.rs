@@ -1,3 +1,5 @@
+//! Reads a NodeWright package's `config.json` from disk.
+
 use std::path::Path;
 
 use nodekeeper_core::model::document::BadFile;
@@ -10,5 +12,6 @@ pub fn read_config(dir: &Path) -> Result<Config, BadFile> {
     let source = document::read(&dir.join("config.json"))?.named("config.json");
     let config: Config = source.json()?;
     let has_script = |path: &Path| dir.join(STEPS).join(path).is_file();
-    config.validation_error(&has_script).map_or(Ok(config), |cause| Err(source.error(cause)))
+    config.validate(&has_script).map_err(|cause| source.error(cause))?;
+    Ok(config)
 }

@@ -1,4 +1,4 @@
-//! Mutations of a package's `config.json`.
+//! Fuzzes a package's `config.json`.
 
 use std::fs;
 use std::path::{Component, Path};
@@ -17,7 +17,15 @@ fn a_manifest_that_is_accepted_stays_in_its_folders_and_checks_its_work() {
     for name in ["a", "sub/b", "../outside"] {
         fs::write(steps.join(name), "").unwrap();
     }
-    let step = |path, arguments| json!([{"path": path, "arguments": arguments, "returncodes": [0], "idempotence": false, "upgrade_step": false}]);
+    let step = |path, arguments| {
+        json!([{
+            "path": path,
+            "arguments": arguments,
+            "returncodes": [0],
+            "idempotence": false,
+            "upgrade_step": false,
+        }])
+    };
     let example = json!({
         "schema_version": "v1",
         "package_name": "tuning",
@@ -28,14 +36,14 @@ fn a_manifest_that_is_accepted_stays_in_its_folders_and_checks_its_work() {
     let outside = dir.path().join("outside");
     let words =
         ["../outside", outside.to_str().unwrap(), "../..", ".", "upgrade", "true", "\\u0000"];
-    let is_below = |path: &Path| path.components().all(|it| matches!(it, Component::Normal(_)));
+    let is_below = |path: &Path| path.components().all(|part| matches!(part, Component::Normal(_)));
 
     fuzz::run(&[&example.to_string()], &words, |input| {
         fs::write(dir.path().join("config.json"), input).unwrap();
         let config = match config::read_config(dir.path()) {
             Ok(config) => config,
-            Err(refusal) => {
-                assert!(refusal.to_string().contains("config.json: "));
+            Err(error) => {
+                assert!(error.to_string().contains("config.json: "));
                 return false;
             }
         };

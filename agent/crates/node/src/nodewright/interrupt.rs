@@ -11,7 +11,7 @@ use nodekeeper_core::model::argv::Argv;
 use nodekeeper_core::model::names::ServiceName;
 use serde::Deserialize;
 
-use super::mode::{Run, say};
+use super::mode::{PackageRunner, print_line};
 use super::records;
 use crate::host::{self, files};
 
@@ -28,47 +28,65 @@ enum Interrupt {
     Script,
 }
 
-struct Markers {
-    folder: PathBuf,
+/// Where one interrupt keeps its files.
+struct Folders {
+    /// A marker file here says that a command has succeeded, so that a restarted pod skips it.
+    markers: PathBuf,
+    /// This path is relative to the folder of all logs.
     logs: PathBuf,
 }
 
-pub fn make(run: &mut Run, data: &str, settings: &MaintenanceSettings) -> anyhow::Result<()> {
+/// Carries out the interrupt that `data` describes, as JSON in base64.
+pub fn run(
+    package: &mut PackageRunner,
+    data: &str,
+    settings: &MaintenanceSettings,
+) -> anyhow::Result<()> {
     let json = BASE64_STANDARD.decode(data).context("the interrupt is not in base64")?;
     let interrupt = serde_json::from_slice(&json).context("the interrupt cannot be read")?;
+    // The id has the form `RESOURCE_PACKAGE_VERSION`.
     let id = env::var("SKYHOOK_RESOURCE_ID").context("SKYHOOK_RESOURCE_ID is not set")?;
-    // It ends with the package's name and version.
-    let logs = id.split('_').skip(1).chain(["interrupts"]).collect();
-    let markers = Markers { folder: run.records.root.join("interrupts/flags").join(&id), logs };
-    let (kind, commands) = match interrupt {
-        Interrupt::NodeRestart => return reboot(run, &markers, settings),
-        Interrupt::NoOp => return Ok(records::write(&markers.folder.join("no_op.complete"), "")?),
-        Interrupt::Script => return Ok(()),
+    let folders = Folders {
+        markers: package.records.root.join("interrupts/flags").join(&id),
+        logs: id.split('_').skip(1).chain(["interrupts"]).collect(),
+    };
+    match interrupt {
+        Interrupt::NodeRestart => reboot(package, &folders, settings),
+        Interrupt::NoOp => Ok(records::write(&folders.markers.join("no_op.complete"), "")?),
+        Interrupt::Script => Ok(()),
         Interrupt::RestartAllServices => {
-            ("restart_all_services", vec![Argv::of(&["service", "procps", "force-reload"])])
+            let reload = Argv::of(&["service", "procps", "force-reload"]);
+            run_each_once(package, &folders, "restart_all_services", &[reload])
         }
         Interrupt::ServiceRestart { services } => {
-            let restarts = services.iter().map(|it| settings.service_command.with(it));
-            (
-                "service_restart",
-                [Argv::of(&["systemctl", "daemon-reload"])].into_iter().chain(restarts).collect(),
-            )
+            let mut commands = vec![Argv::of(&["systemctl", "daemon-reload"])];
+            commands.extend(services.iter().map(|service| settings.service_command.with(service)));
+            run_each_once(package, &folders, "service_restart", &commands)
         }
-    };
+    }
+}
+
+fn run_each_once(
+    package: &mut PackageRunner,
+    folders: &Folders,
+    kind: &str,
+    commands: &[Argv],
+) -> anyhow::Result<()> {
     for (index, argv) in commands.iter().enumerate() {
-        let marker = markers.folder.join(format!("{kind}_{index}.complete"));
+        let marker = folders.markers.join(format!("{kind}_{index}.complete"));
         if !marker.exists() {
-            command(run, argv, &markers.logs.join(kind))?;
+            run_command(package, argv, &folders.logs.join(kind))?;
             records::write(&marker, &jiff::Timestamp::now().as_second().to_string())?;
         }
     }
     Ok(())
 }
 
-fn command(run: &mut Run, argv: &Argv, log: &Path) -> anyhow::Result<()> {
+fn run_command(package: &mut PackageRunner, argv: &Argv, log: &Path) -> anyhow::Result<()> {
     let Some((program, arguments)) = argv.words().split_first() else { return Ok(()) };
     let title = argv.words().join(" ");
-    if !run.host.is_real() && ["systemctl", "service"].contains(&program.as_str()) {
+    // A made-up machine must not reach the real one's systemd.
+    if !package.host.is_real() && ["systemctl", "service"].contains(&program.as_str()) {
         ensure!(
             arguments == ["daemon-reload"],
             "refusing to run {title}: `host.procfs` is not a real procfs"
@@ -77,32 +95,38 @@ fn command(run: &mut Run, argv: &Argv, log: &Path) -> anyhow::Result<()> {
     }
     let mut command = host::command(program);
     command.args(arguments);
-    run.program(command, &title, log, &[0])
+    package.run_program(command, &title, log, &[0])
 }
 
-/// It succeeds only in a later boot than the one that asked. Until then the operator sees the stage
-/// in progress or erroring, and so keeps the node in its batch.
-fn reboot(run: &mut Run, markers: &Markers, settings: &MaintenanceSettings) -> anyhow::Result<()> {
-    let [pending, complete] =
-        ["pending", "complete"].map(|it| markers.folder.join(format!("node_restart_0.{it}")));
+/// Reboots the host, and succeeds only when it is called again in a later boot. Until then
+/// NodeWright's operator sees the stage in progress or erroring, and so keeps the node in its batch.
+fn reboot(
+    package: &mut PackageRunner,
+    folders: &Folders,
+    settings: &MaintenanceSettings,
+) -> anyhow::Result<()> {
+    let pending = folders.markers.join("node_restart_0.pending");
+    let complete = folders.markers.join("node_restart_0.complete");
     if complete.exists() {
         return Ok(());
     }
-    let this_boot = format!("boot-id:{}\n", run.host.boot_id()?.0);
-    let asked_in = files::if_present(fs::read_to_string(&pending))?;
-    if asked_in.is_some_and(|it| it.starts_with("boot-id:") && it.trim() != this_boot.trim()) {
-        say("the host has rebooted");
+    let this_boot = format!("boot-id:{}\n", package.host.boot_id()?.0);
+    if let Some(requesting_boot) = files::if_present(fs::read_to_string(&pending))?
+        && requesting_boot.starts_with("boot-id:")
+        && requesting_boot.trim() != this_boot.trim()
+    {
+        print_line("the host has rebooted");
         fs::rename(&pending, &complete)?;
         return Ok(files::sync_parent(&complete)?);
     }
-    run.host.flush("/".as_ref())?;
+    package.host.flush("/".as_ref())?;
     records::write(&pending, &this_boot)?;
-    if !run.host.is_shutting_down() {
-        command(run, &settings.reboot_command, &markers.logs.join("node_restart"))?;
+    if !package.host.is_shutting_down() {
+        run_command(package, &settings.reboot_command, &folders.logs.join("node_restart"))?;
     }
-    say("waiting for the host to go down");
+    print_line("waiting for the host to go down");
     let deadline = Instant::now() + settings.reboot_retry_after.get();
-    while Instant::now() < deadline && !run.runner.is_stopping() {
+    while Instant::now() < deadline && !package.runner.is_stopping() {
         thread::sleep(Duration::from_millis(100));
     }
     bail!("the host has not rebooted yet")

@@ -1,16 +1,16 @@
-//! NodeWright, formerly Skyhook: running its packages, its agent's command line and files, and its
-//! resources. The format of a package is in [`crate::package::nodewright`].
+//! Runs packages that were written for NodeWright, formerly Skyhook. Their format is in
+//! [`nodekeeper_core::model::package::nodewright`].
 //!
-//! One package runner serves twice. Under NodeWright's operator it is `agent nodewright`. Under our
-//! daemon it is what each stage of such a package calls, so the lifecycle sees only ordinary steps.
+//! The runner in [`mode`] has two callers. Under NodeWright's operator it is `agent nodewright`, in
+//! [`operated`]. Under our daemon each stage of such a package calls it through [`hosted`], so the
+//! lifecycle sees only ordinary steps.
 
-pub mod config;
-pub mod copy;
+pub(crate) mod config;
+mod copy;
 #[cfg(test)]
 mod fuzz;
 pub mod hosted;
-pub mod import;
-pub mod interrupt;
+mod interrupt;
 pub mod mode;
 pub mod operated;
-pub mod records;
+mod records;

@@ -1,5 +1,6 @@
-//! Runs the steps of one mode of a package.
+//! Runs the steps of one mode of a NodeWright package, as NodeWright's own agent does.
 
+use std::ffi::OsString;
 use std::fs::{self, Permissions};
 use std::io::{self, Write};
 use std::os::unix::fs::PermissionsExt;
@@ -7,166 +8,163 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::{env, fmt};
 
-use anyhow::{Context, ensure};
+use anyhow::{Context, anyhow, bail, ensure};
+use jiff::Timestamp;
 use nodekeeper_core::job::journal::{Fault, Reason};
 use nodekeeper_core::model::package::nodewright::{Config, Mode, STEPS, Step};
-use nodekeeper_core::text::join;
 
 use super::records::{self, Records};
 use super::{config, copy};
 use crate::host::{self, Host, files};
 use crate::step::runner::{self, Runner};
 
-pub struct Run {
+/// The error for a step that was killed, which does not count as its own failure.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct Killed(String);
+
+pub(super) struct PackageRunner {
     /// The package's files, with its `configmaps`.
     pub dir: PathBuf,
     pub records: Records,
-    /// In place of what the history says.
+    /// The version that an upgrade starts from. If it is `None`, the history file is asked.
     pub previous_version: Option<String>,
     pub host: Host,
     pub runner: Runner,
 }
 
-/// A step was killed, which is not its own failure.
-#[derive(Debug, thiserror::Error)]
-#[error("{0}")]
-pub struct Killed(String);
-
-fn error_of(fault: Fault) -> anyhow::Error {
-    if fault.reason == Reason::Killed {
-        Killed(fault.detail).into()
-    } else {
-        anyhow::anyhow!(fault.detail)
-    }
-}
-
-/// Nobody may be reading, and the work must go on all the same.
-pub fn say(line: impl fmt::Display) {
-    drop(writeln!(io::stdout(), "{line}"));
-}
-
-impl Run {
-    pub fn mode(&mut self, mode: Mode) -> anyhow::Result<()> {
+impl PackageRunner {
+    pub fn run_mode(&mut self, mode: Mode) -> anyhow::Result<()> {
         let config = config::read_config(&self.dir)?;
-        say(format_args!("{mode} of {} {}", config.package_name, config.package_version));
+        print_line(format_args!("{mode} of {} {}", config.package_name, config.package_version));
         if mode.work() != Mode::Uninstall {
-            let missing = config
-                .expected_config_files
-                .iter()
-                .find(|it| !self.dir.join("configmaps").join(it).exists());
-            missing.map_or(Ok(()), |it| {
-                Err(anyhow::anyhow!("the package expects the config file {it}"))
-            })?;
+            for name in &config.expected_config_files {
+                let path = self.dir.join("configmaps").join(name);
+                ensure!(path.exists(), "the package expects the config file {name}");
+            }
             let overlay = self.dir.join("root_dir");
-            overlay.is_dir().then(|| copy::merge(&overlay, "/".as_ref())).transpose()?;
+            if overlay.is_dir() {
+                copy::merge(&overlay, "/".as_ref())?;
+            }
         }
         records::write(&self.records.shared_flag("START"), "")?;
-        if mode.is_check() { self.check(&config, mode) } else { self.work(&config, mode) }
+        if mode.is_check() { self.run_checks(&config, mode) } else { self.run_work(&config, mode) }
     }
 
-    fn work(&mut self, config: &Config, mode: Mode) -> anyhow::Result<()> {
-        let always =
-            env::var("OVERLAY_ALWAYS_RUN_STEP").is_ok_and(|it| it.eq_ignore_ascii_case("true"));
+    /// Runs the steps until one fails, and writes a flag file for each that succeeds.
+    fn run_work(&mut self, config: &Config, mode: Mode) -> anyhow::Result<()> {
+        let ignores_flags = env::var("OVERLAY_ALWAYS_RUN_STEP")
+            .is_ok_and(|value| value.eq_ignore_ascii_case("true"));
+        let skips_flagged = matches!(mode, Mode::Apply | Mode::PostInterrupt) && !ignores_flags;
         for step in config.steps(mode) {
             let flag = self.records.flag(config, step);
-            if matches!(mode, Mode::Apply | Mode::PostInterrupt)
-                && !step.idempotence
-                && !always
-                && flag.exists()
-            {
-                say(format_args!("{}: skipped, since it has run before", step.path.display()));
+            if skips_flagged && !step.idempotence && flag.exists() {
+                let path = step.path.display();
+                print_line(format_args!("{path}: skipped, since it has run before"));
                 continue;
             }
-            self.step(config, mode, step)?;
-            // A flag that outlived a power cut could vouch for files that did not.
+            self.run_step(config, mode, step)?;
+            // The flag must not survive a power cut that the step's own writes do not.
             self.host.flush(&self.dir)?;
-            let always_runs = if step.idempotence { "True" } else { "False" };
-            records::write(
-                &flag,
-                &format!("last_run: {}\nstep_always_runs: {always_runs}\n", jiff::Timestamp::now()),
-            )?;
+            let now = Timestamp::now();
+            let always_runs = records::python_bool(step.idempotence);
+            records::write(&flag, &format!("last_run: {now}\nstep_always_runs: {always_runs}\n"))?;
         }
         Ok(())
     }
 
-    /// Every check runs, even after one has failed.
-    fn check(&mut self, config: &Config, mode: Mode) -> anyhow::Result<()> {
+    /// Runs every check, even after one has failed, and returns the first failure.
+    fn run_checks(&mut self, config: &Config, mode: Mode) -> anyhow::Result<()> {
         let all_checked = self.records.shared_flag(&format!("{mode}_ALL_CHECKED"));
         files::if_present(fs::remove_file(&all_checked))?;
-        let results: Vec<_> =
-            config.steps(mode).iter().map(|step| (step, self.step(config, mode, step))).collect();
-        // `True` means that it failed.
-        let line = |(step, result): &(&Step, anyhow::Result<()>)| {
-            format!("{} {}\n", step.path.display(), if result.is_err() { "True" } else { "False" })
-        };
-        records::write(
-            &self.records.shared_flag("check_results"),
-            &join(results.iter().map(line), ""),
-        )?;
-        results.into_iter().try_for_each(|(_, result)| result)?;
+        let mut lines = Vec::new();
+        let mut outcome = Ok(());
+        for step in config.steps(mode) {
+            let result = self.run_step(config, mode, step);
+            let failed = records::python_bool(result.is_err());
+            lines.push(format!("{} {failed}\n", step.path.display()));
+            outcome = outcome.and(result);
+        }
+        records::write(&self.records.shared_flag("check_results"), &lines.concat())?;
+        outcome?;
         records::write(&all_checked, "")?;
         match mode.work() {
             Mode::Apply | Mode::Upgrade => {
-                self.records.note_version(config, &config.package_version)?;
+                self.records.record_version(config, &config.package_version)?;
             }
-            Mode::Uninstall => self.records.note_removal(config)?,
+            Mode::Uninstall => self.records.record_uninstall(config)?,
             _ => {}
         }
         Ok(())
     }
 
-    fn step(&mut self, config: &Config, mode: Mode, step: &Step) -> anyhow::Result<()> {
-        let (steps, title) = (self.dir.join(STEPS), step.path.display().to_string());
-        let program = steps.join(&step.path);
+    fn run_step(&mut self, config: &Config, mode: Mode, step: &Step) -> anyhow::Result<()> {
+        let title = step.path.display().to_string();
+        let steps_dir = self.dir.join(STEPS);
+        let program = steps_dir.join(&step.path);
         let executable = fs::metadata(&program)?.permissions().mode() | 0o100;
         fs::set_permissions(&program, Permissions::from_mode(executable))?;
 
         let mut command = host::command(program);
         for argument in &step.arguments {
-            let variable = |name| {
-                env::var_os(name)
-                    .with_context(|| format!("{title} needs the variable {name}, which is not set"))
-            };
-            command
-                .arg(argument.strip_prefix("env:").map_or_else(|| Ok(argument.into()), variable)?);
+            command.arg(expand_argument(argument, &title)?);
         }
-        command
-            .current_dir(&self.dir)
-            .envs(&step.env)
-            .env("STEP_ROOT", steps)
-            .env("SKYHOOK_DIR", &self.dir);
+        command.current_dir(&self.dir).envs(&step.env);
+        command.env("STEP_ROOT", steps_dir).env("SKYHOOK_DIR", &self.dir);
         if mode.work() == Mode::Upgrade {
-            let previous = self
-                .previous_version
-                .clone()
-                .map_or_else(|| self.records.previous_version(config), Ok)?;
-            let versions = [previous.as_str(), &config.package_version];
-            command.envs(["PREVIOUS_VERSION", "CURRENT_VERSION"].into_iter().zip(versions));
-            command.args(versions.iter().filter(|_| step.upgrade_step));
+            let previous = match &self.previous_version {
+                Some(version) => version.clone(),
+                None => self.records.previous_version(config)?,
+            };
+            let current = &*config.package_version;
+            command.env("PREVIOUS_VERSION", &previous).env("CURRENT_VERSION", current);
+            if step.upgrade_step {
+                command.arg(previous).arg(current);
+            }
         }
         let log = Path::new(&*config.package_name).join(&*config.package_version).join(&step.path);
-        self.program(command, &title, &log, &step.returncodes)
+        self.run_program(command, &title, &log, &step.returncodes)
     }
 
-    pub fn program(
+    /// Runs `command` with its output going to standard output and to the log named `log`. It succeeds
+    /// if its exit code is one of `success_codes`.
+    pub fn run_program(
         &mut self,
         command: Command,
         title: &str,
         log: &Path,
-        accepted: &[i32],
+        success_codes: &[i32],
     ) -> anyhow::Result<()> {
-        say(format_args!("{title}: running"));
-        let mut log = self.records.log(log);
+        print_line(format_args!("{title}: running"));
+        let mut log = self.records.create_log(log);
         let mut sink = |bytes: &[u8]| {
             drop(io::stdout().write_all(bytes));
-            drop(log.as_mut().map(|it| it.write_all(bytes)));
+            if let Some(log) = &mut log {
+                drop(log.write_all(bytes));
+            }
         };
         let status =
             self.runner.run(command, title, runner::NO_TIMEOUT, &mut sink).map_err(error_of)?;
-        if !status.code().is_some_and(|code| accepted.contains(&code)) {
-            runner::judge(title, status).map_err(error_of)?;
-            ensure!(!status.success(), "{title} exited with 0, which is not among its returncodes");
+        if status.code().is_some_and(|code| success_codes.contains(&code)) {
+            return Ok(());
         }
-        Ok(())
+        runner::check_status(title, status).map_err(error_of)?;
+        bail!("{title} exited with 0, which is not among its returncodes")
     }
+}
+
+/// An argument `env:NAME` stands for the value of that variable.
+fn expand_argument(argument: &str, title: &str) -> anyhow::Result<OsString> {
+    let Some(name) = argument.strip_prefix("env:") else { return Ok(argument.into()) };
+    env::var_os(name)
+        .with_context(|| format!("{title} needs the variable {name}, which is not set"))
+}
+
+fn error_of(fault: Fault) -> anyhow::Error {
+    if fault.reason == Reason::Killed { Killed(fault.detail).into() } else { anyhow!(fault.detail) }
+}
+
+/// Like `println!`, but the work goes on if standard output is closed.
+pub(super) fn print_line(line: impl fmt::Display) {
+    drop(writeln!(io::stdout(), "{line}"));
 }

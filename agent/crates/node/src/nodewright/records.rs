@@ -9,14 +9,16 @@ use jiff::Timestamp;
 use nodekeeper_core::model::package::nodewright::{Config, Step};
 use nodekeeper_core::text::join;
 use serde::{Deserialize, Serialize};
+use serde_json::json;
 
 use crate::host::files::{self, Readers};
 
 const LOGS_KEPT: usize = 5;
 
 pub struct Records {
+    /// The folder for flags and history.
     pub root: PathBuf,
-    /// `None` keeps no logs.
+    /// The folder for logs, or `None` to keep none.
     pub logs: Option<PathBuf>,
 }
 
@@ -24,17 +26,25 @@ pub struct Records {
 struct History {
     #[serde(rename = "current-version")]
     current: String,
-    /// The newest first.
-    history: Vec<serde_json::Value>,
+    /// The newest entry is first.
+    #[serde(rename = "history")]
+    entries: Vec<serde_json::Value>,
 }
 
+/// Writes a file atomically and durably, and makes its folder if that is missing.
 pub fn write(path: &Path, contents: &str) -> io::Result<()> {
-    path.parent().map_or(Ok(()), |it| files::make_durable_folder(it, Readers::Anyone))?;
+    if let Some(folder) = path.parent() {
+        files::make_durable_folder(folder, Readers::Anyone)?;
+    }
     files::replace(path, contents.as_bytes(), Readers::Nobody)
 }
 
-/// As Python shows a string, since a flag's name is made from that.
-fn python_text(text: &str) -> String {
+pub fn python_bool(value: bool) -> &'static str {
+    if value { "True" } else { "False" }
+}
+
+/// Python's `repr` of a string. NodeWright's agent makes the name of a flag file from it.
+fn python_repr(text: &str) -> String {
     let quote = if text.contains('\'') && !text.contains('"') { '"' } else { '\'' };
     let escape = |c: char| match c {
         '\\' | '\n' | '\r' | '\t' => c.escape_default().to_string(),
@@ -46,79 +56,86 @@ fn python_text(text: &str) -> String {
 }
 
 impl Records {
+    /// The path of a flag file that belongs to no package.
     pub fn shared_flag(&self, name: &str) -> PathBuf {
         self.root.join("flags").join(name)
     }
 
-    fn flags(&self, config: &Config) -> PathBuf {
+    fn flags_dir(&self, config: &Config) -> PathBuf {
         self.shared_flag(&config.package_name).join(&*config.package_version)
     }
 
+    /// The path of the flag file which says that `step` has run with these arguments.
     pub fn flag(&self, config: &Config, step: &Step) -> PathBuf {
-        let arguments = join(step.arguments.iter().map(|it| python_text(it)), ", ");
+        let arguments = join(step.arguments.iter().map(|argument| python_repr(argument)), ", ");
         let marker =
             BASE64_STANDARD.encode(format!("[{arguments}]_[{}]", join(&step.returncodes, ", ")));
-        self.flags(config).join(format!("{}_{marker}", step.path.display()))
+        self.flags_dir(config).join(format!("{}_{marker}", step.path.display()))
     }
 
     fn history_file(&self, config: &Config) -> PathBuf {
         self.root.join("history").join(format!("{}.json", config.package_name))
     }
 
-    /// One that cannot be parsed is moved aside, and reads as empty.
+    /// Reads the history file. One that cannot be parsed is renamed to `.backup`, and reads as empty.
     fn history(&self, config: &Config) -> io::Result<Option<History>> {
         let path = self.history_file(config);
         let Some(bytes) = files::if_present(fs::read(&path))? else { return Ok(None) };
-        let set_aside =
-            |_| fs::rename(&path, path.with_added_extension("backup")).map(|()| History::default());
-        serde_json::from_slice(&bytes).or_else(set_aside).map(Some)
+        if let Ok(history) = serde_json::from_slice(&bytes) {
+            return Ok(Some(history));
+        }
+        fs::rename(&path, path.with_added_extension("backup"))?;
+        Ok(Some(History::default()))
     }
 
     pub fn previous_version(&self, config: &Config) -> io::Result<String> {
-        Ok(self.history(config)?.map_or_else(|| "unknown".into(), |it| it.current))
+        Ok(self.history(config)?.map_or_else(|| "unknown".into(), |history| history.current))
     }
 
-    pub fn note_version(&self, config: &Config, version: &str) -> io::Result<()> {
+    pub fn record_version(&self, config: &Config, version: &str) -> io::Result<()> {
         let mut history = self.history(config)?.unwrap_or_default();
         version.clone_into(&mut history.current);
-        history
-            .history
-            .insert(0, serde_json::json!({"version": version, "time": Timestamp::now()}));
+        history.entries.insert(0, json!({"version": version, "time": Timestamp::now()}));
         write(&self.history_file(config), &serde_json::to_string(&history)?)
     }
 
-    pub fn note_removal(&self, config: &Config) -> io::Result<()> {
-        files::if_present(fs::remove_dir_all(self.flags(config)))?;
-        self.note_version(config, "uninstalled")
+    pub fn record_uninstall(&self, config: &Config) -> io::Result<()> {
+        files::if_present(fs::remove_dir_all(self.flags_dir(config)))?;
+        self.record_version(config, "uninstalled")
     }
 
-    /// A new log, in place of the oldest of its name. Without one, output still goes to ours.
-    pub fn log(&self, name: &Path) -> Option<File> {
+    /// Creates the log `NAME-TIME.log`, and removes the oldest logs of that name. Returns `None` if logs
+    /// are off or cannot be written, which must not stop the step.
+    pub fn create_log(&self, name: &Path) -> Option<File> {
         let base = self.logs.as_ref()?.join(name);
-        let (folder, prefix) = (base.parent()?, format!("{}-", base.file_name()?.display()));
+        let folder = base.parent()?;
+        let prefix = format!("{}-", base.file_name()?.display());
         fs::create_dir_all(folder).ok()?;
-        let is_ours = |it: &String| {
-            it.strip_prefix(&prefix).is_some_and(|rest| rest.len() == "2026-01-01-000000.log".len())
-        };
-        let names =
-            fs::read_dir(folder).ok()?.filter_map(|it| it.ok()?.file_name().into_string().ok());
-        let mut older: Vec<_> = names.filter(is_ours).collect();
-        older.sort_unstable();
-        older
-            .iter()
-            .rev()
-            .skip(LOGS_KEPT - 1)
-            .for_each(|it| drop(fs::remove_file(folder.join(it))));
+        remove_old_logs(folder, &prefix).ok()?;
         let name = format!("{prefix}{}.log", Timestamp::now().strftime("%Y-%m-%d-%H%M%S"));
         files::private().append(true).open(folder.join(name)).ok()
     }
+}
+
+/// Leaves room for one more log that starts with `prefix`.
+fn remove_old_logs(folder: &Path, prefix: &str) -> io::Result<()> {
+    let name_length = prefix.len() + "2026-01-01-000000.log".len();
+    let mut logs: Vec<_> = fs::read_dir(folder)?
+        .filter_map(|entry| entry.ok()?.file_name().into_string().ok())
+        .filter(|name| name.starts_with(prefix) && name.len() == name_length)
+        .collect();
+    logs.sort_unstable();
+    for name in logs.iter().rev().skip(LOGS_KEPT - 1) {
+        drop(fs::remove_file(folder.join(name)));
+    }
+    Ok(())
 }
 
 #[cfg(test)]
 mod tests {
     #[test]
     fn strings_are_shown_as_python_shows_them() {
-        let shown = ["é b", "it's", "'\"", "a\\\n\u{1}"].map(super::python_text);
+        let shown = ["é b", "it's", "'\"", "a\\\n\u{1}"].map(super::python_repr);
         assert_eq!(shown, ["'é b'", r#""it's""#, r#"'\'"'"#, r"'a\\\n\x01'"]);
     }
 }

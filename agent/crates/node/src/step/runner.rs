@@ -4,7 +4,7 @@ use std::io::{self, PipeReader, Read};
 use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
-use std::process::{Command, ExitStatus};
+use std::process::{Child, Command, ExitStatus};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
@@ -18,7 +18,7 @@ use nodekeeper_core::text;
 use signal_hook::consts::{SIGCHLD, SIGHUP, SIGINT, SIGTERM};
 
 pub const NO_TIMEOUT: Duration = Duration::from_hours(366 * 24);
-/// From SIGTERM to SIGKILL.
+/// How long a program has between SIGTERM and SIGKILL.
 const GRACE: Duration = Duration::from_secs(5);
 /// A shell's exit codes for a child that died of SIGKILL or SIGTERM.
 const KILLED_CODES: [i32; 2] = [137, 143];
@@ -27,30 +27,38 @@ const PIPE_CAPACITY: usize = 1 << 20;
 
 type Sink<'a> = &'a mut dyn FnMut(&[u8]);
 
-/// What becomes of the running program when we are told to stop. No other is started either way.
+/// What becomes of the running program when this process gets SIGTERM, SIGINT or SIGHUP. No further
+/// program is started either way.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum OnStop {
-    End,
+    Terminate,
     LetFinish,
+}
+
+/// Why the runner ended a program.
+#[derive(Clone, Copy)]
+enum Termination {
+    Stopped,
+    TimedOut,
 }
 
 pub struct Runner {
     on_stop: OnStop,
     stopping: Arc<AtomicBool>,
-    /// Becomes readable at each signal.
+    /// This socket becomes readable at each signal, which ends a wait for output.
     signals: UnixStream,
 }
 
 impl Runner {
     pub fn new(on_stop: OnStop) -> io::Result<Self> {
         let stopping = Arc::new(AtomicBool::new(false));
-        let (signals, alarm) = UnixStream::pair()?;
+        let (signals, signal_writer) = UnixStream::pair()?;
         signals.set_nonblocking(true)?;
         for signal in [SIGTERM, SIGINT, SIGHUP] {
             signal_hook::flag::register(signal, Arc::clone(&stopping))?;
         }
         for signal in [SIGTERM, SIGINT, SIGHUP, SIGCHLD] {
-            signal_hook::low_level::pipe::register(signal, alarm.try_clone()?)?;
+            signal_hook::low_level::pipe::register(signal, signal_writer.try_clone()?)?;
         }
         Ok(Self { on_stop, stopping, signals })
     }
@@ -59,10 +67,11 @@ impl Runner {
         self.stopping.load(Ordering::SeqCst)
     }
 
-    /// An error means that it did not start, or was cut short.
+    /// Runs `command` to its end, and gives its output to `sink`. An error means that it did not
+    /// start, or that it was terminated for its timeout or for a signal to this process.
     pub fn run(
         &mut self,
-        mut command: Command,
+        command: Command,
         title: &str,
         timeout: Duration,
         sink: Sink,
@@ -71,107 +80,119 @@ impl Runner {
             return Err(stopped(title));
         }
         let executable = command.get_program().display().to_string();
-        let supervise = || {
-            let (pipe, writer) = io::pipe()?;
-            let mut child =
-                command.process_group(0).stdout(writer.try_clone()?).stderr(writer).spawn()?;
-            // It holds our ends of the pipe.
-            drop(command);
-            let cut_short =
-                self.watch(Pid::from_raw(child.id().cast_signed()), pipe, title, timeout, sink);
-            io::Result::Ok((cut_short, child.wait()?))
+        let cannot_run = |error| {
+            Fault::new(Reason::Exit, format!("{title} could not run {executable}: {error}"))
         };
-        match supervise() {
-            Ok((cut_short, status)) => cut_short.map_or(Ok(status), Err),
-            Err(error) => Err(Fault::new(
-                Reason::Exit,
-                format!("{title} could not run {executable}: {error}"),
-            )),
+        let (mut child, pipe) = spawn_in_own_group(command).map_err(cannot_run)?;
+        let termination = self.watch(Pid::from_raw(child.id().cast_signed()), pipe, timeout, sink);
+        let status = child.wait().map_err(cannot_run)?;
+        match termination {
+            None => Ok(status),
+            Some(Termination::Stopped) => Err(stopped(title)),
+            Some(Termination::TimedOut) => {
+                let timeout = text::brief(timeout);
+                Err(Fault::new(Reason::Timeout, format!("{title} timed out after {timeout}")))
+            }
         }
     }
 
-    /// Copies output until the group's leader has exited, and says why if we cut it short. The
-    /// leader is left unreaped, so that the group's number cannot pass to a stranger meanwhile.
+    /// Copies output until the leader of the process group has exited, and returns why the group was
+    /// terminated, if it was. Termination is SIGTERM, and SIGKILL after [`GRACE`].
+    ///
+    /// The leader is left unreaped, so that the group's id cannot be reused while it is signalled.
     fn watch(
         &mut self,
         group: Pid,
         pipe: PipeReader,
-        title: &str,
         timeout: Duration,
         sink: Sink,
-    ) -> Option<Fault> {
+    ) -> Option<Termination> {
         let mut pipe = Some(pipe);
         let mut deadline = Instant::now() + timeout;
-        let mut cut_short = None;
+        let mut termination = None;
         let exit = loop {
             let flags = WaitPidFlag::WEXITED | WaitPidFlag::WNOHANG | WaitPidFlag::WNOWAIT;
             let exit = waitid(Id::Pid(group), flags);
-            // Looked at after the exit: a script may catch a shutdown's SIGTERM and exit 0 half done.
-            let stopping = self.is_stopping() && self.on_stop == OnStop::End;
-            let exited = exit != Ok(WaitStatus::StillAlive);
-            let overdue = !exited && Instant::now() >= deadline;
-            if overdue || (stopping && cut_short.is_none()) {
-                let _ = killpg(
-                    group,
-                    if cut_short.is_some() { Signal::SIGKILL } else { Signal::SIGTERM },
-                );
-                let late = format!("{title} timed out after {}", text::brief(timeout));
-                cut_short.get_or_insert(if stopping {
-                    stopped(title)
-                } else {
-                    Fault::new(Reason::Timeout, late)
-                });
+            // A stop counts even if the program has exited: a script may catch a shutdown's SIGTERM and
+            // exit 0 with its work half done.
+            let must_stop = self.is_stopping() && self.on_stop == OnStop::Terminate;
+            let has_exited = exit != Ok(WaitStatus::StillAlive);
+            let is_overdue = !has_exited && Instant::now() >= deadline;
+            if termination.is_none() && (must_stop || is_overdue) {
+                let _ = killpg(group, Signal::SIGTERM);
+                termination =
+                    Some(if must_stop { Termination::Stopped } else { Termination::TimedOut });
+                deadline = Instant::now() + GRACE;
+            } else if is_overdue {
+                let _ = killpg(group, Signal::SIGKILL);
                 deadline = Instant::now() + GRACE;
             }
-            if exited {
+            if has_exited {
                 break exit;
             }
             self.copy_output(&mut pipe, deadline.saturating_duration_since(Instant::now()), sink);
         };
-        // A step that succeeded may have started something on purpose. Any other must not overlap
-        // its own rerun.
-        if cut_short.is_some() || !matches!(exit, Ok(WaitStatus::Exited(_, 0))) {
+        // A program that succeeded may have left a process running on purpose. What any other left
+        // must not overlap its rerun.
+        if termination.is_some() || !matches!(exit, Ok(WaitStatus::Exited(_, 0))) {
             let _ = killpg(group, Signal::SIGKILL);
         }
-        // What it started may hold the pipe open for ever, so take only what is there.
-        let mut left = PIPE_CAPACITY;
-        while let copied @ 1.. = self.copy_output(&mut pipe, Duration::ZERO, sink).min(left) {
-            left -= copied;
+        // A process that is left may hold the pipe open for ever, so take only what is in it.
+        let mut copied = 0;
+        while copied < PIPE_CAPACITY {
+            match self.copy_output(&mut pipe, Duration::ZERO, sink) {
+                0 => break,
+                size => copied += size,
+            }
         }
-        cut_short
+        termination
     }
 
-    /// Waits for output or a signal, and returns the number of bytes copied.
+    /// Waits up to `timeout` for output or a signal, and returns the number of bytes copied. At the
+    /// end of the output, `pipe` becomes `None`.
     fn copy_output(
         &mut self,
         pipe: &mut Option<PipeReader>,
-        patience: Duration,
+        timeout: Duration,
         sink: Sink,
     ) -> usize {
-        let sources = [Some(self.signals.as_fd()), pipe.as_ref().map(AsFd::as_fd)];
-        let mut polled: Vec<_> =
-            sources.into_iter().flatten().map(|fd| PollFd::new(fd, PollFlags::POLLIN)).collect();
-        let _ = poll(&mut polled, PollTimeout::try_from(patience).unwrap_or(PollTimeout::MAX));
+        let mut polled = vec![PollFd::new(self.signals.as_fd(), PollFlags::POLLIN)];
+        if let Some(pipe) = &*pipe {
+            polled.push(PollFd::new(pipe.as_fd(), PollFlags::POLLIN));
+        }
+        let _ = poll(&mut polled, PollTimeout::try_from(timeout).unwrap_or(PollTimeout::MAX));
         let has_output = polled.get(1).and_then(PollFd::any).unwrap_or(false);
         let mut buffer = [0; 16 * 1024];
+        // Empty the socket, so that only the next signal ends the next wait.
         drop(self.signals.read(&mut buffer));
-        match pipe.as_mut().filter(|_| has_output).map(|pipe| pipe.read(&mut buffer)) {
-            Some(Ok(0)) => *pipe = None,
-            Some(Ok(size)) => {
-                sink(buffer.get(..size).unwrap_or_default());
-                return size;
-            }
-            Some(Err(_)) | None => {}
+        if !has_output {
+            return 0;
         }
-        0
+        let Some(Ok(size)) = pipe.as_mut().map(|pipe| pipe.read(&mut buffer)) else { return 0 };
+        if size == 0 {
+            *pipe = None;
+        } else {
+            sink(buffer.get(..size).unwrap_or_default());
+        }
+        size
     }
+}
+
+/// Returns the child, and one pipe that has both its standard output and its standard error.
+///
+/// `command` is consumed because it holds the pipe's write end, which would keep the pipe open.
+fn spawn_in_own_group(mut command: Command) -> io::Result<(Child, PipeReader)> {
+    let (reader, writer) = io::pipe()?;
+    let child = command.process_group(0).stdout(writer.try_clone()?).stderr(writer).spawn()?;
+    Ok((child, reader))
 }
 
 fn stopped(title: &str) -> Fault {
     Fault::new(Reason::Killed, format!("{title} was told to stop"))
 }
 
-pub fn judge(title: &str, status: ExitStatus) -> Result<(), Fault> {
+/// Turns any exit status but 0 into a fault, which tells a killed program from one that failed.
+pub fn check_status(title: &str, status: ExitStatus) -> Result<(), Fault> {
     match status.code() {
         Some(0) => Ok(()),
         Some(code) => {

@@ -1,51 +1,46 @@
 //! The small process that runs a step, keeps its output and records the result.
 
+use std::io;
 use std::os::fd::AsFd;
 use std::path::Path;
 use std::thread::sleep;
 use std::time::Duration;
-use std::{fs, io};
 
 use anyhow::Context;
 use nix::unistd;
 use nodekeeper_core::job::journal::{Fault, Reason};
 use nodekeeper_core::job::observation::Discovery;
 
+use super::folder::{CAUSE, DISCOVERY, FETCH_REQUEST, ORDERS, Step};
 use super::orders::{Orders, Program};
+use super::orphans::STEP_DIR_VARIABLE;
+use super::output::Writer;
 use super::runner::{self, OnStop, Runner};
-use super::{MARKER, Step, output};
 use crate::host;
 
-/// One that is stuck in the kernel must not hold back the result for ever.
-const ORPHAN_LOOKS: u32 = 50;
+/// Killing orphans is bounded, since one that is stuck in the kernel would hold back the result for ever.
+const KILL_ATTEMPTS: u32 = 50;
+const KILL_INTERVAL: Duration = Duration::from_millis(20);
 
-/// Standard input is the step's lock.
+/// Runs the step in `dir`. Standard input must be the step's lock file, already locked.
 pub fn main(dir: &Path) -> anyhow::Result<()> {
-    let step = Step { dir: dir.to_owned() };
+    let step = Step::at(dir.to_owned());
     // A session of its own keeps the daemon's terminal, and signals to its group, away.
     unistd::setsid()?;
     nix::sys::prctl::set_name(c"agent-step")?;
-    // A child has this copy until its `exec`, and only from then on the marker that it is known by.
+    // A child can be recognised by its environment only after its `exec`. Until then it inherits this
+    // copy of the lock, so the step counts as running even if the supervisor is killed.
     let _lock = io::stdin().as_fd().try_clone_to_owned()?;
-    let (mut runner, mut output) = (Runner::new(OnStop::End)?, output::Writer::new(dir));
-    let orders: Orders = step.read("orders.json").context("its orders cannot be read")?;
+    let mut runner = Runner::new(OnStop::Terminate)?;
+    let orders: Orders = step.read(ORDERS).context("the step's orders.json cannot be read")?;
     unistd::write(io::stdin(), format!("{}\n", std::process::id()).as_bytes())?;
-    drop(fs::remove_file(dir.join("orders.json")));
+    drop(step.remove(ORDERS));
 
-    let result = match &orders.refusal {
-        Some(refusal) => Err(Fault::new(Reason::Exit, refusal)),
-        None => orders
-            .programs
-            .iter()
-            .try_for_each(|program| run(program, &orders, &step, &mut runner, &mut output)),
-    };
-    // A fetch that never began has not removed it, and it holds a password.
-    drop(fs::remove_file(dir.join("request.json")));
+    let result = run_all(&orders, &step, &mut runner);
+    // A fetch that never began has not removed its request, which may hold a password.
+    drop(step.remove(FETCH_REQUEST));
     if result.is_err() {
-        // Programs such as `timeout` leave the step's process group, and would overlap its rerun.
-        for _ in (0..ORPHAN_LOOKS).take_while(|_| step.kill_orphans()) {
-            sleep(Duration::from_millis(20));
-        }
+        kill_orphans(&step);
     }
     // If the step filled the disk, its result is worth waiting for.
     while let Err(error) = step.write_result(result.clone()) {
@@ -57,26 +52,47 @@ pub fn main(dir: &Path) -> anyhow::Result<()> {
     Ok(())
 }
 
+fn run_all(orders: &Orders, step: &Step, runner: &mut Runner) -> Result<(), Fault> {
+    if let Some(error) = &orders.error {
+        return Err(Fault::new(Reason::Exit, error));
+    }
+    let mut output = Writer::new(&step.dir);
+    for program in &orders.programs {
+        run(program, orders, step, runner, &mut output)?;
+    }
+    Ok(())
+}
+
 fn run(
     program: &Program,
     orders: &Orders,
     step: &Step,
     runner: &mut Runner,
-    output: &mut output::Writer,
+    output: &mut Writer,
 ) -> Result<(), Fault> {
-    let Program { title, argv, is_question } = program;
-    let (executable, arguments) = argv.split_first().map_or(("", &[][..]), |(it, rest)| (it, rest));
-    let mut command = host::command(executable);
-    command.args(arguments).envs(&orders.env).current_dir(&orders.work_dir).env(MARKER, &step.dir);
-    // By this name it can be run from the host, even if it came in an image.
+    let Program { title, argv, is_needed_check } = program;
+    let mut command = host::command(argv.first().map_or("", String::as_str));
+    command.args(argv.iter().skip(1)).envs(&orders.env).current_dir(&orders.work_dir);
+    command.env(STEP_DIR_VARIABLE, &step.dir);
+    // By this path a script on the host can run the agent, even if the agent came in an image.
     command.env("NODEKEEPER_AGENT", format!("/proc/{}/exe", std::process::id()));
     let status =
         runner.run(command, title, orders.timeout.get(), &mut |bytes| output.write(bytes))?;
-    if let Some(code @ (0 | 1)) = status.code().filter(|_| *is_question) {
-        let unwritten =
-            |error| Fault::new(Reason::Exit, format!("its answer cannot be written: {error}"));
-        return step.write("found.json", &Discovery::Needed(code == 0)).map_err(unwritten);
+    if *is_needed_check && let Some(code @ (0 | 1)) = status.code() {
+        return step.write(DISCOVERY, &Discovery::Needed(code == 0)).map_err(|error| {
+            Fault::new(Reason::Exit, format!("the answer of {title} cannot be written: {error}"))
+        });
     }
-    runner::judge(title, status)
-        .map_err(|fault| Fault { detail: step.read("cause").unwrap_or(fault.detail), ..fault })
+    runner::check_status(title, status)
+        .map_err(|fault| Fault { detail: step.read(CAUSE).unwrap_or(fault.detail), ..fault })
+}
+
+/// Programs such as `timeout` leave the step's process group, and would overlap its rerun.
+fn kill_orphans(step: &Step) {
+    for _ in 0..KILL_ATTEMPTS {
+        if !step.kill_orphans() {
+            return;
+        }
+        sleep(KILL_INTERVAL);
+    }
 }

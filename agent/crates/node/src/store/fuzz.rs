@@ -1,4 +1,4 @@
-//! Mutations of a journal that holds a slot.
+//! Fuzzes a journal that holds a slot.
 
 use std::fs;
 use std::path::Path;
@@ -34,7 +34,7 @@ fn read(dir: &TempDir, journal: &[u8]) -> Result<LocalState, Unusable> {
     store::read_local_state(dir.path())
 }
 
-/// Goes on after a boot, with steps that succeed, until the lifecycle rests.
+/// Resumes the job in a later boot, with steps that succeed, until it has nothing more to record.
 fn resume(mut local: LocalState) {
     let (boot, hardware) = (BootId("later".into()), Inventory::default());
     for _ in 0..1000 {
@@ -67,7 +67,7 @@ fn a_damaged_journal_is_refused_or_can_be_resumed() {
         // The slot is free only if the file says so.
         let written: Value = serde_json::from_slice(input).unwrap();
         let says_free =
-            ["/job", "/job/slot"].iter().any(|it| written.pointer(it) == Some(&Value::Null));
+            ["/job", "/job/slot"].iter().any(|key| written.pointer(key) == Some(&Value::Null));
         assert!(SlotState::of(&local.journal).is_held() || says_free);
 
         let stored = serde_json::to_vec(&local.journal).unwrap();

@@ -1,4 +1,4 @@
-//! Mutated records, and records in which a job has chosen its own name.
+//! Fuzzes kernel log records, and the process name in them, which any job can choose.
 
 use super::{MAX_ENTRIES, Message, Tally, parse};
 use crate::health::pci::PciAddress;
@@ -24,7 +24,7 @@ const WORDS: [&str; 9] = [" to 0x0 ", " Fatal ", "XC0", "): ", ", ", "(0x1", ")"
 
 #[test]
 fn any_record_gives_a_bounded_tally_that_can_be_stored_and_shown() {
-    let records = MESSAGES.map(|it| format!("4,17,1000,-;{it}\n"));
+    let records = MESSAGES.map(|message| format!("4,17,1000,-;{message}\n"));
     let (mut tally, settings) = (Tally::default(), HealthSettings::default());
     fuzz::run(&records.each_ref().map(String::as_str), &WORDS, |input| {
         let line = String::from_utf8_lossy(input);
@@ -37,10 +37,10 @@ fn any_record_gives_a_bounded_tally_that_can_be_stored_and_shown() {
             assert_eq!(&serde_json::from_str::<super::Error>(&stored).unwrap(), error);
             let finding = super::Entry { error: error.clone(), count: 1 }.finding(&settings);
             assert_eq!(finding.message, text::printable(&finding.message));
-            // Spelled as every other probe spells it, or `agent accept` could not name it.
+            // The device must be spelled as every other probe spells it, or `agent accept` could not name it.
             if let Some(device) = finding.device {
                 let is_address =
-                    device.parse::<PciAddress>().is_ok_and(|it| it.to_string() == device);
+                    device.parse::<PciAddress>().is_ok_and(|address| address.to_string() == device);
                 assert!(
                     is_address || (finding.check == "nic.kernel" && device.chars().count() <= 64)
                 );

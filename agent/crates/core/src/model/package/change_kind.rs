@@ -1,100 +1,101 @@
-//! Which of a package's stages and interrupts one change calls for. Pure.
+//! Decides which of a package's stages and interrupts one change needs.
 
 use std::collections::BTreeSet;
 
 use super::content::{Content, Dialect};
-use super::{Interrupt, InterruptKind, Package};
-use crate::model::names::Version;
+use super::spec::{Interrupt, InterruptKind, Package};
+use crate::model::names::{FileName, Version};
+use crate::text;
 
+/// How a package differs from what the node has.
 pub enum ChangeKind<'a> {
-    /// It is new, or this other version was there.
+    /// A first install, or a change from this other version.
     Version(Option<&'a Version>),
-    /// Only its settings differ from these.
+    /// The same version, with other `env` or `config` than these earlier forms of the package had.
     Settings(&'a [&'a Package]),
-    /// With the interrupt that the Rollout which removes it asks for.
+    /// An uninstall, with the interrupt that the uninstalling Rollout asks for.
     Removal(Option<&'a Interrupt>),
 }
 
 impl Package {
-    /// The result's `interrupt` is the one to make, if any.
-    pub fn for_change(&self, content: Option<&Content>, occasion: &ChangeKind) -> Self {
-        let dialect =
-            content.filter(|_| self.source.is_some()).map_or(Dialect::Own, |it| it.dialect);
+    /// The package as this change must run it: merged with its manifest, without the stages that
+    /// the change skips, and with `interrupt` set only if the change needs one.
+    pub fn for_change(&self, content: Option<&Content>, change: &ChangeKind) -> Self {
+        let dialect = match (&self.source, content) {
+            (Some(_), Some(content)) => content.dialect,
+            _ => Dialect::Own,
+        };
         let mut package = self.filled(content);
-        match *occasion {
+        match *change {
             ChangeKind::Version(previous) => {
+                // NodeWright runs `apply` for a downgrade.
                 if dialect == Dialect::NodeWright
-                    && previous.is_some_and(|it| is_higher(it, &self.version))
+                    && previous.is_some_and(|previous| is_downgrade(previous, &self.version))
                 {
                     package.stages.upgrade = None;
                 }
             }
-            ChangeKind::Settings(had) => {
-                let keys = had.iter().flat_map(|it| it.config.keys()).chain(self.config.keys());
-                let changed: BTreeSet<_> = keys
-                    .filter(|key| had.iter().any(|it| it.config.get(*key) != self.config.get(*key)))
-                    .collect();
-                let is_chosen =
-                    |(pattern, _): &(&String, _)| changed.iter().any(|key| matches(pattern, key));
-                let chosen = package.config_interrupts.iter().filter(is_chosen).map(|(_, it)| it);
-                let takes_own = dialect == Dialect::Own
-                    && (package.config_interrupts.is_empty()
-                        || had.iter().any(|it| it.env != self.env));
-                package.interrupt = Interrupt::covering(
-                    chosen.chain(package.interrupt.iter().filter(|_| takes_own)),
-                );
+            ChangeKind::Settings(earlier) => {
+                let mut needed = config_interrupts_for(&package, &changed_keys(self, earlier));
+                let env_changed = earlier.iter().any(|earlier| earlier.env != self.env);
+                if dialect == Dialect::Own
+                    && (package.config_interrupts.is_empty() || env_changed)
+                    && let Some(own) = &package.interrupt
+                {
+                    needed.push(own);
+                }
+                package.interrupt = combine(&needed);
             }
-            ChangeKind::Removal(asked) => package.interrupt = asked.cloned().or(package.interrupt),
+            ChangeKind::Removal(Some(interrupt)) => package.interrupt = Some(interrupt.clone()),
+            ChangeKind::Removal(None) => {}
         }
+        // NodeWright runs `post-interrupt` only after an interrupt, and `none` counts as one.
         if dialect == Dialect::NodeWright && package.interrupt.is_none() {
             package.stages.post_interrupt = None;
         }
-        package.interrupt.take_if(|it| it.kind == InterruptKind::None);
+        package.interrupt.take_if(|interrupt| interrupt.kind == InterruptKind::None);
         package
     }
 }
 
-impl Interrupt {
-    /// One that does the work of all.
-    fn covering<'a>(all: impl Iterator<Item = &'a Self> + Clone) -> Option<Self> {
-        let kind = all.clone().map(|it| it.kind).min()?;
-        let services: BTreeSet<_> =
-            all.flat_map(|it| &it.services).filter(|_| kind == InterruptKind::Service).collect();
-        Some(Self { kind, services: services.into_iter().cloned().collect() })
+/// The config keys that were added, changed or removed since any of the `earlier` packages.
+fn changed_keys<'a>(package: &'a Package, earlier: &[&'a Package]) -> BTreeSet<&'a FileName> {
+    let mut changed = BTreeSet::new();
+    for old in earlier {
+        let keys = old.config.keys().chain(package.config.keys());
+        changed.extend(keys.filter(|key| old.config.get(*key) != package.config.get(*key)));
     }
+    changed
 }
 
-/// False unless both are semantic versions.
-fn is_higher(version: &str, than: &str) -> bool {
-    let [version, than] =
-        [version, than].map(|it| semver::Version::parse(it.trim_start_matches('v')).ok());
-    version.zip(than).is_some_and(|(version, than)| version.cmp_precedence(&than).is_gt())
+fn config_interrupts_for<'a>(
+    package: &'a Package,
+    changed_keys: &BTreeSet<&FileName>,
+) -> Vec<&'a Interrupt> {
+    package
+        .config_interrupts
+        .iter()
+        .filter(|(pattern, _)| changed_keys.iter().any(|key| text::matches_glob(pattern, key)))
+        .map(|(_, interrupt)| interrupt)
+        .collect()
 }
 
-/// `*` stands for any text.
-fn matches(pattern: &str, text: &str) -> bool {
-    let mut parts = pattern.split('*');
-    let rest = text.strip_prefix(parts.next().unwrap_or_default());
-    let Some(last) = parts.next_back() else { return rest == Some("") };
-    let rest = rest.and_then(|it| it.strip_suffix(last));
-    rest.and_then(|it| parts.try_fold(it, |rest, part| Some(rest.split_once(part)?.1))).is_some()
+/// One interrupt that does the work of all: a reboot if any is one, or else a restart of every
+/// service that they name.
+fn combine(interrupts: &[&Interrupt]) -> Option<Interrupt> {
+    let kind = interrupts.iter().map(|interrupt| interrupt.kind).min()?;
+    let mut services = BTreeSet::new();
+    if kind == InterruptKind::Service {
+        services.extend(interrupts.iter().flat_map(|interrupt| &interrupt.services));
+    }
+    Some(Interrupt { kind, services: services.into_iter().cloned().collect() })
 }
 
-#[cfg(test)]
-mod tests {
-    #[test]
-    fn a_star_matches_any_text_and_nothing_else_is_special() {
-        let cases = [
-            ("*", "", true),
-            ("a.conf", "a.conf", true),
-            ("a.conf", "axconf", false),
-            ("a", "ab", false),
-            ("*.conf", "a.conf.old", false),
-            ("a*b*a", "aba", true),
-            ("ab*ba", "aba", false),
-        ];
-        for (pattern, text, expected) in cases {
-            assert_eq!(super::matches(pattern, text), expected, "{pattern} on {text}");
-        }
+/// Only semantic versions have an order, so any other change is no downgrade.
+fn is_downgrade(from: &str, to: &str) -> bool {
+    let parse = |version: &str| semver::Version::parse(version.trim_start_matches('v'));
+    match (parse(from), parse(to)) {
+        (Ok(from), Ok(to)) => to.cmp_precedence(&from).is_lt(),
+        _ => false,
     }
 }

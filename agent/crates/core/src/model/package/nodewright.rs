@@ -4,19 +4,23 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::path::{Component, Path, PathBuf};
 
-use clap::ValueEnum;
 use serde::{Deserialize, Serialize};
 
 use super::content::Manifest;
-use super::{Scripts, Stages};
+use super::spec::{Scripts, Stages};
 use crate::model::document;
 use crate::model::names::{FileName, Name};
 
-/// Of its labels and annotations, before and after the project's renaming.
+/// The prefixes of NodeWright's labels and annotations, before and after that project's renaming.
 pub const PREFIXES: [&str; 2] = ["skyhook.nvidia.com/", "nodewright.nvidia.com/"];
+/// The folder of a package that holds its scripts.
 pub const STEPS: &str = "skyhook_dir";
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, ValueEnum)]
+/// What NodeWright calls a stage, or the check of one.
+#[derive(
+    Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, strum::EnumString,
+)]
+#[strum(serialize_all = "kebab-case")]
 #[serde(rename_all = "kebab-case")]
 pub enum Mode {
     Apply,
@@ -32,6 +36,7 @@ pub enum Mode {
 }
 
 impl Mode {
+    /// Each mode that does work, with the mode that checks it.
     pub const PAIRS: [(Self, Self); 5] = [
         (Self::Apply, Self::ApplyCheck),
         (Self::Config, Self::ConfigCheck),
@@ -40,7 +45,7 @@ impl Mode {
         (Self::Uninstall, Self::UninstallCheck),
     ];
 
-    /// The mode that a check is of, or else itself.
+    /// For a check, the mode whose work it checks. Any other mode is returned as it is.
     pub fn work(self) -> Self {
         Self::PAIRS.iter().find(|(_, check)| *check == self).map_or(self, |(work, _)| *work)
     }
@@ -61,7 +66,7 @@ pub struct Config {
     #[serde(rename = "schema_version")]
     _schema_version: SchemaVersion,
     pub package_name: Name,
-    /// It names a folder.
+    /// The version is used as the name of a folder.
     pub package_version: FileName,
     pub expected_config_files: Vec<String>,
     modes: BTreeMap<Mode, Vec<Step>>,
@@ -73,32 +78,17 @@ enum SchemaVersion {
     V1,
 }
 
-/// `on_host` is not here: every step runs on the host.
+/// One script of a mode. Its `on_host` is ignored, since every step runs on the host.
 #[derive(Deserialize)]
 pub struct Step {
     pub path: PathBuf,
     pub arguments: Vec<String>,
     pub returncodes: Vec<i32>,
-    /// The script guards itself, so no flag skips it.
+    /// Whether the script is safe to repeat, so that no flag file skips it.
     pub idempotence: bool,
     pub upgrade_step: bool,
     #[serde(default, deserialize_with = "document::or_default")]
     pub env: BTreeMap<String, String>,
-}
-
-/// Each stage calls back into this program, which runs that mode's steps.
-pub fn manifest(config: &Config) -> anyhow::Result<Manifest> {
-    let call = |mode| format!("exec \"$NODEKEEPER_AGENT\" nodewright-stage {mode}").try_into().ok();
-    let [apply, configure, post_interrupt, upgrade, uninstall] =
-        Mode::PAIRS.map(|(work, check)| {
-            // With no steps, an upgrade must still stand in for apply, and an apply still lays `root_dir`.
-            let is_there =
-                matches!(work, Mode::Apply | Mode::Upgrade) || !config.steps(check).is_empty();
-            is_there.then(|| Scripts { run: call(work), check: call(check) })
-        });
-    let stages =
-        Stages { prepare: None, apply, upgrade, config: configure, post_interrupt, uninstall };
-    Ok(Manifest { stages, ..Manifest::default() })
 }
 
 impl Config {
@@ -106,40 +96,59 @@ impl Config {
         self.modes.get(&mode).map_or(&[], Vec::as_slice)
     }
 
-    pub fn validation_error(&self, has_script: &dyn Fn(&Path) -> bool) -> Option<String> {
-        let has = |mode| !self.steps(mode).is_empty();
-        if !Mode::PAIRS.iter().any(|(work, _)| has(*work)) {
-            return Some("it has no steps, or only checks".into());
+    /// The package in our own format. Each stage calls back into this program, which runs the steps
+    /// of that mode.
+    pub fn manifest(&self) -> Manifest {
+        let call =
+            |mode| format!("exec \"$NODEKEEPER_AGENT\" nodewright-stage {mode}").try_into().ok();
+        let [apply, config, post_interrupt, upgrade, uninstall] =
+            Mode::PAIRS.map(|(work, check)| {
+                // Even with no steps, `upgrade` must replace `apply`, and `apply` copies `root_dir`.
+                let has_stage =
+                    matches!(work, Mode::Apply | Mode::Upgrade) || !self.steps(check).is_empty();
+                has_stage.then(|| Scripts { run: call(work), check: call(check) })
+            });
+        let stages = Stages { prepare: None, apply, upgrade, config, post_interrupt, uninstall };
+        Manifest { stages, ..Manifest::default() }
+    }
+
+    /// `has_script` says whether a file exists under [`STEPS`].
+    pub fn validate(&self, has_script: &dyn Fn(&Path) -> bool) -> Result<(), String> {
+        let has_steps = |mode| !self.steps(mode).is_empty();
+        if !Mode::PAIRS.iter().any(|&(work, _)| has_steps(work)) {
+            return Err("the package has no steps, or only checks".into());
         }
-        let unchecked = Mode::PAIRS.iter().find(|(work, check)| has(*work) && !has(*check));
-        let mut steps =
-            self.modes.iter().flat_map(|(mode, steps)| (0..).zip(steps).map(move |it| (*mode, it)));
-        (unchecked
-            .map(|(work, check)| format!("modes.{work} has steps, and modes.{check} has none")))
-        .or_else(|| {
-            steps.find_map(|(mode, (at, step))| {
-                Some(format!("modes.{mode}[{at}]: {}", step.validation_error(mode, has_script)?))
-            })
-        })
+        for (work, check) in Mode::PAIRS {
+            if has_steps(work) && !has_steps(check) {
+                return Err(format!("modes.{work} has steps, and modes.{check} has none"));
+            }
+        }
+        for (&mode, steps) in &self.modes {
+            for (index, step) in steps.iter().enumerate() {
+                step.validate(mode, has_script)
+                    .map_err(|cause| format!("modes.{mode}[{index}]: {cause}"))?;
+            }
+        }
+        Ok(())
     }
 }
 
 impl Step {
-    fn validation_error(&self, mode: Mode, has_script: &dyn Fn(&Path) -> bool) -> Option<String> {
+    fn validate(&self, mode: Mode, has_script: &dyn Fn(&Path) -> bool) -> Result<(), String> {
         let path = self.path.display();
-        if !self.path.components().all(|it| matches!(it, Component::Normal(_) | Component::CurDir))
-        {
-            Some(format!("{path} leads out of {STEPS}"))
+        let stays_inside = |part| matches!(part, Component::Normal(_) | Component::CurDir);
+        if !self.path.components().all(stays_inside) {
+            Err(format!("{path} leads out of {STEPS}"))
         } else if !has_script(&self.path) {
-            Some(format!("{STEPS}/{path} is missing"))
+            Err(format!("{STEPS}/{path} is missing"))
         } else if self.returncodes.is_empty() {
-            Some("it has no returncodes".into())
+            Err("the step has no returncodes".into())
+        } else if self.upgrade_step && (mode.work() != Mode::Upgrade || !self.arguments.is_empty())
+        {
+            Err("an upgrade_step takes no arguments, and belongs in upgrade or upgrade-check"
+                .into())
         } else {
-            let is_misused =
-                self.upgrade_step && (mode.work() != Mode::Upgrade || !self.arguments.is_empty());
-            is_misused.then(|| {
-                "an upgrade_step takes no arguments, and belongs in upgrade or upgrade-check".into()
-            })
+            Ok(())
         }
     }
 }

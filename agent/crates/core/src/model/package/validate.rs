@@ -1,104 +1,104 @@
-//! Rules that span several fields or packages.
+//! The rules for packages that span several fields or several packages.
 
-use clap::ValueEnum;
-
-use super::content::Origin;
-use super::{Interrupt, InterruptKind, MAX_PACKAGES, Package, Stage, Stages};
+use super::spec::{Interrupt, InterruptKind, MAX_PACKAGES, Package, Stage, Stages};
 use crate::model::names::Name;
 use crate::text;
 
 #[derive(Debug, thiserror::Error)]
 #[error("spec.packages[{package}]: {cause}")]
-pub struct Flaw {
+pub struct ValidationError {
+    /// The index of the package that is wrong.
     pub package: usize,
     cause: String,
 }
 
-pub fn packages(all: &[Package]) -> Result<(), Flaw> {
+/// Checks all the packages of one Rollout.
+pub fn packages(all: &[Package]) -> Result<(), ValidationError> {
     if all.len() > MAX_PACKAGES {
         let cause = format!("a Rollout holds at most {MAX_PACKAGES} packages");
-        return Err(Flaw { package: MAX_PACKAGES, cause });
+        return Err(ValidationError { package: MAX_PACKAGES, cause });
     }
-    for (index, package) in all.iter().enumerate() {
-        let duplicate = all.iter().take(index).any(|earlier| earlier.name == package.name);
-        let cause = (duplicate.then(|| format!("duplicate package name `{}`", package.name)))
-            .or_else(|| self::package(package))
-            .or_else(|| bad_dependency(package, all));
-        if let Some(cause) = cause {
-            return Err(Flaw { package: index, cause });
+    for (index, checked) in all.iter().enumerate() {
+        let error = |cause| ValidationError { package: index, cause };
+        if all.iter().take(index).any(|earlier| earlier.name == checked.name) {
+            return Err(error(format!("duplicate package name `{}`", checked.name)));
+        }
+        package(checked).map_err(error)?;
+        dependencies(checked, all).map_err(error)?;
+    }
+    match dependency_cycle(all) {
+        Some(error) => Err(error),
+        None => Ok(()),
+    }
+}
+
+/// Checks one package, without regard to the others in its Rollout.
+pub fn package(package: &Package) -> Result<(), String> {
+    for &stage in Stage::ALL {
+        let scripts = package.stages.get(stage);
+        if scripts.is_some_and(|scripts| scripts.run.is_none() && scripts.check.is_none()) {
+            let name = &package.name;
+            return Err(format!("the stage `{stage}` of `{name}` needs `run`, `check` or both"));
         }
     }
-    cycle(all).map_or(Ok(()), Err)
+    package.interrupt.iter().chain(package.config_interrupts.values()).try_for_each(interrupt)?;
+    if let Some(source) = &package.source {
+        source.validate(&package.version)?;
+        if package.stages != Stages::default() {
+            return Err("give `stages` or `source`, not both".into());
+        }
+    }
+    Ok(())
 }
 
-pub fn package(package: &Package) -> Option<String> {
-    let bad_source = |source: &Origin| {
-        let has_both = package.stages != Stages::default();
-        source
-            .validation_error(&package.version)
-            .or_else(|| has_both.then(|| "give `stages` or `source`, not both".into()))
-    };
-    (bad_stage(package))
-        .or_else(|| {
-            package
-                .interrupt
-                .iter()
-                .chain(package.config_interrupts.values())
-                .find_map(bad_interrupt)
-        })
-        .or_else(|| package.source.as_ref().and_then(bad_source))
-}
-
-fn bad_stage(package: &Package) -> Option<String> {
-    let empty = Stage::value_variants().iter().find(|&&stage| {
-        package.stages.get(stage).is_some_and(|it| it.run.is_none() && it.check.is_none())
-    })?;
-    Some(format!("the stage `{empty}` of `{}` needs `run`, `check` or both", package.name))
-}
-
-fn bad_interrupt(interrupt: &Interrupt) -> Option<String> {
-    match (interrupt.kind, interrupt.services.is_empty()) {
-        (InterruptKind::Service, true) => Some("a `service` interrupt needs `services`".into()),
-        (InterruptKind::Reboot, false) => Some("a `reboot` interrupt takes no `services`".into()),
-        (InterruptKind::None, false) => Some("a `none` interrupt takes no `services`".into()),
-        _ => None,
+fn interrupt(interrupt: &Interrupt) -> Result<(), String> {
+    match (interrupt.kind, interrupt.services.as_slice()) {
+        (InterruptKind::Service, []) => Err("a `service` interrupt needs `services`".into()),
+        (InterruptKind::Reboot, [_, ..]) => Err("a `reboot` interrupt takes no `services`".into()),
+        (InterruptKind::None, [_, ..]) => Err("a `none` interrupt takes no `services`".into()),
+        _ => Ok(()),
     }
 }
 
-fn bad_dependency(package: &Package, all: &[Package]) -> Option<String> {
-    package.depends_on.iter().find_map(|needed| {
+fn dependencies(package: &Package, all: &[Package]) -> Result<(), String> {
+    for needed in &package.depends_on {
         let problem = match all.iter().find(|other| other.name == *needed) {
             Some(other) if other.uninstall && !package.uninstall => "is being uninstalled".into(),
-            Some(_) => return None,
+            Some(_) => continue,
             None => {
                 let others = all.iter().filter(|other| other.name != package.name);
                 let names: Vec<&str> = others.map(|other| &*other.name).collect();
                 format!("is not in this Rollout{}", text::suggestion(needed, &names))
             }
         };
-        Some(format!("`{}` has `{needed}` in dependsOn, which {problem}", package.name))
-    })
+        return Err(format!("`{}` has `{needed}` in dependsOn, which {problem}", package.name));
+    }
+    Ok(())
 }
 
-fn cycle(all: &[Package]) -> Option<Flaw> {
-    // Take away packages that wait for nothing. Each one left waits for another one left.
+/// Describes one cycle in `dependsOn`, if there is any.
+fn dependency_cycle(all: &[Package]) -> Option<ValidationError> {
+    // Remove packages that wait for nothing, until each one that is left waits for another one left.
     let mut left: Vec<&Package> = all.iter().collect();
-    while let Some(free) = left.iter().position(|package| blocker(package, &left).is_none()) {
+    while let Some(free) = left.iter().position(|package| dependency(package, &left).is_none()) {
         left.remove(free);
     }
-    let mut path: Vec<&Name> = Vec::new();
-    let mut at = *left.first()?;
-    while !path.contains(&&at.name) {
-        path.push(&at.name);
-        at = blocker(at, &left)?;
+    // Following dependencies from any of those must come back to a package already visited.
+    let mut visited: Vec<&Name> = Vec::new();
+    let mut current = *left.first()?;
+    while !visited.contains(&&current.name) {
+        visited.push(&current.name);
+        current = dependency(current, &left)?;
     }
-    let ring = path.into_iter().skip_while(|name| **name != at.name).chain([&at.name]);
-    Some(Flaw {
-        package: all.iter().position(|package| package.name == at.name)?,
-        cause: format!("dependency cycle in dependsOn: {}", text::join(ring, " -> ")),
+    let cycle = visited.into_iter().skip_while(|name| **name != current.name);
+    let cycle = text::join(cycle.chain([&current.name]), " -> ");
+    Some(ValidationError {
+        package: all.iter().position(|package| package.name == current.name)?,
+        cause: format!("dependency cycle in dependsOn: {cycle}"),
     })
 }
 
-fn blocker<'a>(package: &Package, among: &[&'a Package]) -> Option<&'a Package> {
-    among.iter().copied().find(|other| package.depends_on.contains(&other.name))
+/// The first of `candidates` that `package` depends on.
+fn dependency<'a>(package: &Package, candidates: &[&'a Package]) -> Option<&'a Package> {
+    candidates.iter().copied().find(|other| package.depends_on.contains(&other.name))
 }

@@ -10,7 +10,7 @@ use serde_json::json;
 
 use crate::coordinator::background::{Answer, Server};
 use crate::coordinator::settings::FleetLock;
-use crate::fetch;
+use crate::tls;
 
 /// Long, because some servers evict a node's pods before it answers.
 const DEADLINE: Duration = Duration::from_mins(2);
@@ -38,7 +38,7 @@ impl Client {
 
     /// The client is made for each request, so that an idle daemon holds no connection and no roots of trust.
     fn http(&self) -> anyhow::Result<reqwest::Client> {
-        fetch::choose_cryptography();
+        tls::install_crypto_provider();
         let builder = reqwest::Client::builder()
             .redirect(redirect::Policy::none())
             .connect_timeout(CONNECT_DEADLINE)

@@ -17,7 +17,7 @@ use tokio::sync::Notify;
 use self::client::Client;
 use super::background::BackgroundCall;
 use super::settings::FleetLock;
-use crate::step::orders::Context;
+use crate::context::Context;
 
 pub struct FleetLockCoordinator {
     server: BackgroundCall<Client>,

@@ -18,8 +18,8 @@ use tokio::sync::Notify;
 
 use self::scheduler::Scheduler;
 use super::background::{Answer, BackgroundCall, Latest, Repeat, Server};
+use crate::context::Context;
 use crate::probes::monitor::Monitor;
-use crate::step::orders::Context;
 
 const IDLE_READ_INTERVAL: Duration = Duration::from_mins(5);
 

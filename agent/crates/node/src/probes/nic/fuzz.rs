@@ -1,4 +1,4 @@
-//! Mutated values in each file of sysfs and procfs that the links are read from.
+//! Fuzzes the value in each file of sysfs and procfs that the links are read from.
 
 use std::fs;
 use std::os::unix::fs::symlink;
@@ -30,27 +30,27 @@ const FILES: [(&str, &str); 13] = [
 #[test]
 fn no_value_hides_a_link_or_brings_one_up() {
     let dir = tempfile::tempdir().unwrap();
-    let at = |name: &str| dir.path().join(name);
+    let path = |name: &str| dir.path().join(name);
     for (name, value) in FILES {
-        fs::create_dir_all(at(name).parent().unwrap()).unwrap();
-        fs::write(at(name), value).unwrap();
+        fs::create_dir_all(path(name).parent().unwrap()).unwrap();
+        fs::write(path(name), value).unwrap();
     }
     for link in ["sys/class/infiniband/mlx5_0/device", "sys/class/net/eth0/device"] {
-        symlink(at("sys/bus/pci/devices/0000:5e:00.0"), at(link)).unwrap();
+        symlink(path("sys/bus/pci/devices/0000:5e:00.0"), path(link)).unwrap();
     }
-    let host = Host { sysfs: at("sys"), procfs: at("proc"), ..Host::default() };
+    let host = Host { sysfs: path("sys"), procfs: path("proc"), ..Host::default() };
 
-    // An input is the number of a file, as a letter, and then what is in it.
+    // An input is a letter that picks the file, a space, and the file's contents.
     let examples: Vec<_> =
-        ('a'..).zip(FILES).map(|(it, (_, value))| format!("{it} {value}")).collect();
+        ('a'..).zip(FILES).map(|(letter, (_, value))| format!("{letter} {value}")).collect();
     let examples: Vec<_> = examples.iter().map(String::as_str).collect();
     fuzz::run(&examples, &["inf", "N/A (no PMA)", "4294967.295", "0.0004", ":"], |input| {
         let [letter, _, value @ ..] = input else { return false };
         let (name, usual) = FILES[usize::from(letter.wrapping_sub(b'a')) % FILES.len()];
-        fs::write(at(name), value).unwrap();
+        fs::write(path(name), value).unwrap();
         let facts = nic::read(&host, &[], &Facts::default(), &Learned::default());
         let _ = host.since_boot();
-        fs::write(at(name), usual).unwrap();
+        fs::write(path(name), usual).unwrap();
 
         let text = String::from_utf8_lossy(value);
         let is_active = text.trim().split_once(':').is_some_and(|(code, _)| code.parse() == Ok(4));
@@ -58,11 +58,11 @@ fn no_value_hides_a_link_or_brings_one_up() {
             [(&facts.rdma, STATE, is_active), (&facts.net, OPERSTATE, text.trim() == "up")];
         for (found, state_file, says_up) in classes {
             assert_eq!(found.links.len() + found.unreadable.len(), 1);
-            let is_up = found.links.iter().any(|it| it.up);
-            // Only its state has a say in whether a link is up.
+            let is_up = found.links.iter().any(|link| link.up);
+            // Only the state file decides whether a link is up.
             assert!(if name == state_file { says_up || !is_up } else { is_up });
         }
-        // A snapshot and a baseline are read back.
+        // Snapshots and learned hardware store these facts, so they must survive JSON.
         let stored = serde_json::to_value(&facts).unwrap();
         let restored: Facts = serde_json::from_str(&stored.to_string()).unwrap();
         assert_eq!(serde_json::to_value(restored).unwrap(), stored);

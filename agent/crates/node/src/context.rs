@@ -1,0 +1,15 @@
+//! What the engine, its coordinators and its steps all need to know about this node.
+
+use std::path::PathBuf;
+
+use nodekeeper_core::job::settings::MaintenanceSettings;
+
+use crate::host::Host;
+
+/// The parts of the config that stay the same for as long as the daemon runs.
+pub struct Context {
+    pub node_name: String,
+    pub state_dir: PathBuf,
+    pub host: Host,
+    pub settings: MaintenanceSettings,
+}
