@@ -26,7 +26,7 @@ pub fn main(config: &Config, arguments: &Arguments) -> anyhow::Result<ExitCode> 
         Some(path) => (path.display().to_string(), Snapshot::parse(&document::read(path)?)?),
         None => (config.node_name.clone(), probe::once(config)?),
     };
-    let health = snapshot.judge();
+    let health = snapshot.health();
     arguments.output.print(&health, |health| render::health(&name, health))?;
     Ok(exit::for_verdict(health.verdict))
 }

@@ -53,7 +53,7 @@ fn check_node(config: &Config) -> anyhow::Result<Vec<Row>> {
         // Skip the site's custom checks: they say nothing about the set-up, and may do anything.
         let mut config = config.clone();
         config.health.custom.clear();
-        Ok(probe::once(&config)?.judge())
+        Ok(probe::once(&config)?.health())
     };
     Ok(node::check(config, daemon, probe)?)
 }

@@ -24,7 +24,7 @@ pub fn main(config: &Config, output: Output) -> anyhow::Result<ExitCode> {
     let daemon_drains = status.is_some() && config.slurm.is_some();
     let health = match status {
         Some(status) => status.health,
-        None => probe::once(config)?.judge(),
+        None => probe::once(config)?.health(),
     };
     if let Some(desired) = desired_state(config, &health, daemon_drains) {
         let name = std::env::var("SLURMD_NODENAME").unwrap_or_else(|_| config.node_name.clone());

@@ -5,6 +5,7 @@ use std::path::Path;
 use nodekeeper_core::health::summary::Health;
 use nodekeeper_core::job::view::View;
 use nodekeeper_core::job::wait::WaitReason;
+use nodekeeper_core::model::check::Check;
 use nodekeeper_core::model::finding::Verdict;
 use nodekeeper_core::model::link::Contact;
 use nodekeeper_node::store;
@@ -59,7 +60,7 @@ impl Status {
         Self::new(
             &config.node_name,
             Daemon::Stopped,
-            Health::unknown("agent.stopped", &message),
+            Health::unknown(Check::AgentStopped, &message),
             maintenance,
         )
     }

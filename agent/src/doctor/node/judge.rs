@@ -4,6 +4,7 @@ use std::io;
 use std::path::PathBuf;
 
 use nodekeeper_core::health::summary::Health;
+use nodekeeper_core::model::check::Check;
 use nodekeeper_core::model::finding::{Action, Finding};
 use nodekeeper_core::text::count;
 use nodekeeper_node::store::Unusable;
@@ -79,12 +80,11 @@ fn is_denial(finding: &Finding) -> bool {
 
 fn nvml(health: &Health, is_unprivileged: bool) -> Row {
     const CHECK: &str = "nvml";
-    let find =
-        |checks: &[&str]| health.findings.iter().find(|finding| checks.contains(&&*finding.check));
+    let find = |check: Check| health.findings.iter().find(|finding| finding.check == check);
     // A fault that names one GPU is a hardware fault, which is for `agent check` to report.
-    let is_of_nvml = |finding: &&Finding| match finding.check.as_str() {
-        "gpu.driver" | "gpu.hung" => true,
-        "gpu.unreadable" | "gpu.lost" | "gpu.fault" | "gpu.reset_required" => {
+    let is_of_nvml = |finding: &&Finding| match finding.check {
+        Check::GpuDriver | Check::GpuHung => true,
+        Check::GpuUnreadable | Check::GpuLost | Check::GpuFault | Check::GpuResetRequired => {
             finding.device.is_none()
         }
         _ => false,
@@ -103,16 +103,16 @@ fn nvml(health: &Health, is_unprivileged: bool) -> Row {
         };
         return Row::problem(CHECK, fault.to_string(), fix);
     }
-    if let Some(paused) = find(&["gpu.paused"]) {
+    if let Some(paused) = find(Check::GpuPaused) {
         return Row::unchecked(CHECK, paused, "look again once the job is done");
     }
-    if let Some(no_gpus) = find(&["gpu.none"]) {
+    if let Some(no_gpus) = find(Check::GpuNone) {
         return Row::ok(CHECK, &no_gpus.message);
     }
     if let Some(version) = &health.driver_version {
         return Row::ok(CHECK, format!("driver {version}, {}", count(health.gpus.len(), "GPU")));
     }
-    match find(&["gpu.pci"]) {
+    match find(Check::GpuPci) {
         Some(unreadable_bus) => Row::unchecked(CHECK, unreadable_bus, "check `host.sysfs`"),
         None => Row::ok(CHECK, "the health checks report no fault in NVML"),
     }
@@ -122,7 +122,7 @@ fn kernel_log(config: &Config, facts: &Facts) -> Row {
     const CHECK: &str = "kernel_log";
     const FIX: &str = "run the daemon as root, with the host's /dev/kmsg at `host.kmsg`";
     let path = config.host.kmsg.display();
-    match facts.health.findings.iter().find(|finding| finding.check == "kernel_log.unreadable") {
+    match facts.health.findings.iter().find(|finding| finding.check == Check::KernelLogUnreadable) {
         None => Row::ok(CHECK, format!("the health checks report no fault in reading {path}")),
         Some(finding) if facts.is_unprivileged && is_denial(finding) => {
             Row::unchecked(CHECK, finding, RUN_AS_ROOT)
@@ -184,10 +184,10 @@ mod tests {
 
     #[test]
     fn nvml_that_could_not_be_checked_is_never_ok() {
-        let denied = Health::unknown("gpu.unreadable", "NVML is denied access to /dev/nvidia*");
+        let denied = Health::unknown(Check::GpuUnreadable, "NVML is denied access to /dev/nvidia*");
         assert_eq!(nvml(&denied, true).outcome, Outcome::Warning);
         assert_eq!(nvml(&denied, false).outcome, Outcome::Problem);
-        for check in ["gpu.paused", "gpu.pci"] {
+        for check in [Check::GpuPaused, Check::GpuPci] {
             assert_eq!(nvml(&Health::unknown(check, "why"), false).seen, "could not look: why");
         }
     }

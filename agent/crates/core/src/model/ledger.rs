@@ -192,10 +192,7 @@ impl NodeFault {
     const DOWN: &str = "the node is down";
 
     pub fn of_finding(finding: &Finding) -> Self {
-        Self(match &finding.device {
-            Some(device) => format!("{} on {device}", finding.check),
-            None => finding.check.clone(),
-        })
+        Self(finding.subject())
     }
 
     pub fn down() -> Self {

@@ -25,8 +25,6 @@ pub const RESET_COMMAND: [&str; 3] = ["nvidia-smi", "--gpu-reset", "-i"];
 /// Without a limit, something that makes the sentinel again after each boot would cause a reboot loop.
 const SENTINEL_REBOOTS_A_DAY: usize = 3;
 const DAY: Duration = Duration::from_hours(24);
-const SYMPTOMS: [&str; 6] =
-    ["gpu.count", "gpu.missing", "gpu.fabric", "rdma.count", "rdma.state", "nic.state"];
 
 /// The `repair` section of the config.
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -189,7 +187,7 @@ fn repairable(findings: &[Finding]) -> Vec<&Finding> {
 /// or a dead link, and those symptoms do not stand in the way of its repair.
 fn needing_inspection(findings: &[Finding]) -> Option<&Finding> {
     let has_cause = !repairable(findings).is_empty();
-    let is_symptom = |fault: &Finding| has_cause && SYMPTOMS.contains(&&*fault.check);
+    let is_symptom = |fault: &Finding| has_cause && fault.check.is_symptom_of_dead_device();
     fatal(findings).find(|fault| fault.action == Action::Inspect && !is_symptom(fault))
 }
 

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use nodekeeper_core::job::journal::LocalState;
 use nodekeeper_core::job::observation::{Discovery, Observation};
+use nodekeeper_core::model::check::Check;
 use nodekeeper_core::model::finding::{Action, Finding};
 use nodekeeper_core::model::names::Name;
 use nodekeeper_core::model::time::Uptime;
@@ -15,7 +16,6 @@ use crate::host::clock;
 use crate::step::Step;
 use crate::step::launch::Prepared;
 
-const CHECK: &str = "package.drift";
 /// The first round comes early, because findings are not stored and most drift happens at a boot.
 const FIRST_ROUND_WITHIN: Duration = Duration::from_mins(1);
 const POLL_WHILE_RUNNING: Duration = Duration::from_secs(5);
@@ -103,8 +103,8 @@ impl Drift {
         let Some(name) = self.remaining.pop() else { return };
         self.findings.remove(&name);
         if let Some(message) = warning {
-            self.findings
-                .insert(name.clone(), Finding::warning(CHECK, Action::None, message).on(name));
+            let finding = Finding::warning(Check::PackageDrift, Action::None, message).on(&name);
+            self.findings.insert(name, finding);
         }
     }
 }
