@@ -11,10 +11,10 @@ use nodekeeper_core::model::finding::{Action, Finding};
 use nodekeeper_core::model::names::Name;
 use nodekeeper_core::model::time::Uptime;
 
+use crate::context::Context;
 use crate::host::clock;
 use crate::step::Step;
 use crate::step::launch::Prepared;
-use crate::step::orders::Context;
 
 /// The first round comes early, because findings are not stored and most drift happens at a boot.
 const FIRST_ROUND_WITHIN: Duration = Duration::from_mins(1);

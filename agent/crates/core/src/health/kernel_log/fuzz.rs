@@ -1,4 +1,4 @@
-//! Mutated records, and records in which a job has chosen its own name.
+//! Fuzzes kernel log records, and the process name in them, which any job can choose.
 
 use super::counts::{ErrorCount, ErrorCounts, MAX_ENTRIES};
 use super::error::{LoggedError, Message};
@@ -26,9 +26,10 @@ const MESSAGES: [&str; 13] = [
 const WORDS: [&str; 9] = [" to 0x0 ", " Fatal ", "XC0", "): ", ", ", "(0x1", ")", ";", "79"];
 
 #[test]
-fn any_record_gives_a_bounded_tally_that_can_be_stored_and_shown() {
-    let records = MESSAGES.map(|it| format!("4,17,1000,-;{it}\n"));
-    let (mut tally, settings) = (ErrorCounts::default(), HealthSettings::default());
+fn any_record_gives_bounded_counts_that_can_be_stored_and_shown() {
+    let records = MESSAGES.map(|message| format!("4,17,1000,-;{message}\n"));
+    let mut counts = ErrorCounts::default();
+    let settings = HealthSettings::default();
     fuzz::run(&records.each_ref().map(String::as_str), &WORDS, |input| {
         let line = String::from_utf8_lossy(input);
         let Some(record) = parse::record(&line) else { return false };
@@ -40,18 +41,18 @@ fn any_record_gives_a_bounded_tally_that_can_be_stored_and_shown() {
             assert_eq!(&serde_json::from_str::<LoggedError>(&stored).unwrap(), error);
             let finding = rules::finding(&ErrorCount { error: error.clone(), count: 1 }, &settings);
             assert_eq!(finding.message, text::printable(&finding.message));
-            // Spelled as every other probe spells it, or `agent accept` could not name it.
+            // `agent accept` can name the device only if every probe spells it alike.
             if let Some(device) = finding.device {
                 let is_address =
-                    device.parse::<PciAddress>().is_ok_and(|it| it.to_string() == device);
+                    device.parse::<PciAddress>().is_ok_and(|address| address.to_string() == device);
                 assert!(
                     is_address
                         || (finding.check == Check::NicKernel && device.chars().count() <= 64)
                 );
             }
         }
-        tally.record(record.sequence, Some(message), &settings);
-        assert!(tally.entries.len() <= MAX_ENTRIES);
+        counts.record(record.sequence, Some(message), &settings);
+        assert!(counts.entries.len() <= MAX_ENTRIES);
         true
     });
 }
