@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use nodekeeper_core::health::advice::advice;
 use nodekeeper_core::health::summary::Health;
 use nodekeeper_core::job::event::Event;
-use nodekeeper_core::job::journal::Reason;
+use nodekeeper_core::job::journal::FailureReason;
 use nodekeeper_core::job::view::{PackageView, State, View};
 use nodekeeper_core::model::finding::{Severity, Verdict};
 use nodekeeper_core::model::wait::WaitCode;
@@ -170,7 +170,7 @@ fn packages(packages: &[PackageView], now: Timestamp) -> String {
     table("  ", rows)
 }
 
-fn state(state: State, reason: Option<Reason>, failed: bool) -> Cell {
+fn state(state: State, reason: Option<FailureReason>, failed: bool) -> Cell {
     let style: Style = match state {
         _ if failed => BAD,
         State::Pending => PLAIN,

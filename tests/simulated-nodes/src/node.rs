@@ -15,7 +15,7 @@ use nodekeeper_cluster::crd::{NodeState, NodeStateSpec};
 use nodekeeper_cluster::{clock, condition};
 use nodekeeper_core::health::inventory::Inventory;
 use nodekeeper_core::health::summary::Health;
-use nodekeeper_core::job::journal::{Fault, Job, LocalState, Reason, Task, Work};
+use nodekeeper_core::job::journal::{Failure, FailureReason, Job, LocalState, Task, Work};
 use nodekeeper_core::job::lifecycle::{self, Move, Observed};
 use nodekeeper_core::job::observation::Observation;
 use nodekeeper_core::job::settings::MaintenanceSettings;
@@ -133,7 +133,7 @@ impl Node {
                     self.fate == Fate::FailsOnce && SlotState::of(&self.local.journal).has_begun();
                 self.fate = if fails { Fate::Succeeds } else { self.fate };
                 self.step = Some(if fails {
-                    Observation::Failed(Fault::new(Reason::Exit, "`run` exited with 1"))
+                    Observation::Failed(Failure::new(FailureReason::Exit, "`run` exited with 1"))
                 } else {
                     Observation::Succeeded
                 });

@@ -9,7 +9,7 @@
 use std::sync::Arc;
 
 use nodekeeper_core::health::inventory::Inventory;
-use nodekeeper_core::job::journal::{Fault, LocalState, Reason, Work};
+use nodekeeper_core::job::journal::{Failure, FailureReason, LocalState, Work};
 use nodekeeper_core::job::lifecycle::{self, Move, Observed};
 use nodekeeper_core::job::observation::Observation;
 use nodekeeper_core::job::settings::MaintenanceSettings;
@@ -282,7 +282,7 @@ impl Protocol {
                 let host = &mut world.hosts[index];
                 let step = host.step.as_mut().filter(|step| **step == Observation::Running)?;
                 (*step, host.is_going_down) =
-                    (Observation::Failed(Fault::new(Reason::Killed, "")), true);
+                    (Observation::Failed(Failure::new(FailureReason::Killed, "")), true);
                 spend(&mut world.faults.shutdowns)
             }
             Action::ToggleTaint => {

@@ -10,7 +10,7 @@ use std::time::Duration;
 use fastrand::Rng;
 use nodekeeper_core::health::inventory::Inventory;
 use nodekeeper_core::job::commands;
-use nodekeeper_core::job::journal::{Fault, LocalState, Reason, StepId, Work};
+use nodekeeper_core::job::journal::{Failure, FailureReason, LocalState, StepId, Work};
 use nodekeeper_core::job::lifecycle::{self, Move, Observed};
 use nodekeeper_core::job::observation::Observation;
 use nodekeeper_core::job::settings::MaintenanceSettings;
@@ -272,7 +272,7 @@ impl Node {
             }
             Some(Mishap::StepKilled) => self.end_step(killed()),
             Some(Mishap::StepFails) => {
-                self.end_step(Observation::Failed(Fault::new(Reason::Exit, "")));
+                self.end_step(Observation::Failed(Failure::new(FailureReason::Exit, "")));
             }
             Some(Mishap::PowerCutBeforeActing | Mishap::PowerCut) => self.power_cut(),
             Some(Mishap::Shutdown) => {
@@ -323,7 +323,7 @@ impl Node {
         } else if !check_only {
             self.files.insert(file);
         } else if !self.files.contains(&file) {
-            return self.end_step(Observation::Failed(Fault::new(Reason::Exit, "")));
+            return self.end_step(Observation::Failed(Failure::new(FailureReason::Exit, "")));
         }
         self.end_step(Observation::Succeeded);
     }
@@ -373,7 +373,7 @@ fn inventory_of(gpus: u8) -> Inventory {
 }
 
 fn killed() -> Observation {
-    Observation::Failed(Fault::new(Reason::Killed, ""))
+    Observation::Failed(Failure::new(FailureReason::Killed, ""))
 }
 
 fn random_rollout(rng: &mut Rng) -> Rollout {

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::dry_run::DryRun;
-use super::journal::{Job, Journal, LocalState, Reason};
+use super::journal::{FailureReason, Job, Journal, LocalState};
 use super::queue;
 use super::requests::{NodeRequests, RebootCommand};
 use super::settings::MaintenanceSettings;
@@ -160,7 +160,9 @@ pub fn reboot(
 /// need this, since it can be edited to say `verify: checks`.
 pub fn accept_losses(journal: &Journal) -> Result<Transition, CommandError> {
     match journal.requested_job().and_then(Job::failure) {
-        Some(failure) if failure.reason == Reason::Hardware => Ok(Transition::ForgetBaseline),
+        Some(failure) if failure.reason == FailureReason::Hardware => {
+            Ok(Transition::ForgetBaseline)
+        }
         _ => Err(unable("no repair or requested reboot is waiting for hardware")),
     }
 }

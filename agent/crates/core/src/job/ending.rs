@@ -3,8 +3,8 @@
 use jiff::Timestamp;
 
 use super::journal::{
-    Change, Ending, GrantState, Installed, Journal, LocalState, Progress, Reason, Revision, Target,
-    Unsettled, Work,
+    Change, Ending, FailureReason, GrantState, Installed, Journal, LocalState, Progress, Revision,
+    Target, Unsettled, Work,
 };
 use crate::model::names::Name;
 
@@ -26,7 +26,7 @@ pub fn finish_job(local: &mut LocalState, now: Timestamp) {
 /// done as unsettled.
 pub fn abandon_job(journal: &mut Journal, now: Timestamp) {
     let Some(job) = journal.job.take() else { return };
-    let failure = job.failure().map(|fault| fault.reason);
+    let failure = job.failure().map(|failure| failure.reason);
     for target in job.targets.iter().filter(|target| target.touched) {
         let unfinished = job.tasks.iter().find(|task| {
             task.progress != Progress::Complete && task.packages.contains(&target.name)
@@ -37,7 +37,7 @@ pub fn abandon_job(journal: &mut Journal, now: Timestamp) {
                     rollout: job.rollout.clone(),
                     target: target.clone(),
                     stage: task.stage,
-                    reason: failure.unwrap_or(Reason::Aborted),
+                    reason: failure.unwrap_or(FailureReason::Aborted),
                     since: now,
                 };
                 journal.unsettled.insert(target.name.clone(), unsettled);

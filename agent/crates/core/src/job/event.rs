@@ -5,7 +5,9 @@ use std::fmt;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::journal::{Fault, Grant, GrantState, Job, LocalState, Reason, Revision, StepId, Task};
+use super::journal::{
+    Failure, FailureReason, Grant, GrantState, Job, LocalState, Revision, StepId, Task,
+};
 use super::requests::NodeRequests;
 use super::transition::Transition;
 use super::view::State;
@@ -26,7 +28,7 @@ pub struct Event {
     pub packages: Vec<Name>,
     pub stage: Option<Stage>,
     pub state: Option<State>,
-    pub reason: Option<Reason>,
+    pub reason: Option<FailureReason>,
     pub failed: bool,
     pub step: Option<StepId>,
     pub message: String,
@@ -38,7 +40,7 @@ enum TaskNews {
     Note(String),
     State(State, String),
     Error {
-        fault: Fault,
+        failure: Failure,
         failed: bool,
     },
 }
@@ -89,12 +91,12 @@ impl Event {
             }
             Transition::Complete => complete(""),
             Transition::Found(discovery) => complete(&discovery.to_string()),
-            Transition::Error { fault, failed } => {
-                Some(TaskNews::Error { fault: fault.clone(), failed: *failed })
+            Transition::Error { failure, failed } => {
+                Some(TaskNews::Error { failure: failure.clone(), failed: *failed })
             }
             Transition::RecheckFailed { failed } => {
-                let fault = Fault::new(Reason::Killed, "its check no longer passes");
-                Some(TaskNews::Error { fault, failed: *failed })
+                let failure = Failure::new(FailureReason::Killed, "its check no longer passes");
+                Some(TaskNews::Error { failure, failed: *failed })
             }
             Transition::Rebooted => complete("the host rebooted"),
             Transition::UnexpectedBoot => note("the host booted, and we had not asked it to"),
@@ -131,7 +133,7 @@ impl Event {
         let task = before.current()?;
         let news = match after.and_then(|job| job.halt.as_ref()) {
             Some(halt) if before.halt.as_ref() != Some(halt) => {
-                TaskNews::Error { fault: halt.clone(), failed: true }
+                TaskNews::Error { failure: halt.clone(), failed: true }
             }
             _ => news?,
         };
@@ -146,10 +148,10 @@ impl Event {
         Some(match news {
             TaskNews::Note(message) => event(message),
             TaskNews::State(state, message) => in_state(state, message),
-            TaskNews::Error { fault, failed } => Self {
-                reason: Some(fault.reason),
+            TaskNews::Error { failure, failed } => Self {
+                reason: Some(failure.reason),
                 failed,
-                ..in_state(State::Erroring, fault.detail)
+                ..in_state(State::Erroring, failure.detail)
             },
         })
     }

@@ -127,7 +127,7 @@ pub struct Unsettled {
     pub rollout: Name,
     pub target: Target,
     pub stage: Stage,
-    pub reason: Reason,
+    pub reason: FailureReason,
     pub since: Timestamp,
 }
 
@@ -183,7 +183,7 @@ pub struct Job {
     pub unexpected_boots: u32,
     /// Fails the whole job, whatever its tasks say.
     #[serde(deserialize_with = "Option::deserialize")]
-    pub halt: Option<Fault>,
+    pub halt: Option<Failure>,
     /// Nobody has allowed an interrupt, and a source that is still to be fetched may bring one.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub forbids_interrupt: bool,
@@ -286,26 +286,32 @@ pub enum Work {
 pub enum Progress {
     Pending,
     InProgress,
-    Erroring { fault: Fault, failed: bool },
+    Erroring {
+        #[serde(rename = "fault")]
+        failure: Failure,
+        /// No attempt is left, so the job has failed.
+        failed: bool,
+    },
     Complete,
 }
 
+/// Why a task did not complete.
 #[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub struct Fault {
-    pub reason: Reason,
+pub struct Failure {
+    pub reason: FailureReason,
     /// Never a step's output, which may hold secrets.
     pub detail: String,
 }
 
-impl Fault {
-    pub fn new(reason: Reason, detail: impl Into<String>) -> Self {
+impl Failure {
+    pub fn new(reason: FailureReason, detail: impl Into<String>) -> Self {
         Self { reason, detail: detail.into() }
     }
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Reason {
+pub enum FailureReason {
     Exit,
     Timeout,
     Killed,
@@ -313,7 +319,7 @@ pub enum Reason {
     Aborted,
 }
 
-impl fmt::Display for Reason {
+impl fmt::Display for FailureReason {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.serialize(f)
     }
@@ -395,14 +401,14 @@ impl Job {
         self.tasks.iter_mut().find(|task| task.progress != Progress::Complete)
     }
 
-    pub fn failure(&self) -> Option<&Fault> {
+    pub fn failure(&self) -> Option<&Failure> {
         self.halt.as_ref().or_else(|| self.tasks.iter().find_map(Task::failure))
     }
 
     /// Whether the job has failed and will not go on by itself. One that failed at `verify` does go
     /// on, if the hardware returns.
     pub fn needs_retry(&self) -> bool {
-        self.failure().is_some_and(|failure| failure.reason != Reason::Hardware)
+        self.failure().is_some_and(|failure| failure.reason != FailureReason::Hardware)
     }
 
     /// Whether a task that is still to start reboots the node or restarts services.
@@ -430,9 +436,9 @@ impl Job {
 }
 
 impl Task {
-    pub fn failure(&self) -> Option<&Fault> {
+    pub fn failure(&self) -> Option<&Failure> {
         match &self.progress {
-            Progress::Erroring { fault, failed: true } => Some(fault),
+            Progress::Erroring { failure, failed: true } => Some(failure),
             _ => None,
         }
     }
@@ -443,7 +449,8 @@ impl Task {
 
     /// Whether the task was cut short under `ifKilled: hold`, so that only an operator may rerun it.
     pub fn is_held(&self) -> bool {
-        self.holds_if_killed() && self.failure().is_some_and(|fault| fault.reason != Reason::Exit)
+        self.holds_if_killed()
+            && self.failure().is_some_and(|failure| failure.reason != FailureReason::Exit)
     }
 
     /// Whether the reboot command has been started. How it ended does not matter, because a reboot

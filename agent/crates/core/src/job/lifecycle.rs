@@ -2,7 +2,9 @@
 
 use std::time::Duration;
 
-use super::journal::{Fault, Job, LocalState, Progress, QueueEntry, Reason, StepId, Task, Work};
+use super::journal::{
+    Failure, FailureReason, Job, LocalState, Progress, QueueEntry, StepId, Task, Work,
+};
 use super::observation::Observation;
 use super::plan;
 use super::settings::MaintenanceSettings;
@@ -146,7 +148,7 @@ fn follow_step(
     seen: &Observed,
 ) -> Option<Move> {
     let step = job.running?;
-    let killed = |detail| after_failure(task, Fault::new(Reason::Killed, detail), seen);
+    let killed = |detail| after_failure(task, Failure::new(FailureReason::Killed, detail), seen);
     let transition = match seen.step.as_ref()? {
         Observation::Running if job.halt.is_some() => return Some(Move::Stop(step)),
         Observation::Running if task.work == Work::Reboot => {
@@ -166,30 +168,31 @@ fn follow_step(
         }
         Observation::Succeeded => Transition::Complete,
         Observation::Found(discovery) => Transition::Found(discovery.clone()),
-        Observation::Failed(fault) => after_failure(task, fault.clone(), seen),
+        Observation::Failed(failure) => after_failure(task, failure.clone(), seen),
     };
     Some(Move::Record(transition))
 }
 
 /// Decides whether a step's failure is tried again, or fails the job.
-fn after_failure(task: &Task, mut fault: Fault, seen: &Observed) -> Transition {
+fn after_failure(task: &Task, mut failure: Failure, seen: &Observed) -> Transition {
     if task.work == Work::Reboot {
         // The host may be going down all the same, so only the wait for the reboot can fail.
-        return Transition::Error { fault, failed: false };
+        return Transition::Error { failure, failed: false };
     }
-    if seen.shutting_down && fault.reason == Reason::Exit {
-        fault = Fault::new(Reason::Killed, format!("{} during a shutdown", fault.detail));
+    if seen.shutting_down && failure.reason == FailureReason::Exit {
+        failure =
+            Failure::new(FailureReason::Killed, format!("{} during a shutdown", failure.detail));
     }
     let must_not_rerun = task.holds_if_killed();
-    let failed = match fault.reason {
-        Reason::Killed => {
+    let failed = match failure.reason {
+        FailureReason::Killed => {
             task.kills.saturating_add(1) >= KILLS_TO_FAIL || (must_not_rerun && !task.recheck)
         }
         _ if task.recheck => return Transition::RecheckFailed { failed: must_not_rerun },
-        Reason::Timeout if must_not_rerun => true,
+        FailureReason::Timeout if must_not_rerun => true,
         _ => task.tries >= task.attempts,
     };
-    Transition::Error { fault, failed }
+    Transition::Error { failure, failed }
 }
 
 /// Whether the task only brings the node back from what was already done. Such tasks run even with
@@ -232,11 +235,11 @@ fn reboot(job: &Job, task: &Task, settings: &MaintenanceSettings, seen: &Observe
     if task.tries > 0 && !is_overdue {
         wait_for_reboot(job, settings)
     } else if task.tries >= task.attempts {
-        let fault = match &task.progress {
-            Progress::Erroring { fault, .. } => fault.clone(),
-            _ => Fault::new(Reason::Timeout, "the host was asked to reboot, and did not"),
+        let failure = match &task.progress {
+            Progress::Erroring { failure, .. } => failure.clone(),
+            _ => Failure::new(FailureReason::Timeout, "the host was asked to reboot, and did not"),
         };
-        Move::Record(Transition::Error { fault, failed: true })
+        Move::Record(Transition::Error { failure, failed: true })
     } else if settings.enabled {
         Move::Record(Transition::Start)
     } else {
@@ -266,7 +269,7 @@ fn verify(job: &Job, task: &Task, settings: &MaintenanceSettings, seen: &Observe
         Move::Wait(WaitReason::HardwareLost { losses })
     } else if seen.now.uptime >= deadline.uptime {
         Move::Record(Transition::Error {
-            fault: Fault::new(Reason::Hardware, losses),
+            failure: Failure::new(FailureReason::Hardware, losses),
             failed: true,
         })
     } else {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::journal::Fault;
+use super::journal::Failure;
 use crate::model::package::content::Content;
 
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
@@ -16,7 +16,7 @@ pub enum Observation {
     Vanished,
     Succeeded,
     Found(Discovery),
-    Failed(Fault),
+    Failed(Failure),
 }
 
 /// The answer of a fetch or of a `needed` check.

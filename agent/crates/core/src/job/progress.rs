@@ -1,6 +1,6 @@
 //! What each transition does to the tasks of the job.
 
-use super::journal::{Fault, Job, Progress, Reason, StepId, Work};
+use super::journal::{Failure, FailureReason, Job, Progress, StepId, Work};
 use crate::health::inventory::Inventory;
 use crate::model::package::Stage;
 use crate::model::time::BootId;
@@ -46,15 +46,15 @@ pub fn complete(job: &mut Job) {
     }
 }
 
-pub fn error(job: &mut Job, fault: &Fault, failed: bool) {
+pub fn error(job: &mut Job, failure: &Failure, failed: bool) {
     job.running = None;
     let Some(task) = job.current_mut() else { return };
     // A kill is not the step's own failure, so it is counted apart and uses up no attempt.
-    if fault.reason == Reason::Killed && task.work != Work::Reboot {
+    if failure.reason == FailureReason::Killed && task.work != Work::Reboot {
         task.tries = task.tries.saturating_sub(1);
         task.kills = task.kills.saturating_add(1);
     }
-    task.progress = Progress::Erroring { fault: fault.clone(), failed };
+    task.progress = Progress::Erroring { failure: failure.clone(), failed };
 }
 
 pub fn rebooted(job: &mut Job, boot: &BootId) {
@@ -71,7 +71,7 @@ pub fn unexpected_boot(job: &mut Job, boot: &BootId) {
         job.unexpected_boots = job.unexpected_boots.saturating_add(1);
         if job.unexpected_boots >= UNEXPECTED_BOOTS_TO_FAIL {
             let detail = format!("the host booted {} times unasked", job.unexpected_boots);
-            job.halt = Some(Fault::new(Reason::Killed, detail));
+            job.halt = Some(Failure::new(FailureReason::Killed, detail));
         }
     }
     for task in &mut job.tasks {
@@ -91,8 +91,9 @@ pub fn recheck_failed(job: &mut Job, failed: bool) {
     job.running = None;
     let mut remaining = job.tasks.iter_mut().skip_while(|task| task.progress == Progress::Complete);
     let Some(task) = remaining.next() else { return };
-    let fault = Fault::new(Reason::Killed, "the stage's check fails since an unexpected boot");
-    task.progress = Progress::Erroring { fault, failed };
+    let failure =
+        Failure::new(FailureReason::Killed, "the stage's check fails since an unexpected boot");
+    task.progress = Progress::Erroring { failure, failed };
     task.recheck = false;
     task.tries = 0;
     if task.stage == Stage::Prepare {
@@ -126,7 +127,7 @@ pub fn retry(job: &mut Job) {
 }
 
 pub fn abort(job: &mut Job) {
-    job.halt = Some(Fault::new(Reason::Aborted, "an operator aborted the job"));
+    job.halt = Some(Failure::new(FailureReason::Aborted, "an operator aborted the job"));
 }
 
 pub fn forget_baseline(job: &mut Job) {

@@ -3,7 +3,8 @@
 use std::sync::Arc;
 
 use super::journal::{
-    Baseline, Ending, Fault, Grant, GrantState, Job, Journal, LocalState, Reason, Revision, Work,
+    Baseline, Ending, Failure, FailureReason, Grant, GrantState, Job, Journal, LocalState,
+    Revision, Work,
 };
 use super::observation::Discovery;
 use super::requests::NodeRequests;
@@ -36,7 +37,7 @@ pub enum Transition {
     /// A fetch or a `needed` check has its answer, so the job is planned again.
     Found(Discovery),
     Error {
-        fault: Fault,
+        failure: Failure,
         failed: bool,
     },
     /// The reboot command ended without an error, which does not prove a reboot.
@@ -129,8 +130,8 @@ impl Transition {
             Self::UndoStart => advance(journal, now, progress::undo_start),
             Self::Complete => advance(journal, now, progress::complete),
             Self::Found(discovery) => record_discovery(local, discovery, now),
-            Self::Error { fault, failed } => {
-                advance(journal, now, |job| progress::error(job, fault, *failed));
+            Self::Error { failure, failed } => {
+                advance(journal, now, |job| progress::error(job, failure, *failed));
             }
             Self::RebootRequested => advance(journal, now, |job| job.running = None),
             Self::Rebooted => advance(journal, now, |job| progress::rebooted(job, boot)),
@@ -236,7 +237,7 @@ fn plan_again(local: &mut LocalState, old: &Job, now: Now) {
     } else {
         if is_forbidden {
             let detail = "the job needs an interrupt that was not allowed; `agent retry` allows it";
-            job.halt = Some(Fault::new(Reason::Aborted, detail));
+            job.halt = Some(Failure::new(FailureReason::Aborted, detail));
             job.forbids_interrupt = false;
         }
         local.journal.job = Some(job);
@@ -248,7 +249,10 @@ fn fail_lost_job(local: &mut LocalState, rollout: &Rollout, boot: &BootId, now: 
     let revision = queue::enqueue(local, rollout.clone(), true, None);
     let job = Job {
         baseline: Some(Baseline { since: now.wall, hardware: Inventory::default() }),
-        halt: Some(Fault::new(Reason::Killed, "the journal was lost in the middle of this job")),
+        halt: Some(Failure::new(
+            FailureReason::Killed,
+            "the journal was lost in the middle of this job",
+        )),
         ..plan::job(local, rollout, revision, boot, now)
     };
     local.journal.queue.retain(|entry| entry.revision != revision);

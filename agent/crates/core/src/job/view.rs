@@ -6,7 +6,9 @@ use std::fmt;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::journal::{Fault, Installed, Job, Journal, Progress, Reason, Target, Task, Unsettled};
+use super::journal::{
+    Failure, FailureReason, Installed, Job, Journal, Progress, Target, Task, Unsettled,
+};
 use super::requests::Trigger;
 use super::slot_state::SlotState;
 use super::wait::WaitReason;
@@ -67,7 +69,7 @@ pub struct PackageView {
     pub version: Version,
     pub stage: Stage,
     pub state: State,
-    pub reason: Option<Reason>,
+    pub reason: Option<FailureReason>,
     pub failed: bool,
     pub detail: Option<String>,
     pub since: Option<Timestamp>,
@@ -84,7 +86,7 @@ pub enum State {
 
 impl State {
     /// `in_progress`, `erroring (exit)`, `erroring (exit), failed`.
-    pub fn in_words(self, reason: Option<Reason>, failed: bool) -> String {
+    pub fn in_words(self, reason: Option<FailureReason>, failed: bool) -> String {
         let reason = reason.map(|reason| format!(" ({reason})")).unwrap_or_default();
         format!("{self}{reason}{}", if failed { ", failed" } else { "" })
     }
@@ -169,8 +171,8 @@ fn with_killed_steps(journal: &Journal, boot: Option<&BootId>) -> Journal {
     {
         for task in &mut job.tasks {
             if task.progress == Progress::InProgress && !task.asked_for_reboot() {
-                let fault = Fault::new(Reason::Killed, "the host went down");
-                task.progress = Progress::Erroring { fault, failed: false };
+                let failure = Failure::new(FailureReason::Killed, "the host went down");
+                task.progress = Progress::Erroring { failure, failed: false };
             }
         }
     }
@@ -185,9 +187,9 @@ fn packages(journal: &Journal) -> Vec<PackageView> {
         others.insert(name, PackageView { since: Some(*since), ..view });
     }
     for (name, Unsettled { rollout, target, stage, reason, since }) in &journal.unsettled {
-        let fault = Fault::new(*reason, "left unfinished by a job that failed");
+        let failure = Failure::new(*reason, "left unfinished by a job that failed");
         let view = PackageView::new(rollout, name, &target.version, *stage, State::Pending);
-        others.insert(name, PackageView { since: Some(*since), ..view.erroring(&fault, true) });
+        others.insert(name, PackageView { since: Some(*since), ..view.erroring(&failure, true) });
     }
     let mut views = Vec::new();
     if let Some(job) = &journal.job {
@@ -215,8 +217,8 @@ fn in_job(job: &Job, target: &Target) -> PackageView {
     let is_current = job.current().is_some_and(|current| current.packages.contains(&target.name));
     let pending = view(task.stage, State::Pending);
     let view = match (&job.halt, &task.progress) {
-        (Some(fault), _) if is_current => pending.erroring(fault, true),
-        (_, Progress::Erroring { fault, failed }) => pending.erroring(fault, *failed),
+        (Some(failure), _) if is_current => pending.erroring(failure, true),
+        (_, Progress::Erroring { failure, failed }) => pending.erroring(failure, *failed),
         (_, Progress::InProgress) => view(task.stage, State::InProgress),
         _ => return pending,
     };
@@ -238,8 +240,8 @@ impl PackageView {
         }
     }
 
-    fn erroring(self, fault: &Fault, failed: bool) -> Self {
-        let detail = Some(fault.detail.clone());
-        Self { state: State::Erroring, reason: Some(fault.reason), failed, detail, ..self }
+    fn erroring(self, failure: &Failure, failed: bool) -> Self {
+        let detail = Some(failure.detail.clone());
+        Self { state: State::Erroring, reason: Some(failure.reason), failed, detail, ..self }
     }
 }

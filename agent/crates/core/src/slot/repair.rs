@@ -7,7 +7,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use crate::job::journal::{Job, Journal, LocalState, Reason};
+use crate::job::journal::{FailureReason, Job, Journal, LocalState};
 use crate::job::requests::{BegunRequest, NodeRequest, NodeRequests, Trigger};
 use crate::job::slot_state::SlotState;
 use crate::job::transition::Transition;
@@ -168,7 +168,7 @@ fn follow_job(requests: &mut NodeRequests, job: &Job, facts: &Facts) {
     // A reboot wipes the kernel log. So after a failed `verify` it follows the reset only if a GPU
     // that was reset still has a fault.
     let is_unrepaired = |fault: &&Finding| open.faults.iter().any(|old| old.device == fault.device);
-    if failure.reason != Reason::Hardware || repairable(findings).iter().any(is_unrepaired) {
+    if failure.reason != FailureReason::Hardware || repairable(findings).iter().any(is_unrepaired) {
         open.reset = None;
     }
 }

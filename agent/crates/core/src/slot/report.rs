@@ -51,7 +51,7 @@ pub fn maintenance(local: Option<&LocalState>, assignment: &Assignment, enabled:
         state: job_state(local, job, claims_slot, enabled),
         stage: job.current().map_or(Stage::Verify, |task| task.stage).to_string(),
         drains: job.drains,
-        cause: job.failure().map(|fault| fault.detail.clone()),
+        cause: job.failure().map(|failure| failure.detail.clone()),
     });
     Status {
         claim,

@@ -83,7 +83,7 @@ impl Drift {
                 Ok(Observation::Found(_)) => {
                     Some("the node is no longer as this package wants it".into())
                 }
-                Ok(Observation::Failed(fault)) => Some(fault.detail),
+                Ok(Observation::Failed(failure)) => Some(failure.detail),
                 _ => Some("its `needed` check left no answer".into()),
             });
             return Duration::ZERO;

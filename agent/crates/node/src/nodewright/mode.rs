@@ -10,7 +10,7 @@ use std::{env, fmt};
 
 use anyhow::{Context, anyhow, bail, ensure};
 use jiff::Timestamp;
-use nodekeeper_core::job::journal::{Fault, Reason};
+use nodekeeper_core::job::journal::{Failure, FailureReason};
 use nodekeeper_core::model::package::nodewright::{Config, Mode, STEPS, Step};
 
 use super::records::{self, Records};
@@ -160,8 +160,12 @@ fn expand_argument(argument: &str, title: &str) -> anyhow::Result<OsString> {
         .with_context(|| format!("{title} needs the variable {name}, which is not set"))
 }
 
-fn error_of(fault: Fault) -> anyhow::Error {
-    if fault.reason == Reason::Killed { Killed(fault.detail).into() } else { anyhow!(fault.detail) }
+fn error_of(failure: Failure) -> anyhow::Error {
+    if failure.reason == FailureReason::Killed {
+        Killed(failure.detail).into()
+    } else {
+        anyhow!(failure.detail)
+    }
 }
 
 /// Like `println!`, but the work goes on if standard output is closed.

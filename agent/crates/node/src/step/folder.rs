@@ -17,7 +17,7 @@ use std::{io, thread};
 
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
-use nodekeeper_core::job::journal::{Fault, Revision, StepId};
+use nodekeeper_core::job::journal::{Failure, Revision, StepId};
 use nodekeeper_core::job::observation::{Discovery, Observation};
 use nodekeeper_core::model::names::Name;
 use nodekeeper_core::model::package::Stage;
@@ -58,7 +58,8 @@ pub struct Label {
 struct Outcome {
     version: u32,
     succeeded: bool,
-    fault: Option<Fault>,
+    #[serde(rename = "fault")]
+    failure: Option<Failure>,
 }
 
 /// A step, known by its folder. The folder need not exist.
@@ -133,7 +134,7 @@ impl Step {
             Some(Outcome { succeeded: true, .. }) => {
                 self.read(DISCOVERY).map_or(Observation::Succeeded, Observation::Found)
             }
-            Some(Outcome { fault: Some(fault), .. }) => Observation::Failed(fault),
+            Some(Outcome { failure: Some(failure), .. }) => Observation::Failed(failure),
             // A supervisor writes its process id there before it runs anything.
             _ if fs::metadata(self.lock_file()).is_ok_and(|lock| lock.len() == 0) => {
                 Observation::NeverStarted
@@ -197,9 +198,9 @@ impl Step {
 
     /// The result is not synced. If it survived a power cut and the step's own writes did not, it
     /// would report work that is no longer there.
-    pub(super) fn write_result(&self, result: Result<(), Fault>) -> io::Result<()> {
+    pub(super) fn write_result(&self, result: Result<(), Failure>) -> io::Result<()> {
         let outcome =
-            Outcome { version: FORMAT_VERSION, succeeded: result.is_ok(), fault: result.err() };
+            Outcome { version: FORMAT_VERSION, succeeded: result.is_ok(), failure: result.err() };
         self.write(RESULT, &outcome)
     }
 }

@@ -8,7 +8,7 @@ use std::{io, thread};
 
 use anyhow::Context as _;
 use nix::unistd::geteuid;
-use nodekeeper_core::job::journal::{Fault, LocalState, Reason};
+use nodekeeper_core::job::journal::{Failure, FailureReason, LocalState};
 use nodekeeper_core::model::names::Name;
 
 use super::folder::{FORMAT_VERSION, LABEL, Label, ORDERS, Step};
@@ -94,16 +94,16 @@ impl Prepared {
 }
 
 /// Says why a supervisor ended before it wrote its process id.
-fn start_failure(exit: io::Result<Output>) -> Fault {
+fn start_failure(exit: io::Result<Output>) -> Failure {
     let cause = match exit {
         // A shutdown kills every process, and that must not count as a failed attempt.
         Ok(output) if output.status.code().is_none() => {
-            return Fault::new(Reason::Killed, "the step was killed as it started");
+            return Failure::new(FailureReason::Killed, "the step was killed as it started");
         }
         Ok(output) => String::from_utf8_lossy(&output.stderr).trim().to_owned(),
         Err(error) => error.to_string(),
     };
-    Fault::new(Reason::Exit, format!("the step did not start: {cause}"))
+    Failure::new(FailureReason::Exit, format!("the step did not start: {cause}"))
 }
 
 /// The command that runs this program on the host.

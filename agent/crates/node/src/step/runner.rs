@@ -13,7 +13,7 @@ use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::signal::{Signal, killpg};
 use nix::sys::wait::{Id, WaitPidFlag, WaitStatus, waitid};
 use nix::unistd::Pid;
-use nodekeeper_core::job::journal::{Fault, Reason};
+use nodekeeper_core::job::journal::{Failure, FailureReason};
 use nodekeeper_core::text;
 use signal_hook::consts::{SIGCHLD, SIGHUP, SIGINT, SIGTERM};
 
@@ -75,13 +75,16 @@ impl Runner {
         title: &str,
         timeout: Duration,
         sink: Sink,
-    ) -> Result<ExitStatus, Fault> {
+    ) -> Result<ExitStatus, Failure> {
         if self.is_stopping() {
             return Err(stopped(title));
         }
         let executable = command.get_program().display().to_string();
         let cannot_run = |error| {
-            Fault::new(Reason::Exit, format!("{title} could not run {executable}: {error}"))
+            Failure::new(
+                FailureReason::Exit,
+                format!("{title} could not run {executable}: {error}"),
+            )
         };
         let (mut child, pipe) = spawn_in_own_group(command).map_err(cannot_run)?;
         let termination = self.watch(Pid::from_raw(child.id().cast_signed()), pipe, timeout, sink);
@@ -91,7 +94,10 @@ impl Runner {
             Some(Termination::Stopped) => Err(stopped(title)),
             Some(Termination::TimedOut) => {
                 let timeout = text::brief(timeout);
-                Err(Fault::new(Reason::Timeout, format!("{title} timed out after {timeout}")))
+                Err(Failure::new(
+                    FailureReason::Timeout,
+                    format!("{title} timed out after {timeout}"),
+                ))
             }
         }
     }
@@ -187,22 +193,26 @@ fn spawn_in_own_group(mut command: Command) -> io::Result<(Child, PipeReader)> {
     Ok((child, reader))
 }
 
-fn stopped(title: &str) -> Fault {
-    Fault::new(Reason::Killed, format!("{title} was told to stop"))
+fn stopped(title: &str) -> Failure {
+    Failure::new(FailureReason::Killed, format!("{title} was told to stop"))
 }
 
-/// Turns any exit status but 0 into a fault, which tells a killed program from one that failed.
-pub fn check_status(title: &str, status: ExitStatus) -> Result<(), Fault> {
+/// Turns any exit status but 0 into a failure, which tells a killed program from one that failed.
+pub fn check_status(title: &str, status: ExitStatus) -> Result<(), Failure> {
     match status.code() {
         Some(0) => Ok(()),
         Some(code) => {
-            let reason = if KILLED_CODES.contains(&code) { Reason::Killed } else { Reason::Exit };
-            Err(Fault::new(reason, format!("{title} exited with {code}")))
+            let reason = if KILLED_CODES.contains(&code) {
+                FailureReason::Killed
+            } else {
+                FailureReason::Exit
+            };
+            Err(Failure::new(reason, format!("{title} exited with {code}")))
         }
         None => {
             let signal = status.signal().and_then(|number| Signal::try_from(number).ok());
             let signal = signal.map_or("a signal", Signal::as_str);
-            Err(Fault::new(Reason::Killed, format!("{title} died of {signal}")))
+            Err(Failure::new(FailureReason::Killed, format!("{title} died of {signal}")))
         }
     }
 }

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use anyhow::Context;
 use nix::unistd;
-use nodekeeper_core::job::journal::{Fault, Reason};
+use nodekeeper_core::job::journal::{Failure, FailureReason};
 use nodekeeper_core::job::observation::Discovery;
 
 use super::folder::{CAUSE, DISCOVERY, FETCH_REQUEST, ORDERS, Step};
@@ -52,9 +52,9 @@ pub fn main(dir: &Path) -> anyhow::Result<()> {
     Ok(())
 }
 
-fn run_all(orders: &Orders, step: &Step, runner: &mut Runner) -> Result<(), Fault> {
+fn run_all(orders: &Orders, step: &Step, runner: &mut Runner) -> Result<(), Failure> {
     if let Some(error) = &orders.error {
-        return Err(Fault::new(Reason::Exit, error));
+        return Err(Failure::new(FailureReason::Exit, error));
     }
     let mut output = Writer::new(&step.dir);
     for program in &orders.programs {
@@ -69,7 +69,7 @@ fn run(
     step: &Step,
     runner: &mut Runner,
     output: &mut Writer,
-) -> Result<(), Fault> {
+) -> Result<(), Failure> {
     let Program { title, argv, is_needed_check } = program;
     let mut command = host::command(argv.first().map_or("", String::as_str));
     command.args(argv.iter().skip(1)).envs(&orders.env).current_dir(&orders.work_dir);
@@ -80,11 +80,16 @@ fn run(
         runner.run(command, title, orders.timeout.get(), &mut |bytes| output.write(bytes))?;
     if *is_needed_check && let Some(code @ (0 | 1)) = status.code() {
         return step.write(DISCOVERY, &Discovery::Needed(code == 0)).map_err(|error| {
-            Fault::new(Reason::Exit, format!("the answer of {title} cannot be written: {error}"))
+            Failure::new(
+                FailureReason::Exit,
+                format!("the answer of {title} cannot be written: {error}"),
+            )
         });
     }
-    runner::check_status(title, status)
-        .map_err(|fault| Fault { detail: step.read(CAUSE).unwrap_or(fault.detail), ..fault })
+    runner::check_status(title, status).map_err(|failure| Failure {
+        detail: step.read(CAUSE).unwrap_or(failure.detail),
+        ..failure
+    })
 }
 
 /// Programs such as `timeout` leave the step's process group, and would overlap its rerun.
