@@ -7,12 +7,12 @@ use std::process::ExitCode;
 use nodekeeper_core::text::count;
 
 use super::output::Output;
-use super::runtime::block_on;
+
 use super::terminal::{self, BAD, BOLD, GOOD, WARY, cell, plain};
 use super::{client, probe};
 use crate::config::Config;
+use crate::doctor::node;
 use crate::doctor::report::{Outcome, Report, Row};
-use crate::doctor::{cluster, node};
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -32,13 +32,27 @@ pub struct Arguments {
 pub fn main(config: &Config, arguments: &Arguments) -> anyhow::Result<ExitCode> {
     let Arguments { cluster, kubeconfig, context, output } = arguments;
     let rows = if *cluster || kubeconfig.is_some() || context.is_some() {
-        block_on(cluster::check(kubeconfig.as_deref(), context.as_deref()))??
+        check_cluster(arguments)?
     } else {
         check_node(config)?
     };
     let report = Report::new(rows);
     output.print(&report, render)?;
     Ok(if report.outcome == Outcome::Problem { ExitCode::FAILURE } else { ExitCode::SUCCESS })
+}
+
+#[cfg(feature = "remote")]
+fn check_cluster(arguments: &Arguments) -> anyhow::Result<Vec<Row>> {
+    let Arguments { kubeconfig, context, .. } = arguments;
+    super::runtime::block_on(crate::doctor::cluster::check(
+        kubeconfig.as_deref(),
+        context.as_deref(),
+    ))?
+}
+
+#[cfg(not(feature = "remote"))]
+fn check_cluster(_: &Arguments) -> anyhow::Result<Vec<Row>> {
+    anyhow::bail!(nodekeeper_core::text::NO_REMOTE_FEATURE)
 }
 
 fn check_node(config: &Config) -> anyhow::Result<Vec<Row>> {

@@ -9,9 +9,11 @@ use nodekeeper_node::probes::gpu::nvml;
 
 use super::output::Output;
 use super::{
-    accept, apply, check, config, controller, doctor, fleet, history, hold, logs, nodewright,
-    slurm_check, snapshot, status,
+    accept, apply, check, config, doctor, history, hold, logs, nodewright, slurm_check, snapshot,
+    status,
 };
+#[cfg(feature = "remote")]
+use super::{controller, fleet};
 
 /// Says whether a GPU node is fit for work, and carries it through maintenance and reboots.
 #[derive(Parser)]
@@ -78,10 +80,13 @@ pub enum Public {
     /// Check or print the config
     Config(config::Arguments),
     /// Run the cluster's controller, which grants slots, cordons and drains
+    #[cfg(feature = "remote")]
     Controller(controller::Arguments),
     /// Print the custom resource definitions, for `kubectl apply -f -`
+    #[cfg(feature = "remote")]
     Crds(Output),
     /// Inspect a cluster, and control its rollouts
+    #[cfg(feature = "remote")]
     Fleet(fleet::Arguments),
     /// Print Rollouts for NodeWright or Skyhook resources, and list what is not carried over
     Import(nodewright::ImportArguments),
@@ -91,6 +96,7 @@ pub enum Public {
 }
 
 /// The command line when the program runs as `kubectl nodekeeper`.
+#[cfg(feature = "remote")]
 #[derive(Parser)]
 #[command(name = "kubectl nodekeeper", bin_name = "kubectl nodekeeper", version)]
 #[command(about = "Inspect a cluster, and control its rollouts")]
@@ -108,11 +114,14 @@ pub fn parse() -> Result<Cli, clap::Error> {
     let mut words = std::env::args_os();
     let program = PathBuf::from(words.next().unwrap_or_default());
     if program.ends_with(slurm_check::PROGRAM) {
-        Cli::try_parse_from(["agent".into(), "slurm-check".into()].into_iter().chain(words))
-    } else if program.ends_with("kubectl-nodekeeper") {
-        let KubectlPlugin { config, arguments } = KubectlPlugin::try_parse()?;
-        Ok(Cli { config, command: Command::Public(Public::Fleet(arguments)) })
-    } else {
-        Cli::try_parse()
+        return Cli::try_parse_from(
+            ["agent".into(), "slurm-check".into()].into_iter().chain(words),
+        );
     }
+    #[cfg(feature = "remote")]
+    if program.ends_with("kubectl-nodekeeper") {
+        let KubectlPlugin { config, arguments } = KubectlPlugin::try_parse()?;
+        return Ok(Cli { config, command: Command::Public(Public::Fleet(arguments)) });
+    }
+    Cli::try_parse()
 }

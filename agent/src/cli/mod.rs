@@ -5,11 +5,13 @@ mod apply;
 mod check;
 mod client;
 mod config;
+#[cfg(feature = "remote")]
 mod controller;
 mod doctor;
 #[cfg(test)]
 mod documented;
 mod exit;
+#[cfg(feature = "remote")]
 mod fleet;
 mod grammar;
 mod history;
@@ -89,8 +91,11 @@ fn dispatch(cli: Cli) -> anyhow::Result<ExitCode> {
         Public::ResetJournal(output) => recover::reset_journal(&config, output),
         Public::Accept(arguments) => accept::main(&config, &arguments),
         Public::Config(arguments) => config::main(&config, &arguments),
+        #[cfg(feature = "remote")]
         Public::Controller(arguments) => controller::main(&config, &arguments),
+        #[cfg(feature = "remote")]
         Public::Crds(output) => controller::crds(output),
+        #[cfg(feature = "remote")]
         Public::Fleet(arguments) => fleet::main(&config, &arguments),
         Public::Import(arguments) => nodewright::import(&arguments),
         Public::Nodewright(arguments) => nodewright::main(&config, &arguments),

@@ -9,6 +9,7 @@ use nodekeeper_core::model::document::{or_default, present};
 use nodekeeper_core::model::link::Kubernetes;
 use nodekeeper_core::planner::settings::FleetSettings;
 use nodekeeper_core::slot::repair::Repair;
+use nodekeeper_core::text;
 use nodekeeper_node::coordinator::settings::{FleetLock, RebootRequired, Slurm};
 use nodekeeper_node::host::Host;
 use serde::{Deserialize, Deserializer, de};
@@ -50,6 +51,9 @@ fn fleet_lock_with_url<'de, D: Deserializer<'de>>(from: D) -> Result<Option<Flee
 impl File {
     /// Refuses settings that are each valid, but exclude each other.
     pub fn validate(&self) -> Result<(), &'static str> {
+        if self.kubernetes.is_some() && !cfg!(feature = "remote") {
+            return Err(text::NO_REMOTE_FEATURE);
+        }
         if self.kubernetes.is_some() && self.fleet_lock.is_some() {
             return Err("a slot comes from `kubernetes` or from `fleetLock`, not from both");
         }

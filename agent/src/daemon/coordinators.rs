@@ -9,12 +9,13 @@
 
 use std::sync::Arc;
 
-use nodekeeper_cluster::link::UnstartedLink;
-use nodekeeper_cluster::link::settings::LinkOptions;
+#[cfg(feature = "remote")]
+use nodekeeper_cluster::link::{UnstartedLink, settings::LinkOptions};
 use nodekeeper_core::slot::coordinator::{Coordinator, SlotSource};
 use nodekeeper_core::slot::hold::Holds;
 use nodekeeper_core::slot::standalone::Standalone;
 use nodekeeper_node::context::Context;
+#[cfg(feature = "remote")]
 use nodekeeper_node::coordinator::fleet_lock::FleetLockCoordinator;
 use nodekeeper_node::coordinator::requests::{RequestCoordinator, RequestSettings};
 use nodekeeper_node::coordinator::slurm::SlurmCoordinator;
@@ -25,6 +26,7 @@ use crate::config::Config;
 
 pub struct Assembly {
     pub coordinator: Box<dyn Coordinator>,
+    #[cfg(feature = "remote")]
     pub cluster: Option<UnstartedLink>,
     /// Notified when a coordinator has heard something, so that the engine should look again.
     pub news: Arc<Notify>,
@@ -38,19 +40,10 @@ pub fn assemble(
     is_daemon: bool,
 ) -> Assembly {
     let news = Arc::new(Notify::new());
-    let cluster = config.kubernetes.clone().map(|settings| {
-        UnstartedLink::new(LinkOptions {
-            settings,
-            node_name: config.node_name.clone(),
-            is_maintenance_enabled: config.maintenance.enabled,
-            drains_itself: config.slurm.is_some(),
-        })
-    });
-    let slots: Box<dyn SlotSource> = match (&cluster, &config.fleet_lock) {
-        (Some(link), _) => Box::new(link.coordinator()),
-        (None, Some(settings)) => Box::new(FleetLockCoordinator::spawn(settings, context, &news)),
-        (None, None) => Box::new(Standalone),
-    };
+    #[cfg(feature = "remote")]
+    let (slots, cluster) = slot_source(config, context, &news);
+    #[cfg(not(feature = "remote"))]
+    let slots: Box<dyn SlotSource> = Box::new(Standalone);
     let (slots, workload): (Box<dyn Coordinator>, _) = match config.slurm_scheduler() {
         Some(scheduler) => {
             let slurm = SlurmCoordinator::spawn(scheduler, slots, context, monitor, &news);
@@ -65,10 +58,38 @@ pub fn assemble(
             repair: &config.repair,
             reboot_required: config.reboot_required.as_ref(),
             probe_interval: config.health.interval,
-            is_in_cluster: cluster.is_some(),
+            is_in_cluster: config.kubernetes.is_some(),
         };
         all.push(Box::new(RequestCoordinator::spawn(context, settings, monitor, workload, &news)));
     }
     all.push(slots);
-    Assembly { coordinator: Box::new(all), cluster, news }
+    Assembly {
+        coordinator: Box::new(all),
+        #[cfg(feature = "remote")]
+        cluster,
+        news,
+    }
+}
+
+/// The coordinator that gives the slot, and the link to the cluster if that is the one.
+#[cfg(feature = "remote")]
+fn slot_source(
+    config: &Config,
+    context: &Context,
+    news: &Arc<Notify>,
+) -> (Box<dyn SlotSource>, Option<UnstartedLink>) {
+    let cluster = config.kubernetes.clone().map(|settings| {
+        UnstartedLink::new(LinkOptions {
+            settings,
+            node_name: config.node_name.clone(),
+            is_maintenance_enabled: config.maintenance.enabled,
+            drains_itself: config.slurm.is_some(),
+        })
+    });
+    let slots: Box<dyn SlotSource> = match (&cluster, &config.fleet_lock) {
+        (Some(link), _) => Box::new(link.coordinator()),
+        (None, Some(settings)) => Box::new(FleetLockCoordinator::spawn(settings, context, news)),
+        (None, None) => Box::new(Standalone),
+    };
+    (slots, cluster)
 }

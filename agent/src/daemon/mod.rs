@@ -12,8 +12,10 @@
 //!
 //! [`running_agent`] starts the first four, which a foreground command needs too.
 
+#[cfg(feature = "remote")]
 mod cluster_link;
 mod coordinators;
+#[cfg(feature = "remote")]
 mod linked_agent;
 mod metrics;
 mod notify;
@@ -51,6 +53,7 @@ pub async fn run(config: Config) -> anyhow::Result<()> {
     }
     notify::stopping();
     tracing::info!("stopping");
+    #[cfg(feature = "remote")]
     if let Some(cluster) = &agent.cluster {
         cluster.report_before_exit().await;
     }

@@ -18,6 +18,7 @@ use signal_hook::consts::{SIGINT, SIGTERM};
 use tokio::sync::Notify;
 use tokio::time::timeout;
 
+#[cfg(feature = "remote")]
 use super::cluster_link::ClusterLink;
 use super::coordinators::{self, Assembly};
 use super::status::{self, Daemon, Status};
@@ -41,6 +42,7 @@ pub struct RunningAgent {
     pub(super) monitor: Monitor,
     pub(super) engine: Handle,
     /// `None` outside a cluster, and in a foreground command.
+    #[cfg(feature = "remote")]
     pub(super) cluster: Option<ClusterLink>,
 }
 
@@ -71,16 +73,28 @@ impl RunningAgent {
             host: config.host.clone(),
             settings: config.maintenance.clone(),
         };
-        let Assembly { coordinator, cluster, news } =
-            coordinators::assemble(&config, &context, &monitor, is_daemon);
+        let Assembly {
+            coordinator,
+            #[cfg(feature = "remote")]
+            cluster,
+            news,
+        } = coordinators::assemble(&config, &context, &monitor, is_daemon);
         let engine =
             engine::spawn(context, store, monitor.clone(), coordinator, stopping, is_daemon)
                 .context("cannot start the maintenance thread")?;
+        #[cfg(feature = "remote")]
         let cluster = match cluster {
             Some(link) if is_daemon => Some(ClusterLink::start(link, &config, &engine, &monitor)),
             _ => None,
         };
-        let agent = Self { config: Arc::new(config), role, monitor, engine, cluster };
+        let agent = Self {
+            config: Arc::new(config),
+            role,
+            monitor,
+            engine,
+            #[cfg(feature = "remote")]
+            cluster,
+        };
         tokio::spawn(agent.clone().relay_passes());
         tokio::spawn(wake_when_notified(agent.engine.clone(), news));
         Ok(agent)
@@ -113,7 +127,9 @@ impl RunningAgent {
         let maintenance = self.engine.published.borrow().view.clone();
         let status =
             Status::new(&self.config.node_name, Daemon::Running, self.health(), maintenance);
-        Status { cluster: self.cluster.as_ref().map(ClusterLink::contact), ..status }
+        #[cfg(feature = "remote")]
+        let status = Status { cluster: self.cluster.as_ref().map(ClusterLink::contact), ..status };
+        status
     }
 
     /// The status that a foreground command prints before it exits. It waits for the first probe

@@ -2,6 +2,7 @@
 
 pub mod address;
 pub mod connections;
+#[cfg(feature = "remote")]
 pub mod controller;
 pub mod metrics;
 pub mod server;

@@ -3,6 +3,11 @@
 use std::fmt::Display;
 use std::time::Duration;
 
+use sha2::{Digest, Sha256};
+
+/// Why a build with `--no-default-features` refuses whatever needs a remote server.
+pub const NO_REMOTE_FEATURE: &str = "this agent was built without Kubernetes, registries and FleetLock; build it again without `--no-default-features`";
+
 use wildcard::WildcardBuilder;
 
 /// Whether printing `c` could move the cursor, start a new line or reorder one.
@@ -45,8 +50,8 @@ pub fn first_few(items: impl ExactSizeIterator<Item = impl Display>, limit: usiz
 
 /// The first 96 bits of the SHA-256 of `text`, in hex. Digests are stored, so this must not change.
 pub fn digest(text: &str) -> String {
-    let digest = ring::digest::digest(&ring::digest::SHA256, text.as_bytes());
-    join(digest.as_ref().iter().take(12).map(|byte| format!("{byte:02x}")), "")
+    let digest = Sha256::digest(text);
+    join(digest.iter().take(12).map(|byte| format!("{byte:02x}")), "")
 }
 
 /// A number with its noun: `1 GPU`, `2 GPUs`.

@@ -14,4 +14,5 @@ pub mod nodewright;
 pub mod probes;
 pub mod step;
 pub mod store;
+#[cfg(feature = "remote")]
 mod tls;

@@ -282,7 +282,6 @@ pub enum Work {
 
 #[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(tag = "state", rename_all = "snake_case")]
-
 pub enum Progress {
     Pending,
     InProgress,

@@ -2,6 +2,7 @@
 //! `nodekeeper_core::slot`.
 
 mod background;
+#[cfg(feature = "remote")]
 pub mod fleet_lock;
 pub mod requests;
 mod sentinel;

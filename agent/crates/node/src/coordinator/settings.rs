@@ -31,24 +31,29 @@ pub struct FleetLock {
 
 /// A URL that ends with a slash, so that a path joined to it replaces nothing.
 #[derive(Debug, Clone, Serialize, Deserialize)]
-#[serde(try_from = "String", into = "String")]
-pub struct BaseUrl(pub reqwest::Url);
+#[serde(try_from = "String")]
+pub struct BaseUrl(pub String);
 
 impl TryFrom<String> for BaseUrl {
     type Error = &'static str;
 
+    #[cfg(feature = "remote")]
     fn try_from(text: String) -> Result<Self, Self::Error> {
-        let url = reqwest::Url::parse(&format!("{}/", text.trim_end_matches('/'))).ok();
-        url.filter(|url| ["http", "https"].contains(&url.scheme()))
-            .filter(|url| url.query().is_none() && url.fragment().is_none())
-            .map(Self)
-            .ok_or("expected an http or https URL with no query, such as https://locks.example/")
+        match reqwest::Url::parse(&format!("{}/", text.trim_end_matches('/'))) {
+            Ok(url)
+                if ["http", "https"].contains(&url.scheme())
+                    && url.query().is_none()
+                    && url.fragment().is_none() =>
+            {
+                Ok(Self(url.into()))
+            }
+            _ => Err("expected an http or https URL with no query, such as https://locks.example/"),
+        }
     }
-}
 
-impl From<BaseUrl> for String {
-    fn from(url: BaseUrl) -> Self {
-        url.0.into()
+    #[cfg(not(feature = "remote"))]
+    fn try_from(_: String) -> Result<Self, Self::Error> {
+        Err(nodekeeper_core::text::NO_REMOTE_FEATURE)
     }
 }
 

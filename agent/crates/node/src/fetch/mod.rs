@@ -3,11 +3,16 @@
 //! A fetch runs as a step, so it has a timeout, attempts and a log, and the daemon's own memory never
 //! holds a layer.
 
+#[cfg(feature = "remote")]
 mod credentials;
 mod folder;
+#[cfg(feature = "remote")]
 mod image;
+#[cfg(feature = "remote")]
 mod layer;
+#[cfg_attr(not(feature = "remote"), expect(dead_code, reason = "only layers remove files"))]
 mod tree;
+#[cfg(feature = "remote")]
 mod zstd;
 
 use std::fs::{self, File};
@@ -19,6 +24,7 @@ use nodekeeper_core::model::package::{Origin, Package, validate};
 use nodekeeper_core::model::sources::SourceSettings;
 use serde::{Deserialize, Serialize};
 
+#[cfg(feature = "remote")]
 use self::image::Access;
 use self::tree::Tree;
 use crate::host::{document, files};
@@ -37,6 +43,7 @@ pub struct Request {
     into: PathBuf,
     max_bytes: u64,
     /// Set if the source is an image.
+    #[cfg(feature = "remote")]
     access: Option<Access>,
 }
 
@@ -46,6 +53,7 @@ impl Request {
         into: PathBuf,
         settings: &SourceSettings,
     ) -> anyhow::Result<Self> {
+        #[cfg(feature = "remote")]
         let access = match &package.source {
             Some(Origin { image: Some(image), .. }) => {
                 Some(Access::new(image, &package.version, settings)?)
@@ -53,7 +61,13 @@ impl Request {
             _ => None,
         };
         let max_bytes = settings.max_size_mib.saturating_mul(1 << 20);
-        Ok(Self { package: package.clone(), into, max_bytes, access })
+        Ok(Self {
+            package: package.clone(),
+            into,
+            max_bytes,
+            #[cfg(feature = "remote")]
+            access,
+        })
     }
 
     /// After a success the files are synced to disk. After a failure none of them is left.
@@ -83,13 +97,15 @@ impl Request {
     }
 
     /// Copies all of the source into `staging`, and returns the folder's path or the image's digest.
+    #[cfg_attr(not(feature = "remote"), expect(clippy::unused_async, reason = "only a pull waits"))]
     async fn copy_source(&self, staging: &Path) -> anyhow::Result<String> {
         let mut tree = Tree::new(staging, self.max_bytes)?;
+        #[cfg(feature = "remote")]
         if let Some(access) = &self.access {
             return access.pull(&mut tree, &self.into.join("layer")).await;
         }
         let Some(Origin { path: Some(path), .. }) = &self.package.source else {
-            bail!("the package has no source");
+            bail!("the package has no source that this agent can fetch");
         };
         folder::copy(path, &mut tree).with_context(|| format!("cannot copy {}", path.display()))?;
         Ok(path.display().to_string())

@@ -2,6 +2,7 @@
 
 use std::path::PathBuf;
 
+#[cfg(feature = "remote")]
 use oci_spec::distribution::Reference;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -25,6 +26,7 @@ pub struct Origin {
 
 impl Origin {
     /// Parses `image`. If it has neither a tag nor a digest, `version` is the tag.
+    #[cfg(feature = "remote")]
     pub fn reference(image: &str, version: &Version) -> Result<Reference, String> {
         let is_pinned = image.rsplit('/').next().is_some_and(|last| last.contains([':', '@']));
         let text = if is_pinned { image.to_owned() } else { format!("{image}:{version}") };
@@ -37,7 +39,13 @@ impl Origin {
                 Err("`source.path` must be absolute here".into())
             }
             (Some(_), None) => Ok(()),
+            #[cfg(feature = "remote")]
             (None, Some(image)) => Self::reference(image, version).map(drop),
+            #[cfg(not(feature = "remote"))]
+            (None, Some(image)) => Err(format!(
+                "version {version} of {image} cannot be pulled: {}",
+                crate::text::NO_REMOTE_FEATURE
+            )),
             _ => Err("a `source` has either `path` or `image`".into()),
         }
     }

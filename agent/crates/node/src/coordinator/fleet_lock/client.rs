@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::{Context, anyhow};
 use nodekeeper_core::slot::fleet_lock::LockRequest;
-use reqwest::{Certificate, StatusCode, redirect};
+use reqwest::{Certificate, StatusCode, Url, redirect};
 use serde::Deserialize;
 use serde_json::json;
 
@@ -37,7 +37,7 @@ impl Client {
     }
 
     /// The client is made for each request, so that an idle daemon holds no connection and no roots of trust.
-    fn http(&self) -> anyhow::Result<reqwest::Client> {
+    fn http(&self, url: &Url) -> anyhow::Result<reqwest::Client> {
         tls::install_crypto_provider();
         let builder = reqwest::Client::builder()
             .redirect(redirect::Policy::none())
@@ -50,7 +50,7 @@ impl Client {
         };
         Ok(match &self.settings.ca_file {
             Some(path) => builder.tls_certs_only(read(path)?),
-            None if self.settings.url.0.scheme() == "http" => builder.tls_certs_only([]),
+            None if url.scheme() == "http" => builder.tls_certs_only([]),
             None => builder,
         }
         .build()?)
@@ -58,8 +58,8 @@ impl Client {
 
     async fn post(&self, path: &str) -> anyhow::Result<(StatusCode, Failure)> {
         let body = json!({"client_params": {"id": self.id, "group": self.settings.group.0}});
-        let url = self.settings.url.0.join(path).context("the URL takes no path")?;
-        let request = self.http()?.post(url).header("fleet-lock-protocol", "true").json(&body);
+        let url = Url::parse(&self.settings.url.0)?.join(path).context("the URL takes no path")?;
+        let request = self.http(&url)?.post(url).header("fleet-lock-protocol", "true").json(&body);
         let (mut response, mut bytes) = (request.send().await?, Vec::new());
         while bytes.len() < MAX_BYTES_READ
             && response.status() != StatusCode::OK
