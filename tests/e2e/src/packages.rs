@@ -183,3 +183,31 @@ fn cargo_installs_the_agent_from_the_packaged_crates() {
     }
     cargo.assert_installs(arguments);
 }
+
+#[test]
+#[ignore = "needs tests/run --all"]
+fn the_readme_builds_an_agent_that_runs_its_job_and_refuses_what_was_left_out() {
+    let readme = fs::read_to_string(repository().join("README.md")).unwrap();
+    let command = readme.lines().find_map(|line| line.strip_prefix("cargo run ")).unwrap();
+    let flags = command.strip_suffix(" -- apply -f examples/hello.yaml").unwrap();
+    let cargo = Cargo::new();
+    output(cargo.command(&format!("build --locked {flags}")).current_dir(repository()));
+    let agent = cargo.path("target/quick/agent");
+    runs_the_readme_job(&agent);
+
+    // A node that ignored its cluster or its lock server would take slots outside the budget.
+    let machine = Machine::new();
+    let image = "{name: p, version: '1', source: {image: registry.example/p}}";
+    let header = "apiVersion: nodekeeper.dev/v1alpha1, kind: Rollout, metadata: {name: r}";
+    for (text, arguments) in [
+        ("kubernetes: {}".to_owned(), ["config", "validate", "--config"]),
+        ("fleetLock: {url: 'http://locks.example'}".to_owned(), ["config", "validate", "--config"]),
+        (format!("{{{header}, spec: {{packages: [{image}]}}}}"), ["apply", "--dry-run", "-f"]),
+    ] {
+        machine.write("remote.yaml", text);
+        let mut command = machine.program(&agent);
+        let refusal =
+            Process::start(command.args(arguments).arg("remote.yaml")).finish().exited(64);
+        assert_mentions(&refusal.stderr, &["remote.yaml", "--no-default-features"]);
+    }
+}
