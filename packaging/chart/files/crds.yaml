@@ -51,7 +51,7 @@ spec:
             properties:
               budget:
                 default: {}
-                description: How many of its nodes may hold a slot at once.
+                description: How many of the selected nodes may hold a slot at once.
                 properties:
                   count:
                     format: uint32
@@ -59,7 +59,7 @@ spec:
                     nullable: true
                     type: integer
                   percent:
-                    description: Rounded down, and at least one node.
+                    description: A percentage of the selected nodes, rounded down, and at least one node.
                     format: uint32
                     maximum: 100.0
                     minimum: 1.0
@@ -86,7 +86,7 @@ spec:
                           nullable: true
                           type: integer
                         percent:
-                          description: Rounded down, and at least one node.
+                          description: A percentage of the selected nodes, rounded down, and at least one node.
                           format: uint32
                           maximum: 100.0
                           minimum: 1.0
@@ -135,7 +135,7 @@ spec:
                           type: object
                       type: object
                     strategy:
-                      description: The default is the Rollout's.
+                      description: The default is the Rollout's strategy.
                       nullable: true
                       properties:
                         delta:
@@ -199,13 +199,13 @@ spec:
                     type: boolean
                   retryAfter:
                     default: 10m
-                    description: How much later.
+                    description: How long after a timeout the node is tried again.
                     pattern: ^ *[0-9P].*[A-Za-z]$
                     type: string
                   timeout:
                     description: >-
-                      After this long the node is given back, and tried later. The default is to keep
-                      waiting.
+                      After this long the node is returned to service, and tried later. The default
+                      is to keep waiting.
                     nullable: true
                     pattern: ^ *[0-9P].*[A-Za-z]$
                     type: string
@@ -248,13 +248,13 @@ spec:
                 type: object
               failureLimit:
                 default: 0
-                description: Failed or lost nodes that may be set aside before the rollout halts.
+                description: How many failed or lost nodes may be set aside before the rollout halts.
                 format: uint32
                 minimum: 0.0
                 type: integer
               nodeSelector:
                 default: {}
-                description: Empty selects every node.
+                description: The nodes to run on. An empty selector selects every node.
                 properties:
                   matchExpressions:
                     items:
@@ -292,7 +292,7 @@ spec:
                 items:
                   properties:
                     attempts:
-                      description: The default is 3.
+                      description: How many times a failing stage is tried. The default is 3.
                       format: uint32
                       minimum: 1.0
                       nullable: true
@@ -321,7 +321,7 @@ spec:
                         x-kubernetes-validations:
                         - message: a service interrupt needs services, and no other takes any
                           rule: (self.type == 'service') == (has(self.services) && size(self.services) > 0)
-                      description: "By config key, where `*` is any text: the interrupt for a change to that key alone."
+                      description: The interrupt for a change to each config key. `*` in a key stands for any text.
                       maxProperties: 100
                       type: object
                     dependsOn:
@@ -376,11 +376,11 @@ spec:
                       nullable: true
                       type: string
                     source:
-                      description: In place of `stages`.
+                      description: A folder or an image that holds the stages, in place of `stages`.
                       nullable: true
                       properties:
                         image:
-                          description: With neither a tag nor a digest, the package's version is the tag.
+                          description: An OCI image. With neither a tag nor a digest, the package's version is the tag.
                           nullable: true
                           type: string
                         path:
@@ -486,7 +486,7 @@ spec:
                             rule: has(self.run) || has(self.check)
                       type: object
                     timeout:
-                      description: For each step. The default is 1h.
+                      description: The time limit for each step. The default is 1h.
                       nullable: true
                       pattern: ^ *[0-9P].*[A-Za-z]$
                       type: string
@@ -516,17 +516,19 @@ spec:
               priority:
                 default: 0
                 description: >-
-                  A Rollout with a higher one goes first, on a node and for a slot. It revokes
-                  nothing.
+                  A Rollout with a higher priority goes first, on a node and for a slot. No slot
+                  is revoked.
                 format: int32
                 type: integer
               returnWithin:
                 default: 30m
-                description: A slot holder that is silent for longer is lost.
+                description: A node that holds a slot and does not report for this long counts as lost.
                 pattern: ^ *[0-9P].*[A-Za-z]$
                 type: string
               strategy:
-                description: With none, a slot that is freed is refilled at once.
+                description: >-
+                  How nodes are grouped into batches. Without a strategy, a freed slot is
+                  refilled at once.
                 nullable: true
                 properties:
                   delta:
@@ -570,7 +572,7 @@ spec:
               tolerations:
                 default: []
                 items:
-                  description: As on a pod.
+                  description: A toleration, with the same fields as a pod's.
                   properties:
                     effect:
                       default: ""
@@ -624,7 +626,7 @@ spec:
                       type: string
                     nodes:
                       default: 0
-                      description: Those that have been granted a slot in it so far.
+                      description: How many nodes have been granted a slot in this batch so far.
                       format: uint
                       minimum: 0.0
                       type: integer
@@ -676,7 +678,7 @@ spec:
                   lost: 0
                   selected: 0
                   waiting: 0
-                description: Each selected node is in one of the other counts.
+                description: "`selected` is the sum of the other counts."
                 properties:
                   blocked:
                     default: 0
@@ -791,20 +793,22 @@ spec:
               domains:
                 default: []
                 items:
-                  description: Each value of the label is a domain. The nodes that lack it make one more.
+                  description: >-
+                    Each value of the label is a domain. The nodes without the label make one more
+                    domain.
                   properties:
                     label:
                       maxLength: 317
                       minLength: 1
                       type: string
                     maxDomains:
-                      description: Domains at a time.
+                      description: The most domains that may have a slot holder at once.
                       format: uint32
                       minimum: 1.0
                       nullable: true
                       type: integer
                     maxSlots:
-                      description: Nodes at a time, in each domain.
+                      description: The most nodes that may hold a slot at once, in each domain.
                       format: uint32
                       minimum: 1.0
                       nullable: true
@@ -818,7 +822,7 @@ spec:
                 maxItems: 16
                 type: array
               drain:
-                description: How its nodes are drained for a repair or a requested reboot.
+                description: How the selected nodes are drained for a repair or a requested reboot.
                 nullable: true
                 properties:
                   evictEmptyDir:
@@ -831,13 +835,13 @@ spec:
                     type: boolean
                   retryAfter:
                     default: 10m
-                    description: How much later.
+                    description: How long after a timeout the node is tried again.
                     pattern: ^ *[0-9P].*[A-Za-z]$
                     type: string
                   timeout:
                     description: >-
-                      After this long the node is given back, and tried later. The default is to keep
-                      waiting.
+                      After this long the node is returned to service, and tried later. The default
+                      is to keep waiting.
                     nullable: true
                     pattern: ^ *[0-9P].*[A-Za-z]$
                     type: string
@@ -888,7 +892,7 @@ spec:
                     nullable: true
                     type: integer
                   percent:
-                    description: Rounded down, and at least one node.
+                    description: A percentage of the selected nodes, rounded down, and at least one node.
                     format: uint32
                     maximum: 100.0
                     minimum: 1.0
@@ -908,7 +912,7 @@ spec:
                     nullable: true
                     type: integer
                   percent:
-                    description: Rounded down, and at least one node.
+                    description: A percentage of the selected nodes, rounded down, and at least one node.
                     format: uint32
                     maximum: 100.0
                     minimum: 1.0
@@ -920,7 +924,7 @@ spec:
                   rule: "!(has(self.count) && has(self.percent))"
               nodeSelector:
                 default: {}
-                description: Empty selects every node.
+                description: An empty selector selects every node.
                 properties:
                   matchExpressions:
                     items:
@@ -956,22 +960,26 @@ spec:
                 type: object
               windows:
                 default: []
-                description: A job may begin only inside one of these. With none, it may at any time.
+                description: >-
+                  A job may begin only inside one of these. With no windows, it may begin at any
+                  time.
                 items:
                   properties:
                     days:
                       default: []
-                      description: The days on which it opens, such as Sat. The default is every day.
+                      description: The days on which the window opens, such as Sat. The default is every day.
                       items:
                         type: string
                       type: array
                     duration:
-                      description: Elapsed time, so a change of the clocks makes it neither longer nor shorter.
+                      description: >-
+                        Elapsed time, so a change of the clocks makes the window neither longer nor
+                        shorter.
                       maxLength: 64
                       pattern: ^ *[0-9P].*[A-Za-z]$
                       type: string
                     start:
-                      description: On the local clock, such as 22:00.
+                      description: When the window opens, on the local clock, such as 22:00.
                       pattern: ^([01]?[0-9]|2[0-3]):[0-5][0-9]$
                       type: string
                     timeZone:
@@ -989,7 +997,7 @@ spec:
                 type: array
             type: object
           status:
-            description: "Its size does not grow with the fleet: each list names the first few."
+            description: How much of the Budget is in use. Each list names only the first few.
             nullable: true
             properties:
               conditions:
@@ -1071,7 +1079,7 @@ spec:
                 type: integer
               unavailableNodes:
                 default: []
-                description: Down or cordoned, with no slot.
+                description: The nodes that are down or cordoned, and have no slot.
                 items:
                   type: string
                 type: array
@@ -1311,6 +1319,15 @@ spec:
                           type: string
                         check:
                           type: string
+                        code:
+                          description: The number of an Xid or an SXid.
+                          format: uint32
+                          minimum: 0.0
+                          nullable: true
+                          type: integer
+                        denied:
+                          description: The agent had no permission to read what the check needs.
+                          type: boolean
                         device:
                           description: A PCI address where the device has one, since names change between boots.
                           nullable: true
@@ -1521,13 +1538,13 @@ spec:
           spec:
             properties:
               batches:
-                description: They are kept here so that a grant and its place in a batch are one write.
+                description: Batches are kept here so that a grant and its place in a batch are one write.
                 items:
                   description: The current batch of one compartment of a Rollout that has a strategy.
                   properties:
                     compartment:
                       default: ""
-                      description: Empty for the nodes that are in none.
+                      description: Empty for the nodes that are in no compartment.
                       type: string
                     edition:
                       default: ""
@@ -1595,7 +1612,7 @@ spec:
                   - reason
                   - until
                   type: object
-                description: By node, or under `*` for every node.
+                description: The holds from `agent fleet hold`, by node, or under `*` for every node.
                 type: object
               labelKeys:
                 description: "The labels that slots record: those that some selector or domain reads."
@@ -1604,14 +1621,14 @@ spec:
                 type: array
               lastGrant:
                 default: 0
-                description: Grants are numbered, and no number is used twice.
+                description: The number of the latest grant. No number is used twice.
                 format: uint64
                 minimum: 0.0
                 type: integer
               repairLimit:
                 description: >-
-                  The controller's flag, kept here so that `agent fleet why` judges as the
-                  controller does.
+                  The controller's `--repair-limit`, kept here so that `agent fleet why` judges
+                  as the controller does.
                 nullable: true
                 properties:
                   count:
@@ -1620,7 +1637,7 @@ spec:
                     nullable: true
                     type: integer
                   percent:
-                    description: Rounded down, and at least one node.
+                    description: A percentage of the selected nodes, rounded down, and at least one node.
                     format: uint32
                     maximum: 100.0
                     minimum: 1.0
@@ -1639,18 +1656,19 @@ spec:
                   properties:
                     drains:
                       default: false
+                      description: The job needs the node drained.
                       type: boolean
                     labels:
                       additionalProperties:
                         type: string
                       default: {}
                       description: >-
-                        As they were at the grant, so that a label that vanishes during the job frees
-                        nothing.
+                        The node's labels at the grant, so that a label that vanishes during the job
+                        frees nothing.
                       type: object
                     leaving:
                       default: false
-                      description: It has been decided to set the node aside.
+                      description: The node is to be set aside, once its grant is closed.
                       type: boolean
                     node:
                       default: ""
@@ -1682,18 +1700,19 @@ spec:
                   properties:
                     drains:
                       default: false
+                      description: The job needs the node drained.
                       type: boolean
                     labels:
                       additionalProperties:
                         type: string
                       default: {}
                       description: >-
-                        As they were at the grant, so that a label that vanishes during the job frees
-                        nothing.
+                        The node's labels at the grant, so that a label that vanishes during the job
+                        frees nothing.
                       type: object
                     leaving:
                       default: false
-                      description: It has been decided to set the node aside.
+                      description: The node is to be set aside, once its grant is closed.
                       type: boolean
                     node:
                       default: ""
@@ -1722,10 +1741,12 @@ spec:
               terms:
                 additionalProperties:
                   type: string
-                description: "By Rollout: its tolerations and limits, as JSON. They outlast its deletion."
+                description: >-
+                  The tolerations and timeouts of each Rollout that has a slot, as JSON. They
+                  outlast its deletion.
                 type: object
               timings:
-                description: The latest Rollout last.
+                description: How long recent jobs took, with the latest Rollout last.
                 items:
                   description: How long a Rollout's latest jobs held their slots.
                   properties:
