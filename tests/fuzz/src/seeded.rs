@@ -29,7 +29,14 @@ pub fn run(examples: &[&str], words: &[&str], mut check: impl FnMut(&[u8]) -> bo
             let mutation = session.mutate_with(&mut mutator, &mut tokens);
             assert!(mutation.is_ok(), "cannot mutate an input: {mutation:?}");
         }
-        let input = vocabulary.bytes_of(&tokens);
+        let mut input = vocabulary.bytes_of(&tokens);
+        // A torn write or a bad disk does not respect tokens, so some inputs are damaged bytewise too.
+        let position = session.generate_with(&mut mutators::mrange(0..=input.len())).unwrap_or(0);
+        match (round % 11, input.get_mut(position)) {
+            (0, _) => input.truncate(position),
+            (1, Some(byte)) => *byte ^= 1 << (round % 8),
+            _ => {}
+        }
         let _printed_on_panic = PrintOnPanic(&input);
         if check(&input) {
             accepted += 1;
