@@ -8,7 +8,7 @@ const ZONES: usize = 3;
 pub fn new(name: &str, number: usize) -> Value {
     let clique = number / NODES_IN_A_CLIQUE;
     let mut labels: Map<_, _> = (0..45)
-        .map(|it| (format!("feature.node.kubernetes.io/cpu-cpuid.FLAG{it}"), "true".into()))
+        .map(|flag| (format!("feature.node.kubernetes.io/cpu-cpuid.FLAG{flag}"), "true".into()))
         .collect();
     labels.extend([
         ("kubernetes.io/hostname".into(), name.into()),

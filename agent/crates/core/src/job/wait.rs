@@ -14,7 +14,7 @@ use crate::text;
 
 const SLURM_JOBS_NAMED: usize = 3;
 
-/// Its text completes "Waiting for ...".
+/// Why the engine has no move to make. The text completes "Waiting for ...".
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum WaitReason {
     // The job itself.
@@ -30,7 +30,8 @@ pub enum WaitReason {
         attempts: u32,
         until: Now,
     },
-    /// At `until` the agent asks again, or fails the job.
+    /// At `until` the agent asks again, or fails the job. A status that is read from the state
+    /// folder has no deadline.
     Reboot {
         until: Option<Timestamp>,
     },

@@ -22,7 +22,8 @@ impl Default for Kubernetes {
     }
 }
 
-/// Not connected and with no error, the agent is still making its first attempt.
+/// Whether the agent reaches the API server. With neither a connection nor an error, it is still
+/// making its first attempt.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Contact {
     pub connected: bool,

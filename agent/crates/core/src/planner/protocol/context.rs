@@ -41,7 +41,7 @@ impl<'a, 'c> Context<'a, 'c> {
     }
 
     /// Takes back the slots that `choose` picks, with a cause and a pause before the next grant.
-    /// It is asked only about slots that have not been claimed.
+    /// `choose` is asked only about slots that have not been claimed.
     pub fn displace(
         &mut self,
         choose: impl Fn(&Self, &Holder<'a>) -> Option<(Displacement, Duration)>,

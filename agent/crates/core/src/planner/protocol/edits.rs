@@ -71,9 +71,9 @@ pub fn release_hold(fleet: &Fleet, target: HoldTarget) -> Result<Ledger, EditErr
 /// What [`set_aside`] did to the node.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum SetAside {
-    /// Its slot is to be closed and set aside by the controller.
+    /// The node's slot is to be closed and set aside by the controller.
     Leaving,
-    /// Its Node was deleted, and the ledger no longer lists it.
+    /// The Node was deleted, and the ledger no longer lists its slot.
     Forgotten,
 }
 

@@ -23,7 +23,8 @@
 //! 3. **A slot leaves the ledger only after its number is closed on the NodeState** (`ledger`). The
 //!    claim and the close are compare-and-swaps on that one object, so one of them sees the other: a
 //!    claimed grant is not taken back, and a closed number is never delivered or claimed. The one
-//!    exception is a slot whose NodeState or Node is gone, which leaves only by being set aside.
+//!    exception is a slot whose NodeState or Node is gone. It leaves only by being set aside, or, if
+//!    its Node is gone, when an operator has it forgotten ([`edits::set_aside`]).
 //! 4. **A claimed number is closed only when the node is verified and back, or is set aside**
 //!    (`holders`). A reboot, a taint, silence, a failure and a deleted Rollout all keep the slot, and
 //!    a slot counts under the labels that its node had at the grant as well as under today's.
@@ -32,7 +33,14 @@
 //!
 //! Each write of a plan follows from what has already been *read*, never from another write of the
 //! same plan. Any of them may therefore fail, come late or come from a second controller.
-//! `tests/model_check.rs` checks this over every interleaving on two nodes.
+//! This crate's `tests/model_check.rs` checks this over every interleaving on two nodes.
+//!
+//! # What the argument takes from elsewhere
+//!
+//! - The size of a limit comes from `planner::validated` and `planner::counts`, and whether a node is
+//!   down from `Fleet::is_unavailable` and `eligibility::still_down`.
+//! - The agent's claim and its `under_way` flag come from `slot::kubernetes` and `slot::report`.
+//! - The compare-and-swap is made in the cluster crate, by `controller/write.rs`.
 //!
 //! Operators change the ledger through [`edits`] and [`uninstall`].
 

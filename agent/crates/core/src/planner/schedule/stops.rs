@@ -16,8 +16,8 @@ use crate::planner::validated::ValidRollout;
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Start {
     NewJob,
-    /// It would go on with a job that it has begun. Only a pause stops that: a halt must not keep the
-    /// failed nodes from recovering, and the node has had its place in a batch.
+    /// The node would go on with a job that it has begun. Only a pause stops that: a halt must not keep
+    /// the failed nodes from recovering, and the node has had its place in a batch.
     Recovery,
 }
 

@@ -103,7 +103,7 @@ fn management_interfaces(host: &Host) -> BTreeSet<String> {
     let table = |file| {
         ["1/net", "net"]
             .iter()
-            .find_map(|it| fs::read_to_string(host.procfs.join(it).join(file)).ok())
+            .find_map(|folder| fs::read_to_string(host.procfs.join(folder).join(file)).ok())
     };
     // On some clouds every data NIC has a default route too, at a worse metric.
     let best = |file| {
