@@ -80,7 +80,13 @@ pub fn main(config: &Config, arguments: &Arguments) -> anyhow::Result<ExitCode> 
         .with_context(|| format!("cannot read {}", folder.display()))?;
     let found =
         if arguments.follow { follow(config, arguments)? } else { show(state_dir, arguments)? };
-    ensure!(found, "no such step is kept in {}", folder.display());
+    let of_package = arguments.package.as_ref().map(|name| format!(" of the package `{name}`"));
+    ensure!(
+        found,
+        "no such step{} is kept in {}; `agent history` lists what has run",
+        of_package.unwrap_or_default(),
+        folder.display()
+    );
     Ok(ExitCode::SUCCESS)
 }
 

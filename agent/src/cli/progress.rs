@@ -69,7 +69,9 @@ fn why_incomplete(outcome: Outcome) -> Option<&'static str> {
         Outcome::Ended(Ending::Failed) => "the job failed, and something else took its place",
         Outcome::Ended(Ending::Replaced) => "a later `apply` took this one's place",
         Outcome::Ended(Ending::Refused) => "the job now needs --allow-interrupt",
-        Outcome::Stuck => "maintenance has stopped; the status says what it is waiting for",
+        Outcome::Stuck => {
+            "the job cannot go on without an operator; `agent status` says why, and what to do"
+        }
         Outcome::Forgotten => "the journal no longer knows this job",
     })
 }

@@ -335,7 +335,9 @@ impl Node {
             (holds && !process.check_only && [killed(), Observation::Vanished].contains(&state))
                 .then(|| file(&process.key));
         process.state = state;
-        self.held.extend(held.filter(|_| !self.aborted));
+        if !self.aborted {
+            self.held.extend(held);
+        }
     }
 
     fn power_cut(&mut self) {
@@ -440,7 +442,10 @@ fn many_mishaps_together_keep_the_promises() {
         let (rollout, writes, reboots) = scenario(seed);
         let mut rng = Rng::with_seed(seed);
         let mut node = Node::given(&rollout);
-        node.run(|write| rng.choice(MISHAPS).filter(|_| write < 3 * writes && rng.u8(..4) == 0));
+        node.run(|write| {
+            let mishap = rng.choice(MISHAPS);
+            if write < 3 * writes && rng.u8(..4) == 0 { mishap } else { None }
+        });
         node.assert_done(&rollout, reboots);
     }
 }

@@ -175,12 +175,15 @@ fn reboot_command(config: &Config, facts: &Facts) -> Row {
 
 #[cfg(test)]
 mod tests {
+    use nodekeeper_core::health::gpu::fault::NvmlFault;
+
     use super::*;
     use crate::doctor::report::Outcome;
 
     #[test]
     fn nvml_that_could_not_be_checked_is_never_ok() {
-        let denied = Health::unknown(Check::GpuUnreadable, "NVML is denied access to /dev/nvidia*");
+        let findings = vec![NvmlFault::NoAccess.finding()];
+        let denied = Health { findings, ..Health::unknown(Check::GpuUnreadable, "") };
         assert_eq!(nvml(&denied, true).outcome, Outcome::Warning);
         assert_eq!(nvml(&denied, false).outcome, Outcome::Problem);
         for check in [Check::GpuPaused, Check::GpuPci] {

@@ -48,7 +48,7 @@ impl<'a> Draft<'a> {
         &mut self.ledger.batches
     }
 
-    /// Adds a slot if every limit has room for it, and says whether it did.
+    /// Adds a slot if the node has none and every limit has room for it, and says whether it did.
     #[must_use]
     pub fn grant(
         &mut self,
@@ -57,7 +57,10 @@ impl<'a> Draft<'a> {
         node: &'a Node,
         state: &State,
     ) -> bool {
-        if self.limits.reached(&self.fleet.rollout_or_stand_in(rollout), name, node).is_some() {
+        let has_slot = self.ledger.slots.iter().any(|slot| slot.is_for(name, &node.uid));
+        if has_slot
+            || self.limits.reached(&self.fleet.rollout_or_stand_in(rollout), name, node).is_some()
+        {
             return false;
         }
         self.limits.count_new(rollout, name, node);
