@@ -4,7 +4,7 @@ use serde_json::json;
 
 use super::reboots;
 use crate::rig::{
-    Dialect, LockServer, Machine, assert_has, assert_mentions, gated, package, wait_until,
+    Dialect, LockServer, Machine, assert_has, assert_mentions, gated, package, rollout, wait_until,
 };
 
 fn node(locks: &LockServer, name: &str) -> Machine {
@@ -101,6 +101,26 @@ fn the_lock_is_confirmed_before_an_interrupt() {
     assert_eq!(machine.reboots(), 0);
     locks.state().holder = None;
     machine.await_trace(2);
+}
+
+#[test]
+fn a_lock_that_is_granted_after_its_job_was_held_is_given_back() {
+    let locks = LockServer::start(Dialect::Airlock);
+    locks.state().stalls_at = Some(2);
+    let machine = node(&locks, "a");
+    let _daemon = machine.daemon();
+    let rollouts = ["first", "second"]
+        .map(|name| rollout(name, &[package(name, &["apply"], json!({}))]).to_string());
+    machine.write("rollouts.yaml", rollouts.join("\n---\n"));
+    machine.run("apply -f rollouts.yaml --no-wait").exited(0);
+    wait_until("the second job's lock", || locks.state().requests.len() == 3);
+
+    // The last answer that the agent has is the one to the first job's unlock.
+    machine.run("hold --until 1h --reason test").exited(0);
+    machine.await_waiting("the end of a hold");
+    locks.state().stalls_at = None;
+    wait_until("the second unlock", || locks.state().holder.is_none());
+    assert_eq!(locks.state().requests, ["pre-reboot", "steady-state"].repeat(2));
 }
 
 #[test]

@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex, MutexGuard};
 
 use serde_json::{Value, json};
 
-use super::Machine;
+use super::{Machine, wait_until};
 
 #[derive(Clone, Copy)]
 pub enum Dialect {
@@ -23,6 +23,8 @@ pub struct State {
     pub loses_answers: bool,
     /// The last path segment of each request so far.
     pub requests: Vec<String>,
+    /// While set, the server holds back the answer to the request with this index.
+    pub stalls_at: Option<usize>,
 }
 
 pub struct LockServer {
@@ -64,7 +66,7 @@ impl Drop for LockServer {
     }
 }
 
-fn serve(mut stream: &TcpStream, dialect: Dialect, state: &Mutex<State>) -> Option<()> {
+fn serve(mut stream: &TcpStream, dialect: Dialect, shared: &Mutex<State>) -> Option<()> {
     let mut reader = BufReader::new(stream);
     let head: Vec<_> =
         (&mut reader).lines().map_while(Result::ok).take_while(|line| !line.is_empty()).collect();
@@ -72,7 +74,8 @@ fn serve(mut stream: &TcpStream, dialect: Dialect, state: &Mutex<State>) -> Opti
         head.iter().find_map(|line| line.strip_prefix("content-length: "))?.parse().ok()?;
     let body: Value = serde_json::from_reader(reader.take(length)).ok()?;
     let verb = head[0].strip_prefix("POST /locks/v1/")?.split(' ').next()?;
-    let (id, mut state) = (body["client_params"]["id"].as_str()?, state.lock().unwrap());
+    let (id, mut state) = (body["client_params"]["id"].as_str()?, shared.lock().unwrap());
+    let index = state.requests.len();
     state.requests.push(verb.to_owned());
     let is_well_formed = head.iter().any(|line| line == "fleet-lock-protocol: true")
         && body["client_params"]["group"] == "gpu";
@@ -100,5 +103,7 @@ fn serve(mut stream: &TcpStream, dialect: Dialect, state: &Mutex<State>) -> Opti
     if state.loses_answers {
         return None;
     }
+    drop(state);
+    wait_until("the test to release an answer", || shared.lock().unwrap().stalls_at != Some(index));
     stream.write_all(answer.as_bytes()).ok()
 }

@@ -12,7 +12,20 @@ use crate::backoff::Backoff;
 pub type Answer<S> = Result<<S as Server>::Reply, String>;
 /// The latest request that was sent, with its answer.
 pub type Latest<S> = watch::Receiver<Option<Exchange<S>>>;
-type Exchange<S> = (<S as Server>::Request, Answer<S>);
+
+pub struct Exchange<S: Server> {
+    generation: u64,
+    pub request: S::Request,
+    pub answer: Answer<S>,
+}
+
+#[derive(Clone)]
+struct Current<R> {
+    /// Rises at each change of the request. An answer counts only for its own generation, so the
+    /// answer to an earlier unlock cannot be taken for the answer to a new one.
+    generation: u64,
+    request: Option<R>,
+}
 
 pub trait Server: Send + Sync + Sized + 'static {
     type Request: Clone + PartialEq + Send + Sync;
@@ -34,50 +47,61 @@ pub enum Repeat {
 }
 
 pub struct BackgroundCall<S: Server> {
-    request: watch::Sender<Option<S::Request>>,
+    current: watch::Sender<Current<S::Request>>,
     pub latest: Latest<S>,
 }
 
 impl<S: Server> BackgroundCall<S> {
     /// `wake` is notified at each answer.
     pub fn spawn(server: S, wake: &Arc<Notify>) -> Self {
-        let (request, requests) = watch::channel(None);
+        let (current, requests) = watch::channel(Current { generation: 0, request: None });
         let (exchanges, latest) = watch::channel(None);
         tokio::spawn(run(server, requests, exchanges, Arc::clone(wake)));
-        Self { request, latest }
+        Self { current, latest }
     }
 
     /// Replaces the current request. A request that fails is retried until it is replaced.
     pub fn set(&mut self, request: Option<S::Request>) {
-        self.request.send_if_modified(|current| std::mem::replace(current, request) != *current);
+        self.current.send_if_modified(|current| {
+            let is_new = current.request != request;
+            if is_new {
+                *current = Current { generation: current.generation.wrapping_add(1), request };
+            }
+            is_new
+        });
     }
 
+    /// `None` unless `request` is the current one, and has been answered since it was set.
     pub fn answer_to(&self, request: &S::Request) -> Option<Answer<S>> {
         let latest = self.latest.borrow();
-        let (sent, answer) = latest.as_ref()?;
-        (sent == request).then(|| answer.clone())
+        let exchange = latest.as_ref()?;
+        let is_current = exchange.generation == self.current.borrow().generation;
+        (is_current && exchange.request == *request).then(|| exchange.answer.clone())
     }
 }
 
 /// A call is never cancelled, so the server sees the requests in order.
 async fn run<S: Server>(
     server: S,
-    mut requests: watch::Receiver<Option<S::Request>>,
+    mut requests: watch::Receiver<Current<S::Request>>,
     exchanges: watch::Sender<Option<Exchange<S>>>,
     wake: Arc<Notify>,
 ) {
     while requests.changed().await.is_ok() {
-        let Some(request) = requests.borrow_and_update().clone() else {
+        let Current { generation, request } = requests.borrow_and_update().clone();
+        let Some(request) = request else {
             exchanges.send_replace(None);
             continue;
         };
         let mut backoff = Backoff::default();
         loop {
             let answer = server.call(&request).await;
-            let previous = exchanges.send_replace(Some((request.clone(), answer.clone())));
+            let exchange =
+                Exchange { generation, request: request.clone(), answer: answer.clone() };
+            let previous = exchanges.send_replace(Some(exchange));
             wake.notify_one();
             if let Err(cause) = &answer
-                && previous.is_none_or(|(_, previous)| previous != answer)
+                && previous.is_none_or(|previous| previous.answer != answer)
             {
                 tracing::warn!("{cause}");
             }

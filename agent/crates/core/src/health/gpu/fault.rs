@@ -48,14 +48,20 @@ impl<T: Copy> Reading<T> {
 }
 
 impl NvmlFault {
-    pub(super) fn finding(&self) -> Finding {
+    pub fn finding(&self) -> Finding {
         let unreadable = |message: &str| Finding::unknown(Check::GpuUnreadable, message);
         let driver = |action, message: &str| Finding::fatal(Check::GpuDriver, action, message);
         match self {
-            Self::NoLibrary(cause) => driver(
-                Action::Inspect,
-                &format!("the NVIDIA driver's library is missing ({cause})"),
-            ),
+            Self::NoLibrary(cause) => Finding {
+                // `dlerror` reports the cause only as text.
+                denied: ["Permission denied", "Operation not permitted"]
+                    .iter()
+                    .any(|errno| cause.contains(errno)),
+                ..driver(
+                    Action::Inspect,
+                    &format!("the NVIDIA driver's library is missing ({cause})"),
+                )
+            },
             Self::DriverNotLoaded => driver(Action::Inspect, "the NVIDIA driver is not loaded"),
             Self::VersionMismatch => driver(
                 Action::Reboot,

@@ -50,8 +50,8 @@ pub struct Workload(Latest<Scheduler>);
 impl Workload {
     pub(super) fn check_empty(&self) -> Result<(), WaitReason> {
         let latest = self.0.borrow();
-        let of_drain = latest.as_ref().filter(|(request, _)| request.is_drain());
-        slurm_drain::check_empty(of_drain.map(|(_, answer)| answer))
+        let of_drain = latest.as_ref().filter(|exchange| exchange.request.is_drain());
+        slurm_drain::check_empty(of_drain.map(|exchange| &exchange.answer))
     }
 }
 
@@ -133,8 +133,8 @@ impl Coordinator for SlurmCoordinator {
     fn idle_reason(&self, local: &LocalState) -> Option<WaitReason> {
         self.slots.idle_reason(local).or_else(|| {
             let latest = self.slurm.latest.borrow();
-            let (request, answer) = latest.as_ref()?;
-            slurm_drain::idle_reason(request, answer)
+            let exchange = latest.as_ref()?;
+            slurm_drain::idle_reason(&exchange.request, &exchange.answer)
         })
     }
 
