@@ -31,7 +31,7 @@ pub fn main(config: &Config, output: Output) -> anyhow::Result<ExitCode> {
         let name = std::env::var("SLURMD_NODENAME").unwrap_or_else(|_| config.node_name.clone());
         let scheduler =
             Scheduler::new(config.slurm.clone().unwrap_or_default(), &config.host, &name);
-        let updated = block_on(scheduler.reconcile(&desired))?;
+        let updated = block_on(scheduler.reconcile(&desired, false))?;
         updated.map_err(|cause| anyhow!(cause)).context("cannot tell Slurm")?;
     }
     output.print(&health, |health| format!("{}\n", terminal::plain(headline(health))))?;

@@ -52,7 +52,8 @@ pub fn assemble(
         }
         None => (slots, None),
     };
-    let mut all: Vec<Box<dyn Coordinator>> = vec![Box::new(Holds)];
+    let holds = Holds { boot: context.host.boot_id().ok() };
+    let mut all: Vec<Box<dyn Coordinator>> = vec![Box::new(holds)];
     if is_daemon {
         let settings = RequestSettings {
             repair: &config.repair,

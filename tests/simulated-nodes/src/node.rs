@@ -20,9 +20,11 @@ use nodekeeper_core::job::lifecycle::{self, Move, Observed};
 use nodekeeper_core::job::observation::Observation;
 use nodekeeper_core::job::settings::MaintenanceSettings;
 use nodekeeper_core::job::transition::Transition;
+use nodekeeper_core::job::view::View;
 use nodekeeper_core::model::check::Check;
 use nodekeeper_core::model::condition::HardwareReady;
 use nodekeeper_core::model::finding::Verdict;
+use nodekeeper_core::model::link::Contact;
 use nodekeeper_core::model::node_state::Status;
 use nodekeeper_core::model::time::{BootId, Now, Uptime};
 use nodekeeper_core::slot::kubernetes::{self, Admission, Assignment};
@@ -163,7 +165,9 @@ impl Node {
         else {
             return Ok(None);
         };
-        let is_allowed = match kubernetes::admit(&self.local, &transition, Some(assignment)) {
+        let contact = Contact { connected: true, error: None };
+        let admission = kubernetes::admit(&self.local, &transition, Some(assignment), &contact);
+        let is_allowed = match admission {
             Admission::Allowed => true,
             Admission::Wait(_) => false,
             Admission::IfConfirmed(grant) => {
@@ -178,22 +182,26 @@ impl Node {
     }
 
     fn compose(&self) -> (Status, HardwareReady) {
-        let mut status =
-            report::maintenance(Some(&self.local), &self.assignment(&self.state), true);
         let healthy = Health {
             verdict: Verdict::Ready,
             findings: Vec::new(),
             ..Health::unknown(Check::AgentStarting, "")
         };
-        let condition = report::add_health(&mut status, Some(&healthy)).unwrap();
+        let agent = report::Agent {
+            local: Some(&self.local),
+            view: &View::default(),
+            health: Some(&healthy),
+            is_maintenance_enabled: true,
+            drains_itself: false,
+        };
+        let (status, condition) = report::compose(&agent, &self.assignment(&self.state));
         let status = Status {
             node_uid: self.uid.clone(),
             boot_id: self.boots.to_string(),
             heartbeat_seconds: HEARTBEAT.as_secs().try_into().unwrap(),
-
             ..status
         };
-        (status, condition)
+        (status, condition.unwrap())
     }
 
     /// Returns whether it wrote its status.

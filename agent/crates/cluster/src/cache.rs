@@ -13,7 +13,7 @@ use nodekeeper_core::model::{budget, rollout_status, selection};
 use nodekeeper_core::planner::explain::stored_status::StoredStatus;
 use nodekeeper_core::planner::fleet::{Fleet, Node, State};
 use nodekeeper_core::planner::other_tools;
-use nodekeeper_core::planner::validated::{ValidBudget, ValidRollout};
+use nodekeeper_core::planner::validated::{InvalidRollout, ValidBudget, ValidRollout};
 
 use crate::client::{self, Error};
 use crate::crd::{self, NodeState, SlotLedger};
@@ -78,7 +78,7 @@ pub enum Changed {
 pub struct RolloutObject {
     created: Moment,
     /// The validated Rollout, or why its spec is not valid.
-    pub validated: Result<ValidRollout, String>,
+    pub validated: Result<ValidRollout, InvalidRollout>,
     pub stored: StoredStatus<rollout_status::Status>,
 }
 
@@ -188,9 +188,13 @@ impl Objects {
     }
 
     fn insert_state(&mut self, name: &str, object: &Object) -> Changed {
-        let Ok(mut spec) = object.spec::<Spec>() else {
-            self.fleet.states.remove(name);
-            return Changed::Node(name.to_owned());
+        let mut spec = match object.spec::<Spec>() {
+            Ok(spec) => spec,
+            Err(cause) => {
+                tracing::warn!("the NodeState {name} cannot be read: {cause}");
+                self.fleet.states.remove(name);
+                return Changed::Node(name.to_owned());
+            }
         };
         // Share the Rollout's document, so that it is in memory once however many nodes carry it.
         for work in &mut spec.work {
@@ -200,8 +204,8 @@ impl Objects {
                 work.document = Arc::clone(shared);
             }
         }
-        let mut status =
-            object.status::<Status>().ok().filter(|status| *status != Status::default());
+        let (status, unread) = object.readable_status::<Status>();
+        let mut status = Some(status).filter(|status| *status != Status::default());
         // Take the heartbeat out of the status, so that a heartbeat alone causes no new plan.
         let by_agent = status.as_mut().map(|status| std::mem::take(&mut status.heartbeat));
         let created = object.creation_timestamp().map(|time| Moment(time.0));
@@ -213,6 +217,11 @@ impl Objects {
             if *known == state {
                 return Changed::Nothing;
             }
+        }
+        if let Some(cause) = unread {
+            tracing::warn!(
+                "a part of the NodeState {name} is left unread; is its agent newer? {cause}"
+            );
         }
         self.fleet.states.insert(name.to_owned(), state);
         Changed::Node(name.to_owned())
@@ -228,7 +237,8 @@ impl Objects {
             known.stored = stored;
             return Changed::Nothing;
         }
-        let validated = object.spec().and_then(|spec| ValidRollout::new(name, spec));
+        let validated = (object.spec().and_then(|spec| ValidRollout::new(name, spec)))
+            .map_err(|cause| InvalidRollout { cause, selector: read_selector(object) });
         self.rollouts.insert(name.to_owned(), RolloutObject { created, validated, stored });
         self.order_rollouts()
     }
@@ -297,26 +307,29 @@ impl Objects {
         rollouts.sort_by_key(|rollout| rollout.created);
         self.fleet.rollouts =
             rollouts.iter().filter_map(|rollout| rollout.validated.clone().ok()).collect();
-        let invalid = self.rollouts.iter().filter(|(_, rollout)| rollout.validated.is_err());
-        self.fleet.invalid = invalid.map(|(name, _)| name.clone()).collect();
+        self.fleet.invalid = (self.rollouts.iter())
+            .filter_map(|(name, rollout)| {
+                Some((name.clone(), rollout.validated.as_ref().err()?.clone()))
+            })
+            .collect();
         Changed::Everything
     }
 }
 
-/// A Budget that cannot be parsed blocks the nodes that it selects. If its selector cannot be parsed
-/// either, it blocks every node.
+/// A Budget that cannot be parsed blocks the nodes that it selects.
 fn read_budget(name: &str, object: &Object) -> ValidBudget {
+    match object.spec() {
+        Ok(spec) => ValidBudget::new(name, spec),
+        Err(cause) => ValidBudget::unreadable(name, read_selector(object), cause),
+    }
+}
+
+/// The selector of an object that is not valid. If that cannot be parsed either, it selects every node.
+fn read_selector(object: &Object) -> selection::Selector {
     #[derive(Default, serde::Deserialize)]
     #[serde(default, rename_all = "camelCase")]
     struct SelectorOnly {
         node_selector: selection::Selector,
     }
-    match object.spec() {
-        Ok(spec) => ValidBudget::new(name, spec),
-        Err(cause) => ValidBudget::unreadable(
-            name,
-            object.spec::<SelectorOnly>().unwrap_or_default().node_selector,
-            cause,
-        ),
-    }
+    object.spec::<SelectorOnly>().unwrap_or_default().node_selector
 }

@@ -7,14 +7,17 @@ use std::time::Duration;
 use anyhow::Context;
 use futures_util::stream::{self, BoxStream, StreamExt};
 use kube::api::{ListParams, ObjectMeta};
+use kube::client::ClientBuilder;
 use kube::config::{KubeConfigOptions, Kubeconfig};
 use kube::runtime::watcher;
 use kube::{Api, Client, Config};
 use nodekeeper_core::model::document::BadFile;
 use serde::de::DeserializeOwned;
 use tokio::time::{Instant, sleep_until};
+use tower::util::MapResponseLayer;
 
 use crate::backoff::Backoff;
+use crate::clock;
 
 /// The timeout of every call but a watch.
 pub const DEADLINE: Duration = Duration::from_secs(10);
@@ -31,6 +34,8 @@ pub enum Error {
     Refused(Box<kube::core::Status>),
     #[error("cannot reach the API server: {0}")]
     Transport(String),
+    #[error("an object cannot be read: {0}")]
+    Unreadable(String),
 }
 
 impl From<kube::Error> for Error {
@@ -122,6 +127,7 @@ pub async fn user_config(
     Ok((Config::from_custom_kubeconfig(kubeconfig, &options).await.map_err(bad)?, context))
 }
 
+/// Blocks for as long as the kubeconfig's credential plugin runs, if it has one.
 pub fn connect(mut config: Config) -> anyhow::Result<Client> {
     // kube's own retries would hide the 429 with which a disruption budget refuses an eviction.
     config.default_retry = false;
@@ -129,7 +135,9 @@ pub fn connect(mut config: Config) -> anyhow::Result<Client> {
     // kube's watcher puts no timeout on its lists, so the connection needs one.
     config.read_timeout.get_or_insert(READ_TIMEOUT);
     config.reset_reader_on_write = true;
-    Client::try_from(config).context("cannot set up a connection to the cluster")
+    let builder =
+        ClientBuilder::try_from(config).context("cannot set up a connection to the cluster")?;
+    Ok(builder.with_layer(&MapResponseLayer::new(clock::note_date)).build())
 }
 
 /// Whether `seen` is an earlier version than `known`. A watch can lag behind our own writes.
@@ -140,6 +148,9 @@ pub fn is_older(seen: &ObjectMeta, known: &ObjectMeta) -> bool {
 
 /// A watch that backs off while it fails. kube's own back-off starts afresh with each attempt to
 /// list, so a fleet would keep up thousands of lists a second against a server that refuses them.
+///
+/// After a broken connection it lists again. The server may have been restored from a backup
+/// meanwhile, and a watch from a version that it has not reached stays silent without an error.
 pub fn watch<K>(
     api: Api<K>,
     config: watcher::Config,
@@ -149,21 +160,31 @@ where
 {
     /// A watch that has not failed for this long starts its back-off again.
     const BACKOFF_RESET_AFTER: Duration = Duration::from_mins(2);
-    let start = (watcher(api, config).boxed(), Backoff::default(), Instant::now());
-    let events = stream::unfold(start, |(mut events, mut backoff, mut resume_at)| async move {
-        if resume_at > Instant::now() {
-            sleep_until(resume_at).await;
-        }
-        let event = events.next().await?;
-        if matches!(event, Ok(watcher::Event::InitDone | watcher::Event::Apply(_)))
-            || resume_at.elapsed() > BACKOFF_RESET_AFTER
-        {
-            backoff = Backoff::default();
-        }
-        if event.is_err() {
-            resume_at = Instant::now() + backoff.next_pause();
-        }
-        Some((event, (events, backoff, resume_at)))
-    });
+    let list_and_watch = move || watcher(api.clone(), config.clone()).boxed();
+    let start = (list_and_watch(), list_and_watch, Backoff::default(), Instant::now());
+    let events = stream::unfold(
+        start,
+        |(mut events, again, mut backoff, mut resume_at)| async move {
+            if resume_at > Instant::now() {
+                sleep_until(resume_at).await;
+            }
+            let event = events.next().await?;
+            if matches!(event, Ok(watcher::Event::InitDone | watcher::Event::Apply(_)))
+                || resume_at.elapsed() > BACKOFF_RESET_AFTER
+            {
+                backoff = Backoff::default();
+            }
+            if event.is_err() {
+                resume_at = Instant::now() + backoff.next_pause();
+            }
+            if let Err(watcher::Error::WatchStartFailed(error) | watcher::Error::WatchFailed(error)) =
+                &event
+                && !matches!(error, kube::Error::Api(_))
+            {
+                events = again();
+            }
+            Some((event, (events, again, backoff, resume_at)))
+        },
+    );
     events.boxed()
 }

@@ -26,11 +26,18 @@ struct WireTaint {
 }
 
 #[derive(Default, Deserialize)]
-#[serde(default)]
+#[serde(default, rename_all = "camelCase")]
 pub struct Status {
     conditions: Vec<Condition>,
     capacity: Resources,
     pub allocatable: Resources,
+    node_info: NodeInfo,
+}
+
+#[derive(Default, Deserialize)]
+struct NodeInfo {
+    #[serde(rename = "bootID")]
+    boot_id: Option<String>,
 }
 
 #[derive(Deserialize)]
@@ -85,7 +92,9 @@ pub fn read(object: &mut Object) -> Result<(Node, Status), String> {
         cordon: Cordon::new(spec.unschedulable, metadata.annotations.take().unwrap_or_default()),
         hardware: status.condition(condition::TYPE).map(condition::verdict),
         is_not_ready: status.condition("Ready").is_some_and(|ready| ready != "True"),
+        boot_id: status.node_info.boot_id.clone().filter(|boot| !boot.is_empty()),
         gpus: status.capacity.gpus(),
+        allocatable_gpus: status.allocatable.gpus(),
         is_bare_metal: false,
     };
     Ok((node, status))

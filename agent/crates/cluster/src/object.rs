@@ -11,8 +11,11 @@ use kube::Resource;
 use kube::api::{ApiResource, ObjectMeta, TypeMeta};
 use kube::core::DynamicResourceScope;
 use nodekeeper_core::model::time::Moment;
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 use serde_json::value::{RawValue, to_raw_value};
+use serde_path_to_error::{Path, Segment};
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[serde(from = "Wire")]
@@ -109,14 +112,59 @@ impl Object {
     pub fn status<'a, T: Deserialize<'a>>(&'a self) -> Result<T, String> {
         parse("status", self.status.as_deref())
     }
+
+    /// As much of the status as can be read, and why not all of it can. A newer agent may have written
+    /// a value that this version does not know, and that must not hide its claim.
+    pub fn readable_status<T: DeserializeOwned + Default>(&self) -> (T, Option<String>) {
+        let cause = match self.status() {
+            Ok(status) => return (status, None),
+            Err(cause) => Some(cause),
+        };
+        let mut readable: Value = self.status().unwrap_or_default();
+        loop {
+            match serde_path_to_error::deserialize(&readable) {
+                Ok(status) => return (status, cause),
+                Err(error) if remove(&mut readable, error.path()).is_some() => {}
+                Err(_) => return (T::default(), cause),
+            }
+        }
+    }
 }
 
 fn parse<'a, T: Deserialize<'a>>(key: &str, part: Option<&'a RawValue>) -> Result<T, String> {
-    serde_json::from_str(part.map_or("{}", RawValue::get)).map_err(|error| {
-        // Drop the line and column: they refer to the server's JSON, which the operator never sees.
-        let cause = error.to_string();
-        format!("{key}: {}", cause.rsplit_once(" at line ").map_or(&*cause, |(cause, _)| cause))
-    })
+    let text = part.map_or("{}", RawValue::get);
+    // Keeping track of the path is slow, so only a part that has failed is parsed that way.
+    serde_json::from_str(text)
+        .or_else(|_| {
+            serde_path_to_error::deserialize(&mut serde_json::Deserializer::from_str(text))
+        })
+        .map_err(|error| {
+            // Drop the line and column: they refer to the server's JSON, which nobody sees.
+            let cause = error.inner().to_string();
+            let cause = cause.rsplit_once(" at line ").map_or(&*cause, |(cause, _)| cause);
+            match error.path().iter().next() {
+                Some(_) => format!("{key}.{}: {cause}", error.path()),
+                None => format!("{key}: {cause}"),
+            }
+        })
+}
+
+/// Takes the value at `path` out of `root`. `None` if there is none, or if that is `root` itself.
+fn remove(root: &mut Value, path: &Path) -> Option<Value> {
+    let mut segments = path.iter();
+    let last = segments.next_back()?;
+    let parent = segments.try_fold(root, |value, segment| match segment {
+        Segment::Seq { index } => value.get_mut(index),
+        Segment::Map { key } | Segment::Enum { variant: key } => value.get_mut(key),
+        Segment::Unknown => None,
+    })?;
+    match (parent, last) {
+        (Value::Array(items), Segment::Seq { index }) if *index < items.len() => {
+            Some(items.remove(*index))
+        }
+        (Value::Object(entries), Segment::Map { key }) => entries.remove(key),
+        _ => None,
+    }
 }
 
 impl Resource for Object {

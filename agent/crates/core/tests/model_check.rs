@@ -15,6 +15,7 @@ use nodekeeper_core::job::observation::Observation;
 use nodekeeper_core::job::settings::MaintenanceSettings;
 use nodekeeper_core::job::transition::Transition;
 use nodekeeper_core::model::ledger::Ledger;
+use nodekeeper_core::model::link::Contact;
 use nodekeeper_core::model::node_state::Status;
 use nodekeeper_core::model::selection::Effect;
 use nodekeeper_core::model::time::{BootId, Now, Uptime};
@@ -170,10 +171,10 @@ impl World {
             };
             let confirm = |number| {
                 let is_cordoned = self.nodes[index].live.cordon.unschedulable;
-                host.cut_off_with.is_none()
-                    && kubernetes::confirm(&assignment, number, is_cordoned).is_ok()
+                kubernetes::confirm(&assignment, number, is_cordoned).is_ok()
             };
-            match kubernetes::admit(&host.local, &transition, Some(&assignment)) {
+            let contact = Contact { connected: host.cut_off_with.is_none(), error: None };
+            match kubernetes::admit(&host.local, &transition, Some(&assignment), &contact) {
                 Admission::Allowed => Some(transition),
                 Admission::IfConfirmed(number) => confirm(number).then_some(transition),
                 Admission::Wait(_) => None,

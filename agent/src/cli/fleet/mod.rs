@@ -74,6 +74,10 @@ enum Command {
     },
     /// Take a node's slot back. It keeps any cordon, and counts as failed
     SetAside { node: String },
+    /// Give up the failed job of a deleted Rollout. The node returns to service once it is verified
+    Abandon { node: String },
+    /// Count a verified node as back in service, with the taints and GPUs that it has now
+    ReturnToService { node: String },
     /// Remove our conditions, taints and cordons, once the agents and the controller are stopped
     Uninstall {
         /// Before stopping them: only refuse if a job is under way, and let none start for 10m
@@ -111,6 +115,10 @@ pub fn main(config: &Config, arguments: &Arguments) -> anyhow::Result<ExitCode> 
             Command::Holds => holds::list(&client, output).await,
             Command::Retry { name } => steer::retry(&client, name, output).await,
             Command::SetAside { node } => steer::set_aside(&client, node, output).await,
+            Command::Abandon { node } => steer::abandon(&client, node, output).await,
+            Command::ReturnToService { node } => {
+                steer::return_to_service(&client, node, output).await
+            }
             Command::Uninstall { prepare: true } => uninstall::prepare(&client, output).await,
             Command::Uninstall { prepare: false } => uninstall::main(&client, output).await,
         }

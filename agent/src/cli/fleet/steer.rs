@@ -1,4 +1,4 @@
-//! `agent fleet pause`, `resume`, `retry` and `set-aside`
+//! `agent fleet pause`, `resume`, `retry`, `abandon`, `set-aside` and `return-to-service`
 
 use anyhow::{Context, ensure};
 use kube::Client;
@@ -30,6 +30,17 @@ pub async fn retry(client: &Client, name: &str, output: Output) -> anyhow::Resul
         patch_spec(client, Kind::NodeState, retry.node, json!({"retry": retry.number})).await?;
     }
     output.say(&format!("retrying on {}", join(retries.iter().map(|retry| retry.node), ", ")))
+}
+
+pub async fn abandon(client: &Client, node: &str, output: Output) -> anyhow::Result<()> {
+    let number = edits::abandon(&cluster::read(client).await?.fleet, node)?;
+    patch_spec(client, Kind::NodeState, node, json!({"abandon": number})).await?;
+    output.say(&format!("{node} gives up its job, and returns to service once it is verified"))
+}
+
+pub async fn return_to_service(client: &Client, node: &str, output: Output) -> anyhow::Result<()> {
+    cluster::edit_ledger(client, |fleet| Ok((edits::return_to_service(fleet, node)?, ()))).await?;
+    output.say(&format!("{node} returns to service as it is"))
 }
 
 pub async fn set_aside(client: &Client, node: &str, output: Output) -> anyhow::Result<()> {

@@ -90,7 +90,7 @@ fn current_frame<'a>(objects: &'a Objects, name: &str) -> anyhow::Result<Frame<'
     let object = objects.rollouts.get(name).with_context(|| format!("{name} was deleted"))?;
     match &object.validated {
         Ok(rollout) => Ok(frame(&objects.fleet, rollout)),
-        Err(cause) => bail!("{name} is not valid: {cause}"),
+        Err(invalid) => bail!("{name} is not valid: {}", invalid.cause),
     }
 }
 

@@ -4,12 +4,14 @@
 //! |---|---|
 //! | `leader` | the Lease |
 //! | `reconciler` | the leader's loop, and when it plans |
+//! | `heartbeat` | whether the API server is there |
 //! | `write`, `outbox` | one write to the API server; all the writes in flight |
 //! | `drains` | the tasks that evict and count pods |
 //! | `statuses` | when the statuses of Rollouts and Budgets are written |
 //! | `stats` | the numbers behind `/metrics` |
 
 mod drains;
+mod heartbeat;
 mod leader;
 mod outbox;
 mod reconciler;

@@ -137,11 +137,27 @@ impl Outbox {
         };
         self.in_flight.remove(&response.target);
         let earlier_failure = self.failed.remove(&response.target);
-        if let Err(error) = &response.result {
+        let is_failure = match &response.result {
             // A conflict is routine: the watch is about to bring the newer version.
-            if !error.is_conflict() {
+            Err(error) if error.is_conflict() => true,
+            Err(error) => {
                 tracing::warn!("a write failed: {error}");
+                true
             }
+            // The server drops the fields that its definitions lack, and the plan would repeat them.
+            Ok(Some(written))
+                if matches!(response.target.kind, Kind::NodeState | Kind::Ledger)
+                    && written.metadata.resource_version == response.read.resource_version =>
+            {
+                let name = &response.target.name;
+                tracing::warn!(
+                    "a write to {name} changed nothing; run `agent crds | kubectl apply -f -`"
+                );
+                true
+            }
+            Ok(_) => false,
+        };
+        if is_failure {
             let mut backoff = earlier_failure.map(|failed| failed.backoff).unwrap_or_default();
             let retry_at = Instant::now() + backoff.next_pause().min(MAX_RETRY_DELAY);
             let version = response.read.resource_version.clone();

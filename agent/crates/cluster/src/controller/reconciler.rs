@@ -12,6 +12,7 @@ use nodekeeper_core::planner::{self, CachedPlan, Orders, Plan, Write};
 use tokio::time::{Instant, sleep_until};
 
 use super::drains::Drains;
+use super::heartbeat::{Answer, Heartbeat};
 use super::outbox::Outbox;
 use super::settings::Settings;
 use super::stats::{Stats, StatsSender};
@@ -34,6 +35,7 @@ pub struct Reconciler {
     watch_only: bool,
     objects: Objects,
     watches: Watches,
+    heartbeat: Heartbeat,
     outbox: Outbox,
     drains: Drains,
     statuses: Statuses,
@@ -68,6 +70,7 @@ impl Reconciler {
             watch_only: settings.watch_only,
             objects,
             watches: Watches::default(),
+            heartbeat: Heartbeat::new(client),
             outbox: Outbox::new(client.clone()),
             drains: Drains::new(client.clone(), own_pod),
             statuses: Statuses::default(),
@@ -88,6 +91,16 @@ impl Reconciler {
                 Some((kind, event)) = events.next() => {
                     let changed = self.watches.apply(&mut self.objects, kind, event);
                     self.record(changed);
+                }
+                answer = self.heartbeat.next() => {
+                    if answer != Answer::AsUsual {
+                        self.objects.fleet.awake_since = clock::now();
+                    }
+                    if answer == Answer::Restored {
+                        tracing::warn!("the API server has gone back in time; listing again");
+                        self.watches = Watches::default();
+                        events = watch::events(client);
+                    }
                 }
                 response = self.outbox.next_response() => {
                     // The object is free for the next write, whether or not this one changed it.
@@ -160,6 +173,10 @@ impl Reconciler {
             return;
         }
         self.objects.fleet.now = clock::now();
+        // Our own outage is not the agents' silence.
+        if self.heartbeat.is_silent() {
+            self.objects.fleet.awake_since = self.objects.fleet.now;
+        }
         let (Orders { mut writes, mut drains }, statuses) = match &mut self.full_plan {
             Some(FullPlan { cache, .. }) if !is_full_plan_due => {
                 (planner::replan(&self.objects.fleet, cache), Vec::new())

@@ -41,8 +41,8 @@ impl Statuses {
                     rollout_status::of_stopped("WatchOnly", WATCH_ONLY, stored, fleet.now)
                 }
                 (Ok(validated), Some(nodes)) => rollout_status::of(fleet, validated, nodes, stored),
-                (Err(cause), _) => {
-                    rollout_status::of_stopped("InvalidSpec", cause, stored, fleet.now)
+                (Err(invalid), _) => {
+                    rollout_status::of_stopped("InvalidSpec", &invalid.cause, stored, fleet.now)
                 }
                 (Ok(_), None) => continue,
             };

@@ -10,20 +10,40 @@ use kube::runtime::watcher;
 use kube::{Api, Client};
 use nodekeeper_core::model::node_state::{self, Status};
 use nodekeeper_core::slot::events::NodeEvent;
+use tokio::runtime::Handle;
+use tokio::task::spawn_blocking;
 
+use crate::cache::Kind;
 use crate::client::{self, Error, call};
 use crate::clock;
 use crate::crd::{self, NodeState};
+use crate::object::Object;
 
 pub struct NodeApi {
     pub client: Client,
     pub name: String,
 }
 
+/// After a downgrade the status may be a newer agent's, and this one must still see its claim.
+pub fn read_state(object: Object) -> Result<NodeState, Error> {
+    let spec = NodeStateSpec(object.spec().map_err(Error::Unreadable)?);
+    let (status, unread) = object.readable_status();
+    if let Some(cause) = unread {
+        tracing::warn!("a part of this node's NodeState is left unread: {cause}");
+    }
+    Ok(NodeState { metadata: object.metadata, spec, status: Some(status) })
+}
+
 impl NodeApi {
+    /// Connects on another thread, since reading a kubeconfig and running its plugin both block.
     pub async fn connect(options: &LinkOptions) -> anyhow::Result<Self> {
-        let config = client::daemon_config(options.settings.kubeconfig.as_deref()).await?;
-        Ok(Self { client: client::connect(config)?, name: options.node_name.clone() })
+        let kubeconfig = options.settings.kubeconfig.clone();
+        let connect = move || {
+            client::connect(
+                Handle::current().block_on(client::daemon_config(kubeconfig.as_deref()))?,
+            )
+        };
+        Ok(Self { client: spawn_blocking(connect).await??, name: options.node_name.clone() })
     }
 
     fn states(&self) -> Api<NodeState> {
@@ -32,9 +52,9 @@ impl NodeApi {
 
     pub fn watch_state(
         &self,
-    ) -> impl Stream<Item = watcher::Result<watcher::Event<NodeState>>> + use<> {
+    ) -> impl Stream<Item = watcher::Result<watcher::Event<Object>>> + use<> {
         let own = watcher::Config::default().fields(&format!("metadata.name={}", self.name));
-        client::watch(self.states(), own)
+        client::watch(Kind::NodeState.api(&self.client), own)
     }
 
     /// `None` for a host that an administrator has enrolled without one. `state` is its NodeState.
@@ -53,13 +73,12 @@ impl NodeApi {
 
     /// Creates the NodeState if there is none, so that an agent reports with or without a controller.
     pub async fn state(&self) -> Result<NodeState, Error> {
-        let states = self.states();
-        match call(states.get(&self.name)).await {
+        match call(Kind::NodeState.api(&self.client).get(&self.name)).await {
             Err(error) if error.is_not_found() => {
                 let state = NodeState::new(&self.name, NodeStateSpec::default());
-                call(states.create(&PostParams::default(), &state)).await
+                call(self.states().create(&PostParams::default(), &state)).await
             }
-            found => found,
+            found => read_state(found?),
         }
     }
 

@@ -2,11 +2,11 @@
 
 use std::sync::mpsc;
 
-use jiff::Timestamp;
 use nodekeeper_core::job::journal::LocalState;
 use nodekeeper_core::job::slot_state::SlotState;
 use nodekeeper_core::job::transition::Transition;
 use nodekeeper_core::job::wait::WaitReason;
+use nodekeeper_core::model::time::Now;
 use nodekeeper_core::slot::coordinator::{Coordinator, SlotSource};
 use nodekeeper_core::slot::kubernetes::{self, Admission};
 
@@ -24,20 +24,12 @@ impl ClusterCoordinator {
 
     fn admission(&self, local: &LocalState, transition: &Transition) -> Admission {
         let Heard { assignment, contact } = self.heard();
-        // The slot may have been taken back while the agent was stopped, so it asks before it
-        // starts a step. Only an outage lets it go on without an answer.
-        if *transition == Transition::Start && assignment.is_none() && contact.error.is_none() {
-            return Admission::Wait(WaitReason::ClusterAnswer);
-        }
-        match kubernetes::admit(local, transition, assignment.as_deref()) {
-            Admission::IfConfirmed(_) if !contact.connected => Admission::Wait(UNCONFIRMED),
-            admission => admission,
-        }
+        kubernetes::admit(local, transition, assignment.as_deref(), &contact)
     }
 }
 
 impl Coordinator for ClusterCoordinator {
-    fn reconcile(&self, local: &LocalState, _now: Timestamp) -> Option<Transition> {
+    fn reconcile(&self, local: &LocalState, _now: Now) -> Option<Transition> {
         kubernetes::reconcile(local, self.heard().assignment.as_deref()?)
     }
 
@@ -49,7 +41,12 @@ impl Coordinator for ClusterCoordinator {
     }
 
     fn idle_reason(&self, local: &LocalState) -> Option<WaitReason> {
-        local.journal.requests.due().is_some().then_some(WaitReason::Slot)
+        let returning = self.heard().assignment.and_then(|assignment| assignment.idle_reason());
+        returning.or_else(|| local.journal.requests.due().map(|_| WaitReason::Slot))
+    }
+
+    fn has_slot(&self, local: &LocalState) -> bool {
+        self.heard().assignment.is_some_and(|assignment| assignment.has_slot(local))
     }
 
     fn confirm(&mut self, local: &LocalState, transition: &Transition) -> Result<(), WaitReason> {

@@ -2,6 +2,7 @@
 //!
 //! It watches only the NodeState, and writes on a change or at a heartbeat.
 
+use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -13,21 +14,24 @@ use nodekeeper_core::model::link::Contact;
 use nodekeeper_core::model::node_state::Status;
 use nodekeeper_core::slot::kubernetes::{self, Assignment};
 use nodekeeper_core::slot::{events, report};
-use tokio::time::{Instant, sleep, sleep_until};
+use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use super::agent::{AgentState, LocalAgent};
-use super::api::NodeApi;
+use super::api::{self, NodeApi};
 use super::channel::{LinkRequest, TaskEnd};
 use super::settings::LinkOptions;
 use crate::backoff::Backoff;
 use crate::client::{self, Error};
 use crate::condition::NodeRef;
 use crate::crd::NodeState;
+use crate::object::Object;
 use crate::{clock, condition};
 
 /// Lets the engine finish a burst of moves, so that they go out as one write.
 const URGENT_WRITE_DELAY: Duration = Duration::from_millis(50);
 const ROUTINE_WRITE_DELAY: Duration = Duration::from_secs(3);
+/// Setting up a client calls no server. If it takes this long, a credential plugin is slow.
+const SLOW_CONNECT: Duration = Duration::from_secs(3);
 const FASTEST_HEARTBEAT: Duration = Duration::from_secs(1);
 
 struct Task<A> {
@@ -68,7 +72,15 @@ pub async fn run(options: LinkOptions, channel: TaskEnd, agent: impl LocalAgent)
     // The kubeconfig may be written after we start. The node is probed meanwhile.
     let mut backoff = Backoff::default();
     let api = loop {
-        match NodeApi::connect(&options).await {
+        let mut connecting = pin!(NodeApi::connect(&options));
+        let connected = if let Ok(connected) = timeout(SLOW_CONNECT, &mut connecting).await {
+            connected
+        } else {
+            let cause = "the kubeconfig or its credential plugin has not answered yet";
+            set_contact(&channel, &agent, Some(cause.to_owned()));
+            connecting.await
+        };
+        match connected {
             Ok(api) => break api,
             Err(error) => set_contact(&channel, &agent, Some(format!("{error:#}"))),
         }
@@ -137,6 +149,7 @@ impl<A: LocalAgent> Task<A> {
         }
         // A client keeps the certificate that it was made with, which may since have been renewed.
         if self.is_cut_off()
+            && self.retry_at.is_some()
             && let Ok(api) = NodeApi::connect(&self.options).await
         {
             self.api = api;
@@ -156,12 +169,17 @@ impl<A: LocalAgent> Task<A> {
         [self.write_at, refresh_at].into_iter().flatten().fold(self.heartbeat_at, Instant::min)
     }
 
-    fn handle_event(&mut self, event: watcher::Result<watcher::Event<NodeState>>) {
+    fn handle_event(&mut self, event: watcher::Result<watcher::Event<Object>>) {
         match event {
-            Ok(watcher::Event::Apply(state) | watcher::Event::InitApply(state)) => {
+            Ok(watcher::Event::Apply(object) | watcher::Event::InitApply(object)) => {
                 let known = self.state.as_ref();
-                if known.is_none_or(|known| !client::is_older(&state.metadata, &known.metadata)) {
-                    self.set_state(state);
+                if known.is_some_and(|known| client::is_older(&object.metadata, &known.metadata)) {
+                    return;
+                }
+                match api::read_state(object) {
+                    Ok(state) => self.set_state(state),
+                    // The read fails in the same way, and that shows in the status.
+                    Err(_) => self.must_read_state = true,
                 }
             }
             Ok(watcher::Event::Delete(_)) | Err(_) => self.must_read_state = true,
@@ -270,11 +288,14 @@ impl<A: LocalAgent> Task<A> {
     /// The status and the condition as they should be now.
     fn compose(&self, assignment: &Assignment) -> (Status, Option<HardwareReady>) {
         let AgentState { local, view, health, boot } = self.agent.state();
-        let mut status =
-            report::maintenance(local.as_deref(), assignment, self.options.is_maintenance_enabled);
-        status.drains_itself = self.options.drains_itself;
-        report::add_wait(&mut status, &view, assignment);
-        let condition = report::add_health(&mut status, health.as_ref());
+        let agent = report::Agent {
+            local: local.as_deref(),
+            view: &view,
+            health: health.as_ref(),
+            is_maintenance_enabled: self.options.is_maintenance_enabled,
+            drains_itself: self.options.drains_itself,
+        };
+        let (mut status, condition) = report::compose(&agent, assignment);
         status.node_uid = self.node.as_ref().map(|node| node.uid.clone()).unwrap_or_default();
         status.boot_id = boot.map(|boot| boot.0).unwrap_or_default();
         env!("CARGO_PKG_VERSION").clone_into(&mut status.agent_version);

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::hardware::compare::compare;
 use super::hardware::expected::{Expected, ExpectedGpu, ExpectedLink};
-use super::hardware::seen::{Seen, SeenGpu, SeenLink};
+use super::hardware::seen::{Seen, SeenGpu, SeenLink, Unsupported};
 use super::nic::link::LinkKey;
 use super::nic::rate::Rate;
 use super::pci::PciAddress;
@@ -35,6 +35,9 @@ struct GpuEntry {
     pcie_lanes: Option<u64>,
     #[serde(default)]
     nvlinks: Option<u64>,
+    /// Not stored: only a fresh inventory can have lost a reading.
+    #[serde(skip)]
+    unsupported: Unsupported,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -53,16 +56,19 @@ impl Inventory {
         settings: &NodeSettings,
         is_ignored: impl Fn(&str) -> bool,
     ) -> Self {
-        let unless_ignored = |check, reading: Option<u64>| {
-            if settings.ignores_check(&check) { None } else { reading }
-        };
+        let checks_lanes = !settings.ignores_check(&Check::GpuPcieWidth);
+        let checks_nvlinks = !settings.ignores_check(&Check::GpuNvlink);
         let mut inventory = Self::default();
         for (pci, gpu) in &seen.gpus {
             if !is_ignored(&pci.to_string()) {
                 let entry = GpuEntry {
                     in_nvml: gpu.in_nvml,
-                    pcie_lanes: unless_ignored(Check::GpuPcieWidth, gpu.pcie_lanes),
-                    nvlinks: unless_ignored(Check::GpuNvlink, gpu.nvlinks),
+                    pcie_lanes: if checks_lanes { gpu.pcie_lanes } else { None },
+                    nvlinks: if checks_nvlinks { gpu.nvlinks } else { None },
+                    unsupported: Unsupported {
+                        pcie_lanes: checks_lanes && gpu.unsupported.pcie_lanes,
+                        nvlinks: checks_nvlinks && gpu.unsupported.nvlinks,
+                    },
                 };
                 inventory.gpus.insert(*pci, entry);
             }
@@ -113,7 +119,7 @@ impl Inventory {
 
     fn to_expected(&self, repaired: &[Finding]) -> Expected {
         let mut expected = Expected::default();
-        for (&pci, &GpuEntry { in_nvml, pcie_lanes, nvlinks }) in &self.gpus {
+        for (&pci, &GpuEntry { in_nvml, pcie_lanes, nvlinks, .. }) in &self.gpus {
             expected.gpus.push(ExpectedGpu { pci, in_nvml, nvlinks, pcie_lanes });
         }
         // A GPU that fell off the bus before the job is not in the baseline, and after a reboot it
@@ -132,8 +138,8 @@ impl Inventory {
 
     fn to_seen(&self) -> Seen {
         let mut seen = Seen::default();
-        for (&pci, &GpuEntry { in_nvml, pcie_lanes, nvlinks }) in &self.gpus {
-            seen.gpus.insert(pci, SeenGpu { in_nvml, nvlinks, pcie_lanes });
+        for (&pci, &GpuEntry { in_nvml, pcie_lanes, nvlinks, unsupported }) in &self.gpus {
+            seen.gpus.insert(pci, SeenGpu { in_nvml, nvlinks, pcie_lanes, unsupported });
         }
         for (key, entry) in &self.links {
             let link = SeenLink {

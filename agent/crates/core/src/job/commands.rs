@@ -14,6 +14,8 @@ use crate::model::rollout::Rollout;
 use crate::model::time::{BootId, Now};
 use crate::text;
 
+const REBOOT_HAS_BEGUN: &str = "the reboot has begun, so it cannot be cancelled";
+
 /// Why a command was refused. Nothing has changed.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
 #[serde(rename_all = "snake_case")]
@@ -143,12 +145,21 @@ pub fn reboot(
 ) -> Result<Transition, CommandError> {
     if reason.is_some() {
         require_enabled(settings)?;
+        if let Some(job) = journal.failed_job().filter(|job| job.has_begun()) {
+            return reboot_in(job);
+        }
+    } else if let Some(task) = journal.job.as_ref().and_then(Job::requested_reboot) {
+        return if task.asked_for_reboot() {
+            Err(unable(REBOOT_HAS_BEGUN))
+        } else {
+            Ok(Transition::CancelRebootInJob)
+        };
     } else if journal
         .job
         .as_ref()
         .is_some_and(|job| job.kind() == JobKind::Reboot && job.has_begun())
     {
-        return Err(unable("the reboot has begun, so it cannot be cancelled"));
+        return Err(unable(REBOOT_HAS_BEGUN));
     } else if journal.requests.reboot.is_none() {
         return Err(unable("nobody has asked for a reboot"));
     }
@@ -156,10 +167,26 @@ pub fn reboot(
     Ok(Transition::Requests(NodeRequests { reboot, ..journal.requests.clone() }.into()))
 }
 
-/// Lets a repair or a requested reboot finish without the hardware that it lost. A Rollout does not
-/// need this, since it can be edited to say `verify: checks`.
+/// A failed job does not end by itself, so a reboot that waited behind it would wait for ever.
+fn reboot_in(job: &Job) -> Result<Transition, CommandError> {
+    let rollout = &job.rollout;
+    if job.running.is_some() {
+        Err(unable(format!("a step of {rollout} is still running; ask again once it has ended")))
+    } else if job
+        .current()
+        .is_some_and(|task| task.asked_for_reboot() && !task.is_requested_reboot())
+    {
+        Err(unable(format!("the job of {rollout} stopped at its own reboot; run `agent retry`")))
+    } else {
+        Ok(Transition::RebootInJob)
+    }
+}
+
+/// Lets a job that has no Rollout finish without the hardware that it lost: a repair, a requested
+/// reboot or an abandoned job. A Rollout can instead be edited to say `verify: checks`.
 pub fn accept_losses(journal: &Journal) -> Result<Transition, CommandError> {
-    match journal.requested_job().and_then(Job::failure) {
+    let has_no_rollout = |job: &&Job| job.kind().is_requested_by_node() || job.targets.is_empty();
+    match journal.job.as_ref().filter(has_no_rollout).and_then(Job::failure) {
         Some(failure) if failure.reason == FailureReason::Hardware => {
             Ok(Transition::ForgetBaseline)
         }

@@ -61,7 +61,7 @@ impl Event {
         let complete = |message: &str| Some(TaskNews::State(State::Complete, message.into()));
         let news = match transition {
             Transition::Begin(job) if job.has_begun() => {
-                return of_revision(&job.revision, "took over the slot of the failed job");
+                return of_revision(&job.revision, "took over the unfinished job");
             }
             Transition::Begin(job) => return of_revision(&job.revision, "planned"),
             Transition::Skip { revision, .. } => return of_revision(revision, "nothing to do"),
@@ -110,6 +110,11 @@ impl Event {
             Transition::Retry | Transition::RetryRequest(_) => {
                 job?.failure().and_then(|_| note("retrying, as an operator asked"))
             }
+            Transition::AbandonRequest(_) => {
+                job?.failure().and_then(|_| note("abandoned, as an operator asked"))
+            }
+            Transition::RebootInJob => note("an operator asked for a reboot"),
+            Transition::CancelRebootInJob => note("an operator cancelled the reboot"),
             Transition::ForgetBaseline => note("an operator accepted the hardware as it is"),
             Transition::Drop => note("dropped, having taken no slot"),
             // An abort is described below, by the halt that it causes.
@@ -118,6 +123,8 @@ impl Event {
             | Transition::Enqueue(_)
             | Transition::EnqueueRequested(_)
             | Transition::Withdraw(_)
+            | Transition::HoldTimer(_)
+            | Transition::OwnSlurmDrain(_)
             | Transition::ForgetGrant => None,
         };
         Self::of_task(news, job?, after.journal.job.as_ref(), at)
@@ -130,7 +137,7 @@ impl Event {
         after: Option<&Job>,
         at: Timestamp,
     ) -> Option<Self> {
-        let task = before.current()?;
+        let task = before.current().or(before.tasks.last())?;
         let news = match after.and_then(|job| job.halt.as_ref()) {
             Some(halt) if before.halt.as_ref() != Some(halt) => {
                 TaskNews::Error { failure: halt.clone(), failed: true }
@@ -194,7 +201,8 @@ impl fmt::Display for Event {
         write!(f, "{}:", self.rollout)?;
         if let (Some(stage), Some(state)) = (self.stage, self.state) {
             let state = state.in_words(self.reason, self.failed);
-            write!(f, " {stage} of {}: {state}", text::join(&self.packages, ", "))?;
+            let of = if self.packages.is_empty() { "" } else { " of " };
+            write!(f, " {stage}{of}{}: {state}", text::join(&self.packages, ", "))?;
             if !self.message.is_empty() {
                 f.write_str(",")?;
             }

@@ -20,7 +20,7 @@ use crate::model::package::content::Content;
 use crate::model::package::{IfKilled, Package, Stage};
 use crate::model::period::Period;
 use crate::model::rollout::{Rollout, Verify};
-use crate::model::time::{BootId, Now};
+use crate::model::time::{BootId, Now, Timer};
 use crate::text;
 
 /// Numbers each Rollout document that this node has accepted.
@@ -78,7 +78,7 @@ pub struct Journal {
     /// The latest grant from a coordinator. Read it through [`SlotState`](super::slot_state::SlotState).
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub grant: Option<Grant>,
-    /// The number of the cluster's latest request to retry that has been handled.
+    /// The number of the cluster's latest request to retry or abandon a job that has been handled.
     #[serde(rename = "retryOrder", default, skip_serializing_if = "Option::is_none")]
     pub retry_request: Option<u64>,
     /// The revisions in the job and the queue that a coordinator asked for. An agent that stands
@@ -87,6 +87,8 @@ pub struct Journal {
     pub coordinated: BTreeSet<Revision>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub hold: Option<Hold>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub hold_timer: Option<Timer>,
     #[serde(rename = "petitions", default, skip_serializing_if = "NodeRequests::is_empty")]
     pub requests: NodeRequests,
 }
@@ -167,7 +169,7 @@ pub struct Job {
     /// The node must be drained before the job begins.
     pub drains: bool,
     pub targets: Vec<Target>,
-    /// In order of execution. The last is `verify`, and completing it ends the job.
+    /// In order of execution. The last is `verify`.
     pub tasks: Vec<Task>,
     /// Set when the job begins to use its slot, and kept until the job ends.
     #[serde(rename = "slot", deserialize_with = "Option::deserialize")]
@@ -187,6 +189,10 @@ pub struct Job {
     /// Nobody has allowed an interrupt, and a source that is still to be fetched may bring one.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub forbids_interrupt: bool,
+    /// The node's drain in Slurm is ours, so the job ends only once it is lifted. The node's `Reason`
+    /// is not enough to tell, because Slurm can overwrite it.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub owns_slurm_drain: bool,
 }
 
 /// The hardware as it was when the job began, which `verify` expects to find again.
@@ -400,6 +406,16 @@ impl Job {
         self.tasks.iter_mut().find(|task| task.progress != Progress::Complete)
     }
 
+    /// The reboot that an operator has asked of this failed job, unless it is done or has failed too.
+    pub fn requested_reboot(&self) -> Option<&Task> {
+        self.current().filter(|task| task.is_requested_reboot() && task.failure().is_none())
+    }
+
+    /// Whether the node is verified, and the job waits only for its scheduler to take it back.
+    pub fn is_verified(&self) -> bool {
+        self.current().is_none()
+    }
+
     pub fn failure(&self) -> Option<&Failure> {
         self.halt.as_ref().or_else(|| self.tasks.iter().find_map(Task::failure))
     }
@@ -435,11 +451,21 @@ impl Job {
 }
 
 impl Task {
+    pub fn new(stage: Stage, packages: Vec<Name>, work: Work, attempts: u32) -> Self {
+        let progress = Progress::Pending;
+        Self { stage, packages, work, attempts, progress, tries: 0, kills: 0, recheck: false }
+    }
+
     pub fn failure(&self) -> Option<&Failure> {
         match &self.progress {
             Progress::Erroring { failure, failed: true } => Some(failure),
             _ => None,
         }
+    }
+
+    /// Whether `agent reboot` has added this task to a job. Every other reboot is for a package.
+    pub fn is_requested_reboot(&self) -> bool {
+        self.work == Work::Reboot && self.packages.is_empty()
     }
 
     pub fn holds_if_killed(&self) -> bool {

@@ -6,10 +6,10 @@ use super::journal::{
     Failure, FailureReason, Job, LocalState, Progress, QueueEntry, StepId, Task, Work,
 };
 use super::observation::Observation;
-use super::plan;
 use super::settings::MaintenanceSettings;
 use super::transition::Transition;
 use super::wait::WaitReason;
+use super::{plan, slot_state};
 use crate::health::inventory::Inventory;
 use crate::model::package::Stage;
 use crate::model::rollout::Verify;
@@ -77,12 +77,17 @@ pub fn next(local: &LocalState, settings: &MaintenanceSettings, seen: &Observed)
     if seen.shutting_down {
         return Move::Wait(WaitReason::Shutdown);
     }
+    // A job that took over now would not know that the next boot was asked for.
+    let is_reboot_due = task.asked_for_reboot()
+        && job.failure().is_none()
+        && !is_reboot_overdue(job, settings, seen);
     if settings.enabled
+        && !is_reboot_due
         && let Some(entry) = successor(local, job)
     {
         return Move::Record(begin(local, entry, seen));
     }
-    if job.needs_retry() {
+    if job.needs_retry() && job.requested_reboot().is_none() {
         return Move::Wait(WaitReason::JobFailed);
     }
     if !settings.enabled && !is_coming_back(job, task) {
@@ -103,13 +108,17 @@ pub fn next(local: &LocalState, settings: &MaintenanceSettings, seen: &Observed)
 
 /// The queued Rollout that may replace this job.
 ///
-/// Before the job begins, an edit of its own Rollout replaces it. After a failure, so does whatever
-/// was applied since. A Rollout that was already queued at the failure must share a package with the
-/// job, and cannot overrule an abort or an `ifKilled: hold`.
+/// While the job waits for a slot, an edit of its own Rollout replaces it. After a failure, so does
+/// whatever was applied since. A Rollout that was already queued at the failure must share a package
+/// with the job, and cannot overrule an abort or an `ifKilled: hold`.
 pub(super) fn successor<'a>(local: &'a LocalState, job: &Job) -> Option<&'a QueueEntry> {
+    if job.requested_reboot().is_some() {
+        return None;
+    }
     local.journal.queue.iter().find(|entry| {
         if job.failure().is_none() {
-            return !job.has_begun() && entry.rollout == job.rollout;
+            let awaits_slot = !job.has_begun() || slot_state::awaits_new_slot(&local.journal);
+            return awaits_slot && entry.rollout == job.rollout;
         }
         entry.after_failure_of == Some(job.revision)
             || (overlaps(local, entry, job) && !job.awaits_decision())
@@ -150,7 +159,9 @@ fn follow_step(
     let step = job.running?;
     let killed = |detail| after_failure(task, Failure::new(FailureReason::Killed, detail), seen);
     let transition = match seen.step.as_ref()? {
-        Observation::Running if job.halt.is_some() => return Some(Move::Stop(step)),
+        Observation::Running if job.halt.is_some() && !task.is_requested_reboot() => {
+            return Some(Move::Stop(step));
+        }
         Observation::Running if task.work == Work::Reboot => {
             return Some(wait_for_reboot(job, settings));
         }
@@ -231,8 +242,7 @@ fn start_step(job: &Job, task: &Task, seen: &Observed) -> Move {
 
 /// Asks for the reboot, and again after each `rebootRetryAfter` in which the boot id is the same.
 fn reboot(job: &Job, task: &Task, settings: &MaintenanceSettings, seen: &Observed) -> Move {
-    let is_overdue = seen.now.uptime.since(job.moved.uptime) >= settings.reboot_retry_after.get();
-    if task.tries > 0 && !is_overdue {
+    if task.tries > 0 && !is_reboot_overdue(job, settings, seen) {
         wait_for_reboot(job, settings)
     } else if task.tries >= task.attempts {
         let failure = match &task.progress {
@@ -247,6 +257,10 @@ fn reboot(job: &Job, task: &Task, settings: &MaintenanceSettings, seen: &Observe
     }
 }
 
+fn is_reboot_overdue(job: &Job, settings: &MaintenanceSettings, seen: &Observed) -> bool {
+    seen.now.uptime.since(job.moved.uptime) >= settings.reboot_retry_after.get()
+}
+
 fn wait_for_reboot(job: &Job, settings: &MaintenanceSettings) -> Move {
     let until = job.moved + settings.reboot_retry_after.get();
     Move::Wait(WaitReason::Reboot { until: Some(until.wall) })
@@ -254,8 +268,10 @@ fn wait_for_reboot(job: &Job, settings: &MaintenanceSettings) -> Move {
 
 /// Finishes the job, which gives the slot back, once the hardware is no worse than the baseline.
 fn verify(job: &Job, task: &Task, settings: &MaintenanceSettings, seen: &Observed) -> Move {
+    // Our drain in Slurm is lifted between the two: after `verify`, and before the slot is given back.
+    let verified = if job.owns_slurm_drain { Transition::Complete } else { Transition::Finish };
     let (Some(baseline), Verify::Hardware) = (&job.baseline, job.verify) else {
-        return Move::Record(Transition::Finish);
+        return Move::Record(verified);
     };
     if task.progress == Progress::Pending {
         return Move::Record(Transition::Start);
@@ -264,7 +280,7 @@ fn verify(job: &Job, task: &Task, settings: &MaintenanceSettings, seen: &Observe
     let losses = hardware.losses_since(&baseline.hardware, &job.repaired_faults).join("; ");
     let deadline = job.moved + settings.verify_timeout.get();
     if losses.is_empty() {
-        Move::Record(Transition::Finish)
+        Move::Record(verified)
     } else if task.failure().is_some() {
         Move::Wait(WaitReason::HardwareLost { losses })
     } else if seen.now.uptime >= deadline.uptime {

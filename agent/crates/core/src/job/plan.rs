@@ -44,6 +44,7 @@ pub fn job(
         unexpected_boots: 0,
         halt: None,
         forbids_interrupt: false,
+        owns_slurm_drain: earlier.is_some_and(|job| job.owns_slurm_drain),
     }
 }
 

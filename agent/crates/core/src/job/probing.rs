@@ -4,7 +4,7 @@
 
 use std::time::Duration;
 
-use super::journal::Job;
+use super::journal::{Job, Work};
 use super::wait::WaitReason;
 use crate::model::time::Uptime;
 
@@ -21,6 +21,14 @@ pub enum Probing {
     PassAfter(Uptime),
 }
 
+/// Between a job's first change and `verify`, the driver's files may not match the loaded module, and
+/// a probe would blame the hardware for that. A job that has failed may stay so for days, and is probed.
+fn is_half_done(job: &Job) -> bool {
+    job.failure().is_none()
+        && job.targets.iter().any(|target| target.touched)
+        && job.current().is_some_and(|task| task.work != Work::Verify)
+}
+
 /// `last_pass` is when the latest full pass began.
 pub fn decide(
     job: Option<&Job>,
@@ -29,8 +37,7 @@ pub fn decide(
     now: Uptime,
 ) -> Probing {
     let Some(job) = job else { return Probing::AsUsual };
-    let is_between_attempts = matches!(waiting, Some(WaitReason::Backoff { .. }));
-    if job.needs_idle_driver() && (job.running.is_some() || is_between_attempts) {
+    if job.needs_idle_driver() && (job.running.is_some() || is_half_done(job)) {
         return Probing::Paused;
     }
     match waiting {

@@ -1,8 +1,8 @@
 //! What each transition does to the tasks of the job.
 
-use super::journal::{Failure, FailureReason, Job, Progress, StepId, Work};
+use super::journal::{Failure, FailureReason, Job, Progress, StepId, Task, Work};
 use crate::health::inventory::Inventory;
-use crate::model::package::Stage;
+use crate::model::package::{DEFAULT_ATTEMPTS, Stage};
 use crate::model::time::BootId;
 
 /// One boot may be a power cut and two may be bad luck. Three mean that the work crashes the host.
@@ -102,7 +102,8 @@ pub fn recheck_failed(job: &mut Job, failed: bool) {
     for later in remaining {
         let has_run = later.recheck || later.progress == Progress::Complete;
         let shares_package = task.packages.iter().any(|name| later.packages.contains(name));
-        if has_run && shares_package && later.work != Work::Reboot {
+        // A `verify` that has failed is void too, since the node is about to be changed again.
+        if later.work == Work::Verify || (has_run && shares_package && later.work != Work::Reboot) {
             later.progress = Progress::Pending;
             later.recheck = false;
             later.tries = 0;
@@ -126,7 +127,21 @@ pub fn retry(job: &mut Job) {
     }
 }
 
+/// Puts a reboot ahead of all that the job has left to do. The job's failure stays.
+pub fn request_reboot(job: &mut Job) {
+    job.tasks.retain(|task| !task.is_requested_reboot());
+    let done = job.tasks.iter().take_while(|task| task.progress == Progress::Complete).count();
+    job.tasks.insert(done, Task::new(Stage::Interrupt, Vec::new(), Work::Reboot, DEFAULT_ATTEMPTS));
+    job.drains = true;
+}
+
+/// A reboot whose command has been started cannot be taken back.
+pub fn cancel_reboot(job: &mut Job) {
+    job.tasks.retain(|task| !task.is_requested_reboot() || task.progress != Progress::Pending);
+}
+
 pub fn abort(job: &mut Job) {
+    cancel_reboot(job);
     job.halt = Some(Failure::new(FailureReason::Aborted, "an operator aborted the job"));
 }
 

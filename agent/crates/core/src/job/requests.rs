@@ -14,7 +14,7 @@ use crate::model::names::Name;
 use crate::model::package::{Interrupt, InterruptKind, Package, Scripts};
 use crate::model::period::Period;
 use crate::model::rollout::{Rollout, Verify};
-use crate::model::time::BootId;
+use crate::model::time::{BootId, Timer};
 use crate::model::wait::WaitCode;
 use crate::text;
 
@@ -82,6 +82,9 @@ pub struct BegunRequest {
     pub trigger: Trigger,
     pub at: Timestamp,
     pub reason: String,
+    /// Times how long the request counts.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub timer: Option<Timer>,
 }
 
 impl NodeRequests {

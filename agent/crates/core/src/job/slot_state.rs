@@ -77,12 +77,20 @@ pub fn has_work_for_slot(journal: &Journal) -> bool {
     let Some(job) = &journal.job else { return false };
     let is_on_hold = journal.hold.is_some() && !job.has_begun();
     if job.failure().is_some() || is_on_hold {
-        return false;
+        return job.requested_reboot().is_some();
     }
-    match job.current().map(|task| task.stage) {
-        Some(Stage::Prepare) | None => false,
-        // Verifying changes nothing, so a node that was set aside can finish without a new slot.
-        Some(Stage::Verify) => !job.has_begun(),
-        Some(_) => true,
-    }
+    job.current().is_some_and(|task| match task.stage {
+        Stage::Prepare => false,
+        // Checking and verifying change nothing, so a node that was set aside needs no new slot.
+        Stage::Verify => !job.has_begun(),
+        _ => !task.recheck,
+    })
+}
+
+/// Whether the job was set aside, and needs a new slot to go on changing the node. A new slot always
+/// runs the current document, so an edit of its Rollout then replaces the job.
+pub fn awaits_new_slot(journal: &Journal) -> bool {
+    matches!(SlotState::of(journal), SlotState::SetAside(_) | SlotState::Reclaiming(_))
+        && journal.failed_job().is_none()
+        && has_work_for_slot(journal)
 }

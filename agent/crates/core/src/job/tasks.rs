@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::journal::{Change, Progress, Target, Task, Work};
+use super::journal::{Change, Target, Task, Work};
 use crate::model::package::{Interrupt, InterruptKind, Package, Stage};
 
 /// One package of the Rollout. A package with no target still orders the packages around it.
@@ -91,16 +91,9 @@ impl PlannedPackage<'_> {
 }
 
 fn task(stage: Stage, packages: &[&PlannedPackage], work: Work) -> Task {
-    Task {
-        stage,
-        packages: packages.iter().map(|package| package.declared.name.clone()).collect(),
-        work,
-        attempts: packages.iter().map(|package| package.effective.attempts()).max().unwrap_or(1),
-        progress: Progress::Pending,
-        tries: 0,
-        kills: 0,
-        recheck: false,
-    }
+    let names = packages.iter().map(|package| package.declared.name.clone()).collect();
+    let attempts = packages.iter().map(|package| package.effective.attempts()).max();
+    Task::new(stage, names, work, attempts.unwrap_or(1))
 }
 
 /// The answer of a `needed` check means nothing on a node where the package is half done, or where

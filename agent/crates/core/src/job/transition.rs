@@ -13,7 +13,7 @@ use super::{ending, plan, progress, queue};
 use crate::health::inventory::Inventory;
 use crate::model::hold::Hold;
 use crate::model::rollout::Rollout;
-use crate::model::time::{BootId, Now};
+use crate::model::time::{BootId, Now, Timer};
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Transition {
@@ -60,6 +60,9 @@ pub enum Transition {
     ForgetBaseline,
     /// Forgets a job that has not begun.
     Drop,
+    /// An operator has asked for a reboot, which the failed job is to make under its own slot.
+    RebootInJob,
+    CancelRebootInJob,
     Hold(Option<Hold>),
     Requests(Box<NodeRequests>),
 
@@ -74,6 +77,12 @@ pub enum Transition {
     ForgetGrant,
     /// The cluster's request to retry, by its number. It does nothing unless the job has failed.
     RetryRequest(u64),
+    /// The cluster's request to give up a failed job, by its number. The node is still verified.
+    AbandonRequest(u64),
+    /// Sets the hold's timer again, after a boot.
+    HoldTimer(Timer),
+    /// Whether the node's drain in Slurm is ours.
+    OwnSlurmDrain(bool),
     /// The cluster shows that this node claimed a grant, and the journal has no record of it.
     JournalLost {
         rollout: Arc<Rollout>,
@@ -94,7 +103,9 @@ impl Transition {
         match self {
             Self::Start => work == Some(&Work::Reboot),
             // With no check, nothing could tell afterwards that the stage's files were lost.
-            Self::Complete => matches!(work, Some(Work::Script { has_check: false, .. })),
+            Self::Complete => {
+                matches!(work, Some(Work::Script { has_check: false, .. } | Work::Verify))
+            }
             Self::Finish | Self::Begin(_) => SlotState::of(journal).has_begun(),
             _ => false,
         }
@@ -146,7 +157,19 @@ impl Transition {
             Self::Abort => advance(journal, now, progress::abort),
             Self::ForgetBaseline => advance(journal, now, progress::forget_baseline),
             Self::Drop => ending::abandon_job(journal, now.wall),
-            Self::Hold(hold) => journal.hold.clone_from(hold),
+            Self::RebootInJob => advance(journal, now, progress::request_reboot),
+            Self::CancelRebootInJob => advance(journal, now, progress::cancel_reboot),
+            Self::Hold(hold) => {
+                journal.hold.clone_from(hold);
+                journal.hold_timer =
+                    hold.as_ref().map(|hold| Timer::keep(None, hold.until, boot, now));
+            }
+            Self::HoldTimer(timer) => journal.hold_timer = Some(timer.clone()),
+            Self::OwnSlurmDrain(is_ours) => {
+                if let Some(job) = &mut journal.job {
+                    job.owns_slurm_drain = *is_ours;
+                }
+            }
             Self::Requests(requests) => journal.set_requests(NodeRequests::clone(requests)),
             Self::Enqueue(rollout) => {
                 let failed = journal.failed_job().map(|job| job.revision);
@@ -170,6 +193,10 @@ impl Transition {
                 if journal.failed_job().is_some() {
                     advance(journal, now, progress::retry);
                 }
+            }
+            Self::AbandonRequest(number) => {
+                journal.retry_request = Some(*number);
+                verify_in_place_of_failed_job(local, now);
             }
             Self::JournalLost { rollout, grant, retry_request } => {
                 journal.grant = Some(Grant { number: *grant, state: GrantState::Claimed });
@@ -242,6 +269,18 @@ fn plan_again(local: &mut LocalState, old: &Job, now: Now) {
         }
         local.journal.job = Some(job);
     }
+}
+
+/// Lets a job with no packages take over the failed one, whose unfinished packages stay unsettled.
+fn verify_in_place_of_failed_job(local: &mut LocalState, now: Now) {
+    let failed = local.journal.failed_job().filter(|job| job.has_begun() && job.running.is_none());
+    let Some(failed) = failed else { return };
+    let (rollout, boot) =
+        (Rollout::empty(failed.rollout.clone(), failed.verify), failed.boot.clone());
+    let revision = queue::enqueue(local, rollout.clone(), true, None);
+    let job = plan::job(local, &rollout, revision, &boot, now);
+    Transition::Begin(job.into()).apply(local, &boot, now);
+    local.journal.coordinated.insert(revision);
 }
 
 /// Recreates the job as begun and failed. Starting it over would reboot a diskless node for ever.

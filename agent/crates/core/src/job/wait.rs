@@ -83,6 +83,10 @@ pub enum WaitReason {
     AgentTooOld {
         rollout: String,
     },
+    /// The job has ended, and the node keeps its slot until Kubernetes has it back.
+    Returning {
+        awaits: String,
+    },
 
     // FleetLock.
     LockServer {
@@ -95,7 +99,9 @@ pub enum WaitReason {
         jobs: Vec<String>,
     },
     SlurmRegistration,
-    SlurmResume,
+    SlurmResume {
+        cause: Option<String>,
+    },
     SlurmUnreachable {
         during_drain: bool,
         cause: String,
@@ -157,9 +163,10 @@ impl WaitReason {
             Self::Drain { .. } => WaitCode::Drain,
             Self::Blocked { .. } => WaitCode::StoppedByController,
             Self::AgentTooOld { .. } => WaitCode::AgentTooOld,
+            Self::Returning { .. } => WaitCode::Returning,
             Self::LockServer { .. } => WaitCode::LockServer,
             Self::SlurmDrain { .. } => WaitCode::SlurmDrain,
-            Self::SlurmRegistration | Self::SlurmResume => WaitCode::SlurmResume,
+            Self::SlurmRegistration | Self::SlurmResume { .. } => WaitCode::SlurmResume,
             Self::SlurmUnreachable { .. } => WaitCode::SlurmUnreachable,
             Self::NeedsOperator { .. } => WaitCode::NeedsOperator,
             Self::SentinelStuck { .. } => WaitCode::SentinelStuck,
@@ -268,7 +275,10 @@ impl fmt::Display for WaitReason {
             Self::SlurmRegistration => {
                 f.write_str("slurmd to register since the boot, so that the node can be resumed")
             }
-            Self::SlurmResume => f.write_str("Slurm to take the node back"),
+            Self::SlurmResume { cause } => {
+                f.write_str("Slurm to take the node back")?;
+                cause.as_ref().map_or(Ok(()), |cause| write!(f, ": {cause}"))
+            }
             Self::SlurmUnreachable { during_drain: true, cause } => {
                 write!(f, "the drain in Slurm: {cause}")
             }
@@ -281,7 +291,7 @@ impl fmt::Display for WaitReason {
             Self::SentinelLimit { reboots } => {
                 write!(f, "a day to pass: the sentinel has caused {reboots} reboots in 24 hours")
             }
-            Self::Recorded { text, .. } => f.write_str(text),
+            Self::Returning { awaits: text } | Self::Recorded { text, .. } => f.write_str(text),
         }
     }
 }

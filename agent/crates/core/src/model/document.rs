@@ -1,11 +1,13 @@
 //! Reads YAML and JSON files however an editor saved them, and says where one is wrong.
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::path::{Path, PathBuf};
 
-use serde::de::{Deserialize, DeserializeOwned, Deserializer};
+use serde::Deserialize;
+use serde::de::{DeserializeOwned, Deserializer};
 use serde_saphyr::granit_parser::{Event, Marker, Parser, ScalarStyle};
-use serde_saphyr::{Error, Location, NonFiniteFloatPolicy};
+use serde_saphyr::{Error, Location, NonFiniteFloatPolicy, Spanned};
 
 use crate::text;
 
@@ -118,6 +120,30 @@ impl Source {
         })
     }
 
+    /// Two copies of a file of Kubernetes objects: one without the Lists that `kubectl get` prints,
+    /// and one with nothing else.
+    pub fn split_lists(&self) -> Result<(Self, Self), BadFile> {
+        #[derive(Deserialize)]
+        struct Outline {
+            kind: Option<Spanned<String>>,
+        }
+        let (mut lists, mut others) = (Vec::new(), Vec::new());
+        for kind in self.documents::<Outline>()?.into_iter().filter_map(|outline| outline.kind) {
+            let is_list = ["List", "RolloutList", "BudgetList"].contains(&kind.value.as_str());
+            if is_list { &mut lists } else { &mut others }.push(kind.referenced);
+        }
+        Ok((self.without_documents_at(&lists), self.without_documents_at(&others)))
+    }
+
+    /// Parses the items of a file in which every document is a List.
+    pub fn list_items<T: DeserializeOwned>(&self) -> Result<Vec<T>, BadFile> {
+        #[derive(Deserialize)]
+        struct List<T> {
+            items: Vec<T>,
+        }
+        Ok(self.documents::<List<T>>()?.into_iter().flat_map(|list| list.items).collect())
+    }
+
     /// An addition to an error, for text that was copied from a web page or a chat and only looks right.
     fn hint(&self, location: Option<Location>) -> &'static str {
         let line = location.and_then(|location| {
@@ -200,6 +226,18 @@ where
     T: Deserialize<'de> + Default,
 {
     or_default(from).map(Some)
+}
+
+/// A map without the keys whose value is null or left out. Kubernetes drops those before it stores an
+/// object, and a file must mean the same with or without a cluster.
+pub fn without_nulls<'de, D, K, V>(from: D) -> Result<BTreeMap<K, V>, D::Error>
+where
+    D: Deserializer<'de>,
+    K: Deserialize<'de> + Ord,
+    V: Deserialize<'de>,
+{
+    let entries: BTreeMap<K, Option<V>> = or_default(from)?;
+    Ok(entries.into_iter().filter_map(|(key, value)| Some((key, value?))).collect())
 }
 
 /// Says what is wrong in an operator's words, in place of the parser's.

@@ -16,6 +16,11 @@ use super::time::Moment;
 pub const NAME: &str = "slots";
 /// The key in `holds` of a hold on the whole fleet.
 pub const EVERY_NODE: &str = "*";
+/// A higher number on a Node or a NodeState is ignored. The ledger skips past every number that it
+/// sees, and one faulty object must not make it run out of numbers.
+pub const MAX_GRANT: u64 = 1 << 40;
+/// Stands for the Rollout of a slot or a job whose record is lost.
+pub const UNKNOWN_ROLLOUT: &str = "unknown";
 const ROLLOUTS_TIMED: usize = 16;
 const JOBS_TIMED: usize = 15;
 
@@ -67,6 +72,21 @@ pub struct Slot {
     pub drains: bool,
     /// The node is to be set aside, once its grant is closed.
     pub leaving: bool,
+    /// What the node must be like again to count as back in service. A rebuilt slot has no record.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub before: Option<NodeBefore>,
+}
+
+/// What the scheduler saw of a Node when it was granted its slot.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct NodeBefore {
+    /// The Node was Ready.
+    pub up: bool,
+    /// Its `NoSchedule` and `NoExecute` taints, each as `key:Effect`.
+    pub taints: Vec<String>,
+    /// Its allocatable GPUs.
+    pub gpus: u64,
 }
 
 /// The current batch of one compartment of a Rollout that has a strategy.

@@ -40,6 +40,12 @@ pub struct Spec {
     /// Raised to have the agent retry a failed job.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub retry: Option<u64>,
+    /// Raised above `retry` to have the agent give up a failed job, and only verify the node.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub abandon: Option<u64>,
+    /// While the job has failed: the `id` of each entry in `work` that is not known to be a later edit.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub before_failure: Option<Vec<String>>,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
@@ -76,9 +82,12 @@ pub struct Grant {
     /// Why the node must stop before its next stage.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub blocked: Option<String>,
-    /// Since when the node has been verified and still tainted as down.
+    /// Since when the node has been verified, and not back in service.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub returning: Option<Moment>,
+    /// What a verified node is waiting for before it is back in service.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub awaits: Option<String>,
 }
 
 /// The node lost a grant before it had claimed it.
@@ -161,6 +170,9 @@ pub struct Job {
     /// Why the job failed.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub cause: Option<String>,
+    /// The job has failed, and is making a reboot that an operator has asked for since.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub reboots: bool,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
@@ -204,6 +216,11 @@ impl Spec {
     pub fn open_grant(&self) -> Option<&Grant> {
         self.grant.as_ref().filter(|grant| grant.number > self.closed)
     }
+
+    /// The number of the latest request to retry or abandon a job.
+    pub fn last_request(&self) -> Option<u64> {
+        self.retry.max(self.abandon)
+    }
 }
 
 impl Status {
@@ -228,6 +245,11 @@ impl Status {
                 Presence::Verified { rollout, version, settings: digest }
             }
         }
+    }
+
+    /// The job, from its claim until it is verified.
+    pub fn job_under_way(&self) -> Option<&Job> {
+        self.job.as_ref().filter(|_| self.under_way)
     }
 
     pub fn job_in(&self, state: JobState) -> Option<&Job> {

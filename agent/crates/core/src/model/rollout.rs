@@ -29,6 +29,11 @@ pub struct Rollout {
 }
 
 impl Rollout {
+    /// A Rollout whose job changes nothing, and only verifies the node.
+    pub fn empty(name: Name, verify: Verify) -> Self {
+        Self { name, verify, packages: Vec::new(), repaired_faults: Vec::new() }
+    }
+
     pub fn package(&self, name: &Name) -> Option<&Package> {
         self.packages.iter().find(|package| package.name == *name)
     }
@@ -151,7 +156,11 @@ impl Default for Spec {
 /// starts at `folder`.
 pub fn parse_rollouts(source: &Source, folder: &Path) -> Result<Vec<Rollout>, BadFile> {
     let mut rollouts: Vec<Rollout> = Vec::new();
-    for Document { metadata: Metadata { name }, spec, .. } in source.documents()? {
+    let (plain, lists) = source.split_lists()?;
+    let mut documents: Vec<Document> = plain.documents()?;
+    documents.extend(lists.list_items()?);
+    documents.sort_by_key(|document| document.metadata.name.referenced.line());
+    for Document { metadata: Metadata { name }, spec, .. } in documents {
         let error_at_name = |cause: String| source.error(cause).at(Some(name.referenced));
         if rollouts.iter().any(|earlier| earlier.name == name.value) {
             return Err(error_at_name(format!("duplicate Rollout name `{}`", name.value)));

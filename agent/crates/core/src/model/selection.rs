@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::fmt;
 
 use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize, de};
 
 use super::document::or_default;
 use super::period::Period;
@@ -14,11 +14,24 @@ pub type Labels = BTreeMap<String, String>;
 #[derive(Debug, Clone, Default, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
 pub struct Selector {
-    #[serde(deserialize_with = "or_default", skip_serializing_if = "Labels::is_empty")]
+    #[serde(deserialize_with = "labels_with_values", skip_serializing_if = "Labels::is_empty")]
     match_labels: Labels,
     #[serde(deserialize_with = "or_default", skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 100))]
     match_expressions: Vec<Requirement>,
+}
+
+/// Refuses a label with no value, as an unset value in a template leaves it.
+fn labels_with_values<'de, D: Deserializer<'de>>(from: D) -> Result<Labels, D::Error> {
+    let labels: BTreeMap<String, Option<String>> = or_default(from)?;
+    let with_value = |(key, value)| match value {
+        Some(value) => Ok((key, value)),
+        None => Err(de::Error::custom(format_args!(
+            "the label `{key}` has no value, so Kubernetes would drop it and select more; \
+             give it one, or \"\" for an empty one"
+        ))),
+    };
+    labels.into_iter().map(with_value).collect()
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]

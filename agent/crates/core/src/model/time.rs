@@ -47,6 +47,42 @@ impl Add<Duration> for Now {
     }
 }
 
+/// Measures the time to a deadline by the uptime, so that a jump of the wall clock cannot bring the
+/// deadline forward.
+#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Timer {
+    boot: BootId,
+    ends: Uptime,
+    /// The time that was left when the timer was first set.
+    seconds: u64,
+}
+
+impl Timer {
+    /// How long after a boot the wall clock may still be waiting for its first correction.
+    const CLOCK_SET_WITHIN: Duration = Duration::from_mins(5);
+
+    /// The timer to keep for the deadline `until`. Only the wall clock knows how long a reboot took,
+    /// so a timer from an earlier boot is set again by it.
+    pub fn keep(stored: Option<&Self>, until: Timestamp, boot: &BootId, now: Now) -> Self {
+        let left = Moment(until).since(Moment(now.wall));
+        let (ends, seconds) = match stored {
+            Some(timer) if timer.boot == *boot => (timer.ends, timer.seconds),
+            Some(timer) => {
+                let length = Duration::from_secs(timer.seconds);
+                let earliest = Uptime(0) + length.min(Self::CLOCK_SET_WITHIN);
+                (earliest.max(now.uptime + left.min(length)), timer.seconds)
+            }
+            None => (now.uptime + left, left.as_secs()),
+        };
+        Self { boot: boot.clone(), ends, seconds }
+    }
+
+    /// Whether both clocks say that `until` has passed.
+    pub fn has_run_out(&self, until: Timestamp, now: Now) -> bool {
+        now.wall >= until && now.uptime >= self.ends
+    }
+}
+
 /// A time in one of our cluster objects, to the second.
 #[derive(
     Debug,

@@ -23,6 +23,9 @@ pub enum WaitCode {
     JobFailed,
     OnHold,
     MaintenanceDisabled,
+    HardwareLost,
+    NeedsOperator,
+    Returning,
 
     // The agent gives these.
     AgentTooOld,
@@ -32,12 +35,10 @@ pub enum WaitCode {
     DaemonStopped,
     Flush,
     Hardware,
-    HardwareLost,
     HostError,
     JournalUnusable,
     LinksSettling,
     LockServer,
-    NeedsOperator,
     NoSlot,
     Probe,
     Reboot,
@@ -79,12 +80,14 @@ pub enum WaitCode {
     DomainLimit,
     AgentResponse,
     JobRunning,
-    Returning,
     Releasing,
     SoakFault,
     NodeDeleted,
     Lost,
+    NotReturned,
     SetAside,
+    RolloutDeleted,
+    InvalidRollout,
 
     /// An agent of another version reported a code that this one does not know, or reported none.
     #[serde(other)]

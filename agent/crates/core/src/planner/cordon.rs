@@ -5,6 +5,8 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
+use crate::model::ledger::MAX_GRANT;
+
 /// The cordon is ours. The value is the grant's number.
 const CORDONED: &str = "nodekeeper.dev/cordoned";
 /// The node holds a slot. The value is a [`SlotAnnotation`].
@@ -21,9 +23,13 @@ pub struct Cordon {
     annotations: BTreeMap<String, String>,
 }
 
+/// The slot that a Node's annotation names.
 #[derive(Default, Serialize, Deserialize)]
-struct SlotAnnotation {
-    grant: u64,
+pub struct SlotAnnotation {
+    pub grant: u64,
+    /// With this, the Node alone is enough to rebuild the slot.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub rollout: Option<String>,
     /// The earlier value of each annotation that we set, or null if it had none.
     restore: BTreeMap<String, Option<String>>,
 }
@@ -36,20 +42,23 @@ impl Cordon {
         Self { unschedulable, annotations }
     }
 
-    fn slot(&self) -> Option<SlotAnnotation> {
+    pub fn slot(&self) -> Option<SlotAnnotation> {
         self.annotations.get(SLOT).map(|text| serde_json::from_str(text).unwrap_or_default())
     }
 
-    /// The latest grant that our annotations name, if the Node has any.
+    /// The latest grant that our annotations name, if the Node has any. It is 0 for a number that no
+    /// ledger has given out.
     pub fn grant(&self) -> Option<u64> {
         let cordoned = self.annotations.get(CORDONED).map(|number| number.parse().unwrap_or(0));
-        cordoned.max(self.slot().map(|slot| slot.grant))
+        let numbers = cordoned.into_iter().chain(self.slot().map(|slot| slot.grant));
+        numbers.map(|number| if number <= MAX_GRANT { number } else { 0 }).max()
     }
 
     /// The value for the holder of `grant`, if its job needs no drain.
-    pub fn holding(&self, grant: u64) -> Self {
+    pub fn holding(&self, grant: u64, rollout: &str) -> Self {
         let mut next = self.clone();
-        let mut slot = SlotAnnotation { grant, ..self.slot().unwrap_or_default() };
+        let rollout = Some(rollout.to_owned());
+        let mut slot = SlotAnnotation { grant, rollout, ..self.slot().unwrap_or_default() };
         for key in AUTOSCALER_KEYS {
             let before = next.annotations.insert(key.into(), "true".into());
             if before.as_deref() != Some("true") {
@@ -64,10 +73,10 @@ impl Cordon {
         next
     }
 
-    /// The value for the holder of `grant`, if its job needs a drain. A cordon that was there already
-    /// is not recorded as ours.
-    pub fn draining(&self, grant: u64) -> Self {
-        let mut next = self.holding(grant);
+    /// The value with the Node cordoned for `grant`. A cordon that was there already is not recorded
+    /// as ours.
+    pub fn cordoned(&self, grant: u64) -> Self {
+        let mut next = self.clone();
         if !self.unschedulable {
             next.unschedulable = true;
             next.annotations.insert(CORDONED.into(), grant.to_string());

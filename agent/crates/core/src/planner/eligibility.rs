@@ -6,9 +6,10 @@ pub use super::reason::IGNORE_LABEL;
 use super::reason::Reason;
 use super::taints::{self, SCHEDULING, Taint};
 use super::validated::ValidRollout;
+use crate::model::job_kind::JobKind;
 
 /// A taint that waits for healthy hardware must not block the work that would fix the hardware.
-pub const TOLERATED_PREFIXES: [&str; 2] = ["nodekeeper.dev/", "readiness.k8s.io/"];
+pub const TOLERATED_PREFIXES: [&str; 2] = [taints::OUR_PREFIX, "readiness.k8s.io/"];
 
 pub fn is_ignored(node: &Node) -> bool {
     node.labels.get(IGNORE_LABEL).is_some_and(|value| value == "true")
@@ -35,11 +36,6 @@ pub fn after_claim(rollout: &ValidRollout, node: &Node) -> Option<Reason> {
     untolerated(rollout, taints).cloned().map(Reason::UntoleratedTaint)
 }
 
-/// The taint that shows that Kubernetes does not have the node back yet.
-pub fn still_down<'a>(rollout: &ValidRollout, node: &'a Node) -> Option<&'a Taint> {
-    untolerated(rollout, node.taints.iter().filter(|taint| taint.is_lifecycle()))
-}
-
 /// What on the node itself keeps a job from starting. Being down already is such a reason.
 pub fn node_blocker(
     fleet: &Fleet,
@@ -55,12 +51,29 @@ pub fn node_blocker(
         Some(Reason::OtherTool(tool.clone()))
     } else if fleet.kured_holders.contains(name) {
         Some(Reason::OtherTool(KURED.to_owned()))
+    } else if let Some(cause) = unseen_fault(fleet, rollout, name, node) {
+        Some(Reason::NeedsOperator(cause.to_owned()))
     } else {
         untolerated(rollout, node.taints.iter()).cloned().map(Reason::UntoleratedTaint)
     }
 }
 
-/// A package of the Rollout that another Rollout owns on this node.
+/// The fault that the node has left for an operator, if the Rollout could wipe it. A reboot empties
+/// the kernel log, and the node would return to service as if it were well.
+fn unseen_fault<'a>(
+    fleet: &'a Fleet,
+    rollout: &ValidRollout,
+    name: &str,
+    node: &Node,
+) -> Option<&'a str> {
+    let (_, status) = fleet.report(name, &node.uid)?;
+    let cause = status.needs_person.as_deref()?;
+    (!status.under_way && rollout.kind() == JobKind::Rollout && rollout.may_drain())
+        .then_some(cause)
+}
+
+/// A package of the Rollout that another Rollout owns on this node. A job that has begun ends first,
+/// or each Rollout would wait for the other.
 pub fn package_conflict(
     fleet: &Fleet,
     rollout: &ValidRollout,
@@ -71,11 +84,15 @@ pub fn package_conflict(
         package: package.to_owned(),
         owner: owner.to_owned(),
     };
+    let status = fleet.report(name, &node.uid).map(|(_, status)| status);
+    if status.is_some_and(|status| rollout.has_begun_on(status)) {
+        return None;
+    }
     // An invalid Rollout keeps what it has installed, so that a typo hands nothing to another.
     if !fleet.invalid.is_empty()
-        && let Some((_, status)) = fleet.report(name, &node.uid)
+        && let Some(status) = status
         && let Some(package) = status.packages.iter().find(|package| {
-            fleet.invalid.contains(&package.rollout) && rollout.has_package(&package.name)
+            fleet.invalid.contains_key(&package.rollout) && rollout.has_package(&package.name)
         })
     {
         return Some(owned(&package.name, &package.rollout));
@@ -101,7 +118,7 @@ fn agent_blocker(fleet: &Fleet, name: &str, node: &Node) -> Option<Reason> {
     }
 }
 
-fn untolerated<'a>(
+pub(super) fn untolerated<'a>(
     rollout: &ValidRollout,
     taints: impl Iterator<Item = &'a Taint>,
 ) -> Option<&'a Taint> {

@@ -8,20 +8,18 @@ use std::time::Duration;
 
 use super::cordon::Cordon;
 use super::taints::Taint;
-use super::validated::{ValidBudget, ValidRollout};
+use super::validated::{InvalidRollout, ValidBudget, ValidRollout};
 use super::windows::Opening;
 use crate::model::finding::Verdict;
 use crate::model::hold::Hold;
-use crate::model::ledger::{self, Ledger, Slot};
+use crate::model::job_kind::JobKind;
+use crate::model::ledger::{self, Ledger, MAX_GRANT, Slot};
 use crate::model::node_state::{Displaced, Spec, Status};
 use crate::model::selection::{Labels, Share};
 use crate::model::time::Moment;
 
 /// How long agents have to reconnect after an outage, or after a new controller has taken over.
 const RECONNECT_GRACE: Duration = Duration::from_mins(2);
-/// A higher claim is ignored. The ledger skips past every claim that it sees, and one faulty agent
-/// must not make it run out of numbers.
-const MAX_CLAIM: u64 = 1 << 40;
 /// The default time that a drained node has to claim its slot.
 pub const CLAIM_WITHIN: Duration = Duration::from_mins(2);
 
@@ -36,8 +34,8 @@ pub struct Fleet {
     pub repair_limit: Option<Share>,
     /// The valid Rollouts, oldest first.
     pub rollouts: Vec<ValidRollout>,
-    /// The names of the Rollouts that are not valid.
-    pub invalid: Vec<String>,
+    /// The Rollouts that are not valid, by name.
+    pub invalid: BTreeMap<String, InvalidRollout>,
     /// Sorted by name.
     pub budgets: Vec<ValidBudget>,
     /// The nodes that hold kured's lock.
@@ -62,7 +60,7 @@ impl Default for Fleet {
             tainting: Tainting::default(),
             repair_limit: None,
             rollouts: Vec::new(),
-            invalid: Vec::new(),
+            invalid: BTreeMap::new(),
             budgets: Vec::new(),
             own_node: None,
             kured_holders: BTreeSet::new(),
@@ -94,7 +92,11 @@ pub struct Node {
     pub hardware: Option<Verdict>,
     /// The Node has a `Ready` condition, and it is not `True`.
     pub is_not_ready: bool,
+    /// The boot in which the kubelet last reported, if it ever has.
+    pub boot_id: Option<String>,
+    /// The capacity, which includes GPUs that the device plugin calls unhealthy.
     pub gpus: u64,
+    pub allocatable_gpus: u64,
     /// Another tool that the annotations show to be at work on the node.
     pub other_tool: Option<String>,
     /// The host has no Node. This value is made from its NodeState, and there is nothing to cordon.
@@ -129,9 +131,9 @@ impl State {
 
     /// The highest grant number that was delivered, claimed or closed here.
     pub fn highest_number(&self) -> u64 {
-        let claim = self.status.as_ref().map(|status| status.claim);
-        let claim = claim.filter(|claim| *claim <= MAX_CLAIM).unwrap_or(0);
-        self.spec.open_grant().map_or(self.spec.closed, |grant| grant.number).max(claim)
+        let claim = self.status.as_ref().map_or(0, |status| status.claim);
+        let delivered = self.spec.open_grant().map_or(self.spec.closed, |grant| grant.number);
+        [claim, delivered].into_iter().filter(|number| *number <= MAX_GRANT).max().unwrap_or(0)
     }
 
     /// When the node lost a slot, unless it has finished a job since.
@@ -166,6 +168,13 @@ pub enum Drained {
 impl Fleet {
     pub fn rollout(&self, name: &str) -> Option<&ValidRollout> {
         self.rollouts.iter().find(|rollout| rollout.name() == name)
+    }
+
+    /// Whether a job of this name came from a Rollout that is no longer there.
+    pub fn is_deleted(&self, rollout: &str) -> bool {
+        JobKind::of(rollout) == JobKind::Rollout
+            && self.rollout(rollout).is_none()
+            && !self.invalid.contains_key(rollout)
     }
 
     /// For a job that may have no valid Rollout. See [`ValidRollout::stand_in`].
@@ -223,6 +232,14 @@ impl Fleet {
     /// The Node that the slot was granted to, not a later one of the same name.
     pub fn node_of(&self, slot: &Slot) -> Option<&Node> {
         self.nodes.get(&slot.node).filter(|node| node.uid == slot.node_uid)
+    }
+
+    /// The Node that has replaced the slot's own, if its agent shows that it is the same machine. Only
+    /// that machine's journal knows of a grant from before the replacement.
+    pub fn registered_again(&self, slot: &Slot) -> Option<&Node> {
+        let node = self.nodes.get(&slot.node).filter(|node| node.uid != slot.node_uid)?;
+        let (_, status) = self.report(&slot.node, &node.uid)?;
+        (1..=slot.number).contains(&status.claim).then_some(node)
     }
 
     /// The NodeState and its status, if its agent has reported as the Node with this UID.

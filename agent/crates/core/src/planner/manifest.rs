@@ -1,7 +1,7 @@
 //! Reads a file of Rollouts and Budgets, as `kubectl apply` would be given it.
 
 use serde::Deserialize;
-use serde::de::IgnoredAny;
+use serde::de::{DeserializeOwned, IgnoredAny};
 use serde_saphyr::Spanned;
 
 use super::validated::{ValidBudget, ValidRollout};
@@ -41,18 +41,37 @@ struct Metadata {
 #[serde(transparent)]
 struct BudgetSpec(#[serde(deserialize_with = "or_default")] budget::Spec);
 
+/// The name and the spec of each object of one kind, in the file's order.
+fn objects<S: DeserializeOwned>(
+    source: &Source,
+    kind: Kind,
+) -> Result<Vec<(Spanned<Name>, S)>, BadFile> {
+    let (plain, lists) = source.split_lists()?;
+    // A kind is read from a copy with the other kind blanked out, so that errors keep their lines.
+    let outlines = plain.documents::<Document<IgnoredAny>>()?;
+    let others = outlines.iter().filter(|outline| outline.kind != kind);
+    let others: Vec<_> = others.map(|other| other.metadata.name.referenced).collect();
+    let documents = plain.without_documents_at(&others).documents::<Document<S>>()?;
+    let mut objects: Vec<_> =
+        documents.into_iter().map(|document| (document.metadata.name, document.spec)).collect();
+
+    // One List can hold both kinds, so an error in its items points only to the item.
+    for item in lists.list_items::<Document<serde_json::Value>>()? {
+        if item.kind == kind {
+            let name = item.metadata.name;
+            let spec = serde_json::from_value(item.spec)
+                .map_err(|error| source.error(error).at(Some(name.referenced)))?;
+            objects.push((name, spec));
+        }
+    }
+    objects.sort_by_key(|(name, _)| name.referenced.line());
+    Ok(objects)
+}
+
 pub fn read(source: &Source) -> Result<Manifest, BadFile> {
-    let outlines = source.documents::<Document<IgnoredAny>>()?;
-    // Each kind is read from a copy with the other kind blanked out, so that errors keep their lines.
-    let only = |kind| {
-        let others = outlines.iter().filter(|outline| outline.kind != kind);
-        source.without_documents_at(
-            &others.map(|other| other.metadata.name.referenced).collect::<Vec<_>>(),
-        )
-    };
     let bad = |name: &Spanned<Name>, cause| source.error(cause).at(Some(name.referenced));
     let mut manifest = Manifest { rollouts: Vec::new(), budgets: Vec::new() };
-    for Document { metadata: Metadata { name }, spec, .. } in only(Kind::Rollout).documents()? {
+    for (name, spec) in objects(source, Kind::Rollout)? {
         if manifest.rollouts.iter().any(|rollout| rollout.name() == &*name.value) {
             return Err(bad(&name, format!("duplicate Rollout name `{}`", name.value)));
         }
@@ -60,9 +79,7 @@ pub fn read(source: &Source) -> Result<Manifest, BadFile> {
             .rollouts
             .push(ValidRollout::new(&name.value, spec).map_err(|cause| bad(&name, cause))?);
     }
-    for Document { metadata: Metadata { name }, spec: BudgetSpec(spec), .. } in
-        only(Kind::Budget).documents()?
-    {
+    for (name, BudgetSpec(spec)) in objects(source, Kind::Budget)? {
         let budget = ValidBudget::new(&name.value, spec);
         budget.windows.as_ref().map_err(|cause| bad(&name, cause.clone()))?;
         manifest.budgets.push(budget);

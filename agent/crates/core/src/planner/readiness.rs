@@ -55,7 +55,7 @@ fn may_taint(fleet: &Fleet, name: &str, node: &Node) -> bool {
 
 fn has_no_work_left(progress: &FleetProgress, name: &str) -> bool {
     let mut in_rollouts = progress.values().filter_map(|nodes| nodes.get(name));
-    in_rollouts.all(|progress| matches!(progress, Progress::Done | Progress::Ignored))
+    in_rollouts.all(|progress| matches!(progress, Progress::Done | Progress::Ignored(_)))
 }
 
 fn changes_node(write: &Write, name: &str) -> bool {

@@ -28,18 +28,44 @@ pub enum Reason {
     NoAgent,
     AgentSilent,
     MaintenanceDisabled,
-    PackageOwned { package: String, owner: String },
+    PackageOwned {
+        package: String,
+        owner: String,
+    },
+    NeedsOperator(String),
+    InvalidRollout {
+        rollout: String,
+        cause: String,
+    },
 
     // It is not the node's turn.
-    Stopped { rollout: String, cause: Stop },
+    Stopped {
+        rollout: String,
+        cause: Stop,
+    },
     Queued,
     BehindPreparingNode,
-    OtherJob { rollout: String },
-    OtherRolloutFirst { rollout: String },
-    Displaced { cause: String, until: Moment },
-    Uninstall { until: Moment },
-    BatchNotEnded { batch: u32, nodes: usize },
-    Soak { batch: u32, until: Moment },
+    OtherJob {
+        rollout: String,
+    },
+    OtherRolloutFirst {
+        rollout: String,
+    },
+    Displaced {
+        cause: String,
+        until: Moment,
+    },
+    Uninstall {
+        until: Moment,
+    },
+    BatchNotEnded {
+        batch: u32,
+        nodes: usize,
+    },
+    Soak {
+        batch: u32,
+        until: Moment,
+    },
 
     // A limit is reached.
     Limit(Box<Limit>),
@@ -47,22 +73,73 @@ pub enum Reason {
     // The job has begun.
     WorkNotTakenUp,
     Preparing,
-    Drain { progress: Option<Drained>, until: Option<Moment> },
+    Drain {
+        progress: Option<Drained>,
+        until: Option<Moment>,
+    },
     NotClaimed,
     NotReported,
     JobRunning,
     Agent(AgentWait),
-    Returning { taint: Taint, until: Option<Moment> },
+    Returning {
+        cause: NotBack,
+        until: Option<Moment>,
+    },
     Releasing,
 
     // The node has failed or is lost.
-    JobFailed { node: String, stage: String, cause: Option<String> },
-    SoakFault(NodeFault),
-    NodeDeleted { node: String },
-    SilentTooLong { limit: Duration },
-    NotReturned { taint: Taint, limit: Duration },
+    JobFailed {
+        node: String,
+        failure: JobFailure,
+    },
+    HardwareLost(JobFailure),
+    RolloutDeleted {
+        node: String,
+        failure: JobFailure,
+    },
+    /// The Rollout has been edited since its job failed, and this keeps the edit from the node.
+    EditBlocked {
+        failure: JobFailure,
+        cause: Box<Self>,
+    },
+    SoakFault {
+        node: String,
+        fault: NodeFault,
+    },
+    NodeDeleted {
+        node: String,
+    },
+    SilentTooLong {
+        node: String,
+        limit: Duration,
+    },
+    NotReturned {
+        node: String,
+        cause: NotBack,
+    },
     BeingSetAside,
     SetAside(Option<Box<Self>>),
+}
+
+/// Where and why a job failed, as its agent reported it.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct JobFailure {
+    stage: String,
+    cause: Option<String>,
+}
+
+/// Why a verified node is not back in service. The text completes "waiting for ...".
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum NotBack {
+    Taint(Taint),
+    NotReady,
+    EarlierBoot,
+    FewerGpus {
+        offered: u64,
+        before: u64,
+    },
+    /// In the agent's words.
+    Slurm(String),
 }
 
 /// Why a Rollout starts no job on any node.
@@ -158,14 +235,7 @@ impl Reason {
         }))
     }
 
-    pub fn job_failed(node: &str, job: &Job) -> Self {
-        Self::JobFailed {
-            node: node.to_owned(),
-            stage: job.stage.clone(),
-            cause: job.cause.clone(),
-        }
-    }
-
+    /// A node that is set aside has the code of what it waits for, as its agent gives it too.
     pub fn code(&self) -> WaitCode {
         match self {
             Self::Ignored => WaitCode::Ignored,
@@ -176,6 +246,8 @@ impl Reason {
             Self::AgentSilent => WaitCode::AgentSilent,
             Self::MaintenanceDisabled => WaitCode::MaintenanceDisabled,
             Self::PackageOwned { .. } => WaitCode::PackageOwned,
+            Self::NeedsOperator(_) => WaitCode::NeedsOperator,
+            Self::InvalidRollout { .. } => WaitCode::InvalidRollout,
             Self::Stopped { cause, .. } => cause.code(),
             Self::Queued | Self::BehindPreparingNode => WaitCode::Queued,
             Self::OtherJob { .. } | Self::OtherRolloutFirst { .. } => WaitCode::OtherRollout,
@@ -188,13 +260,19 @@ impl Reason {
             Self::Preparing | Self::JobRunning => WaitCode::JobRunning,
             Self::Drain { .. } => WaitCode::Drain,
             Self::Agent(wait) => wait.code,
+            Self::Returning { cause: NotBack::Slurm(_), .. }
+            | Self::NotReturned { cause: NotBack::Slurm(_), .. } => WaitCode::SlurmResume,
             Self::Returning { .. } => WaitCode::Returning,
             Self::Releasing => WaitCode::Releasing,
             Self::JobFailed { .. } => WaitCode::JobFailed,
-            Self::SoakFault(_) => WaitCode::SoakFault,
+            Self::HardwareLost(_) => WaitCode::HardwareLost,
+            Self::RolloutDeleted { .. } => WaitCode::RolloutDeleted,
+            Self::EditBlocked { cause, .. } | Self::SetAside(Some(cause)) => cause.code(),
+            Self::SoakFault { .. } => WaitCode::SoakFault,
             Self::NodeDeleted { .. } => WaitCode::NodeDeleted,
-            Self::SilentTooLong { .. } | Self::NotReturned { .. } => WaitCode::Lost,
-            Self::BeingSetAside | Self::SetAside(_) => WaitCode::SetAside,
+            Self::SilentTooLong { .. } => WaitCode::Lost,
+            Self::NotReturned { .. } => WaitCode::NotReturned,
+            Self::BeingSetAside | Self::SetAside(None) => WaitCode::SetAside,
         }
     }
 
@@ -211,6 +289,12 @@ impl Reason {
             Self::SetAside(detail) => detail.as_ref()?.until(),
             _ => None,
         }
+    }
+}
+
+impl From<&Job> for JobFailure {
+    fn from(job: &Job) -> Self {
+        Self { stage: job.stage.clone(), cause: job.cause.clone() }
     }
 }
 
@@ -299,6 +383,13 @@ impl fmt::Display for Reason {
             Self::PackageOwned { package, owner } => {
                 write!(f, "the older Rollout {owner} owns the package {package}")
             }
+            Self::NeedsOperator(cause) => write!(
+                f,
+                "the node needs an operator: {cause}; see to it, and run `agent accept` or `agent reboot` there"
+            ),
+            Self::InvalidRollout { rollout, cause } => {
+                write!(f, "the Rollout {rollout} does nothing until it is corrected: {cause}")
+            }
 
             Self::Stopped { rollout, cause } => cause.describe(rollout, f),
             Self::Queued => f.write_str("the node is in the queue, waiting for its turn"),
@@ -336,33 +427,66 @@ impl fmt::Display for Reason {
             Self::NotReported => f.write_str("waiting for its agent to report"),
             Self::JobRunning => f.write_str("waiting for its job to end"),
             Self::Agent(wait) => write!(f, "waiting for {}", wait.waiting_for),
-            Self::Returning { taint, .. } => {
-                write!(f, "waiting for Kubernetes to lift the taint {taint}")
-            }
+            Self::Returning { cause, .. } => write!(f, "waiting for {cause}"),
             Self::Releasing => f.write_str("waiting for its slot to be released"),
 
-            Self::JobFailed { node, stage, cause } => {
-                write!(f, "the job failed in {stage}")?;
-                if let Some(cause) = cause {
-                    write!(f, ": {cause}")?;
-                }
-                write!(f, "; fix the cause and run `agent fleet retry {node}`")
+            Self::JobFailed { node, failure } => {
+                write!(f, "{failure}; fix the cause and run `agent fleet retry {node}`")
             }
-            Self::SoakFault(fault) => write!(f, "there is a new fault during the soak: {fault}"),
+            Self::HardwareLost(failure) => write!(
+                f,
+                "{failure}; it ends by itself once the hardware is back, so fix that or run `agent reboot` on the node"
+            ),
+            Self::RolloutDeleted { node, failure } => write!(
+                f,
+                "{failure}; its Rollout was deleted, so run `agent fleet abandon {node}` to verify the node as it is"
+            ),
+            Self::EditBlocked { failure, cause } => {
+                write!(f, "{failure}; the edit does not reach the node, since {cause}")
+            }
+            Self::SoakFault { node, fault } => write!(
+                f,
+                "there is a new fault during the soak: {fault}; fix it, or label {node} {IGNORE_LABEL}=true"
+            ),
             Self::NodeDeleted { node } => {
                 write!(f, "its Node was deleted; run `agent fleet set-aside {node}` to forget it")
             }
-            Self::SilentTooLong { limit } => {
-                write!(f, "its agent has been silent for over {}", brief(*limit))
-            }
-            Self::NotReturned { taint, limit } => write!(
+            Self::SilentTooLong { node, limit } => write!(
                 f,
-                "the node is verified, but has been tainted {taint} for over {}",
+                "its agent has been silent for over {}; bring it back, or run `agent fleet set-aside {node}`",
                 brief(*limit)
+            ),
+            Self::NotReturned { cause: cause @ NotBack::Slurm(_), .. } => {
+                write!(f, "the node is verified, but is still waiting for {cause}")
+            }
+            Self::NotReturned { node, cause } => write!(
+                f,
+                "the node is verified, but is still waiting for {cause}; if it is fine as it is, run `agent fleet return-to-service {node}`"
             ),
             Self::BeingSetAside => f.write_str("the node is being set aside"),
             Self::SetAside(None) => f.write_str("the node is set aside"),
             Self::SetAside(Some(detail)) => write!(f, "the node is set aside; {detail}"),
+        }
+    }
+}
+
+impl fmt::Display for JobFailure {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "the job failed in {}", self.stage)?;
+        self.cause.as_ref().map_or(Ok(()), |cause| write!(f, ": {cause}"))
+    }
+}
+
+impl fmt::Display for NotBack {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Taint(taint) => write!(f, "Kubernetes to lift the taint {taint}"),
+            Self::NotReady => f.write_str("the Node to be Ready"),
+            Self::EarlierBoot => f.write_str("the kubelet to report since the boot"),
+            Self::FewerGpus { offered, before } => {
+                write!(f, "the Node to offer its GPUs again: it has {offered}, and had {before}")
+            }
+            Self::Slurm(waiting_for) => f.write_str(waiting_for),
         }
     }
 }

@@ -69,6 +69,7 @@ fn ask_for_slots(fleet: &mut Fleet) {
             stage: String::new(),
             drains: false,
             cause: None,
+            reboots: false,
         };
         state.spec.work = vec![work.clone()];
         state.status.as_mut().unwrap().job = Some(job);

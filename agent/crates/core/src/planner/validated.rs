@@ -14,8 +14,18 @@ use crate::model::strategy::Strategy;
 use crate::model::{budget, package, rollout};
 use crate::text::digest;
 
-/// The largest document of a Rollout. Two of this size fit in a NodeState.
+/// The largest document of a Rollout.
 pub const MAX_DOCUMENT_BYTES: usize = 512 << 10;
+/// The most that the documents in one NodeState may take in etcd, whose limit is 1.5 MiB an object.
+pub const MAX_STORED_BYTES: usize = 1280 << 10;
+
+/// A Rollout that cannot be planned.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct InvalidRollout {
+    pub cause: String,
+    /// Selects every node if the selector itself cannot be read.
+    pub selector: Selector,
+}
 
 /// A valid Rollout, or a [stand-in](Self::stand_in) for a job that has none.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -28,6 +38,7 @@ pub struct ValidRollout {
     pub spec: rollout::Spec,
     /// Of each package's settings, in order.
     digests: Vec<String>,
+    stored_bytes: usize,
 }
 
 /// A compartment's index in its Rollout's list. The index after the last is for the nodes in none.
@@ -53,11 +64,20 @@ impl ValidRollout {
                 "spec.packages takes {size} KiB, and the limit in a cluster is {limit} KiB"
             ));
         }
+        let stored_bytes = stored_bytes(&document);
+        if stored_bytes > MAX_STORED_BYTES {
+            let (size, limit) = (stored_bytes.div_ceil(1024), MAX_STORED_BYTES >> 10);
+            return Err(format!(
+                "spec.packages takes {size} KiB once Kubernetes has escaped each `<`, `>` and `&`, \
+                 and the limit is {limit} KiB; move large files to a `source`"
+            ));
+        }
         let id = digest(&document);
         let work =
             Work { rollout: name.to_owned(), id, document: document.into(), ..Work::default() };
         let digests = spec.packages.iter().map(package::Package::settings_digest).collect();
-        Ok(Self { name: name.to_owned(), kind: JobKind::of(name), work: Some(work), spec, digests })
+        let (name, kind) = (name.to_owned(), JobKind::of(name));
+        Ok(Self { name, kind, work: Some(work), spec, digests, stored_bytes })
     }
 
     /// Stands in for a Rollout that was deleted or made invalid while one of its jobs was under way.
@@ -72,6 +92,7 @@ impl ValidRollout {
             work: None,
             spec,
             digests: Vec::new(),
+            stored_bytes: 0,
         }
     }
 
@@ -81,6 +102,7 @@ impl ValidRollout {
             tolerations: self.spec.tolerations.clone(),
             return_within: self.spec.return_within,
             drain: self.spec.drain.clone(),
+            verify: self.spec.verify,
             ..rollout::Spec::default()
         };
         serde_json::to_string(&terms).unwrap_or_default()
@@ -107,8 +129,9 @@ impl ValidRollout {
         Some(&self.work.as_ref()?.id)
     }
 
+    /// What the document takes in a stored NodeState.
     pub fn document_bytes(&self) -> usize {
-        self.work.as_ref().map_or(0, |work| work.document.len())
+        self.stored_bytes
     }
 
     /// Whether the job is for this Rollout as it is now, and not for an earlier edit.
@@ -131,9 +154,15 @@ impl ValidRollout {
         !self.is_stand_in() && self.spec.node_selector.matches(labels)
     }
 
-    /// Whether the node is selected and not done.
+    /// Whether the node is in the middle of a job for this Rollout.
+    pub fn has_begun_on(&self, status: &Status) -> bool {
+        status.job_under_way().is_some_and(|job| job.rollout == self.name)
+    }
+
+    /// Whether the node is selected and not done. A job that has begun stays tied to its Rollout,
+    /// whatever the node's labels become.
     pub fn has_work_on(&self, labels: &Labels, status: &Status) -> bool {
-        self.selects(labels) && !self.is_done(status)
+        (self.selects(labels) && !self.is_done(status)) || self.has_begun_on(status)
     }
 
     /// Judged from the agent's report alone, so that a node that is done needs no copy of the Rollout.
@@ -196,6 +225,17 @@ impl ValidRollout {
         let selectors = self.spec.compartments.iter().map(|compartment| &compartment.node_selector);
         selectors.chain([&self.spec.node_selector]).flat_map(Selector::keys)
     }
+}
+
+/// The size of `text` as a string in the JSON that the API server stores. Go's encoder writes the
+/// characters of HTML as `\u003c`.
+fn stored_bytes(text: &str) -> usize {
+    let size = |character: char| match character {
+        '<' | '>' | '&' | '\u{2028}' | '\u{2029}' => 6,
+        '"' | '\\' => 2,
+        other => other.len_utf8(),
+    };
+    text.chars().map(size).sum()
 }
 
 /// Checks the fields that only a cluster reads.

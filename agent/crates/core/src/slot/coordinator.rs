@@ -1,16 +1,15 @@
 //! All that the engine knows about where work and slots come from.
 
-use jiff::Timestamp;
-
 use crate::job::journal::LocalState;
 use crate::job::transition::Transition;
 use crate::job::wait::WaitReason;
+use crate::model::time::Now;
 
-/// The three queries take `&self`: they change nothing and do not block, so the engine may ask them
+/// The queries take `&self`: they change nothing and do not block, so the engine may ask them
 /// at any time. The two actions take `&mut self`.
 pub trait Coordinator: Send {
     /// Query: a change to record in the journal before the lifecycle's next move.
-    fn reconcile(&self, _local: &LocalState, _now: Timestamp) -> Option<Transition> {
+    fn reconcile(&self, _local: &LocalState, _now: Now) -> Option<Transition> {
         None
     }
 
@@ -22,6 +21,12 @@ pub trait Coordinator: Send {
     /// Query: what the coordinator is waiting for while the node has no job.
     fn idle_reason(&self, _local: &LocalState) -> Option<WaitReason> {
         None
+    }
+
+    /// Query: whether the node has a slot that its journal does not show, as it does while it is
+    /// drained for a job, and while it returns from one.
+    fn has_slot(&self, _local: &LocalState) -> bool {
+        false
     }
 
     /// Action: starts the background calls that `local` needs, and does not wait for them. The
@@ -43,7 +48,7 @@ pub trait SlotSource: Coordinator {
 
 /// The first change or reason in the list is used, and a move needs the consent of all.
 impl Coordinator for Vec<Box<dyn Coordinator>> {
-    fn reconcile(&self, local: &LocalState, now: Timestamp) -> Option<Transition> {
+    fn reconcile(&self, local: &LocalState, now: Now) -> Option<Transition> {
         self.iter().find_map(|coordinator| coordinator.reconcile(local, now))
     }
 
@@ -53,6 +58,10 @@ impl Coordinator for Vec<Box<dyn Coordinator>> {
 
     fn idle_reason(&self, local: &LocalState) -> Option<WaitReason> {
         self.iter().find_map(|coordinator| coordinator.idle_reason(local))
+    }
+
+    fn has_slot(&self, local: &LocalState) -> bool {
+        self.iter().any(|coordinator| coordinator.has_slot(local))
     }
 
     fn start_calls(&mut self, local: &LocalState) {

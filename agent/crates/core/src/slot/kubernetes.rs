@@ -10,10 +10,12 @@
 use std::sync::Arc;
 
 use crate::job::done;
-use crate::job::journal::{Grant, GrantState, Job, LocalState};
+use crate::job::journal::{Grant, GrantState, Job, LocalState, Task};
 use crate::job::slot_state::{self, SlotState};
 use crate::job::transition::Transition;
 use crate::job::wait::WaitReason;
+use crate::model::ledger::UNKNOWN_ROLLOUT;
+use crate::model::link::Contact;
 use crate::model::names::Name;
 use crate::model::node_state::{self, Spec, Status};
 use crate::model::package::Stage;
@@ -32,6 +34,7 @@ pub struct Assignment {
     /// No grant up to this number may be claimed or kept.
     closed: u64,
     retry: Option<u64>,
+    abandon: Option<u64>,
     /// The status as it is stored, which an earlier agent may have written.
     pub reported: Status,
 }
@@ -42,6 +45,8 @@ pub(super) struct AssignedRollout {
     rollout: Arc<Rollout>,
     /// The controller does not let the node start on it now.
     held: bool,
+    /// The node had this before its job failed, so it is no answer to the failure.
+    predates_failure: bool,
 }
 
 impl Assignment {
@@ -58,6 +63,11 @@ impl Assignment {
                     id: entry.id.clone(),
                     rollout: rollout.into(),
                     held: entry.held,
+                    predates_failure: spec
+                        .before_failure
+                        .iter()
+                        .flatten()
+                        .any(|id| *id == entry.id),
                 }),
                 _ => unreadable = Some(entry.rollout.clone()),
             }
@@ -69,6 +79,7 @@ impl Assignment {
             grant: spec.open_grant().cloned(),
             closed: spec.closed,
             retry: spec.retry,
+            abandon: spec.abandon,
             reported,
         }
     }
@@ -91,7 +102,30 @@ impl Assignment {
     pub fn claimable(&self, local: &LocalState) -> Option<u64> {
         let (grant, job) = (self.grant.as_ref()?, local.journal.job.as_ref()?);
         let fits = grant.rollout == *job.rollout && (grant.drained || !job.drains);
-        (fits && needs_grant(local)).then_some(grant.number)
+        let is_outdated = self.edit_for_new_slot(local).is_some()
+            || (job.has_begun() && self.unreadable.as_deref() == Some(&*job.rollout));
+        (fits && needs_grant(local) && !is_outdated).then_some(grant.number)
+    }
+
+    /// The edit that must replace a job that was set aside, before the job claims a new slot.
+    fn edit_for_new_slot(&self, local: &LocalState) -> Option<&Arc<Rollout>> {
+        let job = local.journal.job.as_ref()?;
+        let current = self.work.iter().find(|assigned| assigned.rollout.name == job.rollout)?;
+        let is_edit = local.documents.get(&job.revision) != Some(&current.rollout);
+        (is_edit && slot_state::awaits_new_slot(&local.journal)).then_some(&current.rollout)
+    }
+
+    /// Whether the controller counts a slot for this node that the job has yet to claim, or has
+    /// finished with while Kubernetes does not have the node back.
+    pub fn has_slot(&self, local: &LocalState) -> bool {
+        self.grant
+            .as_ref()
+            .is_some_and(|grant| grant.returning.is_some() || !has_closed(local, grant.number))
+    }
+
+    /// What a node with no job waits for.
+    pub fn idle_reason(&self) -> Option<WaitReason> {
+        Some(WaitReason::Returning { awaits: self.grant.as_ref()?.awaits.clone()? })
     }
 
     /// The journal records a claim before it is sent, so a claim that only the cluster knows of
@@ -100,6 +134,14 @@ impl Assignment {
         let latest_known = local.journal.grant.map_or(0, |grant| grant.number);
         self.reported.under_way && self.reported.claim > latest_known
     }
+}
+
+/// Whether the journal has closed this grant, or a later one.
+fn has_closed(local: &LocalState, number: u64) -> bool {
+    matches!(
+        SlotState::of(&local.journal),
+        SlotState::Released(last) | SlotState::SetAside(last) if last >= number
+    )
 }
 
 pub(super) fn needs_grant(local: &LocalState) -> bool {
@@ -118,6 +160,9 @@ pub fn reconcile(local: &LocalState, assignment: &Assignment) -> Option<Transiti
     if let Some(grant) = reconcile_grant(local, assignment) {
         return Some(Transition::Grant(grant));
     }
+    if assignment.abandon > assignment.retry.max(local.journal.retry_request) {
+        return assignment.abandon.map(Transition::AbandonRequest);
+    }
     if assignment.retry > local.journal.retry_request {
         return assignment.retry.map(Transition::RetryRequest);
     }
@@ -128,22 +173,17 @@ fn journal_lost(assignment: &Assignment) -> Option<Transition> {
     let name = match (&assignment.reported.job, &assignment.grant) {
         (Some(job), _) => &job.rollout,
         (None, Some(grant)) => &grant.rollout,
-        (None, None) => "unknown",
+        (None, None) => UNKNOWN_ROLLOUT,
     };
     let name = Name::try_from(name.to_owned()).ok()?;
     let rollout = match assignment.work.iter().find(|assigned| assigned.rollout.name == name) {
         Some(assigned) => Arc::clone(&assigned.rollout),
-        None => Arc::new(Rollout {
-            name,
-            verify: Verify::Hardware,
-            packages: Vec::new(),
-            repaired_faults: Vec::new(),
-        }),
+        None => Arc::new(Rollout::empty(name, Verify::Hardware)),
     };
     Some(Transition::JournalLost {
         rollout,
         grant: assignment.reported.claim,
-        retry_request: assignment.retry,
+        retry_request: assignment.retry.max(assignment.abandon),
     })
 }
 
@@ -187,13 +227,8 @@ fn reconcile_grant(local: &LocalState, assignment: &Assignment) -> Option<Grant>
 fn granted_request(local: &LocalState, assignment: &Assignment) -> Option<Arc<Rollout>> {
     let journal = &local.journal;
     let request = journal.requests.due()?;
-    let is_granted = assignment.grant.as_ref().is_some_and(|grant| {
-        let is_used = matches!(
-            SlotState::of(journal),
-            SlotState::Released(last) | SlotState::SetAside(last) if last >= grant.number
-        );
-        grant.rollout == request.name() && !is_used
-    });
+    let is_granted = (assignment.grant.as_ref())
+        .is_some_and(|grant| grant.rollout == request.name() && !has_closed(local, grant.number));
     if !is_granted && !journal.requested_job().is_some_and(Job::has_begun) {
         return None;
     }
@@ -209,13 +244,17 @@ fn reconcile_queue(local: &LocalState, assignment: &Assignment) -> Option<Transi
     }
     let journal = &local.journal;
     let request = granted_request(local, assignment);
+    let awaits_decision = journal.job.as_ref().is_some_and(Job::awaits_decision);
     // A granted request takes the place of all other work.
     let candidates: Vec<_> = match &request {
         Some(rollout) => vec![Candidate { rollout, held: false }],
         None => assignment
             .work
             .iter()
-            .map(|assigned| Candidate { rollout: &assigned.rollout, held: assigned.held })
+            .map(|assigned| Candidate {
+                rollout: &assigned.rollout,
+                held: assigned.held || (assigned.predates_failure && awaits_decision),
+            })
             .collect(),
     };
     let startable = || {
@@ -228,8 +267,9 @@ fn reconcile_queue(local: &LocalState, assignment: &Assignment) -> Option<Transi
         None => startable().next(),
         Some(job) => {
             let document = local.documents.get(&job.revision);
-            let successor =
-                startable().find(|rollout| Some(*rollout) != document && job.overlaps(rollout));
+            let successor = assignment.edit_for_new_slot(local).or_else(|| {
+                startable().find(|rollout| Some(*rollout) != document && job.overlaps(rollout))
+            });
             let is_edited = successor.is_some_and(|rollout| rollout.name == job.rollout);
             // A held job gives way to other work, unless it has failed: a failure stays visible for
             // as long as its Rollout asks for the same thing.
@@ -268,7 +308,13 @@ pub fn admit(
     local: &LocalState,
     transition: &Transition,
     assignment: Option<&Assignment>,
+    contact: &Contact,
 ) -> Admission {
+    // The slot may have been taken back while the agent was stopped, so it asks before it starts a
+    // step. Only an outage lets it go on without an answer.
+    if *transition == Transition::Start && assignment.is_none() && contact.error.is_none() {
+        return Admission::Wait(WaitReason::ClusterAnswer);
+    }
     let Some(job) = &local.journal.job else { return Admission::Allowed };
     let Some(task) = job.current() else { return Admission::Allowed };
     let starts_step = *transition == Transition::Start && task.stage != Stage::Verify;
@@ -276,7 +322,7 @@ pub fn admit(
         return Admission::Allowed;
     }
     let Some(number) = SlotState::of(&local.journal).claimed_grant() else {
-        return admit_without_slot(local, job, task.stage, assignment);
+        return admit_without_slot(local, job, task, assignment);
     };
     if !starts_step {
         return Admission::Allowed;
@@ -287,26 +333,31 @@ pub fn admit(
     {
         return Admission::Wait(reason);
     }
-    if task.stage == Stage::Interrupt { Admission::IfConfirmed(number) } else { Admission::Allowed }
+    match task.stage {
+        Stage::Interrupt if contact.connected => Admission::IfConfirmed(number),
+        Stage::Interrupt => Admission::Wait(WaitReason::ClusterConfirmation { cause: None }),
+        _ => Admission::Allowed,
+    }
 }
 
-/// Only `prepare` may run without a slot.
+/// Only `prepare`, and a check that is run again after a boot, may run without a slot.
 fn admit_without_slot(
     local: &LocalState,
     job: &Job,
-    stage: Stage,
+    task: &Task,
     assignment: Option<&Assignment>,
 ) -> Admission {
     let Some(assignment) = assignment else { return Admission::Wait(WaitReason::ClusterAnswer) };
     let may_start = assignment.work_of(local, job).is_some_and(|assigned| !assigned.held);
-    if stage == Stage::Prepare && (may_start || job.has_begun()) {
+    let changes_nothing = task.stage == Stage::Prepare || task.recheck;
+    if changes_nothing && (may_start || job.has_begun()) {
         return Admission::Allowed;
     }
     Admission::Wait(match &assignment.grant {
         Some(grant) if job.drains && !grant.drained => {
             WaitReason::Drain { obstacle: grant.obstacle.clone() }
         }
-        _ if stage == Stage::Prepare => WaitReason::PermissionToPrepare,
+        _ if task.stage == Stage::Prepare => WaitReason::PermissionToPrepare,
         _ => WaitReason::Slot,
     })
 }

@@ -4,7 +4,6 @@ use std::collections::BTreeSet;
 use std::num::NonZeroU32;
 use std::time::Duration;
 
-use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use crate::job::journal::{FailureReason, Job, Journal, LocalState};
@@ -17,7 +16,7 @@ use crate::model::finding::{Action, Finding, Severity};
 use crate::model::job_kind::JobKind;
 use crate::model::package::Stage;
 use crate::model::period::Period;
-use crate::model::time::BootId;
+use crate::model::time::{BootId, Moment, Now, Timer};
 use crate::model::wait::WaitCode;
 use crate::text::{self, brief, count};
 
@@ -69,7 +68,7 @@ pub enum Forbidden {
 }
 
 pub struct Facts<'a> {
-    pub now: Timestamp,
+    pub now: Now,
     pub boot: &'a BootId,
     /// `None` unless the latest probe read the GPUs.
     pub findings: Option<&'a [Finding]>,
@@ -82,9 +81,23 @@ pub struct Facts<'a> {
     pub forbidden: Option<Forbidden>,
 }
 
+/// The next change to the journal's requests, or else to their jobs.
+pub fn reconcile(
+    local: &LocalState,
+    repair: &Repair,
+    facts: &Facts,
+    is_in_cluster: bool,
+) -> Option<Transition> {
+    let requests = next_requests(&local.journal, repair, facts);
+    if requests != local.journal.requests {
+        return Some(Transition::Requests(requests.into()));
+    }
+    reconcile_queue(local, is_in_cluster)
+}
+
 /// What the journal's requests should be now. An operator's reboot goes before a repair, and a
 /// repair before the sentinel.
-pub fn next_requests(journal: &Journal, repair: &Repair, facts: &Facts) -> NodeRequests {
+fn next_requests(journal: &Journal, repair: &Repair, facts: &Facts) -> NodeRequests {
     let mut requests = journal.requests.clone();
     expire(&mut requests, repair, facts);
     if let Some(job) = journal.requested_job().filter(|job| job.has_begun()) {
@@ -119,13 +132,13 @@ fn expire(requests: &mut NodeRequests, repair: &Repair, facts: &Facts) {
         requests.sentinel_is_spent = false;
     }
     // Time alone must not make a node try again on a fault that it has given up on.
-    if requests.needs_person.is_none() {
-        requests.begun.retain(|begun| {
-            let counts_for =
-                if begun.trigger == Trigger::Fault { repair.within.get() } else { DAY };
-            begun.at.saturating_add(counts_for).is_ok_and(|end| facts.now < end)
-        });
-    }
+    let has_given_up = requests.needs_person.is_some();
+    requests.begun.retain_mut(|begun| {
+        let counts_for = if begun.trigger == Trigger::Fault { repair.within.get() } else { DAY };
+        let until = Moment(begun.at).plus(counts_for).0;
+        let timer = Timer::keep(begun.timer.as_ref(), until, facts.boot, facts.now);
+        has_given_up || !begun.timer.insert(timer).has_run_out(until, facts.now)
+    });
 }
 
 fn new_request(
@@ -158,8 +171,8 @@ fn follow_job(requests: &mut NodeRequests, job: &Job, facts: &Facts) {
     if open.number > requests.last_begun {
         requests.last_begun = open.number;
         requests.sentinel_is_spent |= open.trigger == Trigger::Sentinel;
-        let reason = open.reason.clone();
-        requests.begun.push(BegunRequest { trigger: open.trigger, at: facts.now, reason });
+        let (trigger, reason) = (open.trigger, open.reason.clone());
+        requests.begun.push(BegunRequest { trigger, at: facts.now.wall, reason, timer: None });
     }
     let (Some(failure), Some(findings)) = (job.failure(), facts.findings) else { return };
     if job.awaits_decision() || needing_inspection(findings).is_some() {

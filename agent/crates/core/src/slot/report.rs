@@ -16,6 +16,26 @@ use crate::model::time::Moment;
 
 const FINDINGS_REPORTED: usize = 10;
 
+/// What an agent reports from.
+pub struct Agent<'a> {
+    /// `None` while the journal is unusable.
+    pub local: Option<&'a LocalState>,
+    pub view: &'a View,
+    /// `None` before the first probe.
+    pub health: Option<&'a Health>,
+    pub is_maintenance_enabled: bool,
+    pub drains_itself: bool,
+}
+
+/// The status and the Node's condition as they should be now, apart from who reports them and when.
+pub fn compose(agent: &Agent, assignment: &Assignment) -> (Status, Option<HardwareReady>) {
+    let mut status = maintenance(agent.local, assignment, agent.is_maintenance_enabled);
+    status.drains_itself = agent.drains_itself;
+    add_wait(&mut status, agent.view, assignment);
+    let condition = add_health(&mut status, agent.health);
+    (status, condition)
+}
+
 /// The maintenance part of the status. Writing a status with a new `claim` is what claims a grant,
 /// and `under_way` is what makes the controller keep the slot.
 ///
@@ -52,6 +72,7 @@ pub fn maintenance(local: Option<&LocalState>, assignment: &Assignment, enabled:
         stage: job.current().map_or(Stage::Verify, |task| task.stage).to_string(),
         drains: job.drains,
         cause: job.failure().map(|failure| failure.detail.clone()),
+        reboots: job.failure().is_some() && job.requested_reboot().is_some(),
     });
     Status {
         claim,
@@ -71,10 +92,10 @@ pub fn maintenance(local: Option<&LocalState>, assignment: &Assignment, enabled:
 }
 
 fn job_state(local: &LocalState, job: &Job, claims_slot: bool, enabled: bool) -> JobState {
-    if job.failure().is_some() {
-        JobState::Failed
-    } else if !claims_slot && kubernetes::needs_grant(local) && (enabled || job.has_begun()) {
+    if !claims_slot && kubernetes::needs_grant(local) && (enabled || job.has_begun()) {
         JobState::NeedsSlot
+    } else if job.failure().is_some() {
+        JobState::Failed
     } else if claims_slot || job.has_begun() {
         JobState::Running
     } else {
@@ -101,7 +122,7 @@ fn package(local: &LocalState, view: &PackageView) -> node_state::Package {
 }
 
 /// Copies what the agent is waiting for from `agent status` into the status.
-pub fn add_wait(status: &mut Status, view: &View, assignment: &Assignment) {
+fn add_wait(status: &mut Status, view: &View, assignment: &Assignment) {
     // The controller knows better why a node has no slot, unless the node is draining itself.
     let is_draining = status.drains_itself && assignment.grant.is_some();
     let is_ours_to_say = is_draining || status.job_in(JobState::NeedsSlot).is_none();
@@ -120,13 +141,18 @@ pub fn add_wait(status: &mut Status, view: &View, assignment: &Assignment) {
 
 /// Whether `wanted` says anything that `stored` does not.
 ///
-/// An API server with an older definition of NodeState drops a wait's code and deadline. That must
-/// not look like a change, or the agent would write the same status for ever.
+/// An API server with an older definition of NodeState drops a wait's code and deadline, and the job's
+/// `reboots`. That must not look like a change, or the agent would write the same status for ever.
 pub fn needs_write(stored: &Status, wanted: &Status) -> bool {
     if stored.waiting_code.is_some() {
         return stored != wanted;
     }
-    *stored != Status { waiting_code: None, waiting_until: None, ..wanted.clone() }
+    let as_stored = |job: &node_state::Job| node_state::Job {
+        reboots: stored.job.as_ref().is_some_and(|stored| stored.reboots),
+        ..job.clone()
+    };
+    let job = wanted.job.as_ref().map(as_stored);
+    *stored != Status { waiting_code: None, waiting_until: None, job, ..wanted.clone() }
 }
 
 /// Fills in the health part of the status, and returns the Node's condition. Before the first probe
@@ -134,7 +160,7 @@ pub fn needs_write(stored: &Status, wanted: &Status) -> bool {
 ///
 /// A draining job pauses and resumes the GPU probes as it goes. The cluster sees one steady
 /// `unknown` instead, which saves a write at each change and claims nothing that was not seen.
-pub fn add_health(status: &mut Status, health: Option<&Health>) -> Option<HardwareReady> {
+fn add_health(status: &mut Status, health: Option<&Health>) -> Option<HardwareReady> {
     if let Some(health) = health {
         // While a job pauses the GPU probes, the driver is not known to have changed.
         if health.driver_version.is_some() || !status.under_way {
@@ -181,9 +207,9 @@ fn worst_findings(health: &Health, stored: &Status) -> Vec<Finding> {
 /// Whether the controller or a watching operator needs the change now. Any other change can wait a
 /// little, so that a run of quick stages costs one write.
 pub fn is_urgent(before: &Status, after: &Status) -> bool {
-    fn job(status: &Status) -> Option<(&str, Option<&str>, JobState, bool)> {
+    fn job(status: &Status) -> Option<(&str, Option<&str>, JobState, bool, bool)> {
         let job = status.job.as_ref().filter(|job| job.state != JobState::Preparing)?;
-        Some((&job.rollout, job.id.as_deref(), job.state, job.drains))
+        Some((&job.rollout, job.id.as_deref(), job.state, job.drains, job.reboots))
     }
     fn verified(status: &Status) -> impl Iterator<Item = &node_state::Package> {
         status.packages.iter().filter(|package| package.settings.is_some())

@@ -1,6 +1,7 @@
 //! What to tell Slurm about this node.
 //!
-//! A Slurm node has one `Reason`, and our prefix in it is how we know that a drain is ours.
+//! A Slurm node has one `Reason`, and our prefix in it shows that a drain is ours. Slurm overwrites
+//! that when slurmd registers with too little hardware, so a job also notes it in the journal.
 
 use crate::health::summary::Health;
 use crate::model::finding::Verdict;
@@ -9,6 +10,10 @@ use crate::text;
 // Slurm stores these, and a later agent must recognise them.
 const OUR_PREFIX: &str = "nodekeeper: ";
 const JOB_PREFIX: &str = "nodekeeper: maintenance for ";
+
+/// How slurmctld's own reasons for an invalid registration begin, in `validate_node_specs`.
+const REGISTRATION_REASONS: [&str; 6] =
+    ["gres/", "Low CPUs", "Low RealMemory", "Low TmpDisk", "Low socket", "Socket/core boundary"];
 
 const MAX_REASON_CHARACTERS: usize = 200;
 
@@ -31,10 +36,19 @@ pub enum DesiredState {
 pub struct SlurmNode {
     /// The base state and its flags.
     states: Vec<String>,
-    reason: String,
+    pub reason: String,
     /// The two times that slurmd last registered, in seconds since 1970.
     boot: Option<i64>,
     slurmd_start: Option<i64>,
+}
+
+/// Who has taken a node out of service, as far as its `Reason` tells.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Cause {
+    Us,
+    /// Slurm has refused a registration, and has overwritten any reason that was there.
+    Registration,
+    Other,
 }
 
 #[derive(Debug, PartialEq, Eq)]
@@ -64,8 +78,14 @@ pub fn desired_state(
 }
 
 /// The `scontrol update` that is needed, if any. `boot` is when this host started, if that is known.
-pub fn update(desired: &DesiredState, node: &SlurmNode, boot: Option<i64>) -> Option<Update> {
-    let is_ours = node.reason.starts_with(OUR_PREFIX);
+/// `owns_drain` says that the job has seen the node's drain to be ours.
+pub fn update(
+    desired: &DesiredState,
+    node: &SlurmNode,
+    boot: Option<i64>,
+    owns_drain: bool,
+) -> Option<Update> {
+    let is_ours = node.cause() == Some(Cause::Us) || node.has_lost_our_reason(owns_drain);
     // We undo only what we did, so another's drain is neither lifted nor given our reason.
     if node.is_out() && !is_ours {
         return None;
@@ -76,7 +96,8 @@ pub fn update(desired: &DesiredState, node: &SlurmNode, boot: Option<i64>) -> Op
         // it had not asked for, under a reason that is not ours.
         DesiredState::InService { .. } => {
             let is_registered = boot.is_none_or(|boot| node.has_registered_since(boot));
-            return (node.is_due_back(desired) && is_registered).then_some(Update::Resume);
+            let can_resume = is_registered && !node.has_invalid_registration();
+            return (node.is_due_back(desired, owns_drain) && can_resume).then_some(Update::Resume);
         }
         DesiredState::DrainedForJob(_) if is_drained => return None,
         DesiredState::DrainedForJob(rollout) => format!("{JOB_PREFIX}{rollout}"),
@@ -125,12 +146,33 @@ impl SlurmNode {
         ["DRAIN", "DOWN", "FAIL"].iter().any(|state| self.is(state))
     }
 
+    /// `None` for a node that is in service, which may still show an old reason.
+    pub fn cause(&self) -> Option<Cause> {
+        if !self.is_out() {
+            None
+        } else if self.reason.starts_with(OUR_PREFIX) {
+            Some(Cause::Us)
+        } else if REGISTRATION_REASONS.iter().any(|start| self.reason.starts_with(start)) {
+            Some(Cause::Registration)
+        } else {
+            Some(Cause::Other)
+        }
+    }
+
+    pub fn has_lost_our_reason(&self, owns_drain: bool) -> bool {
+        owns_drain && self.cause() == Some(Cause::Registration)
+    }
+
+    /// Slurm refuses to resume such a node until slurmd has registered again.
+    pub fn has_invalid_registration(&self) -> bool {
+        self.is("INVALID_REG")
+    }
+
     /// Whether we took the node out of service, and now want it back.
-    pub fn is_due_back(&self, desired: &DesiredState) -> bool {
+    pub fn is_due_back(&self, desired: &DesiredState, owns_drain: bool) -> bool {
         let DesiredState::InService { is_ready } = desired else { return false };
-        (*is_ready || self.is_drained_for_job())
-            && self.is_out()
-            && self.reason.starts_with(OUR_PREFIX)
+        self.has_lost_our_reason(owns_drain)
+            || (self.cause() == Some(Cause::Us) && (*is_ready || self.is_drained_for_job()))
     }
 
     /// Either of Slurm's two times will do. This host's clock may have been stepped since slurmd
@@ -146,7 +188,7 @@ impl SlurmNode {
     }
 
     pub fn is_drained_for_job(&self) -> bool {
-        self.reason.starts_with(JOB_PREFIX)
+        self.is_out() && self.reason.starts_with(JOB_PREFIX)
     }
 }
 
@@ -190,7 +232,7 @@ mod tests {
         ];
         for (state, reason, desired, expected) in cases {
             assert_eq!(
-                update(desired, &node(state, reason), None),
+                update(desired, &node(state, reason), None, false),
                 expected,
                 "{state} {reason} {desired:?}"
             );

@@ -3,12 +3,11 @@
 
 use std::sync::Arc;
 
-use jiff::Timestamp;
-use nodekeeper_core::job::journal::{Journal, LocalState};
-use nodekeeper_core::job::requests::NodeRequests;
+use nodekeeper_core::job::journal::LocalState;
 use nodekeeper_core::job::transition::Transition;
 use nodekeeper_core::job::wait::WaitReason;
 use nodekeeper_core::model::period::Period;
+use nodekeeper_core::model::time::Now;
 use nodekeeper_core::slot::coordinator::Coordinator;
 use nodekeeper_core::slot::repair::{self, Facts, Forbidden, RESET_COMMAND, Repair, Sentinel};
 use tokio::sync::{Notify, watch};
@@ -75,14 +74,15 @@ impl RequestCoordinator {
             is_in_cluster: settings.is_in_cluster,
         }
     }
+}
 
-    /// `None` if the boot id cannot be read.
-    fn next_requests(
-        &self,
-        journal: &Journal,
-        sentinel: &Sentinel,
-        now: Timestamp,
-    ) -> Option<NodeRequests> {
+impl Coordinator for RequestCoordinator {
+    fn reconcile(&self, local: &LocalState, now: Now) -> Option<Transition> {
+        let sentinel = self.sentinel.borrow().clone();
+        if !self.repair.enabled && sentinel == Sentinel::Absent && local.journal.requests.is_empty()
+        {
+            return repair::reconcile_queue(local, self.is_in_cluster);
+        }
         let pass = self.monitor.latest().filter(|pass| pass.inventory.is_some());
         let facts = Facts {
             now,
@@ -90,26 +90,11 @@ impl RequestCoordinator {
             findings: pass.as_ref().map(|pass| &*pass.health.findings),
             is_settling: pass.as_ref().is_some_and(|pass| pass.is_settling),
             can_reset: self.can_reset,
-            sentinel,
+            sentinel: &sentinel,
             workload: self.workload.as_ref().and_then(|workload| workload.check_empty().err()),
             forbidden: self.forbidden,
         };
-        Some(repair::next_requests(journal, &self.repair, &facts))
-    }
-}
-
-impl Coordinator for RequestCoordinator {
-    fn reconcile(&self, local: &LocalState, now: Timestamp) -> Option<Transition> {
-        let (journal, sentinel) = (&local.journal, self.sentinel.borrow().clone());
-        let is_in_use =
-            self.repair.enabled || sentinel != Sentinel::Absent || !journal.requests.is_empty();
-        if is_in_use {
-            let requests = self.next_requests(journal, &sentinel, now)?;
-            if requests != journal.requests {
-                return Some(Transition::Requests(requests.into()));
-            }
-        }
-        repair::reconcile_queue(local, self.is_in_cluster)
+        repair::reconcile(local, &self.repair, &facts, self.is_in_cluster)
     }
 
     fn idle_reason(&self, local: &LocalState) -> Option<WaitReason> {

@@ -86,8 +86,10 @@ fn change_journal(
 ) -> Result<Accepted, CommandError> {
     let local = engine.local().map_err(unable)?;
     let boot = engine.context.host.boot_id().map_err(unable)?;
-    engine.record(&local, &decide(&local.journal, &boot)?, &boot).map_err(unable)?;
-    let begun = local.journal.job.as_ref().filter(|job| job.has_begun());
+    let transition = decide(&local.journal, &boot)?;
+    engine.record(&local, &transition, &boot).map_err(unable)?;
+    let is_unaffected = |job: &&Job| job.has_begun() && transition != Transition::RebootInJob;
+    let begun = local.journal.job.as_ref().filter(is_unaffected);
     Ok(Accepted::Noted { under_way: begun.map(|job| job.rollout.clone()) })
 }
 

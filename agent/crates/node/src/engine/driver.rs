@@ -19,7 +19,7 @@ use super::handle::Message;
 use super::publisher::Publisher;
 use crate::context::Context;
 use crate::history;
-use crate::host::clock;
+use crate::host::{clock, files};
 use crate::probes::monitor::Monitor;
 use crate::step::Step;
 use crate::step::launch::Prepared;
@@ -112,7 +112,7 @@ impl Engine {
 
     /// Picks a move and carries it out. The coordinators' changes go before the lifecycle's.
     fn advance(&mut self, local: &LocalState) -> anyhow::Result<Move> {
-        let reconciled = self.coordinator.reconcile(local, clock::now().wall);
+        let reconciled = self.coordinator.reconcile(local, clock::now());
         if reconciled.is_none() {
             self.coordinator.start_calls(local);
             if local.journal.is_idle() {
@@ -158,6 +158,13 @@ impl Engine {
             shutting_down: false,
         };
         let next_move = lifecycle::next(local, &self.context.settings, &seen);
+        // A supervisor that cannot write its step's result keeps trying, and so looks busy.
+        if matches!(next_move, Move::Wait(WaitReason::Step { .. })) {
+            files::check_writable(self.store.dir()).with_context(|| {
+                let folder = self.store.dir().display();
+                format!("the disk of {folder} cannot take the result of the step")
+            })?;
+        }
         let Move::Record(transition) = &next_move else { return Ok(next_move) };
         if let Err(reason) = self.ask_coordinators(local, transition) {
             return Ok(Move::Wait(reason));
@@ -301,7 +308,9 @@ impl Engine {
     fn publish(&mut self, waiting: Option<WaitReason>) {
         let idle = self.local.as_ref().filter(|local| local.journal.is_idle());
         let idle_reason = idle.and_then(|local| self.coordinator.idle_reason(local));
-        self.publisher.publish(self.local.as_ref(), waiting, idle_reason, self.drift.findings());
+        let has_slot = self.local.as_ref().is_some_and(|local| self.coordinator.has_slot(local));
+        let drift = self.drift.findings();
+        self.publisher.publish(self.local.as_ref(), waiting, idle_reason, has_slot, drift);
     }
 }
 

@@ -45,11 +45,13 @@ impl Publisher {
     }
 
     /// `idle_reason` is what a coordinator waits for, and is shown if the engine has no wait of its own.
+    /// `has_slot` is a coordinator's word for a slot that the journal does not show.
     pub fn publish(
         &mut self,
         local: Option<&Arc<LocalState>>,
         waiting: Option<WaitReason>,
         idle_reason: Option<WaitReason>,
+        has_slot: bool,
         drift: Vec<Finding>,
     ) {
         let awaits_coordinator = idle_reason.is_some();
@@ -59,6 +61,7 @@ impl Publisher {
         }
         let mut view =
             local.map_or_else(View::of_unusable_journal, |local| View::of(&local.journal));
+        view.holds_slot |= has_slot;
         if let Some((reason, since)) = &self.waiting {
             view = view.waiting(reason, Some(*since));
         }

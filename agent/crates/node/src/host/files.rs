@@ -6,6 +6,7 @@ use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt, PermissionsExt};
 use std::path::Path;
 
 use nix::sys::statfs::{FsType, TMPFS_MAGIC, statfs};
+use nix::sys::statvfs::{FsFlags, statvfs};
 
 /// Who may read a file, besides its owner.
 #[derive(Clone, Copy)]
@@ -81,6 +82,20 @@ pub fn private() -> OpenOptions {
     let mut options = OpenOptions::new();
     options.create(true).mode(0o600);
     options
+}
+
+/// Fails if no file can be written in `folder`. It tries a write only if the filesystem looks full
+/// or read-only, so it is cheap to call often.
+pub fn check_writable(folder: &Path) -> io::Result<()> {
+    let stats = statvfs(folder)?;
+    let is_full = stats.blocks_available() == 0 || (stats.files() > 0 && stats.files_free() == 0);
+    if !is_full && !stats.flags().contains(FsFlags::ST_RDONLY) {
+        return Ok(());
+    }
+    let probe = folder.join("write-test");
+    let written = write_private(&probe, b"\n");
+    drop(fs::remove_file(probe));
+    written
 }
 
 pub fn write_private(path: &Path, contents: &[u8]) -> io::Result<()> {

@@ -1,5 +1,6 @@
 //! The machine under the agent: its boot, its clocks, and running programs on it.
 
+pub(crate) mod blocking;
 pub mod clock;
 pub mod document;
 pub(crate) mod enter;

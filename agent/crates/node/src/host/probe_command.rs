@@ -14,18 +14,21 @@ use tokio::process::{Child, Command};
 use tokio::time::timeout;
 
 use super::Host;
+use super::blocking::BlockingThread;
 
 const MAX_OUTPUT_BYTES: usize = 256;
 /// How long to keep reading after the command has exited, since a child of it may hold the pipe open.
 const OUTPUT_GRACE: Duration = Duration::from_millis(100);
 
-/// Returns the exit code, unless a signal ended the command, and the start of its output.
+/// Returns the exit code, unless a signal ended the command, and the start of its output. The
+/// command is started on `thread`, since finding its program can block.
 pub async fn run(
+    thread: &mut BlockingThread,
     host: &Host,
     argv: &Argv,
     limit: Duration,
 ) -> Result<(Option<i32>, String), String> {
-    timeout(limit, execute(host, argv))
+    timeout(limit, execute(thread, host, argv))
         .await
         .map_err(|_| format!("the command timed out after {}", brief(limit)))?
         .map_err(|error| format!("the command did not run: {error}"))
@@ -42,11 +45,15 @@ impl Drop for ProcessGroup {
     }
 }
 
-async fn execute(host: &Host, argv: &Argv) -> io::Result<(Option<i32>, String)> {
+async fn execute(
+    thread: &mut BlockingThread,
+    host: &Host,
+    argv: &Argv,
+) -> io::Result<(Option<i32>, String)> {
     let (program, arguments) = argv.words().split_first().ok_or(io::ErrorKind::InvalidInput)?;
     let mut command = host.command(program);
     command.args(arguments).process_group(0).stdout(Stdio::piped()).stderr(Stdio::null());
-    let mut group = ProcessGroup(Command::from(command).spawn()?);
+    let mut group = thread.run(|| Command::from(command).spawn().map(ProcessGroup)).await?;
     let mut stdout = group.0.stdout.take().ok_or(io::ErrorKind::BrokenPipe)?;
     let mut output = Vec::new();
     let mut reading = Box::pin(async {

@@ -4,24 +4,26 @@ use nodekeeper_core::health::custom::{CustomCheck, Outcome};
 use tokio::sync::Mutex;
 
 use super::shared::SharedHealth;
+use crate::host::blocking::BlockingThread;
 use crate::host::{Host, probe_command};
 
 pub struct CustomProbe {
     pub check: CustomCheck,
     /// Held while the command runs, since its own timer and a full pass can both start it.
-    running: Mutex<()>,
+    running: Mutex<BlockingThread>,
 }
 
 impl CustomProbe {
     pub fn new(check: CustomCheck) -> Self {
-        Self { check, running: Mutex::new(()) }
+        Self { check, running: Mutex::default() }
     }
 
     /// Runs the command, and stores its outcome in `health`.
     pub async fn run(&self, health: &SharedHealth, host: &Host) {
-        let _running = self.running.lock().await;
+        let mut thread = self.running.lock().await;
         let check = &self.check;
-        let outcome = match probe_command::run(host, &check.command, check.timeout.get()).await {
+        let running = probe_command::run(&mut thread, host, &check.command, check.timeout.get());
+        let outcome = match running.await {
             Ok((exit_code, output)) => check.outcome(exit_code, &output),
             Err(cause) => Outcome::Unknown(cause),
         };

@@ -4,7 +4,6 @@
 //! [`monitor::Monitor`] repeats it and publishes the results. What the readings mean is decided in
 //! the core crate's `health`.
 
-mod blocking;
 mod custom;
 pub mod gpu;
 mod hardware_file;

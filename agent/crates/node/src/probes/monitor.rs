@@ -21,11 +21,11 @@ use tokio::sync::{Mutex, watch};
 use tokio::task::{JoinSet, spawn_blocking};
 use tokio::time::sleep;
 
-use super::blocking::BlockingReader;
 use super::custom::CustomProbe;
 use super::prober::{self, Prober, Scope};
 use super::shared::SharedHealth;
 use super::{hardware_file, nic};
+use crate::host::blocking::BlockingThread;
 use crate::host::{Host, clock};
 
 /// Longer than the prober waits for a killed NVML process to exit.
@@ -152,12 +152,14 @@ impl Context {
     /// Reads one file for each link, and everything else only when one of those has changed.
     async fn watch_links(self: Arc<Self>) {
         let timeout = self.health.settings.timeout.get();
-        let mut reader = BlockingReader::default();
+        let mut reader = BlockingThread::default();
         loop {
             sleep(LINK_POLL_INTERVAL).await;
             let state_files = self.health.read(|facts| facts.links.state_files());
             let is_debouncing = self.health.read(|facts| !facts.trends.just_dropped.is_empty());
-            if reader.read(timeout, move || nic::have_changed(&state_files)).await == Some(true) {
+            if reader.run_within(timeout, move || nic::have_changed(&state_files)).await
+                == Some(true)
+            {
                 let links = prober::read_links(&mut reader, &self.health, &self.host).await;
                 self.health.update(|facts| facts.links = links);
             } else if is_debouncing {

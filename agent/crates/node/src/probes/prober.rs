@@ -7,19 +7,20 @@ use futures_util::future::join_all;
 use nodekeeper_core::health::evaluate::evaluate;
 use nodekeeper_core::health::facts::Facts;
 use nodekeeper_core::health::gpu::bus::BusFacts;
+use nodekeeper_core::health::gpu::facts::NvmlFacts;
 use nodekeeper_core::health::nic::facts::{LinkClass, LinkFacts};
 use nodekeeper_core::health::settings::HealthSettings;
 use nodekeeper_core::health::snapshot::Snapshot;
 use nodekeeper_core::health::unreadable::Unreadable;
 use nodekeeper_core::model::finding::Action;
 
-use super::blocking::BlockingReader;
 use super::custom::CustomProbe;
 use super::gpu::child::NvmlRunner;
 use super::gpu::{bus, holders, library};
 use super::kernel_log::LogFollower;
 use super::shared::SharedHealth;
 use super::{hardware_file, machine, nic};
+use crate::host::blocking::BlockingThread;
 use crate::host::{Host, clock};
 
 /// The optional parts of a pass.
@@ -45,10 +46,11 @@ pub struct Prober {
 /// One reader for each source, so that a stuck one does not hold up the others.
 #[derive(Default)]
 struct Readers {
-    bus: BlockingReader,
-    links: BlockingReader,
-    machine: BlockingReader,
-    holders: BlockingReader,
+    library: BlockingThread,
+    bus: BlockingThread,
+    links: BlockingThread,
+    machine: BlockingThread,
+    holders: BlockingThread,
 }
 
 impl Prober {
@@ -91,8 +93,15 @@ impl Prober {
             if !scope.nvml {
                 return None;
             }
-            let libraries = library::candidates(settings.nvml_library.as_deref(), &host.root);
-            Some(nvml.read(&libraries, timeout).await)
+            let (configured, root) = (settings.nvml_library.clone(), host.root.clone());
+            let search = move || library::candidates(configured.as_deref(), &root);
+            Some(match readers.library.run_within(timeout, search).await {
+                Some(libraries) => nvml.read(&libraries, timeout).await,
+                None => NvmlFacts::unread(
+                    "the search for its library is stuck; look for a dead mount in ld.so.conf, \
+                     or set `health.nvmlLibrary`",
+                ),
+            })
         };
         let run_custom_checks = async {
             if scope.custom_checks {
@@ -114,9 +123,9 @@ impl Prober {
             move || machine::read(&sysfs, &state_dir)
         };
         let (bus, links, machine) = tokio::join!(
-            readers.bus.read(timeout, read_bus),
+            readers.bus.run_within(timeout, read_bus),
             read_links(&mut readers.links, health, host),
-            readers.machine.read(timeout, read_machine),
+            readers.machine.run_within(timeout, read_machine),
         );
 
         // The GPUs are evaluated on a copy first, to see whether the driver's holders matter.
@@ -129,7 +138,7 @@ impl Prober {
         draft.gpu.holders.clear();
         if scope.driver_holders || needs_gpu_reset(&draft, settings) {
             let procfs = host.procfs.clone();
-            let found = readers.holders.read(timeout, move || holders::find(&procfs)).await;
+            let found = readers.holders.run_within(timeout, move || holders::find(&procfs)).await;
             draft.gpu.holders = found.unwrap_or_default();
         }
 
@@ -154,7 +163,7 @@ fn needs_gpu_reset(facts: &Facts, settings: &HealthSettings) -> bool {
 
 /// If the read times out, every link is unreadable.
 pub(super) async fn read_links(
-    reader: &mut BlockingReader,
+    reader: &mut BlockingThread,
     health: &SharedHealth,
     host: &Host,
 ) -> LinkFacts {
@@ -164,7 +173,7 @@ pub(super) async fn read_links(
         let (previous, learned) = health.read(|facts| (facts.links.clone(), facts.learned.clone()));
         move || nic::read(&host, &named, &previous, &learned)
     };
-    reader.read(health.settings.timeout.get(), read).await.unwrap_or_else(|| {
+    reader.run_within(health.settings.timeout.get(), read).await.unwrap_or_else(|| {
         let class = LinkClass { links: Vec::new(), unreadable: timed_out(host) };
         LinkFacts { rdma: class.clone(), net: class, ..LinkFacts::default() }
     })

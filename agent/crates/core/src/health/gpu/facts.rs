@@ -54,6 +54,13 @@ pub struct Gpu {
     pub processes: Option<u32>,
 }
 
+impl NvmlFacts {
+    /// NVML was never called, so nothing is known about the GPUs, and nothing is held against them.
+    pub fn unread(cause: &str) -> Self {
+        Self { fault: Some(NvmlFault::Other(cause.to_owned())), ..Self::default() }
+    }
+}
+
 impl GpuFacts {
     pub(crate) fn devices(&self) -> impl Iterator<Item = &NvmlDevice> {
         self.nvml.iter().flat_map(|nvml| &nvml.devices)

@@ -54,9 +54,16 @@ pub fn findings(
                 let finding = Finding::warning(Check::GpuDriverVersion, Action::None, message);
                 version_findings.push(finding);
             }
-            // `device_rules` reports NVLinks. Only a job's baseline expects the other two.
+            GpuDifference::NvlinksUnreported { pci, expected } => {
+                let message = format!(
+                    "the driver no longer reports this GPU's {expected} NVLinks; if that was intended, run `agent accept`"
+                );
+                findings.push(Finding::unknown(Check::GpuNvlink, message).on(pci));
+            }
+            // `device_rules` reports NVLinks that are down. Only a job's baseline expects the others.
             GpuDifference::FewerNvlinks { .. }
             | GpuDifference::NotInNvml(_)
+            | GpuDifference::PcieLanesUnreported { .. }
             | GpuDifference::FewerPcieLanes { .. } => {}
         }
     }

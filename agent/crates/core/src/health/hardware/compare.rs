@@ -9,7 +9,8 @@ use crate::health::unreadable::Unreadable;
 /// Every way in which `seen` falls short of `expected`.
 ///
 /// Extra hardware is never a difference. Neither is a device that could not be read: it may be
-/// fine, and it has an `unknown` finding of its own that keeps the node from being ready.
+/// fine, and it has an `unknown` finding of its own that keeps the node from being ready. But a
+/// reading that was there, and that the driver no longer offers at all, is a loss.
 pub fn compare(expected: &Expected, seen: &Seen) -> Differences {
     let mut gpus = Vec::new();
     if let Some((seen, expected)) = shortfall(seen.gpu_count, expected.gpu_count) {
@@ -52,6 +53,12 @@ fn compare_gpu(expected: &ExpectedGpu, seen: &Seen) -> Option<GpuDifference> {
     if let Some((seen, expected)) = shortfall(gpu.nvlinks, expected.nvlinks) {
         return Some(GpuDifference::FewerNvlinks { pci, seen, expected });
     }
+    if let (true, Some(expected @ 1..)) = (gpu.unsupported.nvlinks, expected.nvlinks) {
+        return Some(GpuDifference::NvlinksUnreported { pci, expected });
+    }
+    if let (true, Some(expected @ 1..)) = (gpu.unsupported.pcie_lanes, expected.pcie_lanes) {
+        return Some(GpuDifference::PcieLanesUnreported { pci, expected });
+    }
     let (seen, expected) = shortfall(gpu.pcie_lanes, expected.pcie_lanes)?;
     Some(GpuDifference::FewerPcieLanes { pci, seen, expected })
 }
@@ -90,6 +97,9 @@ fn compare_link(expected: &ExpectedLink, seen: &Seen) -> Option<LinkDifference> 
     let key = &expected.key;
     let hides_link = |unreadable: &Unreadable| unreadable.covers_device(key.device());
     match seen.links.get(key) {
+        Some(link) if link.up && link.rate.is_none() && expected.rate.is_some() => {
+            Some(LinkDifference::RateUnreported(link.clone()))
+        }
         Some(link) if link.up => {
             let (seen, expected) = shortfall(link.rate, expected.rate)?;
             Some(LinkDifference::Slower { link: link.clone(), seen, expected })

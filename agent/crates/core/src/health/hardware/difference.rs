@@ -21,6 +21,8 @@ pub enum GpuDifference {
     NotInNvml(PciAddress),
     FewerNvlinks { pci: PciAddress, seen: u64, expected: u64 },
     FewerPcieLanes { pci: PciAddress, seen: u64, expected: u64 },
+    NvlinksUnreported { pci: PciAddress, expected: u64 },
+    PcieLanesUnreported { pci: PciAddress, expected: u64 },
     OtherDriver { seen: String, expected: String },
 }
 
@@ -51,6 +53,8 @@ pub enum LinkDifference {
         seen: Rate,
         expected: Rate,
     },
+    /// A link had a rate, and reports none.
+    RateUnreported(SeenLink),
     InterfaceMissing(String),
 }
 
@@ -60,7 +64,9 @@ impl LinkDifference {
             Self::TooFewPorts { .. } | Self::PortTooSlow { .. } | Self::PortRateUnreadable(_) => {
                 LinkKind::Rdma
             }
-            Self::Down(link) | Self::Slower { link, .. } => link.key.kind(),
+            Self::Down(link) | Self::Slower { link, .. } | Self::RateUnreported(link) => {
+                link.key.kind()
+            }
             Self::Missing { key, .. } => key.kind(),
             Self::InterfaceMissing(_) => LinkKind::Net,
         }
@@ -80,6 +86,12 @@ impl fmt::Display for GpuDifference {
             }
             Self::FewerPcieLanes { pci, seen, expected } => {
                 write!(f, "GPU {pci} has {seen} PCIe lanes, and had {expected}")
+            }
+            Self::NvlinksUnreported { pci, expected } => {
+                write!(f, "GPU {pci} no longer reports its NVLinks, and had {expected} up")
+            }
+            Self::PcieLanesUnreported { pci, expected } => {
+                write!(f, "GPU {pci} no longer reports its PCIe lanes, and had {expected}")
             }
             Self::OtherDriver { seen, expected } => {
                 write!(f, "the driver is {seen}; install {expected}")
@@ -108,6 +120,7 @@ impl fmt::Display for LinkDifference {
             Self::Slower { link, seen, expected } => {
                 write!(f, "{} runs at {seen}, and ran at {expected}", link.label)
             }
+            Self::RateUnreported(link) => write!(f, "{} no longer reports its rate", link.label),
             Self::InterfaceMissing(name) => write!(f, "{name} is missing"),
         }
     }

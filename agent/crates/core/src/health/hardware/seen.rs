@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use crate::health::facts::Facts;
 use crate::health::gpu::facts::GpuFacts;
+use crate::health::gpu::fault::NvmlFault;
 use crate::health::nic::facts::LinkFacts;
 use crate::health::nic::link::{Link, LinkKey, LinkKind, Role};
 use crate::health::nic::rate::Rate;
@@ -36,6 +37,15 @@ pub struct SeenGpu {
     pub nvlinks: Option<u64>,
     /// `None` if the number is unknown, or the GPU does not use PCIe.
     pub pcie_lanes: Option<u64>,
+    pub unsupported: Unsupported,
+}
+
+/// The readings that would mean something for a GPU, and that its driver says it does not support.
+/// No finding tells of that, since many GPUs never had them.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash)]
+pub struct Unsupported {
+    pub nvlinks: bool,
+    pub pcie_lanes: bool,
 }
 
 #[derive(Debug, Clone, PartialEq)]
@@ -101,9 +111,19 @@ fn gpus(facts: &GpuFacts) -> BTreeMap<PciAddress, SeenGpu> {
         gpus.insert(gpu.pci, SeenGpu::default());
     }
     for (pci, readings) in facts.readings() {
-        let nvlinks = if readings.has_mig() { None } else { readings.nvlinks_up.get().ok() };
-        let pcie_lanes = if readings.uses_pcie() { readings.pcie_lanes.get().ok() } else { None };
-        gpus.insert(pci, SeenGpu { in_nvml: true, nvlinks, pcie_lanes });
+        let nvlinks = (!readings.has_mig()).then(|| readings.nvlinks_up.get());
+        let pcie_lanes = readings.uses_pcie().then(|| readings.pcie_lanes.get());
+        let is_unsupported = |reading| reading == Some(Err(&NvmlFault::Unsupported));
+        let gpu = SeenGpu {
+            in_nvml: true,
+            nvlinks: nvlinks.and_then(Result::ok),
+            pcie_lanes: pcie_lanes.and_then(Result::ok),
+            unsupported: Unsupported {
+                nvlinks: is_unsupported(nvlinks),
+                pcie_lanes: is_unsupported(pcie_lanes),
+            },
+        };
+        gpus.insert(pci, gpu);
     }
     gpus
 }

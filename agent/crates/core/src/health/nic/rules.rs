@@ -73,7 +73,7 @@ fn from_difference(difference: &LinkDifference, facts: &Facts) -> Option<Finding
             finding(Check::NicState, Severity::Fatal, message).on(name)
         }
         // Only a job's baseline expects a rate of a single link.
-        LinkDifference::Slower { .. } => return None,
+        LinkDifference::Slower { .. } | LinkDifference::RateUnreported(_) => return None,
     })
 }
 

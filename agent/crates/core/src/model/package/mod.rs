@@ -10,5 +10,6 @@ pub mod validate;
 
 pub use self::origin::Origin;
 pub use self::spec::{
-    IfKilled, Interrupt, InterruptKind, MAX_PACKAGES, Package, Scripts, Stage, Stages,
+    DEFAULT_ATTEMPTS, IfKilled, Interrupt, InterruptKind, MAX_PACKAGES, Package, Scripts, Stage,
+    Stages,
 };

@@ -8,13 +8,14 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::origin::Origin;
-use crate::model::document::{or_default, present};
+use crate::model::document::{or_default, present, without_nulls};
 use crate::model::names::{EnvName, EnvValue, FileName, Name, Script, ServiceName, Version};
 use crate::model::period::Period;
 use crate::text;
 
 /// The limit on packages in a Rollout. It keeps the journal small, which lists every stage of a job.
 pub const MAX_PACKAGES: usize = 100;
+pub const DEFAULT_ATTEMPTS: u32 = 3;
 
 #[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
@@ -27,10 +28,18 @@ pub struct Package {
     #[serde(default, deserialize_with = "or_default", skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = MAX_PACKAGES))]
     pub depends_on: Vec<Name>,
-    #[serde(default, deserialize_with = "or_default", skip_serializing_if = "BTreeMap::is_empty")]
+    #[serde(
+        default,
+        deserialize_with = "without_nulls",
+        skip_serializing_if = "BTreeMap::is_empty"
+    )]
     #[schemars(with = "BTreeMap<String, String>")]
     pub env: BTreeMap<EnvName, EnvValue>,
-    #[serde(default, deserialize_with = "or_default", skip_serializing_if = "BTreeMap::is_empty")]
+    #[serde(
+        default,
+        deserialize_with = "without_nulls",
+        skip_serializing_if = "BTreeMap::is_empty"
+    )]
     #[schemars(with = "BTreeMap<String, String>")]
     pub config: BTreeMap<FileName, String>,
     /// The time limit for each step. The default is 1h.
@@ -92,7 +101,7 @@ impl Package {
     }
 
     pub fn attempts(&self) -> u32 {
-        self.attempts.map_or(3, NonZeroU32::get)
+        self.attempts.map_or(DEFAULT_ATTEMPTS, NonZeroU32::get)
     }
 
     /// A digest of `env` and `config`. It changes exactly when the package must be configured again.

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Serialize, Serializer};
 
+use super::failure;
 use crate::model::ledger::Slot;
 use crate::model::node_state::{JobState, Status};
 use crate::model::time::Moment;
@@ -13,6 +14,7 @@ use crate::planner::eligibility;
 use crate::planner::fleet::{Drained, Fleet, Node, State};
 use crate::planner::protocol::holders::{Holder, Phase};
 use crate::planner::protocol::limits::Limits;
+use crate::planner::protocol::service;
 use crate::planner::reason::Reason;
 use crate::planner::schedule::grants::{self, Refusals};
 use crate::planner::schedule::requests;
@@ -29,7 +31,8 @@ pub type FleetProgress<'a> = BTreeMap<&'a str, RolloutProgress<'a>>;
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Progress {
     Done,
-    Ignored,
+    /// The Rollout leaves the node out, and can complete without it.
+    Ignored(Reason),
     /// The node waits, and its reason has not been worked out. See [`exact_reason`].
     Queued,
     Waiting(Reason),
@@ -86,7 +89,7 @@ impl Progress {
     pub fn state(&self) -> ProgressState {
         match self {
             Self::Done => ProgressState::Done,
-            Self::Ignored => ProgressState::Ignored,
+            Self::Ignored(_) => ProgressState::Ignored,
             Self::Queued | Self::Waiting(_) => ProgressState::Waiting,
             Self::Blocked(_) => ProgressState::Blocked,
             Self::InProgress(_) => ProgressState::InProgress,
@@ -98,9 +101,9 @@ impl Progress {
     pub fn reason(&self) -> Option<&Reason> {
         match self {
             Self::Done => None,
-            Self::Ignored => Some(&Reason::Ignored),
             Self::Queued => Some(&Reason::Queued),
-            Self::Waiting(reason)
+            Self::Ignored(reason)
+            | Self::Waiting(reason)
             | Self::Blocked(reason)
             | Self::InProgress(reason)
             | Self::Failed(reason)
@@ -152,8 +155,9 @@ pub(in crate::planner) fn of_fleet<'a>(
             .collect();
         let batches = scheduler.batches.iter().filter(|batch| batch.rollout == rollout.name());
         for (name, fault) in batches.flat_map(|batch| &batch.faults) {
-            if let Some(progress) = nodes.get_mut(name.as_str()) {
-                *progress = Progress::Failed(Reason::SoakFault(fault.clone()));
+            if let Some((name, _)) = fleet.nodes.get_key_value(name) {
+                let reason = Reason::SoakFault { node: name.clone(), fault: fault.clone() };
+                nodes.insert(name, Progress::Failed(reason));
             }
         }
         all.insert(rollout.name(), nodes);
@@ -166,7 +170,8 @@ pub(in crate::planner) fn of_fleet<'a>(
     }
     // A node in the ledger counts whatever its labels are now, and ahead of a new Node of its name.
     for holder in context.holders() {
-        all.entry(holder.rollout_name).or_default().insert(&holder.slot.node, of_holder(holder));
+        let progress = of_holder(fleet, holder);
+        all.entry(holder.rollout_name).or_default().insert(&holder.slot.node, progress);
     }
     for slot in &fleet.ledger.set_aside {
         let progress = of_set_aside(fleet, slot, refusals);
@@ -175,9 +180,14 @@ pub(in crate::planner) fn of_fleet<'a>(
     all
 }
 
-pub(super) fn of_holder(holder: &Holder) -> Progress {
+pub(super) fn of_holder(fleet: &Fleet, holder: &Holder) -> Progress {
     let reason = match &holder.phase {
-        Phase::Failed(reason) => return Progress::Failed(reason.clone()),
+        Phase::Failed => {
+            let failure = holder.node.zip(holder.status).and_then(|(node, status)| {
+                Some(failure::reason(fleet, &holder.slot.node, node, status, status.job.as_ref()?))
+            });
+            return Progress::Failed(failure.unwrap_or(Reason::NotReported));
+        }
         Phase::Lost(reason) => return Progress::Lost(reason.clone()),
         Phase::Working if let Some(reason) = holder.blocked_reason() => {
             return Progress::Blocked(reason);
@@ -191,12 +201,14 @@ pub(super) fn of_holder(holder: &Holder) -> Progress {
         Phase::Working => drain_wait(holder)
             .or_else(|| holder.status.and_then(Reason::from_agent))
             .unwrap_or(Reason::JobRunning),
-        Phase::Returning(taint) => {
+        Phase::Returning(cause) => {
             let since = holder.open_grant().and_then(|grant| grant.returning);
             let until = since.map(|since| since.plus(holder.rollout.spec.return_within.get()));
-            Reason::Returning { taint: taint.clone(), until }
+            Reason::Returning { cause: cause.clone(), until }
         }
-        Phase::Displaced { .. } | Phase::Verified | Phase::Closed => Reason::Releasing,
+        Phase::Displaced { .. } | Phase::Abandoned | Phase::Verified | Phase::Closed => {
+            Reason::Releasing
+        }
         Phase::Unreported => Reason::NotReported,
     };
     Progress::InProgress(reason)
@@ -229,17 +241,21 @@ fn drain_deadline(holder: &Holder) -> Option<Moment> {
 
 fn of_set_aside(fleet: &Fleet, slot: &Slot, refusals: &Refusals) -> Progress {
     let set_aside = |detail: Option<Reason>| Reason::SetAside(detail.map(Box::new));
-    if fleet.node_of(slot).is_none() {
+    let Some(node) = fleet.node_of(slot) else {
         return Progress::Lost(set_aside(Some(Reason::NodeDeleted { node: slot.node.clone() })));
-    }
+    };
     let report = fleet.report(&slot.node, &slot.node_uid);
     let Some((_, status)) =
         report.filter(|(state, status)| !fleet.has_missed_heartbeats(state, status))
     else {
         return Progress::Lost(set_aside(Some(Reason::AgentSilent)));
     };
-    let detail = if let Some(job) = status.job.as_ref().filter(|job| job.cause.is_some()) {
-        Some(Reason::job_failed(&slot.node, job))
+    let rollout = fleet.rollout_or_stand_in(&slot.rollout);
+    let detail = if !status.under_way {
+        let cause = service::obstacle(fleet, &rollout, slot, node, status);
+        cause.map(|cause| Reason::NotReturned { node: slot.node.clone(), cause })
+    } else if let Some(job) = status.job_in(JobState::Failed) {
+        Some(failure::reason(fleet, &slot.node, node, status, job))
     } else if let Some(refusal) = refusals.get(slot.node.as_str()) {
         Some(refusal.clone())
     } else {
@@ -266,7 +282,7 @@ fn without_slot(
             && job.state == JobState::Failed
             && !eligibility::is_ignored(node)
         {
-            return Progress::Failed(Reason::job_failed(name, job));
+            return Progress::Failed(failure::reason(fleet, name, node, status, job));
         }
         if status.under_way
             && let Some(reason) = other_job(rollout, status)
@@ -275,7 +291,9 @@ fn without_slot(
         }
     }
     match (eligibility::before_claim(fleet, rollout, name, node), report) {
-        (Some(Reason::Ignored), _) => Progress::Ignored,
+        (Some(reason @ (Reason::Ignored | Reason::NeedsOperator(_))), _) => {
+            Progress::Ignored(reason)
+        }
         (Some(reason), _) => Progress::Blocked(reason),
         (None, None) => Progress::Blocked(Reason::NoAgent),
         (None, Some((state, status))) => {

@@ -30,7 +30,7 @@ pub struct Row<'a> {
 
 impl<'a> Row<'a> {
     pub(super) fn of_holder(fleet: &'a Fleet, holder: &Holder<'a>) -> Self {
-        Self::new(fleet, holder.slot, &progress::of_holder(holder))
+        Self::new(fleet, holder.slot, &progress::of_holder(fleet, holder))
     }
 
     fn new(fleet: &'a Fleet, slot: &'a Slot, progress: &Progress) -> Self {

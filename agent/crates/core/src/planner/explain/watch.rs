@@ -59,9 +59,9 @@ fn most_urgent(fleet: &Fleet, rollout: &str, nodes: &RolloutProgress) -> Option<
         Progress::Failed(_) | Progress::Lost(_) => 0,
         Progress::Waiting(_) | Progress::InProgress(_) => 1,
         Progress::Queued | Progress::Blocked(_) => 2,
-        Progress::Done | Progress::Ignored => 3,
+        Progress::Done | Progress::Ignored(_) => 3,
     })?;
-    if matches!(progress, Progress::Done | Progress::Ignored) {
+    if matches!(progress, Progress::Done | Progress::Ignored(_)) {
         return None;
     }
     Some(format!("{node}: {}", progress::exact_reason(fleet, rollout, node, progress)?))

@@ -7,6 +7,7 @@ use crate::model::hold::Hold;
 use crate::model::time::Moment;
 use crate::planner;
 use crate::planner::fleet::Fleet;
+use crate::planner::reason::Reason;
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -39,6 +40,15 @@ pub fn report<'a>(fleet: &'a Fleet, name: &'a str) -> Option<Report<'a>> {
         rollouts.push(Row { name: rollout, state: progress.state(), explanation });
     }
     let node = fleet.nodes.get(name);
+    for (rollout, invalid) in &fleet.invalid {
+        let is_selected = node.is_some_and(|node| invalid.selector.matches(&node.labels));
+        if is_selected && !rollouts.iter().any(|row| row.name == rollout) {
+            let reason =
+                Reason::InvalidRollout { rollout: rollout.clone(), cause: invalid.cause.clone() };
+            let explanation = Explanation(Some(reason));
+            rollouts.push(Row { name: rollout, state: ProgressState::Blocked, explanation });
+        }
+    }
     if node.is_none() && rollouts.is_empty() {
         return None;
     }

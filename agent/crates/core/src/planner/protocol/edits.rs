@@ -1,10 +1,11 @@
-//! The changes that an operator makes: holds, setting a node aside, and retries.
+//! The changes that an operator makes: holds, setting a node aside or returning it, and retries.
 //!
 //! An edit of the ledger returns its next value, which the caller writes by compare-and-swap.
 
+use super::service;
 use crate::model::hold::Hold;
-use crate::model::ledger::{EVERY_NODE, Ledger};
-use crate::model::node_state::JobState;
+use crate::model::ledger::{EVERY_NODE, Ledger, NodeBefore};
+use crate::model::node_state::{JobState, Spec};
 use crate::planner::eligibility::IGNORE_LABEL;
 use crate::planner::fleet::Fleet;
 
@@ -23,6 +24,12 @@ pub enum EditError {
     NoSlot(String),
     #[error("{0} has not begun its job; to have it passed over, label it {IGNORE_LABEL}=true")]
     NotClaimed(String),
+    #[error("{0} is not verified and waiting to return to service; see `agent fleet why {0}`")]
+    NotReturning(String),
+    #[error("{0} has no failed job")]
+    NoFailedJob(String),
+    #[error("the failed job is for {0}, which would only start it again; see `agent fleet why`")]
+    StillWanted(String),
 }
 
 #[derive(Clone, Copy)]
@@ -81,7 +88,9 @@ pub fn set_aside(fleet: &Fleet, node: &str) -> Result<(Ledger, SetAside), EditEr
     let mut ledger = fleet.ledger.clone();
     // A deleted Node can never be verified, so this is the only way for its record to end.
     for slots in [&mut ledger.slots, &mut ledger.set_aside] {
-        slots.retain(|slot| slot.node != node || fleet.node_of(slot).is_some());
+        slots.retain(|slot| {
+            slot.node != node || fleet.node_of(slot).or(fleet.registered_again(slot)).is_some()
+        });
     }
     if ledger != fleet.ledger {
         return Ok((ledger, SetAside::Forgotten));
@@ -96,6 +105,38 @@ pub fn set_aside(fleet: &Fleet, node: &str) -> Result<(Ledger, SetAside), EditEr
     Ok((ledger, SetAside::Leaving))
 }
 
+/// Takes a verified node as it is now, with whatever taints and GPUs it has, as back in service.
+pub fn return_to_service(fleet: &Fleet, name: &str) -> Result<Ledger, EditError> {
+    let node = fleet.nodes.get(name).ok_or_else(|| EditError::NoSuchNode(name.to_owned()))?;
+    let mut ledger = fleet.ledger.clone();
+    let (held, set_aside) = (ledger.slots.iter_mut(), ledger.set_aside.iter_mut());
+    let verified = fleet.report(name, &node.uid).filter(|(_, status)| !status.under_way);
+    let slot = verified.and_then(|(_, status)| {
+        let claimed = held.filter(|slot| status.claim >= slot.number);
+        claimed.chain(set_aside).find(|slot| slot.is_for(name, &node.uid))
+    });
+    let slot = slot.ok_or_else(|| EditError::NotReturning(name.to_owned()))?;
+    slot.before = Some(NodeBefore { up: false, ..service::record(node) });
+    Ok(ledger)
+}
+
+/// The value for `spec.abandon` that gives up the node's failed job, whose Rollout was deleted.
+pub fn abandon(fleet: &Fleet, name: &str) -> Result<u64, EditError> {
+    let state = fleet.states.get(name).ok_or_else(|| EditError::NoSuchNode(name.to_owned()))?;
+    let failed = state.status.as_ref().and_then(|status| status.job_in(JobState::Failed));
+    let rollout = &failed.ok_or_else(|| EditError::NoFailedJob(name.to_owned()))?.rollout;
+    if !fleet.is_deleted(rollout) {
+        return Err(EditError::StillWanted(rollout.clone()));
+    }
+    Ok(next_request(fleet, &state.spec))
+}
+
+/// The number is the time, so that it still rises after a NodeState has been made again.
+fn next_request(fleet: &Fleet, spec: &Spec) -> u64 {
+    let next = spec.last_request().map_or(0, |last| last.saturating_add(1));
+    fleet.now.0.as_second().unsigned_abs().max(next)
+}
+
 /// A new value for `spec.retry` on one NodeState.
 pub struct Retry<'a> {
     pub node: &'a str,
@@ -105,14 +146,11 @@ pub struct Retry<'a> {
 /// The retry of the failed job on the node `name`, or else of each one of the Rollout `name`.
 pub fn retries<'a>(fleet: &'a Fleet, name: &str) -> Vec<Retry<'a>> {
     let is_node = fleet.states.contains_key(name);
-    // The number is the time, so that it still rises after a NodeState has been made again.
-    let now = fleet.now.0.as_second().unsigned_abs();
     let mut retries = Vec::new();
     for (node, state) in &fleet.states {
         let failed = state.status.as_ref().and_then(|status| status.job_in(JobState::Failed));
         if failed.is_some_and(|job| if is_node { node == name } else { job.rollout == name }) {
-            let next = state.spec.retry.map_or(0, |last| last.saturating_add(1));
-            retries.push(Retry { node, number: now.max(next) });
+            retries.push(Retry { node, number: next_request(fleet, &state.spec) });
         }
     }
     retries

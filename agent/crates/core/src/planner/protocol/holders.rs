@@ -3,13 +3,14 @@
 use std::borrow::Cow;
 use std::time::Duration;
 
+use super::service;
 use crate::model::ledger::Slot;
 use crate::model::node_state::{Grant, JobState, Status};
+use crate::model::wait::WaitCode;
 use crate::planner::cordon::Cordon;
 use crate::planner::eligibility;
 use crate::planner::fleet::{Drained, Fleet, Node, State};
-use crate::planner::reason::{Displacement, Reason};
-use crate::planner::taints::Taint;
+use crate::planner::reason::{Displacement, NotBack, Reason};
 use crate::planner::validated::ValidRollout;
 use crate::planner::writes::DrainOrder;
 
@@ -24,11 +25,13 @@ pub enum Phase {
     /// The agent has claimed the slot, and has not verified the node. A reboot is in this phase.
     Working,
     /// The job has failed. The node keeps the slot until it recovers or is set aside.
-    Failed(Reason),
+    Failed,
+    /// The agent has closed this grant and asks for another, as after a restore of etcd.
+    Abandoned,
     /// The node is overdue or deleted. It keeps the slot until it recovers or is set aside.
     Lost(Reason),
-    /// The node is verified, but this taint shows that Kubernetes does not have it back.
-    Returning(Taint),
+    /// The node is verified, but its scheduler does not have it back.
+    Returning(NotBack),
     /// The node is verified and back, so the grant is to be closed.
     Verified,
     /// The grant is closed on the NodeState, so the slot may leave the ledger.
@@ -52,15 +55,16 @@ pub struct Holder<'a> {
     pub drained: Option<&'a Drained>,
     /// What the Node should carry while the grant is open.
     pub wanted_cordon: Option<Cordon>,
+    /// What keeps the node out of service, once it is verified.
+    pub not_back: Option<NotBack>,
 }
 
 impl<'a> Holder<'a> {
     pub(super) fn new(fleet: &'a Fleet, slot: &'a Slot) -> Self {
         let report = fleet.report(&slot.node, &slot.node_uid);
         let (state, status) = report.filter(|(state, _)| state.uid == slot.state_uid).unzip();
-        let claimed_job = status
-            .filter(|status| status.claim == slot.number && status.under_way)
-            .and_then(|status| status.job.as_ref());
+        let claimed_job =
+            status.filter(|status| status.claim == slot.number).and_then(Status::job_under_way);
         let rollout_name = claimed_job.map_or(&slot.rollout, |job| &job.rollout);
 
         let mut rollout = fleet.rollout_or_stand_in(rollout_name);
@@ -80,7 +84,9 @@ impl<'a> Holder<'a> {
             status,
             drained: fleet.drains.get(&slot.number),
             wanted_cordon: None,
+            not_back: None,
         };
+        holder.not_back = holder.find_not_back(fleet);
         holder.wanted_cordon = holder.node.map(|node| holder.cordon_while_open(node));
         holder.phase = holder.find_phase(fleet);
         holder
@@ -88,12 +94,20 @@ impl<'a> Holder<'a> {
 
     fn cordon_while_open(&self, node: &Node) -> Cordon {
         if node.is_bare_metal {
-            Cordon::default()
-        } else if self.drains() {
-            node.cordon.draining(self.slot.number)
-        } else {
-            node.cordon.holding(self.slot.number)
+            return Cordon::default();
         }
+        let holding = node.cordon.holding(self.slot.number, &self.slot.rollout);
+        if self.drains() { holding.cordoned(self.slot.number) } else { holding }
+    }
+
+    fn find_not_back(&self, fleet: &Fleet) -> Option<NotBack> {
+        let status = self.status.filter(|status| status.claim >= self.slot.number)?;
+        if !status.under_way {
+            return service::obstacle(fleet, &self.rollout, self.slot, self.node?, status);
+        }
+        // An agent that drains its node in Slurm ends its job only once Slurm has the node back.
+        let is_resuming = status.waiting_code == Some(WaitCode::SlurmResume);
+        status.waiting_for.clone().filter(|_| is_resuming).map(NotBack::Slurm)
     }
 
     /// The phase follows from three facts on the NodeState: the number that the controller has
@@ -102,13 +116,13 @@ impl<'a> Holder<'a> {
     /// A rebooting node writes nothing, so its last report stands and it stays `Working`. Its taints
     /// are looked at only once it has reported that it is verified.
     fn find_phase(&self, fleet: &Fleet) -> Phase {
-        let Some(node) = self.node else {
+        if self.node.is_none() {
             return Phase::Lost(Reason::NodeDeleted { node: self.slot.node.clone() });
-        };
+        }
         let limit = self.rollout.spec.return_within.get();
         let heard = self.state.map_or(self.slot.since, |state| state.heard.max(self.slot.since));
         let is_silent = fleet.has_been_silent(heard, limit);
-        let silent = Phase::Lost(Reason::SilentTooLong { limit });
+        let silent = Phase::Lost(Reason::SilentTooLong { node: self.slot.node.clone(), limit });
         let (Some(state), Some(status)) = (self.state, self.status) else {
             return if is_silent { silent } else { Phase::Unreported };
         };
@@ -119,23 +133,18 @@ impl<'a> Holder<'a> {
         if status.claim < self.slot.number {
             return Phase::Granted;
         }
-        if status.under_way {
-            return match status.job_in(JobState::Failed) {
-                _ if is_silent => silent,
-                Some(job) => Phase::Failed(Reason::job_failed(&self.slot.node, job)),
-                None => Phase::Working,
-            };
-        }
-        let Some(taint) = eligibility::still_down(&self.rollout, node).cloned() else {
-            return Phase::Verified;
-        };
         let returning_since = self.open_grant().and_then(|grant| grant.returning);
-        if is_silent {
-            silent
-        } else if returning_since.is_some_and(|since| fleet.has_been_silent(since, limit)) {
-            Phase::Lost(Reason::NotReturned { taint, limit })
-        } else {
-            Phase::Returning(taint)
+        let job_state = status.job_under_way().map(|job| job.state);
+        match self.not_back.clone() {
+            None if !status.under_way => Phase::Verified,
+            _ if is_silent => silent,
+            None if job_state == Some(JobState::NeedsSlot) => Phase::Abandoned,
+            None if job_state == Some(JobState::Failed) => Phase::Failed,
+            None => Phase::Working,
+            Some(cause) if returning_since.is_some_and(|at| fleet.has_been_silent(at, limit)) => {
+                Phase::Lost(Reason::NotReturned { node: self.slot.node.clone(), cause })
+            }
+            Some(cause) => Phase::Returning(cause),
         }
     }
 
@@ -146,27 +155,31 @@ impl<'a> Holder<'a> {
 
     /// Whether the holder counts against its Rollout's `failureLimit`.
     pub fn has_failed(&self) -> bool {
-        matches!(self.phase, Phase::Failed(_) | Phase::Lost(_))
+        matches!(self.phase, Phase::Failed | Phase::Lost(_))
             || (self.slot.leaving && self.is_out_of_service())
+    }
+
+    /// Whether the holder is to be set aside, if `failureLimit` has room. A failed node keeps its slot
+    /// for a reboot that an operator has asked for.
+    pub fn may_be_set_aside(&self) -> bool {
+        let reboots = self.status.and_then(Status::job_under_way).is_some_and(|job| job.reboots);
+        !self.slot.leaving && self.has_failed() && !(reboots && self.phase == Phase::Failed)
     }
 
     /// Whether the node is not verified, or is being set aside before Kubernetes has it back. A node
     /// that has not reported counts as out of service.
     pub fn is_out_of_service(&self) -> bool {
         self.status.is_none_or(|status| status.under_way)
-            || (self.slot.leaving && self.is_returning())
-    }
-
-    /// Whether the node is verified, but still tainted as down.
-    pub fn is_returning(&self) -> bool {
-        self.status.is_some_and(|status| status.claim >= self.slot.number && !status.under_way)
-            && self.node.is_some_and(|node| eligibility::still_down(&self.rollout, node).is_some())
+            || (self.slot.leaving && self.not_back.is_some())
     }
 
     /// Whether the grant is to be closed, or has been.
     pub fn is_ending(&self) -> bool {
         self.slot.leaving
-            || matches!(self.phase, Phase::Displaced { .. } | Phase::Verified | Phase::Closed)
+            || matches!(
+                self.phase,
+                Phase::Displaced { .. } | Phase::Abandoned | Phase::Verified | Phase::Closed
+            )
     }
 
     /// Whether the job needs the node drained.
@@ -187,7 +200,7 @@ impl<'a> Holder<'a> {
     /// The drain starts only once the cordon has been read back. Otherwise a pod could land on the
     /// node after its pods were listed.
     pub fn is_being_drained(&self) -> bool {
-        matches!(self.phase, Phase::Granted | Phase::Working | Phase::Failed(_))
+        matches!(self.phase, Phase::Granted | Phase::Working | Phase::Failed)
             && self.node.is_some_and(|node| !node.is_bare_metal)
             && !self.is_ending()
             && self.drains()

@@ -5,17 +5,16 @@ use std::collections::BTreeSet;
 use super::context::Context;
 use super::holders::{Holder, Phase};
 use super::limits::Limits;
-use crate::model::job_kind::JobKind;
+use super::recovery::{self, Unlisted};
+use super::service;
 use crate::model::ledger::{Batch, Ledger, Slot};
-use crate::model::selection::Labels;
-use crate::planner::eligibility;
-use crate::planner::fleet::{Fleet, Node, State};
+use crate::planner::fleet::{Fleet, Node};
 
 /// Releases the slots that have ended, and lets `schedule` fill the room. A ledger that has been
 /// lost is only rebuilt, and nothing is granted until that write has been read back.
 pub fn next<'a>(context: &Context<'a, '_>, schedule: impl FnOnce(&mut Draft<'a>)) -> Ledger {
     let fleet = context.fleet;
-    let mut ledger = rebuild(context).unwrap_or_else(|| {
+    let mut ledger = recovery::rebuild(context).unwrap_or_else(|| {
         let ledger = release(context);
         let mut draft = Draft { fleet, limits: Limits::of_ledger(context, &ledger), ledger };
         schedule(&mut draft);
@@ -50,13 +49,7 @@ impl<'a> Draft<'a> {
 
     /// Adds a slot if the node has none and every limit has room for it, and says whether it did.
     #[must_use]
-    pub fn grant(
-        &mut self,
-        rollout: &'a str,
-        name: &'a str,
-        node: &'a Node,
-        state: &State,
-    ) -> bool {
+    pub fn grant(&mut self, rollout: &'a str, name: &'a str, node: &'a Node) -> bool {
         let has_slot = self.ledger.slots.iter().any(|slot| slot.is_for(name, &node.uid));
         if has_slot
             || self.limits.reached(&self.fleet.rollout_or_stand_in(rollout), name, node).is_some()
@@ -66,8 +59,11 @@ impl<'a> Draft<'a> {
         self.limits.count_new(rollout, name, node);
         let number = self.ledger.last_grant.saturating_add(1);
         self.ledger.last_grant = number;
-        self.ledger.set_aside.retain(|slot| !slot.is_for(name, &node.uid));
-        self.ledger.slots.push(new_slot(self.fleet, number, rollout, name, node, state));
+        // A node that was set aside must still become what it was before its first slot.
+        let earlier = self.ledger.set_aside.extract_if(.., |slot| slot.is_for(name, &node.uid));
+        let before = earlier.last().map_or_else(|| Some(service::record(node)), |slot| slot.before);
+        let slot = recovery::new_slot(self.fleet, number, rollout, name, node);
+        self.ledger.slots.push(Slot { before, ..slot });
         true
     }
 
@@ -84,7 +80,10 @@ impl<'a> Draft<'a> {
 fn release(context: &Context) -> Ledger {
     let fleet = context.fleet;
     let mut ledger = Ledger { slots: Vec::new(), ..fleet.ledger.clone() };
-    ledger.set_aside.retain(|slot| !has_recovered(fleet, slot));
+    // A node that has registered again is unlisted for a moment, so that its new Node is cordoned.
+    (ledger.set_aside)
+        .retain(|slot| !has_recovered(fleet, slot) && fleet.registered_again(slot).is_none());
+    ledger.set_aside.extend(Unlisted::all(context).filter_map(|node| node.set_aside(fleet)));
     for holder in context.holders() {
         let mut slot = Slot { rollout: holder.rollout_name.to_owned(), ..holder.slot.clone() };
         let is_uncordoned = holder.node.is_some_and(|node| node.cordon == node.cordon.released());
@@ -95,7 +94,10 @@ fn release(context: &Context) -> Ledger {
                 ledger.set_aside.push(slot);
             }
             _ => {
-                // A NodeState that was deleted and made again takes over the slot.
+                // A Node or a NodeState that was deleted and made again takes over the slot.
+                if let Some(node) = fleet.registered_again(&slot) {
+                    slot.node_uid.clone_from(&node.uid);
+                }
                 if let Some((state, _)) = fleet.report(&slot.node, &slot.node_uid) {
                     slot.state_uid.clone_from(&state.uid);
                 }
@@ -103,7 +105,7 @@ fn release(context: &Context) -> Ledger {
             }
         }
     }
-    for holder in context.holders().filter(|holder| holder.has_failed() && !holder.slot.leaving) {
+    for holder in context.holders().filter(|holder| holder.may_be_set_aside()) {
         set_aside_within_failure_limit(&mut ledger, holder);
     }
     ledger
@@ -120,9 +122,10 @@ fn is_claimable(fleet: &Fleet, slot: &Slot) -> bool {
 fn has_recovered(fleet: &Fleet, slot: &Slot) -> bool {
     let Some(node) = fleet.node_of(slot) else { return false };
     let Some((state, status)) = fleet.report(&slot.node, &slot.node_uid) else { return false };
+    let rollout = fleet.rollout_or_stand_in(&slot.rollout);
     !status.under_way
         && (state.spec.closed >= slot.number || state.uid != slot.state_uid)
-        && eligibility::still_down(&fleet.rollout_or_stand_in(&slot.rollout), node).is_none()
+        && service::obstacle(fleet, &rollout, slot, node, status).is_none()
 }
 
 fn set_aside_within_failure_limit(ledger: &mut Ledger, holder: &Holder) {
@@ -132,63 +135,6 @@ fn set_aside_within_failure_limit(ledger: &mut Ledger, holder: &Holder) {
         && let Some(slot) = ledger.slots.iter_mut().find(|slot| slot.number == holder.slot.number)
     {
         slot.leaving = true;
-    }
-}
-
-/// The ledger with the slots that it has lost, if it has lost any.
-///
-/// A number that the ledger has not reached means that it was deleted or restored from a backup, or
-/// that our copy is old. In the last case the compare-and-swap fails, as it should.
-fn rebuild(context: &Context) -> Option<Ledger> {
-    let fleet = context.fleet;
-    let last_known = fleet.ledger.last_grant;
-    let highest = context.counts.highest_number(fleet);
-    if highest <= last_known {
-        return None;
-    }
-    let mut ledger = Ledger { last_grant: highest, ..fleet.ledger.clone() };
-    for (name, node) in &fleet.nodes {
-        let Some(state) = fleet.states.get(name).filter(|state| state.spec.node_uid == node.uid)
-        else {
-            continue;
-        };
-        if let Some(grant) = state.spec.open_grant() {
-            if grant.number > last_known {
-                ledger.slots.push(new_slot(fleet, grant.number, &grant.rollout, name, node, state));
-            }
-        } else if let Some(status) = &state.status
-            && let Some(job) = &status.job
-            && status.under_way
-            && status.claim > last_known
-        {
-            // A job that is under way with no open grant had been set aside.
-            ledger.set_aside.push(new_slot(fleet, status.claim, &job.rollout, name, node, state));
-        }
-    }
-    Some(ledger)
-}
-
-fn new_slot(
-    fleet: &Fleet,
-    number: u64,
-    rollout: &str,
-    name: &str,
-    node: &Node,
-    state: &State,
-) -> Slot {
-    let limited = fleet.label_keys().into_iter().filter_map(|key| node.labels.get_key_value(key));
-    let labels: Labels = limited.map(|(key, value)| (key.clone(), value.clone())).collect();
-    let job = state.status.as_ref().and_then(|status| status.job.as_ref());
-    Slot {
-        number,
-        rollout: rollout.to_owned(),
-        node: name.to_owned(),
-        node_uid: node.uid.clone(),
-        state_uid: state.uid.clone(),
-        labels,
-        since: fleet.now,
-        drains: JobKind::of(rollout).is_requested_by_node() || job.is_some_and(|job| job.drains),
-        leaving: false,
     }
 }
 

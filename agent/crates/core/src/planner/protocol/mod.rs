@@ -26,19 +26,21 @@
 //!    exception is a slot whose NodeState or Node is gone. It leaves only by being set aside, or, if
 //!    its Node is gone, when an operator has it forgotten ([`edits::set_aside`]).
 //! 4. **A claimed number is closed only when the node is verified and back, or is set aside**
-//!    (`holders`). A reboot, a taint, silence, a failure and a deleted Rollout all keep the slot, and
-//!    a slot counts under the labels that its node had at the grant as well as under today's.
+//!    (`holders`, `service`). A reboot, a taint, silence, a failure, a deleted Rollout and a Node that
+//!    registers again all keep the slot, and a slot counts under the labels that its node had at the
+//!    grant as well as under today's.
 //! 5. **A lost ledger is rebuilt before anything is granted.** Numbers only rise, so a number on a
-//!    Node or NodeState that the ledger has not reached gives the loss away.
+//!    Node or NodeState that the ledger has not reached gives the loss away (`recovery`).
 //!
 //! Each write of a plan follows from what has already been *read*, never from another write of the
 //! same plan. Any of them may therefore fail, come late or come from a second controller.
-//! This crate's `tests/model_check.rs` checks this over every interleaving on two nodes.
+//! This crate's `tests/model_check.rs` checks this over every interleaving on two nodes, and
+//! `tests/fleet_simulation` over random runs of the whole system.
 //!
 //! # What the argument takes from elsewhere
 //!
 //! - The size of a limit comes from `planner::validated` and `planner::counts`, and whether a node is
-//!   down from `Fleet::is_unavailable` and `eligibility::still_down`.
+//!   down from `Fleet::is_unavailable`.
 //! - The agent's claim and its `under_way` flag come from `slot::kubernetes` and `slot::report`.
 //! - The compare-and-swap is made in the cluster crate, by `controller/write.rs`.
 //!
@@ -50,4 +52,6 @@ pub(super) mod holders;
 pub(super) mod ledger;
 pub(super) mod limits;
 pub(super) mod nodes;
+pub(super) mod recovery;
+pub(super) mod service;
 pub mod uninstall;

@@ -2,8 +2,9 @@
 
 use super::context::Context;
 use super::holders::{Holder, Phase};
+use super::recovery::Unlisted;
 use crate::model::finding::Verdict;
-use crate::model::node_state::{Displaced, Grant, Spec, Status, Work};
+use crate::model::node_state::{Displaced, Grant, JobState, Spec, Status, Work};
 use crate::planner::cordon::Cordon;
 use crate::planner::fleet::{Drained, Node, State};
 use crate::planner::writes::Write;
@@ -49,10 +50,16 @@ fn wanted_cordon(context: &Context, name: &str, node: &Node) -> Option<Cordon> {
         // Someone has uncordoned the node. Its agent must first hear that it is no longer drained.
         Some(holder) if holder.was_drained() && !node.cordon.unschedulable => None,
         Some(holder) => holder.wanted_cordon.clone(),
+        None if let Some(unlisted) = Unlisted::named(context, name) => {
+            unlisted.needs_cordon().then(|| node.cordon.cordoned(unlisted.claim))
+        }
         None if cordoned_for.is_none() => None,
         None if context.is_set_aside(name, node) => Some(node.cordon.set_aside()),
-        None if fleet.report(name, &node.uid).is_some_and(|(_, status)| status.under_way) => None,
-        None => Some(node.cordon.released()),
+        // Only the agent's word shows that no job is half done on the node.
+        None => {
+            let (_, status) = fleet.report(name, &node.uid)?;
+            (!status.under_way).then(|| node.cordon.released())
+        }
     }
 }
 
@@ -74,16 +81,27 @@ fn state_write(
 
     if let Some(node) = node {
         // A grant that is still open was made to another Node, and must not pass to this one.
-        if spec.node_uid != node.uid && !spec.node_uid.is_empty() && spec.grant.is_some() {
+        let is_readdressed = spec.node_uid != node.uid && !spec.node_uid.is_empty();
+        if is_readdressed && spec.grant.is_some() && context.holder(name, node).is_none() {
             return None;
         }
         spec.work = work(node, state);
+        spec.before_failure =
+            fleet.report(name, &node.uid).and_then(|(_, status)| before_failure(status, &spec));
         // A node that has never had anything to do is not written to.
         if spec != Spec::default() || !state.is_idle() {
             spec.node_uid.clone_from(&node.uid);
         }
     }
     (spec != state.spec).then(|| Write::Spec { node: name.to_owned(), spec: spec.into() })
+}
+
+/// The work that is no answer to the node's failure: all that it has when the failure is first seen.
+/// Only an edit made after a failure may run a step again that was stopped for an operator.
+fn before_failure(status: &Status, spec: &Spec) -> Option<Vec<String>> {
+    status.job_under_way().filter(|job| job.state == JobState::Failed)?;
+    let was_there = |id: &String| spec.before_failure.as_ref().is_none_or(|ids| ids.contains(id));
+    Some(spec.work.iter().map(|work| work.id.clone()).filter(was_there).collect())
 }
 
 /// Whether a NodeState with no Node may be deleted. Our copy of the Nodes may be behind, so an agent
@@ -99,10 +117,15 @@ fn deliver_or_close(context: &Context, name: &str, state: &State, spec: &mut Spe
     let fleet = context.fleet;
     for holder in context.holders_named(name).filter(|holder| holder.slot.state_uid == state.uid) {
         let number = holder.slot.number;
-        let was_replaced = holder.node.is_none() && fleet.nodes.contains_key(name);
-        if holder.is_ending() || was_replaced {
+        let new_node = fleet.nodes.get(name).filter(|_| holder.node.is_none());
+        let is_other_machine = new_node.is_some_and(|node| fleet.report(name, &node.uid).is_some())
+            && fleet.registered_again(holder.slot).is_none();
+        if holder.is_ending() || is_other_machine {
             // Even an undelivered number is closed, or a stalled controller could deliver it later.
             spec.closed = spec.closed.max(number);
+        } else if new_node.is_some() {
+            // The job waits until the slot has passed to the new Node, which is not cordoned yet.
+            spec.grant.take_if(|grant| grant.number == number);
         } else if number > spec.closed
             && spec.grant.as_ref().is_none_or(|grant| grant.number <= number)
             && let Some(grant) = wanted_grant(context, holder, spec.grant.as_ref())
@@ -137,7 +160,7 @@ fn close_forgotten(context: &Context, name: &str, state: &State, spec: &mut Spec
     if let Some(status) = &state.status
         && status.under_way
         && status.claim <= last_grant
-        && !slots().any(|slot| slot.number == status.claim && slot.node_uid == status.node_uid)
+        && !slots().any(|slot| slot.number == status.claim)
     {
         spec.closed = spec.closed.max(status.claim);
     }
@@ -182,6 +205,7 @@ fn wanted_grant(context: &Context, holder: &Holder, stored: Option<&Grant>) -> O
         claim_by,
         obstacle,
         blocked: holder.blocked_reason().map(|reason| reason.to_string()),
-        returning: holder.is_returning().then_some(returning_since),
+        returning: holder.not_back.is_some().then_some(returning_since),
+        awaits: holder.not_back.as_ref().map(ToString::to_string),
     })
 }

@@ -18,7 +18,7 @@ pub fn current(fleet: &Fleet) -> Vec<Batch> {
     let stored = &fleet.ledger.batches;
     // An invalid Rollout keeps its batches, so that a typo in an edit does not end a soak.
     let mut batches: Vec<_> =
-        stored.iter().filter(|batch| fleet.invalid.contains(&batch.rollout)).cloned().collect();
+        stored.iter().filter(|batch| fleet.invalid.contains_key(&batch.rollout)).cloned().collect();
     for (rollout, compartment, strategy) in strategies(fleet) {
         let edition = digest(&serde_json::json!([rollout.id(), strategy]).to_string());
         let is_current =
@@ -111,11 +111,9 @@ fn faults<'a>(node: &Node, status: &'a Status) -> impl Iterator<Item = NodeFault
 }
 
 /// Drops the batch's faults that have cleared, and adds those that are new on a finished member.
+/// What the Rollout did to a member counts whatever the member's labels become.
 fn update_faults(batch: &mut Batch, fleet: &Fleet, rollout: &ValidRollout) {
-    let watched = |name: &str| {
-        let node = fleet.nodes.get(name)?;
-        (!eligibility::is_ignored(node) && rollout.selects(&node.labels)).then_some(node)
-    };
+    let watched = |name: &str| fleet.nodes.get(name).filter(|node| !eligibility::is_ignored(node));
     batch.faults.retain(|name, fault| {
         let Some(node) = watched(name) else { return false };
         status_of(fleet, name).is_none_or(|status| may_still_have(node, status, fault))

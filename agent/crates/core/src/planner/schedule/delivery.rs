@@ -6,7 +6,7 @@ use super::stops::Start;
 use crate::model::node_state::{JobState, Status, Work};
 use crate::planner::eligibility;
 use crate::planner::fleet::{Node, State};
-use crate::planner::validated::{MAX_DOCUMENT_BYTES, ValidRollout};
+use crate::planner::validated::{MAX_STORED_BYTES, ValidRollout};
 
 /// The Rollouts that the node has been queued for and has not done, in the order to do them in.
 ///
@@ -49,16 +49,16 @@ pub fn work_for(
             || (has_failed && can_take_over(rollout, status))
             || queue.contains(name, rollout);
         if is_due && let Some(work) = rollout.work() {
-            all_work.push(Work {
+            let work = Work {
                 since: rollout.delivered_to(&state.spec).map_or(fleet.now, |work| work.since),
                 held: is_stopped || needs_own_slot || (is_outranked && !has_begun),
                 ..work.clone()
-            });
+            };
+            all_work.push((work, rollout.document_bytes()));
         }
         is_outranked |= !is_stopped;
     }
-    shrink_to_fit(&mut all_work, job.map(|job| job.rollout.as_str()));
-    all_work
+    shrink_to_fit(all_work, job.map(|job| job.rollout.as_str()))
 }
 
 /// Whether the Rollout has a package that the node's failed job has left unverified.
@@ -69,11 +69,12 @@ fn can_take_over(rollout: &ValidRollout, status: &Status) -> bool {
 
 /// Drops work until the NodeState is small enough to store: first what is held, and then the last.
 /// The Rollout of the current job always stays, and the others are queued again later.
-fn shrink_to_fit(all_work: &mut Vec<Work>, current: Option<&str>) {
-    while all_work.iter().map(|work| work.document.len()).sum::<usize>() > 2 * MAX_DOCUMENT_BYTES {
-        let others =
-            all_work.iter().enumerate().filter(|(_, work)| Some(&*work.rollout) != current);
+fn shrink_to_fit(mut with_sizes: Vec<(Work, usize)>, current: Option<&str>) -> Vec<Work> {
+    while with_sizes.iter().map(|(_, bytes)| bytes).sum::<usize>() > MAX_STORED_BYTES {
+        let all_work = with_sizes.iter().map(|(work, _)| work).enumerate();
+        let others = all_work.filter(|(_, work)| Some(&*work.rollout) != current);
         let Some((index, _)) = others.max_by_key(|(_, work)| work.held) else { break };
-        all_work.remove(index);
+        with_sizes.remove(index);
     }
+    with_sizes.into_iter().map(|(work, _)| work).collect()
 }

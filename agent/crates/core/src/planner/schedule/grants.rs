@@ -48,7 +48,7 @@ pub fn grant<'a>(
         {
             continue;
         }
-        let Some((state, status)) = fleet.report(name, &node.uid) else { continue };
+        let Some((_, status)) = fleet.report(name, &node.uid) else { continue };
         let is_request = !status.under_way && status.requested() == Some(rollout.name());
         // A cached queue may be older than a grant, or than the end of a job. A node with a request
         // may also have a second entry, for a Rollout.
@@ -70,7 +70,7 @@ pub fn grant<'a>(
         let keeps_place = keeps_place(fleet, queue, entry);
         let may_be_reordered = entry.is_provisional && keeps_place;
         if !may_be_reordered && let Some(asked_for) = slot_asked_for(&rollout, status) {
-            if !draft.grant(asked_for, name, node, state) {
+            if !draft.grant(asked_for, name, node) {
                 continue;
             }
             if start == Start::NewJob {
@@ -112,7 +112,7 @@ pub fn refusal<'a>(
 
 /// The name of `rollout`, if the agent asks for a slot to run it.
 fn slot_asked_for<'a>(rollout: &ValidRollout, status: &'a Status) -> Option<&'a str> {
-    // A job that has begun goes on with its own document, even if the Rollout was edited since.
+    // For a job that has begun, the agent sees to it that a new slot runs the current document.
     if let Some(job) = status.job_in(JobState::NeedsSlot)
         && job.rollout == rollout.name()
         && (status.under_way || rollout.is_current(job))

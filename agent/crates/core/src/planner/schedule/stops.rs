@@ -9,6 +9,7 @@ use crate::planner::counts::{FleetCounts, MAX_NODES};
 use crate::planner::eligibility;
 use crate::planner::fleet::Fleet;
 use crate::planner::protocol::context::Context;
+use crate::planner::protocol::recovery::Unlisted;
 use crate::planner::reason::{Reason, Stop};
 use crate::planner::validated::ValidRollout;
 
@@ -95,13 +96,14 @@ fn count_failures(context: &Context, batches: &[Batch]) -> BTreeMap<String, u32>
     let holding = context.holders().filter(|holder| holder.has_failed());
     let holding = holding.map(|holder| holder.rollout_name);
     let set_aside = fleet.ledger.set_aside.iter().map(|slot| slot.rollout.as_str());
+    let unlisted = Unlisted::all(context).map(|node| node.job.rollout.as_str());
     let in_soak =
         batches.iter().flat_map(|batch| std::iter::repeat_n(&*batch.rollout, batch.faults.len()));
     let in_prepare =
         context.counts.maybe_active.iter().filter_map(|name| failed_prepare(fleet, name));
 
     let mut failures = BTreeMap::new();
-    for rollout in holding.chain(set_aside).chain(in_soak).chain(in_prepare) {
+    for rollout in holding.chain(set_aside).chain(unlisted).chain(in_soak).chain(in_prepare) {
         *failures.entry(rollout.to_owned()).or_default() += 1;
     }
     failures

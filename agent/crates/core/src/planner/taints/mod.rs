@@ -9,6 +9,7 @@ use serde::Serialize;
 
 use crate::model::selection::{Effect, Toleration, TolerationOperator};
 
+pub const OUR_PREFIX: &str = "nodekeeper.dev/";
 /// Our taint on a node whose hardware is not ready.
 pub const NOT_READY_TAINT: &str = "nodekeeper.dev/not-ready";
 pub const UNSCHEDULABLE: &str = "node.kubernetes.io/unschedulable";

@@ -4,11 +4,11 @@ mod client;
 
 use std::sync::Arc;
 
-use jiff::Timestamp;
 use nodekeeper_core::job::journal::LocalState;
 use nodekeeper_core::job::slot_state::{self, SlotState};
 use nodekeeper_core::job::transition::Transition;
 use nodekeeper_core::job::wait::WaitReason;
+use nodekeeper_core::model::time::Now;
 use nodekeeper_core::slot::coordinator::{Coordinator, SlotSource};
 use nodekeeper_core::slot::fleet_lock::{self, LockRequest};
 use nodekeeper_core::slot::standalone::Standalone;
@@ -42,7 +42,7 @@ impl FleetLockCoordinator {
 }
 
 impl Coordinator for FleetLockCoordinator {
-    fn reconcile(&self, local: &LocalState, _now: Timestamp) -> Option<Transition> {
+    fn reconcile(&self, local: &LocalState, _now: Now) -> Option<Transition> {
         let slot = SlotState::of(&local.journal);
         let wants_slot =
             Standalone.offers_slot(local) && (self.is_maintenance_enabled || slot.has_begun());

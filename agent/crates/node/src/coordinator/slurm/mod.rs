@@ -1,17 +1,17 @@
 //! The coordinator that drains the node in Slurm for a job or a fault, and resumes it afterwards.
 //!
-//! It stores nothing. What we want follows from the job and the verdict, and what we did is in the
-//! Slurm node's `Reason`, so a restart at any moment loses nothing.
+//! What we want follows from the job and the verdict. What we did is in the Slurm node's `Reason`, and
+//! during a job in the journal too, so a restart at any moment loses nothing.
 
 pub mod scheduler;
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use jiff::Timestamp;
 use nodekeeper_core::job::journal::{Grant, GrantState, Job, LocalState};
 use nodekeeper_core::job::transition::Transition;
 use nodekeeper_core::job::wait::WaitReason;
+use nodekeeper_core::model::time::Now;
 use nodekeeper_core::slot::coordinator::{Coordinator, SlotSource};
 use nodekeeper_core::slot::slurm_drain::{self, SlurmReply, SlurmRequest};
 use tokio::sync::Notify;
@@ -28,7 +28,7 @@ impl Server for Scheduler {
     type Reply = SlurmReply;
 
     async fn call(&self, request: &SlurmRequest) -> Answer<Self> {
-        let node = self.reconcile(&request.desired).await?;
+        let node = self.reconcile(&request.desired, request.owns_drain).await?;
         // Jobs are listed after the drain has been seen, or one could start after the listing.
         let jobs = if request.is_drain() { self.jobs().await? } else { Vec::new() };
         Ok(SlurmReply { node, jobs })
@@ -36,7 +36,9 @@ impl Server for Scheduler {
 
     /// No answer lasts: jobs end, an operator may resume the node, and `agent slurm-check` may drain it.
     fn repeat(request: &SlurmRequest, reply: &SlurmReply) -> Repeat {
-        if request.is_drain() || reply.node.is_due_back(&request.desired) {
+        let is_returning = reply.node.is_due_back(&request.desired, request.owns_drain)
+            || (request.owns_drain && reply.node.has_invalid_registration());
+        if request.is_drain() || is_returning {
             Repeat::WithBackoff
         } else {
             Repeat::After(IDLE_READ_INTERVAL)
@@ -98,6 +100,18 @@ impl SlurmCoordinator {
         SlurmRequest::new(health, is_settling, self.draining_job(local))
     }
 
+    fn reconcile_owner(&self, local: &LocalState) -> Option<Transition> {
+        let latest = self.slurm.latest.borrow();
+        let reply = latest.as_ref()?.answer.as_ref().ok()?;
+        slurm_drain::reconcile_owner(self.draining_job(local)?, &reply.node)
+    }
+
+    fn check_back(&self, local: &LocalState) -> Result<(), WaitReason> {
+        let request = self.request(local);
+        let answer = request.as_ref().and_then(|request| self.slurm.answer_to(request));
+        slurm_drain::check_back(request.as_ref().zip(answer.as_ref()))
+    }
+
     fn check_empty(&self, local: &LocalState) -> Result<(), WaitReason> {
         let request = self.request(local).filter(SlurmRequest::is_drain);
         slurm_drain::check_empty(
@@ -107,8 +121,9 @@ impl SlurmCoordinator {
 }
 
 impl Coordinator for SlurmCoordinator {
-    fn reconcile(&self, local: &LocalState, now: Timestamp) -> Option<Transition> {
-        let transition = self.slots.reconcile(local, now)?;
+    fn reconcile(&self, local: &LocalState, now: Now) -> Option<Transition> {
+        let transition =
+            self.reconcile_owner(local).or_else(|| self.slots.reconcile(local, now))?;
         // A slot on offer is claimed only when the node is empty. Until then the offer can be
         // withdrawn, so a long drain cannot start work after a window has closed.
         let is_claim =
@@ -122,6 +137,10 @@ impl Coordinator for SlurmCoordinator {
 
     fn admit(&self, local: &LocalState, transition: &Transition) -> Result<(), WaitReason> {
         let slot = self.slots.admit(local, transition);
+        let owns_drain = local.journal.job.as_ref().is_some_and(|job| job.owns_slurm_drain);
+        if *transition == Transition::Finish && owns_drain {
+            return slot.and(self.check_back(local));
+        }
         if !slurm_drain::needs_empty_node(&local.journal, transition) {
             return slot;
         }
@@ -136,6 +155,10 @@ impl Coordinator for SlurmCoordinator {
             let exchange = latest.as_ref()?;
             slurm_drain::idle_reason(&exchange.request, &exchange.answer)
         })
+    }
+
+    fn has_slot(&self, local: &LocalState) -> bool {
+        self.slots.has_slot(local)
     }
 
     fn start_calls(&mut self, local: &LocalState) {

@@ -6,10 +6,12 @@ use std::time::Duration;
 use nodekeeper_core::slot::slurm::{self, DesiredState, SlurmNode, Update};
 use nodekeeper_core::text;
 use tokio::process::Command;
+use tokio::sync::Mutex;
 use tokio::time::timeout;
 
 use crate::coordinator::settings::Slurm;
 use crate::host::Host;
+use crate::host::blocking::BlockingThread;
 
 /// Longer than Slurm's own timeout, so that Slurm's message is the one that is shown.
 const DEADLINE: Duration = Duration::from_secs(25);
@@ -18,12 +20,14 @@ pub struct Scheduler {
     settings: Slurm,
     host: Host,
     node: String,
+    /// Starts the commands. Slurm's programs are often on a network mount, which can hang.
+    thread: Mutex<BlockingThread>,
 }
 
 impl Scheduler {
     pub fn new(settings: Slurm, host: &Host, default_name: &str) -> Self {
         let node = settings.node_name.clone().unwrap_or_else(|| default_name.to_owned());
-        Self { settings, host: host.clone(), node }
+        Self { settings, host: host.clone(), node, thread: Mutex::default() }
     }
 
     pub async fn node(&self) -> Result<SlurmNode, String> {
@@ -44,11 +48,16 @@ impl Scheduler {
     }
 
     /// Reads the node, updates it if it is not as desired, and returns it as it is afterwards.
-    pub async fn reconcile(&self, desired: &DesiredState) -> Result<SlurmNode, String> {
+    pub async fn reconcile(
+        &self,
+        desired: &DesiredState,
+        owns_drain: bool,
+    ) -> Result<SlurmNode, String> {
         let node = self.node().await?;
         let boot =
             self.host.since_boot().and_then(|up| jiff::Timestamp::now().checked_sub(up).ok());
-        let change = match slurm::update(desired, &node, boot.map(jiff::Timestamp::as_second)) {
+        let boot = boot.map(jiff::Timestamp::as_second);
+        let change = match slurm::update(desired, &node, boot, owns_drain) {
             None => return Ok(node),
             Some(Update::Resume) => vec!["State=RESUME".to_owned()],
             Some(Update::Drain { reason }) => {
@@ -77,7 +86,11 @@ impl Scheduler {
             command.env("SLURM_CONF", conf);
         }
         command.args(arguments).stdout(Stdio::piped()).stderr(Stdio::piped()).kill_on_drop(true);
-        let output = timeout(DEADLINE, command.output())
+        let running = async {
+            let child = self.thread.lock().await.run(move || command.spawn()).await?;
+            child.wait_with_output().await
+        };
+        let output = timeout(DEADLINE, running)
             .await
             .map_err(|_| format!("{program} did not answer within {}", text::brief(DEADLINE)))?
             .map_err(|error| format!("cannot run {program}: {error}"))?;

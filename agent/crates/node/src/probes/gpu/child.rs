@@ -49,7 +49,10 @@ impl NvmlRunner {
         if self.has_stuck_process() {
             return facts;
         }
-        let Ok(lock) = time::timeout(timeout, self.take_lock()).await else { return facts };
+        let Ok(lock) = time::timeout(timeout, self.take_lock()).await else {
+            let lock = self.lock_file.display();
+            return NvmlFacts::unread(&format!("another process holds {lock}; `fuser` names it"));
+        };
         let reading = self.read_into(&mut facts, libraries, timeout, lock.as_ref());
         match time::timeout(timeout, reading).await {
             Ok(Ok(())) => {}
@@ -120,6 +123,8 @@ impl NvmlRunner {
 
     /// Runs one process to its end, and applies each of its reports to `facts` as it arrives.
     async fn run(&mut self, mut command: Command, facts: &mut NvmlFacts) -> io::Result<Exit> {
+        // The process asks to die with the thread that starts it, so that must be the runtime's own.
+        // Starting it searches no path: the program is the one that is running.
         let process = self.process.insert(command.kill_on_drop(true).spawn()?);
         let stdout = process.stdout.take().ok_or(io::ErrorKind::BrokenPipe)?;
         let mut lines = BufReader::new(stdout.take(MAX_OUTPUT_BYTES)).lines();

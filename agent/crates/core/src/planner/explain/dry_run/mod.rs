@@ -8,7 +8,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use serde::Serialize;
 
 use self::simulation::Outcome;
-use super::progress::{Progress, RolloutProgress};
+use super::progress::{Progress, ProgressState, RolloutProgress};
 use crate::job::journal::{Change, Job, Work};
 use crate::planner;
 use crate::planner::fleet::Fleet;
@@ -106,8 +106,8 @@ pub fn report(
         outcome.under_way.iter().chain(outcome.batches.iter().flatten()).copied().collect();
     let changes = group(going.iter().filter_map(|name| Some((*name, work.get(name)?))));
     let blocked = group(blocked_causes(&progress, &outcome, &going, undrainable));
-    let nodes_that_are = |wanted: Progress| {
-        let matching = progress.iter().filter(|(_, progress)| **progress == wanted);
+    let nodes_that_are = |wanted: ProgressState| {
+        let matching = progress.iter().filter(|(_, progress)| progress.state() == wanted);
         matching.map(|(name, _)| (*name).to_owned()).collect()
     };
     let drained = going.iter().filter(|name| work.get(*name).is_some_and(|work| work.drains));
@@ -124,8 +124,8 @@ pub fn report(
             .into_iter()
             .map(|(work, nodes)| ChangedNodes { work: work.clone(), nodes })
             .collect(),
-        done: nodes_that_are(Progress::Done),
-        ignored: nodes_that_are(Progress::Ignored),
+        done: nodes_that_are(ProgressState::Done),
+        ignored: nodes_that_are(ProgressState::Ignored),
         blocked: blocked.into_iter().map(|(cause, nodes)| BlockedNodes { cause, nodes }).collect(),
         under_way: owned(&outcome.under_way),
         batches: outcome.batches.iter().map(|batch| owned(batch)).collect(),
