@@ -1163,6 +1163,20 @@ spec:
         properties:
           spec:
             properties:
+              abandon:
+                description: >-
+                  Raised above `retry` to have the agent give up a failed job, and only verify
+                  the node.
+                format: uint64
+                minimum: 0.0
+                nullable: true
+                type: integer
+              beforeFailure:
+                description: "While the job has failed: the `id` of each entry in `work` that is not known to be a later edit."
+                items:
+                  type: string
+                nullable: true
+                type: array
               closed:
                 default: 0
                 description: No grant up to this number may be delivered or claimed.
@@ -1189,6 +1203,10 @@ spec:
               grant:
                 nullable: true
                 properties:
+                  awaits:
+                    description: What a verified node is waiting for before it is back in service.
+                    nullable: true
+                    type: string
                   blocked:
                     description: Why the node must stop before its next stage.
                     nullable: true
@@ -1216,7 +1234,7 @@ spec:
                     pattern: ^ *[0-9P].*[A-Za-z]$
                     type: string
                   returning:
-                    description: Since when the node has been verified and still tainted as down.
+                    description: Since when the node has been verified, and not back in service.
                     format: date-time
                     nullable: true
                     type: string
@@ -1400,6 +1418,9 @@ spec:
                       changed since.
                     nullable: true
                     type: string
+                  reboots:
+                    description: The job has failed, and is making a reboot that an operator has asked for since.
+                    type: boolean
                   rollout:
                     type: string
                   stage:
@@ -1654,6 +1675,29 @@ spec:
                   as failed.
                 items:
                   properties:
+                    before:
+                      description: >-
+                        What the node must be like again to count as back in service. A rebuilt slot
+                        has no record.
+                      nullable: true
+                      properties:
+                        gpus:
+                          default: 0
+                          description: Its allocatable GPUs.
+                          format: uint64
+                          minimum: 0.0
+                          type: integer
+                        taints:
+                          default: []
+                          description: Its `NoSchedule` and `NoExecute` taints, each as `key:Effect`.
+                          items:
+                            type: string
+                          type: array
+                        up:
+                          default: false
+                          description: The Node was Ready.
+                          type: boolean
+                      type: object
                     drains:
                       default: false
                       description: The job needs the node drained.
@@ -1698,6 +1742,29 @@ spec:
                 default: []
                 items:
                   properties:
+                    before:
+                      description: >-
+                        What the node must be like again to count as back in service. A rebuilt slot
+                        has no record.
+                      nullable: true
+                      properties:
+                        gpus:
+                          default: 0
+                          description: Its allocatable GPUs.
+                          format: uint64
+                          minimum: 0.0
+                          type: integer
+                        taints:
+                          default: []
+                          description: Its `NoSchedule` and `NoExecute` taints, each as `key:Effect`.
+                          items:
+                            type: string
+                          type: array
+                        up:
+                          default: false
+                          description: The Node was Ready.
+                          type: boolean
+                      type: object
                     drains:
                       default: false
                       description: The job needs the node drained.
