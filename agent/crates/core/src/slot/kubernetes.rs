@@ -14,6 +14,7 @@ use crate::job::journal::{Grant, GrantState, Job, LocalState, Task};
 use crate::job::slot_state::{self, SlotState};
 use crate::job::transition::Transition;
 use crate::job::wait::WaitReason;
+use crate::model::job_kind::JobKind;
 use crate::model::ledger::UNKNOWN_ROLLOUT;
 use crate::model::link::Contact;
 use crate::model::names::Name;
@@ -104,7 +105,12 @@ impl Assignment {
         let fits = grant.rollout == *job.rollout && (grant.drained || !job.drains);
         let is_outdated = self.edit_for_new_slot(local).is_some()
             || (job.has_begun() && self.unreadable.as_deref() == Some(&*job.rollout));
-        (fits && needs_grant(local) && !is_outdated).then_some(grant.number)
+        // The controller takes such a grant back, but may not have heard of the fault yet.
+        let could_wipe_fault = local.journal.requests.needs_person.is_some()
+            && job.kind() == JobKind::Rollout
+            && job.drains
+            && !job.has_begun();
+        (fits && needs_grant(local) && !is_outdated && !could_wipe_fault).then_some(grant.number)
     }
 
     /// The edit that must replace a job that was set aside, before the job claims a new slot.

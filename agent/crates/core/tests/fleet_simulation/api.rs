@@ -1,0 +1,131 @@
+//! A model of the API server: versioned objects, compare-and-swap, and a backup of etcd.
+
+use std::collections::BTreeMap;
+
+use nodekeeper_core::model::ledger::{self, Ledger};
+use nodekeeper_core::model::node_state::Status;
+use nodekeeper_core::planner::fleet::{Node, State};
+use nodekeeper_core::planner::validated::{InvalidRollout, ValidBudget, ValidRollout};
+
+use crate::manifests::{Manifest, RolloutName};
+use crate::time::Seconds;
+
+pub type Version = u64;
+
+/// The objects of one kind.
+#[derive(Clone)]
+pub struct Table<T> {
+    rows: BTreeMap<String, (Version, T)>,
+    /// Rises with each change, and is the version of the object that changed.
+    revision: Version,
+}
+
+impl<T> Default for Table<T> {
+    fn default() -> Self {
+        Self { rows: BTreeMap::new(), revision: 0 }
+    }
+}
+
+impl<T: Clone + PartialEq> Table<T> {
+    pub fn revision(&self) -> Version {
+        self.revision
+    }
+
+    pub fn get(&self, name: &str) -> Option<&T> {
+        self.rows.get(name).map(|(_, object)| object)
+    }
+
+    pub fn version(&self, name: &str) -> Option<Version> {
+        self.rows.get(name).map(|(version, _)| *version)
+    }
+
+    pub fn names(&self) -> impl Iterator<Item = &String> {
+        self.rows.keys()
+    }
+
+    pub fn objects(&self) -> impl Iterator<Item = &T> {
+        self.rows.values().map(|(_, object)| object)
+    }
+
+    /// A UID that no earlier object of this kind has had.
+    pub fn new_uid(&self, name: &str) -> String {
+        format!("{name}-{}", self.revision)
+    }
+
+    pub fn put(&mut self, name: &str, object: T) {
+        if self.get(name) != Some(&object) {
+            self.revision += 1;
+            self.rows.insert(name.to_owned(), (self.revision, object));
+        }
+    }
+
+    /// Does nothing if there is no such object.
+    pub fn edit(&mut self, name: &str, edit: impl FnOnce(&mut T)) {
+        if let Some(mut object) = self.get(name).cloned() {
+            edit(&mut object);
+            self.put(name, object);
+        }
+    }
+
+    pub fn delete(&mut self, name: &str) {
+        self.revision += 1;
+        self.rows.remove(name);
+    }
+
+    fn restore(&mut self, backup: Self) {
+        self.revision += 1;
+        self.rows = backup.rows;
+    }
+}
+
+#[derive(Clone, PartialEq)]
+pub struct StoredRollout {
+    pub created: Version,
+    pub manifest: Manifest,
+    pub validated: Result<ValidRollout, InvalidRollout>,
+}
+
+#[derive(Clone, Default)]
+pub struct Api {
+    pub nodes: Table<Node>,
+    pub states: Table<State>,
+    pub rollouts: Table<StoredRollout>,
+    pub budgets: Table<ValidBudget>,
+    pub ledgers: Table<Ledger>,
+    pub down_until: Seconds,
+}
+
+impl Api {
+    pub fn is_up(&self, now: Seconds) -> bool {
+        now >= self.down_until
+    }
+
+    pub fn ledger(&self) -> Option<&Ledger> {
+        self.ledgers.get(ledger::NAME)
+    }
+
+    /// What the agent of the present Node has reported.
+    pub fn status(&self, name: &str) -> Option<&Status> {
+        let status = self.states.get(name)?.status.as_ref()?;
+        (status.node_uid == self.nodes.get(name)?.uid).then_some(status)
+    }
+
+    pub fn manifest(&self, name: RolloutName) -> Option<Manifest> {
+        Some(self.rollouts.get(name.into())?.manifest)
+    }
+
+    pub fn apply(&mut self, manifest: Manifest) {
+        let name = manifest.name.into();
+        let created = self.rollouts.get(name).map_or(self.rollouts.revision, |old| old.created);
+        let validated = manifest.validate();
+        self.rollouts.put(name, StoredRollout { created, manifest, validated });
+    }
+
+    pub fn restore(&mut self, backup: Self) {
+        self.nodes.restore(backup.nodes);
+        self.states.restore(backup.states);
+        self.rollouts.restore(backup.rollouts);
+        self.budgets.restore(backup.budgets);
+        self.ledgers.restore(backup.ledgers);
+    }
+}

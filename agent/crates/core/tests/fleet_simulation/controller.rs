@@ -1,0 +1,204 @@
+//! The controller's loop: watches that lag, plans, drains, and writes that land late or not at all.
+
+use std::collections::BTreeMap;
+
+use fastrand::Rng;
+use nodekeeper_core::model::finding::Verdict;
+use nodekeeper_core::model::ledger::{self, Ledger, Slot};
+use nodekeeper_core::planner::fleet::{Drained, Fleet};
+use nodekeeper_core::planner::{self, DrainOrder, Orders, Write};
+use strum::VariantArray;
+
+use crate::api::{Api, Version};
+use crate::cache::{self, Cache, Kind};
+use crate::event::{Event, Trace};
+use crate::host::Host;
+use crate::machine::Pod;
+use crate::time::{Seconds, on_clock};
+
+/// A write that has been sent, with the version that it was planned from.
+struct InFlight {
+    write: Write,
+    read: Option<Version>,
+}
+
+#[derive(Default)]
+pub struct Controller {
+    /// `None` until the controller has started and listed the cluster.
+    pub cache: Option<Cache>,
+    in_flight: Vec<InFlight>,
+    drains: BTreeMap<u64, DrainOrder>,
+    /// Until then it does nothing. With a cache it is stalled, and will go on from where it was.
+    pub stopped_until: Seconds,
+    /// For each kind: until when its watch brings nothing.
+    pub lags_until: [Seconds; Kind::VARIANTS.len()],
+    /// The API server's clock corrects any error of more than 15 seconds.
+    pub clock_skew: i32,
+}
+
+fn target(write: &Write) -> (Kind, &str) {
+    match write {
+        Write::Ledger(_) => (Kind::Ledger, ledger::NAME),
+        Write::Spec { node, .. } | Write::Forget { node } => (Kind::NodeState, node),
+        Write::Cordon { node, .. }
+        | Write::Taints { node, .. }
+        | Write::Silent { node }
+        | Write::NoCondition { node } => (Kind::Node, node),
+    }
+}
+
+impl Controller {
+    pub fn kill(&mut self, until: Seconds) {
+        *self = Self { stopped_until: until, ..Self::default() };
+    }
+
+    pub fn turn(
+        &mut self,
+        now: Seconds,
+        api: &mut Api,
+        hosts: &mut [Host],
+        rng: &mut Rng,
+        trace: &mut Trace,
+    ) {
+        if now < self.stopped_until {
+            return;
+        }
+        // After a broken connection, every watch lists again.
+        if !api.is_up(now) {
+            (self.cache, self.in_flight, self.drains) = Default::default();
+            return;
+        }
+        let time = on_clock(now, self.clock_skew);
+        let mut cache = self.cache.take().unwrap_or_else(|| {
+            let mut cache = Cache::listed(api);
+            cache.fleet.awake_since = time;
+            cache
+        });
+        cache.fleet.now = time;
+
+        let arrived: Vec<_> = self.in_flight.extract_if(.., |_| rng.u8(..4) > 0).collect();
+        for InFlight { write, read } in arrived {
+            let (kind, name) = target(&write);
+            let (name, is_lost) = (name.to_owned(), rng.u8(..32) == 0);
+            if !is_lost && cache::version(api, kind, &name) == read {
+                land(write, api, trace);
+                cache.read(api, kind, &name);
+            }
+            if matches!(kind, Kind::Node | Kind::NodeState) {
+                cache.mark_changed(&name);
+            }
+        }
+        for (kind, lags_until) in Kind::VARIANTS.iter().zip(self.lags_until) {
+            if now >= lags_until && rng.u8(..6) > 0 {
+                cache.catch_up(api, *kind);
+            }
+        }
+        self.drain(&mut cache, hosts, rng);
+        self.reconcile(&mut cache, api, rng, trace);
+        self.cache = Some(cache);
+    }
+
+    fn drain(&self, cache: &mut Cache, hosts: &mut [Host], rng: &mut Rng) {
+        for (grant, order) in &self.drains {
+            let host = hosts.iter_mut().find(|host| host.name() == order.node).unwrap();
+            let drained = match host.machine.pod {
+                Pod::None => Drained::Yes,
+                Pod::Evictable => Drained::Soon("default/job".into()),
+                Pod::Stuck => Drained::Obstructed("pod default/job may not be evicted".into()),
+            };
+            if host.machine.pod == Pod::Evictable && rng.bool() {
+                host.machine.pod = Pod::None;
+            }
+            if cache.fleet.drains.insert(*grant, drained.clone()) != Some(drained) {
+                cache.mark_changed(&order.node);
+            }
+        }
+    }
+
+    fn reconcile(&mut self, cache: &mut Cache, api: &Api, rng: &mut Rng, trace: &mut Trace) {
+        let Orders { writes, drains } = match &mut cache.plan {
+            Some(plan) if rng.u8(..3) > 0 => planner::replan(&cache.fleet, plan),
+            _ => {
+                let planner::Plan { orders, cache: plan, .. } = planner::plan(&cache.fleet);
+                cache.plan = Some(plan);
+                orders
+            }
+        };
+        cache.fleet.drains.retain(|grant, _| drains.get(grant) == self.drains.get(grant));
+        self.drains = drains;
+
+        for write in writes {
+            if self.in_flight.iter().any(|sent| target(&sent.write) == target(&write)) {
+                continue;
+            }
+            if let Write::Ledger(next) = &write
+                && Kind::VARIANTS.iter().all(|kind| cache.is_current(api, *kind))
+            {
+                note_new_jobs(&cache.fleet, next, trace);
+            }
+            let (kind, name) = target(&write);
+            self.in_flight.push(InFlight { read: cache.version(kind, name), write });
+        }
+    }
+}
+
+/// A slot that is rebuilt is not new, and has no record of its Node.
+fn new_slots<'a>(before: &'a Ledger, after: &'a Ledger) -> impl Iterator<Item = &'a Slot> {
+    after.slots.iter().filter(|slot| slot.number > before.last_grant && slot.before.is_some())
+}
+
+fn note_new_jobs(fleet: &Fleet, next: &Ledger, trace: &mut Trace) {
+    for slot in new_slots(&fleet.ledger, next) {
+        if fleet.report(&slot.node, &slot.node_uid).is_some_and(|(_, status)| !status.under_way) {
+            trace.events.push(Event::PlannedNewJob { rollout: slot.rollout.clone() });
+        }
+    }
+}
+
+fn land(write: Write, api: &mut Api, trace: &mut Trace) {
+    const WHO: &str = "controller";
+    match write {
+        Write::Ledger(ledger) => {
+            let before = api.ledger().cloned().unwrap_or_default();
+            for slot in new_slots(&before, &ledger) {
+                trace.events.push(Event::Granted { host: slot.node.clone(), grant: slot.number });
+            }
+            let (held, aside) = (numbers(&ledger.slots), numbers(&ledger.set_aside));
+            if held != numbers(&before.slots) || aside != numbers(&before.set_aside) {
+                trace.note(WHO, format_args!("the slots are {held:?}, and set aside {aside:?}"));
+            }
+            api.ledgers.put(ledger::NAME, ledger);
+        }
+        Write::Spec { node, spec } => api.states.edit(&node, |state| {
+            if spec.closed != state.spec.closed {
+                trace.note(WHO, format_args!("closes grant {} on {node}", spec.closed));
+            }
+            state.spec = *spec;
+        }),
+        Write::Cordon { node: host, cordon } => api.nodes.edit(&host.clone(), |node| {
+            match (node.cordon.unschedulable, cordon.unschedulable) {
+                (false, true) => trace.note(WHO, format_args!("cordons {host}")),
+                (true, false) => {
+                    trace.note(WHO, format_args!("uncordons {host}"));
+                    trace.events.push(Event::Uncordoned { host });
+                }
+                _ => {}
+            }
+            node.cordon = cordon;
+        }),
+        Write::Taints { node, taints } => api.nodes.edit(&node, |node| node.taints = taints),
+        Write::Silent { node } => {
+            api.nodes.edit(&node, |node| node.hardware = Some(Verdict::Unknown));
+        }
+        Write::NoCondition { node } => api.nodes.edit(&node, |node| node.hardware = None),
+        Write::Forget { node } => {
+            trace.note(WHO, format_args!("deletes the NodeState {node}"));
+            trace.events.push(Event::ObjectsLost);
+            api.states.delete(&node);
+        }
+    }
+}
+
+fn numbers(slots: &[Slot]) -> Vec<(&str, u64, &str)> {
+    slots.iter().map(|slot| (&*slot.node, slot.number, &*slot.rollout)).collect()
+}

@@ -1,0 +1,111 @@
+//! What happens in a run: the events that the promises are judged by, and the trace of them.
+
+use std::fmt::{Arguments, Write};
+use std::sync::Arc;
+
+use nodekeeper_core::job::journal::Task;
+use nodekeeper_core::model::rollout::Rollout;
+
+use crate::time::Seconds;
+
+pub type HostName = &'static str;
+
+pub enum Event {
+    /// A controller that has seen every object plans a slot for a new job.
+    PlannedNewJob {
+        rollout: String,
+    },
+    /// A new slot has been written to the ledger.
+    Granted {
+        host: String,
+        grant: u64,
+    },
+    /// A controller has lifted a Node's cordon.
+    Uncordoned {
+        host: String,
+    },
+    /// An agent has claimed a slot for a Rollout's job that drains.
+    ClaimedForRollout {
+        host: HostName,
+    },
+    /// A step has started that changes the host.
+    Changing {
+        host: HostName,
+        grant: Option<u64>,
+        document: Arc<Rollout>,
+        task: Task,
+    },
+    /// A step under `ifKilled: hold` has been cut short.
+    FlashKilled {
+        host: HostName,
+    },
+    Verified {
+        host: HostName,
+    },
+    Booted {
+        host: HostName,
+    },
+    HoldSet {
+        host: HostName,
+        until: Seconds,
+    },
+    HoldExpired {
+        host: HostName,
+    },
+
+    /// An operator has retried a job, or has edited or made a Rollout.
+    Answered,
+    SetAsideByOperator {
+        host: HostName,
+    },
+    ReturnedByOperator {
+        host: HostName,
+    },
+    CordonedByOther {
+        host: HostName,
+    },
+    UncordonedByOther {
+        host: HostName,
+    },
+    StateFolderLost {
+        host: HostName,
+    },
+    /// Objects have been deleted, or put back to an earlier time.
+    ObjectsLost,
+}
+
+/// The events since the promises were last checked, and the story of the run if it is wanted.
+pub struct Trace {
+    pub now: Seconds,
+    pub events: Vec<Event>,
+    lines: Option<Vec<String>>,
+}
+
+impl Trace {
+    pub fn on() -> Self {
+        Self { lines: Some(Vec::new()), ..Self::off() }
+    }
+
+    pub fn off() -> Self {
+        Self { now: 0, events: Vec::new(), lines: None }
+    }
+
+    pub fn is_on(&self) -> bool {
+        self.lines.is_some()
+    }
+
+    pub fn note(&mut self, who: &str, what: Arguments) {
+        if let Some(lines) = &mut self.lines {
+            lines.push(format!("{:>5}s {who}: {what}", self.now));
+        }
+    }
+
+    pub fn last(&self, count: usize) -> String {
+        let lines = self.lines.as_deref().unwrap_or_default();
+        let mut text = String::new();
+        for line in &lines[lines.len().saturating_sub(count)..] {
+            writeln!(text, "{line}").unwrap();
+        }
+        text
+    }
+}

@@ -1,0 +1,169 @@
+//! An operator who knows only the code of each reason, and what its message says to do.
+
+use std::collections::BTreeMap;
+
+use nodekeeper_core::model::wait::WaitCode;
+use nodekeeper_core::planner::eligibility::IGNORE_LABEL;
+use nodekeeper_core::planner::explain::why;
+use nodekeeper_core::planner::fleet::Fleet;
+
+use crate::disturb::{self, OTHERS_TAINT};
+use crate::event::HostName;
+use crate::host::Host;
+use crate::kubelet::set_taint;
+use crate::machine::Pod;
+use crate::manifests::{BROKEN_VERSION, Manifest, RolloutName};
+use crate::time::MINUTE;
+use crate::world::World;
+
+/// A row of `agent fleet why`: the code, and the Rollout unless the job is the node's own.
+type Wait = (WaitCode, Option<RolloutName>);
+
+#[derive(Default)]
+pub struct Operator {
+    /// What each host was waiting for at the last look.
+    seen: BTreeMap<HostName, Vec<Wait>>,
+}
+
+impl Operator {
+    /// Acts on each wait that has lasted since the last look.
+    pub fn look(&mut self, world: &mut World) {
+        let fleet = world.fleet();
+        for host in world.hosts.iter().map(Host::name).collect::<Vec<_>>() {
+            let waits = waits(&fleet, host);
+            let earlier = self.seen.insert(host, waits.clone()).unwrap_or_default();
+            for (code, rollout) in waits.into_iter().filter(|wait| earlier.contains(wait)) {
+                if answer(world, host, code, rollout) {
+                    world.trace.note("operator", format_args!("answers {code} on {host}"));
+                    self.seen.remove(host);
+                }
+            }
+        }
+    }
+}
+
+fn waits(fleet: &Fleet, host: HostName) -> Vec<Wait> {
+    let Some(report) = why::report(fleet, host) else { return Vec::new() };
+    let rows = report.rollouts.iter();
+    let waits =
+        rows.filter_map(|row| Some((row.explanation.0.as_ref()?.code(), row.name.parse().ok())));
+    waits.chain(report.needs_operator.map(|_| (WaitCode::NeedsOperator, None))).collect()
+}
+
+/// Does what the code calls for, and says whether it calls for anything. The match has no default,
+/// so that a new code must be given an answer.
+fn answer(world: &mut World, host: HostName, code: WaitCode, rollout: Option<RolloutName>) -> bool {
+    let edit = |world: &mut World, edit: fn(&mut Manifest)| {
+        if let Some(name) = rollout {
+            world.edit(name, edit);
+        }
+    };
+    match code {
+        WaitCode::JobFailed => {
+            let manifest = rollout.and_then(|name| world.api.manifest(name));
+            if manifest.is_some_and(|manifest| manifest.version == BROKEN_VERSION) {
+                edit(world, |manifest| manifest.version = 1);
+            } else {
+                world.retry(host);
+            }
+        }
+        WaitCode::RolloutDeleted => world.abandon(host),
+        WaitCode::Lost | WaitCode::NodeDeleted => world.set_aside(host),
+        WaitCode::NotReturned => world.return_to_service(host),
+        WaitCode::HardwareLost if world.host(host).machine.has_both_gpus => world.reboot(host),
+        WaitCode::HardwareLost
+        | WaitCode::NeedsOperator
+        | WaitCode::SoakFault
+        | WaitCode::RepairsStopped => see_to_hardware(world, host),
+        WaitCode::Paused => edit(world, |manifest| manifest.is_paused = false),
+        WaitCode::InvalidRollout => edit(world, |manifest| manifest.is_valid = true),
+        WaitCode::PackageOwned => world.api.rollouts.delete(rollout.unwrap().into()),
+        WaitCode::Ignored => {
+            world.api.nodes.edit(host, |node| drop(node.labels.remove(IGNORE_LABEL)));
+        }
+        WaitCode::UntoleratedTaint => {
+            world.api.nodes.edit(host, |node| set_taint(node, OTHERS_TAINT, false));
+        }
+        WaitCode::Drain => {
+            let pod = &mut world.host_mut(host).machine.pod;
+            *pod = if *pod == Pod::Stuck { Pod::None } else { *pod };
+        }
+        WaitCode::MaxUnavailable => lift_others_cordons(world),
+
+        // These end by themselves, or once the wait of some other node has been answered.
+        WaitCode::AgentResponse
+        | WaitCode::AgentSilent
+        | WaitCode::Backoff
+        | WaitCode::Batch
+        | WaitCode::ClusterUnreachable
+        | WaitCode::Displaced
+        | WaitCode::DomainLimit
+        | WaitCode::Flush
+        | WaitCode::Halted
+        | WaitCode::Hardware
+        | WaitCode::HostError
+        | WaitCode::JobRunning
+        | WaitCode::MaxSlots
+        | WaitCode::NoAgent
+        | WaitCode::NoSlot
+        | WaitCode::OnHold
+        | WaitCode::OtherRollout
+        | WaitCode::Probe
+        | WaitCode::Queued
+        | WaitCode::Reboot
+        | WaitCode::Releasing
+        | WaitCode::RequestSlot
+        | WaitCode::Returning
+        | WaitCode::RolloutBudget
+        | WaitCode::SetAside
+        | WaitCode::Shutdown
+        | WaitCode::SlotUnconfirmed
+        | WaitCode::Soak
+        | WaitCode::Step
+        | WaitCode::StoppedByController
+        | WaitCode::WindowClosed => return false,
+
+        WaitCode::AgentTooOld
+        | WaitCode::ClusterNotConfigured
+        | WaitCode::DaemonStopped
+        | WaitCode::InvalidBudget
+        | WaitCode::JournalUnusable
+        | WaitCode::LedgerFull
+        | WaitCode::LinksSettling
+        | WaitCode::LockServer
+        | WaitCode::MaintenanceDisabled
+        | WaitCode::Other
+        | WaitCode::OtherTool
+        | WaitCode::SentinelLimit
+        | WaitCode::SentinelStuck
+        | WaitCode::SentinelUnreadable
+        | WaitCode::SlurmDrain
+        | WaitCode::SlurmResume
+        | WaitCode::SlurmUnreachable
+        | WaitCode::TooManyNodes
+        | WaitCode::Uninstall => panic!("nothing in the simulation is a cause for {code}"),
+    }
+    true
+}
+
+/// A GPU can be replaced only with the power off.
+fn see_to_hardware(world: &mut World, name: HostName) {
+    let now = world.now;
+    let (host, trace) = world.log_in(name);
+    if host.machine.has_both_gpus {
+        world.accept(name);
+    } else {
+        host.power_off(now, MINUTE, trace);
+        host.machine.has_both_gpus = true;
+    }
+}
+
+/// The message names the nodes that are unavailable.
+fn lift_others_cordons(world: &mut World) {
+    for index in 0..world.hosts.len() {
+        let host = world.hosts[index].name();
+        if world.api.nodes.get(host).is_some_and(|node| node.cordon.released().unschedulable) {
+            disturb::uncordon(world, host);
+        }
+    }
+}

@@ -1,0 +1,232 @@
+//! What a seed draws: a fleet, its first Rollout, and the disturbances that come to it.
+
+use std::fmt;
+
+use fastrand::Rng;
+use strum::VariantArray;
+
+use crate::cache::Kind;
+use crate::machine::{BootTrouble, Xid};
+use crate::manifests::{BROKEN_VERSION, Batches, ExtraLimits, FleetLimits, Manifest, RolloutName};
+use crate::time::{MINUTE, Seconds};
+
+/// The disturbances come between these two times.
+const FIRST_DISTURBANCE: Seconds = 30;
+pub const LAST_DISTURBANCE: Seconds = 10 * MINUTE;
+
+#[derive(Debug, Clone, Copy)]
+pub enum Edit {
+    /// An earlier version makes it a rollback.
+    Version(u8),
+    Timeout,
+    Budget(u8),
+    TogglePause,
+    ToggleValidity,
+}
+
+#[derive(Debug, Clone, Copy)]
+pub enum Label {
+    Pool,
+    Rack,
+    Ignore,
+}
+
+#[derive(Debug, Clone, Copy)]
+pub enum Disturbance {
+    Apply(Manifest),
+    Edit(RolloutName, Edit),
+    DeleteRollout(RolloutName),
+    EditBudget(ExtraLimits),
+    Retry,
+    SetAside,
+    HoldInLedger(Seconds),
+    HoldOnNode(Seconds),
+    Abort,
+    Reboot,
+    Accept,
+
+    ToggleLabel(Label),
+    ToggleTaint,
+    Cordon,
+    Uncordon,
+    StuckPod,
+    BogusAnnotation,
+    DeleteNode {
+        registers_after: Seconds,
+    },
+    DeleteNodeState,
+    DeleteLedger,
+    /// Deletes the ledger and every NodeState.
+    ReinstallCrds,
+    BackUpEtcd,
+    RestoreEtcd,
+
+    FailSteps(u8),
+    KillStep,
+    LoseGpu,
+    LogXid(Xid),
+    AtNextBoot(BootTrouble),
+    KillAgent(Seconds),
+    PowerCut(Seconds),
+    FillDisk(Seconds),
+    CutOff(Seconds),
+    SetClock {
+        ahead: i32,
+    },
+
+    KillController(Seconds),
+    StallController(Seconds),
+    LagWatch(Kind, Seconds),
+    SetControllerClock {
+        ahead: i32,
+    },
+    Outage(Seconds),
+}
+
+/// Each draws one kind of disturbance, given the name of a Rollout.
+const DRAWS: &[fn(&mut Rng, RolloutName) -> Disturbance] = &[
+    |rng, _| Disturbance::Apply(manifest(rng)),
+    |rng, name| Disturbance::Edit(name, Edit::Version(rng.u8(BROKEN_VERSION..=3))),
+    |_, name| Disturbance::Edit(name, Edit::Timeout),
+    |rng, name| Disturbance::Edit(name, Edit::Budget(rng.u8(1..=2))),
+    |_, name| Disturbance::Edit(name, Edit::TogglePause),
+    |_, name| Disturbance::Edit(name, Edit::ToggleValidity),
+    |_, name| Disturbance::DeleteRollout(name),
+    |rng, _| {
+        Disturbance::EditBudget(ExtraLimits {
+            max_unavailable: rng.bool().then(|| rng.u8(1..=2)),
+            window_closes_in: rng.bool().then(|| rng.u32(1..2 * MINUTE)),
+        })
+    },
+    |_, _| Disturbance::Retry,
+    |_, _| Disturbance::SetAside,
+    |rng, _| Disturbance::HoldInLedger(a_while(rng)),
+    |rng, _| Disturbance::HoldOnNode(a_while(rng)),
+    |_, _| Disturbance::Abort,
+    |_, _| Disturbance::Reboot,
+    |_, _| Disturbance::Accept,
+    |_, _| Disturbance::ToggleLabel(Label::Pool),
+    |rng, _| Disturbance::ToggleLabel(one_of(rng, &[Label::Rack, Label::Ignore])),
+    |_, _| Disturbance::ToggleTaint,
+    |_, _| Disturbance::Cordon,
+    |_, _| Disturbance::Uncordon,
+    |_, _| Disturbance::StuckPod,
+    |_, _| Disturbance::BogusAnnotation,
+    |rng, _| Disturbance::DeleteNode { registers_after: a_while(rng) },
+    |_, _| Disturbance::DeleteNodeState,
+    |_, _| Disturbance::DeleteLedger,
+    |_, _| Disturbance::ReinstallCrds,
+    |rng, _| one_of(rng, &[Disturbance::BackUpEtcd, Disturbance::RestoreEtcd]),
+    |rng, _| Disturbance::FailSteps(rng.u8(1..=4)),
+    |_, _| Disturbance::KillStep,
+    |_, _| Disturbance::LoseGpu,
+    |rng, _| Disturbance::LogXid(one_of(rng, Xid::VARIANTS)),
+    |rng, _| Disturbance::AtNextBoot(one_of(rng, BootTrouble::VARIANTS)),
+    |_, _| Disturbance::AtNextBoot(BootTrouble::LosesStateFolder),
+    |_, _| Disturbance::AtNextBoot(BootTrouble::Hangs),
+    |rng, _| Disturbance::KillAgent(a_while(rng)),
+    |rng, _| Disturbance::PowerCut(a_while(rng)),
+    |rng, _| Disturbance::FillDisk(a_while(rng)),
+    |rng, _| Disturbance::CutOff(a_while(rng)),
+    |rng, _| Disturbance::SetClock { ahead: one_of(rng, &[-5, 0, 5]) * 3600 },
+    |rng, _| Disturbance::KillController(a_while(rng)),
+    |rng, _| Disturbance::StallController(a_while(rng)),
+    |rng, _| Disturbance::LagWatch(one_of(rng, Kind::VARIANTS), a_while(rng)),
+    |rng, _| Disturbance::SetControllerClock { ahead: rng.i32(-15..=15) },
+    |rng, _| Disturbance::Outage(a_while(rng)),
+];
+
+/// Which host or controller a disturbance comes to.
+#[derive(Debug, Clone, Copy)]
+pub struct Target {
+    pub index: usize,
+    /// It comes to a host that is in the middle of a job instead, if there is one.
+    pub prefers_busy: bool,
+}
+
+#[derive(Clone)]
+pub struct Scenario {
+    /// Decides the order in which the parts of the system take their turns.
+    pub seed: u64,
+    pub hosts: usize,
+    /// Two controllers both act as the leader, until the disturbances stop.
+    pub controllers: usize,
+    pub repairs: bool,
+    pub limits: Option<FleetLimits>,
+    pub first_rollout: Manifest,
+    /// In order of time.
+    pub disturbances: Vec<(Seconds, Target, Disturbance)>,
+}
+
+fn one_of<T: Copy>(rng: &mut Rng, choices: &[T]) -> T {
+    *rng.choice(choices).unwrap()
+}
+
+/// Half are too short for any timeout, and the rest may outlast each of them.
+fn a_while(rng: &mut Rng) -> Seconds {
+    if rng.bool() { rng.u32(1..30) } else { rng.u32(30..8 * MINUTE) }
+}
+
+fn manifest(rng: &mut Rng) -> Manifest {
+    Manifest {
+        name: one_of(rng, RolloutName::VARIANTS),
+        version: one_of(rng, &[BROKEN_VERSION, 1, 1, 1, 2, 2, 2, 2]),
+        timeout_minutes: 10,
+        budget: one_of(rng, &[1, 1, 2]),
+        failure_limit: one_of(rng, &[0, 0, 1]),
+        batches: one_of(rng, &[Batches::None, Batches::None, Batches::Growing, Batches::Soaked]),
+        has_drain_timeout: rng.bool(),
+        is_paused: false,
+        is_valid: true,
+    }
+}
+
+impl Scenario {
+    /// A run draws from only a few kinds of disturbance, so that those few meet each other often.
+    pub fn draw(seed: u64) -> Self {
+        let rng = &mut Rng::with_seed(seed);
+        let first_rollout = manifest(rng);
+        let kinds = rng.usize(2..=7);
+        let draws = rng.choose_multiple(DRAWS, kinds);
+        let mut disturbances = Vec::new();
+        let mut time = FIRST_DISTURBANCE;
+        loop {
+            time += if rng.bool() { rng.u32(..15) } else { rng.u32(..150) };
+            if time > LAST_DISTURBANCE {
+                break;
+            }
+            let other = one_of(rng, RolloutName::VARIANTS);
+            let name = if rng.u8(..4) > 0 { first_rollout.name } else { other };
+            let target = Target { index: rng.usize(..12), prefers_busy: rng.u8(..4) > 0 };
+            disturbances.push((time, target, one_of(rng, &draws)(rng, name)));
+        }
+        let limits = FleetLimits { max_slots: rng.u8(1..=2), has_one_slot_per_rack: rng.bool() };
+        Self {
+            seed,
+            hosts: rng.usize(3..=4),
+            controllers: one_of(rng, &[1, 1, 2]),
+            repairs: rng.u8(..4) > 0,
+            limits: rng.bool().then_some(limits),
+            first_rollout,
+            disturbances,
+        }
+    }
+
+    pub fn without(&self, disturbance: usize) -> Self {
+        let mut smaller = self.clone();
+        smaller.disturbances.remove(disturbance);
+        smaller
+    }
+}
+
+impl fmt::Display for Scenario {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { hosts, controllers, repairs, limits, first_rollout, .. } = self;
+        writeln!(f, "hosts {hosts}, controllers {controllers}, repairs {repairs}, {limits:?}")?;
+        writeln!(f, "{first_rollout:?}")?;
+        for (time, _, disturbance) in &self.disturbances {
+            writeln!(f, "{time:>5}s {disturbance:?}")?;
+        }
+        Ok(())
+    }
+}
