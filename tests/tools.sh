@@ -49,6 +49,23 @@ find_slurm() {
     ln -sf slurmstepd-wlm target/slurm/usr/sbin/slurmstepd
 }
 
+# Debian 13's Slurm 24.11, with that release's C library. apt keeps its lists for it under target/.
+find_new_slurm() (
+  [ -e target/slurm-24.11/unpacked ] && exit
+  has apt-get && mkdir -p target/slurm-24.11/lists/partial && cd target/slurm-24.11 || exit
+  # shellcheck disable=SC2016 # apt expands these.
+  mirror=$(apt-get indextargets --format '$(REPO_URI)' 'Label: Debian' | head -n 1)
+  echo "deb [signed-by=/usr/share/keyrings/debian-archive-keyring.gpg] $mirror trixie main" >sources.list
+  : >status
+  set -- -qq -o APT::Sandbox::User="$(id -un)" -o Dir::Etc::SourceList="$PWD/sources.list" \
+    -o Dir::Etc::SourceParts=- -o Dir::State::Lists="$PWD/lists" -o Dir::State::Status="$PWD/status" \
+    -o Dir::Cache="$PWD"
+  apt-get "$@" update && apt-get "$@" download slurmctld slurmd slurm-client slurm-wlm-basic-plugins \
+    libc6 libcap2 libhwloc15 liblz4-1 libnuma1 libpam0g libudev1 || exit
+  for package in ./*.deb; do dpkg -x "$package" . || exit; done
+  touch unpacked
+)
+
 find_kubernetes() {
   PATH=${KUBEBUILDER_ASSETS:+$KUBEBUILDER_ASSETS:}$PATH:$PWD/target/kubernetes/bin
   set -- etcd kube-apiserver kube-controller-manager kube-scheduler kubectl kubelet helm

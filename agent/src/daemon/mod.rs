@@ -51,7 +51,7 @@ pub async fn run(config: Config) -> anyhow::Result<()> {
         () = socket.serve(agent.clone()) => {}
         _ = signals.received() => {}
     }
-    notify::stopping();
+    notify::stopping().await;
     tracing::info!("stopping");
     #[cfg(feature = "remote")]
     if let Some(cluster) = &agent.cluster {

@@ -162,6 +162,9 @@ fn a_version_1_state_folder_resumes() {
     let machine = Machine::with_gpus(2);
     machine.rdma_port("mlx5_0", 0x5e, 400);
     machine.nic("eth0", 3, "up");
+    for gpu in 0..2 {
+        machine.patch_gpu(gpu, json!({"values": {"lanes": 16, "maxLanes": 16}}));
+    }
     for name in ["journal.json", "history.jsonl", "rollouts/1.json", "rollouts/2.json"] {
         let fixture = repository().join("tests/fixtures/state-v1").join(name);
         machine.write(&format!("state/{name}"), fs::read(fixture).unwrap());
@@ -172,4 +175,30 @@ fn a_version_1_state_folder_resumes() {
     assert_eq!(machine.trace(), ["driver post-interrupt"]);
     machine.await_package(json!({"name": "tools", "version": "1", "state": "complete"}));
     assert_has(&machine.history()[0], json!({"rollout": "base", "message": "planned"}));
+}
+
+#[test]
+fn a_disk_that_fills_during_a_step_is_named_and_the_result_is_not_lost() {
+    if !needs_mounts() {
+        return;
+    }
+    let machine = Machine::new();
+    let script = r#"mkdir state; mount -t tmpfs -o size=512k,mode=755 none state; exec "$0" run"#;
+    let mut command = machine.program("unshare");
+    let daemon = Process::start(command.args(["--mount", "sh", "-ec", script]).arg(built("agent")));
+    let daemon = machine.await_daemon(daemon);
+    let run = format!(
+        "{}; cat /dev/zero > \"$MACHINE/state/filler\" 2>/dev/null || true",
+        crate::rig::TRACE
+    );
+    machine.submit(&[package("p", &[], json!({"stages": {"apply": {"run": run}}}))]);
+
+    let view = machine.await_waiting("No space left");
+    assert_has(&view, json!({"waitingCode": "host_error", "holdsSlot": true}));
+    assert_mentions(&view["waitingFor"].to_string(), &["the disk of", "state"]);
+
+    let filler = machine.path("state/filler");
+    fs::remove_file(format!("/proc/{}/root{}", daemon.pid(), filler.display())).unwrap();
+    machine.await_done();
+    assert_eq!(machine.trace(), ["p apply"]);
 }

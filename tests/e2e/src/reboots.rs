@@ -296,3 +296,29 @@ fn no_baseline_is_taken_while_links_settle() {
     machine.rdma_port("mlx5_0", 0x5e, 400);
     machine.await_done();
 }
+
+#[test]
+fn a_reading_that_the_driver_no_longer_supports_is_a_loss() {
+    let readings = json!({"nvlinks": vec![1; 18], "values": {"lanes": 16, "maxLanes": 16}});
+    let cases = [
+        (json!({"nvlinks": []}), "no longer reports its NVLinks, and had 18"),
+        (json!({"values": {"lanes": null}}), "no longer reports its PCIe lanes, and had 16"),
+    ];
+    for (unsupported, loss) in cases {
+        let machine = Machine::with_gpus(1);
+        machine.patch_gpu(0, readings.clone());
+        let daemon = machine.daemon();
+        machine.submit(&[package("p", &[], json!({"interrupt": {"type": "reboot"}}))]);
+        machine.await_trace(1);
+        machine.patch_gpu(0, unsupported);
+        machine.edit_json("nvml.json", |scenario| {
+            let values = scenario["gpus"][0]["values"].as_object_mut().unwrap();
+            values.retain(|_, value| !value.is_null());
+        });
+        let _daemon = machine.perform_reboot(1, daemon);
+        assert_has(&machine.await_waiting(loss), json!({"holdsSlot": true}));
+
+        machine.patch_gpu(0, readings.clone());
+        machine.await_done();
+    }
+}

@@ -212,3 +212,21 @@ fn a_made_up_machine_never_runs_the_built_in_reset() {
     machine.await_package(json!({"version": "reboot-1", "stage": "interrupt"}));
     assert!(!machine.run("history").stdout.contains("apply"));
 }
+
+#[test]
+fn a_jump_of_the_clock_erases_no_hold_and_no_count_of_repairs() {
+    let machine = Machine::with_gpus(1);
+    machine.configure(json!({"repair": {"enabled": true, "maxRepairs": 1}}));
+    let daemon = machine.daemon();
+    machine.log_xid(0, 79);
+    drop(machine.perform_reboot(1, daemon));
+    let _daemon = machine.await_daemon(machine.start_on_own_clock("run"));
+    machine.await_idle();
+    machine.run("hold --until 1h --reason benchmark").exited(0);
+
+    machine.set_clock(24 * 30);
+    machine.log_xid(0, 79);
+    let view = machine.await_waiting("is back after 1 repair");
+    assert_has(&view, json!({"hold": {"reason": "benchmark"}, "repairs": [{}]}));
+    assert_eq!(machine.reboots(), 1);
+}

@@ -192,7 +192,7 @@ fn a_bad_version_is_rolled_back_under_the_slot_it_took() {
     assert_has(&machine.status(), json!({"maintenance": {"holdsSlot": true}}));
     machine.apply(&good).exited(0);
     assert_eq!(machine.trace(), [" to 1", "2 to 1"]);
-    assert_has(&machine.history(), json!([{"message": "took over the slot of the failed job"}]));
+    assert_has(&machine.history(), json!([{"message": "took over the unfinished job"}]));
     machine.await_done();
 }
 

@@ -17,6 +17,7 @@ fn node_in_mid_job() -> (Machine, Process) {
         rollout("base", &[package("tools", &["apply"], json!({}))]).to_string(),
     );
     machine.run("apply -f base.yaml").exited(0);
+    machine.await_status(json!({"health": {"findings": [{"check": "gpu.ecc"}]}}));
     let extra =
         json!({"version": "580.65.06", "interrupt": {"type": "reboot"}, "env": {"BRANCH": "580"}});
     machine.submit(&[package("driver", &["apply", "postInterrupt"], extra)]);
@@ -24,11 +25,7 @@ fn node_in_mid_job() -> (Machine, Process) {
     wait_until("the reboot command to end", || {
         machine.read("state/journal.json").contains("\"running\": null")
     });
-    let health = json!({"findings": [{"check": "gpu.ecc"}]});
-    wait_until("NVML to be back", || {
-        let status = machine.status();
-        crate::rig::has(&status["health"], &health) && !status.to_string().contains("gpu.paused")
-    });
+    machine.await_status(json!({"health": {"findings": [{"check": "gpu.paused"}]}}));
     (machine, daemon)
 }
 

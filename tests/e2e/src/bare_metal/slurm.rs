@@ -1,11 +1,13 @@
 //! Draining and resuming a Slurm node, tested against a real slurmctld and slurmd.
 
+use std::time::Duration;
+
 use serde_json::json;
 
 use super::reboots;
 use crate::rig::{
-    Dialect, LockServer, Machine, Process, Slurm, assert_has, assert_mentions, built, package,
-    wait_until,
+    Dialect, LockServer, Machine, Process, Release, Slurm, assert_has, assert_mentions,
+    assert_stays, built, package, wait_until,
 };
 
 const IN_SERVICE: &[&str] = &["State=IDLE "];
@@ -176,4 +178,72 @@ fn with_no_daemon_apply_drains_and_resumes_and_slurmd_runs_the_health_check() {
     machine.open_gate();
     apply.finish().exited(0);
     assert!(!slurm.node().contains("DRAIN"));
+}
+
+#[test]
+fn a_node_whose_reason_slurm_has_overwritten_keeps_its_slot_until_it_is_resumed() {
+    let Some(mut slurm) = Slurm::start_release(Release::V24_11, "") else { return };
+    let (machine, locks) = (node(&slurm), LockServer::start(Dialect::Airlock));
+    locks.attach(&machine);
+    let daemon = machine.daemon();
+    machine.submit(&reboots());
+    machine.await_trace(2);
+    machine.power_cycle(daemon);
+    slurm.set_has_gpu(false);
+    slurm.reboot_node();
+    slurm.await_node(&["INVALID_REG", "Reason=gres/gpu count reported lower"]);
+
+    let _daemon = machine.daemon();
+    let view = machine.await_waiting("refused slurmd's registration: gres/gpu count");
+    assert_has(&view, json!({"holdsSlot": true, "waitingCode": "slurm_resume"}));
+    assert_eq!(locks.state().holder.as_deref(), Some("gpu-07"));
+
+    slurm.set_has_gpu(true);
+    slurm.reboot_node();
+    slurm.await_node(IN_SERVICE);
+    machine.await_done();
+    assert_eq!((machine.reboots(), locks.state().holder.clone()), (1, None));
+}
+
+#[test]
+fn a_drain_from_before_ours_stays_though_slurm_overwrites_its_reason() {
+    let Some(mut slurm) = Slurm::start_release(Release::V24_11, "") else { return };
+    let machine = node(&slurm);
+    slurm.scontrol(&["update", "NodeName=gpu-07", "State=DRAIN", "Reason=RMA"]).exited(0);
+    let daemon = machine.daemon();
+    machine.submit(&reboots());
+    machine.await_trace(2);
+    machine.power_cycle(daemon);
+    slurm.set_has_gpu(false);
+    slurm.reboot_node();
+    slurm.await_node(&["Reason=gres/gpu"]);
+    slurm.set_has_gpu(true);
+    slurm.reboot_node();
+    wait_until("a valid registration", || !slurm.node().contains("INVALID_REG"));
+
+    let _daemon = machine.daemon();
+    machine.await_done();
+    assert_mentions(&slurm.node(), &["IDLE+DRAIN"]);
+}
+
+#[test]
+fn a_storm_of_one_xid_costs_one_drain_and_does_not_hold_up_the_repair() {
+    let Some(slurm) = Slurm::start("") else { return };
+    let machine = node(&slurm);
+    machine.configure(json!({"repair": {"enabled": true}}));
+    let daemon = machine.daemon();
+    machine.await_status(json!({"health": {"verdict": "ready"}}));
+    let calls_before = slurm.calls();
+
+    // Each look logs the Xid again, so the storm lasts for as long as the wait.
+    wait_until("the repair's reboot", || {
+        machine.log_xid(0, 79);
+        machine.reboots() == 1
+    });
+    assert_stays("the node has been drained once", Duration::from_secs(3), || {
+        (0..5).for_each(|_| machine.log_xid(0, 79));
+        daemon.stderr().matches("told Slurm").count() == 1
+    });
+    let calls = slurm.calls() - calls_before;
+    assert!(calls < 40, "Slurm was called {calls} times");
 }

@@ -99,7 +99,7 @@ fn without_the_api_a_job_goes_as_far_as_its_interrupt_and_resumes_after() {
     a.open_gate();
     let waiting = json!({
         "cluster": {"connected": false},
-        "health": {"verdict": "ready"},
+        "health": {"verdict": "unknown", "findings": [{"check": "gpu.paused"}]},
         "maintenance": {"holdsSlot": true, "waitingFor": "the cluster to confirm this node's slot before the interrupt"},
     });
     a.await_status(waiting.clone());

@@ -92,7 +92,7 @@ fn a_drain_waits_for_the_very_pod_that_it_evicted_and_for_no_other() {
     assert_eq!((row.get("code"), row.get("until")), (Some(&json!("drain")), Some(&json!(null))));
     assert_mentions(&cluster.fleet("set-aside a").exited(1).stderr, &["has not begun"]);
     a.await_status(
-        json!({"maintenance": {"holdsSlot": false, "waitingFor": "the drain of this node", "waitingCode": "drain"}}),
+        json!({"maintenance": {"holdsSlot": true, "waitingFor": "the drain of this node", "waitingCode": "drain"}}),
     );
 
     cluster.remove_pod(&slow);

@@ -1,15 +1,9 @@
 //! Nodes that fail, stop reporting, are deleted or lose their journal.
 
-use serde_json::{Value, json};
+use serde_json::json;
 
-use super::{NOT_READY, await_queued, gated_package, reboots, start_with};
-use crate::rig::{Cluster, TRACE, assert_has, assert_mentions, package, wait_until};
-
-/// A package that fails on a host until that host's gate is open.
-fn fails_until_gate_opens() -> [Value; 1] {
-    let run = format!("{TRACE}; test -e \"$MACHINE/gate\"");
-    [package("p", &[], json!({"drain": true, "attempts": 1, "stages": {"apply": {"run": run}}}))]
-}
+use super::{NOT_READY, await_queued, fails_until_gate_opens, gated_package, reboots, start_with};
+use crate::rig::{Cluster, assert_has, assert_mentions, package, wait_until};
 
 #[test]
 fn a_failed_node_keeps_its_slot_and_halts_the_rollout_until_it_is_retried() {

@@ -1,21 +1,28 @@
 //! Real agents and the real controller, each test against an API server of its own.
 
 mod agent;
+mod agreement;
 mod batches;
 mod budgets;
 mod drains;
+mod edits;
 mod failures;
+mod manifests;
 mod nodes;
 mod order;
+mod outages;
 mod readiness;
+mod reasons;
 mod requests;
 mod rollouts;
+mod service;
 mod slots;
+mod ties;
 mod views;
 
 use serde_json::{Value, json};
 
-use crate::rig::{Cluster, Host, gated, package};
+use crate::rig::{Cluster, Host, Machine, TRACE, gated, package, wait_for};
 
 const UNREACHABLE: [&str; 2] =
     ["node.kubernetes.io/unreachable:NoSchedule", "node.kubernetes.io/unreachable:NoExecute"];
@@ -25,6 +32,12 @@ const NOT_READY: [&str; 2] =
 /// A package whose one step waits for the host's gate, on a drained node.
 fn gated_package(name: &str) -> [Value; 1] {
     [package(name, &[], json!({"drain": true, "stages": {"apply": {"run": gated()}}}))]
+}
+
+/// A package that fails on a host until that host's gate is open.
+fn fails_until_gate_opens() -> [Value; 1] {
+    let run = format!("{TRACE}; test -e \"$MACHINE/gate\"");
+    [package("p", &[], json!({"drain": true, "attempts": 1, "stages": {"apply": {"run": run}}}))]
 }
 
 fn reboots(name: &str) -> [Value; 1] {
@@ -52,4 +65,33 @@ fn start_with(cluster: &Cluster, first: &Host, others: &[&Host], packages: &[Val
 fn await_queued(cluster: &Cluster, host: &Host, holder: &str) {
     cluster.await_why(host.name, &["waiting", &format!("held by {holder}")]);
     assert!(!cluster.holders().contains(&host.name.to_owned()) && !cluster.is_cordoned(host.name));
+}
+
+/// Waits until the one row of `agent fleet why` has this code, and returns its text.
+#[track_caller]
+fn await_code(cluster: &Cluster, host: &Host, code: &str) -> String {
+    wait_for(&format!("the code {code} for {}", host.name), || {
+        let row = cluster.fleet(&format!("why {} -o json", host.name)).json()["rollouts"][0].take();
+        let text = row["reason"].as_str().unwrap_or_default().to_owned();
+        if row["code"] == code { Ok(text) } else { Err(row.to_string()) }
+    })
+}
+
+/// A script that adds its package and version to the trace.
+const TRACE_VERSION: &str = r#"echo "$NODEKEEPER_PACKAGE $NODEKEEPER_VERSION" >> "$MACHINE/trace""#;
+
+/// A package that drains, and whose version `bad` fails.
+fn versioned(name: &str, version: &str) -> Value {
+    let run = format!(r#"{TRACE_VERSION}; [ "$NODEKEEPER_VERSION" != bad ]"#);
+    let stages = json!({"apply": {"run": run}});
+    package(name, &[], json!({"version": version, "drain": true, "attempts": 1, "stages": stages}))
+}
+
+/// A host that gives up on `verify` after a second.
+fn add_impatient_host(cluster: &Cluster, name: &'static str, gpus: usize) -> Host {
+    let host = cluster.host_on(name, Machine::with_gpus(gpus));
+    host.configure(
+        json!({"maintenance": {"verifyTimeout": "1s"}, "health": {"interval": "300ms"}}),
+    );
+    cluster.enrol(host)
 }

@@ -67,6 +67,12 @@ impl Host {
         self.agent = Some(self.machine.daemon());
     }
 
+    /// Starts the agent on the clock that [`Machine::set_clock`] sets.
+    pub fn start_agent_on_own_clock(&mut self) {
+        self.agent = None;
+        self.agent = Some(self.machine.await_daemon(self.machine.start_on_own_clock("run")));
+    }
+
     pub fn power_off(&mut self) {
         self.machine.power_cycle(self.agent.take().unwrap());
     }
@@ -364,6 +370,12 @@ impl Cluster {
 
     pub fn patch_node(&self, name: &str, patch: Value) {
         self.api.send("PATCH", &format!("/api/v1/nodes/{name}"), patch);
+    }
+
+    /// Writes to the Node's status, as its kubelet would.
+    #[expect(clippy::needless_pass_by_value, reason = "callers write `json!` in place")]
+    pub fn set_node_status(&self, name: &str, status: Value) {
+        self.api.send("PATCH", &format!("/api/v1/nodes/{name}/status"), json!({"status": status}));
     }
 
     /// Replaces the node's taints. Each is written `key:Effect`.

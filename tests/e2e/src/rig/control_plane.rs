@@ -7,10 +7,13 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::Mutex;
 
+use nix::sys::signal::Signal;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
-use super::{Finished, Process, free_port, needs_programs, repository, wait_for, wait_until};
+use super::{
+    Finished, Process, free_port, needs_programs, repository, signal, wait_for, wait_until,
+};
 
 /// The users that get a kubeconfig. Only `admin` has any rights until a test grants some.
 const USERS: [&str; 4] = ["admin", "agent", "controller", "viewer"];
@@ -24,11 +27,13 @@ pub const CERTIFICATES: &str = "
 
 pub struct ControlPlane {
     api_server: Mutex<Option<Process>>,
+    etcd: Mutex<Option<Process>>,
     others: Vec<Process>,
     pub api_port: u16,
     /// Whether pods are given their service account, as those that really run must be.
     runs_pods: bool,
     etcd_url: String,
+    etcd_peer_url: String,
     pub api: Api,
     // This field is dropped last, so that the folder outlives the processes that write to it.
     dir: TempDir,
@@ -49,19 +54,17 @@ impl ControlPlane {
         let dir = TempDir::new().unwrap();
         let mut plane = Self {
             api_server: Mutex::new(None),
+            etcd: Mutex::new(None),
             others: Vec::new(),
             api_port: free_port(),
             runs_pods,
             etcd_url: format!("http://127.0.0.1:{}", free_port()),
+            etcd_peer_url: format!("http://127.0.0.1:{}", free_port()),
             api: Api { socket: dir.path().join("proxy.sock") },
             dir,
         };
         plane.write_credentials();
-        let (client, peer) = (&plane.etcd_url, format!("http://127.0.0.1:{}", free_port()));
-        plane.spawn(&format!(
-            "etcd --data-dir=etcd --listen-client-urls={client} --advertise-client-urls={client} \
-             --listen-peer-urls={peer} --initial-advertise-peer-urls={peer} --initial-cluster=default={peer}"
-        ));
+        plane.start_etcd();
         plane.spawn("kubectl --kubeconfig=admin.kubeconfig proxy --unix-socket=proxy.sock");
         plane.start_api_server();
         Some(plane)
@@ -135,6 +138,37 @@ impl ControlPlane {
 
     fn spawn(&mut self, line: &str) {
         self.others.push(Process::start(&mut self.command(line)).quiet());
+    }
+
+    fn start_etcd(&self) {
+        let (client, peer) = (&self.etcd_url, &self.etcd_peer_url);
+        let line = format!(
+            "etcd --data-dir=etcd --listen-client-urls={client} --advertise-client-urls={client} \
+             --listen-peer-urls={peer} --initial-advertise-peer-urls={peer} --initial-cluster=default={peer}"
+        );
+        *self.etcd.lock().unwrap() = Some(Process::start(&mut self.command(&line)).quiet());
+    }
+
+    /// Copies etcd's files while it is suspended, as a snapshot of its disk would.
+    pub fn back_up_etcd(&self) {
+        let etcd = self.etcd.lock().unwrap().as_ref().unwrap().pid();
+        signal(etcd, Signal::SIGSTOP);
+        Process::start(&mut self.command("cp -a etcd backup")).finish().exited(0);
+        signal(etcd, Signal::SIGCONT);
+    }
+
+    /// Goes back to the backup, resource versions and all. The API server is stopped meanwhile.
+    pub fn restore_etcd(&self) {
+        self.kill_api_server();
+        self.etcd.lock().unwrap().take();
+        fs::remove_dir_all(self.path("etcd")).unwrap();
+        fs::rename(self.path("backup"), self.path("etcd")).unwrap();
+        self.start_etcd();
+        self.start_api_server();
+    }
+
+    pub fn signal_api_server(&self, with: Signal) {
+        signal(self.api_server.lock().unwrap().as_ref().unwrap().pid(), with);
     }
 
     pub fn start_api_server(&self) {

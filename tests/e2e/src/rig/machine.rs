@@ -4,9 +4,9 @@
 
 use std::ffi::OsStr;
 use std::fs::{self, File, Permissions};
-use std::os::unix::fs::PermissionsExt;
+use std::os::unix::fs::{PermissionsExt, symlink};
 use std::os::unix::process::CommandExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use nix::sys::signal::{Signal, kill, killpg};
@@ -93,9 +93,16 @@ impl Machine {
         command
     }
 
+    /// Has this machine run another build of the agent, or the usual one again.
+    pub fn install_agent(&self, program: &Path) {
+        drop(fs::remove_file(self.path("installed-agent")));
+        symlink(program, self.path("installed-agent")).unwrap();
+    }
+
     /// The agent's command on this machine. `arguments` are split at spaces.
     pub fn agent(&self, arguments: &str) -> Command {
-        let mut command = self.program(built("agent"));
+        let installed = fs::read_link(self.path("installed-agent"));
+        let mut command = self.program(installed.unwrap_or_else(|_| built("agent")));
         command.args(arguments.split(' '));
         command
     }
@@ -115,6 +122,17 @@ impl Machine {
 
     pub fn start(&self, arguments: &str) -> Process {
         Process::start(&mut self.agent(arguments))
+    }
+
+    /// Starts a command whose wall clock is the one that [`Self::set_clock`] sets.
+    pub fn start_on_own_clock(&self, arguments: &str) -> Process {
+        let mut command = self.agent(arguments);
+        command.env("LD_PRELOAD", built("libfake_clock.so")).env("FAKE_CLOCK", self.path("clock"));
+        Process::start(&mut command)
+    }
+
+    pub fn set_clock(&self, hours_ahead: i64) {
+        self.write("clock", (hours_ahead * 3600).to_string());
     }
 
     #[track_caller]

@@ -28,7 +28,7 @@ pub use lock_server::{Dialect, LockServer};
 pub use machine::Machine;
 pub use process::{Finished, Process, is_alive, signal};
 pub use registry::Registry;
-pub use slurm::Slurm;
+pub use slurm::{Release, Slurm};
 pub use usage::{children, cpu_time, descriptors, peak_kib, private_kib, status_figure};
 pub use web::{address, assert_valid_metrics, http, http_at};
 
@@ -72,6 +72,16 @@ pub fn wait_until_precisely(what: &str, holds: impl FnMut() -> bool) {
         TIMEOUT_AND_INTERVAL.replace((TIMEOUT_AND_INTERVAL.get().0, Duration::from_micros(200)));
     wait_until(what, holds);
     TIMEOUT_AND_INTERVAL.set(usual);
+}
+
+/// Asserts that `holds` stays true, for a test of what must not happen as time passes.
+#[track_caller]
+pub fn assert_stays(what: &str, time: Duration, mut holds: impl FnMut() -> bool) {
+    let started = Instant::now();
+    while started.elapsed() < time {
+        assert!(holds(), "after {:.1?}, it is no longer so that {what}", started.elapsed());
+        std::thread::sleep(Duration::from_millis(100));
+    }
 }
 
 /// Whether `actual` has all that `pattern` has. An array matches if each item of the pattern does.

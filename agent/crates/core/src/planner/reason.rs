@@ -45,6 +45,9 @@ pub enum Reason {
     },
     Queued,
     BehindPreparingNode,
+    HolderNotReported {
+        node: String,
+    },
     OtherJob {
         rollout: String,
     },
@@ -256,7 +259,10 @@ impl Reason {
             Self::BatchNotEnded { .. } => WaitCode::Batch,
             Self::Soak { .. } => WaitCode::Soak,
             Self::Limit(limit) => limit.code(),
-            Self::WorkNotTakenUp | Self::NotClaimed | Self::NotReported => WaitCode::AgentResponse,
+            Self::WorkNotTakenUp
+            | Self::NotClaimed
+            | Self::NotReported
+            | Self::HolderNotReported { .. } => WaitCode::AgentResponse,
             Self::Preparing | Self::JobRunning => WaitCode::JobRunning,
             Self::Drain { .. } => WaitCode::Drain,
             Self::Agent(wait) => wait.code,
@@ -396,6 +402,10 @@ impl fmt::Display for Reason {
             Self::BehindPreparingNode => {
                 f.write_str("the node is in the queue, behind a node that is still preparing")
             }
+            Self::HolderNotReported { node } => write!(
+                f,
+                "waiting for {node} to report: its NodeState was deleted, and its job may have failed"
+            ),
             Self::OtherJob { rollout } => {
                 write!(f, "the node must first finish its job for the Rollout {rollout}")
             }

@@ -12,8 +12,8 @@ const OUR_PREFIX: &str = "nodekeeper: ";
 const JOB_PREFIX: &str = "nodekeeper: maintenance for ";
 
 /// How slurmctld's own reasons for an invalid registration begin, in `validate_node_specs`.
-const REGISTRATION_REASONS: [&str; 6] =
-    ["gres/", "Low CPUs", "Low RealMemory", "Low TmpDisk", "Low socket", "Socket/core boundary"];
+const REGISTRATION_REASONS: [&str; 5] =
+    ["gres/", "Low CPUs", "Low RealMemory", "Low TmpDisk", "Low socket"];
 
 const MAX_REASON_CHARACTERS: usize = 200;
 

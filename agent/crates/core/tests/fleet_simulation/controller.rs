@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use fastrand::Rng;
 use nodekeeper_core::model::finding::Verdict;
 use nodekeeper_core::model::ledger::{self, Ledger, Slot};
+use nodekeeper_core::model::node_state::{Spec, Work};
 use nodekeeper_core::planner::fleet::{Drained, Fleet};
 use nodekeeper_core::planner::{self, DrainOrder, Orders, Write};
 use strum::VariantArray;
@@ -173,6 +174,9 @@ fn land(write: Write, api: &mut Api, trace: &mut Trace) {
             if spec.closed != state.spec.closed {
                 trace.note(WHO, format_args!("closes grant {} on {node}", spec.closed));
             }
+            if trace.is_on() && work(&spec) != work(&state.spec) {
+                trace.note(WHO, format_args!("gives {node} the work {:?}", work(&spec)));
+            }
             state.spec = *spec;
         }),
         Write::Cordon { node: host, cordon } => api.nodes.edit(&host.clone(), |node| {
@@ -197,6 +201,13 @@ fn land(write: Write, api: &mut Api, trace: &mut Trace) {
             api.states.delete(&node);
         }
     }
+}
+
+fn work(spec: &Spec) -> Vec<String> {
+    let describe = |work: &Work| {
+        format!("{} {:.4}{}", work.rollout, work.id, if work.held { ", held" } else { "" })
+    };
+    spec.work.iter().map(describe).collect()
 }
 
 fn numbers(slots: &[Slot]) -> Vec<(&str, u64, &str)> {

@@ -190,9 +190,7 @@ fn restore_etcd(world: &mut World) {
     for controller in &mut world.controllers {
         controller.kill(world.now);
     }
-    for host in &world.hosts {
-        world.trace.events.push(Event::UncordonedByOther { host: host.name() });
-    }
+    world.trace.events.push(Event::Restored);
     // The Rollouts may be back at an earlier edit.
     world.trace.events.push(Event::Answered);
 }

@@ -72,6 +72,7 @@ pub enum Event {
     },
     /// Objects have been deleted, or put back to an earlier time.
     ObjectsLost,
+    Restored,
 }
 
 /// The events since the promises were last checked, and the story of the run if it is wanted.

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use nodekeeper_core::job::commands;
 use nodekeeper_core::model::wait::WaitCode;
 use nodekeeper_core::planner::eligibility::IGNORE_LABEL;
 use nodekeeper_core::planner::explain::why;
@@ -89,6 +90,11 @@ fn answer(world: &mut World, host: HostName, code: WaitCode, rollout: Option<Rol
             *pod = if *pod == Pod::Stuck { Pod::None } else { *pod };
         }
         WaitCode::MaxUnavailable => lift_others_cordons(world),
+        WaitCode::OnHold => {
+            let now = world.now;
+            let (host, trace) = world.log_in(host);
+            return host.command(now, trace, |journal, _| commands::hold(journal, None));
+        }
 
         // These end by themselves, or once the wait of some other node has been answered.
         WaitCode::AgentResponse
@@ -106,7 +112,6 @@ fn answer(world: &mut World, host: HostName, code: WaitCode, rollout: Option<Rol
         | WaitCode::MaxSlots
         | WaitCode::NoAgent
         | WaitCode::NoSlot
-        | WaitCode::OnHold
         | WaitCode::OtherRollout
         | WaitCode::Probe
         | WaitCode::Queued

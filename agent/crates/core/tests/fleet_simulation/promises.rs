@@ -77,7 +77,10 @@ struct HostRecord {
     has_others_cordon: bool,
     /// Someone else has lifted a cordon, so a pod may have landed behind the drain's back.
     was_uncordoned: bool,
-    has_lost_its_rack: bool,
+    has_lacked_rack_label: bool,
+    /// A slot that is granted while the label is gone counts in no rack.
+    may_count_in_no_rack: bool,
+    has_lost_objects: bool,
     has_unanswered_flash: bool,
     has_unanswered_lost_journal: bool,
     may_be_set_aside: bool,
@@ -133,7 +136,9 @@ impl Promises {
         match event {
             Event::PlannedNewJob { rollout } => check_halt(rollout, world)?,
             Event::Granted { host, grant } => {
-                self.record(world, &host).known_at_grant.insert(grant, oldest_known(world));
+                let record = self.record(world, &host);
+                record.known_at_grant.insert(grant, oldest_known(world));
+                record.may_count_in_no_rack |= record.has_lacked_rack_label;
             }
             Event::Uncordoned { host } => {
                 self.record(world, &host).judge_uncordon(world.host(&host).name())?;
@@ -145,7 +150,9 @@ impl Promises {
             }
             Event::Changing { host, grant, document, task } => {
                 let grant = grant.ok_or(Violation::NoSlot(host))?;
-                self.check_document(host, grant, &document)?;
+                if !task.is_requested_reboot() {
+                    self.check_document(host, grant, &document)?;
+                }
                 self.record(world, host).judge_step(host, grant, &document, &task, world)?;
             }
             Event::FlashKilled { host } => {
@@ -185,8 +192,13 @@ impl Promises {
                 self.note_losses(world);
             }
             Event::ObjectsLost => {
-                self.hosts.values_mut().for_each(|record| record.may_be_set_aside = true);
+                self.hosts.values_mut().for_each(|record| record.has_lost_objects = true);
                 self.note_losses(world);
+            }
+            Event::Restored => {
+                for (host, record) in &mut self.hosts {
+                    record.note_restore(host, world);
+                }
             }
         }
         Ok(())
@@ -238,7 +250,7 @@ impl Promises {
         let racks = world.hosts.iter().map(|host| host.kubelet.rack);
         for rack in racks.filter(|_| limits.has_one_slot_per_rack) {
             check(rack, 1, &|host, record, _| {
-                world.host(host).kubelet.rack == rack && !record.has_lost_its_rack
+                world.host(host).kubelet.rack == rack && !record.may_count_in_no_rack
             })?;
         }
         Ok(())
@@ -255,11 +267,10 @@ impl HostRecord {
     /// Notes how far the host is from being back in service.
     fn follow(&mut self, host: HostName, world: &World) -> Result<(), Violation> {
         let node = world.api.nodes.get(host);
-        // A slot that is granted while the label is gone counts in no rack.
-        if self.outage.is_none() && !SlotState::of(world.host(host).journal()).is_held() {
-            self.has_lost_its_rack |=
-                node.is_some_and(|node| !node.labels.contains_key(RACK_LABEL));
-        }
+        self.has_lacked_rack_label |=
+            node.is_some_and(|node| !node.labels.contains_key(RACK_LABEL));
+        // A slot that is rebuilt while the label is gone counts in no rack either.
+        self.may_count_in_no_rack |= self.has_lacked_rack_label && self.has_lost_objects;
         self.has_others_cordon &= node.is_some();
         let Some(outage) = &mut self.outage else { return Ok(()) };
         let boot = &world.host(host).machine.boot.0;
@@ -278,7 +289,7 @@ impl HostRecord {
             world.api.states.get(host).is_some_and(|state| state.spec.closed >= outage.grant);
         let mut set_aside = world.api.ledger().into_iter().flat_map(|ledger| &ledger.set_aside);
         if is_closed || set_aside.any(|slot| slot.node == host && slot.number >= outage.grant) {
-            if !self.may_be_set_aside {
+            if !self.may_be_set_aside && !self.has_lost_objects {
                 return Err(Violation::SlotTaken(host));
             }
             outage.is_set_aside = true;
@@ -303,7 +314,9 @@ impl HostRecord {
                 is_set_aside: false,
             });
         }
-        if self.has_unanswered_lost_journal && !task.is_requested_reboot() {
+        let is_asked_for =
+            task.is_requested_reboot() || JobKind::of(&document.name) == JobKind::Reboot;
+        if self.has_unanswered_lost_journal && !is_asked_for {
             return Err(Violation::StartedOver(host));
         }
         if self.has_unanswered_flash && task.holds_if_killed() {
@@ -348,6 +361,15 @@ impl HostRecord {
         self.outage.iter_mut().for_each(|outage| outage.has_been_usable = false);
         // Only the wall clock can tell how long the host was down, and it may be wrong.
         self.hold_until = None;
+    }
+
+    /// A restore can undo a claim. The grant then looks like one that may be taken back.
+    fn note_restore(&mut self, host: HostName, world: &World) {
+        let claim = world.api.status(host).map_or(0, |status| status.claim);
+        let in_journal = world.host(host).journal().grant.map(|grant| grant.number);
+        self.forgotten.extend(in_journal.filter(|grant| *grant != claim));
+        (self.has_others_cordon, self.was_uncordoned) = (false, true);
+        self.known_at_grant.clear();
     }
 
     /// A slot can be counted only while the cluster has some record of it, and a job can be known to

@@ -10,7 +10,8 @@ use crate::planner::reason::{JobFailure, Reason, Stop};
 pub fn reason(fleet: &Fleet, name: &str, node: &Node, status: &Status, job: &Job) -> Reason {
     let failure = JobFailure::from(job);
     if job.reboots {
-        return Reason::from_agent(status).unwrap_or(Reason::JobRunning);
+        let blocked = eligibility::after_claim(&fleet.rollout_or_stand_in(&job.rollout), node);
+        return blocked.or_else(|| Reason::from_agent(status)).unwrap_or(Reason::JobRunning);
     }
     if let Some(cause) = edit_blocker(fleet, node, job) {
         return Reason::EditBlocked { failure, cause: cause.into() };

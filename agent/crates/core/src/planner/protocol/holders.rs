@@ -153,10 +153,13 @@ impl<'a> Holder<'a> {
         self.state?.spec.open_grant()
     }
 
-    /// Whether the holder counts against its Rollout's `failureLimit`.
+    /// Whether the holder counts against its Rollout's `failureLimit`. A node that was set aside may
+    /// fail again before it has claimed its new slot, and counts all the way back out.
     pub fn has_failed(&self) -> bool {
-        matches!(self.phase, Phase::Failed | Phase::Lost(_))
-            || (self.slot.leaving && self.is_out_of_service())
+        let job = self.status.and_then(Status::job_under_way);
+        matches!(self.phase, Phase::Lost(_))
+            || job.is_some_and(|job| job.state == JobState::Failed)
+            || (self.is_ending() && self.is_out_of_service())
     }
 
     /// Whether the holder is to be set aside, if `failureLimit` has room. A failed node keeps its slot

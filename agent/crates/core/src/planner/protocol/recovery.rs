@@ -19,8 +19,10 @@ pub fn rebuild(context: &Context) -> Option<Ledger> {
     }
     let mut ledger = Ledger { last_grant: highest, ..fleet.ledger.clone() };
     for (name, node) in &fleet.nodes {
+        // An earlier loss may have let two nodes have one number. The second is then `Unlisted`.
         if let Some((number, rollout)) = open_slot(fleet, name, node)
             && number > last_known
+            && !ledger.slots.iter().any(|slot| slot.number == number)
         {
             for slots in [&mut ledger.slots, &mut ledger.set_aside] {
                 slots.retain(|older| !older.is_for(name, &node.uid));

@@ -106,8 +106,10 @@ pub fn refusal<'a>(
         Start::NewJob => batches,
         Start::Recovery => &[],
     };
-    let refusal = admission::check(limits, batches, rollout, name, node).err()?;
-    Some(refusal.reason())
+    if let Err(refusal) = admission::check(limits, batches, rollout, name, node) {
+        return Some(refusal.reason());
+    }
+    scheduler.stops.awaited_report(rollout).filter(|_| start == Start::NewJob)
 }
 
 /// The name of `rollout`, if the agent asks for a slot to run it.

@@ -9,6 +9,7 @@ use crate::planner::counts::{FleetCounts, MAX_NODES};
 use crate::planner::eligibility;
 use crate::planner::fleet::Fleet;
 use crate::planner::protocol::context::Context;
+use crate::planner::protocol::holders::Phase;
 use crate::planner::protocol::recovery::Unlisted;
 use crate::planner::reason::{Reason, Stop};
 use crate::planner::validated::ValidRollout;
@@ -33,6 +34,8 @@ pub struct Stops<'a, 'c> {
     counts: &'c FleetCounts,
     /// How many nodes have failed or are lost, by Rollout.
     failures: BTreeMap<String, u32>,
+    /// The Rollout and the node of each slot whose NodeState was deleted, and has no report yet.
+    unreported: Vec<(&'a str, &'a str)>,
     repairs: Option<Stop>,
 }
 
@@ -43,7 +46,10 @@ impl<'a, 'c> Stops<'a, 'c> {
         let limit = fleet.most_repairs();
         // So many faults at once have a common cause, which rebooting the nodes would not fix.
         let repairs = (wanted > limit).then_some(Stop::TooManyRepairs { wanted, limit });
-        Self { fleet, counts, failures: count_failures(context, batches), repairs }
+        let unreported = context.holders().filter(|holder| holder.phase == Phase::Unreported);
+        let unreported =
+            unreported.map(|holder| (holder.rollout_name, &*holder.slot.node)).collect();
+        Self { fleet, counts, failures: count_failures(context, batches), unreported, repairs }
     }
 
     /// Why the Rollout starts nothing.
@@ -58,6 +64,17 @@ impl<'a, 'c> Stops<'a, 'c> {
                 self.halt(rollout).or_else(|| self.too_many_nodes(rollout))
             }
         }
+    }
+
+    /// Why the Rollout must wait to hear from a holder. Deleting the NodeState of a node that has
+    /// failed must not lift a halt.
+    pub fn awaited_report(&self, rollout: &ValidRollout) -> Option<Reason> {
+        let unreported = || self.unreported.iter().filter(|(name, _)| *name == rollout.name());
+        let (_, node) = unreported().next()?;
+        let failed = self.failures.get(rollout.name()).map_or(0, |failed| *failed as usize);
+        let may_be_halted = failed + unreported().count() > rollout.spec.failure_limit as usize;
+        (rollout.kind() == JobKind::Rollout && may_be_halted)
+            .then(|| Reason::HolderNotReported { node: (*node).to_owned() })
     }
 
     /// Why no repair is granted.

@@ -1,6 +1,6 @@
 //! Runs the NVML process under a timeout, never two at once, and collects its reports.
 
-use std::fs::{File, TryLockError};
+use std::fs::File;
 use std::io;
 use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
@@ -11,14 +11,14 @@ use nodekeeper_core::health::gpu::facts::{NvmlDevice, NvmlFacts};
 use nodekeeper_core::health::gpu::fault::NvmlFault;
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, BufReader};
 use tokio::process::{Child, Command};
-use tokio::time::{self, sleep};
+use tokio::time;
 
+use super::lock;
 use super::nvml::Report;
 use crate::host;
 
 /// How long a killed process gets to close the driver. One that is stuck in the kernel never will.
 const KILL_TIMEOUT: Duration = Duration::from_secs(1);
-const LOCK_POLL_INTERVAL: Duration = Duration::from_millis(50);
 const MAX_OUTPUT_BYTES: u64 = 4 << 20;
 
 pub struct NvmlRunner {
@@ -49,11 +49,14 @@ impl NvmlRunner {
         if self.has_stuck_process() {
             return facts;
         }
-        let Ok(lock) = time::timeout(timeout, self.take_lock()).await else {
+        let Ok(lock) = time::timeout(timeout, lock::take(&self.lock_file)).await else {
+            if lock::is_held_for_nvml(&self.lock_file) {
+                return facts;
+            }
             let lock = self.lock_file.display();
             return NvmlFacts::unread(&format!("another process holds {lock}; `fuser` names it"));
         };
-        let reading = self.read_into(&mut facts, libraries, timeout, lock.as_ref());
+        let reading = self.read_into(&mut facts, libraries, timeout, lock);
         match time::timeout(timeout, reading).await {
             Ok(Ok(())) => {}
             Ok(Err(error)) => {
@@ -78,22 +81,13 @@ impl NvmlRunner {
         self.process.as_mut().is_some_and(|process| matches!(process.try_wait(), Ok(None)))
     }
 
-    /// `None` if the lock file cannot be opened, as in an unprivileged `agent check`.
-    async fn take_lock(&self) -> Option<File> {
-        let file = File::open(&self.lock_file).ok()?;
-        while matches!(file.try_lock(), Err(TryLockError::WouldBlock)) {
-            sleep(LOCK_POLL_INTERVAL).await;
-        }
-        Some(file)
-    }
-
     /// A GPU that crashes the library is marked, and a new process reads the ones after it.
     async fn read_into(
         &mut self,
         facts: &mut NvmlFacts,
         libraries: &[PathBuf],
         timeout: Duration,
-        lock: Option<&File>,
+        mut lock: Option<File>,
     ) -> io::Result<()> {
         let mut first = 0;
         loop {
@@ -104,7 +98,7 @@ impl NvmlRunner {
             // In its own group, the process misses a terminal's Ctrl-C, which would look like a crash.
             command.process_group(0).stdout(Stdio::piped()).stderr(Stdio::null());
             if let Some(lock) = lock {
-                command.stdin(lock.try_clone()?);
+                command.stdin(lock);
             }
             let exit = self.run(command.into(), facts).await?;
             if exit.status.success() {
@@ -118,6 +112,7 @@ impl NvmlRunner {
             };
             gpu.fault = crash;
             first = gpu.index + 1;
+            lock = lock::take(&self.lock_file).await;
         }
     }
 
@@ -126,6 +121,8 @@ impl NvmlRunner {
         // The process asks to die with the thread that starts it, so that must be the runtime's own.
         // Starting it searches no path: the program is the one that is running.
         let process = self.process.insert(command.kill_on_drop(true).spawn()?);
+        // The lock is now the process's alone, so an agent that is suspended holds up no other.
+        drop(command);
         let stdout = process.stdout.take().ok_or(io::ErrorKind::BrokenPipe)?;
         let mut lines = BufReader::new(stdout.take(MAX_OUTPUT_BYTES)).lines();
         let mut last_gpu = None;

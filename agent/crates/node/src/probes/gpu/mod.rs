@@ -9,6 +9,7 @@ pub(super) mod child;
 mod error;
 pub(super) mod holders;
 pub(super) mod library;
+mod lock;
 pub mod nvml;
 mod raw;
 mod read;

@@ -1,0 +1,118 @@
+//! Nothing on the host stalls the daemon, and it blames the hardware for nothing of its own doing.
+
+use std::fs::File;
+use std::time::Duration;
+
+use nix::sys::signal::Signal;
+use nix::sys::stat::Mode;
+use nix::unistd::mkfifo;
+use serde_json::json;
+
+use crate::rig::{
+    Machine, Process, assert_has, assert_mentions, assert_stays, built, gated, needs, needs_mounts,
+    package, signal, wait_until,
+};
+
+/// The code that NVML gives while the library and the loaded module differ.
+const VERSION_MISMATCH: u32 = 18;
+
+#[test]
+fn a_file_of_the_loader_that_blocks_stalls_neither_status_nor_a_stop() {
+    let machine = Machine::with_gpus(1);
+    let health = json!({"nvmlLibrary": null, "timeout": "1s", "interval": "200ms"});
+    machine.configure(json!({"host": {"root": "host"}, "health": health}));
+    machine.write("host/etc/ld.so.conf.d/first.conf", "");
+    mkfifo(&machine.path("host/etc/ld.so.conf.d/gpu.conf"), Mode::S_IRWXU).unwrap();
+    let daemon = machine.daemon();
+
+    wait_until("the cause", || machine.run("status").stdout.contains("ld.so.conf"));
+    assert_has(&machine.status(), json!({"health": {"verdict": "unknown"}}));
+    machine.check(2);
+    daemon.end_with(Signal::SIGTERM).exited(0);
+}
+
+#[test]
+fn a_sentinel_or_a_program_on_a_dead_mount_stalls_neither_status_nor_a_stop() {
+    if !(needs_mounts() && needs("FUSE", std::path::Path::new("/dev/fuse").exists())) {
+        return;
+    }
+    let machine = Machine::new();
+    let dead = machine.path("dead");
+    let check = json!({"name": "site", "command": [dead.join("check")], "timeout": "1s"});
+    let sentinel = json!({"sentinel": dead.join("reboot-required"), "interval": "200ms"});
+    machine.configure(json!({"health": {"custom": [check]}, "rebootRequired": sentinel}));
+    // Nothing ever answers this FUSE mount, as with an NFS server that is down. It ends with `sleep`.
+    let script = r#"mkdir dead; exec 9<>/dev/fuse
+        mount -i -t fuse -o fd=9,rootmode=40000,user_id=0,group_id=0 dead dead
+        sleep 200 & echo $! > server.pid; exec "$0" run 9>&-"#;
+    let mut command = machine.program("unshare");
+    let daemon = Process::start(command.args(["--mount", "sh", "-ec", script]).arg(built("agent")));
+    let daemon = machine.await_daemon(daemon);
+
+    let finding = json!({"check": "custom.site", "severity": "unknown"});
+    machine.await_status(json!({"health": {"findings": [finding]}}));
+    daemon.end_with(Signal::SIGTERM).exited(0);
+    signal(machine.pid("server.pid"), Signal::SIGKILL);
+}
+
+#[test]
+fn a_driver_that_a_job_has_half_replaced_is_not_a_fault() {
+    let machine = Machine::with_gpus(1);
+    machine.configure(json!({"health": {"interval": "100ms"}, "repair": {"enabled": true}}));
+    let daemon = machine.daemon();
+    let extra = json!({"interrupt": {"type": "reboot"}, "stages": {"apply": {"run": gated()}}});
+    machine.submit(&[package("driver", &[], extra)]);
+    machine.await_trace(1);
+    machine.set_nvml_calls(json!({"init": {"fail": VERSION_MISMATCH}}));
+    let starts = machine.nvml_starts();
+    machine.open_gate();
+
+    machine.await_waiting("the host to reboot");
+    assert_stays("the probes are paused", Duration::from_secs(2), || {
+        machine.nvml_starts() == starts
+    });
+    let status = machine.status();
+    assert_has(
+        &status,
+        json!({"health": {"verdict": "unknown", "findings": [{"check": "gpu.paused"}]}}),
+    );
+    assert!(status["maintenance"]["needsPerson"].is_null());
+
+    machine.power_cycle(daemon);
+    machine.set_nvml_calls(json!({}));
+    let _daemon = machine.daemon();
+    machine.await_done();
+    machine.await_status(json!({"health": {"verdict": "ready"}}));
+}
+
+#[test]
+fn another_holder_of_the_nvml_lock_makes_the_node_unknown_and_starts_no_repair() {
+    let machine = Machine::with_gpus(1);
+    let health = json!({"interval": "100ms", "timeout": "2s"});
+    machine.configure(json!({"health": health, "repair": {"enabled": true}}));
+    let _daemon = machine.daemon();
+    machine.await_status(json!({"health": {"verdict": "ready"}}));
+
+    let lock = File::open(machine.path("state/nvml.lock")).unwrap();
+    lock.lock().unwrap();
+    let status = machine.await_status(json!({"health": {"verdict": "unknown"}}));
+    assert_mentions(&status["health"].to_string(), &["another process holds", "nvml.lock"]);
+    drop(lock);
+    machine.await_status(json!({"health": {"verdict": "ready"}}));
+    assert!(machine.trace().is_empty() && machine.status()["maintenance"]["request"].is_null());
+}
+
+#[test]
+fn a_check_that_is_suspended_does_not_keep_the_nvml_lock() {
+    let machine = Machine::with_gpus(1);
+    machine.configure(json!({"health": {"timeout": "10m"}}));
+    machine.write("state/nvml.lock", "");
+    machine.set_nvml_calls(json!({"init": "hang"}));
+    let check = machine.start("check");
+    wait_until("NVML to start", || machine.nvml_starts() == 1);
+    signal(check.pid(), Signal::SIGSTOP);
+    signal(machine.pid("nvml.json.starts"), Signal::SIGKILL);
+
+    machine.set_nvml_calls(json!({}));
+    machine.check(0);
+}
