@@ -19,7 +19,7 @@ pub fn look(fleet: &mut Fleet, looks: usize) {
 }
 
 fn answer(fleet: &mut Fleet, index: usize, code: &str) {
-    let node = &mut fleet.nodes[index];
+    let node = &fleet.nodes[index];
     let has_lost_gpu = node.host.read("nvml.json").matches("pci").count() < GPUS;
     match code {
         "job_failed" if fleet.version == BROKEN_VERSION && fleet.has_rollout() => {
@@ -32,7 +32,7 @@ fn answer(fleet: &mut Fleet, index: usize, code: &str) {
         "not_returned" => fleet.exempt("return-to-service", index),
         "paused" => drop(fleet.cluster.fleet("resume r")),
         "untolerated_taint" if node.has_others_taint => {
-            node.has_others_taint = false;
+            fleet.nodes[index].has_others_taint = false;
             fleet.write_taints(index);
         }
         "hardware_lost" | "needs_operator" if has_lost_gpu => {

@@ -3,7 +3,6 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use nodekeeper_core::job::journal::{Task, Work};
-use nodekeeper_core::job::slot_state::SlotState;
 use nodekeeper_core::model::job_kind::JobKind;
 use nodekeeper_core::model::ledger::Ledger;
 use nodekeeper_core::model::node_state::JobState;
@@ -156,10 +155,7 @@ impl Promises {
                 self.record(world, host).judge_step(host, grant, &document, &task, world)?;
             }
             Event::FlashKilled { host } => {
-                // An edit that a controller has yet to see looks like one that came after the kill.
-                let mut caches = world.controllers.iter().filter_map(|one| one.cache.as_ref());
-                self.record(world, host).has_unanswered_flash =
-                    caches.all(|cache| cache.is_current(&world.api, Kind::Rollout));
+                self.record(world, host).has_unanswered_flash = !is_answer_under_way(host, world);
             }
             Event::Verified { host } => {
                 let record = self.record(world, host);
@@ -187,8 +183,8 @@ impl Promises {
             }
             Event::StateFolderLost { host } => {
                 let record = self.record(world, host);
-                record.has_unanswered_lost_journal =
-                    record.outage.as_ref().is_some_and(|outage| !outage.is_verified);
+                record.has_unanswered_lost_journal = !is_answer_under_way(host, world)
+                    && record.outage.as_ref().is_some_and(|outage| !outage.is_verified);
                 self.note_losses(world);
             }
             Event::ObjectsLost => {
@@ -390,6 +386,14 @@ impl HostRecord {
             }
         }
     }
+}
+
+/// Whether an answer to an earlier failure may still be on its way to the host. An edit that a
+/// controller has yet to see also looks like one that came after the next failure.
+fn is_answer_under_way(host: HostName, world: &World) -> bool {
+    let mut caches = world.controllers.iter().filter_map(|controller| controller.cache.as_ref());
+    caches.any(|cache| !cache.is_current(&world.api, Kind::Rollout))
+        || world.api.status(host).is_some_and(|status| status.job_in(JobState::Failed).is_some())
 }
 
 /// The version of each valid Rollout, in whichever controller's copy is the oldest.
