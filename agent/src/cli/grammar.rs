@@ -40,6 +40,8 @@ pub enum Command {
     #[command(hide = true)]
     Supervise { dir: PathBuf },
     #[command(hide = true)]
+    Launch { root: PathBuf, program: OsString, arguments: Vec<OsString> },
+    #[command(hide = true)]
     Fetch,
     #[command(hide = true)]
     NodewrightStage { mode: Mode },

@@ -37,6 +37,7 @@ use std::path::Path;
 use std::process::ExitCode;
 
 use nodekeeper_core::text;
+use nodekeeper_node::host::launcher;
 use nodekeeper_node::probes::gpu::nvml;
 use nodekeeper_node::step::supervisor;
 
@@ -66,6 +67,9 @@ fn dispatch(cli: Cli) -> anyhow::Result<ExitCode> {
         Command::WriteManPages { dir } => return manual::write_pages(&dir),
         Command::ProbeNvml(arguments) => {
             return Ok(nvml::main(&arguments).map(|()| ExitCode::SUCCESS)?);
+        }
+        Command::Launch { root, program, arguments } => {
+            return Ok(launcher::main(&root, &program, &arguments).map(|()| ExitCode::FAILURE)?);
         }
         Command::Supervise { dir } => return supervisor::main(&dir).map(|()| ExitCode::SUCCESS),
     };

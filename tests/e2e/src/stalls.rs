@@ -32,27 +32,32 @@ fn a_file_of_the_loader_that_blocks_stalls_neither_status_nor_a_stop() {
 }
 
 #[test]
-fn a_sentinel_or_a_program_on_a_dead_mount_stalls_neither_status_nor_a_stop() {
+fn a_sentinel_or_a_program_on_a_dead_mount_stalls_neither_status_nor_a_restart() {
     if !(needs_mounts() && needs("FUSE", std::path::Path::new("/dev/fuse").exists())) {
         return;
     }
     let machine = Machine::new();
-    let dead = machine.path("dead");
-    let check = json!({"name": "site", "command": [dead.join("check")], "timeout": "1s"});
-    let sentinel = json!({"sentinel": dead.join("reboot-required"), "interval": "200ms"});
+    let check = json!({"name": "site", "command": [machine.path("tools/check")], "timeout": "1s"});
+    let sentinel = json!({"sentinel": machine.path("flags/reboot-required"), "interval": "200ms"});
     machine.configure(json!({"health": {"custom": [check]}, "rebootRequired": sentinel}));
-    // Nothing ever answers this FUSE mount, as with an NFS server that is down. It ends with `sleep`.
-    let script = r#"mkdir dead; exec 9<>/dev/fuse
-        mount -i -t fuse -o fd=9,rootmode=40000,user_id=0,group_id=0 dead dead
-        sleep 200 & echo $! > server.pid; exec "$0" run 9>&-"#;
+    // Nothing ever answers these FUSE mounts, as with an NFS server that is down. There is one for
+    // each user, since FUSE lets no signal end a wait behind another lookup in the same folder.
+    let script = r#"for folder in tools flags; do
+            mkdir $folder; exec 9<>/dev/fuse
+            mount -i -t fuse -o fd=9,rootmode=40000,user_id=0,group_id=0 dead $folder
+            sleep 200 >/dev/null 2>&1 & echo $! > $folder.pid
+        done
+        exec "$0" run 9>&-"#;
     let mut command = machine.program("unshare");
     let daemon = Process::start(command.args(["--mount", "sh", "-ec", script]).arg(built("agent")));
     let daemon = machine.await_daemon(daemon);
 
-    let finding = json!({"check": "custom.site", "severity": "unknown"});
-    machine.await_status(json!({"health": {"findings": [finding]}}));
+    wait_until("the timeout", || machine.run("status").stdout.contains("timed out after 1s"));
     daemon.end_with(Signal::SIGTERM).exited(0);
-    signal(machine.pid("server.pid"), Signal::SIGKILL);
+    let _outside_the_mounts = machine.daemon();
+    for folder in ["tools", "flags"] {
+        signal(machine.pid(&format!("{folder}.pid")), Signal::SIGKILL);
+    }
 }
 
 #[test]

@@ -43,12 +43,12 @@ async fn read(thread: &mut BlockingThread, settings: &RebootRequired, host: &Hos
     let exists = format!("{} exists", file.display());
     let (answer, description) = match &settings.command {
         Some(command) => {
-            (run(thread, command, host).await, "`rebootRequired.command` says so".to_owned())
+            (run(command, host).await, "`rebootRequired.command` says so".to_owned())
         }
         None if host.root == Path::new("/") => (look_for(thread, file).await, exists),
         // From a pod the host must look, since /var/run is an absolute link.
         None => {
-            (run(thread, &Argv::of(&["test", "-e", &file.to_string_lossy()]), host).await, exists)
+            (run(&Argv::of(&["test", "-e", &file.to_string_lossy()]), host).await, exists)
         }
     };
     match answer {
@@ -64,7 +64,7 @@ async fn look_for(thread: &mut BlockingThread, file: PathBuf) -> Result<bool, St
     answer.ok_or(stuck)?.map_err(|error| error.to_string())
 }
 
-async fn run(thread: &mut BlockingThread, command: &Argv, host: &Host) -> Result<bool, String> {
-    let (code, _) = probe_command::run(thread, host, command, DEADLINE).await?;
+async fn run(command: &Argv, host: &Host) -> Result<bool, String> {
+    let (code, _) = probe_command::run(host, command, DEADLINE).await?;
     code.map(|code| code == 0).ok_or_else(|| "the command was killed".into())
 }

@@ -5,6 +5,7 @@ pub mod clock;
 pub mod document;
 pub(crate) mod enter;
 pub mod files;
+pub mod launcher;
 pub(crate) mod lock_holder;
 pub(crate) mod probe_command;
 pub mod root;

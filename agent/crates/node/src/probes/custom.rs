@@ -4,13 +4,12 @@ use nodekeeper_core::health::custom::{CustomCheck, Outcome};
 use tokio::sync::Mutex;
 
 use super::shared::SharedHealth;
-use crate::host::blocking::BlockingThread;
 use crate::host::{Host, probe_command};
 
 pub struct CustomProbe {
     pub check: CustomCheck,
     /// Held while the command runs, since its own timer and a full pass can both start it.
-    running: Mutex<BlockingThread>,
+    running: Mutex<()>,
 }
 
 impl CustomProbe {
@@ -20,10 +19,9 @@ impl CustomProbe {
 
     /// Runs the command, and stores its outcome in `health`.
     pub async fn run(&self, health: &SharedHealth, host: &Host) {
-        let mut thread = self.running.lock().await;
+        let _running = self.running.lock().await;
         let check = &self.check;
-        let running = probe_command::run(&mut thread, host, &check.command, check.timeout.get());
-        let outcome = match running.await {
+        let outcome = match probe_command::run(host, &check.command, check.timeout.get()).await {
             Ok((exit_code, output)) => check.outcome(exit_code, &output),
             Err(cause) => Outcome::Unknown(cause),
         };

@@ -5,13 +5,10 @@ use std::time::Duration;
 
 use nodekeeper_core::slot::slurm::{self, DesiredState, SlurmNode, Update};
 use nodekeeper_core::text;
-use tokio::process::Command;
-use tokio::sync::Mutex;
 use tokio::time::timeout;
 
 use crate::coordinator::settings::Slurm;
-use crate::host::Host;
-use crate::host::blocking::BlockingThread;
+use crate::host::{Host, launcher};
 
 /// Longer than Slurm's own timeout, so that Slurm's message is the one that is shown.
 const DEADLINE: Duration = Duration::from_secs(25);
@@ -20,14 +17,12 @@ pub struct Scheduler {
     settings: Slurm,
     host: Host,
     node: String,
-    /// Starts the commands. Slurm's programs are often on a network mount, which can hang.
-    thread: Mutex<BlockingThread>,
 }
 
 impl Scheduler {
     pub fn new(settings: Slurm, host: &Host, default_name: &str) -> Self {
         let node = settings.node_name.clone().unwrap_or_else(|| default_name.to_owned());
-        Self { settings, host: host.clone(), node, thread: Mutex::default() }
+        Self { settings, host: host.clone(), node }
     }
 
     pub async fn node(&self) -> Result<SlurmNode, String> {
@@ -74,7 +69,7 @@ impl Scheduler {
 
     async fn run(&self, program: &str, arguments: &[&str]) -> Result<String, String> {
         let path = self.settings.bin_dir.clone().unwrap_or_default().join(program);
-        let mut command = Command::from(self.host.command(path));
+        let mut command = launcher::command(&self.host, path);
         // A user's own filters, such as SQUEUE_USERS, would hide jobs.
         for (name, _) in std::env::vars_os() {
             if name.to_str().is_some_and(|name| name.starts_with("SQUEUE_")) {
@@ -85,11 +80,8 @@ impl Scheduler {
         if let Some(conf) = &self.settings.conf {
             command.env("SLURM_CONF", conf);
         }
-        command.args(arguments).stdout(Stdio::piped()).stderr(Stdio::piped()).kill_on_drop(true);
-        let running = async {
-            let child = self.thread.lock().await.run(move || command.spawn()).await?;
-            child.wait_with_output().await
-        };
+        command.args(arguments).stdout(Stdio::piped()).stderr(Stdio::piped());
+        let running = async { launcher::spawn(command).await?.output().await };
         let output = timeout(DEADLINE, running)
             .await
             .map_err(|_| format!("{program} did not answer within {}", text::brief(DEADLINE)))?
