@@ -251,9 +251,10 @@ fn reconcile_queue(local: &LocalState, assignment: &Assignment) -> Option<Transi
     let journal = &local.journal;
     let request = granted_request(local, assignment);
     let awaits_decision = journal.job.as_ref().is_some_and(Job::awaits_decision);
-    // A granted request takes the place of all other work.
+    // A granted request takes the place of all other work. It is no operator's answer, so a node that
+    // loses its journal at each boot cannot repair itself in a loop.
     let candidates: Vec<_> = match &request {
-        Some(rollout) => vec![Candidate { rollout, held: false }],
+        Some(rollout) => vec![Candidate { rollout, held: awaits_decision }],
         None => assignment
             .work
             .iter()

@@ -191,9 +191,11 @@ impl<'a> Holder<'a> {
         self.slot.drains || job.is_some_and(|job| job.drains && job.rollout == self.rollout_name)
     }
 
-    /// Whether the agent has been told that the node is drained.
+    /// Whether the agent has been told that the node is drained. That does not carry over to a Node
+    /// that has registered again, since it came back schedulable.
     pub fn was_drained(&self) -> bool {
-        self.open_grant().is_some_and(|grant| grant.drained)
+        self.state.is_some_and(|state| state.spec.node_uid == self.slot.node_uid)
+            && self.open_grant().is_some_and(|grant| grant.drained)
     }
 
     pub fn has_wanted_cordon(&self) -> bool {
