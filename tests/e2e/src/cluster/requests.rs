@@ -1,5 +1,6 @@
 //! Repairs, requested reboots and holds, under the controller.
 
+use nix::sys::signal::Signal;
 use serde_json::json;
 
 use super::{UNREACHABLE, reboots};
@@ -96,6 +97,30 @@ fn a_repair_goes_before_a_waiting_rollout_and_a_failed_reset_keeps_the_grant() {
     a.perform_reboot(2);
     cluster.await_complete("r");
     assert_eq!(a.trace(), ["reboot", "p apply", "reboot", "p post-interrupt"]);
+}
+
+#[test]
+fn a_node_that_loses_its_journal_in_a_repair_does_not_repair_itself_again() {
+    let Some(cluster) = Cluster::start() else { return };
+    let _controller = cluster.controller();
+    let mut a = add_repairing_host(&cluster, "a");
+    a.log_xid(0, 79);
+    a.await_trace(1);
+    a.power_off();
+    a.remove("state");
+    a.write("kmsg", "");
+    // The fault comes back before the agent can learn that it had a job.
+    cluster.signal_api_server(Signal::SIGSTOP);
+    a.start_agent();
+    a.await_status(json!({"health": {"verdict": "ready"}}));
+    a.log_xid(0, 79);
+    wait_until("the request", || a.run("history").stdout.contains("asked for"));
+    cluster.signal_api_server(Signal::SIGCONT);
+
+    let status = json!({"request": {"rollout": "self_repair"}, "job": {"state": "failed"}});
+    cluster.await_state("a", json!({"status": status}));
+    cluster.await_why("a", &["failed", "journal"]);
+    assert_eq!(a.trace(), ["reboot"]);
 }
 
 #[test]

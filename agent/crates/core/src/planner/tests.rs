@@ -11,6 +11,7 @@ use super::explain::progress::ProgressState;
 use super::explain::stored_status::StoredStatus;
 use super::explain::{rollout_status, why};
 use super::fleet::{Fleet, Node, PodCount, State};
+use super::protocol::recovery::new_slot;
 use super::schedule::batches;
 use super::validated::{MAX_DOCUMENT_BYTES, ValidBudget, ValidRollout};
 use super::{Write, plan, replan};
@@ -315,6 +316,34 @@ fn a_wait_that_the_agent_reports_keeps_its_words_code_and_deadline() {
             json!(why::report(&fleet, "n00000").unwrap())["rollouts"][0],
             json!({"name": "r", "state": "in_progress", "reason": reason, "code": shown, "until": until})
         );
+    }
+}
+
+#[test]
+fn a_drain_does_not_carry_over_to_a_node_that_has_registered_again() {
+    let name = "n00000";
+    for (drained_node_uid, stays_drained) in [(name, true), ("deleted", false)] {
+        let mut fleet = fleet(1, json!({}), json!({}));
+        let mut slot = new_slot(&fleet, 1, "r", name, &fleet.nodes[name]);
+        slot.drains = true;
+        (fleet.ledger.slots, fleet.ledger.last_grant) = (vec![slot], 1);
+        let node = fleet.nodes.get_mut(name).unwrap();
+        node.cordon = node.cordon.holding(1, "r").cordoned(1);
+        let state = fleet.states.get_mut(name).unwrap();
+        let grant = json!({
+            "number": 1, "rollout": "r", "drained": true, "since": fleet.now, "returnWithin": "1h",
+        });
+        state.spec.grant = serde_json::from_value(grant).unwrap();
+        state.spec.node_uid = drained_node_uid.into();
+        let status = state.status.as_mut().unwrap();
+        (status.claim, status.under_way) = (1, true);
+
+        let written = plan(&fleet).orders.writes.into_iter().find_map(|write| match write {
+            Write::Spec { spec, .. } => Some(*spec),
+            _ => None,
+        });
+        let spec = written.unwrap_or_else(|| fleet.states[name].spec.clone());
+        assert_eq!((&*spec.node_uid, spec.grant.unwrap().drained), (name, stays_drained));
     }
 }
 

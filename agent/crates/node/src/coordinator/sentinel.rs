@@ -42,14 +42,10 @@ async fn read(thread: &mut BlockingThread, settings: &RebootRequired, host: &Hos
     let file = settings.sentinel.clone().unwrap_or_else(|| PathBuf::from(DEFAULT_FILE));
     let exists = format!("{} exists", file.display());
     let (answer, description) = match &settings.command {
-        Some(command) => {
-            (run(command, host).await, "`rebootRequired.command` says so".to_owned())
-        }
+        Some(command) => (run(command, host).await, "`rebootRequired.command` says so".to_owned()),
         None if host.root == Path::new("/") => (look_for(thread, file).await, exists),
         // From a pod the host must look, since /var/run is an absolute link.
-        None => {
-            (run(&Argv::of(&["test", "-e", &file.to_string_lossy()]), host).await, exists)
-        }
+        None => (run(&Argv::of(&["test", "-e", &file.to_string_lossy()]), host).await, exists),
     };
     match answer {
         Ok(true) => Sentinel::Present(description),
