@@ -298,6 +298,21 @@ fn no_baseline_is_taken_while_links_settle() {
 }
 
 #[test]
+fn a_port_that_no_longer_reports_its_rate_is_a_loss() {
+    let machine = Machine::new();
+    machine.rdma_port("mlx5_0", 0x5e, 400);
+    let daemon = machine.daemon();
+    machine.submit(&[package("p", &[], json!({"interrupt": {"type": "reboot"}}))]);
+    machine.await_trace(1);
+    machine.remove("sys/class/infiniband/mlx5_0/ports/1/rate");
+    let _daemon = machine.perform_reboot(1, daemon);
+    assert_has(&machine.await_waiting("no longer reports its rate"), json!({"holdsSlot": true}));
+
+    machine.rdma_port("mlx5_0", 0x5e, 400);
+    machine.await_done();
+}
+
+#[test]
 fn a_reading_that_the_driver_no_longer_supports_is_a_loss() {
     let readings = json!({"nvlinks": vec![1; 18], "values": {"lanes": 16, "maxLanes": 16}});
     let cases = [

@@ -31,33 +31,54 @@ fn a_file_of_the_loader_that_blocks_stalls_neither_status_nor_a_stop() {
     daemon.end_with(Signal::SIGTERM).exited(0);
 }
 
-#[test]
-fn a_sentinel_or_a_program_on_a_dead_mount_stalls_neither_status_nor_a_restart() {
+/// Starts the daemon with a FUSE mount on each folder that nothing answers, as with an NFS server that
+/// is down. Each waiter needs its own, since FUSE lets no signal end a wait behind another lookup.
+fn daemon_with_dead_mounts(machine: &Machine, folders: &[&str]) -> Option<Process> {
     if !(needs_mounts() && needs("FUSE", std::path::Path::new("/dev/fuse").exists())) {
-        return;
+        return None;
     }
-    let machine = Machine::new();
-    let check = json!({"name": "site", "command": [machine.path("tools/check")], "timeout": "1s"});
-    let sentinel = json!({"sentinel": machine.path("flags/reboot-required"), "interval": "200ms"});
-    machine.configure(json!({"health": {"custom": [check]}, "rebootRequired": sentinel}));
-    // Nothing ever answers these FUSE mounts, as with an NFS server that is down. There is one for
-    // each user, since FUSE lets no signal end a wait behind another lookup in the same folder.
-    let script = r#"for folder in tools flags; do
-            mkdir $folder; exec 9<>/dev/fuse
+    let script = r#"for folder; do
+            mkdir -p $folder; exec 9<>/dev/fuse
             mount -i -t fuse -o fd=9,rootmode=40000,user_id=0,group_id=0 dead $folder
             sleep 200 >/dev/null 2>&1 & echo $! > $folder.pid
         done
         exec "$0" run 9>&-"#;
     let mut command = machine.program("unshare");
-    let daemon = Process::start(command.args(["--mount", "sh", "-ec", script]).arg(built("agent")));
-    let daemon = machine.await_daemon(daemon);
+    command.args(["--mount", "sh", "-ec", script]).arg(built("agent")).args(folders);
+    Some(machine.await_daemon(Process::start(&mut command)))
+}
+
+fn end_dead_mounts(machine: &Machine, folders: &[&str]) {
+    for folder in folders {
+        signal(machine.pid(&format!("{folder}.pid")), Signal::SIGKILL);
+    }
+}
+
+#[test]
+fn a_folder_of_the_loader_on_a_dead_mount_stalls_neither_status_nor_a_stop() {
+    let machine = Machine::with_gpus(1);
+    let health = json!({"nvmlLibrary": null, "timeout": "1s", "interval": "200ms"});
+    machine.configure(json!({"host": {"root": "host"}, "health": health}));
+    machine.write("host/etc/ld.so.conf.d/gpu.conf", "/nfs/lib\n");
+    let Some(daemon) = daemon_with_dead_mounts(&machine, &["host/nfs"]) else { return };
+
+    wait_until("the cause", || machine.run("status").stdout.contains("ld.so.conf"));
+    daemon.end_with(Signal::SIGTERM).exited(0);
+    end_dead_mounts(&machine, &["host/nfs"]);
+}
+
+#[test]
+fn a_sentinel_or_a_program_on_a_dead_mount_stalls_neither_status_nor_a_restart() {
+    let machine = Machine::new();
+    let check = json!({"name": "site", "command": [machine.path("tools/check")], "timeout": "1s"});
+    let sentinel = json!({"sentinel": machine.path("flags/reboot-required"), "interval": "200ms"});
+    machine.configure(json!({"health": {"custom": [check]}, "rebootRequired": sentinel}));
+    let Some(daemon) = daemon_with_dead_mounts(&machine, &["tools", "flags"]) else { return };
 
     wait_until("the timeout", || machine.run("status").stdout.contains("timed out after 1s"));
     daemon.end_with(Signal::SIGTERM).exited(0);
     let _outside_the_mounts = machine.daemon();
-    for folder in ["tools", "flags"] {
-        signal(machine.pid(&format!("{folder}.pid")), Signal::SIGKILL);
-    }
+    end_dead_mounts(&machine, &["tools", "flags"]);
 }
 
 #[test]

@@ -146,11 +146,14 @@ fn a_custom_check_that_maintenance_keeps_from_running_is_unknown() {
     let machine = Machine::new();
     machine.configure(json!({"health": {"custom": [{"name": "site", "command": ["true"]}]}}));
     let _daemon = machine.daemon();
+    machine.await_status(json!({"health": {"verdict": "ready"}}));
     machine.submit(&[package(
         "a",
         &[],
         json!({"drain": true, "stages": {"apply": {"run": crate::rig::gated()}}}),
     )]);
     machine.await_trace(1);
-    assert_has(&machine.check(2), json!({"findings": [{"check": "custom.site"}]}));
+    let health = json!({"verdict": "unknown", "findings": [{"check": "custom.site"}]});
+    assert_has(&machine.check(2), health.clone());
+    machine.await_status(json!({"health": health}));
 }

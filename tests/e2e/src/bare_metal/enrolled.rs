@@ -3,7 +3,7 @@
 use serde_json::json;
 
 use super::reboots;
-use crate::rig::{Cluster, Slurm, assert_mentions, wait_until};
+use crate::rig::{Cluster, Release, Slurm, assert_mentions, wait_until};
 
 #[test]
 fn one_rollout_and_one_budget_cover_a_node_and_a_slurm_host() {
@@ -40,6 +40,35 @@ fn one_rollout_and_one_budget_cover_a_node_and_a_slurm_host() {
     cluster.await_complete("r");
     slurm.await_node(&["State=IDLE "]);
     cluster.await_holders(&[]);
+}
+
+#[test]
+fn a_host_that_slurm_does_not_take_back_is_lost_and_can_be_rebooted_under_its_slot() {
+    let Some(cluster) = Cluster::start() else { return };
+    let Some(mut slurm) = Slurm::start_release(Release::V24_11, "") else { return };
+    let _controller = cluster.controller();
+    let host = cluster.host("a");
+    slurm.attach(&host);
+    let mut a = cluster.add_bare_host(host);
+    cluster.create("r", &reboots(), json!({"returnWithin": "15s"}));
+    a.await_trace(2);
+    a.power_off();
+    slurm.set_has_gpu(false);
+    slurm.reboot_node();
+    slurm.await_node(&["INVALID_REG"]);
+    a.start_agent();
+    cluster.await_why("a", &["refused slurmd's registration", "agent reboot"]);
+    cluster.await_rollout("r", json!({"phase": "halted", "counts": {"lost": 1}}));
+
+    a.run("reboot --reason gres").exited(0);
+    wait_until("the second reboot", || a.reboots() == 2);
+    a.power_off();
+    slurm.set_has_gpu(true);
+    slurm.reboot_node();
+    a.start_agent();
+    cluster.await_complete("r");
+    slurm.await_node(&["State=IDLE "]);
+    cluster.await_state("a", json!({"status": {"claim": 1}}));
 }
 
 #[test]

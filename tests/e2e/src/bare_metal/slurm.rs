@@ -193,16 +193,48 @@ fn a_node_whose_reason_slurm_has_overwritten_keeps_its_slot_until_it_is_resumed(
     slurm.reboot_node();
     slurm.await_node(&["INVALID_REG", "Reason=gres/gpu count reported lower"]);
 
-    let _daemon = machine.daemon();
+    let daemon = machine.daemon();
     let view = machine.await_waiting("refused slurmd's registration: gres/gpu count");
     assert_has(&view, json!({"holdsSlot": true, "waitingCode": "slurm_resume"}));
     assert_eq!(locks.state().holder.as_deref(), Some("gpu-07"));
 
+    // The node was verified in an earlier boot, which says nothing about the next.
+    machine.power_cycle(daemon);
+    machine.set_gpus(1);
     slurm.set_has_gpu(true);
     slurm.reboot_node();
+    let _daemon = machine.daemon();
+    machine.await_status(json!({"maintenance": {"holdsSlot": true, "waitingCode": "hardware"}}));
+
+    machine.set_gpus(2);
     slurm.await_node(IN_SERVICE);
     machine.await_done();
     assert_eq!((machine.reboots(), locks.state().holder.clone()), (1, None));
+}
+
+#[test]
+fn a_reboot_of_a_failed_job_that_is_cancelled_or_overtaken_leaves_the_node_in_service() {
+    let Some(slurm) = Slurm::start("") else { return };
+    let machine = node(&slurm);
+    let mut daemon = machine.daemon();
+    slurm.start_job();
+    let fails = json!({"attempts": 1, "stages": {"apply": {"run": "false"}}});
+    machine.submit(&[package("p", &[], fails)]);
+    machine.await_package(json!({"failed": true}));
+
+    for is_cancelled in [true, false] {
+        machine.run("reboot --reason test").exited(0);
+        slurm.await_node(&["ALLOCATED+DRAIN"]);
+        if is_cancelled {
+            machine.run("reboot --cancel").exited(0);
+        } else {
+            machine.power_cycle(daemon);
+            daemon = machine.daemon();
+        }
+        machine.await_status(json!({"maintenance": {"waitingCode": "job_failed"}}));
+        slurm.await_node(&["State=ALLOCATED "]);
+    }
+    assert_eq!(machine.reboots(), 0);
 }
 
 #[test]

@@ -5,7 +5,7 @@ use serde_json::json;
 use super::{
     add_impatient_host, await_code, fails_until_gate_opens, reboots, start_with, versioned,
 };
-use crate::rig::{Cluster, TRACE, assert_has, assert_mentions, package, wait_until};
+use crate::rig::{Cluster, TRACE, assert_has, assert_mentions, gated, package, wait_until};
 
 #[test]
 fn a_node_that_was_set_aside_for_a_missing_gpu_completes_by_itself_once_it_is_fixed() {
@@ -67,6 +67,25 @@ fn a_job_that_an_xid_has_failed_reboots_under_the_slot_that_it_holds() {
     cluster.await_complete("r");
     cluster.await_state("a", json!({"spec": {"closed": 1}, "status": {"claim": 1}}));
     assert_eq!(a.trace(), ["p apply", "reboot", "p post-interrupt", "reboot"]);
+}
+
+#[test]
+fn a_reboot_that_was_asked_for_before_verify_failed_is_made_under_the_same_slot() {
+    let Some(cluster) = Cluster::start() else { return };
+    let mut a = add_impatient_host(&cluster, "a", 1);
+    let _controller = cluster.controller();
+    let extra = json!({"stages": {"apply": {"run": gated()}}});
+    cluster.create("r", &[package("p", &[], extra)], json!({}));
+    a.await_trace(1);
+    a.log_xid(0, 79);
+    a.run("reboot --reason xid").exited(0);
+    a.open_gate();
+
+    a.perform_reboot(1);
+    cluster.await_complete("r");
+    cluster.await_state("a", json!({"spec": {"closed": 1}, "status": {"claim": 1}}));
+    assert_mentions(&a.run("history").stdout, &["a reboot was asked for: xid"]);
+    assert_eq!(a.reboots(), 1);
 }
 
 #[test]

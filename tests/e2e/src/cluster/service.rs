@@ -97,6 +97,30 @@ fn verify_checks_skips_the_gpu_count_and_an_operator_can_take_a_node_back_as_it_
 }
 
 #[test]
+fn a_node_that_does_not_return_can_be_set_aside_for_a_reboot() {
+    let Some(cluster) = Cluster::start() else { return };
+    let mut a = cluster.add_host("a");
+    let _controller = cluster.controller();
+    let offer =
+        |gpus| cluster.set_node_status("a", json!({"allocatable": {"nvidia.com/gpu": gpus}}));
+    offer("8");
+    cluster.create("r", &reboots("p"), json!({"returnWithin": "6s"}));
+    a.await_trace(2);
+    offer("7");
+    a.reboot();
+    assert_mentions(&await_code(&cluster, &a, "not_returned"), &["agent fleet set-aside a"]);
+
+    a.run("reboot --reason gpu").exited(0);
+    cluster.fleet("set-aside a").exited(0);
+    a.perform_reboot(2);
+    cluster.await_why("a", &["it has 7, and had 8"]);
+    assert!(cluster.is_cordoned("a"));
+    offer("8");
+    cluster.await_complete("r");
+    wait_until("the cordon to go", || !cluster.is_cordoned("a"));
+}
+
+#[test]
 fn a_node_that_waits_for_an_operator_is_skipped_by_a_rollout_that_would_wipe_its_fault() {
     let Some(cluster) = Cluster::start() else { return };
     let host = cluster.host("a");

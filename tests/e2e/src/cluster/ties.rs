@@ -95,20 +95,20 @@ fn a_rebooting_node_keeps_its_slot_when_its_node_state_and_the_ledger_are_both_d
 #[test]
 fn a_failure_counts_and_its_node_stays_out_after_the_node_registers_again() {
     // The operator may act before the agent has reported as the new Node, or after.
-    for is_forgotten_first in [true, false] {
+    for is_operator_first in [true, false] {
         let Some(cluster) = Cluster::start() else { return };
         let [mut a, b] = ["a", "b"].map(|name| cluster.add_host(name));
         let _controller = cluster.controller();
         start_with(&cluster, &a, &[&b], &fails_until_gate_opens(), json!({}));
         cluster.await_rollout("r", json!({"phase": "halted"}));
 
-        // Once the node is forgotten, nothing halts the Rollout until its agent has reported.
-        cluster.fleet("hold b --until 1h --reason test").exited(0);
         a.agent = None;
         cluster.delete("nodes", "a");
         cluster.add_node("a", json!({}));
-        if is_forgotten_first {
+        if is_operator_first {
             cluster.fleet("set-aside a").exited(0);
+            cluster.await_holders(&[]);
+            await_code(&cluster, &b, "halted");
             a.start_agent();
         } else {
             a.start_agent();
@@ -117,7 +117,6 @@ fn a_failure_counts_and_its_node_stays_out_after_the_node_registers_again() {
         }
 
         cluster.await_why("a", &["set aside", "the job failed"]);
-        cluster.fleet("hold b --release").exited(0);
         await_code(&cluster, &b, "halted");
         assert_has(
             &cluster.fleet("slots -o json").json(),

@@ -79,10 +79,17 @@ pub(super) fn with_unique_names<'de, D: Deserializer<'de>>(
     Ok(checks)
 }
 
-pub(super) fn findings(outcomes: &BTreeMap<String, Outcome>) -> impl Iterator<Item = Finding> {
-    outcomes.iter().filter_map(|(name, outcome)| {
+/// While the checks are paused, an earlier pass no longer counts.
+pub(super) fn findings(
+    outcomes: &BTreeMap<String, Outcome>,
+    is_paused: bool,
+) -> impl Iterator<Item = Finding> {
+    outcomes.iter().filter_map(move |(name, outcome)| {
         let check = Check::Custom(name.clone());
         match outcome {
+            Outcome::Passed if is_paused => {
+                Some(Finding::unknown(check, "the check is paused while maintenance runs"))
+            }
             Outcome::Passed => None,
             Outcome::Failed { message, action } => Some(Finding::fatal(check, *action, message)),
             Outcome::Unknown(message) => Some(Finding::unknown(check, message)),

@@ -30,7 +30,7 @@ pub fn evaluate(facts: &Facts, settings: &HealthSettings) -> Evaluation {
     let mut findings = gpu::rules::findings(facts, &differences.gpus, &expect, &ignored);
     findings.extend(nic::rules::findings(facts, &differences.links));
     findings.extend(kernel_log::rules::findings(facts, settings, &expect));
-    findings.extend(custom::findings(&facts.custom));
+    findings.extend(custom::findings(&facts.custom, facts.gpu.paused));
     if let Some(low_disk) = facts.machine.low_disk() {
         findings.push(low_disk);
     }

@@ -143,10 +143,10 @@ pub fn reboot(
     boot: &BootId,
     settings: &MaintenanceSettings,
 ) -> Result<Transition, CommandError> {
-    if reason.is_some() {
+    if let Some(reason) = &reason {
         require_enabled(settings)?;
-        if let Some(job) = journal.failed_job().filter(|job| job.has_begun()) {
-            return reboot_in(job);
+        if let Some(job) = journal.job.as_ref().filter(|job| job.may_be_stuck()) {
+            return reboot_in(job, reason);
         }
     } else if let Some(task) = journal.job.as_ref().and_then(Job::requested_reboot) {
         return if task.asked_for_reboot() {
@@ -167,8 +167,8 @@ pub fn reboot(
     Ok(Transition::Requests(NodeRequests { reboot, ..journal.requests.clone() }.into()))
 }
 
-/// A failed job does not end by itself, so a reboot that waited behind it would wait for ever.
-fn reboot_in(job: &Job) -> Result<Transition, CommandError> {
+/// A reboot that waited behind a job that is stuck would wait for ever.
+pub fn reboot_in(job: &Job, reason: &str) -> Result<Transition, CommandError> {
     let rollout = &job.rollout;
     if job.running.is_some() {
         Err(unable(format!("a step of {rollout} is still running; ask again once it has ended")))
@@ -178,7 +178,7 @@ fn reboot_in(job: &Job) -> Result<Transition, CommandError> {
     {
         Err(unable(format!("the job of {rollout} stopped at its own reboot; run `agent retry`")))
     } else {
-        Ok(Transition::RebootInJob)
+        Ok(Transition::RebootInJob { reason: reason.to_owned() })
     }
 }
 

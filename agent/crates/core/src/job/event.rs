@@ -113,7 +113,9 @@ impl Event {
             Transition::AbandonRequest(_) => {
                 job?.failure().and_then(|_| note("abandoned, as an operator asked"))
             }
-            Transition::RebootInJob => note("an operator asked for a reboot"),
+            Transition::RebootInJob { reason } => {
+                note(&format!("a reboot was asked for: {reason}"))
+            }
             Transition::CancelRebootInJob => note("an operator cancelled the reboot"),
             Transition::ForgetBaseline => note("an operator accepted the hardware as it is"),
             Transition::Drop => note("dropped, having taken no slot"),

@@ -166,8 +166,9 @@ pub struct Job {
     /// The faults that a repair must clear before `verify` passes.
     #[serde(rename = "mends", default, skip_serializing_if = "Vec::is_empty")]
     pub repaired_faults: Vec<Finding>,
-    /// The node must be drained before the job begins.
-    pub drains: bool,
+    /// The job's packages need the node drained. See [`Job::drains`].
+    #[serde(rename = "drains")]
+    pub packages_drain: bool,
     pub targets: Vec<Target>,
     /// In order of execution. The last is `verify`.
     pub tasks: Vec<Task>,
@@ -406,7 +407,13 @@ impl Job {
         self.tasks.iter_mut().find(|task| task.progress != Progress::Complete)
     }
 
-    /// The reboot that an operator has asked of this failed job, unless it is done or has failed too.
+    /// Whether the job has begun and may never end by itself: it has failed, or Slurm does not take
+    /// the verified node back.
+    pub fn may_be_stuck(&self) -> bool {
+        self.has_begun() && (self.failure().is_some() || self.is_verified())
+    }
+
+    /// The reboot that an operator has added to this job, unless it is done or has failed.
     pub fn requested_reboot(&self) -> Option<&Task> {
         self.current().filter(|task| task.is_requested_reboot() && task.failure().is_none())
     }
@@ -444,9 +451,14 @@ impl Job {
         self.halt.is_some() || self.tasks.iter().any(Task::is_held)
     }
 
+    /// Whether the node must be drained for the job.
+    pub fn drains(&self) -> bool {
+        self.packages_drain || self.tasks.iter().any(Task::is_requested_reboot)
+    }
+
     /// Whether the job's steps must find the GPU driver unused.
     pub fn needs_idle_driver(&self) -> bool {
-        self.drains && self.has_begun()
+        self.drains() && self.has_begun()
     }
 }
 

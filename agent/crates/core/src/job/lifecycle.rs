@@ -56,11 +56,14 @@ pub fn next(local: &LocalState, settings: &MaintenanceSettings, seen: &Observed)
             Some(entry) => Move::Record(begin(local, entry, seen)),
         };
     };
-    let Some(task) = job.current() else { return Move::Record(Transition::Finish) };
+    let has_rebooted = *seen.boot != job.boot;
+    let Some(task) = job.current() else {
+        let last = if has_rebooted { Transition::UnexpectedBoot } else { Transition::Finish };
+        return Move::Record(last);
+    };
 
     // Only a new boot id proves a reboot. The reboot kills its own command, so how that command
     // ended does not matter.
-    let has_rebooted = *seen.boot != job.boot;
     if has_rebooted && task.asked_for_reboot() {
         return Move::Record(Transition::Rebooted);
     }

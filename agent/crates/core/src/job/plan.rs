@@ -33,7 +33,7 @@ pub fn job(
         revision,
         verify: rollout.verify,
         repaired_faults: rollout.repaired_faults.clone(),
-        drains: earlier.is_some_and(Job::needs_idle_driver)
+        packages_drain: earlier.is_some_and(Job::needs_idle_driver)
             || packages.iter().any(PlannedPackage::needs_drain),
         targets: packages.into_iter().filter_map(|package| package.target).collect(),
         tasks,

@@ -65,15 +65,18 @@ pub fn rebooted(job: &mut Job, boot: &BootId) {
 /// The boot may have lost files that were not flushed, so each completed stage is checked again.
 pub fn unexpected_boot(job: &mut Job, boot: &BootId) {
     job.boot = boot.clone();
-    // Boots do not count against a job that has changed nothing, or against one that has already
-    // failed, whose node an operator may well power-cycle.
-    if job.has_begun() && job.failure().is_none() {
+    // Boots do not count against a job that has changed nothing, or against one that is stuck, whose
+    // node an operator may well power-cycle.
+    if job.has_begun() && !job.may_be_stuck() {
         job.unexpected_boots = job.unexpected_boots.saturating_add(1);
         if job.unexpected_boots >= UNEXPECTED_BOOTS_TO_FAIL {
             let detail = format!("the host booted {} times unasked", job.unexpected_boots);
             job.halt = Some(Failure::new(FailureReason::Killed, detail));
         }
     }
+    // Any boot answers an operator's request for one.
+    cancel_reboot(job);
+    verify_again(job);
     for task in &mut job.tasks {
         let has_check = matches!(task.work, Work::Script { has_check: true, .. });
         if has_check && task.progress == Progress::Complete {
@@ -82,6 +85,15 @@ pub fn unexpected_boot(job: &mut Job, boot: &BootId) {
             task.tries = 0;
             task.kills = 0;
         }
+    }
+}
+
+/// A `verify` that has passed says nothing about the node after its next boot.
+fn verify_again(job: &mut Job) {
+    if job.is_verified()
+        && let Some(verify) = job.tasks.last_mut()
+    {
+        (verify.progress, verify.tries) = (Progress::Pending, 0);
     }
 }
 
@@ -129,10 +141,10 @@ pub fn retry(job: &mut Job) {
 
 /// Puts a reboot ahead of all that the job has left to do. The job's failure stays.
 pub fn request_reboot(job: &mut Job) {
-    job.tasks.retain(|task| !task.is_requested_reboot());
+    job.tasks.retain(|task| !task.is_requested_reboot() || task.progress == Progress::Complete);
+    verify_again(job);
     let done = job.tasks.iter().take_while(|task| task.progress == Progress::Complete).count();
     job.tasks.insert(done, Task::new(Stage::Interrupt, Vec::new(), Work::Reboot, DEFAULT_ATTEMPTS));
-    job.drains = true;
 }
 
 /// A reboot whose command has been started cannot be taken back.

@@ -60,8 +60,10 @@ pub enum Transition {
     ForgetBaseline,
     /// Forgets a job that has not begun.
     Drop,
-    /// An operator has asked for a reboot, which the failed job is to make under its own slot.
-    RebootInJob,
+    /// An operator has asked for a reboot, which a job that is stuck is to make under its own slot.
+    RebootInJob {
+        reason: String,
+    },
     CancelRebootInJob,
     Hold(Option<Hold>),
     Requests(Box<NodeRequests>),
@@ -157,7 +159,11 @@ impl Transition {
             Self::Abort => advance(journal, now, progress::abort),
             Self::ForgetBaseline => advance(journal, now, progress::forget_baseline),
             Self::Drop => ending::abandon_job(journal, now.wall),
-            Self::RebootInJob => advance(journal, now, progress::request_reboot),
+            Self::RebootInJob { .. } => {
+                // The job takes over any request that was waiting behind it.
+                journal.requests.reboot = None;
+                advance(journal, now, progress::request_reboot);
+            }
             Self::CancelRebootInJob => advance(journal, now, progress::cancel_reboot),
             Self::Hold(hold) => {
                 journal.hold.clone_from(hold);

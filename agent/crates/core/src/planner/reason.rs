@@ -467,11 +467,12 @@ impl fmt::Display for Reason {
                 brief(*limit)
             ),
             Self::NotReturned { cause: cause @ NotBack::Slurm(_), .. } => {
-                write!(f, "the node is verified, but is still waiting for {cause}")
+                write!(f, "the node is verified, but is still waiting for {cause}; ")?;
+                f.write_str("fix that and restart slurmd, or run `agent reboot` on the node")
             }
             Self::NotReturned { node, cause } => write!(
                 f,
-                "the node is verified, but is still waiting for {cause}; if it is fine as it is, run `agent fleet return-to-service {node}`"
+                "the node is verified, but is still waiting for {cause}; if it is fine as it is, run `agent fleet return-to-service {node}`; if it needs a repair or a reboot, run `agent fleet set-aside {node}`"
             ),
             Self::BeingSetAside => f.write_str("the node is being set aside"),
             Self::SetAside(None) => f.write_str("the node is set aside"),

@@ -102,13 +102,13 @@ impl Assignment {
     /// The number of the grant, if the job needs one and could begin under it.
     pub fn claimable(&self, local: &LocalState) -> Option<u64> {
         let (grant, job) = (self.grant.as_ref()?, local.journal.job.as_ref()?);
-        let fits = grant.rollout == *job.rollout && (grant.drained || !job.drains);
+        let fits = grant.rollout == *job.rollout && (grant.drained || !job.drains());
         let is_outdated = self.edit_for_new_slot(local).is_some()
             || (job.has_begun() && self.unreadable.as_deref() == Some(&*job.rollout));
         // The controller takes such a grant back, but may not have heard of the fault yet.
         let could_wipe_fault = local.journal.requests.needs_person.is_some()
             && job.kind() == JobKind::Rollout
-            && job.drains
+            && job.drains()
             && !job.has_begun();
         (fits && needs_grant(local) && !is_outdated && !could_wipe_fault).then_some(grant.number)
     }
@@ -334,7 +334,7 @@ pub fn admit(
     if !starts_step {
         return Admission::Allowed;
     }
-    let needs_drain = job.drains && task.stage.needs_drain();
+    let needs_drain = job.drains() && task.stage.needs_drain();
     if let Some(assignment) = assignment
         && let Err(reason) = check_grant(assignment, number, needs_drain)
     {
@@ -361,7 +361,7 @@ fn admit_without_slot(
         return Admission::Allowed;
     }
     Admission::Wait(match &assignment.grant {
-        Some(grant) if job.drains && !grant.drained => {
+        Some(grant) if job.drains() && !grant.drained => {
             WaitReason::Drain { obstacle: grant.obstacle.clone() }
         }
         _ if task.stage == Stage::Prepare => WaitReason::PermissionToPrepare,

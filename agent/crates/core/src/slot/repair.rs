@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use crate::job::commands;
 use crate::job::journal::{FailureReason, Job, Journal, LocalState};
 use crate::job::requests::{BegunRequest, NodeRequest, NodeRequests, Trigger};
 use crate::job::slot_state::SlotState;
@@ -92,7 +93,15 @@ pub fn reconcile(
     if requests != local.journal.requests {
         return Some(Transition::Requests(requests.into()));
     }
-    reconcile_queue(local, is_in_cluster)
+    reboot_for_hardware(&local.journal).or_else(|| reconcile_queue(local, is_in_cluster))
+}
+
+/// Hands a waiting reboot to a job that has since failed at `verify`. After any other failure the node
+/// may be half changed, so only a request that is made after that failure reboots it.
+fn reboot_for_hardware(journal: &Journal) -> Option<Transition> {
+    let command = journal.requests.reboot.as_ref()?;
+    let job = journal.failed_job().filter(|job| !job.needs_retry())?;
+    commands::reboot_in(job, &command.reason).ok()
 }
 
 /// What the journal's requests should be now. An operator's reboot goes before a repair, and a

@@ -70,7 +70,7 @@ pub fn maintenance(local: Option<&LocalState>, assignment: &Assignment, enabled:
         id: assignment.work_of(local, job).map(|assigned| assigned.id.clone()),
         state: job_state(local, job, claims_slot, enabled),
         stage: job.current().map_or(Stage::Verify, |task| task.stage).to_string(),
-        drains: job.drains,
+        drains: job.drains(),
         cause: job.failure().map(|failure| failure.detail.clone()),
         reboots: job.failure().is_some() && job.requested_reboot().is_some(),
     });

@@ -140,7 +140,7 @@ pub fn confirm(
 /// Whether the status claims a slot for the first time, for a Rollout's job that drains.
 fn is_new_claim_for_rollout(assignment: &Assignment, status: &Status, machine: &Machine) -> bool {
     let local = &machine.state_folder;
-    let is_new = |job: &Job| job.drains && !job.has_begun() && !job.kind().is_requested_by_node();
+    let is_new = |job: &Job| job.drains() && !job.has_begun() && !job.kind().is_requested_by_node();
     status.claim > assignment.reported.claim
         && assignment.claimable(local) == Some(status.claim)
         && local.journal.job.as_ref().is_some_and(is_new)

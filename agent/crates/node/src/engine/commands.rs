@@ -88,7 +88,8 @@ fn change_journal(
     let boot = engine.context.host.boot_id().map_err(unable)?;
     let transition = decide(&local.journal, &boot)?;
     engine.record(&local, &transition, &boot).map_err(unable)?;
-    let is_unaffected = |job: &&Job| job.has_begun() && transition != Transition::RebootInJob;
+    let is_unaffected =
+        |job: &&Job| job.has_begun() && !matches!(transition, Transition::RebootInJob { .. });
     let begun = local.journal.job.as_ref().filter(is_unaffected);
     Ok(Accepted::Noted { under_way: begun.map(|job| job.rollout.clone()) })
 }

@@ -4,7 +4,7 @@
 
 use super::service;
 use crate::model::hold::Hold;
-use crate::model::ledger::{EVERY_NODE, Ledger, NodeBefore};
+use crate::model::ledger::{EVERY_NODE, Ledger, NodeBefore, Slot};
 use crate::model::node_state::{JobState, Spec};
 use crate::planner::eligibility::IGNORE_LABEL;
 use crate::planner::fleet::Fleet;
@@ -20,6 +20,8 @@ pub enum EditError {
     NoHold(String),
     #[error("at most {MAX_HOLDS} nodes can be held one by one; use --all")]
     TooManyHolds,
+    #[error("{0:.0} has passed by the API server's clock; check this machine's clock")]
+    HoldHasPassed(jiff::Timestamp),
     #[error("{0} holds no slot")]
     NoSlot(String),
     #[error("{0} has not begun its job; to have it passed over, label it {IGNORE_LABEL}=true")]
@@ -55,6 +57,9 @@ pub fn hold(fleet: &Fleet, target: HoldTarget, hold: &Hold) -> Result<Ledger, Ed
     {
         return Err(EditError::NoSuchNode(unknown.clone()));
     }
+    if hold.until <= fleet.now.0 {
+        return Err(EditError::HoldHasPassed(hold.until));
+    }
     let mut ledger = fleet.ledger.clone();
     for key in target.keys() {
         ledger.holds.insert(key.to_owned(), hold.clone());
@@ -87,11 +92,16 @@ pub enum SetAside {
 pub fn set_aside(fleet: &Fleet, node: &str) -> Result<(Ledger, SetAside), EditError> {
     let mut ledger = fleet.ledger.clone();
     // A deleted Node can never be verified, so this is the only way for its record to end.
-    for slots in [&mut ledger.slots, &mut ledger.set_aside] {
-        slots.retain(|slot| {
-            slot.node != node || fleet.node_of(slot).or(fleet.registered_again(slot)).is_some()
-        });
-    }
+    let is_deleted = |slot: &Slot| {
+        slot.node == node && fleet.node_of(slot).or(fleet.registered_again(slot)).is_none()
+    };
+    // Until the agent reports as a new Node of the same name, that may be the half-done machine.
+    let may_be_back = |slot: &Slot| {
+        fleet.nodes.contains_key(node)
+            && fleet.report(node, &slot.node_uid).is_some_and(|(_, status)| status.under_way)
+    };
+    ledger.slots.retain(|slot| !is_deleted(slot) || may_be_back(slot));
+    ledger.set_aside.retain(|slot| !is_deleted(slot));
     if ledger != fleet.ledger {
         return Ok((ledger, SetAside::Forgotten));
     }

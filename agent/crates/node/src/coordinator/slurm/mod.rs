@@ -90,7 +90,7 @@ impl SlurmCoordinator {
         let job = local.journal.job.as_ref()?;
         let is_due =
             job.has_begun() || (self.is_maintenance_enabled && self.slots.offers_slot(local));
-        (job.drains && is_due).then_some(job)
+        (job.drains() && is_due).then_some(job)
     }
 
     fn request(&self, local: &LocalState) -> Option<SlurmRequest> {

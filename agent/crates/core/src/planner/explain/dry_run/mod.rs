@@ -141,7 +141,7 @@ fn describe(job: &Job) -> NodeWork {
                 target.change.describe(&target.name, &target.version, target.previous.as_ref())
             })
             .collect(),
-        drains: job.drains,
+        drains: job.drains(),
         reboots_per_node: job.tasks.iter().filter(|task| task.work == Work::Reboot).count(),
     }
 }
