@@ -35,17 +35,6 @@ fn a_window_is_kept_by_a_node_and_a_controller_whose_clocks_are_five_hours_ahead
 }
 
 #[test]
-fn a_hold_that_has_passed_by_the_servers_clock_is_refused() {
-    let Some(cluster) = Cluster::start() else { return };
-    cluster.workstation.set_clock(-5);
-    let kubeconfig = cluster.kubeconfig("admin");
-    let hold =
-        format!("fleet hold --all --until 1h --reason x --kubeconfig={}", kubeconfig.display());
-    let refused = cluster.workstation.start_on_own_clock(&hold).finish();
-    assert_mentions(&refused.exited(1).stderr, &["has passed by the API server's clock"]);
-}
-
-#[test]
 fn a_failed_job_whose_rollout_was_deleted_names_a_command_that_frees_the_node() {
     let Some(cluster) = Cluster::start() else { return };
     let a = cluster.add_host("a");

@@ -11,10 +11,12 @@ use super::explain::progress::ProgressState;
 use super::explain::stored_status::StoredStatus;
 use super::explain::{rollout_status, why};
 use super::fleet::{Fleet, Node, PodCount, State};
+use super::protocol::edits::{self, EditError, HoldTarget};
 use super::protocol::recovery::new_slot;
 use super::schedule::batches;
 use super::validated::{MAX_DOCUMENT_BYTES, ValidBudget, ValidRollout};
 use super::{Write, plan, replan};
+use crate::model::hold::Hold;
 use crate::model::ledger::{NodeFault, Timing};
 use crate::model::node_state::{Job, JobState, Status};
 use crate::model::time::Moment;
@@ -345,6 +347,17 @@ fn a_drain_does_not_carry_over_to_a_node_that_has_registered_again() {
         let spec = written.unwrap_or_else(|| fleet.states[name].spec.clone());
         assert_eq!((&*spec.node_uid, spec.grant.unwrap().drained), (name, stays_drained));
     }
+}
+
+#[test]
+fn a_hold_that_has_passed_by_the_servers_clock_is_refused() {
+    let fleet = fleet(1, json!({}), json!({}));
+    let hold_until = |until| {
+        let hold = Hold { until, reason: "busy".into(), by: "ops".into() };
+        edits::hold(&fleet, HoldTarget::Fleet, &hold).map(|ledger| ledger.holds.len())
+    };
+    assert_eq!(hold_until(fleet.now.0), Err(EditError::HoldHasPassed(fleet.now.0)));
+    assert_eq!(hold_until(fleet.now.plus(Duration::from_secs(1)).0), Ok(1));
 }
 
 #[test]
