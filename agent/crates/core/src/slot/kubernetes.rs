@@ -103,8 +103,12 @@ impl Assignment {
     pub fn claimable(&self, local: &LocalState) -> Option<u64> {
         let (grant, job) = (self.grant.as_ref()?, local.journal.job.as_ref()?);
         let fits = grant.rollout == *job.rollout && (grant.drained || !job.drains());
-        let is_outdated = self.edit_for_new_slot(local).is_some()
-            || (job.has_begun() && self.unreadable.as_deref() == Some(&*job.rollout));
+        let is_outdated = if job.has_begun() {
+            self.edit_for_new_slot(local).is_some()
+                || self.unreadable.as_deref() == Some(&*job.rollout)
+        } else {
+            self.edit_of_job(local).is_some()
+        };
         // The controller takes such a grant back, but may not have heard of the fault yet.
         let could_wipe_fault = local.journal.requests.needs_person.is_some()
             && job.kind() == JobKind::Rollout
@@ -115,10 +119,15 @@ impl Assignment {
 
     /// The edit that must replace a job that was set aside, before the job claims a new slot.
     fn edit_for_new_slot(&self, local: &LocalState) -> Option<&Arc<Rollout>> {
+        self.edit_of_job(local).filter(|_| slot_state::awaits_new_slot(&local.journal))
+    }
+
+    /// The document of the job's Rollout, if it is no longer the one that the job was planned from.
+    fn edit_of_job(&self, local: &LocalState) -> Option<&Arc<Rollout>> {
         let job = local.journal.job.as_ref()?;
         let current = self.work.iter().find(|assigned| assigned.rollout.name == job.rollout)?;
         let is_edit = local.documents.get(&job.revision) != Some(&current.rollout);
-        (is_edit && slot_state::awaits_new_slot(&local.journal)).then_some(&current.rollout)
+        is_edit.then_some(&current.rollout)
     }
 
     /// Whether the controller counts a slot for this node that the job has yet to claim, or has
@@ -387,4 +396,41 @@ fn check_grant(assignment: &Assignment, number: u64, needs_drain: bool) -> Resul
         return Err(WaitReason::Drain { obstacle: grant.obstacle.clone() });
     }
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::job::journal::Revision;
+    use crate::job::plan;
+    use crate::model::time::{BootId, Now};
+
+    fn document(version: &str) -> String {
+        let package = json!({"name": "p", "version": version, "stages": {"apply": {"run": "x"}}});
+        json!({"name": "r", "verify": "hardware", "packages": [package]}).to_string()
+    }
+
+    #[test]
+    fn a_job_claims_no_grant_that_comes_with_an_edit_of_its_rollout() {
+        let planned: Rollout = serde_json::from_str(&document("1")).unwrap();
+        let mut local = LocalState::default();
+        let job = plan::job(&local, &planned, Revision(1), &BootId("boot".into()), Now::default());
+        local.documents.insert(job.revision, planned.into());
+        local.journal.job = Some(job);
+
+        let claimable = |version: &str| {
+            let since = Moment::default();
+            let (rollout, document) = ("r".to_owned(), document(version).into());
+            let work =
+                node_state::Work { rollout, id: version.into(), document, since, held: false };
+            let grant = json!({
+                "number": 1, "rollout": "r", "drained": true, "since": since, "returnWithin": "1h",
+            });
+            let spec = json!({"nodeUid": "a", "work": [work], "grant": grant});
+            Assignment::new(&serde_json::from_value(spec).unwrap(), None, "a").claimable(&local)
+        };
+        assert_eq!([claimable("1"), claimable("2")], [Some(1), None]);
+    }
 }
