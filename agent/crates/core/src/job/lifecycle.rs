@@ -9,7 +9,7 @@ use super::observation::Observation;
 use super::settings::MaintenanceSettings;
 use super::transition::Transition;
 use super::wait::WaitReason;
-use super::{plan, slot_state};
+use super::{plan, progress, slot_state};
 use crate::health::inventory::Inventory;
 use crate::model::package::Stage;
 use crate::model::rollout::Verify;
@@ -115,7 +115,7 @@ pub fn next(local: &LocalState, settings: &MaintenanceSettings, seen: &Observed)
 /// whatever was applied since. A Rollout that was already queued at the failure must share a package
 /// with the job, and cannot overrule an abort or an `ifKilled: hold`.
 pub(super) fn successor<'a>(local: &'a LocalState, job: &Job) -> Option<&'a QueueEntry> {
-    if job.requested_reboot().is_some() {
+    if job.requested_reboot().is_some() && !slot_state::awaits_new_slot(&local.journal) {
         return None;
     }
     local.journal.queue.iter().find(|entry| {
@@ -148,6 +148,10 @@ pub(super) fn begin(local: &LocalState, entry: &QueueEntry, seen: &Observed) -> 
     } else if job.will_interrupt() && !entry.may_interrupt {
         Transition::Refuse(revision)
     } else {
+        // An operator's request for a reboot passes to the job that takes over.
+        if local.journal.job.as_ref().and_then(Job::requested_reboot).is_some() {
+            progress::request_reboot(&mut job);
+        }
         Transition::Begin(Box::new(job))
     }
 }

@@ -202,7 +202,7 @@ impl Transition {
             }
             Self::AbandonRequest(number) => {
                 journal.retry_request = Some(*number);
-                verify_in_place_of_failed_job(local, now);
+                give_up_failed_job(local, now);
             }
             Self::JournalLost { rollout, grant, retry_request } => {
                 journal.grant = Some(Grant { number: *grant, state: GrantState::Claimed });
@@ -278,9 +278,13 @@ fn plan_again(local: &mut LocalState, old: &Job, now: Now) {
 }
 
 /// Lets a job with no packages take over the failed one, whose unfinished packages stay unsettled.
-fn verify_in_place_of_failed_job(local: &mut LocalState, now: Now) {
-    let failed = local.journal.failed_job().filter(|job| job.has_begun() && job.running.is_none());
+/// A job that has not begun has left nothing to verify, and is dropped.
+fn give_up_failed_job(local: &mut LocalState, now: Now) {
+    let failed = local.journal.failed_job().filter(|job| job.running.is_none());
     let Some(failed) = failed else { return };
+    if !failed.has_begun() {
+        return ending::abandon_job(&mut local.journal, now.wall);
+    }
     let (rollout, boot) =
         (Rollout::empty(failed.rollout.clone(), failed.verify), failed.boot.clone());
     let revision = queue::enqueue(local, rollout.clone(), true, None);

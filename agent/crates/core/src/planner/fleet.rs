@@ -14,7 +14,7 @@ use crate::model::finding::Verdict;
 use crate::model::hold::Hold;
 use crate::model::job_kind::JobKind;
 use crate::model::ledger::{self, Ledger, MAX_GRANT, Slot};
-use crate::model::node_state::{Displaced, Spec, Status};
+use crate::model::node_state::{Displaced, JobState, Spec, Status};
 use crate::model::selection::{Labels, Share};
 use crate::model::time::Moment;
 
@@ -246,6 +246,14 @@ impl Fleet {
     pub fn report(&self, node: &str, node_uid: &str) -> Option<(&State, &Status)> {
         let state = self.states.get(node)?;
         Some((state, state.status.as_ref().filter(|status| status.node_uid == node_uid)?))
+    }
+
+    /// The Rollout that a slot which is set aside counts against. Another Rollout may have taken its
+    /// job over, and failed too.
+    pub fn failed_rollout<'a>(&'a self, slot: &'a Slot) -> &'a str {
+        let report = self.report(&slot.node, &slot.node_uid);
+        let job = report.and_then(|(_, status)| status.job_under_way());
+        job.filter(|job| job.state == JobState::Failed).map_or(&slot.rollout, |job| &job.rollout)
     }
 
     /// Whether the report is too old to start anything on, whoever is to blame.

@@ -17,8 +17,8 @@ use super::schedule::batches;
 use super::validated::{MAX_DOCUMENT_BYTES, ValidBudget, ValidRollout};
 use super::{Write, plan, replan};
 use crate::model::hold::Hold;
-use crate::model::ledger::{NodeFault, Timing};
-use crate::model::node_state::{Job, JobState, Status};
+use crate::model::ledger::{Ledger, NodeFault, Slot, Timing};
+use crate::model::node_state::{Job, JobState, Spec, Status};
 use crate::model::time::Moment;
 use crate::model::wait::WaitCode;
 
@@ -76,6 +76,22 @@ fn ask_for_slots(fleet: &mut Fleet) {
         };
         state.spec.work = vec![work.clone()];
         state.status.as_mut().unwrap().job = Some(job);
+    }
+}
+
+/// The node's spec once a plan has been carried out.
+fn next_spec(fleet: &Fleet, name: &str) -> Spec {
+    let written = plan(fleet).orders.writes.into_iter().find_map(|write| match write {
+        Write::Spec { node, spec } if node == name => Some(*spec),
+        _ => None,
+    });
+    written.unwrap_or_else(|| fleet.states[name].spec.clone())
+}
+
+fn next_ledger(fleet: &Fleet) -> Ledger {
+    match plan(fleet).orders.writes.into_iter().next() {
+        Some(Write::Ledger(ledger)) => ledger,
+        _ => fleet.ledger.clone(),
     }
 }
 
@@ -340,13 +356,56 @@ fn a_drain_does_not_carry_over_to_a_node_that_has_registered_again() {
         let status = state.status.as_mut().unwrap();
         (status.claim, status.under_way) = (1, true);
 
-        let written = plan(&fleet).orders.writes.into_iter().find_map(|write| match write {
-            Write::Spec { spec, .. } => Some(*spec),
-            _ => None,
-        });
-        let spec = written.unwrap_or_else(|| fleet.states[name].spec.clone());
+        let spec = next_spec(&fleet, name);
         assert_eq!((&*spec.node_uid, spec.grant.unwrap().drained), (name, stays_drained));
     }
+}
+
+/// The first node reports its job in this state, under grant 1. Returns the slot of that grant.
+fn begin_job(fleet: &mut Fleet, state: JobState) -> Slot {
+    ask_for_slots(fleet);
+    let (name, node_state) = fleet.states.iter_mut().next().unwrap();
+    let (name, status) = (name.clone(), node_state.status.as_mut().unwrap());
+    (status.claim, status.under_way) = (1, true);
+    status.job.as_mut().unwrap().state = state;
+    fleet.ledger.last_grant = 1;
+    new_slot(fleet, 1, "r", &name, &fleet.nodes[&name])
+}
+
+#[test]
+fn a_grant_stays_open_while_its_slot_names_an_earlier_node_state() {
+    let (mut fleet, name) = (fleet(1, json!({}), json!({})), "n00000");
+    let slot = begin_job(&mut fleet, JobState::Running);
+    fleet.ledger.slots = vec![Slot { state_uid: "deleted".into(), ..slot }];
+    let grant = json!({
+        "number": 1, "rollout": "r", "drained": true, "since": fleet.now, "returnWithin": "1h",
+    });
+    let spec = &mut fleet.states.get_mut(name).unwrap().spec;
+    (spec.grant, spec.node_uid) = (serde_json::from_value(grant).unwrap(), name.into());
+
+    assert_eq!(next_spec(&fleet, name).closed, 0);
+}
+
+#[test]
+fn another_node_state_shows_a_recovery_only_once_it_has_the_number_closed() {
+    let (mut fleet, name) = (fleet(1, json!({}), json!({})), "n00000");
+    let slot = new_slot(&fleet, 1, "r", name, &fleet.nodes[name]);
+    fleet.ledger.set_aside = vec![Slot { state_uid: "another".into(), ..slot }];
+    fleet.ledger.last_grant = 1;
+    assert_eq!(next_ledger(&fleet).set_aside.len(), 1);
+
+    fleet.states.get_mut(name).unwrap().spec = next_spec(&fleet, name);
+    assert_eq!(next_ledger(&fleet).set_aside, []);
+}
+
+#[test]
+fn a_rollout_that_fails_on_a_node_that_is_set_aside_halts() {
+    let mut fleet = fleet(2, json!({}), json!({}));
+    let slot = begin_job(&mut fleet, JobState::Failed);
+    fleet.ledger.set_aside = vec![Slot { rollout: "earlier".into(), ..slot }];
+
+    let ledger = next_ledger(&fleet);
+    assert_eq!((&*ledger.set_aside[0].rollout, ledger.slots), ("r", Vec::new()));
 }
 
 #[test]

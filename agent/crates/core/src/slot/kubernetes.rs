@@ -403,8 +403,11 @@ mod tests {
     use serde_json::json;
 
     use super::*;
+    use crate::health::inventory::Inventory;
     use crate::job::journal::Revision;
+    use crate::job::lifecycle::{self, Move, Observed};
     use crate::job::plan;
+    use crate::job::settings::MaintenanceSettings;
     use crate::model::time::{BootId, Now};
 
     fn document(version: &str) -> String {
@@ -412,25 +415,67 @@ mod tests {
         json!({"name": "r", "verify": "hardware", "packages": [package]}).to_string()
     }
 
-    #[test]
-    fn a_job_claims_no_grant_that_comes_with_an_edit_of_its_rollout() {
+    fn boot() -> BootId {
+        BootId("boot".into())
+    }
+
+    /// A node with a job for version 1, after these transitions.
+    fn node_after(transitions: &[Transition]) -> LocalState {
         let planned: Rollout = serde_json::from_str(&document("1")).unwrap();
         let mut local = LocalState::default();
-        let job = plan::job(&local, &planned, Revision(1), &BootId("boot".into()), Now::default());
+        let job = plan::job(&local, &planned, Revision(1), &boot(), Now::default());
+        local.journal.last_revision = job.revision;
         local.documents.insert(job.revision, planned.into());
         local.journal.job = Some(job);
+        for transition in transitions {
+            transition.apply(&mut local, &boot(), Now::default());
+        }
+        local
+    }
 
-        let claimable = |version: &str| {
-            let since = Moment::default();
-            let (rollout, document) = ("r".to_owned(), document(version).into());
-            let work =
-                node_state::Work { rollout, id: version.into(), document, since, held: false };
-            let grant = json!({
-                "number": 1, "rollout": "r", "drained": true, "since": since, "returnWithin": "1h",
-            });
-            let spec = json!({"nodeUid": "a", "work": [work], "grant": grant});
-            Assignment::new(&serde_json::from_value(spec).unwrap(), None, "a").claimable(&local)
-        };
-        assert_eq!([claimable("1"), claimable("2")], [Some(1), None]);
+    /// Grant 2, with this version of the Rollout.
+    fn assignment(version: &str) -> Assignment {
+        let since = Moment::default();
+        let (rollout, document) = ("r".to_owned(), document(version).into());
+        let work = node_state::Work { rollout, id: version.into(), document, since, held: false };
+        let grant = json!({
+            "number": 2, "rollout": "r", "drained": true, "since": since, "returnWithin": "1h",
+        });
+        let spec = json!({"nodeUid": "a", "work": [work], "grant": grant});
+        Assignment::new(&serde_json::from_value(spec).unwrap(), None, "a")
+    }
+
+    #[test]
+    fn a_job_claims_no_grant_that_comes_with_an_edit_of_its_rollout() {
+        let claimable = |version| assignment(version).claimable(&node_after(&[]));
+        assert_eq!([claimable("1"), claimable("2")], [Some(2), None]);
+    }
+
+    #[test]
+    fn a_job_that_is_abandoned_before_it_has_begun_gives_its_grant_back() {
+        let grant = |state| Transition::Grant(Grant { number: 2, state });
+        let claimed = grant(GrantState::Claimed);
+        let local = node_after(&[claimed, Transition::Abort, Transition::AbandonRequest(1)]);
+        assert_eq!(reconcile(&local, &assignment("1")), Some(grant(GrantState::Closed)));
+    }
+
+    #[test]
+    fn an_edit_takes_over_a_job_that_is_set_aside_and_its_requested_reboot() {
+        let mut local = node_after(&[
+            Transition::TakeSlot(Inventory::default()),
+            Transition::Abort,
+            Transition::Grant(Grant { number: 1, state: GrantState::Closed }),
+            Transition::RebootInJob { reason: String::new() },
+            Transition::Retry,
+        ]);
+        let (edited, boot, now) = (assignment("2"), boot(), Now::default());
+        reconcile(&local, &edited).unwrap().apply(&mut local, &boot, now);
+        let settings = MaintenanceSettings { enabled: true, ..MaintenanceSettings::default() };
+        let seen = Observed { now, boot: &boot, shutting_down: false, step: None, hardware: None };
+        let Move::Record(takeover) = lifecycle::next(&local, &settings, &seen) else { panic!() };
+        takeover.apply(&mut local, &boot, now);
+
+        assert_eq!(edited.claimable(&local), Some(2));
+        assert!(local.journal.job.unwrap().requested_reboot().is_some());
     }
 }

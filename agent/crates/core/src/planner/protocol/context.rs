@@ -1,6 +1,6 @@
 //! The fleet together with its slot holders, worked out once for each plan.
 
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use super::holders::{Holder, Phase};
@@ -19,8 +19,8 @@ pub struct Context<'a, 'c> {
     holders: Vec<Holder<'a>>,
     /// Each holder's name and its index in `holders`, sorted for a binary search.
     holders_by_name: Vec<(&'a str, usize)>,
-    /// The name and UID of each Node that is set aside.
-    set_aside: BTreeSet<(&'a str, &'a str)>,
+    /// The number of each slot that is set aside, by the name and UID of its Node.
+    set_aside: BTreeMap<(&'a str, &'a str), u64>,
 }
 
 impl<'a, 'c> Context<'a, 'c> {
@@ -29,7 +29,8 @@ impl<'a, 'c> Context<'a, 'c> {
         let mut holders_by_name: Vec<_> =
             slots.iter().map(|slot| slot.node.as_str()).zip(0..).collect();
         holders_by_name.sort_unstable();
-        let set_aside = fleet.ledger.set_aside.iter().map(|slot| (&*slot.node, &*slot.node_uid));
+        let set_aside = (fleet.ledger.set_aside.iter())
+            .map(|slot| ((&*slot.node, &*slot.node_uid), slot.number));
         Self {
             fleet,
             counts,
@@ -78,7 +79,11 @@ impl<'a, 'c> Context<'a, 'c> {
     }
 
     pub fn is_set_aside(&self, name: &str, node: &Node) -> bool {
-        self.set_aside.contains(&(name, &*node.uid))
+        self.set_aside_number(name, node).is_some()
+    }
+
+    pub fn set_aside_number(&self, name: &str, node: &Node) -> Option<u64> {
+        self.set_aside.get(&(name, &*node.uid)).copied()
     }
 
     /// Each Budget that counts the holder's slot, and whether its window is open.

@@ -83,6 +83,9 @@ fn release(context: &Context) -> Ledger {
     // A node that has registered again is unlisted for a moment, so that its new Node is cordoned.
     (ledger.set_aside)
         .retain(|slot| !has_recovered(fleet, slot) && fleet.registered_again(slot).is_none());
+    for slot in &mut ledger.set_aside {
+        slot.rollout = fleet.failed_rollout(slot).to_owned();
+    }
     ledger.set_aside.extend(Unlisted::all(context).filter_map(|node| node.set_aside(fleet)));
     for holder in context.holders() {
         let mut slot = Slot { rollout: holder.rollout_name.to_owned(), ..holder.slot.clone() };
@@ -118,13 +121,13 @@ fn is_claimable(fleet: &Fleet, slot: &Slot) -> bool {
 }
 
 /// Whether a node that is set aside is verified and back. A report counts only if the NodeState has
-/// the number closed or is a new one, since any other is from before the node was set aside.
+/// the number closed, since any other copy of it may be from before the node was set aside.
 fn has_recovered(fleet: &Fleet, slot: &Slot) -> bool {
     let Some(node) = fleet.node_of(slot) else { return false };
     let Some((state, status)) = fleet.report(&slot.node, &slot.node_uid) else { return false };
     let rollout = fleet.rollout_or_stand_in(&slot.rollout);
     !status.under_way
-        && (state.spec.closed >= slot.number || state.uid != slot.state_uid)
+        && state.spec.closed >= slot.number
         && service::obstacle(fleet, &rollout, slot, node, status).is_none()
 }
 

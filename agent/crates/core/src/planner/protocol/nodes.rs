@@ -151,9 +151,17 @@ fn deliver_or_close(context: &Context, name: &str, state: &State, spec: &mut Spe
 fn close_forgotten(context: &Context, name: &str, state: &State, spec: &mut Spec) {
     let last_grant = context.fleet.ledger.last_grant;
     let slots = || context.holders_named(name).map(|holder| holder.slot);
+    // A NodeState that was made again does not have the number closed yet.
+    if let Some(node) = context.fleet.nodes.get(name)
+        && let Some(number) = context.set_aside_number(name, node)
+    {
+        spec.closed = spec.closed.max(number);
+    }
+    // The slot need not name this NodeState: a controller that still saw an earlier one may have
+    // written the ledger.
     if let Some(grant) = &spec.grant
         && grant.number <= last_grant
-        && !slots().any(|slot| slot.number == grant.number && slot.state_uid == state.uid)
+        && !slots().any(|slot| slot.number == grant.number)
     {
         spec.closed = spec.closed.max(grant.number);
     }

@@ -112,7 +112,7 @@ fn count_failures(context: &Context, batches: &[Batch]) -> BTreeMap<String, u32>
     let fleet = context.fleet;
     let holding = context.holders().filter(|holder| holder.has_failed());
     let holding = holding.map(|holder| holder.rollout_name);
-    let set_aside = fleet.ledger.set_aside.iter().map(|slot| slot.rollout.as_str());
+    let set_aside = fleet.ledger.set_aside.iter().map(|slot| fleet.failed_rollout(slot));
     let unlisted = Unlisted::all(context).map(|node| node.job.rollout.as_str());
     let in_soak =
         batches.iter().flat_map(|batch| std::iter::repeat_n(&*batch.rollout, batch.faults.len()));
