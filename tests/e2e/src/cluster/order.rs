@@ -8,11 +8,10 @@ use crate::rig::{Cluster, gated, package, wait_until};
 #[test]
 fn idle_nodes_go_first_and_the_controllers_own_last() {
     let Some(cluster) = Cluster::start() else { return };
-    let [own, mut computing, with_pod, idle] =
-        ["a", "b", "c", "d"].map(|name| cluster.add_host(name));
+    let [own, with_pod, idle] = ["a", "c", "d"].map(|name| cluster.add_host(name));
+    let computing = cluster.host("b");
     computing.patch_gpu(0, json!({"values": {"processes": 3}}));
-    computing.configure(json!({"kubernetes": {"heartbeat": "10m"}}));
-    computing.start_agent();
+    let computing = cluster.enrol(computing);
     cluster.await_state("b", json!({"status": {"busyGpus": 1}}));
     let pod = cluster.add_pod("job", "c", json!({}));
     cluster.add_pod("ended", "d", json!({"status": {"phase": "Succeeded"}}));
@@ -30,6 +29,21 @@ fn idle_nodes_go_first_and_the_controllers_own_last() {
         host.open_gate();
     }
     cluster.await_complete("r");
+}
+
+#[test]
+fn a_restarted_agent_keeps_its_node_busy_until_it_has_probed() {
+    let Some(cluster) = Cluster::start() else { return };
+    let host = cluster.host("a");
+    host.patch_gpu(0, json!({"values": {"processes": 3}}));
+    let mut host = cluster.enrol(host);
+
+    host.power_off();
+    host.set_nvml_calls(json!({"init": "hang"}));
+    // The new heartbeat marks the status that the restarted agent writes.
+    host.configure(json!({"kubernetes": {"heartbeat": "10m"}}));
+    host.start_agent();
+    cluster.await_state("a", json!({"status": {"heartbeatSeconds": 600, "busyGpus": 1}}));
 }
 
 #[test]

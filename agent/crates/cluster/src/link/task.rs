@@ -323,7 +323,9 @@ impl<A: LocalAgent> Task<A> {
     async fn write_status(&mut self, assignment: &Assignment, status: Status) -> Result<(), Error> {
         let Some(read) = &self.state else { return Ok(()) };
         let events = events::between(&assignment.reported, &status);
-        let busy_gpus = self.agent.state().health.map_or(0, |health| health.busy_gpus());
+        // Before the first probe the last count stands, or a restart would make a busy node look idle.
+        let health = self.agent.state().health;
+        let busy_gpus = health.map_or(status.busy_gpus, |health| health.busy_gpus());
         let status = Status { heartbeat: clock::now(), busy_gpus, ..status };
         let written = self.api.swap_status(read, status).await?;
         self.set_state(written);
