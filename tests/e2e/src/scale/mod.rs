@@ -50,7 +50,7 @@ fn no_limit_is_exceeded_at_any_moment() {
         ],
     }));
     let at = |percent: usize| nodes * percent / 100;
-    let mut simulation = cluster.workstation.program(built("simulated-nodes"));
+    let mut simulation = cluster.workstation.program(built("examples/simulated-nodes"));
     simulation.arg(cluster.kubeconfig("admin")).arg(nodes.to_string()).arg("--lost-for=40");
     let mut simulation = Process::start(simulation.args([
         format!("--failing={},{}", at(10), at(60)),
