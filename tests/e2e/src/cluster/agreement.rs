@@ -3,7 +3,8 @@
 use serde_json::json;
 
 use super::{
-    add_impatient_host, await_code, fails_until_gate_opens, reboots, start_with, versioned,
+    add_impatient_host, await_code, await_reason, fails_until_gate_opens, reboots, start_with,
+    versioned,
 };
 use crate::rig::{Cluster, TRACE, assert_has, assert_mentions, gated, package, wait_until};
 
@@ -60,7 +61,7 @@ fn a_job_that_an_xid_has_failed_reboots_under_the_slot_that_it_holds() {
     a.power_off();
     a.log_xid(0, 79);
     a.start_agent();
-    assert_mentions(&await_code(&cluster, &a, "hardware_lost"), &["Xid 79", "agent reboot"]);
+    await_reason(&cluster, &a, "hardware_lost", &["Xid 79", "agent reboot"]);
 
     a.run("reboot --reason xid").exited(0);
     a.perform_reboot(2);

@@ -67,14 +67,22 @@ fn await_queued(cluster: &Cluster, host: &Host, holder: &str) {
     assert!(!cluster.holders().contains(&host.name.to_owned()) && !cluster.is_cordoned(host.name));
 }
 
-/// Waits until the one row of `agent fleet why` has this code, and returns its text.
+/// Waits until the one row of `agent fleet why` has this code.
 #[track_caller]
-fn await_code(cluster: &Cluster, host: &Host, code: &str) -> String {
-    wait_for(&format!("the code {code} for {}", host.name), || {
+fn await_code(cluster: &Cluster, host: &Host, code: &str) {
+    await_reason(cluster, host, code, &[]);
+}
+
+/// Waits until that row has this code and a text with each of `parts`. An agent may report the
+/// code first, since it delays a write that changes only the text.
+#[track_caller]
+fn await_reason(cluster: &Cluster, host: &Host, code: &str, parts: &[&str]) {
+    wait_for(&format!("the code {code} with {parts:?} for {}", host.name), || {
         let row = cluster.fleet(&format!("why {} -o json", host.name)).json()["rollouts"][0].take();
-        let text = row["reason"].as_str().unwrap_or_default().to_owned();
-        if row["code"] == code { Ok(text) } else { Err(row.to_string()) }
-    })
+        let text = row["reason"].as_str().unwrap_or_default();
+        let has_parts = parts.iter().all(|part| text.contains(part));
+        if row["code"] == code && has_parts { Ok(()) } else { Err(row.to_string()) }
+    });
 }
 
 /// A script that adds its package and version to the trace.

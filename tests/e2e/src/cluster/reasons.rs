@@ -3,7 +3,7 @@
 use jiff::{SignedDuration, Timestamp};
 use serde_json::json;
 
-use super::{await_code, gated_package, reboots, versioned};
+use super::{await_code, await_reason, gated_package, reboots, versioned};
 use crate::rig::{Cluster, assert_has, assert_mentions, wait_until};
 
 #[test]
@@ -44,8 +44,12 @@ fn a_failed_job_whose_rollout_was_deleted_names_a_command_that_frees_the_node() 
     assert_mentions(&cluster.fleet("abandon a").exited(1).stderr, &["would only start it again"]);
 
     cluster.delete("rollouts", "r");
-    let reason = await_code(&cluster, &a, "rollout_deleted");
-    assert_mentions(&reason, &["its Rollout was deleted", "`agent fleet abandon a`"]);
+    await_reason(
+        &cluster,
+        &a,
+        "rollout_deleted",
+        &["its Rollout was deleted", "`agent fleet abandon a`"],
+    );
     cluster.fleet("abandon a").exited(0);
     cluster.await_holders(&[]);
     assert!(!cluster.is_cordoned("a"));
@@ -61,12 +65,12 @@ fn why_names_the_pause_or_the_invalid_field_that_keeps_an_edit_from_a_node() {
     await_code(&cluster, &a, "job_failed");
 
     cluster.edit("r", json!({"paused": true, "packages": [versioned("p", "1")]}));
-    assert_mentions(&await_code(&cluster, &a, "paused"), &["agent fleet resume r"]);
+    await_reason(&cluster, &a, "paused", &["agent fleet resume r"]);
     cluster.fleet("resume r").exited(0);
     cluster.await_complete("r");
 
     cluster.edit("r", json!({"returnWithin": "0s"}));
-    assert_mentions(&await_code(&cluster, &a, "invalid_rollout"), &["spec.returnWithin"]);
+    await_reason(&cluster, &a, "invalid_rollout", &["spec.returnWithin"]);
 }
 
 #[test]

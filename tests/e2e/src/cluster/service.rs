@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use super::{await_code, await_queued, reboots, start_with};
+use super::{await_queued, await_reason, reboots, start_with};
 use crate::rig::{Cluster, assert_has, assert_mentions, package, wait_until};
 
 const NO_NETWORK: &str = "node.kubernetes.io/network-unavailable:NoSchedule";
@@ -24,7 +24,7 @@ fn a_node_that_returns_with_a_new_taint_keeps_its_slot_until_the_taint_goes() {
         cluster.set_taints("a", &[NO_NETWORK]);
         a.reboot();
 
-        assert_mentions(&await_code(&cluster, &a, "returning"), &[NO_NETWORK]);
+        await_reason(&cluster, &a, "returning", &[NO_NETWORK]);
         let view = json!({"holdsSlot": true, "job": null, "waitingCode": "returning"});
         a.await_status(json!({"maintenance": view}));
         cluster.await_rollout("r", json!({"phase": "in_progress", "counts": {"done": 0}}));
@@ -86,10 +86,7 @@ fn verify_checks_skips_the_gpu_count_and_an_operator_can_take_a_node_back_as_it_
     a.await_trace(5);
     offer("2");
     a.reboot();
-    assert_mentions(
-        &await_code(&cluster, &a, "not_returned"),
-        &["agent fleet return-to-service a"],
-    );
+    await_reason(&cluster, &a, "not_returned", &["agent fleet return-to-service a"]);
     cluster.await_rollout("s", json!({"phase": "halted", "counts": {"lost": 1}}));
     cluster.fleet("return-to-service a").exited(0);
     cluster.await_complete("s");
@@ -108,7 +105,7 @@ fn a_node_that_does_not_return_can_be_set_aside_for_a_reboot() {
     a.await_trace(2);
     offer("7");
     a.reboot();
-    assert_mentions(&await_code(&cluster, &a, "not_returned"), &["agent fleet set-aside a"]);
+    await_reason(&cluster, &a, "not_returned", &["agent fleet set-aside a"]);
 
     a.run("reboot --reason gpu").exited(0);
     cluster.fleet("set-aside a").exited(0);
@@ -134,7 +131,7 @@ fn a_node_that_waits_for_an_operator_is_skipped_by_a_rollout_that_would_wipe_its
     cluster.create("r", &reboots("p"), json!({}));
     b.perform_reboot(1);
     cluster.await_rollout("r", json!({"phase": "complete", "counts": {"done": 1, "ignored": 1}}));
-    assert_mentions(&await_code(&cluster, &a, "needs_operator"), &["gpu.xid", "agent accept"]);
+    await_reason(&cluster, &a, "needs_operator", &["gpu.xid", "agent accept"]);
     assert_has(&cluster.node("a"), tainted);
     assert!(a.trace().is_empty());
 

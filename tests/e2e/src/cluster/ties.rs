@@ -2,8 +2,10 @@
 
 use serde_json::json;
 
-use super::{await_code, await_queued, fails_until_gate_opens, reboots, start_with, versioned};
-use crate::rig::{Cluster, assert_has, assert_mentions, package, wait_until};
+use super::{
+    await_code, await_queued, await_reason, fails_until_gate_opens, reboots, start_with, versioned,
+};
+use crate::rig::{Cluster, assert_has, package, wait_until};
 
 #[test]
 fn a_diskless_node_stays_failed_though_its_label_goes_and_returns() {
@@ -27,7 +29,7 @@ fn a_diskless_node_stays_failed_though_its_label_goes_and_returns() {
     a.await_package(json!({"name": "p", "failed": true}));
     cluster.label("a", json!({"pool": "gpu"}));
     cluster.await_rollout("r", json!({"phase": "halted"}));
-    assert_mentions(&await_code(&cluster, &a, "job_failed"), &["the journal was lost"]);
+    await_reason(&cluster, &a, "job_failed", &["the journal was lost"]);
     a.reboot();
     a.await_status(
         json!({"cluster": {"connected": true}, "maintenance": {"waitingCode": "job_failed"}}),
