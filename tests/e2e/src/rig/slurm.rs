@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 use std::process::Command;
 
+use nix::time::{ClockId, clock_gettime};
 use serde_json::json;
 
 use super::{Finished, Machine, Process, free_port, needs, needs_mounts, repository, wait_for};
@@ -128,30 +129,36 @@ impl Slurm {
     }
 
     /// slurmd looks for slurmstepd in /usr/sbin, so it gets a /usr/sbin of its own.
-    fn start_node(&mut self, flags: &[&str]) {
+    fn start_node(&mut self, unshare_flags: &[&str]) {
         self.slurmd = None;
         let script = r#"mount --bind "$0" /usr/sbin && exec slurmd -D -N gpu-07 "$@""#;
         let mut command = self.program("unshare");
+        command.args(unshare_flags);
         command.args(["--mount", "sh", "-c", script]).arg(self.release.unpacked("sbin"));
         if self.release == Release::V24_11 {
             command.arg("-d").arg(self.files.path("bin/slurmstepd"));
         }
-        command.args(flags);
         self.slurmd = Some(Process::start(&mut command));
     }
 
-    /// Kills slurmd and waits for a later second, since Slurm's timestamps have no finer
-    /// resolution.
+    /// Kills slurmd, and waits until a reboot would be dated after its last response. Slurm counts
+    /// whole seconds, so it may date the boot of [`Self::reboot_node`] up to 3 s back.
     pub fn stop_node(&mut self) {
-        self.slurmd = None;
-        let died = jiff::Timestamp::now().as_second();
-        super::wait_until("the next second", || jiff::Timestamp::now().as_second() > died + 1);
+        if self.slurmd.take().is_some() {
+            let died = jiff::Timestamp::now().as_second();
+            super::wait_until("a later second", || jiff::Timestamp::now().as_second() > died + 3);
+        }
     }
 
     /// Restarts slurmd so that it reports a reboot that slurmctld had not asked for.
+    ///
+    /// A time namespace gives slurmd an uptime of over a second. `slurmd -b` would report none, which
+    /// no real host does: slurmctld can then date the boot after a resume, and mark the node down.
     pub fn reboot_node(&mut self) {
         self.stop_node();
-        self.start_node(&["-b"]);
+        let uptime = clock_gettime(ClockId::CLOCK_BOOTTIME).unwrap().tv_sec();
+        let offset = format!("--boottime={}", 1 - uptime);
+        self.start_node(&["--time", &offset, "--fork", "--kill-child"]);
     }
 
     pub fn attach(&self, machine: &Machine) {
