@@ -73,8 +73,8 @@ fn await_code(cluster: &Cluster, host: &Host, code: &str) {
     await_reason(cluster, host, code, &[]);
 }
 
-/// Waits until that row has this code and a text with each of `parts`. An agent may report the
-/// code first, since it delays a write that changes only the text.
+/// Waits until the one row of `agent fleet why` has this code, and a text with each of `parts`. An
+/// agent may report the code first, since it delays a write that changes only the text.
 #[track_caller]
 fn await_reason(cluster: &Cluster, host: &Host, code: &str, parts: &[&str]) {
     wait_for(&format!("the code {code} with {parts:?} for {}", host.name), || {

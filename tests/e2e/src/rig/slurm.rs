@@ -130,7 +130,6 @@ impl Slurm {
 
     /// slurmd looks for slurmstepd in /usr/sbin, so it gets a /usr/sbin of its own.
     fn start_node(&mut self, unshare_flags: &[&str]) {
-        self.slurmd = None;
         let script = r#"mount --bind "$0" /usr/sbin && exec slurmd -D -N gpu-07 "$@""#;
         let mut command = self.program("unshare");
         command.args(unshare_flags);
