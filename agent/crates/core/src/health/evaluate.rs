@@ -16,6 +16,8 @@ use crate::model::finding::{Action, Finding, Severity, Verdict};
 pub struct Evaluation {
     pub health: Health,
     pub inventory: Inventory,
+    /// The fatal findings that come from the kernel log. A reboot wipes them, cured or not.
+    pub logged_faults: Vec<Finding>,
 }
 
 pub fn evaluate(facts: &Facts, settings: &HealthSettings) -> Evaluation {
@@ -32,7 +34,8 @@ pub fn evaluate(facts: &Facts, settings: &HealthSettings) -> Evaluation {
     findings.extend(gpu::fabric_rules::findings(facts));
     findings.extend(nic::rules::findings(facts, &differences.links));
     findings.extend(pcie::rules::findings(facts, is_ignored));
-    findings.extend(kernel_log::rules::findings(facts, settings, &expect));
+    let logged = kernel_log::rules::findings(facts, settings, &expect);
+    findings.extend(logged.iter().cloned());
     findings.extend(custom::findings(&facts.custom, facts.gpu.paused));
     findings.extend(host::rules::findings(facts));
     if let Some(cause) = &facts.hardware_file_error {
@@ -50,6 +53,10 @@ pub fn evaluate(facts: &Facts, settings: &HealthSettings) -> Evaluation {
     if is_settling {
         inventory.mark_settling();
     }
+    let is_logged_fault = |finding: &&Finding| {
+        finding.severity == Severity::Fatal && logged.iter().any(|line| line.is_same_fault(finding))
+    };
+    let logged_faults = findings.iter().filter(is_logged_fault).cloned().collect();
     let health = Health {
         verdict: Verdict::of(&findings),
         driver_version: facts.gpu.driver_version(),
@@ -60,7 +67,7 @@ pub fn evaluate(facts: &Facts, settings: &HealthSettings) -> Evaluation {
         profile: node.profile_name(),
         host: Some(facts.machine.clone()),
     };
-    Evaluation { health, inventory }
+    Evaluation { health, inventory, logged_faults }
 }
 
 pub(super) fn node_settings<'a>(facts: &Facts, settings: &'a HealthSettings) -> NodeSettings<'a> {

@@ -10,6 +10,7 @@ use super::inventory::Inventory;
 use super::settings::HealthSettings;
 use super::summary::Health;
 use super::trend_tracker::TrendTracker;
+use crate::model::finding::Finding;
 use crate::model::time::{BootId, Uptime};
 
 pub struct HealthState {
@@ -30,6 +31,8 @@ pub struct Pass {
     pub health: Health,
     /// `None` while NVML is paused: such a pass proves nothing about the GPUs.
     pub inventory: Option<Inventory>,
+    /// See [`Evaluation::logged_faults`].
+    pub logged_faults: Vec<Finding>,
     /// The boot is so recent that links may still be coming up.
     pub is_settling: bool,
     pub gauges: Vec<Gauge>,
@@ -90,11 +93,12 @@ impl HealthState {
         facts.learned.learn_links(&facts.links);
         facts.learned.host.learn(&facts.host);
 
-        let Evaluation { health, inventory } = evaluate(facts, settings);
+        let Evaluation { health, inventory, logged_faults } = evaluate(facts, settings);
         let pass = Pass {
             started,
             health,
             inventory: if facts.gpu.paused { None } else { Some(inventory) },
+            logged_faults,
             is_settling: facts.settling,
             gauges: [gpu_gauges(&facts.gpu), amd_gauges(&facts.amd), link_gauges(&facts.links)]
                 .concat(),

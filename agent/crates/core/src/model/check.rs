@@ -20,6 +20,8 @@ pub enum Check {
     AgentStarting,
     #[strum(to_string = "agent.stopped")]
     AgentStopped,
+    #[strum(to_string = "fault.repeated")]
+    FaultRepeated,
     #[strum(to_string = "gpu.count")]
     GpuCount,
     #[strum(to_string = "gpu.driver")]
@@ -259,6 +261,7 @@ impl Check {
             Self::AgentMemory
             | Self::AgentStarting
             | Self::AgentStopped
+            | Self::FaultRepeated
             | Self::HostClock
             | Self::HostDisk
             | Self::HostFilesystem
