@@ -1,12 +1,13 @@
 //! The agent in a cluster: what it reports, and what it does while the API is unreachable.
 
 use std::io::{BufRead, BufReader, Write};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use serde_json::json;
 
 use crate::rig::{
-    Cluster, Process, assert_has, assert_mentions, built, gated, needs_mounts, package, wait_until,
+    Cluster, Process, assert_has, assert_mentions, assert_stays, built, gated, needs_mounts,
+    package, wait_until,
 };
 
 fn condition(status: &str, reason: &str) -> serde_json::Value {
@@ -87,6 +88,38 @@ fn an_idle_agent_writes_nothing_between_heartbeats() {
     let writes = cluster.writes().len();
     await_passes(150);
     assert_eq!(cluster.writes().len(), writes);
+    assert!(!a.agent.as_ref().unwrap().stderr().contains("CRDs are older"));
+}
+
+#[test]
+fn an_agent_does_not_keep_writing_the_fields_that_an_older_crd_prunes() {
+    const CRD: &str =
+        "/apis/apiextensions.k8s.io/v1/customresourcedefinitions/nodestates.nodekeeper.dev";
+    const FIELDS: &str = "/spec/versions/0/schema/openAPIV3Schema/properties/status/properties";
+    let Some(cluster) = Cluster::start() else { return };
+    let mut older = cluster.api.get(CRD);
+    let fields = older.pointer_mut(FIELDS).unwrap().as_object_mut().unwrap();
+    // A change of `hold` is written at once, so an agent that repeated it would do so many times a second.
+    for field in ["hold", "gpus", "driverVersion", "faults"] {
+        fields.remove(field);
+    }
+    cluster.api.send("PUT", CRD, older);
+    let mut a = cluster.host("a");
+    a.configure(json!({"health": {"interval": "10ms"}}));
+    a = cluster.enrol(a);
+
+    let before = cluster.writes().len();
+    a.run("hold --until 1h --reason test").exited(0);
+    wait_until("the hold to be written", || cluster.writes().len() > before);
+    // The hold may go out in two writes: itself at once, and then the wait that it causes.
+    let settled = before + 2;
+    assert_stays("the agent is quiet", Duration::from_secs(4), || {
+        cluster.writes().len() <= settled
+    });
+    let status = cluster.await_state("a", json!({}))["status"].take();
+    assert!(status["hold"].is_null() && status["gpus"].is_null(), "{status}");
+    let log = a.agent.as_ref().unwrap().stderr();
+    assert_eq!(log.matches("its CRDs are older than this agent").count(), 1, "{log}");
 }
 
 #[test]

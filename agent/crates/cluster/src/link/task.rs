@@ -14,6 +14,7 @@ use nodekeeper_core::model::condition::HardwareReady;
 use nodekeeper_core::model::link::Contact;
 use nodekeeper_core::model::node_state::Status;
 use nodekeeper_core::slot::kubernetes::{self, Assignment};
+use nodekeeper_core::slot::pruned::PrunedWrite;
 use nodekeeper_core::slot::{events, report};
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
@@ -45,6 +46,7 @@ struct Task<A> {
     state: Option<NodeState>,
     /// The watch may have missed a change to the NodeState.
     must_read_state: bool,
+    pruned: Option<PrunedWrite>,
     /// When to write a status that differs from the stored one.
     write_at: Option<Instant>,
     heartbeat_at: Instant,
@@ -96,6 +98,7 @@ pub async fn run(options: LinkOptions, channel: TaskEnd, agent: impl LocalAgent)
         node: None,
         state: None,
         must_read_state: true,
+        pruned: None,
         write_at: None,
         heartbeat_at: Instant::now(),
         retry_at: None,
@@ -239,19 +242,23 @@ impl<A: LocalAgent> Task<A> {
         }
         let assignment = self.channel.heard.borrow().assignment.clone().unwrap_or_default();
         // The grant's window may have closed since the assignment was read.
-        let assignment = Assignment::clone(&assignment).at(clock::now());
+        let mut assignment = Assignment::clone(&assignment).at(clock::now());
+        // Only this copy is restored: the engine must go by what the controller can read.
+        if let Some(pruned) = &self.pruned {
+            pruned.restore(&mut assignment.reported);
+        }
         let (status, condition) = self.compose(&assignment);
         if let Some(condition) = condition {
             self.write_condition(condition).await?;
         }
 
         let now = Instant::now();
-        self.write_at = if report::needs_write(&assignment.reported, &status) {
+        self.write_at = if status == assignment.reported {
+            None
+        } else {
             let is_urgent = report::is_urgent(&assignment.reported, &status);
             let due = now + if is_urgent { URGENT_WRITE_DELAY } else { ROUTINE_WRITE_DELAY };
             Some(self.write_at.map_or(due, |planned| planned.min(due)))
-        } else {
-            None
         };
         let is_due = self.write_at.is_some_and(|due| timing == WriteTiming::Now || due <= now);
         if is_due || self.heartbeat_at <= now {
@@ -331,7 +338,8 @@ impl<A: LocalAgent> Task<A> {
         let seen = health.and_then(|health| health.gpus.len().try_into().ok());
         let gpus = seen.filter(|gpus| *gpus > 0).or(status.gpus);
         let status = Status { heartbeat: clock::now(), gpus, busy_gpus, ..status };
-        let written = self.api.swap_status(read, status).await?;
+        let written = self.api.swap_status(read, status.clone()).await?;
+        self.note_pruning(status, &written);
         self.set_state(written);
 
         // A slot holder must be heard well within the time after which it would count as lost.
@@ -346,6 +354,17 @@ impl<A: LocalAgent> Task<A> {
             }
         }
         Ok(())
+    }
+
+    fn note_pruning(&mut self, sent: Status, written: &NodeState) {
+        let pruned = written.status.as_ref().and_then(|stored| PrunedWrite::of(sent, stored));
+        if pruned.is_some() && self.pruned.is_none() {
+            tracing::warn!(
+                "the API server drops a part of this node's status, so its CRDs are older than this \
+                 agent; upgrade the chart, or run `agent crds | kubectl apply -f -`"
+            );
+        }
+        self.pruned = pruned;
     }
 
     /// The live read before an interrupt.

@@ -6,6 +6,7 @@
 //! |---|---|
 //! | [`standalone`] | the slot of a node on its own |
 //! | [`kubernetes`], [`report`] | the agent's half of the slot protocol, and the status that it writes |
+//! | [`pruned`] | what the agent has reported, when an older CRD drops a part of it |
 //! | [`fleet_lock`] | the slot from a FleetLock server |
 //! | [`slurm_node`], [`slurm`] | how Slurm shows a node, and what to tell Slurm |
 //! | [`slurm_request`], [`slurm_drain`] | what to ask Slurm and how often, and which moves its answer allows |
@@ -19,6 +20,7 @@ pub mod fault_drain;
 pub mod fleet_lock;
 pub mod hold;
 pub mod kubernetes;
+pub mod pruned;
 pub mod repair;
 pub mod report;
 pub mod slurm;

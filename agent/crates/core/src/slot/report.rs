@@ -144,24 +144,6 @@ fn add_wait(status: &mut Status, view: &View, assignment: &Assignment) {
     status.waiting_until = until.map(Moment::rounded_down);
 }
 
-/// Whether `wanted` says anything that `stored` does not.
-///
-/// An API server with an older definition of NodeState drops a wait's code and deadline, the job's
-/// `reboots`, and `drained_for_fault`. That must not look like a change, or the agent would write the same status for ever.
-pub fn needs_write(stored: &Status, wanted: &Status) -> bool {
-    let drained_for_fault = stored.drained_for_fault.and(wanted.drained_for_fault);
-    let wanted = &Status { drained_for_fault, ..wanted.clone() };
-    if stored.waiting_code.is_some() {
-        return stored != wanted;
-    }
-    let as_stored = |job: &node_state::Job| node_state::Job {
-        reboots: stored.job.as_ref().is_some_and(|stored| stored.reboots),
-        ..job.clone()
-    };
-    let job = wanted.job.as_ref().map(as_stored);
-    *stored != Status { waiting_code: None, waiting_until: None, job, ..wanted.clone() }
-}
-
 /// Fills in the health part of the status, and returns the Node's condition. Before the first probe
 /// it returns `None`, and what was last reported stands.
 ///
@@ -241,27 +223,4 @@ pub fn is_urgent(before: &Status, after: &Status) -> bool {
         || after.packages.iter().any(|package| {
             is_erroring_or_interrupting(package) && !before.packages.contains(package)
         })
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::model::wait::WaitCode;
-
-    #[test]
-    fn a_fault_drain_that_an_older_crd_drops_is_not_written_again() {
-        let with = |drained_for_fault| Status { drained_for_fault, ..Status::default() };
-        assert!(!needs_write(&with(None), &with(Some(true))));
-        assert!(needs_write(&with(Some(false)), &with(Some(true))));
-    }
-
-    #[test]
-    fn a_wait_code_that_an_older_crd_drops_is_not_written_again() {
-        let pruned = Status { waiting_for: Some("the host to reboot".into()), ..Status::default() };
-        let wanted = Status { waiting_code: Some(WaitCode::Reboot), ..pruned.clone() };
-        let with_deadline = Status { waiting_until: Some(Moment::default()), ..wanted.clone() };
-        assert!(!needs_write(&pruned, &with_deadline));
-        assert!(needs_write(&wanted, &with_deadline));
-        assert!(needs_write(&Status::default(), &wanted));
-    }
 }

@@ -106,7 +106,7 @@ impl Link {
             api.nodes.edit(name, |node| node.hardware = Some(wanted));
         }
 
-        if !report::needs_write(&assignment.reported, &status) && !self.is_heartbeat_due(now) {
+        if assignment.reported == status && !self.is_heartbeat_due(now) {
             return Some(());
         }
         if self.version != api.states.version(name) {
