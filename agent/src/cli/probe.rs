@@ -1,4 +1,4 @@
-//! Reads the hardware from a command's own process, with no daemon.
+//! Gets the hardware's readings for a command: in its own process, or from the daemon.
 
 use std::io;
 use std::path::Path;
@@ -9,8 +9,23 @@ use nodekeeper_node::probes::prober::Prober;
 use nodekeeper_node::step::Step;
 use nodekeeper_node::store;
 
+use super::client;
 use super::runtime::block_on;
 use crate::config::Config;
+use crate::daemon::protocol::{Request, Response};
+
+/// The daemon's snapshot, which has trends over time. Only root and its own user get one.
+pub fn of_daemon(config: &Config) -> Option<Snapshot> {
+    match client::ask(&client::find(&config.paths)?, &Request::Snapshot) {
+        Ok(Response::Snapshot(snapshot)) => Some(*snapshot?),
+        _ => None,
+    }
+}
+
+/// The daemon's snapshot, or else a new one.
+pub fn latest(config: &Config) -> io::Result<Snapshot> {
+    of_daemon(config).map_or_else(|| once(config), Ok)
+}
 
 /// Runs every probe once. NVML is skipped while a step needs the GPU driver to be idle.
 pub fn once(config: &Config) -> io::Result<Snapshot> {

@@ -8,10 +8,11 @@ use anyhow::Context;
 use nodekeeper_core::health::gpu::facts::reset_together;
 use nodekeeper_core::health::pci::PciAddress;
 use nodekeeper_core::text::join;
+use nodekeeper_node::evidence::saver::Saver;
 use nodekeeper_node::gpu_reset;
 
 use super::runtime::block_on;
-use super::{client, probe};
+use super::{probe, terminal};
 use crate::config::Config;
 
 #[derive(clap::Args)]
@@ -23,14 +24,18 @@ pub struct Arguments {
 
 /// Returns only if the reset could not start, since this process becomes it.
 pub fn main(config: &Config, arguments: &Arguments) -> anyhow::Result<ExitCode> {
-    let status = client::find(&config.paths).and_then(|socket| client::status(&socket).ok());
-    let health = match status {
-        Some(status) if !status.health.gpus.is_empty() => status.health,
-        _ => probe::once(config)?.health(),
+    let snapshot = match probe::of_daemon(config) {
+        Some(snapshot) if !snapshot.health().gpus.is_empty() => snapshot,
+        _ => probe::once(config)?,
     };
+    let health = snapshot.health();
     let gpus: BTreeSet<_> =
         arguments.gpus.iter().copied().chain(reset_together(&health.gpus)).collect();
     let (state_dir, timeout) = (&config.paths.state_dir, config.health.timeout.get());
     let mut command = block_on(gpu_reset::manual_command(&config.host, state_dir, timeout))??;
+    let saver = Saver::new(state_dir, &config.host, &config.health);
+    if let Err(error) = block_on(saver.before_manual_reset(snapshot))? {
+        terminal::note(&format!("warning: {}", terminal::plain(format!("{error:#}"))));
+    }
     Err(command.arg(join(gpus, ",")).exec()).context("cannot start the reset")
 }

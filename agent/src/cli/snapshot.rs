@@ -6,9 +6,8 @@ use std::process::ExitCode;
 use anyhow::Context;
 
 use super::output::Output;
-use super::{client, probe, terminal};
+use super::{probe, terminal};
 use crate::config::Config;
-use crate::daemon::protocol::{Request, Response};
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -23,13 +22,7 @@ pub struct Arguments {
 }
 
 pub fn main(config: &Config, arguments: &Arguments) -> anyhow::Result<ExitCode> {
-    // Prefer the daemon's snapshot, which has trends over time. Only root and its own user get one.
-    let response =
-        client::find(&config.paths).map(|socket| client::ask(&socket, &Request::Snapshot));
-    let mut snapshot = match response {
-        Some(Ok(Response::Snapshot(Some(snapshot)))) => *snapshot,
-        _ => probe::once(config)?,
-    };
+    let mut snapshot = probe::latest(config)?;
     if arguments.anonymous {
         snapshot.anonymise();
     }

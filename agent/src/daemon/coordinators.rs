@@ -6,6 +6,7 @@
 //! | [`RequestCoordinator`] | repairs and requested reboots |
 //! | [`Standalone`], [`FleetLockCoordinator`] or the cluster's | the slot; the last also Rollouts and a drain |
 //! | [`SlurmCoordinator`] | a drain, around whichever of those three is in use |
+//! | [`EvidenceKeeper`] | evidence of the node's faults, saved before a reset or a reboot |
 
 use std::sync::Arc;
 
@@ -19,6 +20,8 @@ use nodekeeper_node::context::Context;
 use nodekeeper_node::coordinator::fleet_lock::FleetLockCoordinator;
 use nodekeeper_node::coordinator::requests::{RequestCoordinator, RequestSettings};
 use nodekeeper_node::coordinator::slurm::SlurmCoordinator;
+use nodekeeper_node::evidence::keeper::EvidenceKeeper;
+use nodekeeper_node::evidence::saver::Saver;
 use nodekeeper_node::probes::monitor::Monitor;
 use tokio::sync::Notify;
 
@@ -64,6 +67,8 @@ pub fn assemble(
         all.push(Box::new(RequestCoordinator::spawn(context, settings, monitor, workload, &news)));
     }
     all.push(slots);
+    let saver = Saver::new(&context.state_dir, &context.host, &config.health);
+    all.push(Box::new(EvidenceKeeper::spawn(saver, monitor)));
     Assembly {
         coordinator: Box::new(all),
         #[cfg(feature = "remote")]

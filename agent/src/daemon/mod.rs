@@ -5,7 +5,7 @@
 //! | health monitor task | the NVML child | the hardware | a watch channel of probe passes |
 //! | maintenance engine thread | the state folder, steps | commands, passes | a watch channel of its state |
 //! | cluster link task | this node's objects | both channels, the API server | the engine, the API server |
-//! | other [`coordinators`]' tasks | calls to Slurm and a lock server, the sentinel | the engine | the engine |
+//! | other [`coordinators`]' tasks | calls to Slurm and a lock server, the sentinel, the evidence | the engine, passes | the engine |
 //! | [`socket`] task | the local socket | clients | the engine |
 //! | [`site`] task | the read-only HTTP port | both channels | clients |
 //! | [`notify`] task | the socket to systemd | both channels | systemd |

@@ -4,6 +4,7 @@
 //! files and processes. It is a private part of the `agent` binary, and promises no interface.
 
 pub mod backoff;
+pub mod evidence;
 pub mod health;
 #[cfg(feature = "remote")]
 pub mod image;

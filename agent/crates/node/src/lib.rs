@@ -7,6 +7,7 @@ mod backoff;
 pub mod context;
 pub mod coordinator;
 pub mod engine;
+pub mod evidence;
 pub mod fetch;
 pub mod gpu_reset;
 pub mod history;

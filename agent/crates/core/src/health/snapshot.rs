@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::evaluate::{evaluate, node_settings};
+use super::evaluate::{Evaluation, evaluate, node_settings};
 use super::facts::Facts;
 use super::settings::HealthSettings;
 use super::summary::Health;
@@ -64,9 +64,13 @@ impl Snapshot {
     }
 
     pub fn health(&self) -> Health {
+        self.evaluate().health
+    }
+
+    pub fn evaluate(&self) -> Evaluation {
         let mut facts = self.facts.clone();
         let expect = node_settings(&facts, &self.settings).expect();
         facts.learned.prune(&expect, &facts.gpu);
-        evaluate(&facts, &self.settings).health
+        evaluate(&facts, &self.settings)
     }
 }

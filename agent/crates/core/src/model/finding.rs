@@ -80,6 +80,11 @@ impl Finding {
         self.key() == other.key()
     }
 
+    /// Whether one of `findings` is the same fault.
+    pub fn is_among(&self, findings: &[Self]) -> bool {
+        findings.iter().any(|finding| finding.is_same_fault(self))
+    }
+
     /// The parts whose change is worth a write to the cluster. A count or a temperature in the
     /// message is not.
     pub fn identity(&self) -> (&Check, Option<&str>, Severity) {

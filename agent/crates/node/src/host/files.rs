@@ -98,6 +98,12 @@ pub fn check_writable(folder: &Path) -> io::Result<()> {
     written
 }
 
+/// The free space on the filesystem of `path`, judged at its nearest ancestor that exists.
+pub fn free_mib(path: &Path) -> Option<u64> {
+    let stats = path.ancestors().find_map(|folder| statvfs(folder).ok())?;
+    Some(stats.blocks_available().saturating_mul(stats.fragment_size()) >> 20)
+}
+
 pub fn write_private(path: &Path, contents: &[u8]) -> io::Result<()> {
     private().write(true).truncate(true).open(path)?.write_all(contents)
 }

@@ -7,6 +7,7 @@ use std::{io, thread};
 
 use nodekeeper_core::health::kernel_log::batch::Batch;
 use nodekeeper_core::health::kernel_log::error::Message;
+use nodekeeper_core::health::kernel_log::excerpt::{Excerpt, Line};
 use nodekeeper_core::health::kernel_log::parse::{self, Record};
 use nodekeeper_core::health::settings::HealthSettings;
 use tokio::sync::watch;
@@ -19,6 +20,8 @@ use crate::host::Host;
 
 /// The kernel prints all the records of a report by the firmware well within this time.
 const REPORT_TIME: Duration = Duration::from_millis(100);
+/// Several times what the largest log holds. It ends a reading that a storm would keep going.
+const MAX_RECORDS_AT_ONCE: usize = 2_000_000;
 const BEHIND: &str = "the kernel log is still being read";
 
 #[derive(Default)]
@@ -75,6 +78,7 @@ fn follow(
     caught_up: &watch::Sender<bool>,
 ) -> io::Result<Infallible> {
     let mut log = Kmsg::open(&host.kmsg)?;
+    *health.excerpt() = Excerpt::for_daemon();
     // The log is read from its start, and an earlier daemon or thread has counted this far.
     let mut skip_through = health.read(|facts| facts.kernel_log.errors.cursor);
     loop {
@@ -84,9 +88,13 @@ fn follow(
             match log.next_line()? {
                 Some(line) => {
                     let Some(record) = parse::record(&line) else { continue };
+                    let mut message = take_in(&record, &mut health.excerpt(), &health.settings);
                     if skip_through.is_none_or(|counted| record.sequence > counted) {
                         skip_through = None;
-                        batch.push(record.sequence, message(&record, &health.settings, host));
+                        if let Some(Message::Error(error)) = &mut message {
+                            error.look_up_device(&LoggedDevices(host));
+                        }
+                        batch.push(record.sequence, message);
                     }
                 }
                 None if batch.has_open_report() && !has_awaited_report => {
@@ -108,13 +116,28 @@ fn follow(
     }
 }
 
-fn message(record: &Record, settings: &HealthSettings, host: &Host) -> Option<Message> {
+/// Reads the log as far as it goes now, for a process that does not follow it.
+pub fn read_once(
+    host: &Host,
+    settings: &HealthSettings,
+    mut excerpt: Excerpt,
+) -> io::Result<Vec<Line>> {
+    let mut log = Kmsg::open(&host.kmsg)?;
+    for _ in 0..MAX_RECORDS_AT_ONCE {
+        let Some(line) = log.next_line()? else { break };
+        if let Some(record) = parse::record(&line) {
+            take_in(&record, &mut excerpt, settings);
+        }
+    }
+    Ok(excerpt.lines())
+}
+
+/// Offers the record to `excerpt`, and returns what it says about the node.
+fn take_in(record: &Record, excerpt: &mut Excerpt, settings: &HealthSettings) -> Option<Message> {
     if !record.is_from_kernel && !settings.accept_user_records {
         return None;
     }
-    let mut message = parse::message(record.text)?;
-    if let Message::Error(error) = &mut message {
-        error.look_up_device(&LoggedDevices(host));
-    }
-    Some(message)
+    let message = parse::message(record.text);
+    excerpt.push(record, message.as_ref(), settings);
+    message
 }

@@ -10,7 +10,7 @@ mod fabric;
 pub mod gpu;
 mod hardware_file;
 mod host;
-mod kernel_log;
+pub(crate) mod kernel_log;
 mod kmsg;
 mod logged_devices;
 mod machine;

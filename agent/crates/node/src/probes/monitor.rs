@@ -13,6 +13,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
+use nodekeeper_core::health::kernel_log::excerpt::Line;
 use nodekeeper_core::health::snapshot::Snapshot;
 use nodekeeper_core::health::state::Pass;
 use nodekeeper_core::model::time::Uptime;
@@ -122,6 +123,12 @@ impl Monitor {
     pub fn snapshot(&self) -> Option<Snapshot> {
         self.latest()?;
         Some(self.context.health.snapshot())
+    }
+
+    /// An excerpt of the kernel log, as far as it has been read. `None` before the first pass.
+    pub fn kernel_lines(&self) -> Option<Vec<Line>> {
+        self.latest()?;
+        Some(self.context.health.excerpt().lines())
     }
 
     fn send(&self, command: Command) {

@@ -5,6 +5,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use nodekeeper_core::health::facts::Facts;
 use nodekeeper_core::health::hardware_file::HardwareFile;
 use nodekeeper_core::health::kernel_log::batch::Batch;
+use nodekeeper_core::health::kernel_log::excerpt::Excerpt;
 use nodekeeper_core::health::settings::HealthSettings;
 use nodekeeper_core::health::snapshot::Snapshot;
 use nodekeeper_core::health::state::{HealthState, Pass, UnknownDevice};
@@ -17,6 +18,7 @@ pub struct SharedHealth {
     pub settings: HealthSettings,
     boot: Option<BootId>,
     state: Mutex<HealthState>,
+    excerpt: Mutex<Excerpt>,
     publisher: watch::Sender<Option<Arc<Pass>>>,
     /// Notified when `hardware.json` is out of date.
     pub needs_saving: Notify,
@@ -35,6 +37,7 @@ impl SharedHealth {
             state: Mutex::new(HealthState::new(&settings, stored)),
             settings,
             boot,
+            excerpt: Mutex::new(Excerpt::for_daemon()),
             publisher: watch::Sender::new(None),
             needs_saving: Notify::new(),
             needs_gpu_probe: Notify::new(),
@@ -51,6 +54,12 @@ impl SharedHealth {
 
     pub fn snapshot(&self) -> Snapshot {
         Snapshot::new(self.read(Facts::clone), self.settings.clone())
+    }
+
+    /// The kernel's lines for evidence. They are kept as they are read, since a storm may overwrite
+    /// them in the kernel's own buffer.
+    pub fn excerpt(&self) -> MutexGuard<'_, Excerpt> {
+        self.excerpt.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     /// See [`HealthState::to_file`].

@@ -27,10 +27,10 @@ const CONTENTS: &str = "content";
 const DOCUMENTS: &str = "rollouts";
 
 #[derive(Serialize, Deserialize)]
-struct Versioned<T> {
-    version: u32,
+pub(crate) struct Versioned<T> {
+    pub version: u32,
     #[serde(flatten)]
-    content: T,
+    pub content: T,
 }
 
 /// Why a stored file cannot be used. This is never treated as a missing file, because forgetting a

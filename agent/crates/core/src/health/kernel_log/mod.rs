@@ -10,6 +10,7 @@ mod codes;
 pub mod counts;
 pub mod devices;
 pub mod error;
+pub mod excerpt;
 pub mod facts;
 #[cfg(test)]
 mod fuzz;

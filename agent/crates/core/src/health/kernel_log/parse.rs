@@ -8,6 +8,8 @@ use super::{devices, report, xid};
 
 pub struct Record<'a> {
     pub sequence: u64,
+    /// When it was logged, in microseconds since boot.
+    pub micros: u64,
     /// The record has the kernel's facility, which user space cannot write.
     pub is_from_kernel: bool,
     pub text: &'a str,
@@ -19,8 +21,9 @@ pub fn record(line: &str) -> Option<Record<'_>> {
     let mut fields = header.split(',').map(|field| field.parse::<u64>().ok());
     let priority = fields.next()??;
     let sequence = fields.next()??;
+    let micros = fields.next().flatten().unwrap_or_default();
     let facility = priority >> 3;
-    Some(Record { sequence, is_from_kernel: facility == 0, text: text.trim_end() })
+    Some(Record { sequence, micros, is_from_kernel: facility == 0, text: text.trim_end() })
 }
 
 /// What the text of a record says about the node, if anything.
