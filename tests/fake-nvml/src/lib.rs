@@ -52,6 +52,7 @@ struct Scenario {
 struct Gpu {
     pci: String,
     uuid: Option<String>,
+    serial: Option<String>,
     name: Option<String>,
     ecc: u64,
     corrected_ecc: Option<u64>,
@@ -209,9 +210,11 @@ pub unsafe extern "C" fn nvmlDeviceGetSerial(
     out: *mut c_char,
     size: c_uint,
 ) -> nvmlReturn_t {
-    let serial = format!("165092300{:04}", device.addr());
+    let by_index = format!("165092300{:04}", device.addr());
     // SAFETY: the caller gives `size` characters.
-    on_gpu(device, "serial", |_| unsafe { copy_text(&serial, out, size) })
+    on_gpu(device, "serial", |gpu| unsafe {
+        copy_text(gpu.serial.as_ref().unwrap_or(&by_index), out, size);
+    })
 }
 
 #[unsafe(no_mangle)]

@@ -8,6 +8,7 @@ pub mod context;
 pub mod coordinator;
 pub mod engine;
 pub mod evidence;
+pub mod fault_file;
 pub mod fetch;
 pub mod gpu_reset;
 pub mod history;

@@ -76,6 +76,15 @@ impl Machine {
         );
     }
 
+    /// Puts a healthy GPU with these ids in the place of the GPU `index`.
+    pub fn replace_gpu(&self, index: usize, serial: &str, uuid: &str) {
+        self.pci_device(&gpu_address(index), "0x10de", "0x030200");
+        let pci = format!("0000{}", gpu_address(index).to_uppercase());
+        self.edit_json("nvml.json", |scenario| {
+            scenario["gpus"][index] = json!({"pci": pci, "serial": serial, "uuid": uuid});
+        });
+    }
+
     pub fn patch_gpu(&self, index: usize, with: Value) {
         self.edit_json("nvml.json", |scenario| merge(&mut scenario["gpus"][index], with));
     }

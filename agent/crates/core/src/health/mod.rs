@@ -18,6 +18,7 @@ pub mod amd;
 pub mod custom;
 pub mod evaluate;
 pub mod facts;
+pub mod faults;
 pub mod gauge;
 pub mod gpu;
 mod hardware;

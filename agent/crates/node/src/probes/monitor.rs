@@ -13,6 +13,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
+use nodekeeper_core::health::faults::record::FaultRecord;
 use nodekeeper_core::health::kernel_log::excerpt::Line;
 use nodekeeper_core::health::snapshot::Snapshot;
 use nodekeeper_core::health::state::Pass;
@@ -129,6 +130,11 @@ impl Monitor {
     pub fn kernel_lines(&self) -> Option<Vec<Line>> {
         self.latest()?;
         Some(self.context.health.excerpt().lines())
+    }
+
+    /// The record is at least as new as the latest pass. `read` holds up the probes.
+    pub fn read_faults<T>(&self, read: impl FnOnce(&FaultRecord) -> T) -> T {
+        read(&self.context.health.faults)
     }
 
     fn send(&self, command: Command) {

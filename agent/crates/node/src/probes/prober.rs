@@ -69,8 +69,9 @@ impl Prober {
     pub fn new(settings: &HealthSettings, host: &Host, state_dir: &Path) -> Self {
         let boot = host.boot_id().ok();
         let stored = hardware_file::load(state_dir, boot.as_ref());
+        let faults = crate::fault_file::read(state_dir, boot.as_ref()).unwrap_or_default();
         Self {
-            health: Arc::new(SharedHealth::new(settings.clone(), boot, stored)),
+            health: Arc::new(SharedHealth::new(settings.clone(), boot, stored, faults)),
             host: host.clone(),
             state_dir: state_dir.to_owned(),
             custom: settings.custom.iter().cloned().map(CustomProbe::new).map(Arc::new).collect(),

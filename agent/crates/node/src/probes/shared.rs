@@ -3,6 +3,7 @@
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use nodekeeper_core::health::facts::Facts;
+use nodekeeper_core::health::faults::record::FaultRecord;
 use nodekeeper_core::health::hardware_file::HardwareFile;
 use nodekeeper_core::health::kernel_log::batch::Batch;
 use nodekeeper_core::health::kernel_log::excerpt::Excerpt;
@@ -16,6 +17,7 @@ use crate::host::clock;
 
 pub struct SharedHealth {
     pub settings: HealthSettings,
+    pub faults: FaultRecord,
     boot: Option<BootId>,
     state: Mutex<HealthState>,
     excerpt: Mutex<Excerpt>,
@@ -32,8 +34,10 @@ impl SharedHealth {
         settings: HealthSettings,
         boot: Option<BootId>,
         stored: Result<HardwareFile, String>,
+        faults: FaultRecord,
     ) -> Self {
         Self {
+            faults,
             state: Mutex::new(HealthState::new(&settings, stored)),
             settings,
             boot,
