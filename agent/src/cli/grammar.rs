@@ -10,8 +10,8 @@ use nodekeeper_node::probes::gpu::nvml;
 
 use super::output::Output;
 use super::{
-    accept, apply, check, config, doctor, history, hold, logs, nodewright, reset_gpu, slurm_check,
-    snapshot, status,
+    accept, apply, check, config, doctor, history, hold, logs, nodewright, report, reset_gpu,
+    slurm_check, snapshot, status,
 };
 #[cfg(feature = "remote")]
 use super::{controller, fleet};
@@ -82,6 +82,8 @@ pub enum Public {
     ResetJournal(Output),
     /// Save what the probes read, for `agent check --from`
     Snapshot(snapshot::Arguments),
+    /// Pack the faults, their evidence, serial numbers and versions for a vendor's ticket
+    Report(report::Arguments),
     /// Reset GPUs now, with persistence mode off meanwhile. It does not drain the node
     ResetGpu(reset_gpu::Arguments),
     /// Accept the current hardware as the expected hardware, and clear logged errors

@@ -25,6 +25,7 @@ mod probe;
 mod progress;
 mod recover;
 mod render;
+mod report;
 mod reset_gpu;
 mod run;
 mod runtime;
@@ -109,6 +110,7 @@ fn dispatch(cli: Cli) -> anyhow::Result<ExitCode> {
         Public::Fleet(arguments) => fleet::main(&config, &arguments),
         Public::Import(arguments) => nodewright::import(&arguments),
         Public::Nodewright(arguments) => nodewright::main(&config, &arguments),
+        Public::Report(arguments) => report::main(&config, &arguments),
         Public::Snapshot(arguments) => snapshot::main(&config, &arguments),
     }
 }

@@ -35,6 +35,7 @@ mod packages;
 mod pcie;
 mod reboots;
 mod repairs;
+mod report;
 mod requests;
 mod scale;
 mod shipped;

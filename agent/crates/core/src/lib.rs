@@ -11,5 +11,6 @@ pub mod image;
 pub mod job;
 pub mod model;
 pub mod planner;
+pub mod report;
 pub mod slot;
 pub mod text;

@@ -16,6 +16,7 @@ pub mod host;
 pub mod nodewright;
 pub mod package_files;
 pub mod probes;
+pub mod report;
 pub mod step;
 pub mod store;
 #[cfg(feature = "remote")]

@@ -9,6 +9,7 @@ mod lock_server;
 mod machine;
 mod process;
 mod registry;
+mod report;
 mod slurm;
 mod usage;
 mod web;

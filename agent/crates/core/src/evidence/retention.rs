@@ -84,6 +84,6 @@ mod tests {
         let later = (3..=100).map(|boot| (boot, Rank::Warning));
         let saves = [(1, Rank::Logged), (2, Rank::Fatal)].into_iter().chain(later);
         assert_eq!(kept(saves), [1, 2, 98, 99, 100]);
-        assert_eq!(kept((1..=20).map(|boot| (boot, Rank::Logged))), Vec::from_iter(5..=20));
+        assert_eq!(kept((1..=20).map(|boot| (boot, Rank::Logged))), (5..=20).collect::<Vec<_>>());
     }
 }

@@ -152,7 +152,7 @@ mod tests {
             _ => vec![fault(0); usize::from(second % 60 < 30)],
         };
         let seconds = saves(Schedule::default(), findings).into_iter().map(|(second, _)| second);
-        assert_eq!(Vec::from_iter(seconds), [0, 10, 60, 70, 120, 130, 180, 212, 3000, 3010]);
+        assert_eq!(seconds.collect::<Vec<_>>(), [0, 10, 60, 70, 120, 130, 180, 212, 3000, 3010]);
     }
 
     #[test]

@@ -63,6 +63,10 @@ impl Snapshot {
         self.settings.rename_ignored_devices(&address_by_serial);
     }
 
+    pub(crate) fn facts_mut(&mut self) -> &mut Facts {
+        &mut self.facts
+    }
+
     pub fn health(&self) -> Health {
         self.evaluate().health
     }

@@ -147,11 +147,11 @@ mod tests {
             folder.add(evidence(Facts::default())).unwrap();
         }
         let all = folder.read_all().unwrap();
-        assert_eq!(Vec::from_iter(all.iter().map(|file| file.0)), [1, 2, 3, 4, 5, 8, 9, 10]);
+        assert_eq!(all.iter().map(|file| file.0).collect::<Vec<_>>(), [1, 2, 3, 4, 5, 8, 9, 10]);
         assert_eq!(fs::read_dir(&folder.0).unwrap().count(), all.len());
         let errors = all.iter().filter_map(|(_, read)| read.as_ref().err());
         assert_eq!(
-            Vec::from_iter(errors.map(|error| error.root_cause().to_string())),
+            errors.map(|error| error.root_cause().to_string()).collect::<Vec<_>>(),
             ["it is corrupt at line 1, column 1", "it has version 2, which needs a newer agent"]
         );
     }

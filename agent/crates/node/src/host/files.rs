@@ -46,6 +46,15 @@ pub fn replace(path: &Path, contents: &[u8], readers: Readers) -> io::Result<()>
     sync_parent(path)
 }
 
+/// Like [`replace`], for a private file in a folder that others can write, such as `/tmp`. The staged
+/// file is a new one, so that nobody can have it open already or have made it a link.
+pub fn replace_in_shared_folder(path: &Path, contents: &[u8]) -> io::Result<()> {
+    let staged = path.with_added_extension(format!("{}.new", std::process::id()));
+    let mut file = private().write(true).create_new(true).open(&staged)?;
+    let written = file.write_all(contents).and_then(|()| file.sync_all());
+    written.and_then(|()| fs::rename(&staged, path)).inspect_err(|_| drop(fs::remove_file(&staged)))
+}
+
 /// Syncs the folder that holds `path`, so that a new or renamed entry survives a power cut.
 pub fn sync_parent(path: &Path) -> io::Result<()> {
     match path.parent() {

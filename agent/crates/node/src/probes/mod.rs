@@ -19,4 +19,4 @@ mod nic;
 mod pcie;
 pub mod prober;
 mod shared;
-mod sysfs;
+pub(crate) mod sysfs;
