@@ -95,14 +95,16 @@ impl Agent {
             if let Ok(socket) = Socket::bind(&config.paths.foreground_socket()) {
                 tokio::spawn(socket.serve(running.clone()));
             }
-            let agent = Self::InProcess(running);
-            tokio::select! {
+            let agent = Self::InProcess(running.clone());
+            let result = tokio::select! {
                 result = work(&agent) => result,
                 signal = signals.received() => {
                     terminal::note("\nStopped. The same command, or the daemon, resumes the job.");
                     Ok(exit::for_signal(signal))
                 }
-            }
+            };
+            running.flush().await;
+            result
         })?
     }
 

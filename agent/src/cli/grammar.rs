@@ -10,8 +10,8 @@ use nodekeeper_node::probes::gpu::nvml;
 
 use super::output::Output;
 use super::{
-    accept, apply, check, config, doctor, history, hold, logs, nodewright, report, reset_gpu,
-    slurm_check, snapshot, status,
+    accept, apply, check, config, doctor, faults, history, hold, logs, nodewright, report,
+    reset_gpu, slurm_check, snapshot, status,
 };
 #[cfg(feature = "remote")]
 use super::{controller, fleet};
@@ -64,8 +64,10 @@ pub enum Public {
     Doctor(doctor::Arguments),
     /// Run a Rollout on this node, and wait for it. Exits 0 done, 1 failed
     Apply(apply::Arguments),
-    /// Show the timeline of maintenance on this node
+    /// Show the timeline of maintenance and faults on this node
     History(history::Arguments),
+    /// List the faults that this node has had, across boots
+    Faults(faults::Arguments),
     /// Show what steps printed
     Logs(logs::Arguments),
     /// Retry a job that has failed

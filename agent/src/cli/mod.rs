@@ -11,6 +11,7 @@ mod doctor;
 #[cfg(test)]
 mod documented;
 mod exit;
+mod faults;
 #[cfg(feature = "remote")]
 mod fleet;
 mod grammar;
@@ -92,6 +93,7 @@ fn dispatch(cli: Cli) -> anyhow::Result<ExitCode> {
         Public::Doctor(arguments) => doctor::main(&config, &arguments),
         Public::Apply(arguments) => apply::main(&config, &arguments),
         Public::History(arguments) => history::main(&config, &arguments),
+        Public::Faults(arguments) => faults::main(&config, &arguments),
         Public::Logs(arguments) => logs::main(&config, &arguments),
         Public::Retry(output) => recover::retry(&config, output),
         Public::Abort(output) => recover::abort(&config, output),

@@ -53,6 +53,7 @@ pub async fn run(config: Config) -> anyhow::Result<()> {
     }
     notify::stopping().await;
     tracing::info!("stopping");
+    agent.flush().await;
     #[cfg(feature = "remote")]
     if let Some(cluster) = &agent.cluster {
         cluster.report_before_exit().await;

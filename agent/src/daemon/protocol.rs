@@ -1,5 +1,6 @@
 //! The messages on the local socket. Each connection carries one line of JSON each way.
 
+use nodekeeper_core::health::faults::record::FaultRecord;
 use nodekeeper_core::health::snapshot::Snapshot;
 use nodekeeper_core::job::commands::CommandError;
 use nodekeeper_core::job::event::Event;
@@ -23,6 +24,7 @@ pub enum Request {
     },
     Command(Command),
     Snapshot,
+    Faults,
     /// `agent accept`. The response is the status afterwards.
     Accept {
         device: Option<String>,
@@ -35,6 +37,7 @@ pub enum Response {
     Status(Box<Status>),
     Progress(Progress),
     Snapshot(Option<Box<Snapshot>>),
+    Faults(FaultRecord),
     /// `seen` counts the events from before the command.
     Accepted {
         accepted: Accepted,

@@ -20,6 +20,7 @@ pub async fn answer(agent: &RunningAgent, request: Request) -> Response {
         Request::Progress { revision, seen } => {
             Response::Progress(progress(agent, revision, seen).await)
         }
+        Request::Faults => Response::Faults(agent.monitor.read_faults(Clone::clone)),
         Request::Snapshot => Response::Snapshot(agent.monitor.snapshot().map(Box::new)),
         Request::Accept { device } => {
             accept(agent, device.as_deref()).await.unwrap_or_else(Response::Refused)

@@ -61,7 +61,7 @@ impl RunningAgent {
         let state_dir = config.paths.state_dir.clone();
         // Create the NVML child's lock file. If the disk is full, the node is probed without it.
         drop(files::open_lock(&Prober::lock_file(&state_dir)));
-        let monitor = Monitor::spawn(Prober::new(&config.health, &config.host, &state_dir));
+        let monitor = Monitor::spawn(Prober::for_owner(&config.health, &config.host, &state_dir));
         // The engine's thread must see a signal even before the event loop has run, hence a flag.
         let stopping = Arc::new(AtomicBool::new(false));
         for signal in [SIGTERM, SIGINT] {
@@ -146,6 +146,11 @@ impl RunningAgent {
             timeout(RELEASE_TIMEOUT, published.wait_for(|engine| !engine.awaits_coordinator)).await,
         );
         self.status()
+    }
+
+    /// Writes what is still only in memory, before the process exits.
+    pub async fn flush(&self) {
+        self.monitor.flush_faults().await;
     }
 
     /// Completes when the status may have changed.

@@ -179,3 +179,25 @@ fn verify_misses_an_xgmi_link() {
     assert_mentions(&machine.run("status").stdout, &["1 XGMI links up, and had 2"]);
     assert_has(&machine.status(), json!({"maintenance": {"holdsSlot": true}}));
 }
+
+#[test]
+fn an_error_in_both_sysfs_and_the_log_is_one_fault_with_the_gpus_serial() {
+    let machine = instinct();
+    let address = gpu_address(1);
+    machine.write_pci(&address, "serial_number", "692412000123\n");
+    machine.write_pci(&address, "vbios_version", "113-M3000100-102\n");
+    machine.write_pci(&address, "ras/umc_err_count", "ue: 1\nce: 0\n");
+    let line = "1 uncorrectable hardware errors detected in umc block";
+    machine.log(&format!("amdgpu {address}: amdgpu: {line}"));
+    let _daemon = machine.daemon();
+    machine.await_status(json!({"health": {"verdict": "not_ready"}}));
+    let faults = machine.run("faults -o json").json()["faults"].take();
+    assert_eq!(faults.as_array().unwrap().len(), 1, "{faults:#}");
+    assert_has(
+        &faults[0],
+        json!({
+            "check": "gpu.ecc", "count": 1, "serial": "692412000123", "firmware": "113-M3000100-102",
+        }),
+    );
+    assert!(!machine.run("snapshot --anonymous").exited(0).stdout.contains("692412000123"));
+}

@@ -16,6 +16,7 @@ mod docs;
 mod doctor;
 mod endurance;
 mod fabric;
+mod faults;
 mod gpu_health;
 mod gpu_reset;
 mod gpus;

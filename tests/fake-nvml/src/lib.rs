@@ -59,12 +59,13 @@ struct Gpu {
     /// Values by field id. The two row remap flags are 0 unless given, and others unsupported.
     fields: HashMap<u32, Option<i32>>,
     vbios: Option<String>,
+    inforom: Option<String>,
     /// The state of each link.
     nvlinks: Vec<u32>,
     /// Readings, by their names in `readings.rs`.
     values: HashMap<String, i64>,
-    /// How the calls `handle`, `pci`, `uuid`, `serial`, `name`, `ecc`, `fields` and each of
-    /// `values` misbehave.
+    /// How the calls `handle`, `pci`, `uuid`, `serial`, `vbios`, `inforom`, `name`, `ecc`, `fields`
+    /// and each of `values` misbehave.
     calls: Calls,
 }
 

@@ -121,6 +121,18 @@ pub unsafe extern "C" fn nvmlDeviceGetVbiosVersion(
 }
 
 #[unsafe(no_mangle)]
+pub unsafe extern "C" fn nvmlDeviceGetInforomImageVersion(
+    device: nvmlDevice_t,
+    out: *mut c_char,
+    size: c_uint,
+) -> nvmlReturn_t {
+    // SAFETY: the caller gives `size` characters.
+    on_gpu(device, "inforom", |gpu| unsafe {
+        copy_text(gpu.inforom.as_deref().unwrap_or("G520.0200.00.05"), out, size);
+    })
+}
+
+#[unsafe(no_mangle)]
 pub extern "C" fn nvmlDeviceGetSramEccErrorStatus(
     device: nvmlDevice_t,
     out: &mut nvmlEccSramErrorStatus_t,

@@ -6,7 +6,8 @@ use std::{fs, io};
 use nodekeeper_core::health::faults::record::{FaultRecord, ParseError};
 use nodekeeper_core::model::time::BootId;
 
-use crate::host::{clock, files};
+use crate::host::clock;
+use crate::host::files::{self, Readers};
 
 #[derive(Debug, thiserror::Error)]
 #[error("cannot read the fault record {}: {cause}", path.display())]
@@ -41,4 +42,51 @@ pub fn read(state_dir: &Path, boot: Option<&BootId>) -> Result<FaultRecord, Unus
         record.end_earlier_boots(boot, clock::now());
     }
     Ok(record)
+}
+
+/// What a prober starts with.
+#[derive(Default)]
+pub(crate) struct Loaded {
+    pub record: FaultRecord,
+    /// The message of a warning.
+    pub problem: Option<String>,
+    /// The file may hold faults that `record` lacks, so it must not be replaced.
+    pub is_read_only: bool,
+}
+
+/// Never fails, since probing must go on. Only the holder of the state folder's lock `is_owner`,
+/// and moves a corrupt file aside.
+pub(crate) fn load(state_dir: &Path, boot: Option<&BootId>, is_owner: bool) -> Loaded {
+    let unusable = match read(state_dir, boot) {
+        Ok(record) => return Loaded { record, ..Loaded::default() },
+        Err(unusable) => unusable,
+    };
+    let (outcome, is_read_only) = match unusable.cause {
+        Cause::Invalid(ParseError::Corrupt(_)) if is_owner => match set_aside(&unusable.path) {
+            Ok(aside) => (format!("it is now {}, and a new one has begun", aside.display()), false),
+            Err(error) => (format!("nor can it be moved aside: {error}"), true),
+        },
+        Cause::Invalid(ParseError::Corrupt(_)) => {
+            ("the daemon moves it aside when it starts".to_owned(), true)
+        }
+        Cause::Invalid(ParseError::TooNew(_)) => {
+            ("no fault is stored until the agent is upgraded again".to_owned(), true)
+        }
+        Cause::Unreadable(_) => {
+            ("no fault is stored until the daemon starts and can read it".to_owned(), true)
+        }
+    };
+    Loaded { problem: Some(format!("{unusable}; {outcome}")), is_read_only, ..Loaded::default() }
+}
+
+fn set_aside(path: &Path) -> io::Result<PathBuf> {
+    let now = clock::now().wall.strftime("%Y%m%dT%H%M%SZ");
+    let aside = path.with_added_extension(format!("corrupt-{now}"));
+    fs::rename(path, &aside)?;
+    files::sync_parent(&aside)?;
+    Ok(aside)
+}
+
+pub(crate) fn save(record: &FaultRecord, state_dir: &Path) -> io::Result<()> {
+    files::replace(&path(state_dir), &serde_json::to_vec(record)?, Readers::Anyone)
 }

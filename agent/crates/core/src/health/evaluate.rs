@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::facts::Facts;
+use super::faults::repeats;
 use super::hardware::compare::compare;
 use super::hardware::expected::Expected;
 use super::hardware::seen::Seen;
@@ -40,6 +41,10 @@ pub fn evaluate(facts: &Facts, settings: &HealthSettings) -> Evaluation {
     findings.extend(host::rules::findings(facts));
     if let Some(cause) = &facts.hardware_file_error {
         findings.push(Finding::unknown(Check::AgentMemory, cause));
+    }
+    findings.extend(repeats::findings(&facts.recent_faults, settings.repeats));
+    if let Some(problem) = &facts.fault_record_problem {
+        findings.push(Finding::warning(Check::AgentMemory, Action::None, problem));
     }
 
     findings.retain(|finding| {

@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::amd::facts::AmdFacts;
 use super::custom::Outcome;
+use super::faults::repeats::Occurrences;
 use super::gpu::fabric_facts::FabricFacts;
 use super::gpu::facts::GpuFacts;
 use super::host::facts::HostFacts;
@@ -38,6 +39,12 @@ pub struct Facts {
     #[serde(rename = "memoryError")]
     pub hardware_file_error: Option<String>,
     pub trends: Trends,
+    /// The fatal faults that count towards `health.repeats`.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub recent_faults: Vec<Occurrences>,
+    /// Why the fault record on disk could not be used.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub fault_record_problem: Option<String>,
 }
 
 /// One of the names by which an operator may refer to a device.
@@ -59,7 +66,7 @@ impl Facts {
         self.gpu.bus.amd_gpus.iter().any(|gpu| device.parse() == Ok(gpu.pci))
     }
 
-    /// Every name of every device that is present, has been learned, or has logged an error.
+    /// Every name of every device that is present, has been learned, or has had a fault.
     pub(super) fn device_names(&self) -> Vec<DeviceName> {
         let mut names = Vec::new();
         let mut add = |device: String, alias: Option<&str>| {
@@ -83,7 +90,8 @@ impl Facts {
         for (device, alias) in self.host.devices().chain(self.learned.host.devices()) {
             add(device.to_owned(), alias);
         }
-        for device in self.kernel_log.errors.devices() {
+        let on_record = self.recent_faults.iter().filter_map(|fault| fault.device.as_deref());
+        for device in self.kernel_log.errors.devices().chain(on_record) {
             add(device.to_owned(), None);
         }
         names

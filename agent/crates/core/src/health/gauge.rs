@@ -1,10 +1,13 @@
 //! The readings that are exported as metrics.
 
 use super::amd::facts::AmdFacts;
+use super::faults::record::FaultRecord;
+use super::faults::repeats::{Occurrences, RepeatLimit};
 use super::gpu::facts::GpuFacts;
 use super::nic::counters;
 use super::nic::facts::LinkFacts;
 use super::nic::link::Role;
+use crate::model::finding::Severity;
 
 // The name and help of the gauges that both makers' GPUs have.
 const TEMPERATURE: (&str, &str) = ("gpu_temperature_celsius", "The GPU's temperature");
@@ -18,6 +21,39 @@ pub struct Gauge {
     pub help: &'static str,
     pub labels: Vec<(&'static str, String)>,
     pub value: u64,
+}
+
+pub(super) fn fault_gauges(
+    record: &FaultRecord,
+    recent: &[Occurrences],
+    limit: RepeatLimit,
+) -> Vec<Gauge> {
+    let on_record = [Severity::Fatal, Severity::Warning].map(|severity| {
+        let faults = record.faults().iter().filter(|fault| fault.severity == severity);
+        Gauge {
+            name: "faults_on_record",
+            help: "Occurrences of faults in the node's record",
+            labels: vec![("severity", severity.to_string())],
+            value: faults.map(|fault| u64::from(fault.occurrences)).sum(),
+        }
+    });
+    let occurrences = recent.iter().map(|fault| Gauge {
+        name: "fault_occurrences",
+        help: "Occurrences of a fatal fault that count towards the limit on repeats",
+        labels: vec![
+            ("check", fault.check.to_string()),
+            ("device", fault.device.clone().unwrap_or_default()),
+            ("code", fault.code.map(|code| code.to_string()).unwrap_or_default()),
+        ],
+        value: fault.count.into(),
+    });
+    let limit = Gauge {
+        name: "fault_repeat_limit",
+        help: "How many occurrences make a fault a repeat",
+        labels: Vec::new(),
+        value: limit.count.get().into(),
+    };
+    on_record.into_iter().chain(occurrences).chain([limit]).collect()
 }
 
 /// Empty while NVML is paused, since the last readings would be exported as current ones.

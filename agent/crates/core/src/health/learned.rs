@@ -36,6 +36,12 @@ pub struct Learned {
 pub struct LearnedGpu {
     pub name: Option<String>,
     pub uuid: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub serial: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub vbios: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub inforom: Option<String>,
     /// The most NVLinks that have been up at once.
     pub nvlinks: u64,
     /// The same for an AMD GPU.
@@ -64,6 +70,34 @@ pub struct LearnedLink {
     pub id: Option<String>,
     #[serde(default)]
     pub is_hot_plugged: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub serial: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub firmware: Option<String>,
+}
+
+impl LearnedGpu {
+    /// Takes in a UUID that has been read. What was known of another GPU at this address goes.
+    fn identify(&mut self, uuid: Option<&String>) {
+        if uuid.is_some() && self.uuid.as_ref() != uuid {
+            (self.serial, self.vbios, self.inforom) = (None, None, None);
+            self.uuid = uuid.cloned();
+        }
+    }
+}
+
+impl LearnedLink {
+    /// The part of `id` that names the card. See [`Link::lasting_id`].
+    pub(super) fn guid(&self) -> Option<&str> {
+        Some(self.id.as_ref()?.rsplit_once('/')?.0)
+    }
+}
+
+/// A value that could not be read this time stays as it was.
+fn update(known: &mut Option<String>, read: Option<&String>) {
+    if read.is_some() {
+        *known = read.cloned();
+    }
 }
 
 /// What a link has in common with one that may replace it.
@@ -128,7 +162,9 @@ impl Learned {
         for (pci, read) in facts.gpus.iter().filter(|(_, gpu)| gpu.unreadable.is_none()) {
             let gpu = self.gpus.entry(*pci).or_default();
             gpu.name.clone_from(&read.name);
-            gpu.uuid.clone_from(&read.unique_id);
+            gpu.identify(read.unique_id.as_ref());
+            update(&mut gpu.serial, read.serial.as_ref());
+            update(&mut gpu.vbios, read.vbios.as_ref());
             gpu.xgmi_links = gpu.xgmi_links.max(read.xgmi_links_up.unwrap_or(0));
             gpu.counts_errors |= read.counts_memory_errors();
         }
@@ -139,12 +175,11 @@ impl Learned {
             let Some(pci) = device.pci else { continue };
             let readings = &device.readings;
             let gpu = self.gpus.entry(pci).or_default();
-            if device.name.is_some() {
-                gpu.name.clone_from(&device.name);
-            }
-            if device.uuid.is_some() {
-                gpu.uuid.clone_from(&device.uuid);
-            }
+            gpu.identify(device.uuid.as_ref());
+            update(&mut gpu.name, device.name.as_ref());
+            update(&mut gpu.serial, device.serial.as_ref());
+            update(&mut gpu.vbios, readings.vbios.as_ref());
+            update(&mut gpu.inforom, readings.inforom.as_ref());
             if let Ok(up) = readings.nvlinks_up.get() {
                 gpu.nvlinks = gpu.nvlinks.max(up);
             }
@@ -182,6 +217,8 @@ impl Learned {
                     model: link.model.clone(),
                     id: link.lasting_id(),
                     is_hot_plugged: link.is_hot_plugged(),
+                    serial: link.serial.clone(),
+                    firmware: link.firmware.clone(),
                 };
                 self.links.insert(link.key(), learned);
             } else {

@@ -8,6 +8,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::custom::{self, CustomCheck};
+use super::faults::repeats::RepeatLimit;
 use super::kernel_log::class::Overrides;
 use super::nic::rate::Rate;
 use super::pci::PciAddress;
@@ -29,6 +30,8 @@ pub struct HealthSettings {
     #[schemars(with = "String")]
     pub link_debounce: Duration,
     pub slowdown_fatal_after: Period,
+    #[serde(deserialize_with = "or_default")]
+    pub repeats: RepeatLimit,
     pub nvml_library: Option<PathBuf>,
     /// A line written to /dev/kmsg is never marked as the kernel's, so tests in a guest need this.
     pub accept_user_records: bool,
@@ -56,6 +59,7 @@ impl Default for HealthSettings {
             settle_after_boot: Duration::from_mins(5),
             link_debounce: Duration::from_secs(4),
             slowdown_fatal_after: Period::minutes(10),
+            repeats: RepeatLimit::default(),
             nvml_library: None,
             accept_user_records: false,
             expect: Expect::default(),

@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::evaluate::{Evaluation, evaluate, node_settings};
 use super::facts::Facts;
+use super::faults::part::{Part, Parts};
 use super::settings::HealthSettings;
 use super::summary::Health;
 use crate::model::document::{BadFile, Source};
@@ -47,6 +48,7 @@ impl Snapshot {
     pub fn anonymise(&mut self) {
         let mut address_by_uuid = BTreeMap::new();
         for (pci, gpu) in &mut self.facts.learned.gpus {
+            gpu.serial = None;
             if let Some(uuid) = gpu.uuid.take() {
                 address_by_uuid.insert(uuid, pci.to_string());
             }
@@ -56,7 +58,7 @@ impl Snapshot {
         self.facts.amd.remove_ids();
         self.facts.links.remove_ids();
         for link in self.facts.learned.links.values_mut() {
-            link.id = None;
+            (link.id, link.serial) = (None, None);
         }
         let mut address_by_serial = BTreeMap::from_iter(self.facts.host.remove_serial_numbers());
         address_by_serial.extend(self.facts.learned.host.remove_serial_numbers());
@@ -65,6 +67,11 @@ impl Snapshot {
 
     pub(crate) fn facts_mut(&mut self) -> &mut Facts {
         &mut self.facts
+    }
+
+    /// The part that was last known at each address, by what findings call the device.
+    pub fn parts(&self) -> BTreeMap<String, Part> {
+        Parts::of(&self.facts).into_map()
     }
 
     pub fn health(&self) -> Health {

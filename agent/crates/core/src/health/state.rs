@@ -1,21 +1,25 @@
 //! What the daemon knows about the node's health between two probes, and every change to it other
-//! than a new reading: trends, learning, `agent accept` and GPU resets.
+//! than a new reading: trends, learning, the fault record, `agent accept` and GPU resets.
 
 use super::custom::Outcome;
 use super::evaluate::{Evaluation, evaluate, node_settings};
 use super::facts::Facts;
-use super::gauge::{Gauge, amd_gauges, gpu_gauges, link_gauges};
+use super::faults::part::Parts;
+use super::faults::recorder::{Context, Recorder};
+use super::faults::repeats::count_occurrences;
+use super::gauge::{Gauge, amd_gauges, fault_gauges, gpu_gauges, link_gauges};
 use super::hardware_file::HardwareFile;
 use super::inventory::Inventory;
 use super::settings::HealthSettings;
 use super::summary::Health;
 use super::trend_tracker::TrendTracker;
 use crate::model::finding::Finding;
-use crate::model::time::{BootId, Uptime};
+use crate::model::time::{BootId, Moment, Now, Uptime};
 
 pub struct HealthState {
     /// The probes write their readings here.
     pub facts: Facts,
+    pub faults: Recorder,
     trends: TrendTracker,
     /// When the last full pass began. There is no verdict before the first one has ended.
     pass_started: Option<Uptime>,
@@ -63,7 +67,13 @@ impl HealthState {
             }
             Err(cause) => facts.hardware_file_error = Some(cause),
         }
-        Self { facts, trends: TrendTracker::default(), pass_started: None, has_new_counters: false }
+        Self {
+            facts,
+            faults: Recorder::default(),
+            trends: TrendTracker::default(),
+            pass_started: None,
+            has_new_counters: false,
+        }
     }
 
     /// Records that `facts` holds all the readings of a full pass that began at `started`.
@@ -74,16 +84,16 @@ impl HealthState {
 
     /// Updates the trends and the learned hardware from the facts, then evaluates them. `None`
     /// until the first full pass is complete.
-    pub fn refresh(&mut self, settings: &HealthSettings, now: Uptime) -> Option<Refreshed> {
+    pub fn refresh(&mut self, settings: &HealthSettings, now: Now) -> Option<Refreshed> {
         let started = self.pass_started?;
         let facts = &mut self.facts;
 
         if self.has_new_counters {
-            self.trends.observe_counters(facts, now);
+            self.trends.observe_counters(facts, now.uptime);
             self.has_new_counters = false;
         }
-        self.trends.observe_states(facts, now);
-        facts.trends = self.trends.trends(settings, now);
+        self.trends.observe_states(facts, now.uptime);
+        facts.trends = self.trends.trends(settings, now.uptime);
 
         let learned_before = facts.learned.clone();
         let expect = node_settings(facts, settings).expect();
@@ -93,17 +103,43 @@ impl HealthState {
         facts.learned.learn_links(&facts.links);
         facts.learned.host.learn(&facts.host);
 
-        let Evaluation { health, inventory, logged_faults } = evaluate(facts, settings);
+        let Evaluation { health, inventory, logged_faults } =
+            self.evaluate_and_record(settings, Moment::rounded_down(now.wall));
+        let facts = &self.facts;
         let pass = Pass {
             started,
             health,
             inventory: if facts.gpu.paused { None } else { Some(inventory) },
             logged_faults,
             is_settling: facts.settling,
-            gauges: [gpu_gauges(&facts.gpu), amd_gauges(&facts.amd), link_gauges(&facts.links)]
-                .concat(),
+            gauges: [
+                gpu_gauges(&facts.gpu),
+                amd_gauges(&facts.amd),
+                link_gauges(&facts.links),
+                fault_gauges(self.faults.record(), &facts.recent_faults, settings.repeats),
+            ]
+            .concat(),
         };
         Some(Refreshed { pass, needs_saving: facts.learned != learned_before })
+    }
+
+    fn evaluate_and_record(&mut self, settings: &HealthSettings, now: Moment) -> Evaluation {
+        let parts = Parts::of(&self.facts);
+        let count = |faults: &Recorder| {
+            count_occurrences(faults.record(), &parts, settings.repeats.within, now)
+        };
+        let mut evaluate_with = |recent_faults, faults: &mut Recorder| {
+            self.facts.recent_faults = recent_faults;
+            let evaluation = evaluate(&self.facts, settings);
+            let context = Context { facts: &self.facts, settings, parts: &parts, now };
+            faults.observe(&evaluation.health.findings, &context);
+            evaluation
+        };
+        let before = count(&self.faults);
+        let evaluation = evaluate_with(before.clone(), &mut self.faults);
+        let after = count(&self.faults);
+        // A repair must never see a fault without the finding that says that it is a repeat.
+        if after == before { evaluation } else { evaluate_with(after, &mut self.faults) }
     }
 
     /// `agent accept`: forgets what was learned, logged and counted about the device called `name`,
@@ -121,6 +157,7 @@ impl HealthState {
     }
 
     fn forget(&mut self, is_selected: impl Fn(&str) -> bool) {
+        self.faults.accept(&Parts::of(&self.facts), &is_selected);
         self.facts.learned.forget(&is_selected);
         self.facts.learned.host.accept(&self.facts.host, &is_selected);
         self.facts.kernel_log.errors.forget(&is_selected);
@@ -137,6 +174,7 @@ impl HealthState {
         errors.last_reset = Some(number);
         let was_reset = |device: &str| gpus.contains(&device);
         errors.forget(was_reset);
+        self.faults.note_reset(was_reset);
         self.facts.learned.forget_ecc_errors(was_reset);
         true
     }
@@ -170,7 +208,7 @@ mod tests {
     }
 
     fn failing_checks(state: &mut HealthState) -> Vec<Check> {
-        let pass = state.refresh(&HealthSettings::default(), Uptime(0)).unwrap().pass;
+        let pass = state.refresh(&HealthSettings::default(), Now::default()).unwrap().pass;
         let faults = pass.health.findings.into_iter();
         faults.filter(|fault| fault.severity.withholds_ready()).map(|fault| fault.check).collect()
     }

@@ -76,6 +76,9 @@ async fn run(mut saver: Saver, mut monitor: Monitor, mut inbox: UnboundedReceive
             occasion = next_due(&schedule) => (occasion, None),
             Ok(()) = monitor.passes.changed() => continue,
         };
+        if request.is_some() {
+            monitor.flush_faults().await;
+        }
         let mut subject = schedule.pending_subject();
         if let Some(pass) = monitor.latest() {
             subject.add(&pass.health.findings, &pass.logged_faults);

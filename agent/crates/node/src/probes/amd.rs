@@ -59,6 +59,7 @@ fn read_gpu(device: &Path) -> Result<AmdGpu, String> {
     Ok(AmdGpu {
         unreadable: None,
         unique_id: unique_id.map(|id| id.trim().to_owned()).filter(|id| !id.is_empty()),
+        serial: text("serial_number"),
         model,
         name: text("product_name").or_else(|| model.map(|id| format!("AMD Instinct {id:#06x}"))),
         vbios: text("vbios_version"),

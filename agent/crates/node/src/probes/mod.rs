@@ -7,6 +7,7 @@
 mod amd;
 mod custom;
 mod fabric;
+mod fault_writer;
 pub mod gpu;
 mod hardware_file;
 mod host;

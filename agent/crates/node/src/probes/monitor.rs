@@ -6,6 +6,7 @@
 //! | `watch_links` | polls each link's state between full passes |
 //! | `repeat_custom_check` | runs one custom check on its own timer |
 //! | `keep_saved` | writes `hardware.json` when it is out of date |
+//! | `keep_faults_saved` | writes `faults.json` |
 
 use std::io;
 use std::path::PathBuf;
@@ -24,6 +25,7 @@ use tokio::task::{JoinSet, spawn_blocking};
 use tokio::time::sleep;
 
 use super::custom::CustomProbe;
+use super::fault_writer::FaultWriter;
 use super::prober::{self, Prober, Scope};
 use super::shared::SharedHealth;
 use super::{hardware_file, nic};
@@ -57,6 +59,7 @@ struct Context {
     host: Host,
     /// Locked while `hardware.json` is written, so that an older state cannot replace a newer one.
     state_dir: Mutex<PathBuf>,
+    fault_writer: FaultWriter,
     is_paused: AtomicBool,
     wants_driver_free: AtomicBool,
 }
@@ -70,6 +73,7 @@ impl Monitor {
             health: Arc::clone(&prober.health),
             host: prober.host.clone(),
             state_dir: Mutex::new(prober.state_dir.clone()),
+            fault_writer: FaultWriter::new(Arc::clone(&prober.health), prober.state_dir.clone()),
             is_paused: AtomicBool::new(false),
             wants_driver_free: AtomicBool::new(false),
         });
@@ -117,6 +121,7 @@ impl Monitor {
             |pass: &Option<Arc<Pass>>| pass.as_ref().is_some_and(|pass| pass.started >= now);
         drop(self.passes.clone().wait_for(is_fresh).await);
         self.context.health.accept(device).map_err(io::Error::other)?;
+        self.flush_faults().await;
         self.context.save().await
     }
 
@@ -134,7 +139,12 @@ impl Monitor {
 
     /// The record is at least as new as the latest pass. `read` holds up the probes.
     pub fn read_faults<T>(&self, read: impl FnOnce(&FaultRecord) -> T) -> T {
-        read(&self.context.health.faults)
+        self.context.health.read_faults(read)
+    }
+
+    /// Writes what the fault record has not yet written. A failure is logged.
+    pub async fn flush_faults(&self) {
+        self.context.fault_writer.flush().await;
     }
 
     fn send(&self, command: Command) {
@@ -160,6 +170,10 @@ impl Context {
                 self.health.needs_saving.notify_one();
             }
         }
+    }
+
+    async fn keep_faults_saved(self: Arc<Self>) {
+        self.fault_writer.keep_saved().await;
     }
 
     /// Reads one file for each link, and everything else only when one of those has changed.
@@ -210,6 +224,7 @@ async fn run(mut prober: Prober, mut inbox: UnboundedReceiver<Command>, context:
     // Dropping the set, when this function returns, ends these tasks.
     let mut tasks = JoinSet::new();
     tasks.spawn(Arc::clone(&context).keep_saved());
+    tasks.spawn(Arc::clone(&context).keep_faults_saved());
     tasks.spawn(Arc::clone(&context).watch_links());
     for probe in &prober.custom {
         tasks.spawn(Arc::clone(&context).repeat_custom_check(Arc::clone(probe)));

@@ -27,6 +27,7 @@ use super::host::HostProbe;
 use super::kernel_log::LogFollower;
 use super::shared::SharedHealth;
 use super::{amd, hardware_file, machine, nic, pcie};
+use crate::fault_file;
 use crate::host::blocking::BlockingThread;
 use crate::host::{Host, clock};
 
@@ -66,10 +67,23 @@ struct Readers {
 }
 
 impl Prober {
+    /// A prober that only reads the state folder.
     pub fn new(settings: &HealthSettings, host: &Host, state_dir: &Path) -> Self {
+        Self::open(settings, host, state_dir, false)
+    }
+
+    /// A prober for the process that holds the state folder's lock.
+    pub fn for_owner(settings: &HealthSettings, host: &Host, state_dir: &Path) -> Self {
+        Self::open(settings, host, state_dir, true)
+    }
+
+    fn open(settings: &HealthSettings, host: &Host, state_dir: &Path, is_owner: bool) -> Self {
         let boot = host.boot_id().ok();
         let stored = hardware_file::load(state_dir, boot.as_ref());
-        let faults = crate::fault_file::read(state_dir, boot.as_ref()).unwrap_or_default();
+        let faults = fault_file::load(state_dir, boot.as_ref(), is_owner);
+        if is_owner && let Some(problem) = &faults.problem {
+            tracing::warn!("{problem}");
+        }
         Self {
             health: Arc::new(SharedHealth::new(settings.clone(), boot, stored, faults)),
             host: host.clone(),
@@ -168,9 +182,10 @@ impl Prober {
         });
     }
 
-    /// Kills the NVML process of a pass that was cancelled.
+    /// Kills the NVML process of a pass that was cancelled, as maintenance and `agent accept` do.
     pub(super) async fn release_driver(&mut self) {
         self.nvml.stop().await;
+        self.nvml.forget_firmware();
     }
 }
 

@@ -3,7 +3,9 @@
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use nodekeeper_core::health::facts::Facts;
+use nodekeeper_core::health::faults::pace::Urgency;
 use nodekeeper_core::health::faults::record::FaultRecord;
+use nodekeeper_core::health::faults::recorder::Recorder;
 use nodekeeper_core::health::hardware_file::HardwareFile;
 use nodekeeper_core::health::kernel_log::batch::Batch;
 use nodekeeper_core::health::kernel_log::excerpt::Excerpt;
@@ -13,37 +15,45 @@ use nodekeeper_core::health::state::{HealthState, Pass, UnknownDevice};
 use nodekeeper_core::model::time::{BootId, Uptime};
 use tokio::sync::{Notify, watch};
 
+use crate::fault_file::Loaded;
 use crate::host::clock;
 
 pub struct SharedHealth {
     pub settings: HealthSettings,
-    pub faults: FaultRecord,
     boot: Option<BootId>,
     state: Mutex<HealthState>,
     excerpt: Mutex<Excerpt>,
     publisher: watch::Sender<Option<Arc<Pass>>>,
     /// Notified when `hardware.json` is out of date.
     pub needs_saving: Notify,
+    /// Notified when the fault record has a change that is worth a write.
+    pub faults_need_saving: Notify,
+    /// See [`Loaded::is_read_only`].
+    is_fault_file_read_only: bool,
     /// Notified when the kernel has logged a new kind of GPU error.
     pub needs_gpu_probe: Notify,
 }
 
 impl SharedHealth {
     /// `stored` is `hardware.json`, or why it could not be read.
-    pub fn new(
+    pub(super) fn new(
         settings: HealthSettings,
         boot: Option<BootId>,
         stored: Result<HardwareFile, String>,
-        faults: FaultRecord,
+        faults: Loaded,
     ) -> Self {
+        let mut state = HealthState::new(&settings, stored);
+        state.faults = Recorder::new(faults.record, boot.clone());
+        state.facts.fault_record_problem = faults.problem;
         Self {
-            faults,
-            state: Mutex::new(HealthState::new(&settings, stored)),
+            state: Mutex::new(state),
             settings,
             boot,
             excerpt: Mutex::new(Excerpt::for_daemon()),
             publisher: watch::Sender::new(None),
             needs_saving: Notify::new(),
+            faults_need_saving: Notify::new(),
+            is_fault_file_read_only: faults.is_read_only,
             needs_gpu_probe: Notify::new(),
         }
     }
@@ -69,6 +79,27 @@ impl SharedHealth {
     /// See [`HealthState::to_file`].
     pub fn to_file(&self) -> Option<HardwareFile> {
         self.lock().to_file(self.boot.clone())
+    }
+
+    pub fn read_faults<T>(&self, read: impl FnOnce(&FaultRecord) -> T) -> T {
+        read(self.lock().faults.record())
+    }
+
+    /// See [`Recorder::unsaved`]. `None` too if the file must not be replaced.
+    pub fn unsaved_faults(&self) -> Option<Urgency> {
+        if self.is_fault_file_read_only { None } else { self.lock().faults.unsaved() }
+    }
+
+    /// The record, if it is to be written. See [`Recorder::take_unsaved`].
+    pub fn take_unsaved_faults(&self) -> Option<(FaultRecord, Urgency)> {
+        self.unsaved_faults()?;
+        let faults = &mut self.lock().faults;
+        faults.take_unsaved().map(|urgency| (faults.record().clone(), urgency))
+    }
+
+    pub fn note_unsaved_faults(&self, urgency: Urgency) {
+        self.lock().faults.note_unsaved(urgency);
+        self.faults_need_saving.notify_one();
     }
 
     /// Evaluates the same facts again, for findings that depend on how much time has passed.
@@ -108,6 +139,10 @@ impl SharedHealth {
     pub fn accept(&self, name: Option<&str>) -> Result<(), UnknownDevice> {
         let mut state = self.lock();
         state.accept(name)?;
+        // A record that was moved aside is past news, unlike one that is still in the way.
+        if name.is_none() && !self.is_fault_file_read_only {
+            state.facts.fault_record_problem = None;
+        }
         self.publish(&mut state);
         Ok(())
     }
@@ -127,7 +162,10 @@ impl SharedHealth {
 
     /// Runs under the lock, so that passes are published in the order of their changes.
     fn publish(&self, state: &mut HealthState) {
-        let Some(refreshed) = state.refresh(&self.settings, clock::uptime()) else { return };
+        let Some(refreshed) = state.refresh(&self.settings, clock::now()) else { return };
+        if state.faults.unsaved() > Some(Urgency::AtStop) {
+            self.faults_need_saving.notify_one();
+        }
         if refreshed.needs_saving {
             self.needs_saving.notify_one();
         }

@@ -28,6 +28,7 @@ pub struct AmdGpu {
     /// Why the GPU could not be read, as during a reset.
     pub unreadable: Option<String>,
     pub unique_id: Option<String>,
+    pub serial: Option<String>,
     /// The PCI device id.
     pub model: Option<u32>,
     pub name: Option<String>,
@@ -89,7 +90,7 @@ impl AmdFacts {
 
     pub(crate) fn remove_ids(&mut self) {
         for gpu in self.gpus.values_mut() {
-            gpu.unique_id = None;
+            (gpu.unique_id, gpu.serial) = (None, None);
         }
     }
 }

@@ -10,6 +10,7 @@ use crate::model::time::{BootId, Moment};
 /// One occurrence of a fatal fault, or all that a warning did in one boot.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
+#[expect(clippy::struct_excessive_bools, reason = "each is a fact of its own, and a key in JSON")]
 pub struct Fault {
     pub check: Check,
     pub device: Option<String>,
@@ -38,7 +39,7 @@ pub struct Fault {
     /// An operator has accepted the part since, so this no longer counts as a repeat.
     #[serde(default)]
     pub accepted: bool,
-    /// Another part has taken this one's place.
+    /// The part has left the node.
     #[serde(default)]
     pub replaced: bool,
     /// The GPU has been reset since this began, so the same fault counts again.
@@ -90,6 +91,16 @@ impl Fault {
 
     pub fn is_fatal(&self) -> bool {
         self.severity == Severity::Fatal
+    }
+
+    pub(super) fn end(&mut self, by: EndedBy, at: Moment) {
+        (self.ended_by, self.ended_at) = (Some(by), Some(at.max(self.last_seen)));
+    }
+
+    /// What an operator or a repair has done about the fault since it began. After that, the same
+    /// fault is a new occurrence.
+    pub(super) fn intervention(&self) -> Option<EndedBy> {
+        if self.was_reset { Some(EndedBy::Reset) } else { self.accepted.then_some(EndedBy::Accept) }
     }
 
     /// Such as `Xid 79` or `gpu.ecc`.

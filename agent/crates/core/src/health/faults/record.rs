@@ -61,8 +61,7 @@ impl FaultRecord {
         let booted = Moment::rounded_down(now.wall.saturating_sub(uptime).unwrap_or(now.wall));
         for fault in &mut self.faults {
             if fault.is_open() && fault.boot_id.as_ref() != Some(boot) {
-                fault.ended_by = Some(EndedBy::Reboot);
-                fault.ended_at = Some(booted.max(fault.last_seen));
+                fault.end(EndedBy::Reboot, booted);
             }
         }
     }

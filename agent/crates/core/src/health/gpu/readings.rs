@@ -56,6 +56,8 @@ pub struct Readings {
     pub mig_mode: Reading<Mode>,
     pub persistence_mode: Reading<bool>,
     pub vbios: Option<String>,
+    /// The version of the infoROM image.
+    pub inforom: Option<String>,
     pub processes: Option<u32>,
 }
 

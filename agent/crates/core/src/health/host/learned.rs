@@ -125,6 +125,11 @@ impl LearnedHost {
         drives.chain(self.this_boot.uncorrected_at_first.keys().map(|name| (name.as_str(), None)))
     }
 
+    /// The PCI address and the serial number of each drive that has one.
+    pub(crate) fn drive_serials(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.drives.iter().filter_map(|drive| Some((&*drive.device, drive.serial.as_deref()?)))
+    }
+
     /// Returns each serial number with its drive's PCI address.
     pub(crate) fn remove_serial_numbers(&mut self) -> Vec<(String, String)> {
         let drives = self.drives.iter_mut();

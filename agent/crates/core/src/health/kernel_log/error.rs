@@ -117,6 +117,13 @@ impl ErrorKind {
         }
     }
 
+    pub fn code(self) -> Option<u32> {
+        match self {
+            Self::Xid(code) | Self::Sxid(code) => Some(code),
+            Self::Line(_) => None,
+        }
+    }
+
     pub fn rule(self) -> Option<&'static Rule> {
         match self {
             Self::Xid(_) | Self::Sxid(_) => None,

@@ -1,13 +1,15 @@
 //! Turns the errors in the kernel log into findings.
 
+use super::class::Class;
 use super::codes::XID_OFF_THE_BUS;
 use super::error::{ErrorCount, ErrorKind, LoggedError};
 use super::facts::KernelLogFacts;
 use super::table;
 use crate::health::facts::Facts;
+use crate::health::faults::fault::LogPosition;
 use crate::health::settings::{Expect, HealthSettings};
 use crate::model::check::Check;
-use crate::model::finding::{Action, Finding, Severity};
+use crate::model::finding::{Action, FaultKey, Finding, Severity};
 
 pub fn findings(facts: &Facts, settings: &HealthSettings, expect: &Expect) -> Vec<Finding> {
     let KernelLogFacts { unreadable, denied, errors } = &facts.kernel_log;
@@ -38,6 +40,34 @@ pub fn findings(facts: &Facts, settings: &HealthSettings, expect: &Expect) -> Ve
     findings
 }
 
+/// What the log has about one fault: the lines of the worst severity among those with its key.
+#[derive(Clone, Copy)]
+pub struct Logged {
+    pub position: LogPosition,
+    /// Before `health.severity` is applied.
+    pub severity: Severity,
+    pub is_caused_by_job: bool,
+}
+
+pub fn logged(fault: FaultKey, facts: &Facts, settings: &HealthSettings) -> Option<Logged> {
+    let severity_of = |entry: &ErrorCount| entry.error.impact(settings).class.severity();
+    let entries = facts.kernel_log.errors.entries.iter().filter(|ErrorCount { error, .. }| {
+        (error.device.as_deref(), error.kind.code()) == (fault.device, fault.code)
+            && error.kind.check() == *fault.check
+            && counts(error, facts)
+    });
+    let severity = entries.clone().map(severity_of).min()?;
+    let mut logged = Logged { position: LogPosition::default(), severity, is_caused_by_job: true };
+    for entry in entries.filter(|entry| severity_of(entry) == severity) {
+        let LogPosition { lines, last_sequence } = &mut logged.position;
+        *lines = lines.saturating_add(entry.count);
+        *last_sequence = entry.last_sequence.max(*last_sequence);
+        let impacts = [entry.error.default_impact(), entry.error.impact(settings)];
+        logged.is_caused_by_job &= impacts.iter().any(|impact| impact.class == Class::App);
+    }
+    Some(logged)
+}
+
 /// False for an error that other evidence supersedes, or whose device is not judged.
 fn counts(error: &LoggedError, facts: &Facts) -> bool {
     let Some(rule) = error.kind.rule() else { return true };
@@ -62,11 +92,11 @@ fn counts(error: &LoggedError, facts: &Facts) -> bool {
 pub(super) fn finding(entry: &ErrorCount, settings: &HealthSettings) -> Finding {
     let ErrorCount { error, count, .. } = entry;
     // Keep these prefixes: a finding that was stored without its `code` gets it back from them.
-    let (code, prefix) = match (error.kind, &error.subject) {
-        (ErrorKind::Xid(code), _) => (Some(code), format!("Xid {code}: ")),
-        (ErrorKind::Sxid(code), _) => (Some(code), format!("SXid {code}: ")),
-        (ErrorKind::Line(_), Some(subject)) => (None, format!("{subject}: ")),
-        (ErrorKind::Line(_), None) => (None, String::new()),
+    let prefix = match (error.kind, &error.subject) {
+        (ErrorKind::Xid(code), _) => format!("Xid {code}: "),
+        (ErrorKind::Sxid(code), _) => format!("SXid {code}: "),
+        (ErrorKind::Line(_), Some(subject)) => format!("{subject}: "),
+        (ErrorKind::Line(_), None) => String::new(),
     };
     let (_, meaning) = error.kind.describe();
     let repeats = if *count > 1 { format!(" ({count} times)") } else { String::new() };
@@ -75,7 +105,7 @@ pub(super) fn finding(entry: &ErrorCount, settings: &HealthSettings) -> Finding 
         denied: false,
         check: error.kind.check(),
         device: error.device.clone(),
-        code,
+        code: error.kind.code(),
         severity: impact.class.severity(),
         action: impact.action,
         message: format!("{prefix}{meaning}{repeats}"),

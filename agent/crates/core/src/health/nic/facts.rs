@@ -93,7 +93,7 @@ impl LinkFacts {
 
     pub(crate) fn remove_ids(&mut self) {
         for link in self.rdma.links.iter_mut().chain(&mut self.net.links) {
-            link.id = None;
+            (link.id, link.serial) = (None, None);
         }
     }
 

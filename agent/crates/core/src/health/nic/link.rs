@@ -25,6 +25,11 @@ pub struct Link {
     pub id: Option<String>,
     /// The kind of card, as its maker names the board.
     pub model: Option<String>,
+    /// The serial number of an RDMA card, and the version of its firmware.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub serial: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub firmware: Option<String>,
     /// `None` for an interface, and for a port of another kind, such as EFA's.
     pub layer: Option<LinkLayer>,
     pub role: Role,

@@ -9,3 +9,4 @@ pub mod facts;
 pub mod link;
 pub mod rate;
 pub(super) mod rules;
+pub mod vpd;

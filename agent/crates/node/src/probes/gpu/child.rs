@@ -46,14 +46,20 @@ impl NvmlRunner {
 
     /// Reads every GPU with the first of `libraries` that works. The facts start out as "hung", and
     /// only the process's reports correct that, so they are true whenever the timeout strikes.
+    /// The GPUs with the `known` UUIDs are not asked for their serial numbers and firmware versions.
     ///
     /// A caller that drops this future must call [`Self::stop`].
-    pub async fn read(&mut self, libraries: &[PathBuf], timeout: Duration) -> NvmlFacts {
+    pub async fn read(
+        &mut self,
+        libraries: &[PathBuf],
+        known: &[&str],
+        timeout: Duration,
+    ) -> NvmlFacts {
         let mut facts = NvmlFacts::failed(NvmlFault::Hung);
         if self.has_stuck_process().await {
             return facts;
         }
-        match self.read_into(&mut facts, libraries, timeout).await {
+        match self.read_into(&mut facts, libraries, known, timeout).await {
             Ok(()) => {}
             Err(error) if error.kind() == io::ErrorKind::TimedOut => note_timeout(&mut facts),
             Err(error) => note_unread(&mut facts, &format!("the probe did not run: {error}")),
@@ -84,6 +90,7 @@ impl NvmlRunner {
         &mut self,
         facts: &mut NvmlFacts,
         libraries: &[PathBuf],
+        known: &[&str],
         timeout: Duration,
     ) -> io::Result<()> {
         let lifetime = timeout.saturating_mul(TIMEOUTS_PER_LIFETIME);
@@ -101,6 +108,7 @@ impl NvmlRunner {
             let mut command = host::command(host::OWN_PROGRAM);
             command.arg0("agent").arg("probe-nvml");
             command.arg(format!("--timeout-ms={}", timeout.as_millis()));
+            command.args(known.iter().map(|uuid| format!("--known={uuid}")));
             command.arg(format!("--first={first}")).args(libraries);
             // In its own group, the process misses a terminal's Ctrl-C, which would look like a crash.
             command.process_group(0).stdout(Stdio::piped()).stderr(Stdio::null());

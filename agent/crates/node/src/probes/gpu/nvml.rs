@@ -32,6 +32,9 @@ pub struct Arguments {
     /// Leave out the GPUs before this index.
     #[arg(long)]
     first: u32,
+    /// The UUID of a GPU whose serial number and firmware versions the parent has.
+    #[arg(long)]
+    known: Vec<String>,
     libraries: Vec<PathBuf>,
 }
 
@@ -109,7 +112,7 @@ fn read_all(nvml: &Nvml, count: u32, arguments: &Arguments, parent: &Parent) {
         for index in arguments.first..count {
             let (finished, wait_for_finish) = mpsc::channel::<()>();
             scope.spawn(move || {
-                read_one(nvml, index, parent);
+                read_one(nvml, index, &arguments.known, parent);
                 drop(finished);
             });
             let _ = wait_for_finish.recv_timeout(time_per_gpu);
@@ -117,15 +120,20 @@ fn read_all(nvml: &Nvml, count: u32, arguments: &Arguments, parent: &Parent) {
     });
 }
 
-fn read_one(nvml: &Nvml, index: u32, parent: &Parent) {
+fn read_one(nvml: &Nvml, index: u32, known: &[String], parent: &Parent) {
     let mut facts = NvmlDevice { index, fault: Some(NvmlFault::Hung), ..NvmlDevice::default() };
     parent.send_device(&facts);
-    facts.fault = fill_in(&mut facts, nvml, parent).err();
+    facts.fault = fill_in(&mut facts, nvml, known, parent).err();
     parent.send_device(&facts);
 }
 
 /// Reports after each stage, so that a GPU that hangs in a later one can still be named.
-fn fill_in(facts: &mut NvmlDevice, nvml: &Nvml, parent: &Parent) -> Result<(), NvmlFault> {
+fn fill_in(
+    facts: &mut NvmlDevice,
+    nvml: &Nvml,
+    known: &[String],
+    parent: &Parent,
+) -> Result<(), NvmlFault> {
     let device = nvml.device_by_index(facts.index).map_err(|error| match error {
         NvmlError::Unknown => NvmlFault::NoHandle { passes: 1 },
         other => required(other),
@@ -136,8 +144,13 @@ fn fill_in(facts: &mut NvmlDevice, nvml: &Nvml, parent: &Parent) -> Result<(), N
     facts.uuid = optional(device.uuid())?;
     facts.name = optional(device.name())?;
     parent.send_device(facts);
-    facts.serial = device.serial().ok().filter(|serial| !serial.is_empty());
     facts.readings = read::read(&device);
+    if !facts.uuid.as_ref().is_some_and(|uuid| known.contains(uuid)) {
+        let text = |answer: Result<String, NvmlError>| answer.ok().filter(|text| !text.is_empty());
+        facts.serial = text(device.serial());
+        facts.readings.vbios = text(device.vbios_version());
+        facts.readings.inforom = text(device.info_rom_image_version());
+    }
     Ok(())
 }
 

@@ -1,4 +1,4 @@
-//! Takes every reading of one GPU. Only the NVML process runs this code.
+//! Takes the readings of one GPU that can change at any time. Only the NVML process runs this code.
 
 use nodekeeper_core::health::gpu::readings::{Mode, Readings};
 use nvml_wrapper::Device;
@@ -67,8 +67,8 @@ pub fn read(gpu: &Device) -> Readings {
             gpu.mig_mode().map(|mig| Mode { current: mig.current != 0, pending: mig.pending != 0 }),
         ),
         persistence_mode: reading(gpu.is_in_persistent_mode()),
-        vbios: gpu.vbios_version().ok(),
         processes: gpu.running_compute_processes_count().ok(),
+        ..Readings::default()
     }
 }
 

@@ -7,6 +7,7 @@ use nodekeeper_core::health::nic::counters;
 use nodekeeper_core::health::nic::facts::LinkFacts;
 use nodekeeper_core::health::nic::link::{Link, LinkKind, LinkLayer, Role, StateFile};
 use nodekeeper_core::health::nic::rate::Rate;
+use nodekeeper_core::health::nic::vpd;
 use nodekeeper_core::health::pci::PciAddress;
 use nodekeeper_core::health::unreadable::Unreadable;
 
@@ -32,10 +33,11 @@ pub fn rdma_ports(
     let mut of_device = Link {
         id: value("node_guid").filter(|guid| is_set(guid)),
         model: value("board_id").or_else(|| value("hca_type")),
+        firmware: value("fw_ver").filter(|version| !version.is_empty()),
         ..from_device(LinkKind::Rdma, name, device)
     };
     if of_device.role == Role::Data {
-        of_device.role = role_of_device(&of_device, device, previous);
+        (of_device.role, of_device.serial) = role_and_serial(&of_device, device, previous);
     }
     ports.iter().map(|(number, folder)| rdma_port(of_device.clone(), number, folder)).collect()
 }
@@ -87,16 +89,15 @@ fn port_rate(folder: &Path) -> Option<Rate> {
     gbps.try_into().ok()
 }
 
-fn role_of_device(rdma: &Link, device: &Path, previous: &LinkFacts) -> Role {
+fn role_and_serial(rdma: &Link, device: &Path, previous: &LinkFacts) -> (Role, Option<String>) {
     if is_management_plane(&rdma.name, device) {
-        Role::Virtual
-    } else if rdma.driver.as_deref().is_some_and(|driver| IWARP_DRIVERS.contains(&driver)) {
-        Role::Auxiliary
-    } else if manages_switches(rdma, device, previous) {
-        Role::SwitchManagement
-    } else {
-        Role::Data
+        return (Role::Virtual, None);
     }
+    if rdma.driver.as_deref().is_some_and(|driver| IWARP_DRIVERS.contains(&driver)) {
+        return (Role::Auxiliary, None);
+    }
+    let (manages_switches, serial) = read_product_data(rdma, device, previous);
+    (if manages_switches { Role::SwitchManagement } else { Role::Data }, serial)
 }
 
 /// A ConnectX-8 has a second device, whose ports are the planes of its one real port. Jobs cannot open
@@ -108,14 +109,17 @@ fn is_management_plane(name: &str, device: &Path) -> bool {
     if owners.is_empty() { name.contains("smi") } else { !owners.iter().any(|owner| owner == name) }
 }
 
-fn manages_switches(rdma: &Link, device: &Path, previous: &LinkFacts) -> bool {
+/// Whether the card manages NVSwitches, and its serial number.
+fn read_product_data(rdma: &Link, device: &Path, previous: &LinkFacts) -> (bool, Option<String>) {
     // Vital product data is slow to read and does not change, so an earlier answer is reused.
-    let is_same = |known: &&Link| (&known.name, known.pci) == (&rdma.name, rdma.pci);
+    let is_same =
+        |known: &&Link| (&known.name, known.pci, &known.id) == (&rdma.name, rdma.pci, &rdma.id);
     if let Some(known) = previous.rdma.links.iter().find(is_same) {
-        return known.role == Role::SwitchManagement;
+        return (known.role == Role::SwitchManagement, known.serial.clone());
     }
-    let product_data = fs::read(device.join("device/vpd")).unwrap_or_default();
-    product_data.windows(SWITCH_MANAGEMENT_MARK.len()).any(|bytes| bytes == SWITCH_MANAGEMENT_MARK)
+    let data = fs::read(device.join("device/vpd")).unwrap_or_default();
+    let mut windows = data.windows(SWITCH_MANAGEMENT_MARK.len());
+    (windows.any(|bytes| bytes == SWITCH_MANAGEMENT_MARK), vpd::serial_number(&data))
 }
 
 pub fn interface(name: &str, folder: &Path) -> Result<Link, Unreadable> {

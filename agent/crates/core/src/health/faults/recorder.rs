@@ -1,0 +1,290 @@
+//! Keeps the record in step with the findings: begins, continues and ends its entries.
+
+use super::bounds;
+use super::fault::{EndedBy, Fault, LogPosition};
+use super::pace::Urgency;
+use super::part::{Part, Parts, Place};
+use super::record::FaultRecord;
+use super::symptoms::{are_one_fault, explains, hides, is_same_kind};
+use crate::health::evaluate::node_settings;
+use crate::health::facts::Facts;
+use crate::health::kernel_log::rules::{self, Logged};
+use crate::health::settings::HealthSettings;
+use crate::model::finding::{Action, Finding, Severity};
+use crate::model::time::{BootId, Moment};
+
+/// A custom check chooses its own message.
+const MAX_MESSAGE_BYTES: usize = 400;
+
+#[derive(Default)]
+pub struct Recorder {
+    record: FaultRecord,
+    boot: Option<BootId>,
+    /// Kept because a driver that has hung no longer gives its version.
+    driver_version: Option<String>,
+    /// `agent accept` has run since the last findings.
+    has_just_accepted: bool,
+    unsaved: Option<Urgency>,
+}
+
+/// A fatal or warning finding, with what the kernel log has about it.
+struct Sighting<'a> {
+    finding: &'a Finding,
+    logged: Option<Logged>,
+}
+
+/// What one pass knows besides its findings.
+pub(crate) struct Context<'a> {
+    pub facts: &'a Facts,
+    pub settings: &'a HealthSettings,
+    pub parts: &'a Parts,
+    pub now: Moment,
+}
+
+impl Recorder {
+    /// `record` must have no fault open from another boot than `boot`.
+    pub fn new(record: FaultRecord, boot: Option<BootId>) -> Self {
+        Self { record, boot, ..Self::default() }
+    }
+
+    pub fn record(&self) -> &FaultRecord {
+        &self.record
+    }
+
+    /// The most urgent change that is not on disk.
+    pub fn unsaved(&self) -> Option<Urgency> {
+        self.unsaved
+    }
+
+    /// For a caller that is about to write the record. If it fails, it calls [`Self::note_unsaved`].
+    pub fn take_unsaved(&mut self) -> Option<Urgency> {
+        self.unsaved.take()
+    }
+
+    pub fn note_unsaved(&mut self, urgency: Urgency) {
+        self.unsaved = self.unsaved.max(Some(urgency));
+    }
+
+    /// Restarts the count of repeats on the devices that `is_selected` picks. The node as a whole is
+    /// offered as the empty name.
+    pub(crate) fn accept(&mut self, parts: &Parts, is_selected: impl Fn(&str) -> bool) {
+        self.has_just_accepted = true;
+        self.change_each(Urgency::Urgent, |fault| {
+            let is_accepted = !fault.accepted
+                && matches!(parts.locate(fault), Place::Here(at) if is_selected(at.unwrap_or("")));
+            fault.accepted |= is_accepted;
+            is_accepted
+        });
+    }
+
+    /// A reset ends no fault by itself, since it may not have cured it.
+    pub(crate) fn note_reset(&mut self, was_reset: impl Fn(&str) -> bool) {
+        let boot = self.boot.clone();
+        self.change_each(Urgency::Urgent, |fault| {
+            let is_affected =
+                fault.boot_id == boot && fault.device.as_deref().is_some_and(&was_reset);
+            fault.was_reset |= is_affected;
+            is_affected
+        });
+    }
+
+    /// Takes in all the findings of one evaluation. The same findings again change nothing but
+    /// `last_seen`.
+    pub(crate) fn observe(&mut self, findings: &[Finding], context: &Context) {
+        let Context { facts, settings, parts, .. } = context;
+        self.driver_version = facts.gpu.driver_version().or(self.driver_version.take());
+        self.change_each(Urgency::Routine, |fault| {
+            let is_replaced = parts.locate(fault) == Place::Replaced;
+            std::mem::replace(&mut fault.replaced, is_replaced) != is_replaced
+        });
+
+        let node = node_settings(facts, settings);
+        let mut sightings = Vec::new();
+        for finding in findings {
+            if matches!(finding.severity, Severity::Fatal | Severity::Warning) {
+                // A reading may share its check with lesser lines in the log, which are not about it.
+                let logged = rules::logged(finding.key(), facts, settings).filter(|logged| {
+                    logged.severity == finding.severity || node.severity(&finding.check).is_some()
+                });
+                sightings.push(Sighting { finding, logged });
+            }
+        }
+        // A cause goes before its symptoms, so that they join its entry.
+        sightings.sort_by_key(|seen| (seen.finding.code.is_none(), seen.logged.is_none()));
+
+        self.end_absent(&sightings, findings, context);
+        for sighting in &sightings {
+            self.take_in(sighting, context);
+        }
+    }
+
+    fn end_absent(&mut self, sightings: &[Sighting], findings: &[Finding], context: &Context) {
+        let has_just_accepted = std::mem::take(&mut self.has_just_accepted);
+        self.change_each(Urgency::Routine, |fault| {
+            if !fault.is_open() || sightings.iter().any(|seen| seen.shows(fault, context.parts)) {
+                return false;
+            }
+            let by = if has_just_accepted && fault.accepted {
+                EndedBy::Accept
+            } else if !fault.replaced && findings.iter().any(|finding| hides(finding, fault)) {
+                return false;
+            } else {
+                // Only the driver's word of a reset takes such an error out of the kernel log.
+                fault.was_reset |= fault.kernel_log.is_some() && fault.action == Action::ResetGpu;
+                if fault.was_reset { EndedBy::Reset } else { EndedBy::Recovery }
+            };
+            fault.end(by, context.now);
+            true
+        });
+    }
+
+    fn take_in(&mut self, sighting: &Sighting, context: &Context) {
+        let is_candidate =
+            |fault: &&mut Fault| fault.boot_id == self.boot && sighting.shows(fault, context.parts);
+        let latest = (self.record.faults.iter_mut().filter(is_candidate))
+            .max_by_key(|fault| (fault.is_open(), sighting.is_same_kind(fault)));
+        if let Some(fault) = latest {
+            match sighting.follows_intervention(fault) {
+                None => {
+                    let urgency = sighting.continue_entry(fault, context.now);
+                    if fault.part.id().is_none()
+                        && let Some(part) = context.parts.at(fault.device.as_deref())
+                    {
+                        fault.part.clone_from(part);
+                    }
+                    if fault.driver_version.is_none() {
+                        fault.driver_version.clone_from(&self.driver_version);
+                    }
+                    return self.note_unsaved(urgency);
+                }
+                Some(intervention) if fault.is_open() => fault.end(intervention, context.now),
+                Some(_) => {}
+            }
+        }
+        self.begin(sighting, context);
+    }
+
+    fn begin(&mut self, sighting: &Sighting, context: &Context) {
+        let Sighting { finding, logged } = sighting;
+        let fault = Fault {
+            check: finding.check.clone(),
+            device: finding.device.clone(),
+            code: finding.code,
+            severity: finding.severity,
+            action: finding.action,
+            message: sighting.message().to_owned(),
+            part: self.last_known_part(finding.device.as_deref(), context.parts),
+            first_seen: context.now,
+            last_seen: context.now,
+            count: logged.map_or(1, |logged| logged.position.lines),
+            occurrences: 1,
+            boot_id: self.boot.clone(),
+            driver_version: self.driver_version.clone(),
+            kernel: context.facts.machine.kernel.clone(),
+            ended_at: None,
+            ended_by: None,
+            accepted: false,
+            replaced: false,
+            was_reset: false,
+            caused_by_job: logged.is_some_and(|logged| logged.is_caused_by_job),
+            kernel_log: logged.map(|logged| logged.position),
+        };
+        if bounds::make_room(&mut self.record.faults, &fault) {
+            self.note_unsaved(if fault.is_fatal() { Urgency::Urgent } else { Urgency::Routine });
+            self.record.faults.push(fault);
+        }
+    }
+
+    /// `agent accept` makes the node forget the ids of a dead GPU, which the record still has.
+    fn last_known_part(&self, device: Option<&str>, parts: &Parts) -> Part {
+        let known = parts.at(device);
+        let earlier = self.record.faults.iter().rfind(|fault| {
+            fault.device.as_deref() == device && parts.locate(fault) == Place::Here(device)
+        });
+        match (known, earlier) {
+            (Some(part), Some(earlier)) if part.id().is_none() => earlier.part.clone(),
+            _ => known.cloned().unwrap_or_default(),
+        }
+    }
+
+    /// `change` returns whether it has changed the fault.
+    fn change_each(&mut self, urgency: Urgency, mut change: impl FnMut(&mut Fault) -> bool) {
+        let mut has_changed = false;
+        for fault in &mut self.record.faults {
+            has_changed |= change(fault);
+        }
+        if has_changed {
+            self.note_unsaved(urgency);
+        }
+    }
+}
+
+impl Sighting<'_> {
+    fn shows(&self, fault: &Fault, parts: &Parts) -> bool {
+        self.finding.severity == fault.severity
+            && are_one_fault(self.finding.key(), fault.key())
+            && parts.locate(fault) == Place::Here(self.finding.device.as_deref())
+    }
+
+    fn is_same_kind(&self, fault: &Fault) -> bool {
+        is_same_kind(self.finding.key(), fault.key())
+    }
+
+    fn message(&self) -> &str {
+        let message = &self.finding.message;
+        message.split_at(message.floor_char_boundary(MAX_MESSAGE_BYTES)).0
+    }
+
+    /// The log's position, if it has lines that `fault` has not counted.
+    fn new_lines(&self, fault: &Fault) -> Option<LogPosition> {
+        let position = self.logged?.position;
+        let is_counted = |known: LogPosition| position.last_sequence <= known.last_sequence;
+        (!fault.kernel_log.is_some_and(is_counted)).then_some(position)
+    }
+
+    /// The reset or the accept after which this is a new occurrence of `fault`, if it is one.
+    fn follows_intervention(&self, fault: &Fault) -> Option<EndedBy> {
+        let is_new = match self.logged {
+            Some(_) => self.new_lines(fault).is_some(),
+            None => !fault.is_open(),
+        };
+        if is_new { fault.intervention() } else { None }
+    }
+
+    /// Adds this to `fault`, and reopens it if it had ended.
+    fn continue_entry(&self, fault: &mut Fault, now: Moment) -> Urgency {
+        let Self { finding, logged } = self;
+        let mut urgency = Urgency::AtStop;
+        let was_open = fault.is_open();
+        (fault.last_seen, fault.ended_at, fault.ended_by) = (now.max(fault.last_seen), None, None);
+
+        let is_cause = explains(finding.key(), fault.key());
+        if is_cause {
+            (fault.check, fault.code) = (finding.check.clone(), finding.code);
+            fault.count = logged.map_or(fault.count, |logged| logged.position.lines);
+            urgency = Urgency::Routine;
+        } else if let Some(position) = self.new_lines(fault).filter(|_| self.is_same_kind(fault)) {
+            // The log's own count starts again after a recovery.
+            let counted = fault.kernel_log.filter(|_| was_open).map_or(0, |known| known.lines);
+            fault.count = fault.count.saturating_add(position.lines.saturating_sub(counted).max(1));
+            urgency = Urgency::Routine;
+        } else if !was_open {
+            fault.count = fault.count.saturating_add(logged.is_none().into());
+            urgency = Urgency::Routine;
+        }
+
+        if self.is_same_kind(fault) {
+            fault.action = finding.action;
+            self.message().clone_into(&mut fault.message);
+            if let Some(Logged { position, is_caused_by_job, .. }) = *logged {
+                fault.caused_by_job &= is_caused_by_job;
+                // A restarted daemon may not have read as far as the last one did.
+                let is_behind = |known: LogPosition| position.last_sequence < known.last_sequence;
+                if is_cause || !fault.kernel_log.is_some_and(is_behind) {
+                    fault.kernel_log = Some(position);
+                }
+            }
+        }
+        urgency
+    }
+}

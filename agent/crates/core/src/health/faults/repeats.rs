@@ -1,0 +1,116 @@
+//! Counts how often each fatal fault has come on the parts that the node has now.
+
+use std::num::NonZeroU32;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::fault::{Fault, name};
+use super::part::{Parts, Place};
+use super::record::FaultRecord;
+use super::symptoms::{explains, is_same_kind};
+use crate::model::check::Check;
+use crate::model::finding::{Action, Finding};
+use crate::model::period::Period;
+use crate::model::time::Moment;
+use crate::text::{brief, count};
+
+/// `health.repeats`: `count` occurrences of one fault `within` a period are a finding of their own.
+#[derive(Debug, Clone, Copy, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct RepeatLimit {
+    pub count: NonZeroU32,
+    pub within: Period,
+}
+
+impl Default for RepeatLimit {
+    fn default() -> Self {
+        Self { count: const { NonZeroU32::new(3).unwrap() }, within: Period::minutes(30 * 24 * 60) }
+    }
+}
+
+/// How often one fatal fault has come on one part within the period.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Occurrences {
+    /// The check and the code are those of the latest occurrence.
+    pub check: Check,
+    pub code: Option<u32>,
+    /// Where the part is now.
+    pub device: Option<String>,
+    pub count: u32,
+}
+
+/// The fault that has come most often is first.
+pub(crate) fn count_occurrences(
+    record: &FaultRecord,
+    parts: &Parts,
+    within: Period,
+    now: Moment,
+) -> Vec<Occurrences> {
+    let is_recent = |moment| now.since(moment) <= within.get();
+    let counted: Vec<_> = (record.faults().iter())
+        .filter(|fault| can_repeat(fault) && is_recent(fault.last_seen))
+        .filter_map(|fault| match parts.locate(fault) {
+            Place::Here(device) => Some((fault, device)),
+            Place::Replaced => None,
+        })
+        .collect();
+
+    let mut all = Vec::new();
+    for &(cause, device) in &counted {
+        let is_occurrence = |fault: &Fault| {
+            is_same_kind(cause.key(), fault.key()) || explains(cause.key(), fault.key())
+        };
+        let same = counted.iter().filter(|(fault, at)| *at == device && is_occurrence(fault));
+        // Of merged occurrences, only the times of the first and the last are known.
+        let count = same
+            .clone()
+            .map(|(fault, _)| if is_recent(fault.first_seen) { fault.occurrences } else { 1 })
+            .fold(0, u32::saturating_add);
+        all.extend(same.map(|(latest, _)| latest).next_back().map(|latest| Occurrences {
+            check: latest.check.clone(),
+            code: latest.code,
+            device: device.map(String::from),
+            count,
+        }));
+    }
+    all.sort_by_key(|occurrences| std::cmp::Reverse(occurrences.count));
+    let mut distinct = Vec::<Occurrences>::new();
+    for next in all {
+        let key = (&next.check, next.code, &next.device);
+        if !distinct.iter().any(|known| (&known.check, known.code, &known.device) == key) {
+            distinct.push(next);
+        }
+    }
+    distinct
+}
+
+/// A driver that is absent or mismatched says nothing against the hardware, and comes with upgrades.
+fn can_repeat(fault: &Fault) -> bool {
+    fault.is_fatal()
+        && !fault.accepted
+        && !fault.caused_by_job
+        && !matches!(fault.check, Check::GpuDriver | Check::FaultRepeated)
+}
+
+/// One for each device and code, which are those of the fault that it is about.
+pub(crate) fn findings(counted: &[Occurrences], limit: RepeatLimit) -> Vec<Finding> {
+    let mut findings = Vec::new();
+    for fault in counted.iter().filter(|fault| fault.count >= limit.count.get()) {
+        let message = format!(
+            "{} has come {} within {}; see `agent faults`, then replace the part or run `agent accept`",
+            name(&fault.check, fault.code),
+            count(fault.count as usize, "time"),
+            brief(limit.within.get()),
+        );
+        let finding = Finding {
+            device: fault.device.clone(),
+            code: fault.code,
+            ..Finding::warning(Check::FaultRepeated, Action::Inspect, message)
+        };
+        if !finding.is_among(&findings) {
+            findings.push(finding);
+        }
+    }
+    findings
+}
