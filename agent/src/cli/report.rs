@@ -13,8 +13,8 @@ use nodekeeper_node::report::archive;
 use nodekeeper_node::report::gather::{Request, gather};
 
 use super::output::Output;
-use super::probe;
 use super::terminal::{self, plain};
+use super::{faults, probe};
 use crate::config::Config;
 
 const STANDARD_OUTPUT: &str = "-";
@@ -49,7 +49,7 @@ pub fn main(config: &Config, arguments: &Arguments) -> anyhow::Result<ExitCode> 
         settings: &config.health,
         anonymous: arguments.anonymous,
     };
-    let report = gather(&request, probe::latest(config)?)?;
+    let report = gather(&request, probe::latest(config)?, faults::record(config))?;
     let written = Written {
         file: file.display().to_string(),
         faults: report.faults.faults().len(),

@@ -33,7 +33,7 @@ const IDENTIFYING: [&str; 19] = [
     "hopper's",
 ];
 
-/// It has had a fault, a reboot and a hold, and now has a failing check of the site's own.
+/// It has had a fault, a reboot, a new GPU and a hold, and now has a failing check of the site's own.
 fn node_with_a_past() -> Machine {
     let machine = Machine::with_gpus(3);
     machine.patch_gpu(2, json!({"uuid": IGNORED_GPU, "fields": {"144": 1}}));
@@ -68,6 +68,8 @@ fn node_with_a_past() -> Machine {
     machine.log_xid(1, 79);
     await_evidence(&machine, "79, pid=7");
     machine.run("reboot --reason ticket-4411").exited(0);
+    machine.await_trace(1);
+    machine.replace_gpu(1, "1650923000042", "GPU-00000000-0000-0000-0000-000000000042");
     let _daemon = machine.perform_reboot(1, daemon);
     machine.await_idle();
     machine.run("hold --until 2h --reason hopper's-demo").exited(0);
@@ -98,10 +100,13 @@ fn nothing_identifies_the_machine_and_its_parts_and_boots_can_still_be_told_apar
     assert_has(&overview, json!({"anonymous": true, "node": "host-1", "bootId": "boot-1"}));
     let (label, log) = &report.evidence("before_reboot")[0];
     assert_eq!(label["bootId"], "boot-2");
-    let gpus = &report.json("readings.json")["facts"]["gpu"]["nvml"]["devices"];
+    let record = report.json("faults.json");
+    let fault =
+        record["faults"].as_array().unwrap().iter().find(|fault| fault["code"] == 79).unwrap();
     for (key, line) in [("serial", "Serial Number: "), ("uuid", "GPU at PCI:0000:1b:00: ")] {
-        assert_ne!(gpus[0][key], gpus[1][key]);
-        assert_mentions(log, &[&format!("{line}{}\n", gpus[1][key].as_str().unwrap())]);
+        assert_mentions(log, &[&format!("{line}{}\n", fault[key].as_str().unwrap())]);
+        let successor = overview["parts"]["0000:1b:00.0"][key].as_str().unwrap();
+        assert_ne!(fault[key], successor);
     }
     assert_mentions(log, &["NVRM: Xid (PCI:0000:1b:00): 79, pid=7", "-- 1 line left out --"]);
     assert_mentions(report.text("readings.json"), &["96.00.99.00.0D"]);

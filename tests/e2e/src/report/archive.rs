@@ -26,14 +26,24 @@ fn it_names_the_machine_its_parts_and_its_faults_with_or_without_a_daemon() {
     machine.power_cycle(daemon);
     machine.write("kmsg", "");
     let driver = machine.check(0)["driverVersion"].take();
-    for (report, verdict) in [(with_daemon, "not_ready"), (machine.report(), "ready")] {
+    let moments = [(with_daemon, "not_ready", None), (machine.report(), "ready", Some("reboot"))];
+    for (report, verdict, ended_by) in moments {
+        let fault = json!({"code": 79, "serial": "1650923000002", "endedBy": ended_by});
+        assert_has(&report.json("faults.json"), json!({"faults": [fault]}));
+        let parts = json!({
+            "0000:1b:00.0": {"serial": "1650923000002", "firmware": "96.00.99.00.0D"},
+            "0000:5e:00.0": {"firmware": "28.39.1002"},
+        });
         let system = json!({"serial": "SYS-88123", "firmware": "2.4.1"});
         assert_has(
             &report.json("report.json"),
             json!({"version": 1, "node": "gpu-07", "verdict": verdict, "system": system,
-                "driverVersion": driver}),
+                "driverVersion": driver, "parts": parts}),
         );
-        assert_mentions(report.text("summary.txt"), &["gpu-07", "SYS-88123", "Xid 79"]);
+        assert_mentions(
+            report.text("summary.txt"),
+            &["gpu-07", "SYS-88123", "part 1650923000002", "firmware 28.39.1002"],
+        );
     }
 }
 

@@ -56,15 +56,28 @@ pub fn remove_from_readings(readings: &mut Snapshot) {
     }
 }
 
-/// A stored message is plain text, so it is cut where the agent's own words may end.
 pub fn remove_from_event(event: &mut Event) {
-    if event.reason.is_some() {
+    // Every field is named, so that a new one cannot get into an anonymous report unnoticed.
+    let Event {
+        version: _,
+        at: _,
+        rollout: _,
+        packages: _,
+        stage: _,
+        state: _,
+        failed: _,
+        step: _,
+        reason,
+        message,
+    } = event;
+    if reason.is_some() {
         // The detail of a failure may name a registry or a path.
-        event.message = LEFT_OUT.into();
+        *message = LEFT_OUT.into();
     }
+    // A stored message is plain text, so it is cut where the agent's own words may end.
     for separator in BEFORE_FREE_TEXT {
-        if let Some(end) = event.message.find(separator) {
-            event.message.truncate(end);
+        if let Some(end) = message.find(separator) {
+            message.truncate(end);
         }
     }
 }

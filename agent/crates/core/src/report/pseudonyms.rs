@@ -122,7 +122,12 @@ impl Known {
             } else if let Some(&(_, kind)) = ID_KEYS.iter().find(|(name, _)| name == key)
                 && !is_placeholder(text)
             {
-                self.ids.entry(kind).or_default().insert(text.to_owned());
+                // A learned link has its port after its card's id, and only the latter is replaced.
+                let id = match (kind, text.split_once('/')) {
+                    (Kind::Id, Some((card, _port))) => card,
+                    _ => text,
+                };
+                self.ids.entry(kind).or_default().insert(id.to_owned());
             }
         }
     }
@@ -256,11 +261,11 @@ mod tests {
     #[test]
     fn a_known_id_has_one_name_however_it_is_spelt() {
         let known = json!([
-            {"id": "b83f:d203:00a1:b2c4"}, {"serial": "S64F+N"}, {"serial": "S64FNE0R"},
+            {"id": "b83f:d203:00a1:b2c4/1"}, {"serial": "S64F+N"}, {"serial": "S64FNE0R"},
             {"serial": "S64FNE0R1"}, {"serial": "é\u{fffd}12345678"}, {"bootId": "0a1b-2c3d"},
         ]);
         let cases = [
-            ("0xB83FD20300A1B2C4 is b83f:d203:00a1:b2c4", "0xid-1 is id-1"),
+            ("0xB83FD20300A1B2C4 is b83f:d203:00a1:b2c4/1", "0xid-1 is id-1/1"),
             ("SSD_S64FNE0R_1, S64FNE0R1, s64fne0r", "SSD_serial-1_1, serial-2, serial-1"),
             ("S64F+N, and not XS64F+N", "serial-1, and not XS64F+N"),
             ("é\u{fffd}12345678 in 0a1b2c3d", "serial-1 in boot-1"),

@@ -7,8 +7,7 @@ use std::path::Path;
 
 use anyhow::Context;
 use nodekeeper_core::evidence::Evidence;
-use nodekeeper_core::health::faults::part::Part;
-use nodekeeper_core::health::gpu::facts::Gpu;
+use nodekeeper_core::health::faults::record::FaultRecord;
 use nodekeeper_core::health::kernel_log::excerpt::Excerpt;
 use nodekeeper_core::health::machine::Machine;
 use nodekeeper_core::health::settings::HealthSettings;
@@ -19,7 +18,7 @@ use nodekeeper_core::report::contents::{Overview, Report, System, VERSION};
 use crate::evidence::folder::Folder;
 use crate::host::{Host, clock};
 use crate::probes::{kernel_log, sysfs};
-use crate::{fault_file, history, store};
+use crate::{history, store};
 
 pub struct Request<'a> {
     pub node: &'a str,
@@ -31,7 +30,13 @@ pub struct Request<'a> {
 
 /// A broken node is the one that needs a report, so what cannot be read is only listed as missing.
 /// The exception is a lack of permission for the state folder, which the user can put right.
-pub fn gather(request: &Request, readings: Snapshot) -> anyhow::Result<Report> {
+///
+/// `readings` and `faults` come from the caller, who can ask a daemon for them.
+pub fn gather(
+    request: &Request,
+    readings: Snapshot,
+    faults: anyhow::Result<FaultRecord>,
+) -> anyhow::Result<Report> {
     let &Request { node, state_dir, host, settings, anonymous } = request;
     let mut missing = Missing::default();
     let history = history::read(state_dir)
@@ -39,7 +44,7 @@ pub fn gather(request: &Request, readings: Snapshot) -> anyhow::Result<Report> {
     let history = missing.note(fail_if_denied(history)?).unwrap_or_default();
     let evidence = evidence(state_dir, &mut missing)?;
     let boot_id = missing.note(host.boot_id());
-    let faults = missing.note(fault_file::read(state_dir, boot_id.as_ref())).unwrap_or_default();
+    let faults = missing.note(faults).unwrap_or_default();
     let packages = missing.note(packages(state_dir)).unwrap_or_default();
     let kernel_lines = kernel_log::read_once(host, settings, Excerpt::for_report())
         .with_context(|| format!("cannot read the kernel log {}", host.kmsg.display()));
@@ -55,7 +60,7 @@ pub fn gather(request: &Request, readings: Snapshot) -> anyhow::Result<Report> {
         boot_id,
         system: system(&host.sysfs, health.host.unwrap_or_default()),
         driver_version: health.driver_version,
-        parts: health.gpus.into_iter().map(part).collect(),
+        parts: readings.parts(),
         verdict: health.verdict,
         findings: health.findings,
         packages,
@@ -68,11 +73,6 @@ pub fn gather(request: &Request, readings: Snapshot) -> anyhow::Result<Report> {
 fn evidence(state_dir: &Path, missing: &mut Missing) -> anyhow::Result<BTreeMap<u64, Evidence>> {
     let files = missing.note(fail_if_denied(Folder::of(state_dir).read_all())?).unwrap_or_default();
     Ok(files.into_iter().filter_map(|(number, read)| Some((number, missing.note(read)?))).collect())
-}
-
-fn part(gpu: Gpu) -> (String, Part) {
-    let part = Part { uuid: gpu.uuid, model: gpu.name, firmware: gpu.vbios, ..Part::default() };
-    (gpu.pci.to_string(), part)
 }
 
 fn packages(state_dir: &Path) -> anyhow::Result<BTreeMap<Name, Version>> {
@@ -110,7 +110,7 @@ fn fail_if_denied<T>(read: anyhow::Result<T>) -> anyhow::Result<anyhow::Result<T
 struct Missing(Vec<String>);
 
 impl Missing {
-    fn note<T>(&mut self, read: Result<T, impl Into<anyhow::Error>>) -> Option<T> {
-        read.map_err(|error| self.0.push(format!("{:#}", error.into()))).ok()
+    fn note<T>(&mut self, read: anyhow::Result<T>) -> Option<T> {
+        read.map_err(|error| self.0.push(format!("{error:#}"))).ok()
     }
 }

@@ -65,11 +65,4 @@ impl FaultRecord {
             }
         }
     }
-
-    /// Removes serial numbers and UUIDs.
-    pub fn remove_ids(&mut self) {
-        for fault in &mut self.faults {
-            (fault.part.serial, fault.part.uuid) = (None, None);
-        }
-    }
 }
