@@ -2,10 +2,12 @@
 
 use std::fs;
 
+use nix::sys::stat::Mode;
+use nix::unistd::mkfifo;
 use serde_json::json;
 
 use super::{await_evidence, node};
-use crate::rig::{Machine, assert_has, assert_mentions, repository};
+use crate::rig::{Machine, assert_has, assert_mentions, package, repository, wait_until};
 
 #[test]
 fn the_drivers_lines_of_every_boot_outlast_power_cuts() {
@@ -84,6 +86,31 @@ fn a_reboot_goes_ahead_when_no_evidence_can_be_saved() {
     machine.await_trace(1);
     assert_eq!(machine.trace(), ["reboot"]);
     assert_mentions(&daemon.stderr(), &["no evidence was saved before a reboot", "state/evidence"]);
+}
+
+#[test]
+fn a_reboot_goes_ahead_when_the_disk_hangs() {
+    let machine = node(true);
+    fs::create_dir_all(machine.path("state/evidence")).unwrap();
+    // Opening a FIFO that has no writer blocks, as a read from a dead disk does.
+    mkfifo(&machine.path("state/evidence/1.json"), Mode::S_IRWXU).unwrap();
+    let daemon = machine.daemon();
+    machine.log_xid(0, 79);
+    machine.await_trace(1);
+    assert_eq!(machine.trace(), ["reboot"]);
+    wait_until("the warning", || daemon.stderr().contains("the disk did not answer"));
+}
+
+#[test]
+fn a_job_with_no_daemon_saves_evidence_before_its_reboot() {
+    let machine = node(false);
+    machine.log_xid(1, 79);
+    machine.write_rollout(&[package("p", &[], json!({"interrupt": {"type": "reboot"}}))]);
+    let apply = machine.start("apply -f rollout.yaml --allow-interrupt");
+    machine.await_trace(1);
+    machine.power_cycle(apply);
+    machine.write("kmsg", "");
+    assert_mentions(machine.report().evidence("before_reboot")[0].1, &["): 79, pid=7"]);
 }
 
 /// A node whose `nvidia-smi` wipes the kernel log.
