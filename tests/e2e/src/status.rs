@@ -16,6 +16,8 @@ fn node_in_mid_job() -> (Machine, Process) {
         "base.yaml",
         rollout("base", &[package("tools", &["apply"], json!({}))]).to_string(),
     );
+    // The history then has the fault before any job.
+    machine.await_status(json!({"health": {"verdict": "not_ready"}}));
     machine.run("apply -f base.yaml").exited(0);
     machine.await_status(json!({"health": {"findings": [{"check": "gpu.ecc"}]}}));
     let extra =

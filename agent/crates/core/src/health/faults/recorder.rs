@@ -81,8 +81,12 @@ impl Recorder {
     pub(crate) fn note_reset(&mut self, was_reset: impl Fn(&str) -> bool) {
         let boot = self.boot.clone();
         self.change_each(Urgency::Urgent, |fault| {
-            let is_affected =
-                fault.boot_id == boot && fault.device.as_deref().is_some_and(&was_reset);
+            // A warning such as `gpu.persistence` ends for reasons of its own.
+            let may_be_cured =
+                fault.is_fatal() || fault.kernel_log.is_some() || fault.action == Action::ResetGpu;
+            let is_affected = may_be_cured
+                && fault.boot_id == boot
+                && fault.device.as_deref().is_some_and(&was_reset);
             fault.was_reset |= is_affected;
             is_affected
         });

@@ -42,7 +42,9 @@ pub(super) fn hides(finding: &Finding, fault: &Fault) -> bool {
         // The fault has only changed its severity, or is unknown for now.
         _ if finding.key() == fault.key() && finding.severity != Severity::Info => true,
         Check::KernelLogUnreadable => fault.kernel_log.is_some(),
-        Check::HostUnreadable => component.is_none(),
+        Check::HostUnreadable => {
+            component.is_none() && !matches!(fault.check, Check::FaultRepeated | Check::Custom(_))
+        }
         Check::GpuDriver
         | Check::GpuFault
         | Check::GpuHung

@@ -217,6 +217,15 @@ fn a_reset_ends_only_a_fault_that_it_cures_and_the_next_one_is_a_new_occurrence(
 }
 
 #[test]
+fn a_reset_gets_no_credit_for_a_warning_that_it_cannot_cure() {
+    let mut node = Node::new(json!({}));
+    node.read_gpu(&json!({"pci": GPU, "readings": {"persistenceMode": false}}));
+    node.state.note_reset(1, &[GPU]);
+    node.read_gpu(&healthy("A"));
+    assert_eq!(node.faults().last().unwrap().ended_by, Some(EndedBy::Recovery));
+}
+
+#[test]
 fn a_reset_that_only_the_driver_reports_ends_an_xid() {
     let mut node = Node::new(json!({}));
     for _ in 0..3 {
