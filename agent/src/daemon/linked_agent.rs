@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use nodekeeper_cluster::link::agent::{AgentState, LocalAgent};
+use nodekeeper_core::health::faults::record::FaultRecord;
 use nodekeeper_core::model::selection::Labels;
 use nodekeeper_node::engine::handle::Handle;
 use nodekeeper_node::host::Host;
@@ -40,6 +41,10 @@ impl LocalAgent for LinkedAgent {
             health: pass.map(|pass| pass.health.clone().with_warnings(&published.drift)),
             boot: self.host.boot_id().ok(),
         }
+    }
+
+    fn read_faults<T>(&self, read: impl FnOnce(&FaultRecord) -> T) -> T {
+        self.monitor.read_faults(read)
     }
 
     async fn changed(&mut self) {

@@ -1442,6 +1442,106 @@ spec:
               driverVersion:
                 nullable: true
                 type: string
+              faults:
+                description: >-
+                  A summary of the node's fault record, as of the last write. A change in this
+                  causes no write.
+                nullable: true
+                properties:
+                  entries:
+                    description: Fatal faults come before warnings, and then the latest comes first.
+                    items:
+                      description: Every occurrence of one fault, on one part, under one driver.
+                      properties:
+                        check:
+                          type: string
+                        code:
+                          description: The number of an Xid or an SXid.
+                          format: uint32
+                          minimum: 0.0
+                          nullable: true
+                          type: integer
+                        device:
+                          nullable: true
+                          type: string
+                        driverVersion:
+                          nullable: true
+                          type: string
+                        endedAt:
+                          description: When the last occurrence ended. Absent while it lasts.
+                          format: date-time
+                          nullable: true
+                          type: string
+                        firstSeen:
+                          format: date-time
+                          type: string
+                        latest:
+                          description: When the latest few occurrences began, oldest first.
+                          items:
+                            format: date-time
+                            type: string
+                          type: array
+                        occurrences:
+                          description: A warning counts once in each boot, however often it comes and goes.
+                          format: uint32
+                          minimum: 0.0
+                          type: integer
+                        replaced:
+                          description: Another part has taken this one's place.
+                          type: boolean
+                        serial:
+                          nullable: true
+                          type: string
+                        severity:
+                          description: Ordered worst first.
+                          enum:
+                          - fatal
+                          - unknown
+                          - warning
+                          - info
+                          type: string
+                        uuid:
+                          nullable: true
+                          type: string
+                      required:
+                      - check
+                      - firstSeen
+                      - latest
+                      - occurrences
+                      - severity
+                      type: object
+                    type: array
+                  formerDrivers:
+                    description: The GPU drivers that the node ran before its present one, the latest first.
+                    items:
+                      properties:
+                        until:
+                          format: date-time
+                          type: string
+                        version:
+                          type: string
+                      required:
+                      - until
+                      - version
+                      type: object
+                    type: array
+                  omitted:
+                    description: The entries for which there was no room.
+                    nullable: true
+                    properties:
+                      endedAt:
+                        description: When the last of them ended. Absent while one of them lasts.
+                        format: date-time
+                        nullable: true
+                        type: string
+                      entries:
+                        format: uint32
+                        minimum: 0.0
+                        type: integer
+                    required:
+                    - entries
+                    type: object
+                type: object
               gpus:
                 description: >-
                   The physical GPUs, as of the last write at which there were any. A change in

@@ -239,7 +239,9 @@ impl Objects {
                 work.document = Arc::clone(shared);
             }
         }
-        let (status, unread) = object.readable_status::<Status>();
+        let (mut status, unread) = object.readable_status::<Status>();
+        // No plan depends on past faults, and a large fleet's would take tens of megabytes.
+        status.faults = None;
         let mut status = Some(status).filter(|status| *status != Status::default());
         // Take the heartbeat out of the status, so that a heartbeat alone causes no new plan.
         let by_agent = status.as_mut().map(|status| std::mem::take(&mut status.heartbeat));

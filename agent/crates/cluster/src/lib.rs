@@ -13,6 +13,7 @@ pub mod controller;
 pub mod crd;
 mod dra;
 pub mod drain;
+pub mod faults;
 pub mod link;
 mod node_maintenance;
 mod node_object;

@@ -13,12 +13,14 @@ use nodekeeper_core::planner::{self, Write};
 /// How often an edit is tried. The controller may write the ledger between our read and our write.
 pub const LEDGER_ATTEMPTS: usize = 20;
 
+pub fn cannot_read(error: &client::Error) -> anyhow::Error {
+    let hint =
+        if error.is_not_found() { "; run `agent crds | kubectl apply -f -` first" } else { "" };
+    anyhow!("cannot read the cluster: {error}{hint}")
+}
+
 pub async fn read(client: &Client) -> anyhow::Result<Objects> {
-    let objects = Objects::list(client).await.map_err(|error| {
-        let hint =
-            if error.is_not_found() { "; run `agent crds | kubectl apply -f -` first" } else { "" };
-        anyhow!("cannot read the cluster: {error}{hint}")
-    })?;
+    let objects = Objects::list(client).await.map_err(|error| cannot_read(&error))?;
     if let Some(cause) = &objects.ledger_error {
         bail!("the ledger is damaged: {cause}");
     }

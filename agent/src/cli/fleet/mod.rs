@@ -1,6 +1,7 @@
 //! `agent fleet`: each command reads the cluster, has the planner work out a view, and prints it.
 
 mod cluster;
+mod faults;
 mod holds;
 mod nodes;
 mod plan;
@@ -59,6 +60,8 @@ enum Command {
     Watch { rollout: String },
     /// Show what is installed where, drivers and kernels included
     Versions,
+    /// Rank nodes and GPUs by their faults, or compare faults, drivers and labels
+    Faults(faults::Arguments),
     /// Start no more nodes. Jobs that have begun go on
     Pause { rollout: String },
     /// Undo a pause
@@ -109,6 +112,7 @@ pub fn main(config: &Config, arguments: &Arguments) -> anyhow::Result<ExitCode> 
             }
             Command::Watch { rollout } => return watch::main(&client, rollout, output).await,
             Command::Versions => versions::main(&client, output).await,
+            Command::Faults(arguments) => faults::main(&client, arguments, output).await,
             Command::Pause { rollout } => steer::pause(&client, rollout, output).await,
             Command::Resume { rollout } => steer::resume(&client, rollout, output).await,
             Command::Hold(arguments) => holds::set(&client, arguments, output).await,

@@ -100,7 +100,7 @@ fn an_agent_does_not_keep_writing_the_fields_that_an_older_crd_prunes() {
     let mut older = cluster.api.get(CRD);
     let fields = older.pointer_mut(FIELDS).unwrap().as_object_mut().unwrap();
     // A change of `hold` is written at once, so an agent that repeated it would do so many times a second.
-    for field in ["hold", "gpus", "driverVersion", "faults"] {
+    for field in ["hold", "gpus", "driverVersion", "faults", "quarantines"] {
         fields.remove(field);
     }
     cluster.api.send("PUT", CRD, older);
@@ -118,6 +118,7 @@ fn an_agent_does_not_keep_writing_the_fields_that_an_older_crd_prunes() {
     });
     let status = cluster.await_state("a", json!({}))["status"].take();
     assert!(status["hold"].is_null() && status["gpus"].is_null(), "{status}");
+    assert_eq!(cluster.fleet("faults -o json").json()["withoutSummary"], json!(["a"]));
     let log = a.agent.as_ref().unwrap().stderr();
     assert_eq!(log.matches("its CRDs are older than this agent").count(), 1, "{log}");
 }

@@ -7,6 +7,7 @@ mod budgets;
 mod drains;
 mod edits;
 mod failures;
+mod fleet_faults;
 mod gpu_counts;
 mod late_pods;
 mod lingering_pods;

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use nodekeeper_core::health::faults::record::FaultRecord;
 use nodekeeper_core::health::summary::Health;
 use nodekeeper_core::job::journal::LocalState;
 use nodekeeper_core::job::view::View;
@@ -10,6 +11,9 @@ use nodekeeper_core::model::time::BootId;
 
 pub trait LocalAgent: Send + Sync + 'static {
     fn state(&self) -> AgentState;
+
+    /// Lends out the fault record, which is whole from the daemon's start.
+    fn read_faults<T>(&self, read: impl FnOnce(&FaultRecord) -> T) -> T;
 
     /// Completes when [`Self::state`] may have changed. Cancelling it must lose nothing.
     fn changed(&mut self) -> impl Future<Output = ()> + Send;

@@ -15,7 +15,7 @@ use nodekeeper_core::model::link::Contact;
 use nodekeeper_core::model::node_state::Status;
 use nodekeeper_core::slot::kubernetes::{self, Assignment};
 use nodekeeper_core::slot::pruned::PrunedWrite;
-use nodekeeper_core::slot::{events, report};
+use nodekeeper_core::slot::{events, fault_report, report};
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use super::agent::{AgentState, LocalAgent};
@@ -337,7 +337,9 @@ impl<A: LocalAgent> Task<A> {
         // A job may unload the driver, and the node has its GPUs all the same.
         let seen = health.and_then(|health| health.gpus.len().try_into().ok());
         let gpus = seen.filter(|gpus| *gpus > 0).or(status.gpus);
-        let status = Status { heartbeat: clock::now(), gpus, busy_gpus, ..status };
+        let mut status = Status { heartbeat: clock::now(), gpus, busy_gpus, ..status };
+        let summarise = |record: &_| fault_report::summarise(record, &assignment.reported, &status);
+        status.faults = Some(self.agent.read_faults(summarise).into());
         let written = self.api.swap_status(read, status.clone()).await?;
         self.note_pruning(status, &written);
         self.set_state(written);

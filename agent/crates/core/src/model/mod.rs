@@ -6,6 +6,7 @@ pub mod check;
 pub mod condition;
 pub mod document;
 pub mod done;
+pub mod fault_summary;
 pub mod finding;
 pub mod hold;
 pub mod job_kind;

@@ -8,6 +8,7 @@ use super::wait::WaitCode;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::fault_summary::FaultSummary;
 use super::finding::{Finding, Verdict};
 use super::hold::Hold;
 use super::job_kind::JobKind;
@@ -164,6 +165,9 @@ pub struct Status {
     pub waiting_until: Option<Moment>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub health: Option<Health>,
+    /// A summary of the node's fault record, as of the last write. A change in this causes no write.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub faults: Option<Box<FaultSummary>>,
     pub packages: Vec<Package>,
 }
 

@@ -111,6 +111,10 @@ impl Moment {
         self.0.duration_since(earlier.0).try_into().unwrap_or_default()
     }
 
+    pub fn minus(self, duration: Duration) -> Self {
+        Self(self.0.saturating_sub(duration).unwrap_or(Timestamp::MIN))
+    }
+
     pub fn plus(self, duration: Duration) -> Self {
         Self(self.0.saturating_add(duration).unwrap_or(Timestamp::MAX))
     }

@@ -7,6 +7,7 @@ pub mod budget_status;
 pub mod capacity;
 pub mod dry_run;
 mod failure;
+pub mod faults;
 pub mod holds;
 pub mod progress;
 pub mod rollout_status;
