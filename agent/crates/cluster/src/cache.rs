@@ -384,3 +384,24 @@ fn read_selector(object: &Object) -> selection::Selector {
     }
     object.spec::<SelectorOnly>().unwrap_or_default().node_selector
 }
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    #[test]
+    fn a_fault_summary_is_not_kept_and_causes_no_plan() {
+        let state = |faults: Value| {
+            let status = json!({"nodeUid": "u", "faults": faults});
+            let state = json!({"metadata": {"name": "a"}, "status": status});
+            serde_json::from_str(&state.to_string()).unwrap()
+        };
+        let mut objects = Objects::default();
+        assert_eq!(objects.insert(Kind::NodeState, state(Value::Null)), Changed::Node("a".into()));
+        let with_faults = state(json!({"omitted": {"entries": 1}}));
+        assert_eq!(objects.insert(Kind::NodeState, with_faults), Changed::Nothing);
+        assert_eq!(objects.fleet.report("a", "u").unwrap().1.faults, None);
+    }
+}

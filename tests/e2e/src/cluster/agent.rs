@@ -92,6 +92,31 @@ fn an_idle_agent_writes_nothing_between_heartbeats() {
 }
 
 #[test]
+fn a_warning_that_flaps_is_not_written_at_each_change_and_delays_no_fatal_fault() {
+    let Some(cluster) = Cluster::start() else { return };
+    let a = cluster.host("a");
+    let command = ["sh", "-c", r#"! test -e "$MACHINE/broken""#];
+    let check = json!({"name": "site", "command": command, "interval": "100ms"});
+    a.configure(json!({"health": {"custom": [check], "severity": {"custom.site": "warning"}}}));
+    let a = cluster.enrol(a);
+    a.write("broken", "");
+    let warned = json!({"status": {"health": {"findings": [{"check": "custom.site"}]}}});
+    cluster.await_state("a", warned);
+
+    let version = || cluster.await_state("a", json!({}))["metadata"]["resourceVersion"].take();
+    let written = version();
+    a.remove("broken");
+    a.await_status(json!({"health": {"findings": []}}));
+    // Any other change is written within 3 s.
+    assert_stays("the NodeState is as it was", Duration::from_secs(5), || version() == written);
+
+    let logged = Instant::now();
+    a.log_xid(0, 79);
+    cluster.await_state("a", json!({"status": {"health": {"verdict": "not_ready"}}}));
+    assert!(logged.elapsed() < Duration::from_secs(30));
+}
+
+#[test]
 fn an_agent_does_not_keep_writing_the_fields_that_an_older_crd_prunes() {
     const CRD: &str =
         "/apis/apiextensions.k8s.io/v1/customresourcedefinitions/nodestates.nodekeeper.dev";

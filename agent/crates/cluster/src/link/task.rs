@@ -32,6 +32,8 @@ use crate::{clock, condition};
 /// Lets the engine finish a burst of moves, so that they go out as one write.
 const URGENT_WRITE_DELAY: Duration = Duration::from_millis(50);
 const ROUTINE_WRITE_DELAY: Duration = Duration::from_secs(3);
+/// The least time between two writes that only change warnings, since a warning may flap for days.
+const WARNING_WRITE_INTERVAL: Duration = Duration::from_mins(1);
 /// Setting up a client calls no server. If it takes this long, a credential plugin is slow.
 const SLOW_CONNECT: Duration = Duration::from_secs(3);
 const FASTEST_HEARTBEAT: Duration = Duration::from_secs(1);
@@ -49,6 +51,8 @@ struct Task<A> {
     pruned: Option<PrunedWrite>,
     /// When to write a status that differs from the stored one.
     write_at: Option<Instant>,
+    /// A change of warnings alone is not written before this.
+    next_warning_write: Instant,
     heartbeat_at: Instant,
     /// Set after a failure. Nothing is tried before this.
     retry_at: Option<Instant>,
@@ -100,6 +104,7 @@ pub async fn run(options: LinkOptions, channel: TaskEnd, agent: impl LocalAgent)
         must_read_state: true,
         pruned: None,
         write_at: None,
+        next_warning_write: Instant::now(),
         heartbeat_at: Instant::now(),
         retry_at: None,
         backoff: Backoff::default(),
@@ -253,16 +258,21 @@ impl<A: LocalAgent> Task<A> {
         }
 
         let now = Instant::now();
+        let only_warnings = report::only_warnings_differ(&assignment.reported, &status);
         self.write_at = if status == assignment.reported {
             None
         } else {
             let is_urgent = report::is_urgent(&assignment.reported, &status);
             let due = now + if is_urgent { URGENT_WRITE_DELAY } else { ROUTINE_WRITE_DELAY };
-            Some(self.write_at.map_or(due, |planned| planned.min(due)))
+            let due = self.write_at.map_or(due, |planned| planned.min(due));
+            Some(if only_warnings { due.max(self.next_warning_write) } else { due })
         };
         let is_due = self.write_at.is_some_and(|due| timing == WriteTiming::Now || due <= now);
         if is_due || self.heartbeat_at <= now {
             self.write_status(&assignment, status).await?;
+            if only_warnings {
+                self.next_warning_write = now + WARNING_WRITE_INTERVAL;
+            }
         }
         Ok(())
     }

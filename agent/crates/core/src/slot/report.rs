@@ -193,6 +193,18 @@ fn worst_findings(health: &Health, stored: &Status) -> Vec<Finding> {
     }
 }
 
+/// Whether the two differ in nothing but their warnings, on which no plan depends.
+pub fn only_warnings_differ(before: &Status, after: &Status) -> bool {
+    let without_warnings = |status: &Status| {
+        let mut status = status.clone();
+        if let Some(health) = &mut status.health {
+            health.findings.retain(|finding| finding.severity != Severity::Warning);
+        }
+        status
+    };
+    before != after && without_warnings(before) == without_warnings(after)
+}
+
 /// Whether the controller or a watching operator needs the change now. Any other change can wait a
 /// little, so that a run of quick stages costs one write.
 pub fn is_urgent(before: &Status, after: &Status) -> bool {
