@@ -1482,7 +1482,9 @@ spec:
                             type: string
                           type: array
                         occurrences:
-                          description: A warning counts once in each boot, however often it comes and goes.
+                          description: >-
+                            A fault that comes and goes within a boot counts once, unless it was reset or
+                            accepted between.
                           format: uint32
                           minimum: 0.0
                           type: integer

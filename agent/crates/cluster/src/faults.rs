@@ -3,7 +3,7 @@
 
 use kube::Client;
 use nodekeeper_core::model::node_state::Status;
-use nodekeeper_core::planner::explain::faults::Summaries;
+use nodekeeper_core::planner::explain::faults::reporting::Summaries;
 use nodekeeper_core::planner::fleet::Fleet;
 
 use crate::cache::{Kind, Objects};

@@ -7,8 +7,9 @@ use nodekeeper_core::model::period::Period;
 use nodekeeper_core::model::time::Moment;
 use nodekeeper_core::planner::explain::faults::groups::{Affected, Group, GroupBy, Grouping};
 use nodekeeper_core::planner::explain::faults::ranking::{GpuRow, NodeRow};
+use nodekeeper_core::planner::explain::faults::reporting::Gaps;
 use nodekeeper_core::planner::explain::faults::tally::{FaultCount, Tally};
-use nodekeeper_core::planner::explain::faults::{self, Gaps, Report};
+use nodekeeper_core::planner::explain::faults::{self, Report};
 use nodekeeper_core::text::{brief, count, first_few, join};
 
 use super::cluster;

@@ -94,17 +94,18 @@ fn the_summary_is_in_every_write_across_a_restart_and_a_reboot() {
     fail_and_reboot(&cluster, &mut a);
     let versions = cluster.api.watch(NODE_STATES);
 
-    // Each new daemon writes before its first probe has ended.
     let before = status_writes(&cluster);
     a.start_agent();
     wait_until("the new daemon to write", || status_writes(&cluster) > before);
     a.reboot();
     await_verdict(&cluster, &a, "ready");
     a.run("hold --until 1h --reason test").exited(0);
+    cluster.await_state("a", json!({"status": {"hold": {}}}));
 
+    // The server makes no new version for a write that changes nothing, as the restart's may.
     let until_hold = versions.take_while(|state| state["status"]["hold"].is_null());
     let summaries: Vec<_> = until_hold.map(|mut state| state["status"]["faults"].take()).collect();
-    assert!(summaries.len() > 1, "{summaries:?}");
+    assert!(!summaries.is_empty());
     for summary in &summaries {
         assert_has(summary, json!({"entries": [{"code": 79, "serial": "SN-a", "occurrences": 1}]}));
     }

@@ -42,7 +42,7 @@ pub struct Entry {
     pub replaced: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub driver_version: Option<String>,
-    /// A warning counts once in each boot, however often it comes and goes.
+    /// A fault that comes and goes within a boot counts once, unless it was reset or accepted between.
     pub occurrences: u32,
     pub first_seen: Moment,
     /// When the latest few occurrences began, oldest first.

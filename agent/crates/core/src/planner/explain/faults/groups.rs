@@ -10,7 +10,7 @@ use std::str::FromStr;
 
 use serde::Serialize;
 
-use super::ReportingNode;
+use super::reporting::ReportingNode;
 use super::tally::{Counted, Tally};
 use crate::planner::fleet::Fleet;
 

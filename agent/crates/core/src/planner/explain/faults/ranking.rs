@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::Serialize;
 
-use super::ReportingNode;
+use super::reporting::ReportingNode;
 use super::tally::{Counted, Tally};
 use crate::model::check::Component;
 

@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use super::*;
 use crate::model::check::Check;
-use crate::model::fault_summary::{Entry, FormerDriver, Omitted};
+use crate::model::fault_summary::{Entry, FaultSummary, FormerDriver, Omitted};
 use crate::model::node_state::Status;
 use crate::planner::fleet::{Node, State};
 
