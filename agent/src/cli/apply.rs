@@ -12,6 +12,7 @@ use nodekeeper_node::engine::handle::{Accepted, Command};
 use nodekeeper_node::host::{clock, document};
 use nodekeeper_node::store;
 
+use super::author::Reason;
 use super::client::{self, Agent};
 use super::output::Output;
 use super::progress;
@@ -33,6 +34,8 @@ pub struct Arguments {
     /// Return once the daemon has recorded the Rollout
     #[arg(long)]
     no_wait: bool,
+    #[command(flatten)]
+    reason: Reason,
     #[command(flatten)]
     output: Output,
 }
@@ -66,7 +69,9 @@ pub fn main(config: &Config, arguments: &Arguments) -> anyhow::Result<ExitCode> 
     }
     Agent::with(config, async |agent| {
         let command = Command::Apply { rollouts, may_interrupt, dry_run };
-        let (Accepted::Planned(plans), seen) = agent.command(command).await? else {
+        let (Accepted::Planned(plans), seen) =
+            agent.command(command, arguments.reason.author()).await?
+        else {
             bail!(client::UNEXPECTED_RESPONSE)
         };
         if dry_run || no_wait {

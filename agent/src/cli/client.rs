@@ -7,6 +7,7 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::{Context, bail};
+use nodekeeper_core::model::author::Author;
 use nodekeeper_node::engine::handle::{Accepted, Command};
 
 use super::exit;
@@ -50,7 +51,7 @@ pub fn prefer_system_daemon(config: &mut Config) {
 pub fn ask(socket: &Path, request: &Request) -> anyhow::Result<Response> {
     let exchange = || -> io::Result<Response> {
         let mut stream = UnixStream::connect(socket)?;
-        let is_command = matches!(request, Request::Command(_) | Request::Accept { .. });
+        let is_command = matches!(request.bare(), Request::Command(_) | Request::Accept { .. });
         let read_timeout = if is_command { COMMAND_TIMEOUT } else { REPORT_TIMEOUT };
         stream.set_read_timeout(Some(read_timeout))?;
         stream.set_write_timeout(Some(REPORT_TIMEOUT))?;
@@ -120,8 +121,12 @@ impl Agent {
     }
 
     /// Sends `command`. Also returns how many events the agent had recorded before it.
-    pub async fn command(&self, command: Command) -> anyhow::Result<(Accepted, usize)> {
-        match self.ask(Request::Command(command)).await? {
+    pub async fn command(
+        &self,
+        command: Command,
+        author: Author,
+    ) -> anyhow::Result<(Accepted, usize)> {
+        match self.ask(Request::Command(command).signed(author)).await? {
             Response::Accepted { accepted, seen } => Ok((accepted, seen)),
             _ => bail!(UNEXPECTED_RESPONSE),
         }

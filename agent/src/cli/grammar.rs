@@ -10,8 +10,8 @@ use nodekeeper_node::probes::gpu::nvml;
 
 use super::output::Output;
 use super::{
-    accept, apply, check, config, doctor, faults, history, hold, logs, nodewright, report,
-    reset_gpu, slurm_check, snapshot, status,
+    accept, apply, check, config, doctor, faults, history, hold, logs, nodewright, quarantine,
+    recover, report, reset_gpu, slurm_check, snapshot, status,
 };
 #[cfg(feature = "remote")]
 use super::{controller, fleet};
@@ -71,17 +71,21 @@ pub enum Public {
     /// Show what steps printed
     Logs(logs::Arguments),
     /// Retry a job that has failed
-    Retry(Output),
+    Retry(recover::Arguments),
     /// Fail the job now. The node keeps its slot
-    Abort(Output),
+    Abort(recover::Arguments),
     /// Request a reboot, which waits for a slot and a drain like any other job
     Reboot(hold::RebootArguments),
     /// Keep maintenance off this node for a time
     Hold(hold::Arguments),
+    /// Keep this node out of service until it is released
+    Quarantine(quarantine::Arguments<quarantine::QuarantineTerms>),
+    /// End this node's quarantine
+    Release(quarantine::Arguments<quarantine::ReleaseTerms>),
     /// Drain or resume this node in Slurm as its health demands, for `HealthCheckProgram`
     SlurmCheck(Output),
     /// Set a corrupt or too new journal aside, and start an empty one
-    ResetJournal(Output),
+    ResetJournal(recover::Arguments),
     /// Save what the probes read, for `agent check --from`
     Snapshot(snapshot::Arguments),
     /// Pack the faults, their evidence, serial numbers and versions for a vendor's ticket

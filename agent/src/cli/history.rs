@@ -61,7 +61,9 @@ fn keep_last<T>(items: &mut Vec<T>, count: usize) {
 }
 
 fn is_about(event: &Event, name: &str) -> bool {
-    *event.rollout == *name || event.packages.iter().any(|package| **package == *name)
+    let changed = event.changes.iter().map(|change| &change.package);
+    *event.rollout == *name
+        || event.packages.iter().chain(changed).any(|package| **package == *name)
 }
 
 fn timeline(report: &Report, last: usize, state_dir: &Path) -> String {

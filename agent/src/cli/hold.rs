@@ -4,17 +4,15 @@ use std::process::ExitCode;
 
 use jiff::tz::TimeZone;
 use jiff::{Timestamp, civil};
-use nix::unistd::{User, getuid};
+use nodekeeper_core::model::author::Author;
 use nodekeeper_core::model::hold::Hold;
 use nodekeeper_core::model::period::Period;
-use nodekeeper_node::engine::handle::{Accepted, Command};
+use nodekeeper_node::engine::handle::Command;
 
-use super::client::{Agent, UNEXPECTED_RESPONSE};
+use super::author::{parse_reason, user};
+use super::confirmation::{Confirmation, send};
 use super::output::Output;
 use crate::config::Config;
-
-/// In characters. A reason is stored in the journal and in cluster objects, which must stay small.
-const LONGEST_REASON: usize = 256;
 
 // The flags that `agent hold` shares with `agent fleet hold`.
 #[derive(clap::Args)]
@@ -26,7 +24,7 @@ pub struct Terms {
     #[arg(long, value_name = "TEXT", value_parser = parse_reason, required_unless_present = "release")]
     reason: Option<String>,
     /// End the hold now
-    #[arg(long, conflicts_with_all = ["until", "reason"])]
+    #[arg(long, conflicts_with = "until")]
     release: bool,
 }
 
@@ -44,7 +42,7 @@ pub struct RebootArguments {
     #[arg(long, value_name = "TEXT", value_parser = parse_reason, required_unless_present = "cancel")]
     reason: Option<String>,
     /// Cancel the request
-    #[arg(long, conflicts_with = "reason")]
+    #[arg(long)]
     cancel: bool,
     #[command(flatten)]
     output: Output,
@@ -78,29 +76,6 @@ fn parse_moment(text: &str) -> Result<Timestamp, jiff::Error> {
     text.parse().or_else(|_| TimeZone::UTC.to_timestamp(text.parse::<civil::DateTime>()?))
 }
 
-fn parse_reason(text: &str) -> Result<String, String> {
-    match text.trim() {
-        "" => Err("a reason cannot be empty".into()),
-        text if text.chars().count() > LONGEST_REASON => {
-            Err(format!("a reason has at most {LONGEST_REASON} characters"))
-        }
-        text => Ok(text.to_owned()),
-    }
-}
-
-/// The name of the operator who runs this command. Under `sudo`, that is the user who invoked it.
-pub fn user() -> String {
-    if let Ok(name) = std::env::var("SUDO_USER")
-        && !name.is_empty()
-    {
-        return name;
-    }
-    match User::from_uid(getuid()) {
-        Ok(Some(user)) => user.name,
-        _ => format!("user {}", getuid()),
-    }
-}
-
 pub fn main(config: &Config, Arguments { terms, output }: &Arguments) -> anyhow::Result<ExitCode> {
     let hold = terms.hold(user());
     let confirmation = match &hold {
@@ -110,11 +85,15 @@ pub fn main(config: &Config, Arguments { terms, output }: &Arguments) -> anyhow:
         },
         None => Confirmation { message: "the hold has ended".into(), of_running_job: None },
     };
-    send(config, Command::Hold(hold), confirmation, *output)
+    // A hold has its reason in itself.
+    let author = Author { by: user(), note: terms.reason.clone().filter(|_| terms.release) };
+    send(config, Command::Hold(hold), author, confirmation, *output)
 }
 
 pub fn reboot(config: &Config, arguments: &RebootArguments) -> anyhow::Result<ExitCode> {
-    let reason = arguments.reason.as_ref().map(|reason| format!("{reason} (from {})", user()));
+    let author = Author { by: user(), note: arguments.reason.clone() };
+    let reason = author.note.as_ref().filter(|_| !arguments.cancel);
+    let reason = reason.map(|reason| format!("{reason} (from {})", author.by));
     let confirmation = if reason.is_some() {
         Confirmation {
             message: "the node reboots once it has a slot; follow it with `agent status --watch`"
@@ -124,32 +103,5 @@ pub fn reboot(config: &Config, arguments: &RebootArguments) -> anyhow::Result<Ex
     } else {
         Confirmation { message: "the reboot request is cancelled".into(), of_running_job: None }
     };
-    send(config, Command::Reboot(reason), confirmation, arguments.output)
-}
-
-/// What to print once the agent has recorded a request.
-struct Confirmation {
-    message: String,
-    /// Completes "the job of ROLLOUT ...", which is added if a job is under way.
-    of_running_job: Option<&'static str>,
-}
-
-fn send(
-    config: &Config,
-    command: Command,
-    Confirmation { message, of_running_job }: Confirmation,
-    output: Output,
-) -> anyhow::Result<ExitCode> {
-    Agent::with(config, async |agent| {
-        let (Accepted::Noted { under_way }, _) = agent.command(command).await? else {
-            anyhow::bail!(UNEXPECTED_RESPONSE)
-        };
-        match (under_way, of_running_job) {
-            (Some(job), Some(remark)) => {
-                output.say(&format!("{message}; the job of {job} {remark}"))?;
-            }
-            _ => output.say(&message)?,
-        }
-        Ok(ExitCode::SUCCESS)
-    })
+    send(config, Command::Reboot(reason), author, confirmation, arguments.output)
 }

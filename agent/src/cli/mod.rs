@@ -2,9 +2,11 @@
 
 mod accept;
 mod apply;
+mod author;
 mod check;
 mod client;
 mod config;
+mod confirmation;
 #[cfg(feature = "remote")]
 mod controller;
 mod doctor;
@@ -24,6 +26,7 @@ mod nodewright;
 mod output;
 mod probe;
 mod progress;
+mod quarantine;
 mod recover;
 mod render;
 mod report;
@@ -95,12 +98,14 @@ fn dispatch(cli: Cli) -> anyhow::Result<ExitCode> {
         Public::History(arguments) => history::main(&config, &arguments),
         Public::Faults(arguments) => faults::main(&config, &arguments),
         Public::Logs(arguments) => logs::main(&config, &arguments),
-        Public::Retry(output) => recover::retry(&config, output),
-        Public::Abort(output) => recover::abort(&config, output),
+        Public::Retry(arguments) => recover::retry(&config, &arguments),
+        Public::Abort(arguments) => recover::abort(&config, &arguments),
         Public::Reboot(arguments) => hold::reboot(&config, &arguments),
         Public::Hold(arguments) => hold::main(&config, &arguments),
+        Public::Quarantine(arguments) => quarantine::quarantine(&config, &arguments),
+        Public::Release(arguments) => quarantine::release(&config, &arguments),
         Public::SlurmCheck(output) => slurm_check::main(&config, output),
-        Public::ResetJournal(output) => recover::reset_journal(&config, output),
+        Public::ResetJournal(arguments) => recover::reset_journal(&config, &arguments),
         Public::ResetGpu(arguments) => reset_gpu::main(&config, &arguments),
         Public::Accept(arguments) => accept::main(&config, &arguments),
         Public::Config(arguments) => config::main(&config, &arguments),

@@ -9,11 +9,20 @@ use nodekeeper_core::model::job_kind::JobKind;
 use nodekeeper_core::model::names::Name;
 use nodekeeper_node::engine::handle::{Accepted, Command};
 
+use super::author::Reason;
 use super::client::{Agent, UNEXPECTED_RESPONSE};
 use super::output::Output;
 use super::progress;
 use super::terminal::plain;
 use crate::config::Config;
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    #[command(flatten)]
+    reason: Reason,
+    #[command(flatten)]
+    output: Output,
+}
 
 #[derive(serde::Serialize)]
 struct Report {
@@ -23,21 +32,22 @@ struct Report {
     message: String,
 }
 
-pub fn retry(config: &Config, output: Output) -> anyhow::Result<ExitCode> {
-    send(config, Command::Retry, output)
+pub fn retry(config: &Config, arguments: &Arguments) -> anyhow::Result<ExitCode> {
+    send(config, Command::Retry, arguments)
 }
 
-pub fn abort(config: &Config, output: Output) -> anyhow::Result<ExitCode> {
-    send(config, Command::Abort, output)
+pub fn abort(config: &Config, arguments: &Arguments) -> anyhow::Result<ExitCode> {
+    send(config, Command::Abort, arguments)
 }
 
-pub fn reset_journal(config: &Config, output: Output) -> anyhow::Result<ExitCode> {
-    send(config, Command::ResetJournal, output)
+pub fn reset_journal(config: &Config, arguments: &Arguments) -> anyhow::Result<ExitCode> {
+    send(config, Command::ResetJournal, arguments)
 }
 
-fn send(config: &Config, command: Command, output: Output) -> anyhow::Result<ExitCode> {
+fn send(config: &Config, command: Command, arguments: &Arguments) -> anyhow::Result<ExitCode> {
+    let output = arguments.output;
     Agent::with(config, async |agent| {
-        let (accepted, seen) = agent.command(command).await?;
+        let (accepted, seen) = agent.command(command, arguments.reason.author()).await?;
         // With no daemon, nothing else would run the retried job, so this command does.
         if let (Accepted::Retried { revision, .. }, Agent::InProcess(_)) = (&accepted, agent) {
             return progress::follow(config, agent, &[*revision], seen, output).await;

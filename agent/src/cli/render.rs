@@ -23,7 +23,9 @@ pub fn status(status: &Status, now: Timestamp) -> String {
         _ if maintenance.holds_slot => Some(cell("in maintenance", BUSY)),
         _ => None,
     };
-    let mut sections = vec![verdict(&status.node, &status.health, remark), faults(&status.health)];
+    let quarantined = maintenance.quarantine.as_ref().map(|_| cell("quarantined", BAD));
+    let remarks = quarantined.into_iter().chain(remark).collect();
+    let mut sections = vec![verdict(&status.node, &status.health, remarks), faults(&status.health)];
     if let Some(cause) = status.cluster.as_ref().and_then(|contact| contact.error.as_ref()) {
         sections.push(table("  ", [vec![cell("Cut off from the cluster", WARY), plain(cause)]]));
     }
@@ -35,7 +37,7 @@ pub fn status(status: &Status, now: Timestamp) -> String {
 }
 
 pub fn health(node: &str, health: &Health) -> String {
-    paragraphs(vec![verdict(node, health, None), faults(health), hardware(health)])
+    paragraphs(vec![verdict(node, health, Vec::new()), faults(health), hardware(health)])
 }
 
 fn paragraphs(mut sections: Vec<String>) -> String {
@@ -43,13 +45,13 @@ fn paragraphs(mut sections: Vec<String>) -> String {
     sections.join("\n")
 }
 
-fn verdict(node: &str, health: &Health, remark: Option<Cell>) -> String {
+fn verdict(node: &str, health: &Health, remarks: Vec<Cell>) -> String {
     let verdict = match health.verdict {
         Verdict::Ready => cell("ready", GOOD.bold()),
         Verdict::NotReady => cell("not ready", BAD),
         Verdict::Unknown => cell("unknown", WARY.bold()),
     };
-    format!("{}: {}\n", cell(node, BOLD), join([verdict].into_iter().chain(remark), ", "))
+    format!("{}: {}\n", cell(node, BOLD), join([verdict].into_iter().chain(remarks), ", "))
 }
 
 fn faults(health: &Health) -> String {
@@ -131,8 +133,13 @@ fn maintenance(view: &View, now: Timestamp) -> [String; 2] {
     if let Some(hold) = &view.hold {
         fact("On hold", cell(hold, WARY));
     }
+    if let Some(quarantine) = &view.quarantine {
+        fact("Quarantined", cell(quarantine, WARY));
+    }
     if let Some(reason) = &view.waiting_for {
         let text = match (view.waiting_until, view.waiting_code) {
+            // The row above has the rest.
+            (_, Some(WaitCode::Quarantined)) => "`agent release`".to_owned(),
             // The text of a hold already says when it ends.
             (None, _) | (_, Some(WaitCode::OnHold)) => reason.clone(),
             (Some(until), _) => format!("{reason} (due by {})", clock(until)),
@@ -187,7 +194,7 @@ pub fn event(event: &Event) -> [Cell; 4] {
         plain(join(&event.packages, ", ")),
         plain(event.stage.map(|stage| stage.to_string()).unwrap_or_default()),
         event.state.map_or_else(|| plain(""), |current| state(current, event.reason, event.failed)),
-        plain(&event.message),
+        plain(event.in_words()),
     ]
 }
 

@@ -4,6 +4,7 @@
 //! |---|---|
 //! | [`Holds`] | an operator's instruction to start nothing |
 //! | [`RequestCoordinator`] | repairs and requested reboots |
+//! | [`QuarantineCoordinator`] | the node's own quarantine, and the wait for a release |
 //! | [`Standalone`], [`FleetLockCoordinator`] or the cluster's | the slot; the last also Rollouts and a drain |
 //! | [`SlurmCoordinator`] | a drain, around whichever of those three is in use |
 //! | [`EvidenceKeeper`] | evidence of the node's faults, saved before a reset or a reboot |
@@ -18,6 +19,7 @@ use nodekeeper_core::slot::standalone::Standalone;
 use nodekeeper_node::context::Context;
 #[cfg(feature = "remote")]
 use nodekeeper_node::coordinator::fleet_lock::FleetLockCoordinator;
+use nodekeeper_node::coordinator::quarantine::QuarantineCoordinator;
 use nodekeeper_node::coordinator::requests::{RequestCoordinator, RequestSettings};
 use nodekeeper_node::coordinator::slurm::SlurmCoordinator;
 use nodekeeper_node::evidence::keeper::EvidenceKeeper;
@@ -66,6 +68,10 @@ pub fn assemble(
         };
         all.push(Box::new(RequestCoordinator::spawn(context, settings, monitor, workload, &news)));
     }
+    all.push(Box::new(QuarantineCoordinator {
+        host: context.host.clone(),
+        monitor: monitor.clone(),
+    }));
     all.push(slots);
     let saver = Saver::new(&context.state_dir, &context.host, &config.health);
     all.push(Box::new(EvidenceKeeper::spawn(saver, monitor)));

@@ -5,6 +5,7 @@ use nodekeeper_core::health::summary::Health;
 use nodekeeper_core::job::event::Event;
 use nodekeeper_core::job::view::{State, View};
 use nodekeeper_core::model::finding::{Severity, Verdict};
+use nodekeeper_core::model::quarantine::Source;
 use nodekeeper_node::host::clock;
 use nodekeeper_node::probes::monitor::Monitor;
 
@@ -67,6 +68,11 @@ fn add_maintenance(metrics: &mut Metrics, view: &View, now: Timestamp) {
         ("needs_person", "1 while the node has a fault that it will not repair", needs_operator),
     ] {
         metrics.flag(name, help, &[], value);
+    }
+    let quarantined_by = view.quarantine.as_ref().map(|quarantine| quarantine.source);
+    for source in Source::ALL {
+        let help = "1 while the node is quarantined, by who quarantined it";
+        metrics.flag("quarantined", help, &[("source", &source)], quarantined_by == Some(source));
     }
     let repairs = view.repairs.len() as u64;
     metrics.count("recent_repairs", "Repairs that count towards the limit", &[], repairs);

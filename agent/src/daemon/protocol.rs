@@ -5,6 +5,7 @@ use nodekeeper_core::health::snapshot::Snapshot;
 use nodekeeper_core::job::commands::CommandError;
 use nodekeeper_core::job::event::Event;
 use nodekeeper_core::job::journal::{Ending, Revision};
+use nodekeeper_core::model::author::Author;
 use nodekeeper_node::engine::handle::{Accepted, Command};
 use serde::{Deserialize, Serialize};
 
@@ -29,6 +30,25 @@ pub enum Request {
     Accept {
         device: Option<String>,
     },
+    /// A request that changes something, with who makes it and why. Older clients send it bare.
+    Signed {
+        author: Author,
+        request: Box<Self>,
+    },
+}
+
+impl Request {
+    pub fn signed(self, author: Author) -> Self {
+        Self::Signed { author, request: self.into() }
+    }
+
+    /// The request itself, without its author.
+    pub fn bare(&self) -> &Self {
+        match self {
+            Self::Signed { request, .. } => request.bare(),
+            request => request,
+        }
+    }
 }
 
 #[derive(Debug, Serialize, Deserialize)]

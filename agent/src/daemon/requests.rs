@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use nodekeeper_core::job::commands::CommandError;
 use nodekeeper_core::job::journal::{LocalState, Revision};
+use nodekeeper_core::model::author::Author;
 use nodekeeper_core::model::finding::Verdict;
 use nodekeeper_node::engine::handle::{Command, Published};
 use tokio::time::timeout;
@@ -15,7 +16,12 @@ use super::running_agent::{Role, RunningAgent};
 const LONG_POLL: Duration = Duration::from_secs(1);
 
 pub async fn answer(agent: &RunningAgent, request: Request) -> Response {
+    answer_from(agent, request, Author { by: "an unnamed client".into(), note: None }).await
+}
+
+async fn answer_from(agent: &RunningAgent, request: Request, author: Author) -> Response {
     match request {
+        Request::Signed { author, request } => Box::pin(answer_from(agent, *request, author)).await,
         Request::Status => Response::Status(Box::new(agent.status())),
         Request::Progress { revision, seen } => {
             Response::Progress(progress(agent, revision, seen).await)
@@ -23,29 +29,40 @@ pub async fn answer(agent: &RunningAgent, request: Request) -> Response {
         Request::Faults => Response::Faults(agent.monitor.read_faults(Clone::clone)),
         Request::Snapshot => Response::Snapshot(agent.monitor.snapshot().map(Box::new)),
         Request::Accept { device } => {
-            accept(agent, device.as_deref()).await.unwrap_or_else(Response::Refused)
+            accept(agent, device, author).await.unwrap_or_else(Response::Refused)
         }
-        Request::Command(command) => run(agent, command).await.unwrap_or_else(Response::Refused),
+        Request::Command(command) => {
+            run(agent, command, author).await.unwrap_or_else(Response::Refused)
+        }
     }
 }
 
 /// Accepts the current hardware. If that makes the node ready, a job that failed only because
 /// hardware was missing may go on.
-async fn accept(agent: &RunningAgent, device: Option<&str>) -> Result<Response, CommandError> {
-    if let Err(error) = agent.monitor.accept(device).await {
+async fn accept(
+    agent: &RunningAgent,
+    device: Option<String>,
+    author: Author,
+) -> Result<Response, CommandError> {
+    if let Err(error) = agent.monitor.accept(device.as_deref()).await {
         return Err(CommandError::Unable(format!("cannot accept the hardware: {error}")));
     }
+    agent.engine.command(Command::Accept { device }, author.clone()).await?;
     let has_failed =
         agent.engine.published.borrow().view.job.as_ref().is_some_and(|job| job.failed);
     if has_failed && agent.health().verdict == Verdict::Ready {
         // The engine refuses this if the job failed for another reason, which is no error here.
-        drop(agent.engine.command(Command::AcceptLosses).await);
+        drop(agent.engine.command(Command::AcceptLosses, author).await);
     }
     Ok(Response::Status(Box::new(agent.status())))
 }
 
 /// Passes `command` to the engine, unless this agent's config or role rules it out.
-async fn run(agent: &RunningAgent, command: Command) -> Result<Response, CommandError> {
+async fn run(
+    agent: &RunningAgent,
+    command: Command,
+    author: Author,
+) -> Result<Response, CommandError> {
     let is_in_cluster = agent.config.kubernetes.is_some();
     let is_foreground = agent.role == Role::Foreground;
     match command {
@@ -59,8 +76,12 @@ async fn run(agent: &RunningAgent, command: Command) -> Result<Response, Command
             "the daemon is not running, and only it reboots on request".into(),
         )),
         command => {
+            // A release is judged by the verdict, and there is none before the first probe.
+            if matches!(command, Command::Release { force: false }) {
+                agent.probed_health().await;
+            }
             let seen = agent.engine.published.borrow().event_count;
-            let accepted = agent.engine.command(command).await?;
+            let accepted = agent.engine.command(command, author).await?;
             Ok(Response::Accepted { accepted, seen })
         }
     }

@@ -136,11 +136,17 @@ impl RunningAgent {
         status
     }
 
+    /// The health, once there has been a probe pass, however long that takes.
+    pub async fn probed_health(&self) -> Health {
+        drop(self.monitor.passes.clone().wait_for(Option::is_some).await);
+        self.health()
+    }
+
     /// The status that a foreground command prints before it exits. It waits for the first probe
-    /// pass, however long that takes, and briefly for a lock or a drain that is being released.
+    /// pass, and briefly for a lock or a drain that is being released.
     pub async fn final_status(&self) -> Status {
         self.monitor.resume_nvml();
-        drop(self.monitor.passes.clone().wait_for(Option::is_some).await);
+        self.probed_health().await;
         let mut published = self.engine.published.clone();
         drop(
             timeout(RELEASE_TIMEOUT, published.wait_for(|engine| !engine.awaits_coordinator)).await,

@@ -96,10 +96,14 @@ async fn serve_privileged(mut stream: UnixStream, agent: RunningAgent) {
     let Ok(line) = read_line(&mut stream, MAX_PRIVILEGED_BYTES).await else { return };
     // A command may take minutes. In a task of its own, the connection limit cannot abort it.
     tokio::spawn(async move {
-        let response = match serde_json::from_slice(&line) {
+        let response = match serde_json::from_slice::<Request>(&line) {
             // A foreground command exits when its own job ends, and would leave this one unfinished.
-            Ok(Request::Command(Command::Apply { dry_run: false, .. }))
-                if agent.role == Role::Foreground =>
+            Ok(request)
+                if agent.role == Role::Foreground
+                    && matches!(
+                        request.bare(),
+                        Request::Command(Command::Apply { dry_run: false, .. })
+                    ) =>
             {
                 let pid = std::process::id();
                 refuse(&format!("another agent command (process {pid}) holds the lock"))

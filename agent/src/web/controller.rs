@@ -2,6 +2,7 @@
 
 use nodekeeper_cluster::controller::stats::StatsSender;
 use nodekeeper_core::model::finding::Verdict;
+use nodekeeper_core::model::quarantine::Source;
 
 use super::metrics::Metrics;
 use super::server::{Readiness, Site};
@@ -44,6 +45,16 @@ impl Site for ControllerSite {
             "Faulty hosts that may not drain themselves in Slurm because too many are drained",
             &[],
             stats.slurm_drains_refused as u64,
+        );
+        for (source, nodes) in Source::ALL.iter().zip(stats.quarantined) {
+            let help = "Quarantined nodes, by who quarantined them";
+            metrics.count("controller_quarantined", help, &[("source", source)], nodes as u64);
+        }
+        metrics.count(
+            "controller_quarantines_refused",
+            "Nodes that have quarantined themselves, and stay in service because too many have",
+            &[],
+            stats.quarantines_refused as u64,
         );
         for (verdict, nodes) in Verdict::ALL.iter().zip(stats.verdicts) {
             metrics.count(

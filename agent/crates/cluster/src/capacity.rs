@@ -6,6 +6,7 @@ use kube::{Api, Client, ResourceExt};
 use nodekeeper_core::model::selection::Toleration;
 use nodekeeper_core::planner::explain::capacity::{NodeCapacity, Report, Row};
 use nodekeeper_core::planner::gpus::Resources;
+use nodekeeper_core::planner::quarantine;
 
 use crate::cache::{Kind, Objects};
 use crate::client::{self, Error};
@@ -31,6 +32,7 @@ pub async fn report(client: &Client, tolerations: &[Toleration]) -> Result<Repor
         let reported = objects.fleet.states.get(&name).and_then(|state| state.status.as_ref());
         let capacity = NodeCapacity {
             is_ready: status.condition("Ready") == Some("True"),
+            quarantine: quarantine::in_force(&objects.fleet, &name, &node),
             physical_gpus: node.gpus.physical(&node.labels, reported),
             requested: requested.as_ref().map(|all| all.get(&name).copied().unwrap_or_default()),
             free_under_dra: claimed.as_ref().map(|all| objects.slices.free_gpus(&name, all)),

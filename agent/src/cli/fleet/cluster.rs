@@ -1,14 +1,21 @@
 //! The reads and writes that several `agent fleet` commands share.
 
 use anyhow::{Context, anyhow, bail};
-use kube::Client;
+use k8s_openapi::api::authentication::v1::SelfSubjectReview;
+use kube::api::{Patch, PatchParams, PostParams};
+use kube::{Api, Client};
 use nodekeeper_cluster::cache::{Kind, Objects};
+use nodekeeper_cluster::client::call;
 use nodekeeper_cluster::controller::write::Request;
+use nodekeeper_cluster::object::Object;
 use nodekeeper_cluster::{client, drain};
 use nodekeeper_core::model::ledger::Ledger;
 use nodekeeper_core::planner::fleet::Fleet;
 use nodekeeper_core::planner::protocol::edits::EditError;
 use nodekeeper_core::planner::{self, Write};
+use serde_json::{Value, json};
+
+use crate::cli::author;
 
 /// How often an edit is tried. The controller may write the ledger between our read and our write.
 pub const LEDGER_ATTEMPTS: usize = 20;
@@ -62,4 +69,25 @@ pub async fn edit_ledger<T>(
         client::list(&Kind::Ledger.api(client), "", keep).await?;
     }
     bail!("the ledger keeps changing; try again")
+}
+
+/// Returns the object as it is stored afterwards.
+pub async fn patch_spec(
+    client: &Client,
+    kind: Kind,
+    name: &str,
+    spec: Value,
+) -> anyhow::Result<Object> {
+    let patch = Patch::Merge(json!({"spec": spec}));
+    call(kind.api(client).patch(name, &PatchParams::default(), &patch))
+        .await
+        .with_context(|| format!("cannot change {name}"))
+}
+
+/// The name that the API server knows the operator by, or else the local one.
+pub async fn user(client: &Client) -> String {
+    let api = Api::<SelfSubjectReview>::all(client.clone());
+    let review = call(api.create(&PostParams::default(), &SelfSubjectReview::default())).await;
+    let name = review.ok().and_then(|review| review.status?.user_info?.username);
+    name.unwrap_or_else(author::user)
 }

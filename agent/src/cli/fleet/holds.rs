@@ -1,9 +1,6 @@
 //! `agent fleet hold` and `agent fleet holds`
 
-use k8s_openapi::api::authentication::v1::SelfSubjectReview;
-use kube::api::PostParams;
-use kube::{Api, Client};
-use nodekeeper_cluster::client::call;
+use kube::Client;
 use nodekeeper_core::planner::explain::holds::{self, Report, Row};
 use nodekeeper_core::planner::protocol::edits::{self, HoldTarget};
 use nodekeeper_core::text::first_few;
@@ -15,7 +12,9 @@ use crate::cli::{hold, render};
 
 const NODES_NAMED: usize = 5;
 
+// The ledger keeps no history, so a reason for ending a hold would be lost.
 #[derive(clap::Args)]
+#[command(mut_arg("release", |release| release.conflicts_with("reason")))]
 pub struct Arguments {
     #[arg(value_name = "NODE", required_unless_present = "all")]
     nodes: Vec<String>,
@@ -26,13 +25,6 @@ pub struct Arguments {
     terms: hold::Terms,
 }
 
-/// The name that the API server knows the operator by.
-async fn user(client: &Client) -> Option<String> {
-    let api = Api::<SelfSubjectReview>::all(client.clone());
-    let review = call(api.create(&PostParams::default(), &SelfSubjectReview::default())).await;
-    review.ok()?.status?.user_info?.username
-}
-
 pub async fn set(client: &Client, arguments: &Arguments, output: Output) -> anyhow::Result<()> {
     let Arguments { nodes, all, terms } = arguments;
     let (target, whom) = if *all {
@@ -40,7 +32,7 @@ pub async fn set(client: &Client, arguments: &Arguments, output: Output) -> anyh
     } else {
         (HoldTarget::Nodes(nodes), first_few(nodes.iter(), NODES_NAMED))
     };
-    if let Some(hold) = terms.hold(user(client).await.unwrap_or_else(hold::user)) {
+    if let Some(hold) = terms.hold(cluster::user(client).await) {
         cluster::edit_ledger(client, |fleet| Ok((edits::hold(fleet, target, &hold)?, ()))).await?;
         output.say(&format!("{whom}: on hold {hold}; jobs that have begun go on"))
     } else {

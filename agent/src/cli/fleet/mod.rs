@@ -5,6 +5,7 @@ mod faults;
 mod holds;
 mod nodes;
 mod plan;
+mod quarantine;
 mod slots;
 mod steer;
 mod tables;
@@ -20,7 +21,9 @@ use nodekeeper_cluster::client;
 use nodekeeper_core::planner::{manifest, workload};
 use nodekeeper_node::host::document;
 
+use super::author::Reason;
 use super::output::Output;
+use super::quarantine::{QuarantineTerms, ReleaseTerms};
 use super::runtime::block_on;
 use crate::config::Config;
 
@@ -74,11 +77,21 @@ enum Command {
     Retry {
         #[arg(value_name = "NODE|ROLLOUT")]
         name: String,
+        #[command(flatten)]
+        reason: Reason,
     },
+    /// Keep nodes out of service until they are released, also nodes that are down
+    Quarantine(quarantine::Arguments<QuarantineTerms>),
+    /// End the quarantine of nodes
+    Release(quarantine::Arguments<ReleaseTerms>),
     /// Take a node's slot back. It keeps any cordon, and counts as failed
     SetAside { node: String },
     /// Give up the failed job of a deleted Rollout. The node returns to service once it is verified
-    Abandon { node: String },
+    Abandon {
+        node: String,
+        #[command(flatten)]
+        reason: Reason,
+    },
     /// Count a verified node as back in service, with the taints and GPUs that it has now
     ReturnToService { node: String },
     /// Remove our conditions, taints and cordons, once the agents and the controller are stopped
@@ -117,9 +130,15 @@ pub fn main(config: &Config, arguments: &Arguments) -> anyhow::Result<ExitCode> 
             Command::Resume { rollout } => steer::resume(&client, rollout, output).await,
             Command::Hold(arguments) => holds::set(&client, arguments, output).await,
             Command::Holds => holds::list(&client, output).await,
-            Command::Retry { name } => steer::retry(&client, name, output).await,
+            Command::Retry { name, reason } => steer::retry(&client, name, reason, output).await,
+            Command::Quarantine(arguments) => {
+                quarantine::quarantine(&client, arguments, output).await
+            }
+            Command::Release(arguments) => quarantine::release(&client, arguments, output).await,
             Command::SetAside { node } => steer::set_aside(&client, node, output).await,
-            Command::Abandon { node } => steer::abandon(&client, node, output).await,
+            Command::Abandon { node, reason } => {
+                steer::abandon(&client, node, reason, output).await
+            }
             Command::ReturnToService { node } => {
                 steer::return_to_service(&client, node, output).await
             }

@@ -1,15 +1,14 @@
 //! `agent fleet pause`, `resume`, `retry`, `abandon`, `set-aside` and `return-to-service`
 
-use anyhow::{Context, ensure};
+use anyhow::ensure;
 use kube::Client;
-use kube::api::{Patch, PatchParams};
 use nodekeeper_cluster::cache::Kind;
-use nodekeeper_cluster::client::call;
 use nodekeeper_core::planner::protocol::edits::{self, SetAside};
 use nodekeeper_core::text::join;
 use serde_json::{Value, json};
 
-use super::cluster;
+use super::cluster::{self, patch_spec};
+use crate::cli::author::Reason;
 use crate::cli::output::Output;
 
 pub async fn pause(client: &Client, rollout: &str, output: Output) -> anyhow::Result<()> {
@@ -22,19 +21,32 @@ pub async fn resume(client: &Client, rollout: &str, output: Output) -> anyhow::R
     output.say(&format!("{rollout} is resumed"))
 }
 
-pub async fn retry(client: &Client, name: &str, output: Output) -> anyhow::Result<()> {
+pub async fn retry(
+    client: &Client,
+    name: &str,
+    reason: &Reason,
+    output: Output,
+) -> anyhow::Result<()> {
     let fleet = cluster::read(client).await?.fleet;
     let retries = edits::retries(&fleet, name);
     ensure!(!retries.is_empty(), "no node or Rollout named `{name}` has a failed job");
+    let requested = requested(client, reason).await;
     for retry in &retries {
-        patch_spec(client, Kind::NodeState, retry.node, json!({"retry": retry.number})).await?;
+        let spec = json!({"retry": retry.number, "requested": requested});
+        patch_spec(client, Kind::NodeState, retry.node, spec).await?;
     }
     output.say(&format!("retrying on {}", join(retries.iter().map(|retry| retry.node), ", ")))
 }
 
-pub async fn abandon(client: &Client, node: &str, output: Output) -> anyhow::Result<()> {
+pub async fn abandon(
+    client: &Client,
+    node: &str,
+    reason: &Reason,
+    output: Output,
+) -> anyhow::Result<()> {
     let number = edits::abandon(&cluster::read(client).await?.fleet, node)?;
-    patch_spec(client, Kind::NodeState, node, json!({"abandon": number})).await?;
+    let spec = json!({"abandon": number, "requested": requested(client, reason).await});
+    patch_spec(client, Kind::NodeState, node, spec).await?;
     output.say(&format!("{node} gives up its job, and returns to service once it is verified"))
 }
 
@@ -53,10 +65,8 @@ pub async fn set_aside(client: &Client, node: &str, output: Output) -> anyhow::R
     })
 }
 
-async fn patch_spec(client: &Client, kind: Kind, name: &str, spec: Value) -> anyhow::Result<()> {
-    let patch = Patch::Merge(json!({"spec": spec}));
-    call(kind.api(client).patch(name, &PatchParams::default(), &patch))
-        .await
-        .with_context(|| format!("cannot change {name}"))?;
-    Ok(())
+/// The patch of `spec.requested`. With no reason it has a null, which removes an earlier one.
+async fn requested(client: &Client, reason: &Reason) -> Value {
+    let author = reason.given_by(cluster::user(client).await);
+    json!({"by": author.by, "note": author.note})
 }

@@ -58,7 +58,7 @@ fn text(report: &Report) -> String {
     for node in report.left_cordoned.iter().map(plain) {
         let _ = writeln!(
             text,
-            "{node} was never verified, so it stays cordoned until `kubectl uncordon {node}`"
+            "{node} is quarantined or was never verified, so it stays cordoned until `kubectl uncordon {node}`"
         );
     }
     text

@@ -31,6 +31,14 @@ fn text(report: &Report, now: Moment) -> String {
     if let Some(hold) = report.hold {
         let _ = writeln!(text, "  It is on hold {}", plain(hold));
     }
+    if let Some(quarantine) = &report.quarantine {
+        let _ = writeln!(text, "  It is quarantined {}", plain(quarantine));
+    }
+    if report.quarantine_refused {
+        text.push_str(
+            "  It has quarantined itself and stays in service, because too many nodes are out already\n",
+        );
+    }
     if let Some(cause) = report.needs_operator {
         let _ = writeln!(text, "  It needs an operator: {}", plain(cause));
     }

@@ -3,8 +3,9 @@
 use std::collections::BTreeMap;
 
 use nodekeeper_core::model::finding::Verdict;
-use nodekeeper_core::planner::Plan;
+use nodekeeper_core::model::quarantine::Source;
 use nodekeeper_core::planner::fleet::{Fleet, State};
+use nodekeeper_core::planner::{Plan, quarantine};
 
 /// Holds `None` unless this controller leads.
 pub type StatsSender = tokio::sync::watch::Sender<Option<Stats>>;
@@ -15,9 +16,13 @@ pub struct Stats {
     pub are_repairs_stopped: bool,
     /// The faulty hosts that may not drain themselves because the cap on drains in Slurm is reached.
     pub slurm_drains_refused: usize,
+    /// The number of quarantined nodes, in the order of [`Source::ALL`].
+    pub quarantined: [usize; 2],
+    /// The nodes that have quarantined themselves, and that the cap has no room for.
+    pub quarantines_refused: usize,
     pub slots: usize,
     pub set_aside: usize,
-    /// The agents that have no job under way, and have stopped reporting.
+    /// The agents that have no job under way and no quarantine, and have stopped reporting.
     pub silent: usize,
     /// The number of nodes with each verdict, in the order of [`Verdict::ALL`].
     pub verdicts: [usize; 3],
@@ -29,11 +34,17 @@ impl Stats {
     pub(super) fn of(fleet: &Fleet, plan: &Plan) -> Self {
         let nodes_with =
             |verdict| fleet.nodes.values().filter(|node| node.hardware == Some(verdict)).count();
-        let is_silent = |state: &&State| {
+        let is_silent = |(name, state): &(&String, &State)| {
             state.status.as_ref().is_some_and(|status| {
-                !status.under_way && fleet.has_been_silent(state.heard, status.silent_after())
+                !status.under_way
+                    && fleet.has_been_silent(state.heard, status.silent_after())
+                    && !quarantine::is_by_operator(fleet, name)
             })
         };
+        let sources: Vec<_> = (fleet.nodes.iter())
+            .filter_map(|(name, node)| Some(quarantine::in_force(fleet, name, node)?.source))
+            .collect();
+        let quarantined_by = |source| sources.iter().filter(|other| **other == source).count();
         let is_refused = |state: &&State| state.spec.refused_drain_until() > Some(fleet.now);
         let mut rollouts = BTreeMap::new();
         for (rollout, nodes) in &plan.progress {
@@ -46,9 +57,13 @@ impl Stats {
         Self {
             are_repairs_stopped: plan.repair_stop.is_some(),
             slurm_drains_refused: fleet.states.values().filter(is_refused).count(),
+            quarantined: Source::ALL.map(quarantined_by),
+            quarantines_refused: (fleet.states.values())
+                .filter(|state| state.spec.quarantine_refused)
+                .count(),
             slots: fleet.ledger.slots.len(),
             set_aside: fleet.ledger.set_aside.len(),
-            silent: fleet.states.values().filter(is_silent).count(),
+            silent: fleet.states.iter().filter(is_silent).count(),
             verdicts: Verdict::ALL.map(nodes_with),
             rollouts,
         }

@@ -88,6 +88,12 @@ impl Request {
                          reached, with {drained} drained"
                     ));
                 }
+                if spec.quarantine_refused && !before.is_some_and(|spec| spec.quarantine_refused) {
+                    log_lines.push(format!(
+                        "{node} has quarantined itself and stays in service, because too many \
+                         nodes are out already"
+                    ));
+                }
                 if let Some(displaced) = &spec.displaced
                     && before.and_then(|spec| spec.displaced.as_ref()) != Some(displaced)
                 {

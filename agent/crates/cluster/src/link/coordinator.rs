@@ -72,6 +72,15 @@ impl SlotSource for ClusterCoordinator {
         }
     }
 
+    fn is_quarantine_known(&self, local: &LocalState) -> bool {
+        let Heard { assignment, contact } = self.heard();
+        match assignment {
+            Some(assignment) => assignment.quarantine_news(local).is_none(),
+            // An outage of the cluster must not keep a verified node out of Slurm.
+            None => contact.error.is_some(),
+        }
+    }
+
     fn offers_slot(&self, local: &LocalState) -> bool {
         SlotState::of(&local.journal).claimed_grant().is_some()
             || self

@@ -1,15 +1,18 @@
 //! Decides what each of an operator's commands does to the journal, or why it is refused.
 
+use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::dry_run::DryRun;
 use super::journal::{FailureReason, Job, Journal, LocalState};
 use super::queue;
-use super::requests::{NodeRequests, RebootCommand};
 use super::settings::MaintenanceSettings;
 use super::transition::Transition;
+use crate::model::author::Author;
+use crate::model::finding::Finding;
 use crate::model::hold::Hold;
 use crate::model::job_kind::JobKind;
+use crate::model::quarantine::Source;
 use crate::model::rollout::Rollout;
 use crate::model::time::{BootId, Now};
 use crate::text;
@@ -136,18 +139,50 @@ pub fn hold(journal: &Journal, hold: Option<Hold>) -> Result<Transition, Command
     Ok(Transition::Hold(hold))
 }
 
+pub fn quarantine(journal: &Journal, author: Author, now: Timestamp) -> Transition {
+    let state = &journal.quarantine;
+    let decisions = state.decisions.clone().quarantined(Source::Operator, author, now);
+    Transition::Quarantine(state.with(decisions).into())
+}
+
+/// `fault` is what makes the verdict `not_ready`, unless the release is forced.
+pub fn release(
+    journal: &Journal,
+    fault: Option<&Finding>,
+    author: &Author,
+    now: Timestamp,
+) -> Result<Transition, CommandError> {
+    let state = &journal.quarantine;
+    if !state.decisions.has_any() {
+        return Err(unable("this node is not quarantined"));
+    }
+    if let Some(fault) = fault {
+        return Err(unable(format!(
+            "this node is not ready: {fault}. Fix that first, or pass --force"
+        )));
+    }
+    Ok(Transition::Quarantine(state.with(state.decisions.clone().released(author, now)).into()))
+}
+
+/// Ends the node's own quarantine, if it has one, now that an operator has accepted the hardware.
+pub fn accept(journal: &Journal, author: Author, now: Timestamp) -> Option<Transition> {
+    let state = &journal.quarantine;
+    let decisions = state.decisions.clone().released_from(Source::Automatic, author, now);
+    (decisions != state.decisions).then(|| Transition::Quarantine(state.with(decisions).into()))
+}
+
 /// With no `reason`, it cancels the request.
 pub fn reboot(
     journal: &Journal,
     reason: Option<String>,
-    boot: &BootId,
     settings: &MaintenanceSettings,
 ) -> Result<Transition, CommandError> {
-    if let Some(reason) = &reason {
+    if let Some(reason) = reason {
         require_enabled(settings)?;
         if let Some(job) = journal.job.as_ref().filter(|job| job.may_be_stuck()) {
-            return reboot_in(job, reason);
+            return reboot_in(job, &reason);
         }
+        return Ok(Transition::RequestReboot { reason });
     } else if let Some(task) = journal.job.as_ref().and_then(Job::requested_reboot) {
         return if task.asked_for_reboot() {
             Err(unable(REBOOT_HAS_BEGUN))
@@ -163,8 +198,7 @@ pub fn reboot(
     } else if journal.requests.reboot.is_none() {
         return Err(unable("nobody has asked for a reboot"));
     }
-    let reboot = reason.map(|reason| RebootCommand { reason, boot: boot.clone() });
-    Ok(Transition::Requests(NodeRequests { reboot, ..journal.requests.clone() }.into()))
+    Ok(Transition::CancelReboot)
 }
 
 /// A reboot that waited behind a job that is stuck would wait for ever.

@@ -6,19 +6,31 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::journal::{
-    Failure, FailureReason, Grant, GrantState, Job, LocalState, Revision, StepId, Task,
+    Change, Failure, FailureReason, Grant, GrantState, Job, LocalState, Revision, StepId, Task,
 };
+use super::quarantine::QuarantineState;
 use super::requests::NodeRequests;
 use super::transition::Transition;
 use super::view::State;
+use crate::model::author::Author;
 use crate::model::job_kind::JobKind;
-use crate::model::names::Name;
+use crate::model::names::{Name, Version};
 use crate::model::package::Stage;
+use crate::model::quarantine::{Decision, Source};
 use crate::text;
 
 const VERSION: u32 = 1;
-/// What a hold's events have in place of a Rollout's name.
-const HOLD: &str = "hold";
+
+/// What an event that is about no job has in place of a Rollout's name.
+#[derive(Debug, Clone, Copy, strum::Display)]
+#[strum(serialize_all = "snake_case")]
+pub enum Topic {
+    Hold,
+    Quarantine,
+    Apply,
+    Accept,
+    Journal,
+}
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Event {
@@ -32,6 +44,40 @@ pub struct Event {
     pub failed: bool,
     pub step: Option<StepId>,
     pub message: String,
+    /// What the job does to each package, when it is planned and when it ends.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub changes: Vec<PackageChange>,
+    /// Who ran the command that caused this, and why.
+    #[serde(flatten)]
+    pub author: Option<Author>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct PackageChange {
+    pub package: Name,
+    pub change: Change,
+    pub from: Option<Version>,
+    /// `None` for an uninstall.
+    pub to: Option<Version>,
+}
+
+impl PackageChange {
+    fn all_of(job: &Job) -> Vec<Self> {
+        // The version of a repair or a requested reboot is only the number of its request.
+        let targets = job.targets.iter().filter(|_| job.kind() == JobKind::Rollout);
+        let changes = targets.map(|target| Self {
+            package: target.name.clone(),
+            change: target.change,
+            from: target.previous.clone(),
+            to: (target.change != Change::Uninstall).then(|| target.version.clone()),
+        });
+        changes.collect()
+    }
+
+    fn describe(&self) -> Option<String> {
+        let version = self.to.as_ref().or(self.from.as_ref())?;
+        Some(self.change.describe(&self.package, version, self.from.as_ref()))
+    }
 }
 
 /// What happened to the job's current task.
@@ -60,10 +106,12 @@ impl Event {
         let note = |message: &str| Some(TaskNews::Note(message.into()));
         let complete = |message: &str| Some(TaskNews::State(State::Complete, message.into()));
         let news = match transition {
-            Transition::Begin(job) if job.has_begun() => {
-                return of_revision(&job.revision, "took over the unfinished job");
+            Transition::Begin(job) => {
+                let message =
+                    if job.has_begun() { "took over the unfinished job" } else { "planned" };
+                let changes = PackageChange::all_of(job);
+                return Some(Self { changes, ..of_revision(&job.revision, message)? });
             }
-            Transition::Begin(job) => return of_revision(&job.revision, "planned"),
             Transition::Skip { revision, .. } => return of_revision(revision, "nothing to do"),
             Transition::Refuse(revision) => {
                 return of_revision(
@@ -77,7 +125,16 @@ impl Event {
             }
             Transition::Hold(hold) => {
                 let message = hold.as_ref().map_or_else(|| "ended".into(), ToString::to_string);
-                return Some(Self::new(at, HOLD.to_owned().try_into().ok()?, message));
+                return Self::about(Topic::Hold, message, at);
+            }
+            Transition::Quarantine(state) => {
+                return Self::of_quarantine(&before.journal.quarantine, state, at);
+            }
+            Transition::CancelReboot => {
+                return Self::of_request(JobKind::Reboot, "an operator cancelled the reboot", at);
+            }
+            Transition::RequestReboot { .. } => {
+                return Self::of_request(JobKind::Reboot, "an operator asked for a reboot", at);
             }
             Transition::Requests(requests) => {
                 return Self::of_requests(&before.journal.requests, requests, at);
@@ -107,10 +164,10 @@ impl Event {
                 GrantState::Claimed => note(&format!("claimed grant {number}")),
                 GrantState::Closed => note("the slot was taken back"),
             },
-            Transition::Retry | Transition::RetryRequest(_) => {
+            Transition::Retry | Transition::RetryRequest(..) => {
                 job?.failure().and_then(|_| note("retrying, as an operator asked"))
             }
-            Transition::AbandonRequest(_) => {
+            Transition::AbandonRequest(..) => {
                 job?.failure().and_then(|_| note("abandoned, as an operator asked"))
             }
             Transition::RebootInJob { reason } => {
@@ -119,6 +176,7 @@ impl Event {
             Transition::CancelRebootInJob => note("an operator cancelled the reboot"),
             Transition::ForgetBaseline => note("an operator accepted the hardware as it is"),
             Transition::Drop => note("dropped, having taken no slot"),
+            Transition::Requeue => note("put off until the node is released"),
             // The first two are described below, by the halt that they cause.
             Transition::Abort
             | Transition::Halt(_)
@@ -130,7 +188,59 @@ impl Event {
             | Transition::OwnSlurmDrain(_)
             | Transition::ForgetGrant => None,
         };
-        Self::of_task(news, job?, after.journal.job.as_ref(), at)
+        let mut event = Self::of_task(news, job?, after.journal.job.as_ref(), at)?;
+        match transition {
+            Transition::Finish => event.changes = PackageChange::all_of(job?),
+            Transition::RetryRequest(_, author) | Transition::AbandonRequest(_, author) => {
+                event.author.clone_from(author);
+            }
+            _ => {}
+        }
+        Some(event)
+    }
+
+    pub fn about(topic: Topic, message: impl Into<String>, at: Timestamp) -> Option<Self> {
+        Some(Self::new(at, topic.to_string().try_into().ok()?, message))
+    }
+
+    /// Names the operator whose command this was, unless the event has an author of its own.
+    #[must_use]
+    pub fn by(self, author: Option<Author>) -> Self {
+        Self { author: self.author.or(author), ..self }
+    }
+
+    /// The message, with the changes and the author.
+    pub fn in_words(&self) -> String {
+        let mut words = self.message.clone();
+        if !self.changes.is_empty() {
+            let changes = self.changes.iter().filter_map(PackageChange::describe);
+            words = format!("{words}: {}", text::join(changes, ", "));
+        }
+        match &self.author {
+            Some(author) => format!("{words} ({author})"),
+            None => words,
+        }
+    }
+
+    fn of_quarantine(
+        before: &QuarantineState,
+        after: &QuarantineState,
+        at: Timestamp,
+    ) -> Option<Self> {
+        let new_decision = Source::ALL.into_iter().find_map(|source| {
+            let decision = after.decisions.latest(source)?;
+            (before.decisions.latest(source) != Some(decision)).then_some(decision)
+        });
+        let message = match new_decision {
+            Some(decision) if decision.quarantined => "quarantined",
+            Some(_) if after.decisions.has_any() => "one of the node's two quarantines has ended",
+            Some(_) => "released",
+            None if before.in_force() == after.in_force() => return None,
+            None if after.is_refused => "refused: too many nodes have quarantined themselves",
+            None => "no longer refused by the controller",
+        };
+        let author = new_decision.map(Decision::author);
+        Some(Self { author, ..Self::about(Topic::Quarantine, message, at)? })
     }
 
     /// A new halt of the job matters more than whatever else the transition did.
@@ -180,10 +290,14 @@ impl Event {
             }
             _ => return None,
         };
+        Self::of_request(kind, message, at)
+    }
+
+    fn of_request(kind: JobKind, message: impl Into<String>, at: Timestamp) -> Option<Self> {
         Some(Self::new(at, kind.reserved_name()?.to_owned().try_into().ok()?, message))
     }
 
-    fn new(at: Timestamp, rollout: Name, message: impl Into<String>) -> Self {
+    pub fn new(at: Timestamp, rollout: Name, message: impl Into<String>) -> Self {
         Self {
             version: VERSION,
             at,
@@ -195,6 +309,8 @@ impl Event {
             failed: false,
             step: None,
             message: message.into(),
+            changes: Vec::new(),
+            author: None,
         }
     }
 }
@@ -210,7 +326,7 @@ impl fmt::Display for Event {
                 f.write_str(",")?;
             }
         }
-        if self.message.is_empty() { Ok(()) } else { write!(f, " {}", self.message) }
+        if self.message.is_empty() { Ok(()) } else { write!(f, " {}", self.in_words()) }
     }
 }
 

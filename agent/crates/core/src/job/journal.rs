@@ -11,6 +11,7 @@ use crate::model::job_kind::JobKind;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+use super::quarantine::QuarantineState;
 use super::requests::NodeRequests;
 use crate::health::inventory::Inventory;
 use crate::model::finding::Finding;
@@ -91,7 +92,10 @@ pub struct Journal {
     pub hold_timer: Option<Timer>,
     #[serde(rename = "petitions", default, skip_serializing_if = "NodeRequests::is_empty")]
     pub requests: NodeRequests,
-    /// We have drained the node in Slurm for a fault. Read it through [`Journal::drain_ownership`].
+    #[serde(default, skip_serializing_if = "QuarantineState::is_empty")]
+    pub quarantine: QuarantineState,
+    /// We have drained the node in Slurm for a fault or a quarantine. Read it through
+    /// [`Journal::drain_ownership`].
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub slurm_fault_drain: bool,
 }
@@ -103,6 +107,9 @@ pub struct DrainOwnership {
     pub by_job: bool,
     /// The drain is ours, and stays until the node is ready.
     pub for_fault: bool,
+    /// The journal has a quarantine or a release. If it has neither, it was lost, and a quarantine
+    /// in Slurm's `Reason` stands.
+    pub knows_quarantine: bool,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -206,6 +213,8 @@ pub struct Job {
     /// is not enough to tell, because Slurm can overwrite it.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub owns_slurm_drain: bool,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub include_quarantined: bool,
 }
 
 /// The hardware as it was when the job began, which `verify` expects to find again.
@@ -381,6 +390,7 @@ impl Journal {
         DrainOwnership {
             by_job: self.job.as_ref().is_some_and(|job| job.owns_slurm_drain),
             for_fault: self.slurm_fault_drain,
+            knows_quarantine: !self.quarantine.decisions.is_empty(),
         }
     }
 
@@ -395,6 +405,8 @@ impl Journal {
 
     /// A request's package installs nothing, so it is forgotten once its job has ended.
     pub(super) fn set_requests(&mut self, requests: NodeRequests) {
+        self.quarantine.is_due = requests.needs_person.is_some()
+            && (self.quarantine.is_due || self.requests.needs_person.is_none());
         self.requests = requests;
         if self.requested_job().is_none() {
             self.installed.retain(|name, _| JobKind::of(name) == JobKind::Rollout);
@@ -467,6 +479,13 @@ impl Job {
         let is_remaining =
             |task: &Task| task.progress != Progress::Complete && !task.asked_for_reboot();
         self.tasks.iter().any(|task| task.stage == Stage::Interrupt && is_remaining(task))
+    }
+
+    /// Whether the job's plan shows that an interrupt was allowed. It shows that only if the job has
+    /// one, or fetches a source that could bring one.
+    pub fn may_interrupt(&self) -> bool {
+        let fetches = self.tasks.iter().any(|task| task.work == Work::Fetch);
+        self.will_interrupt() || (fetches && !self.forbids_interrupt)
     }
 
     /// Whether `rollout` is this job's own, or names a package that it works on.

@@ -9,7 +9,7 @@ use super::observation::Observation;
 use super::settings::MaintenanceSettings;
 use super::transition::Transition;
 use super::wait::WaitReason;
-use super::{plan, progress, slot_state};
+use super::{plan, progress, quarantine, slot_state};
 use crate::health::inventory::Inventory;
 use crate::model::package::Stage;
 use crate::model::rollout::Verify;
@@ -49,8 +49,9 @@ pub enum Move {
 /// This knows nothing of grants. The engine asks its coordinators before it records a move.
 pub fn next(local: &LocalState, settings: &MaintenanceSettings, seen: &Observed) -> Move {
     let Some(job) = &local.journal.job else {
-        return match local.journal.queue.first() {
-            None => Move::Idle,
+        return match quarantine::first_startable(local) {
+            None if local.journal.queue.is_empty() => Move::Idle,
+            None => quarantine::wait_reason(&local.journal).map_or(Move::Idle, Move::Wait),
             Some(_) if seen.shutting_down => Move::Wait(WaitReason::Shutdown),
             Some(_) if !settings.enabled => Move::Wait(WaitReason::MaintenanceDisabled),
             Some(entry) => Move::Record(begin(local, entry, seen)),

@@ -16,6 +16,7 @@ pub mod plan;
 pub mod probing;
 pub mod programs;
 mod progress;
+pub mod quarantine;
 mod queue;
 pub mod requests;
 pub mod settings;

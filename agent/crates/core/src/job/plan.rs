@@ -45,6 +45,7 @@ pub fn job(
         halt: None,
         forbids_interrupt: false,
         owns_slurm_drain: earlier.is_some_and(|job| job.owns_slurm_drain),
+        include_quarantined: rollout.include_quarantined,
     }
 }
 

@@ -132,7 +132,10 @@ impl NodeRequest {
             package.interrupt =
                 Some(Interrupt { kind: InterruptKind::Reboot, services: Vec::new() });
         }
-        let repaired_faults = self.faults.clone();
-        Some(Rollout { name, verify: Verify::Hardware, packages: vec![package], repaired_faults })
+        Some(Rollout {
+            packages: vec![package],
+            repaired_faults: self.faults.clone(),
+            ..Rollout::empty(name, Verify::Hardware)
+        })
     }
 }

@@ -15,6 +15,7 @@
 //! reboot cannot free a slot.
 
 use super::journal::{GrantState, Job, Journal};
+use super::quarantine;
 use crate::model::package::Stage;
 
 /// Each number is a grant's. FleetLock does not number its grants, and uses 0.
@@ -76,7 +77,7 @@ impl SlotState {
 pub fn has_work_for_slot(journal: &Journal) -> bool {
     let Some(job) = &journal.job else { return false };
     let is_on_hold = journal.hold.is_some() && !job.has_begun();
-    if job.failure().is_some() || is_on_hold {
+    if job.failure().is_some() || is_on_hold || quarantine::blocks_job(journal) {
         return job.requested_reboot().is_some();
     }
     job.current().is_some_and(|task| match task.stage {

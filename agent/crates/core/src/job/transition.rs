@@ -4,13 +4,15 @@ use std::sync::Arc;
 
 use super::journal::{
     Baseline, DrainOwnership, Ending, Failure, FailureReason, Grant, GrantState, Job, Journal,
-    LocalState, Revision, Work,
+    LocalState, QueueEntry, Revision, Work,
 };
 use super::observation::Discovery;
-use super::requests::NodeRequests;
+use super::quarantine::QuarantineState;
+use super::requests::{NodeRequests, RebootCommand};
 use super::slot_state::SlotState;
 use super::{ending, plan, progress, queue};
 use crate::health::inventory::Inventory;
+use crate::model::author::Author;
 use crate::model::hold::Hold;
 use crate::model::rollout::Rollout;
 use crate::model::time::{BootId, Now, Timer};
@@ -69,6 +71,12 @@ pub enum Transition {
     CancelRebootInJob,
     Hold(Option<Hold>),
     Requests(Box<NodeRequests>),
+    /// An operator has asked for a reboot, which is to be a job of its own.
+    RequestReboot {
+        reason: String,
+    },
+    CancelReboot,
+    Quarantine(Box<QuarantineState>),
 
     // Only from a coordinator.
     /// Queues a Rollout from the cluster.
@@ -76,13 +84,15 @@ pub enum Transition {
     /// Queues a repair or a reboot. It needs no cluster, and is no answer to another job's failure.
     EnqueueRequested(Arc<Rollout>),
     Withdraw(Revision),
+    /// Puts a job that has not begun back in the queue, so that others can pass it.
+    Requeue,
     Grant(Grant),
     /// The coordinator knows that the grant is closed, so the journal no longer has to.
     ForgetGrant,
     /// The cluster's request to retry, by its number. It does nothing unless the job has failed.
-    RetryRequest(u64),
+    RetryRequest(u64, Option<Author>),
     /// The cluster's request to give up a failed job, by its number. The node is still verified.
-    AbandonRequest(u64),
+    AbandonRequest(u64, Option<Author>),
     /// Sets the hold's timer again, after a boot.
     HoldTimer(Timer),
     /// Whether the node's drain in Slurm is ours.
@@ -164,7 +174,9 @@ impl Transition {
             Self::Drop => ending::abandon_job(journal, now.wall),
             Self::RebootInJob { .. } => {
                 // The job takes over any request that was waiting behind it.
-                journal.requests.reboot = None;
+                if journal.requests.reboot.take().is_none() {
+                    journal.quarantine.note_reboot_command(boot);
+                }
                 advance(journal, now, progress::request_reboot);
             }
             Self::CancelRebootInJob => advance(journal, now, progress::cancel_reboot),
@@ -181,6 +193,14 @@ impl Transition {
                 }
             }
             Self::Requests(requests) => journal.set_requests(NodeRequests::clone(requests)),
+            Self::RequestReboot { reason } => {
+                let command = RebootCommand { reason: reason.clone(), boot: boot.clone() };
+                journal.requests.reboot = Some(command);
+                journal.quarantine.note_reboot_command(boot);
+            }
+            Self::CancelReboot => journal.requests.reboot = None,
+            Self::Quarantine(state) => journal.quarantine = QuarantineState::clone(state),
+            Self::Requeue => requeue(journal),
             Self::Enqueue(rollout) => {
                 let failed = journal.failed_job().map(|job| job.revision);
                 let revision = queue::enqueue(local, Rollout::clone(rollout), true, failed);
@@ -198,13 +218,13 @@ impl Transition {
                 }
             }
             Self::ForgetGrant => journal.grant = None,
-            Self::RetryRequest(number) => {
+            Self::RetryRequest(number, _) => {
                 journal.retry_request = Some(*number);
                 if journal.failed_job().is_some() {
                     advance(journal, now, progress::retry);
                 }
             }
-            Self::AbandonRequest(number) => {
+            Self::AbandonRequest(number, _) => {
                 journal.retry_request = Some(*number);
                 give_up_failed_job(local, now);
             }
@@ -226,6 +246,21 @@ fn advance(journal: &mut Journal, now: Now, change: impl FnOnce(&mut Job)) {
         job.moved = now;
         change(job);
     }
+}
+
+fn requeue(journal: &mut Journal) {
+    let Some(job) = journal.job.take() else { return };
+    // An edit that is already queued takes the job's place.
+    if journal.queue.iter().any(|entry| entry.rollout == job.rollout) {
+        return ending::end_revision(journal, job.revision, Ending::Replaced);
+    }
+    let entry = QueueEntry {
+        may_interrupt: job.may_interrupt(),
+        rollout: job.rollout,
+        revision: job.revision,
+        after_failure_of: None,
+    };
+    journal.queue.insert(0, entry);
 }
 
 fn record_discovery(local: &mut LocalState, discovery: &Discovery, now: Now) {

@@ -9,12 +9,14 @@ use serde::{Deserialize, Serialize};
 use super::journal::{
     Failure, FailureReason, Installed, Job, Journal, Progress, Target, Task, Unsettled,
 };
+use super::quarantine;
 use super::requests::Trigger;
 use super::slot_state::SlotState;
 use super::wait::WaitReason;
 use crate::model::hold::Hold;
 use crate::model::names::{Name, Version};
 use crate::model::package::Stage;
+use crate::model::quarantine::Quarantine;
 use crate::model::time::BootId;
 use crate::model::wait::WaitCode;
 
@@ -33,6 +35,8 @@ pub struct View {
     pub packages: Vec<PackageView>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub hold: Option<Hold>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub quarantine: Option<Quarantine>,
     /// A repair or a reboot that the node has asked for.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub request: Option<RequestView>,
@@ -110,6 +114,7 @@ impl View {
             queued: journal.queue.iter().map(|entry| entry.rollout.clone()).collect(),
             packages: packages(journal),
             hold: journal.hold.clone(),
+            quarantine: journal.quarantine.in_force(),
             request: requests.open.as_ref().map(|request| RequestView {
                 rollout: request.name().into(),
                 reason: request.reason.clone(),
@@ -132,6 +137,11 @@ impl View {
     pub fn at_rest(journal: &Journal, boot: Option<&BootId>) -> Self {
         let view = Self::of(&with_killed_steps(journal, boot));
         let Some(job) = &journal.job else {
+            if let Some(reason) =
+                quarantine::wait_reason(journal).filter(|_| view.request.is_none())
+            {
+                return view.waiting(&reason, reason.since());
+            }
             if view.queued.is_empty() && view.request.is_none() {
                 return view;
             }

@@ -8,6 +8,7 @@ use super::journal::{Task, Work};
 use crate::model::hold::Hold;
 use crate::model::names::Name;
 use crate::model::package::Stage;
+use crate::model::quarantine::Quarantine;
 use crate::model::time::Now;
 use crate::model::wait::WaitCode;
 use crate::text;
@@ -56,6 +57,11 @@ pub enum WaitReason {
 
     // The agent and its host.
     OnHold(Hold),
+    /// `needs_operator` says that the node has quarantined itself for a fault that it still has.
+    Quarantined {
+        quarantine: Quarantine,
+        needs_operator: bool,
+    },
     MaintenanceDisabled,
     DaemonStopped,
     /// Something under the engine is broken, such as the disk. The engine keeps trying.
@@ -182,11 +188,22 @@ impl WaitReason {
             Self::SlurmPower { .. } => WaitCode::SlurmPower,
             Self::SlurmRegistration | Self::SlurmResume { .. } => WaitCode::SlurmResume,
             Self::SlurmUnreachable { .. } => WaitCode::SlurmUnreachable,
-            Self::NeedsOperator { .. } => WaitCode::NeedsOperator,
+            Self::NeedsOperator { .. } | Self::Quarantined { needs_operator: true, .. } => {
+                WaitCode::NeedsOperator
+            }
+            Self::Quarantined { .. } => WaitCode::Quarantined,
             Self::SentinelStuck { .. } => WaitCode::SentinelStuck,
             Self::SentinelUnreadable { .. } => WaitCode::SentinelUnreadable,
             Self::SentinelLimit { .. } => WaitCode::SentinelLimit,
             Self::Recorded { code, .. } => *code,
+        }
+    }
+
+    /// When the wait began, if the reason itself tells.
+    pub fn since(&self) -> Option<Timestamp> {
+        match self {
+            Self::Quarantined { quarantine, .. } => Some(quarantine.since),
+            _ => None,
         }
     }
 
@@ -209,6 +226,7 @@ impl WaitReason {
                 | Self::MaintenanceDisabled
                 | Self::JournalUnusable { .. }
                 | Self::HardwareLost { .. }
+                | Self::Quarantined { .. }
         )
     }
 
@@ -246,6 +264,9 @@ impl fmt::Display for WaitReason {
                 f.write_str("an operator to run `agent retry`, or to apply a corrected Rollout")
             }
             Self::OnHold(hold) => write!(f, "the end of a hold, {hold}"),
+            Self::Quarantined { quarantine, .. } => {
+                write!(f, "`agent release`: the node is quarantined {quarantine}")
+            }
             Self::MaintenanceDisabled => f.write_str("`maintenance.enabled` to be true"),
             Self::DaemonStopped => {
                 f.write_str("the daemon to start, or the same `agent apply` again")

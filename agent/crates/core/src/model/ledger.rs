@@ -56,6 +56,25 @@ pub struct Ledger {
     pub frozen_until: Option<Moment>,
     #[serde(skip_serializing_if = "FaultDrains::is_empty")]
     pub fault_drains: FaultDrains,
+    #[serde(skip_serializing_if = "SelfQuarantined::is_empty")]
+    pub self_quarantined: SelfQuarantined,
+}
+
+/// The Nodes that have quarantined themselves within the fleet's cap, and may be cordoned for it.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct SelfQuarantined {
+    #[schemars(with = "Vec<String>")]
+    pub nodes: BTreeSet<String>,
+    /// Another node has quarantined itself, and there is no room for it.
+    #[serde(rename = "full")]
+    pub is_full: bool,
+}
+
+impl SelfQuarantined {
+    fn is_empty(&self) -> bool {
+        *self == Self::default()
+    }
 }
 
 /// The hosts that count against the controller's `--slurm-drain-limit`.

@@ -1,6 +1,7 @@
 //! The nouns that every other part shares: documents, cluster objects, findings, names and times.
 
 pub mod argv;
+pub mod author;
 pub mod budget;
 pub mod check;
 pub mod condition;
@@ -17,6 +18,7 @@ pub mod node_state;
 pub mod package;
 pub mod period;
 pub mod pod;
+pub mod quarantine;
 pub mod rollout;
 pub mod rollout_status;
 pub mod selection;

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::author::Author;
 use super::done::Presence;
 use super::wait::WaitCode;
 use schemars::JsonSchema;
@@ -13,6 +14,7 @@ use super::finding::{Finding, Verdict};
 use super::hold::Hold;
 use super::job_kind::JobKind;
 use super::period::Period;
+use super::quarantine::Decisions;
 use super::time::Moment;
 
 /// On a NodeState, `true` makes it stand for a host with no Node. Its other labels are the host's.
@@ -44,12 +46,21 @@ pub struct Spec {
     /// Raised above `retry` to have the agent give up a failed job, and only verify the node.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub abandon: Option<u64>,
+    /// Who last raised `retry` or `abandon`, for the node's history.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub requested: Option<Author>,
     /// While the job has failed: the `id` of each entry in `work` that is not known to be a later edit.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub before_failure: Option<Vec<String>>,
     /// Whether a host with Slurm may drain itself for a fault. Absent if no controller caps that.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub fault_drain: Option<FaultDrain>,
+    /// A quarantine or a release that the status does not show yet.
+    #[serde(skip_serializing_if = "Decisions::is_empty")]
+    pub quarantine: Decisions,
+    /// The node has quarantined itself, and the fleet's cap has no room for it.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub quarantine_refused: bool,
 }
 
 /// With neither field set, a host that finds a fault waits a little for an answer.
@@ -143,6 +154,9 @@ pub struct Status {
     /// A hold that was set with `agent hold` on the node.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub hold: Option<Hold>,
+    /// The latest quarantine or release that the agent knows of.
+    #[serde(skip_serializing_if = "Decisions::is_empty")]
+    pub quarantine: Decisions,
     /// The physical GPUs, as of the last write at which there were any. A change in this causes no write.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub gpus: Option<u32>,
@@ -232,6 +246,15 @@ pub struct Package {
     /// A digest of the package's `env` and `config`. Only a package that is installed and verified has one.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub settings: Option<String>,
+}
+
+/// The decisions on a NodeState that apply to the Node with this UID.
+pub fn quarantine_decisions(spec: &Spec, status: Option<&Status>, node_uid: &str) -> Decisions {
+    let applying = |decisions: &Decisions, meant_for: &str| {
+        if meant_for == node_uid { decisions.clone() } else { decisions.for_successor() }
+    };
+    let reported = status.map(|status| applying(&status.quarantine, &status.node_uid));
+    applying(&spec.quarantine, &spec.node_uid).merged(&reported.unwrap_or_default())
 }
 
 impl Spec {

@@ -18,7 +18,7 @@ use super::strategy::{Compartment, MAX_COMPARTMENTS, Strategy};
 
 /// What a Rollout asks of one node.
 #[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
 pub struct Rollout {
     pub name: Name,
     pub verify: Verify,
@@ -26,12 +26,15 @@ pub struct Rollout {
     /// The faults that this Rollout repairs. `verify` fails while they last.
     #[serde(rename = "mends", default, skip_serializing_if = "Vec::is_empty")]
     pub repaired_faults: Vec<Finding>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub include_quarantined: bool,
 }
 
 impl Rollout {
     /// A Rollout whose job changes nothing, and only verifies the node.
     pub fn empty(name: Name, verify: Verify) -> Self {
-        Self { name, verify, packages: Vec::new(), repaired_faults: Vec::new() }
+        let (packages, repaired_faults) = (Vec::new(), Vec::new());
+        Self { name, verify, packages, repaired_faults, include_quarantined: false }
     }
 
     pub fn package(&self, name: &Name) -> Option<&Package> {
@@ -120,6 +123,9 @@ pub struct Spec<P = Package> {
     /// No node starts while this is set. Jobs that have begun go on.
     #[serde(default)]
     pub paused: bool,
+    /// Also run on quarantined nodes, which stay out of service afterwards.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub include_quarantined: bool,
     #[serde(default, deserialize_with = "or_default")]
     pub drain: Drain,
     #[serde(default)]
@@ -145,6 +151,7 @@ impl Default for Spec {
             failure_limit: 0,
             return_within: default_return_within(),
             paused: false,
+            include_quarantined: false,
             drain: Drain::default(),
             verify: Verify::default(),
             packages: Vec::new(),
@@ -172,6 +179,7 @@ pub fn parse_rollouts(source: &Source, folder: &Path) -> Result<Vec<Rollout>, Ba
             verify: spec.verify,
             packages: packages.map(|package| resolve_source_path(package, folder)).collect(),
             repaired_faults: Vec::new(),
+            include_quarantined: spec.include_quarantined,
         };
         if let Err(error) = rollout.validate() {
             let location = locations.get(error.package).copied().unwrap_or(name.referenced);

@@ -25,6 +25,7 @@ pub enum WaitCode {
     MaintenanceDisabled,
     HardwareLost,
     NeedsOperator,
+    Quarantined,
     Returning,
 
     // The agent gives these.

@@ -9,12 +9,15 @@ use serde_json::{Value, json};
 use super::drain::arrivals::PodsFound;
 use super::other_tools::DRIVER_UPGRADES;
 use crate::model::ledger::MAX_GRANT;
+use crate::model::quarantine::Decisions;
 use crate::model::selection::Labels;
 
 /// The cordon is ours. The value is the grant's number.
 const CORDONED: &str = "nodekeeper.dev/cordoned";
 /// The node holds a slot. The value is a [`SlotAnnotation`].
 const SLOT: &str = "nodekeeper.dev/slot";
+/// The node is quarantined, or has been and is still cordoned. The value is a [`QuarantineAnnotation`].
+const QUARANTINED: &str = "nodekeeper.dev/quarantined";
 /// Set to `true`, these keep autoscalers from removing a node, or replacing it while it reboots.
 const OPT_OUT_ANNOTATIONS: [&str; 3] = [
     "cluster-autoscaler.kubernetes.io/scale-down-disabled",
@@ -52,13 +55,23 @@ pub struct SlotAnnotation {
     pub pods: Option<PodsFound>,
 }
 
+#[derive(Default, Serialize, Deserialize)]
+pub struct QuarantineAnnotation {
+    /// With these, the quarantine outlasts both the NodeState and the node's disk.
+    #[serde(flatten)]
+    pub decisions: Decisions,
+    /// The cordon is ours, to be lifted after the release.
+    #[serde(default)]
+    cordoned: bool,
+}
+
 impl Cordon {
     pub fn new(
         unschedulable: bool,
         labels: &Labels,
         annotations: &BTreeMap<String, String>,
     ) -> Self {
-        let keys = [CORDONED, SLOT].into_iter().chain(OPT_OUT_ANNOTATIONS);
+        let keys = [CORDONED, SLOT, QUARANTINED].into_iter().chain(OPT_OUT_ANNOTATIONS);
         let of_upgrades = DRIVER_UPGRADES.map(|upgrade| upgrade.stay_cordoned);
         Self {
             unschedulable,
@@ -84,9 +97,38 @@ impl Cordon {
         numbers.map(|number| if number <= MAX_GRANT { number } else { 0 }).max()
     }
 
-    /// Whether the Node is cordoned, and by us.
+    /// Whether the Node is cordoned, and by us for a grant.
     pub fn is_ours(&self) -> bool {
         self.unschedulable && self.annotations.contains_key(CORDONED)
+    }
+
+    pub fn quarantine(&self) -> Option<QuarantineAnnotation> {
+        self.annotations.get(QUARANTINED).map(|text| serde_json::from_str(text).unwrap_or_default())
+    }
+
+    /// Whether the Node is cordoned, and by us for a quarantine.
+    pub fn is_for_quarantine(&self) -> bool {
+        self.unschedulable && self.quarantine().is_some_and(|noted| noted.cordoned)
+    }
+
+    /// The value with the Node cordoned, and `decisions` noted. Another's cordon stays theirs.
+    pub fn quarantined(&self, decisions: Decisions) -> Self {
+        let cordoned = !self.unschedulable || self.is_ours() || self.is_for_quarantine();
+        let mut next = Self { unschedulable: true, ..self.clone() };
+        let noted = QuarantineAnnotation { decisions, cordoned };
+        next.annotations.insert(QUARANTINED.into(), json!(noted).to_string());
+        next
+    }
+
+    /// The value with the quarantine's changes undone. A cordon that a grant needs stays.
+    pub fn without_quarantine(&self) -> Self {
+        let mut next = self.clone();
+        next.annotations.remove(QUARANTINED);
+        if self.is_for_quarantine() && !self.is_ours() {
+            next.unschedulable = false;
+            next.forget_in_upgrades();
+        }
+        next
     }
 
     /// The value for the holder of `grant`, if its job needs no drain.
@@ -163,7 +205,7 @@ impl Cordon {
     /// The value with which a driver upgrade that was queued before our cordon will not lift it.
     /// `labels` are all of the Node's.
     pub fn kept_through_upgrades(mut self, labels: &Labels) -> Self {
-        if self.annotations.contains_key(CORDONED) {
+        if self.annotations.contains_key(CORDONED) || self.is_for_quarantine() {
             for upgrade in DRIVER_UPGRADES.iter().filter(|upgrade| upgrade.is_queued(labels)) {
                 self.annotations.insert(upgrade.stay_cordoned.into(), "true".into());
             }
@@ -171,19 +213,23 @@ impl Cordon {
         self
     }
 
-    /// Says whether the cordon was ours. A driver upgrade must forget it too, or would leave the node
-    /// cordoned for good.
+    /// Says whether the cordon was the grant's alone.
     fn forget_our_cordon(&mut self) -> bool {
-        let was_ours = self.annotations.remove(CORDONED).is_some();
+        let was_ours = self.annotations.remove(CORDONED).is_some() && !self.is_for_quarantine();
         if was_ours {
-            for upgrade in DRIVER_UPGRADES {
-                self.annotations.remove(upgrade.stay_cordoned);
-            }
+            self.forget_in_upgrades();
         }
         was_ours
     }
 
-    /// The value with all of our changes undone.
+    /// A driver upgrade that remembers our cordon would leave the node cordoned for good.
+    fn forget_in_upgrades(&mut self) {
+        for upgrade in DRIVER_UPGRADES {
+            self.annotations.remove(upgrade.stay_cordoned);
+        }
+    }
+
+    /// The value with all of a grant's changes undone. A quarantine keeps its cordon.
     pub fn released(&self) -> Self {
         let mut next = self.set_aside();
         if next.forget_our_cordon() {

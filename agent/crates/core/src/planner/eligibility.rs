@@ -1,11 +1,13 @@
 //! Whether a Rollout may work on a node. Each function gives the reason if it may not.
 
 use super::fleet::{Fleet, Node};
+use super::quarantine;
 pub use super::reason::IGNORE_LABEL;
 use super::reason::Reason;
 use super::taints::{self, SCHEDULING, Taint};
 use super::validated::ValidRollout;
 use crate::model::job_kind::JobKind;
+use crate::model::quarantine::Source;
 
 /// A taint that waits for healthy hardware must not block the work that would fix the hardware.
 pub const TOLERATED_PREFIXES: [&str; 2] = [taints::OUR_PREFIX, "readiness.k8s.io/"];
@@ -52,8 +54,13 @@ pub fn node_blocker(
     name: &str,
     node: &Node,
 ) -> Option<Reason> {
+    let is_under_way = || fleet.report(name, &node.uid).is_some_and(|(_, status)| status.under_way);
     if let Some(label) = ignore_label(node) {
         Some(Reason::Ignored { label })
+    } else if let Some(reason) = quarantine_reason(fleet, rollout, name, node)
+        && !is_under_way()
+    {
+        Some(reason)
     } else if let Some(hold) = fleet.hold_on(name, node) {
         Some(Reason::OnHold(hold.clone()))
     } else if let Some(tool) = fleet.other_tool_on(name, node) {
@@ -63,6 +70,23 @@ pub fn node_blocker(
     } else {
         untolerated(rollout, node.taints.iter()).cloned().map(Reason::UntoleratedTaint)
     }
+}
+
+/// The quarantine for which the Rollout skips the node. A reboot that an operator asks for does not.
+pub fn quarantine_reason(
+    fleet: &Fleet,
+    rollout: &ValidRollout,
+    name: &str,
+    node: &Node,
+) -> Option<Reason> {
+    let quarantine = quarantine::in_force(fleet, name, node)?;
+    if rollout.spec.include_quarantined || rollout.kind() == JobKind::Reboot {
+        return None;
+    }
+    Some(match fleet.report(name, &node.uid).and_then(|(_, status)| status.needs_person.clone()) {
+        Some(cause) if quarantine.source == Source::Automatic => Reason::NeedsOperator(cause),
+        _ => Reason::Quarantined { node: name.to_owned(), quarantine: quarantine.into() },
+    })
 }
 
 /// The fault that the node has left for an operator, if the Rollout could wipe it. A reboot empties
@@ -75,8 +99,8 @@ fn unseen_fault<'a>(
 ) -> Option<&'a str> {
     let (_, status) = fleet.report(name, &node.uid)?;
     let cause = status.needs_person.as_deref()?;
-    (!status.under_way && rollout.kind() == JobKind::Rollout && rollout.may_drain())
-        .then_some(cause)
+    let could_wipe = rollout.kind() == JobKind::Rollout && rollout.may_drain();
+    (!status.under_way && could_wipe && !rollout.spec.include_quarantined).then_some(cause)
 }
 
 /// A package of the Rollout that another Rollout owns on this node. A job that has begun ends first,

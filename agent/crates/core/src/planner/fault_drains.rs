@@ -11,6 +11,7 @@ use super::fleet::{Fleet, State};
 use crate::model::finding::Verdict;
 use crate::model::ledger::FaultDrains;
 use crate::model::node_state::{FaultDrain, Status};
+use crate::model::quarantine::Source;
 
 /// A refusal runs out, so that it does not outlive the controller. It is renewed at half this age.
 const REFUSAL_LIFETIME: Duration = Duration::from_mins(10);
@@ -28,7 +29,8 @@ pub fn next(fleet: &Fleet) -> FaultDrains {
     // A host that has drained without asking counts too.
     let is_counted = |name: &str, status: &Status| {
         let may_drain = !asks_first(status) || fleet.ledger.fault_drains.hosts.contains(name);
-        status.drained_for_fault == Some(true) || (is_faulty(status) && may_drain)
+        let is_drained = status.drained_for_fault == Some(true);
+        (is_drained && !status.quarantine.has(Source::Operator)) || (is_faulty(status) && may_drain)
     };
     let counted = hosts.iter().filter(|(name, status)| is_counted(name, status));
     let mut allowed: BTreeSet<_> = counted.map(|(name, _)| (*name).to_owned()).collect();
@@ -64,8 +66,13 @@ fn asks_first(status: &Status) -> bool {
     status.drains_itself && status.drained_for_fault.is_some()
 }
 
+/// Whether the host would take itself out of service. One that an operator has quarantined is out on
+/// that word, and takes no room.
 fn is_faulty(status: &Status) -> bool {
-    status.health.as_ref().is_some_and(|health| health.verdict == Verdict::NotReady)
+    let is_not_ready =
+        status.health.as_ref().is_some_and(|health| health.verdict == Verdict::NotReady);
+    (is_not_ready || status.quarantine.has(Source::Automatic))
+        && !status.quarantine.has(Source::Operator)
 }
 
 #[cfg(test)]

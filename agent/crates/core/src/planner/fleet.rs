@@ -10,6 +10,7 @@ use super::cordon::Cordon;
 use super::drain::report::DrainReport;
 use super::gpus::Gpus;
 use super::other_tools::KURED;
+use super::quarantine;
 use super::taints::Taint;
 use super::validated::{InvalidRollout, ValidBudget, ValidRollout};
 use super::windows::Opening;
@@ -192,6 +193,7 @@ impl Fleet {
         };
         node.is_down()
             || node.cordon.unschedulable
+            || quarantine::in_force(self, name, node).is_some()
             || (node.is_bare_metal
                 && self.report(name, &node.uid).is_none_or(reports_out_of_service))
     }

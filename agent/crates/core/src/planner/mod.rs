@@ -26,6 +26,7 @@ pub mod gpus;
 pub mod manifest;
 pub mod other_tools;
 pub mod protocol;
+pub mod quarantine;
 mod readiness;
 pub mod reason;
 mod schedule;
@@ -52,7 +53,7 @@ use self::schedule::queue::Queue;
 use self::schedule::scheduler::Scheduler;
 use self::schedule::{batches, delivery};
 pub use self::writes::{DrainOrder, Orders, Write};
-use crate::model::ledger::FaultDrains;
+use crate::model::ledger::{FaultDrains, SelfQuarantined};
 
 /// The result of looking at every node.
 pub struct Plan<'a> {
@@ -103,10 +104,14 @@ pub fn plan(fleet: &Fleet) -> Plan<'_> {
     let names = fleet.nodes.keys().chain(without_node).map(String::as_str);
 
     let mut refusals = Refusals::new();
-    let fault_drains = Some(fault_drains::next(fleet));
-    let mut orders = decide(&scheduler, &queue, names, fault_drains, Some(&mut refusals));
+    let mut cap = readiness::Cap::of(fleet);
+    let capped = Capped {
+        fault_drains: fault_drains::next(fleet),
+        self_quarantined: quarantine::admit(fleet, &mut cap),
+    };
+    let mut orders = decide(&scheduler, &queue, names, Some(capped), Some(&mut refusals));
     let progress = progress::of_fleet(&scheduler, &refusals);
-    orders.writes.extend(readiness::writes(fleet, &progress, &orders.writes));
+    orders.writes.extend(readiness::writes(fleet, cap, &progress, &orders.writes));
     Plan {
         orders,
         progress,
@@ -128,12 +133,18 @@ pub fn replan(fleet: &Fleet, cache: &mut CachedPlan) -> Orders {
     decide(&Scheduler::new(fleet, &cache.counts), &cache.queue, names.into_iter(), None, None)
 }
 
+/// The nodes that the caps let take themselves out of service. Only a full plan works them out.
+struct Capped {
+    fault_drains: FaultDrains,
+    self_quarantined: SelfQuarantined,
+}
+
 /// Joins the schedule to the protocol, for the ledger and for the nodes in `names`.
 fn decide<'a, 'n>(
     scheduler: &Scheduler<'a, '_>,
     queue: &Queue,
     names: impl Iterator<Item = &'n str>,
-    fault_drains: Option<FaultDrains>,
+    capped: Option<Capped>,
     refusals: Option<&mut Refusals<'a>>,
 ) -> Orders {
     let context = &scheduler.context;
@@ -143,8 +154,9 @@ fn decide<'a, 'n>(
         });
         grants::grant(scheduler, queue, draft, refusals);
     });
-    if let Some(fault_drains) = fault_drains {
+    if let Some(Capped { fault_drains, self_quarantined }) = capped {
         next_ledger.fault_drains = fault_drains;
+        next_ledger.self_quarantined = self_quarantined;
     }
     let mut writes = Vec::new();
     if next_ledger != context.fleet.ledger {

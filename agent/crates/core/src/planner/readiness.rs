@@ -3,22 +3,63 @@
 //! Both are off unless the controller's flags ask for them, except that a node that has given up
 //! repairing itself is tainted in any case.
 
+use std::collections::BTreeSet;
+
 use super::explain::progress::{FleetProgress, Progress};
 use super::fleet::{Fleet, Node};
+use super::quarantine;
 use super::taints::{NOT_READY_TAINT, Taint};
 use super::writes::Write;
 use crate::model::finding::Verdict;
 use crate::model::selection::Effect;
 
+/// The one cap on Nodes that are tainted for their hardware or have quarantined themselves. It keeps
+/// one bad probe, or one bad config, from emptying a cluster.
+pub struct Cap<'a> {
+    fleet: &'a Fleet,
+    limit: usize,
+    counted: BTreeSet<&'a str>,
+}
+
+impl<'a> Cap<'a> {
+    /// The cap with the tainted nodes counted.
+    pub fn of(fleet: &'a Fleet) -> Self {
+        let limit = match &fleet.tainting.unready_cap {
+            Some(cap) => cap.of(fleet.nodes.len()),
+            None => fleet.most_repairs(),
+        };
+        let mut cap = Self { fleet, limit, counted: BTreeSet::new() };
+        for (name, _) in fleet.nodes.iter().filter(|(_, node)| is_tainted(node)) {
+            cap.count(name);
+        }
+        cap
+    }
+
+    /// A node that an operator has quarantined is out on that word, and takes no room.
+    pub fn count(&mut self, name: &'a str) {
+        if !quarantine::is_by_operator(self.fleet, name) {
+            self.counted.insert(name);
+        }
+    }
+
+    /// Counts the node if there is room for it, and says whether there was.
+    pub fn try_count(&mut self, name: &'a str) -> bool {
+        let has_room = self.counted.len() < self.limit || self.counted.contains(name);
+        if has_room {
+            self.count(name);
+        }
+        has_room
+    }
+}
+
 /// A Node that `planned` already changes is left for the next plan, since only one compare-and-swap
 /// on it could succeed.
-pub fn writes(fleet: &Fleet, progress: &FleetProgress, planned: &[Write]) -> Vec<Write> {
-    // The cap keeps one bad probe, or one bad config, from emptying a cluster.
-    let cap = match &fleet.tainting.unready_cap {
-        Some(cap) => cap.of(fleet.nodes.len()),
-        None => fleet.most_repairs(),
-    };
-    let mut room = cap.saturating_sub(fleet.nodes.values().filter(|node| is_tainted(node)).count());
+pub fn writes<'a>(
+    fleet: &'a Fleet,
+    mut cap: Cap<'a>,
+    progress: &FleetProgress,
+    planned: &[Write],
+) -> Vec<Write> {
     let mut writes = Vec::new();
     for (name, node) in &fleet.nodes {
         if node.taints.is_empty() && node.hardware != Some(Verdict::NotReady) {
@@ -29,12 +70,16 @@ pub fn writes(fleet: &Fleet, progress: &FleetProgress, planned: &[Write]) -> Vec
         // The verdict `unknown` neither adds the taint nor removes it.
         if is_ready || !may_taint(fleet, name, node) {
             taints.retain(|taint| taint.key != NOT_READY_TAINT);
-        } else if node.hardware == Some(Verdict::NotReady) && !is_tainted(node) && room > 0 {
-            room -= 1;
+        } else if node.hardware == Some(Verdict::NotReady)
+            && !is_tainted(node)
+            && cap.try_count(name)
+        {
             let key = NOT_READY_TAINT.into();
             taints.push(Taint { key, effect: Effect::NoSchedule, ..Taint::default() });
         }
-        if is_ready && has_no_work_left(progress, name) {
+        // A quarantined node has skipped its Rollouts, and must catch up before it takes work.
+        let is_quarantined = || quarantine::in_force(fleet, name, node).is_some();
+        if is_ready && has_no_work_left(progress, name) && !is_quarantined() {
             taints.retain(|taint| Some(&taint.key) != fleet.tainting.startup_key.as_ref());
         }
         if taints != node.taints && !planned.iter().any(|write| changes_node(write, name)) {

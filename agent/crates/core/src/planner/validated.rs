@@ -52,6 +52,7 @@ impl ValidRollout {
             verify: spec.verify,
             packages: spec.packages.clone(),
             repaired_faults: Vec::new(),
+            include_quarantined: spec.include_quarantined,
         };
         rollout.validate().map_err(|error| error.to_string())?;
         validate_fleet_fields(&spec)?;

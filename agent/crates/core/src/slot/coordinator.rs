@@ -46,6 +46,12 @@ pub trait SlotSource: Coordinator {
     /// more nodes would be out of service than there are slots.
     fn offers_slot(&self, local: &LocalState) -> bool;
 
+    /// Whether the journal has every quarantine that can be learnt of. The node is not resumed in
+    /// Slurm before that, since it may have been quarantined while it was down.
+    fn is_quarantine_known(&self, _local: &LocalState) -> bool {
+        true
+    }
+
     /// Whether the node may drain itself in Slurm for a fault. Only a controller caps that.
     fn fault_drain_permission(&self, _now: Now) -> Permission {
         Permission::Given

@@ -2,6 +2,7 @@
 
 use crate::model::finding::Verdict;
 use crate::model::node_state::{JobState, Status};
+use crate::model::quarantine::Decision;
 
 #[derive(Debug, PartialEq, Eq)]
 pub struct NodeEvent {
@@ -29,6 +30,16 @@ pub fn between(before: &Status, after: &Status) -> Vec<NodeEvent> {
     }
     if let (None, Some(cause)) = (&before.needs_person, &after.needs_person) {
         events.push(warning("NeedsPerson", cause.clone()));
+    }
+    match (before.quarantine.in_force(false), after.quarantine.in_force(false)) {
+        (old, Some(new)) if old.as_ref() != Some(&new) => {
+            events.push(warning("Quarantined", format!("by {}: {}", new.by, new.reason)));
+        }
+        (Some(old), None) => {
+            let release = after.quarantine.latest(old.source).map(Decision::author);
+            events.extend(release.map(|author| normal("Released", author.to_string())));
+        }
+        _ => {}
     }
     let is_ready = after.health.as_ref().is_some_and(|health| health.verdict == Verdict::Ready);
     match (fatal_finding(before), fatal_finding(after)) {

@@ -11,15 +11,18 @@ use std::sync::Arc;
 
 use crate::job::done;
 use crate::job::journal::{Grant, GrantState, Job, LocalState, Task};
+use crate::job::quarantine::QuarantineState;
 use crate::job::slot_state::{self, SlotState};
 use crate::job::transition::Transition;
 use crate::job::wait::WaitReason;
+use crate::model::author::Author;
 use crate::model::job_kind::JobKind;
 use crate::model::ledger::UNKNOWN_ROLLOUT;
 use crate::model::link::Contact;
 use crate::model::names::Name;
 use crate::model::node_state::{self, Spec, Status};
 use crate::model::package::Stage;
+use crate::model::quarantine::{Decisions, Source};
 use crate::model::rollout::{Rollout, Verify};
 use crate::model::time::Moment;
 
@@ -36,6 +39,10 @@ pub struct Assignment {
     closed: u64,
     retry: Option<u64>,
     abandon: Option<u64>,
+    requested: Option<Author>,
+    /// From the spec and the status together.
+    pub quarantine: Decisions,
+    is_quarantine_refused: bool,
     pub fault_drain: Option<node_state::FaultDrain>,
     /// The status as it is stored, which an earlier agent may have written.
     pub reported: Status,
@@ -55,8 +62,9 @@ impl Assignment {
     pub fn new(spec: &Spec, status: Option<&Status>, node_uid: &str) -> Self {
         let reported =
             status.filter(|status| status.node_uid == node_uid).cloned().unwrap_or_default();
+        let quarantine = node_state::quarantine_decisions(spec, status, node_uid);
         if spec.node_uid != node_uid {
-            return Self { reported, ..Self::default() };
+            return Self { quarantine, reported, ..Self::default() };
         }
         let (mut work, mut unreadable) = (Vec::new(), None);
         for entry in &spec.work {
@@ -82,6 +90,9 @@ impl Assignment {
             closed: spec.closed,
             retry: spec.retry,
             abandon: spec.abandon,
+            requested: spec.requested.clone(),
+            quarantine,
+            is_quarantine_refused: spec.quarantine_refused,
             fault_drain: spec.fault_drain,
             reported,
         }
@@ -115,6 +126,7 @@ impl Assignment {
         let could_wipe_fault = local.journal.requests.needs_person.is_some()
             && job.kind() == JobKind::Rollout
             && job.drains()
+            && !job.include_quarantined
             && !job.has_begun();
         (fits && needs_grant(local) && !is_outdated && !could_wipe_fault).then_some(grant.number)
     }
@@ -138,6 +150,17 @@ impl Assignment {
         self.grant
             .as_ref()
             .is_some_and(|grant| grant.returning.is_some() || !has_closed(local, grant.number))
+    }
+
+    /// What the journal should say of the quarantine, if it says something else.
+    pub fn quarantine_news(&self, local: &LocalState) -> Option<QuarantineState> {
+        let known = &local.journal.quarantine;
+        let mut state = known.with(known.decisions.clone().merged(&self.quarantine));
+        // A refusal is of the quarantine that the controller has seen, and of no later one.
+        state.is_refused = self.is_quarantine_refused
+            && state.decisions.has(Source::Automatic)
+            && state.decisions.automatic == self.quarantine.automatic;
+        (state != *known).then_some(state)
     }
 
     /// What a node with no job waits for.
@@ -168,6 +191,9 @@ pub(super) fn needs_grant(local: &LocalState) -> bool {
 
 /// The next change that brings the journal in line with the NodeState.
 pub fn reconcile(local: &LocalState, assignment: &Assignment) -> Option<Transition> {
+    if let Some(state) = assignment.quarantine_news(local) {
+        return Some(Transition::Quarantine(state.into()));
+    }
     if !assignment.is_addressed {
         return None;
     }
@@ -178,10 +204,10 @@ pub fn reconcile(local: &LocalState, assignment: &Assignment) -> Option<Transiti
         return Some(Transition::Grant(grant));
     }
     if assignment.abandon > assignment.retry.max(local.journal.retry_request) {
-        return assignment.abandon.map(Transition::AbandonRequest);
+        return Some(Transition::AbandonRequest(assignment.abandon?, assignment.requested.clone()));
     }
     if assignment.retry > local.journal.retry_request {
-        return assignment.retry.map(Transition::RetryRequest);
+        return Some(Transition::RetryRequest(assignment.retry?, assignment.requested.clone()));
     }
     reconcile_queue(local, assignment)
 }
@@ -457,7 +483,7 @@ mod tests {
     fn a_job_that_is_abandoned_before_it_has_begun_gives_its_grant_back() {
         let grant = |state| Transition::Grant(Grant { number: 2, state });
         let claimed = grant(GrantState::Claimed);
-        let local = node_after(&[claimed, Transition::Abort, Transition::AbandonRequest(1)]);
+        let local = node_after(&[claimed, Transition::Abort, Transition::AbandonRequest(1, None)]);
         assert_eq!(reconcile(&local, &assignment("1")), Some(grant(GrantState::Closed)));
     }
 

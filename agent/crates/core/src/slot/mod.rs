@@ -13,6 +13,7 @@
 //! | [`slurm_request`], [`slurm_drain`] | what to ask Slurm and how often, and which moves its answer allows |
 //! | [`fault_drain`] | whether the controller lets a faulty host drain itself in Slurm |
 //! | [`repair`] | when the node requests a repair or a reboot |
+//! | [`quarantine`] | when the node quarantines itself, and when that ends without a release |
 //! | [`hold`] | that nothing begins during an operator's hold |
 
 pub mod coordinator;
@@ -23,6 +24,7 @@ pub mod fleet_lock;
 pub mod hold;
 pub mod kubernetes;
 pub mod pruned;
+pub mod quarantine;
 pub mod repair;
 pub mod report;
 pub mod slurm;

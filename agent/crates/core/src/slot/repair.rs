@@ -15,10 +15,12 @@ use crate::job::slot_state::SlotState;
 use crate::job::transition::Transition;
 use crate::job::wait::WaitReason;
 use crate::model::argv::Argv;
+use crate::model::check::Check;
 use crate::model::finding::{Action, Finding, Severity};
 use crate::model::job_kind::JobKind;
 use crate::model::package::Stage;
 use crate::model::period::Period;
+use crate::model::quarantine::Source;
 use crate::model::time::{BootId, Moment, Now, Timer};
 use crate::model::wait::WaitCode;
 use crate::text::{self, brief, count};
@@ -136,6 +138,8 @@ fn next_requests(journal: &Journal, repair: &Repair, facts: &Facts) -> NodeReque
         (Some(command), _) => {
             Some(new_request(&requests, Trigger::Operator, &command.reason, facts))
         }
+        // Someone may be working on a quarantined node, or want to see its fault.
+        (None, _) if journal.quarantine.in_force().is_some() => None,
         (None, Ok(Some(request))) => Some(request),
         (None, Ok(None) | Err(_)) => consider_sentinel(&requests, facts),
     };
@@ -290,6 +294,9 @@ fn consider_repair(
             brief(repair.within.get()),
         ));
     }
+    if let Some(repeat) = faults.iter().find_map(|fault| repeat_of(fault, findings)) {
+        return Err(format!("{}, so it is not repaired again; see `agent faults`", repeat.message));
+    }
     if let Some(forbidden) = facts.forbidden {
         return Err(format!("{} is not repaired, since {forbidden}", fault.subject()));
     }
@@ -306,6 +313,14 @@ fn consider_repair(
         if facts.can_reset { reset_command(&faults, facts.reset_together, repair) } else { None };
     set_wait(&mut request, facts.workload.as_ref());
     Ok(Some(request))
+}
+
+/// The finding that says that this fault keeps coming back.
+fn repeat_of<'a>(fault: &Finding, findings: &'a [Finding]) -> Option<&'a Finding> {
+    findings.iter().find(|finding| {
+        finding.check == Check::FaultRepeated
+            && (&finding.device, &finding.code) == (&fault.device, &fault.code)
+    })
 }
 
 /// `None` unless a reset of named GPUs would clear every fault.
@@ -383,6 +398,9 @@ pub fn idle_reason(journal: &Journal, sentinel: &Sentinel) -> Option<WaitReason>
             Some(hold) => WaitReason::OnHold(hold.clone()),
             None => WaitReason::Recorded { code: open.wait_code.unwrap_or(WaitCode::Other), text },
         });
+    }
+    if journal.quarantine.decisions.has(Source::Operator) {
+        return None;
     }
     if let Some(cause) = requests.needs_person.clone() {
         return Some(WaitReason::NeedsOperator { cause });

@@ -48,11 +48,15 @@ pub fn compose(agent: &Agent, assignment: &Assignment) -> (Status, Option<Hardwa
 /// it was last reported, so a lost journal frees no slot.
 pub fn maintenance(local: Option<&LocalState>, assignment: &Assignment, enabled: bool) -> Status {
     let before = &assignment.reported;
+    let quarantine = match local {
+        Some(local) => local.journal.quarantine.decisions.clone().merged(&assignment.quarantine),
+        None => assignment.quarantine.clone(),
+    };
     let Some(local) = local.filter(|local| !assignment.shows_lost_journal(local)) else {
         let cause = Some("the node's journal is lost or unusable".to_owned());
         let job =
             before.job.clone().map(|job| node_state::Job { state: JobState::Failed, cause, ..job });
-        return Status { job, request: None, ..before.clone() };
+        return Status { job, request: None, quarantine, ..before.clone() };
     };
     let journal = &local.journal;
     let slot = SlotState::of(journal);
@@ -90,6 +94,7 @@ pub fn maintenance(local: Option<&LocalState>, assignment: &Assignment, enabled:
         }),
         needs_person: journal.requests.needs_person.clone(),
         hold: journal.hold.clone(),
+        quarantine,
         job,
         packages: View::of(journal).packages.iter().map(|view| package(local, view)).collect(),
         ..before.clone()
@@ -227,6 +232,7 @@ pub fn is_urgent(before: &Status, after: &Status) -> bool {
         || before.under_way != after.under_way
         || before.watch_only != after.watch_only
         || before.hold != after.hold
+        || before.quarantine != after.quarantine
         || before.request != after.request
         || before.needs_person.is_some() != after.needs_person.is_some()
         || job(before) != job(after)

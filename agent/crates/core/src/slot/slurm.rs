@@ -3,15 +3,21 @@
 //! A Slurm node has one `Reason`, and our prefix in it shows that a drain is ours. Slurm overwrites
 //! that when slurmd registers with too little hardware, so the journal notes it too.
 
+use jiff::Timestamp;
+
 use super::slurm_node::{PowerFlag, SlurmNode};
 use crate::health::summary::Health;
 use crate::job::journal::DrainOwnership;
+use crate::model::author::Author;
 use crate::model::finding::Verdict;
+use crate::model::quarantine::{Decision, Decisions, Quarantine, Source};
 use crate::text;
 
 // Slurm stores these, and a later agent must recognise them.
 const OUR_PREFIX: &str = "nodekeeper: ";
 const JOB_PREFIX: &str = "nodekeeper: maintenance for ";
+const OPERATOR_QUARANTINE_PREFIX: &str = "nodekeeper: quarantined by ";
+const AUTOMATIC_QUARANTINE_PREFIX: &str = "nodekeeper: quarantined: ";
 /// The reason that goes with a resume. With no accounting, Slurm 23.11 and later keep the last reason
 /// on a node in service, and show it again when they take the node out. It must not look like ours.
 pub const RESUMED: &str = "resumed by nodekeeper";
@@ -28,6 +34,7 @@ const MAX_REASON_CHARACTERS: usize = 200;
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum DesiredState {
+    Quarantined(Quarantine),
     /// `fault` stays the same while the numbers in `detail` change.
     DrainedForFault {
         fault: String,
@@ -44,7 +51,16 @@ pub enum DesiredState {
 
 impl DesiredState {
     pub fn is_drain(&self) -> bool {
-        matches!(self, Self::DrainedForFault { .. } | Self::DrainedForJob(_))
+        matches!(self, Self::Quarantined(_) | Self::DrainedForFault { .. } | Self::DrainedForJob(_))
+    }
+
+    /// Whether this is a drain that the node has decided on by itself, and so falls under the cap.
+    pub fn is_automatic_drain(&self) -> bool {
+        match self {
+            Self::Quarantined(quarantine) => quarantine.source == Source::Automatic,
+            Self::DrainedForFault { .. } => true,
+            Self::DrainedForJob(_) | Self::InService { .. } | Self::Unchanged => false,
+        }
     }
 }
 
@@ -53,6 +69,7 @@ impl DesiredState {
 pub enum Purpose {
     Job,
     Fault,
+    Quarantine,
 }
 
 #[derive(Debug, PartialEq, Eq)]
@@ -68,10 +85,14 @@ pub enum Update {
 
 /// `job` is the Rollout of a job that needs the node empty.
 pub fn desired_state(
+    quarantine: Option<Quarantine>,
     health: Option<&Health>,
     is_settling: bool,
     job: Option<&str>,
 ) -> DesiredState {
+    if let Some(quarantine) = quarantine {
+        return DesiredState::Quarantined(quarantine);
+    }
     let fault = health.filter(|health| health.verdict == Verdict::NotReady).and_then(Health::worst);
     if let Some(fault) = fault {
         return DesiredState::DrainedForFault {
@@ -98,6 +119,8 @@ pub fn our_drain(node: &SlurmNode, owned: DrainOwnership) -> Option<Purpose> {
         None
     } else if node.reason.starts_with(JOB_PREFIX) {
         Some(Purpose::Job)
+    } else if has_reason(node, &[OPERATOR_QUARANTINE_PREFIX, AUTOMATIC_QUARANTINE_PREFIX]) {
+        Some(Purpose::Quarantine)
     } else if node.reason.starts_with(OUR_PREFIX) {
         Some(Purpose::Fault)
     } else if registration_error(node).is_none() && !has_reason(node, &OUTAGE_REASONS) {
@@ -107,6 +130,29 @@ pub fn our_drain(node: &SlurmNode, owned: DrainOwnership) -> Option<Purpose> {
     } else {
         owned.by_job.then_some(Purpose::Job)
     }
+}
+
+/// The quarantine that the node's `Reason` shows. It has the lowest number, so that any other copy
+/// of a decision outranks it.
+pub fn quarantine_in_reason(node: &SlurmNode, now: Timestamp) -> Option<Decisions> {
+    let (source, author) = match node.reason.strip_prefix(OPERATOR_QUARANTINE_PREFIX) {
+        Some(rest) => {
+            let (by, reason) = rest.split_once(": ").unwrap_or((rest, ""));
+            (Source::Operator, Author { by: by.to_owned(), note: Some(reason.to_owned()) })
+        }
+        None => {
+            let reason = node.reason.strip_prefix(AUTOMATIC_QUARANTINE_PREFIX)?;
+            (Source::Automatic, Author::agent(reason))
+        }
+    };
+    Some(Decisions::default().with(source, Decision::new(0, true, author, now)))
+}
+
+fn quarantine_reason(Quarantine { reason, by, source, .. }: &Quarantine) -> String {
+    as_reason(&match source {
+        Source::Operator => format!("{OPERATOR_QUARANTINE_PREFIX}{by}: {reason}"),
+        Source::Automatic => format!("{AUTOMATIC_QUARANTINE_PREFIX}{reason}"),
+    })
 }
 
 /// Why Slurm has refused a registration, if the reason tells. Slurm 22.05 keeps an earlier reason.
@@ -121,7 +167,11 @@ fn has_reason(node: &SlurmNode, starts: &[&str]) -> bool {
 /// Whether we took the node out of service, and now want it back.
 pub fn is_due_back(desired: &DesiredState, node: &SlurmNode, owned: DrainOwnership) -> bool {
     let DesiredState::InService { is_ready } = desired else { return false };
-    our_drain(node, owned).is_some_and(|purpose| *is_ready || purpose == Purpose::Job)
+    our_drain(node, owned).is_some_and(|purpose| match purpose {
+        Purpose::Job => true,
+        Purpose::Fault => *is_ready,
+        Purpose::Quarantine => owned.knows_quarantine,
+    })
 }
 
 /// Whether a decision about the node needs the times of slurmd's registration.
@@ -138,7 +188,12 @@ pub fn update(
     owned: DrainOwnership,
 ) -> Option<Update> {
     // We undo only what we did, so another's drain is neither lifted nor given our reason.
-    if node.is_out() && our_drain(node, owned).is_none() {
+    let purpose = our_drain(node, owned);
+    if node.is_out() && purpose.is_none() {
+        return None;
+    }
+    // The reason is the only record of the quarantine, until the journal has taken it over.
+    if purpose == Some(Purpose::Quarantine) && !owned.knows_quarantine {
         return None;
     }
     let reason = match desired {
@@ -146,7 +201,18 @@ pub fn update(
         DesiredState::InService { .. } => {
             return resume(node, boot).filter(|_| is_due_back(desired, node, owned));
         }
-        DesiredState::DrainedForJob(_) if node.is_drained() => return None,
+        DesiredState::Quarantined(quarantine) => {
+            let reason = quarantine_reason(quarantine);
+            if node.is_drained() && node.reason.starts_with(reason.trim_end()) {
+                return None;
+            }
+            reason
+        }
+        DesiredState::DrainedForJob(_)
+            if node.is_drained() && purpose != Some(Purpose::Quarantine) =>
+        {
+            return None;
+        }
         // A drain would requeue the jobs that Slurm is powering the node up for.
         DesiredState::DrainedForJob(_)
             if node.is_busy() && node.power_flag().is_some_and(PowerFlag::is_off_or_booting) =>
@@ -191,7 +257,8 @@ mod tests {
     const FOR_JOB: &str = "nodekeeper: maintenance for r";
     const FOR_FAULT: &str = "nodekeeper: gpu.xid on 1: 1";
     const NO_GPU: &str = "gres/gpu count reported lower than configured (0 < 1)";
-    const NOT_OWNED: DrainOwnership = DrainOwnership { by_job: false, for_fault: false };
+    const NOT_OWNED: DrainOwnership =
+        DrainOwnership { by_job: false, for_fault: false, knows_quarantine: false };
 
     fn node(state: &str, reason: &str) -> SlurmNode {
         SlurmNode::from_sinfo(&format!("a|{state}|{reason}"), "a").unwrap()
@@ -242,8 +309,8 @@ mod tests {
 
     #[test]
     fn the_journal_decides_where_slurm_has_written_the_reason() {
-        let by_job = DrainOwnership { by_job: true, for_fault: false };
-        let for_fault = DrainOwnership { by_job: false, for_fault: true };
+        let by_job = DrainOwnership { by_job: true, for_fault: false, knows_quarantine: false };
+        let for_fault = DrainOwnership { by_job: false, for_fault: true, knows_quarantine: false };
         let cases = [
             ("IDLE+DRAIN", NO_GPU, by_job, Some(Purpose::Job)),
             ("IDLE+DRAIN", NO_GPU, for_fault, Some(Purpose::Fault)),

@@ -1,5 +1,7 @@
 //! Which moves of a job Slurm's answer allows, and what the journal is to note from it.
 
+use jiff::Timestamp;
+
 use super::slurm::{self, DesiredState, Purpose};
 use super::slurm_node::{PowerFlag, SlurmNode};
 use super::slurm_request::{SlurmReply, SlurmRequest};
@@ -63,6 +65,20 @@ fn check_power(node: &SlurmNode) -> Result<(), WaitReason> {
     }
 }
 
+/// Takes the quarantine back from Slurm, if the journal has lost it.
+pub fn recover_quarantine(
+    journal: &Journal,
+    node: &SlurmNode,
+    now: Timestamp,
+) -> Option<Transition> {
+    let owned = journal.drain_ownership();
+    if owned.knows_quarantine || slurm::our_drain(node, owned) != Some(Purpose::Quarantine) {
+        return None;
+    }
+    let decisions = slurm::quarantine_in_reason(node, now)?;
+    Some(Transition::Quarantine(journal.quarantine.with(decisions).into()))
+}
+
 /// Records whose drain it is, if the node shows that to have changed. `is_job_draining` says that the
 /// node is to be drained for the journal's job.
 pub fn reconcile_owner(
@@ -74,13 +90,15 @@ pub fn reconcile_owner(
     let owned = match slurm::our_drain(node, recorded) {
         Some(purpose) => DrainOwnership {
             by_job: recorded.by_job || is_job_draining,
-            for_fault: purpose == Purpose::Fault,
+            for_fault: purpose != Purpose::Job,
+            ..recorded
         },
-        None if node.is_out() => DrainOwnership::default(),
+        None if node.is_out() => DrainOwnership { by_job: false, for_fault: false, ..recorded },
         // A job answers for the node until it ends, since Slurm may yet refuse to take it back.
         None => DrainOwnership {
             by_job: recorded.by_job && journal.job.as_ref().is_some_and(Job::has_begun),
             for_fault: false,
+            ..recorded
         },
     };
     (owned != recorded).then_some(Transition::OwnSlurmDrain(owned))
@@ -154,7 +172,8 @@ pub fn for_health_check(
     let begun = job.filter(|job| job.needs_idle_driver() && !job.is_verified());
     let begun = begun.map(|job| &*job.rollout);
     let may_resume = journal.is_some() && job.is_none() && !daemon_drains;
-    match slurm::desired_state(Some(health), true, begun) {
+    let quarantine = journal.and_then(|journal| journal.quarantine.in_force());
+    match slurm::desired_state(quarantine, Some(health), true, begun) {
         DesiredState::Unchanged => None,
         DesiredState::InService { .. } if !may_resume => None,
         desired => Some(desired),

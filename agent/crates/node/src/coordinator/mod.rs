@@ -4,6 +4,7 @@
 mod background;
 #[cfg(feature = "remote")]
 pub mod fleet_lock;
+pub mod quarantine;
 pub mod requests;
 mod sentinel;
 pub mod settings;

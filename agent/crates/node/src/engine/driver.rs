@@ -12,6 +12,7 @@ use nodekeeper_core::job::probing::{self, Probing};
 use nodekeeper_core::job::programs;
 use nodekeeper_core::job::transition::Transition;
 use nodekeeper_core::job::wait::WaitReason;
+use nodekeeper_core::model::author::Author;
 use nodekeeper_core::model::time::BootId;
 use nodekeeper_core::slot::coordinator::Coordinator;
 
@@ -38,7 +39,7 @@ pub struct Engine {
     pub publisher: Publisher,
     /// False in a command with no daemon, which must not resume a job unless it is asked to.
     pub is_active: bool,
-    monitor: Monitor,
+    pub monitor: Monitor,
     coordinator: Box<dyn Coordinator>,
     /// Set by SIGTERM.
     stopping: Arc<AtomicBool>,
@@ -138,7 +139,7 @@ impl Engine {
                         return Ok(Move::Wait(reason));
                     }
                 }
-                self.record(local, transition, &boot)?;
+                self.record(local, transition, &boot, None)?;
             }
             Move::Stop(step) => Step::new(self.store.dir(), *step).stop(),
             Move::Wait(_) | Move::Idle => {}
@@ -206,17 +207,20 @@ impl Engine {
     }
 
     /// Writes the transition to the journal, and only then launches the step that it starts.
+    /// `author` is the operator whose command it is.
     pub fn record(
         &mut self,
         before: &LocalState,
         transition: &Transition,
         boot: &BootId,
+        author: Option<Author>,
     ) -> anyhow::Result<()> {
         let prepared = self.prepare_step(before, transition)?;
         let now = clock::now();
         let mut after = before.clone();
         transition.apply(&mut after, boot, now);
-        let mut events = Vec::from_iter(Event::of(transition, before, &after, now.wall));
+        let event = Event::of(transition, before, &after, now.wall);
+        let mut events = Vec::from_iter(event.map(|event| event.by(author)));
         // A job that cannot run fails in the same write, or it would ask for a slot in between.
         let is_missing = |program: &str| self.context.host.lacks_program(program);
         if let Some(halt) = programs::check(&after, &self.context.settings, is_missing) {
@@ -229,15 +233,19 @@ impl Engine {
         let launched =
             prepared.map_or(Ok(()), |step| step.launch(&self.context.host, self.waker()));
         for event in events {
-            tracing::info!("{event}");
-            if let Err(error) = history::append(self.store.dir(), &event) {
-                tracing::warn!("cannot write the history: {error}");
-            }
-            self.publisher.add_event(event);
+            self.add_to_history(event);
         }
         self.clean_up(before, &after);
         self.set_local(after);
         launched.context("cannot start the step")
+    }
+
+    pub fn add_to_history(&self, event: Event) {
+        tracing::info!("{event}");
+        if let Err(error) = history::append(self.store.dir(), &event) {
+            tracing::warn!("cannot write the history: {error}");
+        }
+        self.publisher.add_event(event);
     }
 
     /// Writes the step's files before its start is recorded, so that a full disk costs no attempt.

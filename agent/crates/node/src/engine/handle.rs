@@ -9,6 +9,7 @@ use nodekeeper_core::job::dry_run::DryRun;
 use nodekeeper_core::job::event::Event;
 use nodekeeper_core::job::journal::{LocalState, Revision};
 use nodekeeper_core::job::view::View;
+use nodekeeper_core::model::author::Author;
 use nodekeeper_core::model::finding::Finding;
 use nodekeeper_core::model::hold::Hold;
 use nodekeeper_core::model::names::Name;
@@ -29,6 +30,14 @@ pub enum Command {
     ResetJournal,
     /// An operator has accepted the hardware as it is, and the node is ready.
     AcceptLosses,
+    /// An operator has accepted the hardware, or this one device, whatever came of it.
+    Accept {
+        device: Option<String>,
+    },
+    Quarantine,
+    Release {
+        force: bool,
+    },
     /// `None` ends the hold.
     Hold(Option<Hold>),
     /// Requests a reboot for this reason. `None` cancels the request.
@@ -82,7 +91,7 @@ impl Published {
 pub(super) enum Message {
     /// Something that the engine observes may have changed.
     Wake,
-    Command(Command, oneshot::Sender<Result<Accepted, CommandError>>),
+    Command(Command, Author, oneshot::Sender<Result<Accepted, CommandError>>),
 }
 
 #[derive(Clone)]
@@ -96,9 +105,13 @@ impl Handle {
         drop(self.inbox.send(Message::Wake));
     }
 
-    pub async fn command(&self, command: Command) -> Result<Accepted, CommandError> {
+    pub async fn command(
+        &self,
+        command: Command,
+        author: Author,
+    ) -> Result<Accepted, CommandError> {
         let (reply, answer) = oneshot::channel();
-        drop(self.inbox.send(Message::Command(command, reply)));
+        drop(self.inbox.send(Message::Command(command, author, reply)));
         answer.await.unwrap_or_else(|_| Err(CommandError::Unable("the agent is stopping".into())))
     }
 }

@@ -39,8 +39,8 @@ pub fn spawn(
     thread::Builder::new().name("maintenance".into()).spawn(move || {
         loop {
             let timeout = engine.turn();
-            if let Ok(Message::Command(command, reply)) = messages.recv_timeout(timeout) {
-                drop(reply.send(commands::execute(&mut engine, command)));
+            if let Ok(Message::Command(command, author, reply)) = messages.recv_timeout(timeout) {
+                drop(reply.send(commands::execute(&mut engine, command, author)));
             }
         }
     })?;

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use nodekeeper_core::job::event::Event;
 use nodekeeper_core::job::journal::LocalState;
+use nodekeeper_core::job::quarantine;
 use nodekeeper_core::job::view::View;
 use nodekeeper_core::job::wait::WaitReason;
 use nodekeeper_core::model::finding::Finding;
@@ -55,7 +56,8 @@ impl Publisher {
         drift: Vec<Finding>,
     ) {
         let awaits_coordinator = idle_reason.is_some();
-        let waiting = waiting.or(idle_reason);
+        let idle = local.filter(|local| local.journal.is_idle());
+        let waiting = waiting.or(idle_reason).or_else(|| quarantine::wait_reason(&idle?.journal));
         if self.waiting() != waiting.as_ref() {
             self.waiting = waiting.map(|reason| begin_wait(reason, local));
         }
@@ -85,5 +87,6 @@ fn begin_wait(reason: WaitReason, local: Option<&Arc<LocalState>>) -> (WaitReaso
         return (reason, Timestamp::now());
     }
     let job = local.and_then(|local| local.journal.job.as_ref());
-    (reason, job.map_or_else(Timestamp::now, |job| job.moved.wall))
+    let since = reason.since().or(job.map(|job| job.moved.wall));
+    (reason, since.unwrap_or_else(Timestamp::now))
 }

@@ -7,6 +7,7 @@ use std::fmt;
 use serde::Serialize;
 
 use crate::model::finding::Verdict;
+use crate::model::quarantine::Quarantine;
 use crate::model::selection::Toleration;
 use crate::planner::fleet::Node;
 use crate::planner::gpus::{DeviceKind, Gpus, Resources};
@@ -23,6 +24,7 @@ pub struct NodeCapacity {
     pub node: Node,
     /// The Node's `Ready` condition is there, and is `True`.
     pub is_ready: bool,
+    pub quarantine: Option<Quarantine>,
     pub physical_gpus: Option<u64>,
     /// The sum over the node's pods, or `None` without the right to list pods.
     pub requested: Option<Resources>,
@@ -42,6 +44,8 @@ pub struct Row {
     pub name: String,
     pub usable: bool,
     pub reasons: Vec<Reason>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub quarantine: Option<Quarantine>,
     /// The capacity of `nvidia.com/gpu`, whatever that stands for on this node.
     pub gpus: u64,
     /// What is left of `nvidia.com/gpu`. `None` without the right to list pods.
@@ -92,6 +96,7 @@ pub enum Reason {
     UntoleratedTaint,
     Hardware,
     Maintenance,
+    Quarantined,
 }
 
 impl fmt::Display for Reason {
@@ -102,14 +107,22 @@ impl fmt::Display for Reason {
 
 impl Row {
     pub fn new(capacity: NodeCapacity, tolerations: &[Toleration]) -> Self {
-        let NodeCapacity { name, node, is_ready, physical_gpus, requested, free_under_dra } =
-            capacity;
+        let NodeCapacity {
+            name,
+            node,
+            is_ready,
+            quarantine,
+            physical_gpus,
+            requested,
+            free_under_dra,
+        } = capacity;
         let judge = |taint: &Taint| JudgedTaint {
             tolerated: is_tolerated(taint, tolerations),
             taint: taint.clone(),
         };
         let taints: Vec<_> = node.taints.iter().map(judge).collect();
-        let reasons = reasons(&node, is_ready, &taints);
+        let mut reasons = reasons(&node, is_ready, &taints);
+        reasons.extend(quarantine.is_some().then_some(Reason::Quarantined));
         let usable = reasons.is_empty();
         let Gpus { capacity, allocatable, dra } = node.gpus;
         let if_usable = |free| if usable { free } else { Some(0) };
@@ -129,6 +142,7 @@ impl Row {
             name,
             usable,
             reasons,
+            quarantine,
             gpus: gpu_resource.count,
             free_gpus: gpu_resource.free,
             physical_gpus,

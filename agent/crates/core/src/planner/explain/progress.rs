@@ -16,6 +16,7 @@ use crate::planner::fleet::{Fleet, Node, State};
 use crate::planner::protocol::holders::{Holder, Phase};
 use crate::planner::protocol::limits::Limits;
 use crate::planner::protocol::service;
+use crate::planner::quarantine;
 use crate::planner::reason::Reason;
 use crate::planner::schedule::grants::{self, Refusals};
 use crate::planner::schedule::requests;
@@ -178,7 +179,34 @@ pub(in crate::planner) fn of_fleet<'a>(
         let progress = of_set_aside(fleet, slot, refusals);
         all.entry(&slot.rollout).or_default().insert(&slot.node, progress);
     }
+    for (rollout, nodes) in &mut all {
+        for (name, progress) in nodes {
+            if let Some(excused) = of_quarantined_failure(fleet, rollout, name, progress) {
+                *progress = excused;
+            }
+        }
+    }
     all
+}
+
+/// A failed or lost node that an operator has quarantined halts nothing. Only a Rollout that
+/// includes quarantined nodes still waits for it.
+fn of_quarantined_failure(
+    fleet: &Fleet,
+    rollout: &str,
+    name: &str,
+    progress: &Progress,
+) -> Option<Progress> {
+    let (Progress::Failed(failure) | Progress::Lost(failure)) = progress else { return None };
+    let quarantine = quarantine::decisions(fleet, name).by_operator()?;
+    Some(if fleet.rollout(rollout).is_some_and(|rollout| rollout.spec.include_quarantined) {
+        Progress::Blocked(failure.clone())
+    } else {
+        Progress::Ignored(Reason::Quarantined {
+            node: name.to_owned(),
+            quarantine: quarantine.into(),
+        })
+    })
 }
 
 pub(super) fn of_holder(fleet: &Fleet, holder: &Holder) -> Progress {
@@ -300,13 +328,22 @@ fn without_slot(
         if status.under_way
             && let Some(reason) = other_job(rollout, status)
         {
-            return Progress::Waiting(reason);
+            // The job may never end, and the Rollout would skip the node afterwards in any case.
+            return match eligibility::quarantine_reason(fleet, rollout, name, node) {
+                Some(quarantined) => Progress::Ignored(quarantined),
+                None => Progress::Waiting(reason),
+            };
         }
     }
     match (eligibility::before_claim(fleet, rollout, name, node), report) {
-        (Some(reason @ (Reason::Ignored { .. } | Reason::NeedsOperator(_))), _) => {
-            Progress::Ignored(reason)
-        }
+        (
+            Some(
+                reason @ (Reason::Ignored { .. }
+                | Reason::NeedsOperator(_)
+                | Reason::Quarantined { .. }),
+            ),
+            _,
+        ) => Progress::Ignored(reason),
         (Some(reason), _) => Progress::Blocked(reason),
         (None, None) => Progress::Blocked(Reason::NoAgent),
         (None, Some((state, status))) => {

@@ -4,11 +4,13 @@ use serde::Serialize;
 
 use super::progress::{self, Explanation, ProgressState};
 use crate::model::hold::Hold;
+use crate::model::quarantine::Quarantine;
 use crate::model::time::Moment;
 use crate::model::wait::WaitCode;
 use crate::planner;
 use crate::planner::drain::report::LeftPod;
 use crate::planner::fleet::Fleet;
+use crate::planner::quarantine;
 use crate::planner::reason::Reason;
 
 #[derive(Serialize)]
@@ -19,6 +21,11 @@ pub struct Report<'a> {
     pub rollouts: Vec<Row<'a>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub hold: Option<&'a Hold>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub quarantine: Option<Quarantine>,
+    /// The node has quarantined itself, and the fleet's cap has no room for it.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub quarantine_refused: bool,
     /// Why the node will not repair the fault that it has.
     #[serde(rename = "needsPerson", skip_serializing_if = "Option::is_none")]
     pub needs_operator: Option<&'a str>,
@@ -57,21 +64,26 @@ pub fn report<'a>(fleet: &'a Fleet, name: &'a str) -> Option<Report<'a>> {
             rollouts.push(Row { name: rollout, state: ProgressState::Blocked, explanation });
         }
     }
-    if node.is_none() && rollouts.is_empty() {
+    let is_refused = fleet.states.get(name).is_some_and(|state| state.spec.quarantine_refused);
+    let quarantine = quarantine::decisions(fleet, name).in_force(is_refused);
+    if node.is_none() && rollouts.is_empty() && quarantine.is_none() {
         return None;
     }
     let slot = fleet.ledger.slots.iter().find(|slot| slot.node == name);
     let status = fleet.states.get(name).and_then(|state| state.status.as_ref());
     let drain = slot.and_then(|slot| fleet.drains.get(&slot.number));
-    // A hold and a fault that needs an operator have fields of their own.
-    let is_told =
-        |reason: &Reason| matches!(reason.code(), WaitCode::OnHold | WaitCode::NeedsOperator);
+    // A hold, a quarantine and a fault that needs an operator have fields of their own.
+    let is_told = |reason: &Reason| {
+        matches!(reason.code(), WaitCode::OnHold | WaitCode::Quarantined | WaitCode::NeedsOperator)
+    };
     let idle_wait = status.filter(|status| status.job.is_none()).and_then(Reason::from_agent);
     Some(Report {
         node: name,
         holds_slot_since: slot.map(|slot| slot.since),
         rollouts,
         hold: node.and_then(|node| fleet.hold_on(name, node)),
+        quarantine,
+        quarantine_refused: is_refused,
         needs_operator: status.and_then(|status| status.needs_person.as_deref()),
         agent: idle_wait.filter(|reason| !is_told(reason)).map(|reason| Explanation(Some(reason))),
         pods_left: drain.map_or(&[], |drain| &drain.left),

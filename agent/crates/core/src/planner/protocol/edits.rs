@@ -1,13 +1,18 @@
-//! The changes that an operator makes: holds, setting a node aside or returning it, and retries.
+//! The changes that an operator makes: holds, quarantines, setting a node aside or returning it, and
+//! retries.
 //!
 //! An edit of the ledger returns its next value, which the caller writes by compare-and-swap.
 
 use super::service;
+use crate::model::author::Author;
+use crate::model::finding::Verdict;
 use crate::model::hold::Hold;
 use crate::model::ledger::{EVERY_NODE, Ledger, NodeBefore, Slot};
 use crate::model::node_state::{JobState, Spec};
+use crate::model::quarantine::{Decisions, Source};
 use crate::planner::eligibility::IGNORE_LABEL;
 use crate::planner::fleet::Fleet;
+use crate::planner::quarantine;
 
 /// Keeps the ledger well inside what etcd stores.
 const MAX_HOLDS: usize = 500;
@@ -32,6 +37,10 @@ pub enum EditError {
     NoFailedJob(String),
     #[error("the failed job is for {0}, which would only start it again; see `agent fleet why`")]
     StillWanted(String),
+    #[error("{0} is not quarantined")]
+    NotQuarantined(String),
+    #[error("{node} last reported that it is not ready: {fault}. Fix that first, or pass --force")]
+    NotReady { node: String, fault: String },
 }
 
 #[derive(Clone, Copy)]
@@ -78,6 +87,40 @@ pub fn release_hold(fleet: &Fleet, target: HoldTarget) -> Result<Ledger, EditErr
         }
     }
     Ok(ledger)
+}
+
+/// The value for `spec.quarantine` that quarantines the node. Its agent need not be running.
+pub fn quarantine(fleet: &Fleet, name: &str, author: Author) -> Result<Decisions, EditError> {
+    Ok(decisions_of(fleet, name)?.quarantined(Source::Operator, author, fleet.now.0))
+}
+
+/// The value for `spec.quarantine` that releases the node.
+pub fn release(
+    fleet: &Fleet,
+    name: &str,
+    author: &Author,
+    is_forced: bool,
+) -> Result<Decisions, EditError> {
+    let decisions = decisions_of(fleet, name)?;
+    if !decisions.has_any() {
+        return Err(EditError::NotQuarantined(name.to_owned()));
+    }
+    let report = fleet.nodes.get(name).and_then(|node| fleet.report(name, &node.uid));
+    if let Some(health) = report.and_then(|(_, status)| status.health.as_ref())
+        && health.verdict == Verdict::NotReady
+        && !is_forced
+    {
+        let fault = health.findings.first().map(ToString::to_string).unwrap_or_default();
+        return Err(EditError::NotReady { node: name.to_owned(), fault });
+    }
+    Ok(decisions.released(author, fleet.now.0))
+}
+
+fn decisions_of(fleet: &Fleet, name: &str) -> Result<Decisions, EditError> {
+    if !fleet.nodes.contains_key(name) && !fleet.states.contains_key(name) {
+        return Err(EditError::NoSuchNode(name.to_owned()));
+    }
+    Ok(quarantine::decisions(fleet, name))
 }
 
 /// What [`set_aside`] did to the node.

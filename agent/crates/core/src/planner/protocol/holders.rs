@@ -12,6 +12,7 @@ use crate::planner::cordon::Cordon;
 use crate::planner::drain::report::{DrainReport, Drained};
 use crate::planner::eligibility;
 use crate::planner::fleet::{Fleet, Node, State};
+use crate::planner::quarantine;
 use crate::planner::reason::{Displacement, NotBack, Reason};
 use crate::planner::validated::ValidRollout;
 use crate::planner::writes::DrainOrder;
@@ -63,6 +64,8 @@ pub struct Holder<'a> {
     pub wanted_cordon: Option<Cordon>,
     /// What keeps the node out of service, once it is verified.
     pub not_back: Option<NotBack>,
+    /// An operator has quarantined the node, so that its failure holds nothing up.
+    pub is_quarantined: bool,
 }
 
 impl<'a> Holder<'a> {
@@ -93,6 +96,7 @@ impl<'a> Holder<'a> {
             drain: fleet.drains.get(&slot.number),
             wanted_cordon: None,
             not_back: None,
+            is_quarantined: quarantine::is_by_operator(fleet, &slot.node),
         };
         holder.not_back = holder.find_not_back(fleet);
         holder.wanted_cordon = holder.node.map(|node| holder.cordon_while_open(node));
@@ -161,8 +165,12 @@ impl<'a> Holder<'a> {
         self.state?.spec.open_grant()
     }
 
-    /// Whether the holder counts against its Rollout's `failureLimit`. A node that was set aside may
-    /// fail again before it has claimed its new slot, and counts all the way back out.
+    pub fn counts_against_failure_limit(&self) -> bool {
+        self.has_failed() && !self.is_quarantined
+    }
+
+    /// Whether the holder has failed or is lost. A node that was set aside may fail again before it
+    /// has claimed its new slot, and counts all the way back out.
     pub fn has_failed(&self) -> bool {
         let job = self.status.and_then(Status::job_under_way);
         matches!(self.phase, Phase::Lost(_))

@@ -9,6 +9,7 @@ use super::recovery::{self, Unlisted};
 use super::service;
 use crate::model::ledger::{Batch, Ledger, Slot};
 use crate::planner::fleet::{Fleet, Node};
+use crate::planner::quarantine;
 
 /// Releases the slots that have ended, and lets `schedule` fill the room. A ledger that has been
 /// lost is only rebuilt, and nothing is granted until that write has been read back.
@@ -109,7 +110,7 @@ fn release(context: &Context) -> Ledger {
         }
     }
     for holder in context.holders().filter(|holder| holder.may_be_set_aside()) {
-        set_aside_within_failure_limit(&mut ledger, holder);
+        set_aside_within_failure_limit(fleet, &mut ledger, holder);
     }
     ledger
 }
@@ -132,10 +133,14 @@ fn has_recovered(fleet: &Fleet, slot: &Slot) -> bool {
         && service::tool_under_our_cordon(fleet, &slot.node, node).is_none()
 }
 
-fn set_aside_within_failure_limit(ledger: &mut Ledger, holder: &Holder) {
+/// A node that an operator has quarantined needs no room under the limit, and takes none.
+fn set_aside_within_failure_limit(fleet: &Fleet, ledger: &mut Ledger, holder: &Holder) {
     let set_aside = ledger.slots.iter().filter(|slot| slot.leaving).chain(&ledger.set_aside);
-    let used = set_aside.filter(|slot| slot.rollout == holder.rollout_name).count();
-    if used < holder.rollout.spec.failure_limit as usize
+    let counts = |slot: &&Slot| {
+        slot.rollout == holder.rollout_name && !quarantine::is_by_operator(fleet, &slot.node)
+    };
+    let used = set_aside.filter(counts).count();
+    if (holder.is_quarantined || used < holder.rollout.spec.failure_limit as usize)
         && let Some(slot) = ledger.slots.iter_mut().find(|slot| slot.number == holder.slot.number)
     {
         slot.leaving = true;

@@ -52,6 +52,7 @@ pub(super) mod holders;
 pub(super) mod ledger;
 pub(super) mod limits;
 pub(super) mod nodes;
+mod quarantined;
 pub(super) mod recovery;
 pub(super) mod service;
 pub mod uninstall;

@@ -3,13 +3,14 @@
 use super::context::Context;
 use super::holders::{Holder, Phase};
 use super::recovery::Unlisted;
-use super::service;
+use super::{quarantined, service};
 use crate::model::finding::Verdict;
 use crate::model::node_state::{Displaced, Grant, JobState, Spec, Status, Work};
 use crate::planner::cordon::Cordon;
 use crate::planner::drain::report::Drained;
 use crate::planner::fault_drains;
 use crate::planner::fleet::{Fleet, Node, State};
+use crate::planner::quarantine;
 use crate::planner::writes::Write;
 
 /// At most one write for the Node of this name, and one for its NodeState. `work` gives the
@@ -26,9 +27,9 @@ pub fn writes(
 fn node_write(context: &Context, name: &str) -> Option<Write> {
     let fleet = context.fleet;
     let node = fleet.nodes.get(name)?;
-    if let Some(cordon) = wanted_cordon(context, name, node)
-        && cordon != node.cordon
-    {
+    let for_slot = wanted_cordon(context, name, node).unwrap_or_else(|| node.cordon.clone());
+    let cordon = quarantined::cordon(context, name, node, for_slot);
+    if cordon != node.cordon {
         return Some(Write::Cordon { node: name.to_owned(), cordon });
     }
     let (state, status) = fleet.report(name, &node.uid)?;
@@ -103,6 +104,7 @@ fn state_write(
         }
         spec.work = work(node, state);
         spec.fault_drain = fault_drains::answer(fleet, name, state);
+        quarantined::update_spec(fleet, name, node, state, &mut spec);
         spec.before_failure =
             fleet.report(name, &node.uid).and_then(|(_, status)| before_failure(status, &spec));
         // A node that has never had anything to do is not written to.
@@ -122,11 +124,13 @@ fn before_failure(status: &Status, spec: &Spec) -> Option<Vec<String>> {
 }
 
 /// Whether a NodeState with no Node may be deleted. Our copy of the Nodes may be behind, so an agent
-/// that still reports keeps its NodeState.
+/// that still reports keeps its NodeState. So does a quarantined node, which may be away for repair.
 fn is_abandoned(context: &Context, name: &str, state: &State) -> bool {
     let fleet = context.fleet;
     let limit = state.status.as_ref().map_or(fleet.claim_within, Status::silent_after);
-    fleet.has_been_silent(state.heard, limit) && !fleet.ledger.all().any(|slot| slot.node == name)
+    fleet.has_been_silent(state.heard, limit)
+        && !fleet.ledger.all().any(|slot| slot.node == name)
+        && !quarantine::is_by_operator(fleet, name)
 }
 
 /// Delivers the grant of each slot that the ledger has for this NodeState, or closes its number.

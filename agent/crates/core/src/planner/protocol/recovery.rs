@@ -57,7 +57,7 @@ fn open_slot(fleet: &Fleet, name: &str, node: &Node) -> Option<(u64, String)> {
 /// A node that is in the middle of a job, and that the ledger does not list. It counts as failed, and
 /// is cordoned and set aside once its claim has been closed.
 pub struct Unlisted<'a> {
-    name: &'a str,
+    pub name: &'a str,
     node: &'a Node,
     state: &'a State,
     pub job: &'a Job,

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use crate::model::ledger::Slot;
 use crate::planner::fleet::{Fleet, Node};
+use crate::planner::quarantine;
 use crate::planner::taints::NOT_READY_TAINT;
 use crate::planner::writes::Write;
 
@@ -30,9 +31,9 @@ pub fn busy_nodes(fleet: &Fleet) -> Vec<&str> {
 /// The nodes that keep our cordon after the uninstall.
 pub fn left_cordoned(fleet: &Fleet) -> Vec<String> {
     let left = fleet.nodes.iter().filter(|(name, node)| {
-        is_unverified(fleet, name, node)
+        must_stay_out(fleet, name, node)
             && node.cordon.unschedulable
-            && node.cordon != node.cordon.released()
+            && node.cordon != node.cordon.released().without_quarantine()
     });
     left.map(|(name, _)| name.clone()).collect()
 }
@@ -47,7 +48,7 @@ pub fn writes(fleet: &Fleet) -> Vec<Write> {
         return on_nodes;
     }
     let is_kept =
-        |name: &str| fleet.nodes.get(name).is_some_and(|node| is_unverified(fleet, name, node));
+        |name: &str| fleet.nodes.get(name).is_some_and(|node| must_stay_out(fleet, name, node));
     // The ledger is emptied and not deleted, so that its numbers go on rising after a new install.
     let mut ledger = fleet.ledger.clone();
     ledger.slots.retain(|slot| is_kept(&slot.node));
@@ -64,8 +65,10 @@ pub fn writes(fleet: &Fleet) -> Vec<Write> {
 fn node_write(fleet: &Fleet, name: &str, node: &Node) -> Option<Write> {
     let cordon = if is_unverified(fleet, name, node) {
         node.cordon.set_aside()
-    } else {
+    } else if must_stay_out(fleet, name, node) {
         node.cordon.released()
+    } else {
+        node.cordon.released().without_quarantine()
     };
     let mut taints = node.taints.clone();
     taints.retain(|taint| taint.key != NOT_READY_TAINT);
@@ -78,6 +81,10 @@ fn node_write(fleet: &Fleet, name: &str, node: &Node) -> Option<Write> {
     } else {
         None
     }
+}
+
+fn must_stay_out(fleet: &Fleet, name: &str, node: &Node) -> bool {
+    is_unverified(fleet, name, node) || quarantine::in_force(fleet, name, node).is_some()
 }
 
 /// Whether the node stopped in the middle of a job. Nothing shows that it is fit for work then, so

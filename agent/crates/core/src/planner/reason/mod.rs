@@ -11,6 +11,7 @@ use super::taints::Taint;
 use crate::model::hold::Hold;
 use crate::model::ledger::NodeFault;
 use crate::model::node_state::{Job, Status};
+use crate::model::quarantine::Quarantine;
 use crate::model::time::Moment;
 use crate::model::wait::WaitCode;
 
@@ -26,6 +27,10 @@ pub enum Reason {
     UntoleratedTaint(Taint),
     OtherTool(String),
     OnHold(Hold),
+    Quarantined {
+        node: String,
+        quarantine: Box<Quarantine>,
+    },
     NoAgent,
     AgentSilent,
     MaintenanceDisabled,
@@ -250,6 +255,7 @@ impl Reason {
             Self::UntoleratedTaint(_) => WaitCode::UntoleratedTaint,
             Self::OtherTool(_) | Self::CordonKept { .. } => WaitCode::OtherTool,
             Self::OnHold(_) => WaitCode::OnHold,
+            Self::Quarantined { .. } => WaitCode::Quarantined,
             Self::NoAgent => WaitCode::NoAgent,
             Self::AgentSilent => WaitCode::AgentSilent,
             Self::MaintenanceDisabled => WaitCode::MaintenanceDisabled,

@@ -19,6 +19,10 @@ impl fmt::Display for Reason {
             Self::UntoleratedTaint(taint) => write!(f, "the taint {taint} is not tolerated"),
             Self::OtherTool(tool) => write!(f, "{tool} has work under way on the node"),
             Self::OnHold(hold) => write!(f, "the node is on hold {hold}"),
+            Self::Quarantined { node, quarantine } => write!(
+                f,
+                "the node is quarantined {quarantine}; once it is fit, run `agent fleet release {node}`"
+            ),
             Self::NoAgent => f.write_str("no agent has reported from the node"),
             Self::AgentSilent => f.write_str("its agent is silent"),
             Self::MaintenanceDisabled => {

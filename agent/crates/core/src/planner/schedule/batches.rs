@@ -10,6 +10,7 @@ use crate::planner::eligibility;
 use crate::planner::fleet::{Fleet, Node};
 use crate::planner::protocol::context::Context;
 use crate::planner::protocol::ledger::Draft;
+use crate::planner::quarantine;
 use crate::planner::validated::{CompartmentIndex, ValidRollout};
 use crate::text::digest;
 
@@ -50,7 +51,7 @@ pub fn advance(
             continue;
         };
         let max_size = draft.limits().max_batch(rollout, compartment);
-        let failed = context.holders().filter(|holder| holder.has_failed());
+        let failed = context.holders().filter(|holder| holder.counts_against_failure_limit());
         let mut failed = failed.map(|holder| &holder.slot.node).chain(batch.faults.keys());
         batch.had_failure |= failed.any(|name| batch.members.contains_key(name));
 
@@ -113,7 +114,10 @@ fn faults<'a>(node: &Node, status: &'a Status) -> impl Iterator<Item = NodeFault
 /// Drops the batch's faults that have cleared, and adds those that are new on a finished member.
 /// What the Rollout did to a member counts whatever the member's labels become.
 fn update_faults(batch: &mut Batch, fleet: &Fleet, rollout: &ValidRollout) {
-    let watched = |name: &str| fleet.nodes.get(name).filter(|node| !eligibility::is_ignored(node));
+    let watched = |name: &str| {
+        let node = fleet.nodes.get(name)?;
+        (!eligibility::is_ignored(node) && !quarantine::is_by_operator(fleet, name)).then_some(node)
+    };
     batch.faults.retain(|name, fault| {
         let Some(node) = watched(name) else { return false };
         status_of(fleet, name).is_none_or(|status| may_still_have(node, status, fault))

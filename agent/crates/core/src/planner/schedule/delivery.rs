@@ -6,6 +6,7 @@ use super::stops::Start;
 use crate::model::node_state::{JobState, Status, Work};
 use crate::planner::eligibility;
 use crate::planner::fleet::{Node, State};
+use crate::planner::quarantine;
 use crate::planner::validated::{MAX_STORED_BYTES, ValidRollout};
 
 /// The Rollouts that the node has been queued for and has not done, in the order to do them in.
@@ -44,12 +45,17 @@ pub fn work_for(
         // slip past a window, or into a batch that it was not part of.
         let needs_own_slot =
             status.under_way && !has_failed && job.is_some_and(|job| !rollout.is_current(job));
+        // Someone may be working on a failed node that they have quarantined, so only a retry moves it.
+        let awaits_release = has_failed
+            && !rollout.spec.include_quarantined
+            && quarantine::is_by_operator(fleet, name);
         let is_due = state.spec.work.iter().any(|work| work.rollout == rollout.name())
             || job.is_some_and(|job| job.rollout == rollout.name())
             || (has_failed && can_take_over(rollout, status))
             || queue.contains(name, rollout);
         if is_due && let Some(work) = rollout.work() {
-            let held = is_stopped || needs_own_slot || (is_outranked && !has_begun);
+            let held =
+                is_stopped || needs_own_slot || awaits_release || (is_outranked && !has_begun);
             // The time that a node has to prepare starts again when its work is no longer held.
             let delivered = rollout.delivered_to(&state.spec).filter(|work| held || !work.held);
             let since = delivered.map_or(fleet.now, |work| work.since);

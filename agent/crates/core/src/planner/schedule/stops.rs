@@ -11,6 +11,7 @@ use crate::planner::fleet::Fleet;
 use crate::planner::protocol::context::Context;
 use crate::planner::protocol::holders::Phase;
 use crate::planner::protocol::recovery::Unlisted;
+use crate::planner::quarantine;
 use crate::planner::reason::{Reason, Stop};
 use crate::planner::validated::ValidRollout;
 
@@ -46,7 +47,9 @@ impl<'a, 'c> Stops<'a, 'c> {
         let limit = fleet.most_repairs();
         // So many faults at once have a common cause, which rebooting the nodes would not fix.
         let repairs = (wanted > limit).then_some(Stop::TooManyRepairs { wanted, limit });
-        let unreported = context.holders().filter(|holder| holder.phase == Phase::Unreported);
+        let unreported = context
+            .holders()
+            .filter(|holder| holder.phase == Phase::Unreported && !holder.is_quarantined);
         let unreported =
             unreported.map(|holder| (holder.rollout_name, &*holder.slot.node)).collect();
         Self { fleet, counts, failures: count_failures(context, batches), unreported, repairs }
@@ -98,22 +101,27 @@ impl<'a, 'c> Stops<'a, 'c> {
     }
 }
 
-/// A node does not count if it cannot be reached, or if an operator has ignored it or set it aside.
+/// A node does not count if it cannot be reached, or if an operator has ignored it, quarantined it or
+/// set it aside.
 fn wants_repair(fleet: &Fleet, name: &str) -> bool {
     let Some(node) = fleet.nodes.get(name) else { return false };
     let Some((state, status)) = fleet.report(name, &node.uid) else { return false };
     status.request.as_ref().is_some_and(|request| JobKind::of(&request.rollout) == JobKind::Repair)
         && (status.under_way || !fleet.has_missed_heartbeats(state, status))
         && !eligibility::is_ignored(node)
+        && !quarantine::is_by_operator(fleet, name)
         && !fleet.ledger.set_aside.iter().any(|slot| slot.is_for(name, &node.uid))
 }
 
 fn count_failures(context: &Context, batches: &[Batch]) -> BTreeMap<String, u32> {
     let fleet = context.fleet;
-    let holding = context.holders().filter(|holder| holder.has_failed());
+    let holding = context.holders().filter(|holder| holder.counts_against_failure_limit());
     let holding = holding.map(|holder| holder.rollout_name);
-    let set_aside = fleet.ledger.set_aside.iter().map(|slot| fleet.failed_rollout(slot));
-    let unlisted = Unlisted::all(context).map(|node| node.job.rollout.as_str());
+    let counts = |name: &str| !quarantine::is_by_operator(fleet, name);
+    let set_aside = fleet.ledger.set_aside.iter().filter(|slot| counts(&slot.node));
+    let set_aside = set_aside.map(|slot| fleet.failed_rollout(slot));
+    let unlisted = Unlisted::all(context).filter(|node| counts(node.name));
+    let unlisted = unlisted.map(|node| node.job.rollout.as_str());
     let in_soak =
         batches.iter().flat_map(|batch| std::iter::repeat_n(&*batch.rollout, batch.faults.len()));
     let in_prepare =
@@ -135,6 +143,7 @@ fn failed_prepare<'a>(fleet: &'a Fleet, name: &str) -> Option<&'a str> {
     let counts = !status.under_way
         && rollout.is_current(job)
         && rollout.selects(&node.labels)
-        && !eligibility::is_ignored(node);
+        && !eligibility::is_ignored(node)
+        && !quarantine::is_by_operator(fleet, name);
     counts.then(|| rollout.name())
 }

@@ -99,17 +99,22 @@ impl SlurmCoordinator {
         (job.drains() && is_due).then_some(job)
     }
 
-    /// What the node's health and its job call for, before the controller has had its say.
-    fn desired_state(&self, job: Option<&str>) -> DesiredState {
+    /// What the node's quarantine, health and job call for, before the controller has had its say.
+    fn desired_state(&self, local: &LocalState, job: Option<&str>) -> DesiredState {
         let pass = self.monitor.latest();
         let is_settling = pass.as_ref().is_some_and(|pass| pass.is_settling);
-        slurm::desired_state(pass.as_ref().map(|pass| &pass.health), is_settling, job)
+        let health = pass.as_ref().map(|pass| &pass.health);
+        match slurm::desired_state(local.journal.quarantine.in_force(), health, is_settling, job) {
+            DesiredState::InService { .. } if !self.slots.is_quarantine_known(local) => {
+                DesiredState::Unchanged
+            }
+            desired => desired,
+        }
     }
 
-    /// Only a drain for a fault needs permission, and only before it is made.
+    /// Only a drain that the node decides on needs permission, and only before it is made.
     fn permission(&self, local: &LocalState, desired: &DesiredState) -> Permission {
-        let is_for_fault = matches!(desired, DesiredState::DrainedForFault { .. });
-        if is_for_fault && !local.journal.drain_ownership().for_fault {
+        if desired.is_automatic_drain() && !local.journal.drain_ownership().for_fault {
             self.slots.fault_drain_permission(clock::now())
         } else {
             Permission::Given
@@ -118,7 +123,7 @@ impl SlurmCoordinator {
 
     /// Times the wait for the controller's permission, and has the engine woken when it is over.
     fn follow_permission(&mut self, local: &LocalState) {
-        let permission = self.permission(local, &self.desired_state(None));
+        let permission = self.permission(local, &self.desired_state(local, None));
         let is_refused = permission == Permission::Refused;
         // The engine has already asked the other coordinators in this turn.
         if self.is_drain_refused.send_replace(is_refused) != is_refused {
@@ -145,7 +150,7 @@ impl SlurmCoordinator {
     fn request(&self, local: &LocalState) -> Option<SlurmRequest> {
         let draining_job = self.draining_job(local);
         let unverified = draining_job.filter(|job| !job.is_verified()).map(|job| &*job.rollout);
-        let desired = self.desired_state(unverified);
+        let desired = self.desired_state(local, unverified);
         let desired = self
             .permission(local, &desired)
             .after_waiting(self.permission_awaited_since, clock::uptime())
@@ -155,14 +160,12 @@ impl SlurmCoordinator {
         SlurmRequest::new(desired, &local.journal, draining_job, is_step_due)
     }
 
-    fn reconcile_owner(&self, local: &LocalState) -> Option<Transition> {
+    fn reconcile_owner(&self, local: &LocalState, now: Now) -> Option<Transition> {
         let latest = self.slurm.latest.borrow();
         let reply = latest.as_ref()?.answer.as_ref().ok()?;
-        slurm_drain::reconcile_owner(
-            &local.journal,
-            self.draining_job(local).is_some(),
-            &reply.node,
-        )
+        let (journal, is_job_draining) = (&local.journal, self.draining_job(local).is_some());
+        slurm_drain::recover_quarantine(journal, &reply.node, now.wall)
+            .or_else(|| slurm_drain::reconcile_owner(journal, is_job_draining, &reply.node))
     }
 
     fn check_back(&self, local: &LocalState) -> Result<(), WaitReason> {
@@ -191,7 +194,7 @@ impl SlurmCoordinator {
 impl Coordinator for SlurmCoordinator {
     fn reconcile(&self, local: &LocalState, now: Now) -> Option<Transition> {
         let transition =
-            self.reconcile_owner(local).or_else(|| self.slots.reconcile(local, now))?;
+            self.reconcile_owner(local, now).or_else(|| self.slots.reconcile(local, now))?;
         // A slot on offer is claimed only when the node is empty. Until then the offer can be
         // withdrawn, so a long drain cannot start work after a window has closed.
         let is_claim =
