@@ -14,6 +14,18 @@ tests:
   - {series: 'nodekeeper_controller_rollout_nodes{rollout="r", state="waiting"}', values: 9+0x120}
   promql_expr_test:
   - {expr: ALERTS, eval_time: 2h, exp_samples: []}
+- name: a node that an operator has quarantined is quiet
+  interval: 1m
+  input_series:
+  - {series: 'nodekeeper_quarantined{node="a", source="operator"}', values: 1+0x120}
+  - {series: 'nodekeeper_verdict{node="a", verdict="unknown"}', values: 1+0x120}
+  - {series: 'nodekeeper_job_failed{node="a"}', values: 1+0x120}
+  - {series: 'nodekeeper_needs_person{node="a"}', values: 1+0x120}
+  - {series: 'nodekeeper_finding{node="a", check="gpu.xid", severity="fatal"}', values: 1+0x120}
+  - {series: 'nodekeeper_finding{node="a", check="fault.repeated", severity="warning"}', values: 1+0x120}
+  - {series: 'nodekeeper_controller_leading{node="b"}', values: 1+0x120}
+  promql_expr_test:
+  - {expr: ALERTS, eval_time: 2h, exp_samples: []}
 - name: each kind of trouble has its alert
   interval: 1m
   input_series:
@@ -26,7 +38,11 @@ tests:
   - {series: nodekeeper_controller_silent_agents, values: 2+0x120}
   - {series: nodekeeper_controller_repairs_stopped, values: 1+0x120}
   - {series: nodekeeper_controller_slurm_drains_refused, values: 2+0x120}
+  - {series: nodekeeper_controller_quarantines_refused, values: 1+0x120}
   - {series: 'nodekeeper_needs_person{node="d"}', values: 1+0x120}
+  - {series: 'nodekeeper_quarantined{node="d", source="operator"}', values: 0+0x120}
+  - {series: 'nodekeeper_quarantined{node="d", source="automatic"}', values: 1+0x120}
+  - {series: 'nodekeeper_finding{node="d", check="fault.repeated", severity="warning"}', values: 1+0x120}
   - {series: 'nodekeeper_controller_rollout_nodes{rollout="r", state="lost"}', values: 1+0x120}
   - {series: 'nodekeeper_controller_rollout_nodes{rollout="r", state="blocked"}', values: 1+0x120}
   promql_expr_test:
@@ -44,3 +60,6 @@ tests:
     - {labels: '{alertname="NodekeeperRepairsStopped"}', value: 1}
     - {labels: '{alertname="NodekeeperSlurmDrainLimit"}', value: 1}
     - {labels: '{alertname="NodekeeperNeedsPerson", node="d"}', value: 1}
+    - {labels: '{alertname="NodekeeperQuarantined", node="d"}', value: 1}
+    - {labels: '{alertname="NodekeeperFaultRepeated", node="d"}', value: 1}
+    - {labels: '{alertname="NodekeeperQuarantineLimit"}', value: 1}

@@ -2,33 +2,53 @@
 groups:
 - name: nodekeeper
   rules:
+  # An operator who has quarantined a node knows of its trouble, so that ends the next five alerts.
   - alert: NodekeeperHardwareFault
-    expr: max by (node, check, device) (nodekeeper_finding{severity="fatal"}) == 1
+    expr: >-
+      max by (node, check, device) (nodekeeper_finding{severity="fatal"}) == 1
+      unless on (node) nodekeeper_quarantined{source="operator"} == 1
     for: 1m
     labels: {severity: critical}
     annotations:
       summary: "{{ $labels.node }} is not fit for work: {{ $labels.check }} {{ $labels.device }}"
       description: "`agent status` on the node says what to do."
   - alert: NodekeeperHardwareUnreadable
-    expr: nodekeeper_verdict{verdict="unknown"} == 1 unless ignoring (verdict) nodekeeper_slot_held == 1
+    expr: >-
+      nodekeeper_verdict{verdict="unknown"} == 1 unless ignoring (verdict) nodekeeper_slot_held == 1
+      unless on (node) nodekeeper_quarantined{source="operator"} == 1
     for: 15m
     labels: {severity: warning}
     annotations:
       summary: The hardware of {{ $labels.node }} cannot be read, and it is not in maintenance
   - alert: NodekeeperJobFailed
-    expr: nodekeeper_job_failed == 1
+    expr: nodekeeper_job_failed == 1 unless on (node) nodekeeper_quarantined{source="operator"} == 1
     for: 1m
     labels: {severity: warning}
     annotations:
       summary: Maintenance has failed on {{ $labels.node }}
       description: "`agent fleet why {{ $labels.node }}` has the cause."
   - alert: NodekeeperNeedsPerson
-    expr: nodekeeper_needs_person == 1
+    expr: nodekeeper_needs_person == 1 unless on (node) nodekeeper_quarantined{source="operator"} == 1
     for: 5m
     labels: {severity: warning}
     annotations:
       summary: "{{ $labels.node }} has a fault that it will not repair"
       description: "`agent status` on the node has the reason, and its recent repairs."
+  - alert: NodekeeperFaultRepeated
+    expr: >-
+      max by (node, device) (nodekeeper_finding{check="fault.repeated"}) == 1
+      unless on (node) nodekeeper_quarantined{source="operator"} == 1
+    labels: {severity: warning}
+    annotations:
+      summary: "A fatal fault keeps coming back on {{ $labels.device }} of {{ $labels.node }}"
+      description: "`agent faults` on the node lists each time, and `agent report` packs them for the vendor."
+  - alert: NodekeeperQuarantined
+    expr: max by (node) (nodekeeper_quarantined{source="automatic"}) == 1
+    for: 5m
+    labels: {severity: warning}
+    annotations:
+      summary: "{{ $labels.node }} has quarantined itself"
+      description: "`agent fleet why {{ $labels.node }}` has the reason. It stays out until it is released."
   - alert: NodekeeperAgentCutOff
     expr: nodekeeper_cluster_connected == 0
     for: 15m
@@ -67,6 +87,12 @@ groups:
     annotations:
       summary: "{{ $value }} faulty hosts may not drain themselves, because so many are drained in Slurm"
       description: Look for a bad check, or a fault in the fabric. The controller's log names the hosts.
+  - alert: NodekeeperQuarantineLimit
+    expr: max(nodekeeper_controller_quarantines_refused) > 0
+    labels: {severity: critical}
+    annotations:
+      summary: "{{ $value }} nodes have quarantined themselves and stay in service, because so many are out"
+      description: Look for a bad check, or a fault in the fabric. The controller's log names the nodes.
   - alert: NodekeeperNoController
     expr: absent(nodekeeper_controller_leading == 1)
     for: 10m

@@ -4,7 +4,27 @@
 
 mod rig;
 
+/// Makes two tests of each function that takes a [`Release`](crate::rig::Release).
+macro_rules! on_both_releases {
+    ($($test:ident),+ $(,)?) => {$(
+        mod $test {
+            use crate::rig::Release;
+
+            #[test]
+            fn on_22_05() {
+                super::$test(Release::Native);
+            }
+
+            #[test]
+            fn on_24_11() {
+                super::$test(Release::V24_11);
+            }
+        }
+    )+};
+}
+
 mod amd;
+mod audit;
 mod bad_input;
 mod bare_metal;
 mod bench;
@@ -34,6 +54,7 @@ mod links;
 mod nvml_start;
 mod packages;
 mod pcie;
+mod quarantine;
 mod reboots;
 mod repairs;
 mod report;

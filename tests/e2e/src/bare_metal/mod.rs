@@ -1,24 +1,5 @@
 //! Hosts with no kubelet: Slurm, FleetLock, and a NodeState that stands in for a Node.
 
-/// Makes two tests of each function that takes a [`Release`](crate::rig::Release).
-macro_rules! on_both_releases {
-    ($($test:ident),+ $(,)?) => {$(
-        mod $test {
-            use crate::rig::Release;
-
-            #[test]
-            fn on_22_05() {
-                super::$test(Release::Native);
-            }
-
-            #[test]
-            fn on_24_11() {
-                super::$test(Release::V24_11);
-            }
-        }
-    )+};
-}
-
 mod enrolled;
 mod fleet_lock;
 mod slurm;

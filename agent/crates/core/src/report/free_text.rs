@@ -67,9 +67,12 @@ pub fn remove_from_event(event: &mut Event) {
         state: _,
         failed: _,
         step: _,
+        changes: _,
         reason,
         message,
+        author,
     } = event;
+    *author = None;
     if reason.is_some() {
         // The detail of a failure may name a registry or a path.
         *message = LEFT_OUT.into();
