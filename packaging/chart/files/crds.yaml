@@ -300,6 +300,9 @@ spec:
                 format: uint32
                 minimum: 0.0
                 type: integer
+              includeQuarantined:
+                description: Also run on quarantined nodes, which stay out of service afterwards.
+                type: boolean
               nodeSelector:
                 default: {}
                 description: The nodes to run on. An empty selector selects every node.
@@ -1372,6 +1375,80 @@ spec:
                   The UID of the Node that this spec is for. A later Node of the same name
                   ignores the spec.
                 type: string
+              quarantine:
+                description: A quarantine or a release that the status does not show yet.
+                properties:
+                  automatic:
+                    description: A quarantine or a release.
+                    nullable: true
+                    properties:
+                      at:
+                        format: date-time
+                        type: string
+                      by:
+                        type: string
+                      number:
+                        description: The decision with the highest number stands.
+                        format: uint64
+                        minimum: 0.0
+                        type: integer
+                      quarantined:
+                        description: False for a release.
+                        type: boolean
+                      reason:
+                        description: Empty for a release that gave none.
+                        type: string
+                    required:
+                    - at
+                    - by
+                    - number
+                    - quarantined
+                    - reason
+                    type: object
+                  operator:
+                    description: A quarantine or a release.
+                    nullable: true
+                    properties:
+                      at:
+                        format: date-time
+                        type: string
+                      by:
+                        type: string
+                      number:
+                        description: The decision with the highest number stands.
+                        format: uint64
+                        minimum: 0.0
+                        type: integer
+                      quarantined:
+                        description: False for a release.
+                        type: boolean
+                      reason:
+                        description: Empty for a release that gave none.
+                        type: string
+                    required:
+                    - at
+                    - by
+                    - number
+                    - quarantined
+                    - reason
+                    type: object
+                type: object
+              quarantineRefused:
+                description: The node has quarantined itself, and the fleet's cap has no room for it.
+                type: boolean
+              requested:
+                description: Who last raised `retry` or `abandon`, for the node's history.
+                nullable: true
+                properties:
+                  by:
+                    type: string
+                  note:
+                    description: The command's `--reason`.
+                    nullable: true
+                    type: string
+                required:
+                - by
+                type: object
               retry:
                 description: Raised to have the agent retry a failed job.
                 format: uint64
@@ -1720,6 +1797,64 @@ spec:
                       type: string
                   type: object
                 type: array
+              quarantine:
+                description: The latest quarantine or release that the agent knows of.
+                properties:
+                  automatic:
+                    description: A quarantine or a release.
+                    nullable: true
+                    properties:
+                      at:
+                        format: date-time
+                        type: string
+                      by:
+                        type: string
+                      number:
+                        description: The decision with the highest number stands.
+                        format: uint64
+                        minimum: 0.0
+                        type: integer
+                      quarantined:
+                        description: False for a release.
+                        type: boolean
+                      reason:
+                        description: Empty for a release that gave none.
+                        type: string
+                    required:
+                    - at
+                    - by
+                    - number
+                    - quarantined
+                    - reason
+                    type: object
+                  operator:
+                    description: A quarantine or a release.
+                    nullable: true
+                    properties:
+                      at:
+                        format: date-time
+                        type: string
+                      by:
+                        type: string
+                      number:
+                        description: The decision with the highest number stands.
+                        format: uint64
+                        minimum: 0.0
+                        type: integer
+                      quarantined:
+                        description: False for a release.
+                        type: boolean
+                      reason:
+                        description: Empty for a release that gave none.
+                        type: string
+                    required:
+                    - at
+                    - by
+                    - number
+                    - quarantined
+                    - reason
+                    type: object
+                type: object
               request:
                 description: >-
                   A repair or a reboot that the node wants a slot for. It becomes the job once it
@@ -1919,6 +2054,21 @@ spec:
                 x-kubernetes-validations:
                 - message: give count or percent, not both
                   rule: "!(has(self.count) && has(self.percent))"
+              selfQuarantined:
+                description: >-
+                  The Nodes that have quarantined themselves within the fleet's cap, and may be
+                  cordoned for it.
+                properties:
+                  full:
+                    default: false
+                    description: Another node has quarantined itself, and there is no room for it.
+                    type: boolean
+                  nodes:
+                    default: []
+                    items:
+                      type: string
+                    type: array
+                type: object
               setAside:
                 default: []
                 description: >-

@@ -75,7 +75,7 @@ fn follow_bad_gpu(cluster: &Cluster, mut bad: Host, is_out_of_service: impl Fn()
     good.run("accept").exited(0);
     let ranking = || cluster.fleet("faults -o json").exited(0).json();
     wait_until("both nodes to be ranked", || ranking()["nodes"][1].is_object());
-    assert_has(&ranking()["nodes"][0], json!({"node": "bad", "fatal": 3}));
+    assert_has(&ranking()["nodes"][0], json!({"name": "bad", "fatal": 3}));
     assert_has(&ranking()["gpus"][0], json!({"serial": OLD_SERIAL, "fatal": 3}));
 
     let report = bad.report();

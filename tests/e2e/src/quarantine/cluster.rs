@@ -242,7 +242,7 @@ fn no_more_nodes_quarantine_themselves_than_the_cap_allows() {
     };
     break_for_good(&a);
     await_cordon(&cluster, "a", true);
-    assert_mentions(&cluster.fleet("release a").exited(1).stderr, &["Xid 64", "--force"]);
+    assert_mentions(&cluster.fleet("release a").exited(1).stderr, &["Xid 54", "--force"]);
     break_for_good(&b);
     break_for_good(&c);
     await_refused(2);

@@ -28,7 +28,7 @@ fn enable_repair(machine: &Machine, max_repairs: u32) {
 
 /// Logs a fault that no repair cures, so that a node with repair enabled needs an operator.
 fn break_for_good(machine: &Machine) {
-    machine.log_xid(0, 64);
+    machine.log_xid(0, 54);
 }
 
 fn quarantine_of(machine: &Machine) -> Value {
