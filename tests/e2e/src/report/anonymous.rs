@@ -11,7 +11,7 @@ const MAC: &str = "0c:42:a1:b2:c3:d4";
 const IGNORED_GPU: &str = "GPU-5e1f0a7c-91d2-4b6e-8f3a-0c7d2e9b4a61";
 
 /// A part of each thing that identifies [`node_with_a_past`], or its people.
-const IDENTIFYING: [&str; 19] = [
+const IDENTIFYING: [&str; 22] = [
     "gpu-07",
     "lab.example",
     "7d3f1c52",
@@ -31,9 +31,13 @@ const IDENTIFYING: [&str; 19] = [
     "lovelace",
     "ticket",
     "hopper's",
+    "turing's",
+    "rma-9027",
+    r#""by":"#,
 ];
 
-/// It has had a fault, a reboot, a new GPU and a hold, and now has a failing check of the site's own.
+/// It has had a fault, a reboot and a new GPU. Now it is on hold and quarantined, and a check of the
+/// site's own fails.
 fn node_with_a_past() -> Machine {
     let machine = Machine::with_gpus(3);
     machine.patch_gpu(2, json!({"uuid": IGNORED_GPU, "fields": {"144": 1}}));
@@ -73,6 +77,8 @@ fn node_with_a_past() -> Machine {
     let _daemon = machine.perform_reboot(1, daemon);
     machine.await_idle();
     machine.run("hold --until 2h --reason hopper's-demo").exited(0);
+    machine.run("accept --reason turing's-swap").exited(0);
+    machine.run("quarantine --reason rma-9027").exited(0);
     machine.write("broken", "");
     await_evidence(&machine, "licences is down");
     machine
@@ -110,5 +116,5 @@ fn nothing_identifies_the_machine_and_its_parts_and_boots_can_still_be_told_apar
     }
     assert_mentions(log, &["NVRM: Xid (PCI:0000:1b:00): 79, pid=7", "-- 1 line left out --"]);
     assert_mentions(report.text("readings.json"), &["96.00.99.00.0D"]);
-    assert_mentions(report.text("history.jsonl"), &["the host rebooted"]);
+    assert_mentions(report.text("history.jsonl"), &["the host rebooted", "quarantined"]);
 }
