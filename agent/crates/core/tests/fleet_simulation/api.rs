@@ -4,7 +4,9 @@ use std::collections::BTreeMap;
 
 use nodekeeper_core::model::ledger::{self, Ledger};
 use nodekeeper_core::model::node_state::Status;
+use nodekeeper_core::model::quarantine::Decisions;
 use nodekeeper_core::planner::fleet::{Node, State};
+use nodekeeper_core::planner::quarantine;
 use nodekeeper_core::planner::validated::{InvalidRollout, ValidBudget, ValidRollout};
 
 use crate::manifests::{Manifest, RolloutName};
@@ -108,6 +110,11 @@ impl Api {
     pub fn status(&self, name: &str) -> Option<&Status> {
         let status = self.states.get(name)?.status.as_ref()?;
         (status.node_uid == self.nodes.get(name)?.uid).then_some(status)
+    }
+
+    /// The quarantines and releases that a controller can know of.
+    pub fn decisions(&self, name: &str) -> Decisions {
+        quarantine::decisions_in(self.nodes.get(name), self.states.get(name))
     }
 
     pub fn manifest(&self, name: RolloutName) -> Option<Manifest> {

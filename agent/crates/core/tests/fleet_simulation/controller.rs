@@ -7,6 +7,7 @@ use nodekeeper_core::model::finding::Verdict;
 use nodekeeper_core::model::ledger::{self, Ledger, Slot};
 use nodekeeper_core::model::node_state::{Spec, Work};
 use nodekeeper_core::planner::fleet::Fleet;
+use nodekeeper_core::planner::taints::NOT_READY_TAINT;
 use nodekeeper_core::planner::{self, DrainOrder, Orders, Write};
 use strum::VariantArray;
 
@@ -124,12 +125,18 @@ impl Controller {
         });
         self.drains = drains;
 
+        let is_current = Kind::VARIANTS.iter().all(|kind| cache.is_current(api, *kind));
+        let hosts: Vec<_> =
+            writes.iter().flat_map(|write| taken_out(&cache.fleet, write)).collect();
+        if is_current && !hosts.is_empty() {
+            trace.events.push(Event::PlannedToTakeOut { hosts });
+        }
         for write in writes {
             if self.in_flight.iter().any(|sent| target(&sent.write) == target(&write)) {
                 continue;
             }
             if let Write::Ledger(next) = &write
-                && Kind::VARIANTS.iter().all(|kind| cache.is_current(api, *kind))
+                && is_current
             {
                 note_new_jobs(&cache.fleet, next, trace);
             }
@@ -152,6 +159,22 @@ fn note_new_jobs(fleet: &Fleet, next: &Ledger, trace: &mut Trace) {
     }
 }
 
+/// The nodes that the write newly taints, or lets be cordoned for their own quarantine.
+fn taken_out(fleet: &Fleet, write: &Write) -> Vec<String> {
+    match write {
+        Write::Ledger(next) => {
+            let listed = &fleet.ledger.self_quarantined.nodes;
+            next.self_quarantined.nodes.difference(listed).cloned().collect()
+        }
+        Write::Taints { node, taints }
+            if taints.iter().any(|taint| taint.key == NOT_READY_TAINT) =>
+        {
+            vec![node.clone()]
+        }
+        _ => Vec::new(),
+    }
+}
+
 fn land(write: Write, api: &mut Api, trace: &mut Trace) {
     const WHO: &str = "controller";
     match write {
@@ -163,6 +186,9 @@ fn land(write: Write, api: &mut Api, trace: &mut Trace) {
             let (held, aside) = (numbers(&ledger.slots), numbers(&ledger.set_aside));
             if held != numbers(&before.slots) || aside != numbers(&before.set_aside) {
                 trace.note(WHO, format_args!("the slots are {held:?}, and set aside {aside:?}"));
+            }
+            if ledger.self_quarantined != before.self_quarantined {
+                trace.note(WHO, format_args!("lists {:?}", ledger.self_quarantined));
             }
             api.ledgers.put(ledger::NAME, ledger);
         }
@@ -176,6 +202,10 @@ fn land(write: Write, api: &mut Api, trace: &mut Trace) {
             state.spec = *spec;
         }),
         Write::Cordon { node: host, cordon } => api.nodes.edit(&host.clone(), |node| {
+            if node.cordon.quarantine().is_none() && cordon.quarantine().is_some() {
+                trace.note(WHO, format_args!("notes the quarantine on {host}"));
+                trace.events.push(Event::CordonedForQuarantine { host: host.clone() });
+            }
             match (node.cordon.unschedulable, cordon.unschedulable) {
                 (false, true) => trace.note(WHO, format_args!("cordons {host}")),
                 (true, false) => {
@@ -193,8 +223,8 @@ fn land(write: Write, api: &mut Api, trace: &mut Trace) {
         Write::NoCondition { node } => api.nodes.edit(&node, |node| node.hardware = None),
         Write::Forget { node } => {
             trace.note(WHO, format_args!("deletes the NodeState {node}"));
-            trace.events.push(Event::ObjectsLost);
             api.states.delete(&node);
+            trace.events.push(Event::Forgotten { host: node });
         }
     }
 }

@@ -46,10 +46,12 @@ pub fn apply(world: &mut World, target: Target, disturbance: Disturbance) {
         Disturbance::HoldOnNode(length) => hold_on_node(world, host, now + length),
         Disturbance::Abort => {
             let (host, trace) = world.log_in(host);
-            host.command(now, trace, |journal, _| commands::abort(journal));
+            host.command(now, trace, |journal| commands::abort(journal));
         }
         Disturbance::Reboot => world.reboot(host),
         Disturbance::Accept => world.accept(host),
+        Disturbance::Quarantine(place) => world.quarantine(host, place),
+        Disturbance::Release { place, is_forced } => world.release(host, place, is_forced),
 
         Disturbance::ToggleLabel(label) => toggle_label(world, host, label),
         Disturbance::ToggleTaint => world.api.nodes.edit(host, |node| {
@@ -88,6 +90,11 @@ pub fn apply(world: &mut World, target: Target, disturbance: Disturbance) {
         }
         Disturbance::LoseGpu => world.host_mut(host).machine.has_both_gpus = false,
         Disturbance::LogXid(xid) => drop(world.host_mut(host).machine.xids.insert(xid)),
+        Disturbance::LogXidEverywhere(xid) => {
+            for host in &mut world.hosts {
+                host.machine.xids.insert(xid);
+            }
+        }
         Disturbance::AtNextBoot(trouble) => {
             world.host_mut(host).machine.troubles.insert(trouble);
         }
@@ -143,7 +150,7 @@ fn hold_on_node(world: &mut World, name: HostName, until: Seconds) {
     let now = world.now;
     let (host, trace) = world.log_in(name);
     let hold = hold(until, host.machine.clock_skew);
-    if host.command(now, trace, |journal, _| commands::hold(journal, Some(hold))) {
+    if host.command(now, trace, |journal| commands::hold(journal, Some(hold))) {
         trace.events.push(Event::HoldSet { host: name, until });
     }
 }

@@ -5,8 +5,7 @@ use std::sync::{Arc, LazyLock};
 use fastrand::Rng;
 use nodekeeper_core::health::inventory::Inventory;
 use nodekeeper_core::health::summary::Health;
-use nodekeeper_core::job::event;
-use nodekeeper_core::job::journal::Work;
+use nodekeeper_core::job::journal::{Grant, GrantState, Job, Work};
 use nodekeeper_core::job::lifecycle::{self, Move, Observed};
 use nodekeeper_core::job::probing::{self, Probing};
 use nodekeeper_core::job::settings::MaintenanceSettings;
@@ -14,15 +13,19 @@ use nodekeeper_core::job::slot_state::SlotState;
 use nodekeeper_core::job::transition::Transition;
 use nodekeeper_core::job::view::View;
 use nodekeeper_core::job::wait::WaitReason;
+use nodekeeper_core::job::{self, event};
 use nodekeeper_core::model::check::Check;
+use nodekeeper_core::model::finding::{Finding, Verdict};
+use nodekeeper_core::model::job_kind::JobKind;
 use nodekeeper_core::model::package::Stage;
 use nodekeeper_core::model::period::Period;
-use nodekeeper_core::model::time::Uptime;
+use nodekeeper_core::model::quarantine::Source;
+use nodekeeper_core::model::time::{Now, Uptime};
 use nodekeeper_core::slot::coordinator::Coordinator;
 use nodekeeper_core::slot::hold::Holds;
 use nodekeeper_core::slot::kubernetes::{self, Admission, Assignment};
 use nodekeeper_core::slot::repair::{self, Facts, Repair, Sentinel};
-use nodekeeper_core::slot::report;
+use nodekeeper_core::slot::{quarantine, report};
 
 use crate::api::Api;
 use crate::event::{Event, Trace};
@@ -44,6 +47,8 @@ pub struct Agent {
     health: Option<Health>,
     /// When the latest pass began, and what it found. `None` unless it read the GPUs.
     pass: Option<(Uptime, Inventory)>,
+    /// The kernel log is read even while the GPUs are not.
+    logged_faults: Vec<Finding>,
     waiting: Option<WaitReason>,
     /// The stored status may be out of date.
     has_news: bool,
@@ -53,7 +58,15 @@ impl Agent {
     pub fn start(repairs: bool) -> Self {
         let repair = Repair { enabled: repairs, ..Repair::default() };
         let link = Link::default();
-        Self { repair, link, health: None, pass: None, waiting: None, has_news: true }
+        Self {
+            repair,
+            link,
+            health: None,
+            pass: None,
+            logged_faults: Vec::new(),
+            waiting: None,
+            has_news: true,
+        }
     }
 
     /// Each part of the daemon may or may not get its turn, since they run side by side.
@@ -111,9 +124,16 @@ impl Agent {
         repair::idle_reason(journal, &Sentinel::Absent)
             .or_else(|| self.link.assignment.as_ref().and_then(Assignment::idle_reason))
             .or_else(|| journal.requests.due().map(|_| WaitReason::Slot))
+            .or_else(|| job::quarantine::wait_reason(journal))
     }
 
-    fn probe(&mut self, now: Seconds, machine: &Machine) {
+    /// What makes the verdict `not_ready`, if it is.
+    pub fn fatal_finding(&self) -> Option<&Finding> {
+        self.health.as_ref().filter(|health| health.verdict == Verdict::NotReady)?.worst()
+    }
+
+    pub fn probe(&mut self, now: Seconds, machine: &Machine) {
+        self.logged_faults = machine.logged_faults();
         let (job, uptime) = (machine.state_folder.journal.job.as_ref(), machine.clocks(now).uptime);
         if probing::decide(job, self.waiting.as_ref(), uptime, uptime) == Probing::Paused {
             if self.pass.take().is_some() || self.health.is_none() {
@@ -181,7 +201,24 @@ impl Agent {
             forbidden: None,
         };
         repair::reconcile(local, &self.repair, &facts, true)
+            .or_else(|| {
+                let transition = self.reconcile_quarantine(clocks, machine)?;
+                if now >= machine.disk_full_until {
+                    trace.events.extend(own_decision(&transition, machine));
+                }
+                Some(transition)
+            })
             .or_else(|| kubernetes::reconcile(local, self.link.assignment.as_ref()?))
+    }
+
+    fn reconcile_quarantine(&self, now: Now, machine: &Machine) -> Option<Transition> {
+        let facts = quarantine::Facts {
+            now: now.wall,
+            boot: &machine.boot,
+            verdict: self.pass.as_ref().and(self.health.as_ref()).map(|health| health.verdict),
+            logged_faults: &self.logged_faults,
+        };
+        quarantine::reconcile(&machine.state_folder.journal, &facts)
     }
 
     fn decide(&self, now: Seconds, machine: &Machine) -> Move {
@@ -206,6 +243,7 @@ impl Agent {
     ) -> Result<(), WaitReason> {
         let (local, link) = (&machine.state_folder, &self.link);
         holds(machine).admit(local, transition)?;
+        quarantine::admit(&local.journal, transition)?;
         match kubernetes::admit(local, transition, link.assignment.as_ref(), &link.contact) {
             Admission::Allowed => Ok(()),
             Admission::Wait(reason) => Err(reason),
@@ -241,6 +279,11 @@ impl Agent {
         match transition {
             Transition::Start => self.launch(now, machine, rng, trace),
             Transition::Finish => trace.events.push(Event::Verified { host: machine.name }),
+            Transition::Grant(Grant { state: GrantState::Wanted, .. })
+                if local.journal.job.as_ref().is_some_and(skips_quarantined) =>
+            {
+                trace.events.push(Event::WantsSlotForSkippingRollout { host: machine.name });
+            }
             _ => {}
         }
     }
@@ -263,4 +306,20 @@ impl Agent {
 
 fn holds(machine: &Machine) -> Holds {
     Holds { boot: Some(machine.boot.clone()) }
+}
+
+fn skips_quarantined(job: &Job) -> bool {
+    job.kind() == JobKind::Rollout && !job.include_quarantined && !job.has_begun()
+}
+
+/// The quarantine or release that the node decides on by this transition.
+fn own_decision(transition: &Transition, machine: &Machine) -> Option<Event> {
+    let Transition::Quarantine(next) = transition else { return None };
+    let (host, known) = (machine.name, &machine.state_folder.journal.quarantine.decisions);
+    let decision = next.decisions.automatic.clone().filter(|_| next.decisions != *known)?;
+    Some(if decision.quarantined {
+        Event::Quarantined { host, source: Source::Automatic, decision }
+    } else {
+        Event::ReleasedItself { host }
+    })
 }

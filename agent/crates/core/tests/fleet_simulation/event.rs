@@ -4,6 +4,7 @@ use std::fmt::{Arguments, Write};
 use std::sync::Arc;
 
 use nodekeeper_core::job::journal::Task;
+use nodekeeper_core::model::quarantine::{Decision, Source};
 use nodekeeper_core::model::rollout::Rollout;
 
 use crate::time::Seconds;
@@ -14,6 +15,18 @@ pub enum Event {
     /// A controller that has seen every object plans a slot for a new job.
     PlannedNewJob {
         rollout: String,
+    },
+    /// A controller that has seen every object plans to take these nodes out on their own word.
+    PlannedToTakeOut {
+        hosts: Vec<String>,
+    },
+    /// A controller has noted a quarantine on a Node that had none.
+    CordonedForQuarantine {
+        host: String,
+    },
+    /// A controller has deleted a NodeState.
+    Forgotten {
+        host: String,
     },
     /// A new slot has been written to the ledger.
     Granted {
@@ -26,6 +39,10 @@ pub enum Event {
     },
     /// An agent has claimed a slot for a Rollout's job that drains.
     ClaimedForRollout {
+        host: HostName,
+    },
+    /// An agent has decided to claim a slot for a job that a quarantine should keep from starting.
+    WantsSlotForSkippingRollout {
         host: HostName,
     },
     /// A step has started that changes the host.
@@ -52,7 +69,23 @@ pub enum Event {
     HoldExpired {
         host: HostName,
     },
+    Quarantined {
+        host: HostName,
+        source: Source,
+        decision: Decision,
+    },
+    ReleasedItself {
+        host: HostName,
+    },
 
+    /// An operator has released the node, or has accepted its hardware.
+    ReleasedByOperator {
+        host: HostName,
+        sources: &'static [Source],
+    },
+    RebootAsked {
+        host: HostName,
+    },
     /// An operator has retried a job, or has edited or made a Rollout.
     Answered,
     SetAsideByOperator {

@@ -4,7 +4,6 @@ use fastrand::Rng;
 use nodekeeper_core::job::commands::CommandError;
 use nodekeeper_core::job::journal::Journal;
 use nodekeeper_core::job::transition::Transition;
-use nodekeeper_core::model::time::BootId;
 
 use crate::api::Api;
 use crate::driver_upgrade::GpuOperator;
@@ -66,12 +65,12 @@ impl Host {
         &mut self,
         now: Seconds,
         trace: &mut Trace,
-        decide: impl FnOnce(&Journal, &BootId) -> Result<Transition, CommandError>,
+        decide: impl FnOnce(&Journal) -> Result<Transition, CommandError>,
     ) -> bool {
         let machine = &mut self.machine;
         if now >= machine.disk_full_until
             && let Some(agent) = &mut self.agent
-            && let Ok(transition) = decide(&machine.state_folder.journal, &machine.boot)
+            && let Ok(transition) = decide(&machine.state_folder.journal)
         {
             // No command starts a step, so nothing is drawn.
             agent.record(&transition, now, machine, &mut Rng::with_seed(0), trace);

@@ -27,12 +27,12 @@ pub struct Link {
     heartbeat_at: Seconds,
 }
 
-fn can_reach(now: Seconds, machine: &Machine, api: &Api) -> bool {
+pub fn can_reach(now: Seconds, machine: &Machine, api: &Api) -> bool {
     api.is_up(now) && now >= machine.cut_off_until
 }
 
 /// Reads the NodeState, and makes it if there is none.
-fn live_state<'a>(now: Seconds, name: &str, api: &'a mut Api) -> &'a State {
+pub fn live_state<'a>(now: Seconds, name: &str, api: &'a mut Api) -> &'a State {
     if api.states.get(name).is_none() {
         let uid = api.states.new_uid(name);
         api.states.put(name, State { uid, heard: moment(now), ..State::default() });
@@ -137,10 +137,16 @@ pub fn confirm(
     kubernetes::confirm(&live, grant, node.cordon.unschedulable)
 }
 
-/// Whether the status claims a slot for the first time, for a Rollout's job that drains.
+/// Whether the status claims a slot for the first time, for a Rollout's job that drains and is
+/// not meant for quarantined nodes.
 fn is_new_claim_for_rollout(assignment: &Assignment, status: &Status, machine: &Machine) -> bool {
     let local = &machine.state_folder;
-    let is_new = |job: &Job| job.drains() && !job.has_begun() && !job.kind().is_requested_by_node();
+    let is_new = |job: &Job| {
+        job.drains()
+            && !job.has_begun()
+            && !job.kind().is_requested_by_node()
+            && !job.include_quarantined
+    };
     status.claim > assignment.reported.claim
         && assignment.claimable(local) == Some(status.claim)
         && local.journal.job.as_ref().is_some_and(is_new)

@@ -248,7 +248,7 @@ impl Machine {
         true
     }
 
-    pub fn findings(&self) -> Vec<Finding> {
+    pub fn logged_faults(&self) -> Vec<Finding> {
         let of_xid = |xid: &Xid| {
             let action = match xid {
                 Xid::DoubleBitError => Action::ResetGpu,
@@ -258,7 +258,11 @@ impl Machine {
             let finding = Finding::fatal(Check::GpuXid, action, "an Xid").on(FIRST_GPU);
             Finding { code: Some(*xid as u32), ..finding }
         };
-        let mut findings: Vec<_> = self.xids.iter().map(of_xid).collect();
+        self.xids.iter().map(of_xid).collect()
+    }
+
+    pub fn findings(&self) -> Vec<Finding> {
+        let mut findings = self.logged_faults();
         if !self.has_both_gpus {
             let missing = Finding::fatal(Check::GpuMissing, Action::Inspect, "it is gone");
             findings.push(missing.on(SECOND_GPU));

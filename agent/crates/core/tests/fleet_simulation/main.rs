@@ -1,9 +1,10 @@
 //! Runs the whole system on virtual time: the real planner, the agent's protocol, its coordinators
 //! and its lifecycle, on several nodes, over a model of the API server.
 //!
-//! A seed draws a [`Scenario`] of disturbances. The [`promises`] are checked after every step. Once
-//! the disturbances have stopped, an [`operator`] who goes only by each reason's code must be able
-//! to bring every node back to service. `docs/testing.md` says how to run more seeds, or one.
+//! A seed draws a [`Scenario`] of disturbances. The [`promises`], and those on [`quarantines`], are
+//! checked after every step. Once the disturbances have stopped, an [`operator`] who goes only by
+//! each reason's code must be able to bring every node back to service. `docs/testing.md` says how
+//! to run more seeds, or one.
 //!
 //! | Model of | In | Calls the real |
 //! |---|---|---|
@@ -31,6 +32,7 @@ mod manifests;
 mod operator;
 mod pods;
 mod promises;
+mod quarantines;
 mod run;
 mod scenario;
 mod time;

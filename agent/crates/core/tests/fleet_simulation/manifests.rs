@@ -45,6 +45,7 @@ pub enum Batches {
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[expect(clippy::struct_excessive_bools, reason = "each is a field of its own in the spec")]
 pub struct Manifest {
     pub name: RolloutName,
     pub version: u8,
@@ -54,6 +55,7 @@ pub struct Manifest {
     pub failure_limit: u8,
     pub batches: Batches,
     pub has_drain_timeout: bool,
+    pub includes_quarantined: bool,
     pub is_paused: bool,
     pub is_valid: bool,
 }
@@ -99,6 +101,7 @@ impl Manifest {
             "budget": {"count": self.budget},
             "failureLimit": self.failure_limit,
             "returnWithin": "4m",
+            "includeQuarantined": self.includes_quarantined,
             "paused": self.is_paused,
             "drain": {"timeout": self.has_drain_timeout.then_some("3m"), "retryAfter": "1m"},
             "strategy": match self.batches {

@@ -6,7 +6,7 @@ use nodekeeper_core::job::commands;
 use nodekeeper_core::model::wait::WaitCode;
 use nodekeeper_core::planner::eligibility::IGNORE_LABEL;
 use nodekeeper_core::planner::explain::why;
-use nodekeeper_core::planner::fleet::Fleet;
+use nodekeeper_core::planner::fleet::{Fleet, Node};
 
 use crate::disturb::{self, OTHERS_TAINT};
 use crate::event::HostName;
@@ -14,6 +14,7 @@ use crate::host::Host;
 use crate::kubelet::set_taint;
 use crate::machine::Pod;
 use crate::manifests::{BROKEN_VERSION, Manifest, RolloutName};
+use crate::scenario::Place;
 use crate::time::MINUTE;
 use crate::world::World;
 
@@ -48,7 +49,9 @@ fn waits(fleet: &Fleet, host: HostName) -> Vec<Wait> {
     let rows = report.rollouts.iter();
     let waits =
         rows.filter_map(|row| Some((row.explanation.0.as_ref()?.code(), row.name.parse().ok())));
-    waits.chain(report.needs_operator.map(|_| (WaitCode::NeedsOperator, None))).collect()
+    let needs_operator = report.needs_operator.map(|_| WaitCode::NeedsOperator);
+    let quarantined = report.quarantine.as_ref().map(|_| WaitCode::Quarantined);
+    waits.chain(needs_operator.into_iter().chain(quarantined).map(|code| (code, None))).collect()
 }
 
 /// Does what the code calls for, and says whether it calls for anything. The match has no default,
@@ -76,6 +79,10 @@ fn answer(world: &mut World, host: HostName, code: WaitCode, rollout: Option<Rol
         | WaitCode::NeedsOperator
         | WaitCode::SoakFault
         | WaitCode::RepairsStopped => see_to_hardware(world, host),
+        WaitCode::Quarantined if world.host(host).machine.findings().is_empty() => {
+            world.release(host, Place::Cluster, false);
+        }
+        WaitCode::Quarantined => see_to_hardware(world, host),
         WaitCode::Paused => edit(world, |manifest| manifest.is_paused = false),
         WaitCode::InvalidRollout => edit(world, |manifest| manifest.is_valid = true),
         WaitCode::PackageOwned => world.api.rollouts.delete(rollout.unwrap().into()),
@@ -93,7 +100,7 @@ fn answer(world: &mut World, host: HostName, code: WaitCode, rollout: Option<Rol
         WaitCode::OnHold => {
             let now = world.now;
             let (host, trace) = world.log_in(host);
-            return host.command(now, trace, |journal, _| commands::hold(journal, None));
+            return host.command(now, trace, |journal| commands::hold(journal, None));
         }
 
         // These end by themselves, or once the wait of some other node has been answered.
@@ -170,7 +177,8 @@ fn see_to_hardware(world: &mut World, name: HostName) {
 fn lift_others_cordons(world: &mut World) {
     for index in 0..world.hosts.len() {
         let host = world.hosts[index].name();
-        if world.api.nodes.get(host).is_some_and(|node| node.cordon.released().unschedulable) {
+        let is_others = |node: &Node| node.cordon.released().without_quarantine().unschedulable;
+        if world.api.nodes.get(host).is_some_and(is_others) {
             disturb::uncordon(world, host);
         }
     }

@@ -7,15 +7,18 @@ use nodekeeper_core::model::job_kind::JobKind;
 use nodekeeper_core::model::ledger::Ledger;
 use nodekeeper_core::model::node_state::JobState;
 use nodekeeper_core::model::package::Stage;
+use nodekeeper_core::model::quarantine::Source;
 use nodekeeper_core::model::rollout::Rollout;
 
 use crate::api::Version;
 use crate::cache::Kind;
 use crate::driver_upgrade;
 use crate::event::{Event, HostName};
+use crate::host::Host;
 use crate::kubelet::{NO_NETWORK, has_taint};
 use crate::machine::Pod;
 use crate::manifests::RACK_LABEL;
+use crate::quarantines::Quarantines;
 use crate::time::Seconds;
 use crate::world::World;
 
@@ -49,6 +52,18 @@ pub enum Violation {
     HoldEndedEarly(HostName),
     #[error("{0} starts on another node though too many have failed")]
     HaltIgnored(String),
+    #[error("{0} is uncordoned though it is quarantined")]
+    UncordonedInQuarantine(HostName),
+    #[error("the quarantine of {0} has ended, and nothing allowed that")]
+    QuarantineEnded(HostName),
+    #[error("{0} is quarantined, and stays in service though no full cap is shown as the reason")]
+    QuarantineIgnored(HostName),
+    #[error("{0} takes a slot for a Rollout that should skip it")]
+    NotSkipped(HostName),
+    #[error("{0} reboots over a fault that needs an inspection, and is not quarantined for it")]
+    FaultForgotten(HostName),
+    #[error("{0:?} are taken out of service on their own word, which is more than the cap")]
+    CapBroken(Vec<HostName>),
     #[error("the fleet does not come to rest: {0}")]
     NeverSettles(String),
 }
@@ -96,6 +111,7 @@ pub struct Promises {
     /// Each document that a Rollout has had, with the last version of the object that had it.
     documents: BTreeMap<String, Version>,
     rollouts_seen: Version,
+    quarantines: Quarantines,
 }
 
 impl Promises {
@@ -103,8 +119,10 @@ impl Promises {
     pub fn check(&mut self, world: &mut World) -> Result<(), Violation> {
         self.note_rollouts(world);
         for event in std::mem::take(&mut world.trace.events) {
+            self.quarantines.judge(&event, world)?;
             self.judge(event, world)?;
         }
+        self.quarantines.follow(world)?;
         for host in &world.hosts {
             let name = host.name();
             self.hosts.entry(name).or_default().follow(name, world)?;
@@ -197,7 +215,7 @@ impl Promises {
                     && record.outage.as_ref().is_some_and(|outage| !outage.is_verified);
                 self.note_losses(world);
             }
-            Event::ObjectsLost => {
+            Event::ObjectsLost | Event::Forgotten { .. } => {
                 self.hosts.values_mut().for_each(|record| record.has_lost_objects = true);
                 self.note_losses(world);
             }
@@ -206,6 +224,15 @@ impl Promises {
                     record.note_restore(host, world);
                 }
             }
+            Event::Quarantined { host, source, .. } => {
+                self.record(world, host).may_be_set_aside |= source == Source::Operator;
+            }
+            Event::PlannedToTakeOut { .. }
+            | Event::CordonedForQuarantine { .. }
+            | Event::WantsSlotForSkippingRollout { .. }
+            | Event::ReleasedItself { .. }
+            | Event::ReleasedByOperator { .. }
+            | Event::RebootAsked { .. } => {}
         }
         Ok(())
     }
@@ -426,10 +453,13 @@ fn check_no_upgrade(host: HostName, world: &World) -> Result<(), Violation> {
     Ok(())
 }
 
-/// A failure counts against its Rollout whether or not the ledger knows of it.
+/// A failure counts against its Rollout whether or not the ledger knows of it, until an operator
+/// quarantines the node. The node's own quarantine changes nothing.
 fn check_halt(rollout: String, world: &World) -> Result<(), Violation> {
     let Some(stored) = world.api.rollouts.get(&rollout) else { return Ok(()) };
-    let jobs = world.hosts.iter().filter_map(|host| world.api.status(host.name())?.job_under_way());
+    let hosts = world.hosts.iter().map(Host::name);
+    let hosts = hosts.filter(|host| !world.api.decisions(host).has(Source::Operator));
+    let jobs = hosts.filter_map(|host| world.api.status(host)?.job_under_way());
     let failed = jobs.filter(|job| job.rollout == rollout && job.state == JobState::Failed);
     if failed.count() > stored.manifest.failure_limit.into() {
         return Err(Violation::HaltIgnored(rollout));

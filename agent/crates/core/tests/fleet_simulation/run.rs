@@ -136,7 +136,13 @@ fn unrest_on(world: &World, host: &Host) -> Option<&'static str> {
         Some("has a request")
     } else if requests.needs_person.is_some() {
         Some("needs an operator")
-    } else if node.cordon != node.cordon.released() || has_taint(node, NOT_READY_TAINT) {
+    } else if host.journal().quarantine.decisions.has_any()
+        || world.api.decisions(host.name()).has_any()
+    {
+        Some("is quarantined")
+    } else if node.cordon != node.cordon.released().without_quarantine()
+        || has_taint(node, NOT_READY_TAINT)
+    {
         Some("has our cordon, taint or annotations")
     } else if Manifest::selects(node) && !wanted.all(is_installed) {
         Some("lacks a package")

@@ -31,6 +31,13 @@ pub enum Label {
     Ignore,
 }
 
+/// Where an operator runs a command.
+#[derive(Debug, Clone, Copy, VariantArray)]
+pub enum Place {
+    Node,
+    Cluster,
+}
+
 #[derive(Debug, Clone, Copy)]
 pub enum Disturbance {
     Apply(Manifest),
@@ -44,6 +51,11 @@ pub enum Disturbance {
     Abort,
     Reboot,
     Accept,
+    Quarantine(Place),
+    Release {
+        place: Place,
+        is_forced: bool,
+    },
 
     ToggleLabel(Label),
     ToggleTaint,
@@ -67,6 +79,8 @@ pub enum Disturbance {
     KillStep,
     LoseGpu,
     LogXid(Xid),
+    /// What one bad probe or one bad config looks like.
+    LogXidEverywhere(Xid),
     AtNextBoot(BootTrouble),
     KillAgent(Seconds),
     PowerCut(Seconds),
@@ -85,8 +99,10 @@ pub enum Disturbance {
     Outage(Seconds),
 }
 
-/// Each draws one kind of disturbance, given the name of a Rollout.
-const DRAWS: &[fn(&mut Rng, RolloutName) -> Disturbance] = &[
+/// Draws one kind of disturbance, given the name of a Rollout.
+type Draw = fn(&mut Rng, RolloutName) -> Disturbance;
+
+const DRAWS: &[Draw] = &[
     |rng, _| Disturbance::Apply(manifest(rng)),
     |rng, name| Disturbance::Edit(name, Edit::Version(rng.u8(BROKEN_VERSION..=3))),
     |_, name| Disturbance::Edit(name, Edit::Timeout),
@@ -140,6 +156,20 @@ const DRAWS: &[fn(&mut Rng, RolloutName) -> Disturbance] = &[
     |rng, _| Disturbance::Outage(a_while(rng)),
 ];
 
+/// A quarantine shows little until it meets another disturbance, so half of the runs add some of these.
+const QUARANTINE_DRAWS: &[Draw] = &[
+    |rng, _| Disturbance::Quarantine(one_of(rng, Place::VARIANTS)),
+    |rng, _| {
+        let place = one_of(rng, Place::VARIANTS);
+        let release = Disturbance::Release { place, is_forced: rng.bool() };
+        one_of(rng, &[Disturbance::Quarantine(place), release])
+    },
+    |rng, _| Disturbance::Release { place: one_of(rng, Place::VARIANTS), is_forced: rng.bool() },
+    |rng, _| one_of(rng, &[Disturbance::Accept, Disturbance::Reboot]),
+    |_, _| Disturbance::LogXid(Xid::NoAuxiliaryPower),
+    |_, _| Disturbance::LogXidEverywhere(Xid::NoAuxiliaryPower),
+];
+
 /// Which host or controller a disturbance comes to.
 #[derive(Debug, Clone, Copy)]
 pub struct Target {
@@ -180,6 +210,7 @@ fn manifest(rng: &mut Rng) -> Manifest {
         failure_limit: one_of(rng, &[0, 0, 1]),
         batches: one_of(rng, &[Batches::None, Batches::None, Batches::Growing, Batches::Soaked]),
         has_drain_timeout: rng.bool(),
+        includes_quarantined: rng.u8(..4) == 0,
         is_paused: false,
         is_valid: true,
     }
@@ -191,7 +222,9 @@ impl Scenario {
         let rng = &mut Rng::with_seed(seed);
         let first_rollout = manifest(rng);
         let kinds = rng.usize(2..=7);
-        let draws = rng.choose_multiple(DRAWS, kinds);
+        let mut draws = rng.choose_multiple(DRAWS, kinds);
+        let kinds = one_of(rng, &[0, 0, 2, 3]);
+        draws.extend(rng.choose_multiple(QUARANTINE_DRAWS, kinds));
         let mut disturbances = Vec::new();
         let mut time = FIRST_DISTURBANCE;
         loop {

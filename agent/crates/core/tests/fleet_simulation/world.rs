@@ -1,18 +1,25 @@
 //! The hosts, the API server and the controllers, and the commands that an operator can give them.
 
-use nodekeeper_core::job::commands;
+use jiff::Timestamp;
+use nodekeeper_core::job::commands::{self, CommandError};
+use nodekeeper_core::job::journal::Journal;
+use nodekeeper_core::job::transition::Transition;
+use nodekeeper_core::model::author::Author;
 use nodekeeper_core::model::ledger::{self, Ledger};
+use nodekeeper_core::model::quarantine::{Decisions, Source};
 use nodekeeper_core::planner::fleet::Fleet;
 use nodekeeper_core::planner::protocol::edits::{self, EditError};
 
 use crate::api::Api;
 use crate::cache::Cache;
 use crate::controller::Controller;
-use crate::engine::SETTINGS;
+use crate::engine::{Agent, SETTINGS};
 use crate::event::{Event, HostName, Trace};
 use crate::host::Host;
+use crate::link;
 use crate::manifests::{FleetLimits, Manifest, RolloutName};
-use crate::time::{Seconds, moment};
+use crate::scenario::Place;
+use crate::time::{Seconds, moment, on_clock};
 
 pub struct World<'t> {
     pub now: Seconds,
@@ -95,18 +102,93 @@ impl World<'_> {
     pub fn reboot(&mut self, name: HostName) {
         let now = self.now;
         let (host, trace) = self.log_in(name);
-        host.command(now, trace, |journal, boot| {
-            commands::reboot(journal, Some("an operator asked".into()), boot, &SETTINGS)
-        });
+        let reason = Some("an operator asked".into());
+        if host.command(now, trace, |journal| commands::reboot(journal, reason, &SETTINGS)) {
+            trace.events.push(Event::RebootAsked { host: name });
+        }
     }
 
     /// `agent accept`, on a node that has both of its GPUs.
     pub fn accept(&mut self, name: HostName) {
         let now = self.now;
         let (host, trace) = self.log_in(name);
-        if host.agent.is_some() && host.machine.has_both_gpus {
-            host.machine.xids.clear();
-            host.command(now, trace, |journal, _| commands::accept_losses(journal));
+        let Some(agent) = host.agent.as_mut().filter(|_| host.machine.has_both_gpus) else {
+            return;
+        };
+        host.machine.xids.clear();
+        agent.probe(now, &host.machine);
+        let time = host.machine.clocks(now).wall;
+        if let Some(release) = commands::accept(host.journal(), operator(), time)
+            && host.command(now, trace, |_| Ok(release))
+        {
+            trace
+                .events
+                .push(Event::ReleasedByOperator { host: name, sources: &[Source::Automatic] });
+        }
+        host.command(now, trace, commands::accept_losses);
+    }
+
+    /// `agent quarantine` or `agent fleet quarantine`
+    pub fn quarantine(&mut self, name: HostName, place: Place) {
+        let decisions = match place {
+            Place::Node => self.decide_on_node(name, |journal, time| {
+                Ok(commands::quarantine(journal, operator(), time))
+            }),
+            Place::Cluster => {
+                self.decide_in_cluster(name, |fleet| edits::quarantine(fleet, name, operator()))
+            }
+        };
+        if let Some(decision) = decisions.and_then(|decisions| decisions.operator) {
+            let source = Source::Operator;
+            self.trace.events.push(Event::Quarantined { host: name, source, decision });
         }
     }
+
+    /// `agent release` or `agent fleet release`
+    pub fn release(&mut self, name: HostName, place: Place, is_forced: bool) {
+        let decisions = match place {
+            Place::Node => {
+                let agent = self.host(name).agent.as_ref().filter(|_| !is_forced);
+                let fault = agent.and_then(Agent::fatal_finding).cloned();
+                self.decide_on_node(name, |journal, time| {
+                    commands::release(journal, fault.as_ref(), &operator(), time)
+                })
+            }
+            Place::Cluster => self.decide_in_cluster(name, |fleet| {
+                edits::release(fleet, name, &operator(), is_forced)
+            }),
+        };
+        if decisions.is_some() {
+            self.trace.events.push(Event::ReleasedByOperator { host: name, sources: &Source::ALL });
+        }
+    }
+
+    /// `None` if the command was not accepted.
+    fn decide_on_node(
+        &mut self,
+        name: HostName,
+        decide: impl FnOnce(&Journal, Timestamp) -> Result<Transition, CommandError>,
+    ) -> Option<Decisions> {
+        let now = self.now;
+        let (host, trace) = self.log_in(name);
+        let time = on_clock(now, host.machine.clock_skew).0;
+        let is_accepted = host.command(now, trace, |journal| decide(journal, time));
+        is_accepted.then(|| host.journal().quarantine.decisions.clone())
+    }
+
+    /// `None` if the command was not accepted.
+    fn decide_in_cluster(
+        &mut self,
+        name: HostName,
+        decide: impl FnOnce(&Fleet) -> Result<Decisions, EditError>,
+    ) -> Option<Decisions> {
+        let decisions = decide(&self.fleet()).ok()?;
+        link::live_state(self.now, name, &mut self.api);
+        self.api.states.edit(name, |state| state.spec.quarantine = decisions.clone());
+        Some(decisions)
+    }
+}
+
+fn operator() -> Author {
+    Author { by: "an operator".into(), note: Some("a test".into()) }
 }
