@@ -7,6 +7,7 @@ use std::time::Duration;
 use anyhow::Context as _;
 use nodekeeper_core::health::summary::Health;
 use nodekeeper_core::model::check::Check;
+use nodekeeper_core::model::time::Uptime;
 use nodekeeper_node::context;
 use nodekeeper_node::engine;
 use nodekeeper_node::engine::handle::Handle;
@@ -138,6 +139,7 @@ impl RunningAgent {
 
     /// The health, once there has been a probe pass, however long that takes.
     pub async fn probed_health(&self) -> Health {
+        self.monitor.probe_after(Uptime::default());
         drop(self.monitor.passes.clone().wait_for(Option::is_some).await);
         self.health()
     }

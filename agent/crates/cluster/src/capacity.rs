@@ -41,7 +41,9 @@ pub async fn report(client: &Client, tolerations: &[Toleration]) -> Result<Repor
         };
         Some(Row::new(capacity, tolerations))
     };
-    Ok(Report::new(client::list(&Kind::Node.api(client), "", row).await?))
+    let mut report = Report::new(client::list(&Kind::Node.api(client), "", row).await?);
+    report.add_quarantined_hosts(&objects.fleet);
+    Ok(report)
 }
 
 /// `None` if the user may not list the kind, or the cluster does not have it.

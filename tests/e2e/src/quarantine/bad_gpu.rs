@@ -79,7 +79,7 @@ fn follow_bad_gpu(cluster: &Cluster, mut bad: Host, is_out_of_service: impl Fn()
     assert_has(&ranking()["gpus"][0], json!({"serial": OLD_SERIAL, "fatal": 3}));
 
     let report = bad.report();
-    let logs = report.evidence("fault");
+    let logs = report.evidence("fault_began");
     assert_eq!(logs.len(), 3);
     for (boot, (_, lines)) in (1..).zip(logs) {
         assert_mentions(lines, &[&format!("own line in boot {boot}"), "NVRM: Xid", "79"]);

@@ -82,6 +82,8 @@ fn a_host_that_is_quarantined_while_it_reboots_is_not_resumed() {
     cluster.await_rollout("r", json!({"counts": {"done": 1}}));
     slurm.await_node(QUARANTINED);
     assert!(!a.agent.as_ref().unwrap().stderr().contains("resumed"));
+    let row = json!({"name": "a", "reasons": ["quarantined"], "physicalGpus": 1});
+    assert_has(&cluster.fleet("nodes -o json").json(), json!({"nodes": [row]}));
     cluster.fleet("release a").exited(0);
     slurm.await_node(IN_SERVICE);
 }

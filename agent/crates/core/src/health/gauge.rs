@@ -2,11 +2,12 @@
 
 use super::amd::facts::AmdFacts;
 use super::faults::record::FaultRecord;
-use super::faults::repeats::{Occurrences, RepeatLimit};
+use super::faults::repeats::Occurrences;
 use super::gpu::facts::GpuFacts;
 use super::nic::counters;
 use super::nic::facts::LinkFacts;
 use super::nic::link::Role;
+use super::settings::RepeatLimit;
 use crate::model::finding::Severity;
 
 // The name and help of the gauges that both makers' GPUs have.

@@ -1,6 +1,7 @@
 //! The `health` section of the config, and how a profile combines with the top-level keys.
 
 use std::collections::BTreeMap;
+use std::num::NonZeroU32;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -8,7 +9,6 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::custom::{self, CustomCheck};
-use super::faults::repeats::RepeatLimit;
 use super::kernel_log::class::Overrides;
 use super::nic::rate::Rate;
 use super::pci::PciAddress;
@@ -70,6 +70,20 @@ impl Default for HealthSettings {
             profiles: Vec::new(),
             custom: Vec::new(),
         }
+    }
+}
+
+/// `health.repeats`: `count` occurrences of one fault `within` a period are a finding of their own.
+#[derive(Debug, Clone, Copy, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct RepeatLimit {
+    pub count: NonZeroU32,
+    pub within: Period,
+}
+
+impl Default for RepeatLimit {
+    fn default() -> Self {
+        Self { count: const { NonZeroU32::new(3).unwrap() }, within: Period::minutes(30 * 24 * 60) }
     }
 }
 

@@ -6,7 +6,8 @@ use serde::{Deserialize, Serialize};
 
 use super::evaluate::{Evaluation, evaluate, node_settings};
 use super::facts::Facts;
-use super::faults::part::{Part, Parts};
+use super::faults::part::Part;
+use super::faults::parts::Parts;
 use super::settings::HealthSettings;
 use super::summary::Health;
 use crate::model::document::{BadFile, Source};

@@ -4,7 +4,7 @@
 use super::custom::Outcome;
 use super::evaluate::{Evaluation, evaluate, node_settings};
 use super::facts::Facts;
-use super::faults::part::Parts;
+use super::faults::parts::Parts;
 use super::faults::recorder::{Context, Recorder};
 use super::faults::repeats::count_occurrences;
 use super::gauge::{Gauge, amd_gauges, fault_gauges, gpu_gauges, link_gauges};

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::journal::{
     Change, Failure, FailureReason, Grant, GrantState, Job, LocalState, Revision, StepId, Task,
 };
-use super::quarantine::QuarantineState;
+use super::quarantine_state::QuarantineState;
 use super::requests::NodeRequests;
 use super::transition::Transition;
 use super::view::State;

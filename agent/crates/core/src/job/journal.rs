@@ -11,7 +11,7 @@ use crate::model::job_kind::JobKind;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::quarantine::QuarantineState;
+use super::quarantine_state::QuarantineState;
 use super::requests::NodeRequests;
 use crate::health::inventory::Inventory;
 use crate::model::finding::Finding;

@@ -17,6 +17,7 @@ pub mod probing;
 pub mod programs;
 mod progress;
 pub mod quarantine;
+pub mod quarantine_state;
 mod queue;
 pub mod requests;
 pub mod settings;

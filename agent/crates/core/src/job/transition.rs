@@ -7,7 +7,7 @@ use super::journal::{
     LocalState, QueueEntry, Revision, Work,
 };
 use super::observation::Discovery;
-use super::quarantine::QuarantineState;
+use super::quarantine_state::QuarantineState;
 use super::requests::{NodeRequests, RebootCommand};
 use super::slot_state::SlotState;
 use super::{ending, plan, progress, queue};

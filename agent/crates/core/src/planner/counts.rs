@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use super::availability::is_unavailable;
 use super::fleet::{Fleet, State};
 use super::validated::{CompartmentIndex, ValidBudget, ValidRollout};
 
@@ -40,7 +41,7 @@ impl FleetCounts {
             }
         }
         for (name, node) in &fleet.nodes {
-            if fleet.is_unavailable(name, node) {
+            if is_unavailable(fleet, name, node) {
                 counts.maybe_unavailable.insert(name.clone());
             }
             if node.cordon.grant().is_some() {

@@ -10,7 +10,6 @@ use super::cordon::Cordon;
 use super::drain::report::DrainReport;
 use super::gpus::Gpus;
 use super::other_tools::KURED;
-use super::quarantine;
 use super::taints::Taint;
 use super::validated::{InvalidRollout, ValidBudget, ValidRollout};
 use super::windows::Opening;
@@ -181,21 +180,6 @@ impl Fleet {
             return Cow::Borrowed(rollout);
         }
         Cow::Owned(ValidRollout::stand_in(name, self.ledger.terms.get(name).map(String::as_str)))
-    }
-
-    /// Whether the node is out of service, for whatever reason. For a host with no Node, only its
-    /// agent can tell.
-    pub fn is_unavailable(&self, name: &str, node: &Node) -> bool {
-        let reports_out_of_service = |(state, status): (&State, &Status)| {
-            status.under_way
-                || self.has_missed_heartbeats(state, status)
-                || status.health.as_ref().is_some_and(|health| health.verdict == Verdict::NotReady)
-        };
-        node.is_down()
-            || node.cordon.unschedulable
-            || quarantine::in_force(self, name, node).is_some()
-            || (node.is_bare_metal
-                && self.report(name, &node.uid).is_none_or(reports_out_of_service))
     }
 
     /// The hold that applies to the node: its own, or the ledger's on it or on the whole fleet.

@@ -15,6 +15,8 @@
 //! [`plan`] looks at every node and leaves a [`CachedPlan`]. [`replan`] starts from that and looks
 //! only at the nodes where something is happening, so a slot costs the same in a fleet of any size.
 
+mod availability;
+mod cap;
 pub mod cordon;
 mod counts;
 pub mod drain;
@@ -41,6 +43,7 @@ mod writes;
 
 use std::collections::BTreeSet;
 
+use self::cap::Cap;
 use self::counts::FleetCounts;
 use self::explain::progress::{self, FleetProgress};
 use self::fleet::Fleet;
@@ -104,10 +107,10 @@ pub fn plan(fleet: &Fleet) -> Plan<'_> {
     let names = fleet.nodes.keys().chain(without_node).map(String::as_str);
 
     let mut refusals = Refusals::new();
-    let mut cap = readiness::Cap::of(fleet);
+    let mut cap = Cap::of(fleet);
     let capped = Capped {
         fault_drains: fault_drains::next(fleet),
-        self_quarantined: quarantine::admit(fleet, &mut cap),
+        self_quarantined: cap::admit_quarantines(fleet, &mut cap),
     };
     let mut orders = decide(&scheduler, &queue, names, Some(capped), Some(&mut refusals));
     let progress = progress::of_fleet(&scheduler, &refusals);

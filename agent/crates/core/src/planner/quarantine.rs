@@ -1,12 +1,6 @@
-//! The controller's half of a quarantine: which nodes have one, and the cap on those that
-//! quarantine themselves.
-//!
-//! Such a node is first listed in the ledger, and only then cordoned. So nodes that fail at the same
-//! moment cannot exceed the cap, however stale the controller's view is.
+//! Which nodes are quarantined, by the copies of the decisions in their Node and their NodeState.
 
 use super::fleet::{Fleet, Node, State};
-use super::readiness::Cap;
-use crate::model::ledger::SelfQuarantined;
 use crate::model::node_state;
 use crate::model::quarantine::{Decisions, Quarantine, Source};
 
@@ -39,29 +33,6 @@ pub fn is_by_operator(fleet: &Fleet, name: &str) -> bool {
 /// Whether the node is quarantined on its own word alone.
 pub fn is_automatic(decisions: &Decisions) -> bool {
     decisions.has(Source::Automatic) && !decisions.has(Source::Operator)
-}
-
-/// The Nodes that the next ledger lets be cordoned for their own quarantine. This looks at every
-/// node. Hosts with no Node fall under the cap in `fault_drains` instead.
-pub(super) fn admit<'a>(fleet: &'a Fleet, cap: &mut Cap<'a>) -> SelfQuarantined {
-    let asking = fleet.nodes.iter().filter(|(name, node)| {
-        !node.is_bare_metal && is_automatic(&decisions_in(Some(node), fleet.states.get(*name)))
-    });
-    let (admitted, waiting): (Vec<_>, Vec<_>) =
-        asking.partition(|(name, node)| is_admitted(fleet, name, node));
-    let mut next = SelfQuarantined::default();
-    for (name, _) in admitted {
-        cap.count(name);
-        next.nodes.insert(name.clone());
-    }
-    for (name, _) in waiting {
-        if cap.try_count(name) {
-            next.nodes.insert(name.clone());
-        } else {
-            next.is_full = true;
-        }
-    }
-    next
 }
 
 /// The Node's own annotation counts too, so that a ledger which is lost releases nothing.

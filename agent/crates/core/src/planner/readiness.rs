@@ -3,8 +3,7 @@
 //! Both are off unless the controller's flags ask for them, except that a node that has given up
 //! repairing itself is tainted in any case.
 
-use std::collections::BTreeSet;
-
+use super::cap::{Cap, is_tainted};
 use super::explain::progress::{FleetProgress, Progress};
 use super::fleet::{Fleet, Node};
 use super::quarantine;
@@ -12,45 +11,6 @@ use super::taints::{NOT_READY_TAINT, Taint};
 use super::writes::Write;
 use crate::model::finding::Verdict;
 use crate::model::selection::Effect;
-
-/// The one cap on Nodes that are tainted for their hardware or have quarantined themselves. It keeps
-/// one bad probe, or one bad config, from emptying a cluster.
-pub struct Cap<'a> {
-    fleet: &'a Fleet,
-    limit: usize,
-    counted: BTreeSet<&'a str>,
-}
-
-impl<'a> Cap<'a> {
-    /// The cap with the tainted nodes counted.
-    pub fn of(fleet: &'a Fleet) -> Self {
-        let limit = match &fleet.tainting.unready_cap {
-            Some(cap) => cap.of(fleet.nodes.len()),
-            None => fleet.most_repairs(),
-        };
-        let mut cap = Self { fleet, limit, counted: BTreeSet::new() };
-        for (name, _) in fleet.nodes.iter().filter(|(_, node)| is_tainted(node)) {
-            cap.count(name);
-        }
-        cap
-    }
-
-    /// A node that an operator has quarantined is out on that word, and takes no room.
-    pub fn count(&mut self, name: &'a str) {
-        if !quarantine::is_by_operator(self.fleet, name) {
-            self.counted.insert(name);
-        }
-    }
-
-    /// Counts the node if there is room for it, and says whether there was.
-    pub fn try_count(&mut self, name: &'a str) -> bool {
-        let has_room = self.counted.len() < self.limit || self.counted.contains(name);
-        if has_room {
-            self.count(name);
-        }
-        has_room
-    }
-}
 
 /// A Node that `planned` already changes is left for the next plan, since only one compare-and-swap
 /// on it could succeed.
@@ -87,10 +47,6 @@ pub fn writes<'a>(
         }
     }
     writes
-}
-
-fn is_tainted(node: &Node) -> bool {
-    node.taints.iter().any(|taint| taint.key == NOT_READY_TAINT)
 }
 
 fn may_taint(fleet: &Fleet, name: &str, node: &Node) -> bool {

@@ -11,7 +11,7 @@ use std::sync::Arc;
 
 use crate::job::done;
 use crate::job::journal::{Grant, GrantState, Job, LocalState, Task};
-use crate::job::quarantine::QuarantineState;
+use crate::job::quarantine_state::QuarantineState;
 use crate::job::slot_state::{self, SlotState};
 use crate::job::transition::Transition;
 use crate::job::wait::WaitReason;

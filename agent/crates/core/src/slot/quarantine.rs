@@ -3,7 +3,8 @@
 use jiff::Timestamp;
 
 use crate::job::journal::{Job, Journal, Progress, Work};
-use crate::job::quarantine::{self, QuarantineState};
+use crate::job::quarantine;
+use crate::job::quarantine_state::QuarantineState;
 use crate::job::requests::Trigger;
 use crate::job::slot_state::SlotState;
 use crate::job::transition::Transition;

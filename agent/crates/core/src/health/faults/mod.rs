@@ -7,6 +7,7 @@ mod bounds;
 pub mod fault;
 pub mod pace;
 pub mod part;
+pub mod parts;
 pub mod record;
 pub mod recorder;
 pub mod repeats;

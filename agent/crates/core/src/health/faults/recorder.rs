@@ -3,7 +3,8 @@
 use super::bounds;
 use super::fault::{EndedBy, Fault, LogPosition};
 use super::pace::Urgency;
-use super::part::{Part, Parts, Place};
+use super::part::Part;
+use super::parts::{Parts, Place};
 use super::record::FaultRecord;
 use super::symptoms::{are_one_fault, explains, hides, is_same_kind};
 use crate::health::evaluate::node_settings;

@@ -1,33 +1,17 @@
 //! Counts how often each fatal fault has come on the parts that the node has now.
 
-use std::num::NonZeroU32;
-
-use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::fault::{Fault, name};
-use super::part::{Parts, Place};
+use super::parts::{Parts, Place};
 use super::record::FaultRecord;
 use super::symptoms::{explains, is_same_kind};
+use crate::health::settings::RepeatLimit;
 use crate::model::check::Check;
 use crate::model::finding::{Action, Finding};
 use crate::model::period::Period;
 use crate::model::time::Moment;
 use crate::text::{brief, count};
-
-/// `health.repeats`: `count` occurrences of one fault `within` a period are a finding of their own.
-#[derive(Debug, Clone, Copy, Serialize, Deserialize, JsonSchema)]
-#[serde(default, deny_unknown_fields)]
-pub struct RepeatLimit {
-    pub count: NonZeroU32,
-    pub within: Period,
-}
-
-impl Default for RepeatLimit {
-    fn default() -> Self {
-        Self { count: const { NonZeroU32::new(3).unwrap() }, within: Period::minutes(30 * 24 * 60) }
-    }
-}
 
 /// How often one fatal fault has come on one part within the period.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]

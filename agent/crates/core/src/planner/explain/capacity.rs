@@ -9,8 +9,9 @@ use serde::Serialize;
 use crate::model::finding::Verdict;
 use crate::model::quarantine::Quarantine;
 use crate::model::selection::Toleration;
-use crate::planner::fleet::Node;
+use crate::planner::fleet::{Fleet, Node};
 use crate::planner::gpus::{DeviceKind, Gpus, Resources};
+use crate::planner::quarantine;
 use crate::planner::taints::{self, SCHEDULING, Taint};
 
 /// Kubernetes gives a pod that requests one of these resources the toleration of the same key.
@@ -206,5 +207,26 @@ impl Report {
             devices: sum_by_kind(nodes.iter().flat_map(|row| &row.devices).copied()),
         };
         Self { nodes, totals }
+    }
+
+    /// Lists the quarantined hosts that have no Node. No pod can use them, so they are in no total.
+    pub fn add_quarantined_hosts(&mut self, fleet: &Fleet) {
+        for (name, node) in fleet.nodes.iter().filter(|(_, node)| node.is_bare_metal) {
+            let quarantine = quarantine::in_force(fleet, name, node);
+            if quarantine.is_none() || self.nodes.iter().any(|row| row.name == *name) {
+                continue;
+            }
+            let gpus = fleet.report(name, &node.uid).and_then(|(_, status)| status.gpus);
+            let capacity = NodeCapacity {
+                name: name.clone(),
+                node: node.clone(),
+                is_ready: true,
+                quarantine,
+                physical_gpus: Some(gpus.unwrap_or(0).into()),
+                requested: None,
+                free_under_dra: None,
+            };
+            self.nodes.push(Row::new(capacity, &[]));
+        }
     }
 }

@@ -10,6 +10,7 @@ use crate::model::job_kind::JobKind;
 use crate::model::ledger::Ledger;
 use crate::model::selection::Labels;
 use crate::model::time::Moment;
+use crate::planner::availability::is_unavailable;
 use crate::planner::counts::FleetCounts;
 use crate::planner::fleet::Node;
 use crate::planner::reason::{BusyDomain, Holders, Limit, Names, Reason, Scope};
@@ -112,7 +113,7 @@ impl<'a> Limits<'a> {
         if !limits.budgets.is_empty() {
             for name in &counts.maybe_unavailable {
                 if let Some((name, node)) = fleet.nodes.get_key_value(name)
-                    && fleet.is_unavailable(name, node)
+                    && is_unavailable(fleet, name, node)
                     && context.holder(name, node).is_none()
                 {
                     limits.count_down(name, node);
@@ -135,7 +136,7 @@ impl<'a> Limits<'a> {
             if kept.contains(&holder.slot.number) {
                 limits.count_holder(holder);
             } else if let Some(node) = holder.node
-                && context.fleet.is_unavailable(&holder.slot.node, node)
+                && is_unavailable(context.fleet, &holder.slot.node, node)
             {
                 limits.count_down(&holder.slot.node, node);
             }

@@ -40,7 +40,7 @@
 //! # What the argument takes from elsewhere
 //!
 //! - The size of a limit comes from `planner::validated` and `planner::counts`, and whether a node is
-//!   down from `Fleet::is_unavailable`.
+//!   down from `availability::is_unavailable`.
 //! - The agent's claim and its `under_way` flag come from `slot::kubernetes` and `slot::report`.
 //! - The compare-and-swap is made in the cluster crate, by `controller/write.rs`.
 //!
