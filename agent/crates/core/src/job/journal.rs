@@ -178,6 +178,7 @@ pub enum Ending {
 /// All the work that one Rollout has for this node.
 #[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
+#[expect(clippy::struct_excessive_bools, reason = "independent facts, in a stored format")]
 pub struct Job {
     pub rollout: Name,
     pub revision: Revision,
@@ -391,6 +392,13 @@ impl Journal {
             by_job: self.job.as_ref().is_some_and(|job| job.owns_slurm_drain),
             for_fault: self.slurm_fault_drain,
             knows_quarantine: !self.quarantine.decisions.is_empty(),
+        }
+    }
+
+    pub(super) fn set_drain_ownership(&mut self, owned: DrainOwnership) {
+        self.slurm_fault_drain = owned.for_fault;
+        if let Some(job) = &mut self.job {
+            job.owns_slurm_drain = owned.by_job;
         }
     }
 

@@ -186,18 +186,9 @@ impl Transition {
                     hold.as_ref().map(|hold| Timer::keep(None, hold.until, boot, now));
             }
             Self::HoldTimer(timer) => journal.hold_timer = Some(timer.clone()),
-            Self::OwnSlurmDrain(owned) => {
-                journal.slurm_fault_drain = owned.for_fault;
-                if let Some(job) = &mut journal.job {
-                    job.owns_slurm_drain = owned.by_job;
-                }
-            }
+            Self::OwnSlurmDrain(owned) => journal.set_drain_ownership(*owned),
             Self::Requests(requests) => journal.set_requests(NodeRequests::clone(requests)),
-            Self::RequestReboot { reason } => {
-                let command = RebootCommand { reason: reason.clone(), boot: boot.clone() };
-                journal.requests.reboot = Some(command);
-                journal.quarantine.note_reboot_command(boot);
-            }
+            Self::RequestReboot { reason } => request_reboot(journal, reason, boot),
             Self::CancelReboot => journal.requests.reboot = None,
             Self::Quarantine(state) => journal.quarantine = QuarantineState::clone(state),
             Self::Requeue => requeue(journal),
@@ -246,6 +237,11 @@ fn advance(journal: &mut Journal, now: Now, change: impl FnOnce(&mut Job)) {
         job.moved = now;
         change(job);
     }
+}
+
+fn request_reboot(journal: &mut Journal, reason: &str, boot: &BootId) {
+    journal.requests.reboot = Some(RebootCommand { reason: reason.to_owned(), boot: boot.clone() });
+    journal.quarantine.note_reboot_command(boot);
 }
 
 fn requeue(journal: &mut Journal) {

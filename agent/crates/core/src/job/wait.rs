@@ -240,12 +240,12 @@ impl fmt::Display for WaitReason {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Step { work, stage, packages } => {
-                let packages = text::join(packages, ", ");
-                match work {
-                    Work::Fetch => write!(f, "the fetch of {packages} to end"),
-                    Work::Needed => write!(f, "the `needed` check of {packages} to end"),
-                    _ => write!(f, "the {stage} stage of {packages} to end"),
-                }
+                write!(
+                    f,
+                    "the {} of {} to end",
+                    step_name(work, *stage),
+                    text::join(packages, ", ")
+                )
             }
             Self::Registry { cause, .. } => write!(f, "the registry to recover: {cause}"),
             Self::AbortedStep => f.write_str("the aborted step to end"),
@@ -339,5 +339,13 @@ impl fmt::Display for WaitReason {
             }
             Self::Returning { awaits: text } | Self::Recorded { text, .. } => f.write_str(text),
         }
+    }
+}
+
+fn step_name(work: &Work, stage: Stage) -> String {
+    match work {
+        Work::Fetch => "fetch".to_owned(),
+        Work::Needed => "`needed` check".to_owned(),
+        _ => format!("{stage} stage"),
     }
 }

@@ -135,15 +135,12 @@ pub fn our_drain(node: &SlurmNode, owned: DrainOwnership) -> Option<Purpose> {
 /// The quarantine that the node's `Reason` shows. It has the lowest number, so that any other copy
 /// of a decision outranks it.
 pub fn quarantine_in_reason(node: &SlurmNode, now: Timestamp) -> Option<Decisions> {
-    let (source, author) = match node.reason.strip_prefix(OPERATOR_QUARANTINE_PREFIX) {
-        Some(rest) => {
-            let (by, reason) = rest.split_once(": ").unwrap_or((rest, ""));
-            (Source::Operator, Author { by: by.to_owned(), note: Some(reason.to_owned()) })
-        }
-        None => {
-            let reason = node.reason.strip_prefix(AUTOMATIC_QUARANTINE_PREFIX)?;
-            (Source::Automatic, Author::agent(reason))
-        }
+    let (source, author) = if let Some(rest) = node.reason.strip_prefix(OPERATOR_QUARANTINE_PREFIX)
+    {
+        let (by, reason) = rest.split_once(": ").unwrap_or((rest, ""));
+        (Source::Operator, Author { by: by.to_owned(), note: Some(reason.to_owned()) })
+    } else {
+        (Source::Automatic, Author::agent(node.reason.strip_prefix(AUTOMATIC_QUARANTINE_PREFIX)?))
     };
     Some(Decisions::default().with(source, Decision::new(0, true, author, now)))
 }

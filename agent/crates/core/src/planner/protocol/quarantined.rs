@@ -1,6 +1,7 @@
 //! What the Node and the NodeState of a quarantined node should carry.
 
 use super::context::Context;
+use super::holders::Holder;
 use crate::model::node_state::Spec;
 use crate::model::quarantine::{Decisions, Source};
 use crate::planner::cordon::Cordon;
@@ -15,9 +16,7 @@ pub fn cordon(context: &Context, name: &str, node: &Node, cordon: Cordon) -> Cor
         return cordon;
     }
     // Someone has uncordoned the node. Its agent must first hear that it is no longer drained.
-    if context.holder(name, node).is_some_and(|holder| holder.was_drained())
-        && !node.cordon.unschedulable
-    {
+    if context.holder(name, node).is_some_and(Holder::was_drained) && !node.cordon.unschedulable {
         return cordon;
     }
     let is_in_force = decisions.has(Source::Operator)
