@@ -24,7 +24,7 @@ pub struct Arguments {
 pub fn main(config: &Config, arguments: &Arguments) -> anyhow::Result<ExitCode> {
     Agent::with(config, async |agent| {
         let request = Request::Accept { device: arguments.device.clone() };
-        let Response::Status(status) = agent.ask(request.signed(arguments.reason.author())).await?
+        let Response::Status(status) = agent.ask_as(request, arguments.reason.author()).await?
         else {
             bail!(UNEXPECTED_RESPONSE)
         };

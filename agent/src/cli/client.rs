@@ -120,13 +120,20 @@ impl Agent {
         }
     }
 
+    /// Sends a request that changes something. An older daemon refuses any that names its author, so
+    /// it gets the request bare.
+    pub async fn ask_as(&self, request: Request, author: Author) -> anyhow::Result<Response> {
+        let takes_authors = self.ask(Request::Status.signed(author.clone())).await.is_ok();
+        self.ask(if takes_authors { request.signed(author) } else { request }).await
+    }
+
     /// Sends `command`. Also returns how many events the agent had recorded before it.
     pub async fn command(
         &self,
         command: Command,
         author: Author,
     ) -> anyhow::Result<(Accepted, usize)> {
-        match self.ask(Request::Command(command).signed(author)).await? {
+        match self.ask_as(Request::Command(command), author).await? {
             Response::Accepted { accepted, seen } => Ok((accepted, seen)),
             _ => bail!(UNEXPECTED_RESPONSE),
         }

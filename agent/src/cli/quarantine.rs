@@ -2,9 +2,10 @@
 
 use std::process::ExitCode;
 
+use nodekeeper_core::model::author::Author;
 use nodekeeper_node::engine::handle::Command;
 
-use super::author::Reason;
+use super::author::{Reason, user};
 use super::confirmation::{Confirmation, send};
 use super::output::Output;
 use crate::config::Config;
@@ -24,7 +25,16 @@ pub struct ReleaseTerms {
     #[arg(long)]
     pub force: bool,
     #[command(flatten)]
-    pub reason: Reason,
+    reason: Reason,
+}
+
+impl ReleaseTerms {
+    /// The history is to show that a release was forced.
+    pub fn given_by(&self, by: String) -> Author {
+        let Author { by, note } = self.reason.given_by(by);
+        let parts: Vec<_> = note.into_iter().chain(self.force.then(|| "--force".into())).collect();
+        Author { by, note: (!parts.is_empty()).then(|| parts.join(", ")) }
+    }
 }
 
 #[derive(clap::Args)]
@@ -53,5 +63,5 @@ pub fn release(
     let confirmation =
         Confirmation { message: "released".into(), of_running_job: Some("must still be verified") };
     let command = Command::Release { force: terms.force };
-    send(config, command, terms.reason.author(), confirmation, *output)
+    send(config, command, terms.given_by(user()), confirmation, *output)
 }

@@ -79,7 +79,7 @@ fn report(accepted: Accepted) -> anyhow::Result<Report> {
         }
         Accepted::SetAside(folder) => Report {
             message: format!(
-                "the old journal is in {}; no package counts as installed now",
+                "the old journal is in {}; no package counts as installed now. A quarantine comes back only from a cluster or from Slurm, so check `agent status`",
                 folder.display()
             ),
             rollout: None,

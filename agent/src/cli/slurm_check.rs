@@ -53,7 +53,10 @@ pub async fn tell_slurm(config: &Config, health: &Health, daemon: Daemon) -> any
     if daemon == Daemon::DrainsUnderController && journal.is_some() {
         return Ok(());
     }
-    let desired = slurm_drain::for_health_check(health, journal.as_ref(), daemon != Daemon::Absent);
+    // Only the daemon can ask the cluster whether the node was quarantined while it was down.
+    let daemon_resumes =
+        daemon != Daemon::Absent || (config.kubernetes.is_some() && config.slurm.is_some());
+    let desired = slurm_drain::for_health_check(health, journal.as_ref(), daemon_resumes);
     let Some(desired) = desired else { return Ok(()) };
     let knows_quarantine =
         journal.is_some_and(|journal| journal.drain_ownership().knows_quarantine);

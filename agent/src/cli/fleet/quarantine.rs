@@ -44,7 +44,7 @@ pub async fn release(
     Arguments { nodes, terms }: &Arguments<ReleaseTerms>,
     output: Output,
 ) -> anyhow::Result<()> {
-    let author = terms.reason.given_by(cluster::user(client).await);
+    let author = terms.given_by(cluster::user(client).await);
     decide(client, nodes, |fleet, node| edits::release(fleet, node, &author, terms.force)).await?;
     let whom = first_few(nodes.iter(), NODES_NAMED);
     output.say(&format!("{whom}: released; a job that has failed must still be verified"))

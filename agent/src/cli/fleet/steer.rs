@@ -3,6 +3,7 @@
 use anyhow::ensure;
 use kube::Client;
 use nodekeeper_cluster::cache::Kind;
+use nodekeeper_core::model::author::Author;
 use nodekeeper_core::planner::protocol::edits::{self, SetAside};
 use nodekeeper_core::text::join;
 use serde_json::{Value, json};
@@ -30,9 +31,9 @@ pub async fn retry(
     let fleet = cluster::read(client).await?.fleet;
     let retries = edits::retries(&fleet, name);
     ensure!(!retries.is_empty(), "no node or Rollout named `{name}` has a failed job");
-    let requested = requested(client, reason).await;
+    let author = reason.given_by(cluster::user(client).await);
     for retry in &retries {
-        let spec = json!({"retry": retry.number, "requested": requested});
+        let spec = json!({"retry": retry.number, "requested": requested(retry.number, &author)});
         patch_spec(client, Kind::NodeState, retry.node, spec).await?;
     }
     output.say(&format!("retrying on {}", join(retries.iter().map(|retry| retry.node), ", ")))
@@ -45,7 +46,8 @@ pub async fn abandon(
     output: Output,
 ) -> anyhow::Result<()> {
     let number = edits::abandon(&cluster::read(client).await?.fleet, node)?;
-    let spec = json!({"abandon": number, "requested": requested(client, reason).await});
+    let author = reason.given_by(cluster::user(client).await);
+    let spec = json!({"abandon": number, "requested": requested(number, &author)});
     patch_spec(client, Kind::NodeState, node, spec).await?;
     output.say(&format!("{node} gives up its job, and returns to service once it is verified"))
 }
@@ -66,7 +68,6 @@ pub async fn set_aside(client: &Client, node: &str, output: Output) -> anyhow::R
 }
 
 /// The patch of `spec.requested`. With no reason it has a null, which removes an earlier one.
-async fn requested(client: &Client, reason: &Reason) -> Value {
-    let author = reason.given_by(cluster::user(client).await);
-    json!({"by": author.by, "note": author.note})
+fn requested(number: u64, author: &Author) -> Value {
+    json!({"number": number, "by": author.by, "note": author.note})
 }

@@ -23,7 +23,7 @@ fn node(slurm: &Slurm) -> Machine {
 
 /// Adds a custom check that fails while the file `fault` is not empty, with its text as the
 /// message.
-fn add_switchable_fault(machine: &Machine) {
+pub fn add_switchable_fault(machine: &Machine) {
     let script = r#"! grep . "$MACHINE/fault""#;
     machine.write("fault", "");
     let check = json!({"name": "site", "command": ["sh", "-c", script], "interval": "200ms"});

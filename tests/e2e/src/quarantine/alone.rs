@@ -61,6 +61,23 @@ fn an_included_rollout_and_an_operators_reboot_pass_a_rollout_that_waits() {
 }
 
 #[test]
+fn an_included_rollout_does_not_pass_one_with_the_same_package_until_that_is_aborted() {
+    let machine = Machine::with_gpus(1);
+    let _daemon = ready_daemon(&machine);
+    machine.run("quarantine --reason fan").exited(0);
+    machine.apply(&applies("p")).exited(1);
+    let mut newer = rollout("newer", &[package("p", &["apply"], json!({"version": "2"}))]);
+    newer["spec"]["includeQuarantined"] = true.into();
+    machine.write("newer.yaml", newer.to_string());
+    machine.run("apply -f newer.yaml").exited(1);
+    assert_mentions(&machine.run("abort").exited(0).stdout, &["r: dropped"]);
+    machine.run("release").exited(0);
+    machine.await_done();
+    machine.await_package(json!({"version": "2"}));
+    assert_eq!(machine.trace(), ["p apply"]);
+}
+
+#[test]
 fn a_job_that_has_begun_goes_on_and_the_node_stays_out() {
     let machine = Machine::with_gpus(1);
     let daemon = ready_daemon(&machine);
@@ -149,6 +166,7 @@ fn a_forced_release_is_not_undone_by_the_same_fault() {
     break_for_good(&machine);
     await_quarantine(&machine, "automatic");
     machine.run("release --force").exited(0);
+    assert_has(&machine.history(), json!([{"message": "released", "note": "--force"}]));
     drop(daemon);
     let _daemon = machine.daemon();
     machine.await_status(json!({"health": {"verdict": "not_ready"}}));

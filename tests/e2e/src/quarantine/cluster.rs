@@ -7,8 +7,9 @@ use super::{
     A_WHILE, applies, await_quarantine, await_release, break_for_good, enable_repair,
     quarantine_of, reboots,
 };
+use crate::bare_metal::add_switchable_fault;
 use crate::rig::{
-    Cluster, Host, assert_has, assert_mentions, assert_stays, http, package, wait_until,
+    Cluster, Host, TRACE, assert_has, assert_mentions, assert_stays, http, package, wait_until,
 };
 
 const ANNOTATION: &str = "nodekeeper.dev/quarantined";
@@ -25,6 +26,7 @@ fn is_annotated(cluster: &Cluster, node: &str) -> bool {
 fn add_repairing_host(cluster: &Cluster, name: &'static str) -> Host {
     let host = cluster.host(name);
     enable_repair(&host, 1);
+    add_switchable_fault(&host);
     cluster.enrol(host)
 }
 
@@ -171,6 +173,19 @@ fn a_failed_job_must_still_be_verified_after_the_release() {
 }
 
 #[test]
+fn including_quarantined_nodes_is_no_edit_that_reruns_a_failed_step() {
+    let Some(cluster) = Cluster::start() else { return };
+    let _controller = cluster.controller();
+    let a = cluster.add_host("a");
+    let broken = json!({"attempts": 1, "stages": {"apply": {"run": format!("{TRACE}; false")}}});
+    cluster.create("r", &[package("p", &[], broken)], json!({}));
+    cluster.await_rollout("r", json!({"phase": "halted"}));
+    cluster.edit("r", json!({"includeQuarantined": true}));
+    cluster.await_state("a", json!({"spec": {"work": [{"includeQuarantined": true}]}}));
+    assert_stays("the step has run once", A_WHILE, || a.trace() == ["p apply"]);
+}
+
+#[test]
 fn a_node_that_quarantines_itself_in_a_job_does_not_lift_the_halt() {
     let Some(cluster) = Cluster::start() else { return };
     let _controller = cluster.controller();
@@ -235,7 +250,7 @@ fn a_quarantine_that_is_made_during_an_outage_reaches_the_cluster_afterwards() {
 fn no_more_nodes_quarantine_themselves_than_the_cap_allows() {
     let Some(cluster) = Cluster::start() else { return };
     let controller = cluster.controller_with("--repair-limit=1 --listen=127.0.0.1:0");
-    let [a, mut b, c] = ["a", "b", "c"].map(|name| add_repairing_host(&cluster, name));
+    let [a, b, mut c] = ["a", "b", "c"].map(|name| add_repairing_host(&cluster, name));
     let await_refused = |nodes: usize| {
         let metric = format!("controller_quarantines_refused {nodes}");
         wait_until(&metric, || http(&controller, "GET /metrics").contains(&metric));
@@ -243,7 +258,7 @@ fn no_more_nodes_quarantine_themselves_than_the_cap_allows() {
     break_for_good(&a);
     await_cordon(&cluster, "a", true);
     assert_mentions(&cluster.fleet("release a").exited(1).stderr, &["Xid 54", "--force"]);
-    break_for_good(&b);
+    b.write("fault", "bad");
     break_for_good(&c);
     await_refused(2);
     cluster.await_why("b", &["stays in service"]);
@@ -251,10 +266,19 @@ fn no_more_nodes_quarantine_themselves_than_the_cap_allows() {
     assert_mentions(&controller.stderr(), &["b has quarantined itself and stays in service"]);
     assert_eq!(cluster.most_cordoned(), 1);
 
-    // A node whose fault clears no longer waits for room.
-    b.power_off();
-    b.write("kmsg", "");
-    b.start_agent();
+    // A Rollout that includes quarantined nodes may not wipe the fault of one that is refused.
+    cluster.label("c", json!({"only": "c"}));
+    let only_c = json!({"matchLabels": {"only": "c"}});
+    cluster.create("r", &reboots(), json!({"includeQuarantined": true, "nodeSelector": only_c}));
+    cluster.await_rollout("r", json!({"phase": "complete", "counts": {"ignored": 1}}));
+    cluster.delete("rollouts", "r");
+
+    // A node whose fault clears no longer waits for room, unless a boot has only hidden it.
+    c.power_off();
+    c.write("kmsg", "");
+    c.start_agent();
+    cluster.await_state("c", json!({"status": {"health": {"verdict": "ready"}}}));
+    b.write("fault", "");
     await_refused(1);
     // An operator's quarantine takes no room.
     cluster.fleet("quarantine a --reason RMA").exited(0);

@@ -78,7 +78,13 @@ fn a_host_that_is_quarantined_while_it_reboots_is_not_resumed() {
     a.await_trace(2);
     a.power_off();
     cluster.fleet("quarantine a --reason fan").exited(0);
+    // The agent's first calls after the boot fail.
+    let kubeconfig = std::fs::read(cluster.kubeconfig("agent")).unwrap();
+    a.configure(json!({"kubernetes": {"kubeconfig": "late-kubeconfig"}}));
     a.start_agent();
+    a.await_package(json!({"stage": "verify", "state": "complete"}));
+    assert_stays_drained(&slurm);
+    a.write("late-kubeconfig", kubeconfig);
     cluster.await_rollout("r", json!({"counts": {"done": 1}}));
     slurm.await_node(QUARANTINED);
     assert!(!a.agent.as_ref().unwrap().stderr().contains("resumed"));

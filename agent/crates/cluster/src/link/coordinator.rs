@@ -1,6 +1,7 @@
 //! The coordinator that takes a node's Rollouts and its slot from the cluster.
 
 use std::sync::mpsc;
+use std::time::{Duration, Instant};
 
 use nodekeeper_core::job::journal::LocalState;
 use nodekeeper_core::job::slot_state::SlotState;
@@ -16,11 +17,18 @@ use crate::client::DEADLINE;
 
 const UNCONFIRMED: WaitReason = WaitReason::ClusterConfirmation { cause: None };
 
-pub struct ClusterCoordinator(pub(super) EngineEnd);
+/// How long a new daemon tries to learn of a quarantine before it resumes its node in Slurm all the
+/// same. The first calls after a boot often fail, and an outage must not keep a sound node out.
+const FIRST_READ_TIMEOUT: Duration = Duration::from_mins(1);
+
+pub struct ClusterCoordinator {
+    pub(super) link: EngineEnd,
+    pub(super) started: Instant,
+}
 
 impl ClusterCoordinator {
     fn heard(&self) -> Heard {
-        self.0.heard.borrow().clone()
+        self.link.heard.borrow().clone()
     }
 
     fn admission(&self, local: &LocalState, transition: &Transition) -> Admission {
@@ -56,7 +64,7 @@ impl Coordinator for ClusterCoordinator {
             Admission::Wait(reason) => Err(reason),
             Admission::IfConfirmed(grant) => {
                 let (answer, answered) = mpsc::channel();
-                drop(self.0.requests.send(LinkRequest::Confirm { grant, answer }));
+                drop(self.link.requests.send(LinkRequest::Confirm { grant, answer }));
                 answered.recv_timeout(DEADLINE).unwrap_or(Err(UNCONFIRMED))
             }
         }
@@ -73,11 +81,9 @@ impl SlotSource for ClusterCoordinator {
     }
 
     fn is_quarantine_known(&self, local: &LocalState) -> bool {
-        let Heard { assignment, contact } = self.heard();
-        match assignment {
+        match self.heard().assignment {
             Some(assignment) => assignment.quarantine_news(local).is_none(),
-            // An outage of the cluster must not keep a verified node out of Slurm.
-            None => contact.error.is_some(),
+            None => self.started.elapsed() >= FIRST_READ_TIMEOUT,
         }
     }
 

@@ -38,7 +38,7 @@ impl UnstartedLink {
     }
 
     pub fn coordinator(&self) -> ClusterCoordinator {
-        ClusterCoordinator(self.engine_end.clone())
+        ClusterCoordinator { link: self.engine_end.clone(), started: std::time::Instant::now() }
     }
 
     pub fn start(self, agent: impl LocalAgent) -> Link {

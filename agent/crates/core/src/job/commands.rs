@@ -4,7 +4,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::dry_run::DryRun;
-use super::journal::{FailureReason, Job, Journal, LocalState};
+use super::journal::{FailureReason, Job, Journal, LocalState, QueueEntry};
 use super::queue;
 use super::settings::MaintenanceSettings;
 use super::transition::Transition;
@@ -129,6 +129,14 @@ pub fn abort(journal: &Journal) -> Result<Transition, CommandError> {
         Some(_) => Ok(Transition::Abort),
         None => Err(unable("there is no job to abort")),
     }
+}
+
+/// The queued Rollout that `agent abort` drops on a quarantined node with no job.
+pub fn awaiting_release(journal: &Journal) -> Option<&QueueEntry> {
+    journal
+        .queue
+        .first()
+        .filter(|_| journal.job.is_none() && journal.quarantine.in_force().is_some())
 }
 
 /// `None` ends the hold.

@@ -16,6 +16,9 @@ pub struct QuarantineState {
     /// The controller's cap has no room for the node's own quarantine.
     #[serde(rename = "refused")]
     pub is_refused: bool,
+    /// The boot in which the node quarantined itself.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub begun_in: Option<BootId>,
     /// The boot in which an operator answered the node's own quarantine with `agent reboot`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub reboot_asked_in: Option<BootId>,

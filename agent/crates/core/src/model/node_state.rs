@@ -48,7 +48,7 @@ pub struct Spec {
     pub abandon: Option<u64>,
     /// Who last raised `retry` or `abandon`, for the node's history.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub requested: Option<Author>,
+    pub requested: Option<Requested>,
     /// While the job has failed: the `id` of each entry in `work` that is not known to be a later edit.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub before_failure: Option<Vec<String>>,
@@ -61,6 +61,14 @@ pub struct Spec {
     /// The node has quarantined itself, and the fleet's cap has no room for it.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub quarantine_refused: bool,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
+pub struct Requested {
+    /// The value that was set. An older client raises `retry` or `abandon` and leaves this behind.
+    pub number: u64,
+    #[serde(flatten)]
+    pub author: Author,
 }
 
 /// With neither field set, a host that finds a fault waits a little for an answer.
@@ -86,6 +94,9 @@ pub struct Work {
     pub since: Moment,
     /// The node may not start on this Rollout now.
     pub held: bool,
+    /// The Rollout runs on a quarantined node too. This is not in the document, so that setting it is no edit of the packages.
+    #[serde(rename = "includeQuarantined", skip_serializing_if = "std::ops::Not::not")]
+    pub include_quarantined: bool,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]

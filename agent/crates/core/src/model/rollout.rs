@@ -26,6 +26,7 @@ pub struct Rollout {
     /// The faults that this Rollout repairs. `verify` fails while they last.
     #[serde(rename = "mends", default, skip_serializing_if = "Vec::is_empty")]
     pub repaired_faults: Vec<Finding>,
+    /// Set only by `agent apply`. A cluster sends this beside the document.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub include_quarantined: bool,
 }

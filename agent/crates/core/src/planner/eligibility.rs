@@ -100,7 +100,9 @@ fn unseen_fault<'a>(
     let (_, status) = fleet.report(name, &node.uid)?;
     let cause = status.needs_person.as_deref()?;
     let could_wipe = rollout.kind() == JobKind::Rollout && rollout.may_drain();
-    (!status.under_way && could_wipe && !rollout.spec.include_quarantined).then_some(cause)
+    let stays_out =
+        || rollout.spec.include_quarantined && quarantine::in_force(fleet, name, node).is_some();
+    (!status.under_way && could_wipe && !stays_out()).then_some(cause)
 }
 
 /// A package of the Rollout that another Rollout owns on this node. A job that has begun ends first,

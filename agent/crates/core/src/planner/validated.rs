@@ -52,7 +52,7 @@ impl ValidRollout {
             verify: spec.verify,
             packages: spec.packages.clone(),
             repaired_faults: Vec::new(),
-            include_quarantined: spec.include_quarantined,
+            include_quarantined: false,
         };
         rollout.validate().map_err(|error| error.to_string())?;
         validate_fleet_fields(&spec)?;
@@ -74,8 +74,13 @@ impl ValidRollout {
             ));
         }
         let id = digest(&document);
-        let work =
-            Work { rollout: name.to_owned(), id, document: document.into(), ..Work::default() };
+        let work = Work {
+            rollout: name.to_owned(),
+            id,
+            document: document.into(),
+            include_quarantined: spec.include_quarantined,
+            ..Work::default()
+        };
         let digests = spec.packages.iter().map(package::Package::settings_digest).collect();
         let (name, kind) = (name.to_owned(), JobKind::of(name));
         Ok(Self { name, kind, work: Some(work), spec, digests, stored_bytes })

@@ -11,6 +11,7 @@ use std::sync::Arc;
 
 use crate::job::done;
 use crate::job::journal::{Grant, GrantState, Job, LocalState, Task};
+use crate::job::quarantine;
 use crate::job::quarantine_state::QuarantineState;
 use crate::job::slot_state::{self, SlotState};
 use crate::job::transition::Transition;
@@ -20,7 +21,7 @@ use crate::model::job_kind::JobKind;
 use crate::model::ledger::UNKNOWN_ROLLOUT;
 use crate::model::link::Contact;
 use crate::model::names::Name;
-use crate::model::node_state::{self, Spec, Status};
+use crate::model::node_state::{self, Requested, Spec, Status};
 use crate::model::package::Stage;
 use crate::model::quarantine::{Decisions, Source};
 use crate::model::rollout::{Rollout, Verify};
@@ -39,7 +40,7 @@ pub struct Assignment {
     closed: u64,
     retry: Option<u64>,
     abandon: Option<u64>,
-    requested: Option<Author>,
+    requested: Option<Requested>,
     /// From the spec and the status together.
     pub quarantine: Decisions,
     is_quarantine_refused: bool,
@@ -56,6 +57,16 @@ pub(super) struct AssignedRollout {
     held: bool,
     /// The node had this before its job failed, so it is no answer to the failure.
     predates_failure: bool,
+    include_quarantined: bool,
+}
+
+impl AssignedRollout {
+    /// The controller holds such a Rollout too, but may not have heard of the quarantine yet.
+    fn awaits_release(&self, local: &LocalState) -> bool {
+        !self.include_quarantined
+            && local.journal.quarantine.in_force().is_some()
+            && !SlotState::of(&local.journal).has_begun()
+    }
 }
 
 impl Assignment {
@@ -73,6 +84,7 @@ impl Assignment {
                     id: entry.id.clone(),
                     rollout: rollout.into(),
                     held: entry.held,
+                    include_quarantined: entry.include_quarantined,
                     predates_failure: spec
                         .before_failure
                         .iter()
@@ -122,13 +134,20 @@ impl Assignment {
         } else {
             self.edit_of_job(local).is_some()
         };
-        // The controller takes such a grant back, but may not have heard of the fault yet.
-        let could_wipe_fault = local.journal.requests.needs_person.is_some()
-            && job.kind() == JobKind::Rollout
-            && job.drains()
-            && !job.include_quarantined
-            && !job.has_begun();
-        (fits && needs_grant(local) && !is_outdated && !could_wipe_fault).then_some(grant.number)
+        let may_claim = fits && needs_grant(local) && !is_outdated;
+        (may_claim && !self.must_stay_untouched(local, job)).then_some(grant.number)
+    }
+
+    /// Whether a quarantine, or a fault that the job could wipe, keeps the job from beginning. The
+    /// controller takes such a grant back, but may not have heard of either yet.
+    fn must_stay_untouched(&self, local: &LocalState, job: &Job) -> bool {
+        if job.kind() != JobKind::Rollout || job.has_begun() {
+            false
+        } else if local.journal.quarantine.in_force().is_some() {
+            self.work_of(local, job).is_none_or(|assigned| assigned.awaits_release(local))
+        } else {
+            local.journal.requests.needs_person.is_some() && job.drains()
+        }
     }
 
     /// The edit that must replace a job that was set aside, before the job claims a new slot.
@@ -161,6 +180,11 @@ impl Assignment {
             && state.decisions.has(Source::Automatic)
             && state.decisions.automatic == self.quarantine.automatic;
         (state != *known).then_some(state)
+    }
+
+    fn author_of(&self, request: u64) -> Option<Author> {
+        let requested = self.requested.as_ref().filter(|requested| requested.number == request)?;
+        Some(requested.author.clone())
     }
 
     /// What a node with no job waits for.
@@ -203,11 +227,14 @@ pub fn reconcile(local: &LocalState, assignment: &Assignment) -> Option<Transiti
     if let Some(grant) = reconcile_grant(local, assignment) {
         return Some(Transition::Grant(grant));
     }
-    if assignment.abandon > assignment.retry.max(local.journal.retry_request) {
-        return Some(Transition::AbandonRequest(assignment.abandon?, assignment.requested.clone()));
+    let handled = local.journal.retry_request;
+    if let Some(number) =
+        assignment.abandon.filter(|number| Some(*number) > assignment.retry.max(handled))
+    {
+        return Some(Transition::AbandonRequest(number, assignment.author_of(number)));
     }
-    if assignment.retry > local.journal.retry_request {
-        return Some(Transition::RetryRequest(assignment.retry?, assignment.requested.clone()));
+    if let Some(number) = assignment.retry.filter(|number| Some(*number) > handled) {
+        return Some(Transition::RetryRequest(number, assignment.author_of(number)));
     }
     reconcile_queue(local, assignment)
 }
@@ -297,7 +324,9 @@ fn reconcile_queue(local: &LocalState, assignment: &Assignment) -> Option<Transi
             .iter()
             .map(|assigned| Candidate {
                 rollout: &assigned.rollout,
-                held: assigned.held || (assigned.predates_failure && awaits_decision),
+                held: assigned.held
+                    || assigned.awaits_release(local)
+                    || (assigned.predates_failure && awaits_decision),
             })
             .collect(),
     };
@@ -392,7 +421,13 @@ fn admit_without_slot(
     assignment: Option<&Assignment>,
 ) -> Admission {
     let Some(assignment) = assignment else { return Admission::Wait(WaitReason::ClusterAnswer) };
-    let may_start = assignment.work_of(local, job).is_some_and(|assigned| !assigned.held);
+    let assigned = assignment.work_of(local, job);
+    if assigned.is_some_and(|assigned| assigned.awaits_release(local))
+        && let Some(reason) = quarantine::wait_reason(&local.journal)
+    {
+        return Admission::Wait(reason);
+    }
+    let may_start = assigned.is_some_and(|assigned| !assigned.held);
     let changes_nothing = task.stage == Stage::Prepare || task.recheck;
     if changes_nothing && (may_start || job.has_begun()) {
         return Admission::Allowed;
@@ -465,7 +500,8 @@ mod tests {
     fn assignment(version: &str) -> Assignment {
         let since = Moment::default();
         let (rollout, document) = ("r".to_owned(), document(version).into());
-        let work = node_state::Work { rollout, id: version.into(), document, since, held: false };
+        let work =
+            node_state::Work { rollout, id: version.into(), document, since, ..Default::default() };
         let grant = json!({
             "number": 2, "rollout": "r", "drained": true, "since": since, "returnWithin": "1h",
         });

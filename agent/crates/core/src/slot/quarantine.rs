@@ -53,6 +53,7 @@ fn next_state(journal: &Journal, facts: &Facts) -> QuarantineState {
         }
     } else if let Some(cause) = cause_to_begin(journal, facts) {
         state.is_due = false;
+        state.begun_in = Some(facts.boot.clone());
         let author = Author::agent(cause);
         state.decisions = state.decisions.quarantined(Source::Automatic, author, facts.now);
     }
@@ -96,8 +97,9 @@ fn cause_to_end(journal: &Journal, facts: &Facts) -> Option<&'static str> {
         None
     } else if state.reboot_asked_in.as_ref().is_some_and(|asked_in| asked_in != facts.boot) {
         Some("the node is ready after the reboot that an operator asked for")
-    } else if state.is_refused {
-        // Or one bad probe would leave the whole fleet in line for a quarantine.
+    } else if state.is_refused && state.begun_in.as_ref() == Some(facts.boot) {
+        // Or one bad probe would leave the whole fleet in line for a quarantine. After a boot, though,
+        // the fault may only be hidden.
         Some("the fault has cleared while the fleet's cap had no room")
     } else {
         None

@@ -31,13 +31,7 @@ pub fn execute(
             engine.is_active = true;
             Ok(Accepted::Retried { rollout: job.rollout, revision: job.revision })
         }
-        Command::Abort => {
-            let (job, transition) = change_job(engine, author, commands::abort)?;
-            if let Some(step) = job.running {
-                Step::new(engine.store.dir(), step).stop();
-            }
-            Ok(Accepted::Aborted { rollout: job.rollout, dropped: transition == Transition::Drop })
-        }
+        Command::Abort => abort(engine, author),
         Command::ResetJournal => reset_journal(engine, author),
         Command::AcceptLosses => change_journal(engine, author, commands::accept_losses),
         Command::Accept { device } => accept(engine, device.as_deref(), author),
@@ -85,6 +79,20 @@ fn apply(
     let has_work = planned.iter().any(|rollout| rollout.revision.is_some());
     engine.is_active |= has_work || engine.publisher.awaits_coordinator();
     Ok(Accepted::Planned(planned))
+}
+
+fn abort(engine: &mut Engine, author: Author) -> Result<Accepted, CommandError> {
+    let local = engine.local().map_err(unable)?;
+    if let Some(queued) = commands::awaiting_release(&local.journal) {
+        change_journal(engine, author.clone(), |_| Ok(Transition::Withdraw(queued.revision)))?;
+        note(engine, Topic::Apply, format!("withdrew {}", queued.rollout), author);
+        return Ok(Accepted::Aborted { rollout: queued.rollout.clone(), dropped: true });
+    }
+    let (job, transition) = change_job(engine, author, commands::abort)?;
+    if let Some(step) = job.running {
+        Step::new(engine.store.dir(), step).stop();
+    }
+    Ok(Accepted::Aborted { rollout: job.rollout, dropped: transition == Transition::Drop })
 }
 
 /// Records the transition that `decide` picks, and returns it with the job as it was before.

@@ -19,7 +19,7 @@ pub fn predict(rollout: &ValidRollout, status: &Status, earlier: &[ValidRollout]
             verify: rollout.spec.verify,
             packages,
             repaired_faults: Vec::new(),
-            include_quarantined: rollout.spec.include_quarantined,
+            include_quarantined: false,
         })
     };
     let mut local = LocalState::default();
