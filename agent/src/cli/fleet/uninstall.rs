@@ -58,7 +58,7 @@ fn text(report: &Report) -> String {
     for node in report.left_cordoned.iter().map(plain) {
         let _ = writeln!(
             text,
-            "{node} is quarantined or was never verified, so it stays cordoned until `kubectl uncordon {node}`"
+            "{node} was never verified or is quarantined, so it stays cordoned until `kubectl uncordon {node}`"
         );
     }
     text

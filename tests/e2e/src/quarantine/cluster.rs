@@ -296,6 +296,9 @@ fn an_uninstall_leaves_a_quarantined_node_cordoned() {
     a.run("quarantine --reason fan").exited(0);
     await_cordon(&cluster, "a", true);
     drop((a, controller));
-    assert_mentions(&cluster.fleet("uninstall").exited(0).stdout, &["a is quarantined"]);
+    assert_mentions(
+        &cluster.fleet("uninstall").exited(0).stdout,
+        &["is quarantined", "uncordon a"],
+    );
     assert!(cluster.is_cordoned("a"));
 }

@@ -239,14 +239,7 @@ impl WaitReason {
 impl fmt::Display for WaitReason {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Step { work, stage, packages } => {
-                write!(
-                    f,
-                    "the {} of {} to end",
-                    step_name(work, *stage),
-                    text::join(packages, ", ")
-                )
-            }
+            Self::Step { work, stage, packages } => describe_step(work, *stage, packages, f),
             Self::Registry { cause, .. } => write!(f, "the registry to recover: {cause}"),
             Self::AbortedStep => f.write_str("the aborted step to end"),
             Self::Flush => f.write_str("the flush of the filesystem to end"),
@@ -342,10 +335,16 @@ impl fmt::Display for WaitReason {
     }
 }
 
-fn step_name(work: &Work, stage: Stage) -> String {
+fn describe_step(
+    work: &Work,
+    stage: Stage,
+    packages: &[Name],
+    f: &mut fmt::Formatter<'_>,
+) -> fmt::Result {
+    let packages = text::join(packages, ", ");
     match work {
-        Work::Fetch => "fetch".to_owned(),
-        Work::Needed => "`needed` check".to_owned(),
-        _ => format!("{stage} stage"),
+        Work::Fetch => write!(f, "the fetch of {packages} to end"),
+        Work::Needed => write!(f, "the `needed` check of {packages} to end"),
+        _ => write!(f, "the {stage} stage of {packages} to end"),
     }
 }
