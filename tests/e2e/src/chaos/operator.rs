@@ -13,6 +13,9 @@ pub fn look(fleet: &mut Fleet, looks: usize) {
     if codes.is_empty() && why["needsPerson"].is_string() {
         codes.push("needs_operator");
     }
+    if codes.is_empty() && why["quarantine"].is_object() {
+        codes.push("quarantined");
+    }
     for code in codes {
         answer(fleet, index, code);
     }
@@ -35,13 +38,14 @@ fn answer(fleet: &mut Fleet, index: usize, code: &str) {
             fleet.nodes[index].has_others_taint = false;
             fleet.write_taints(index);
         }
-        "hardware_lost" | "needs_operator" if has_lost_gpu => {
+        "hardware_lost" | "needs_operator" | "quarantined" if has_lost_gpu => {
             fleet.power_off(index);
             fleet.nodes[index].host.set_gpus(GPUS);
         }
         _ if node.boots_at.is_some() => {}
         "hardware_lost" => fleet.request_reboot(index),
         "needs_operator" | "repairs_stopped" => drop(node.host.run("accept")),
+        "quarantined" => drop(fleet.cluster.fleet(&format!("release {}", node.host.name))),
         _ => {}
     }
 }
@@ -77,7 +81,9 @@ pub fn check_at_rest(fleet: &Fleet) -> Result<(), String> {
         require(!is_selected || has_version, format!("the last step was {last_step:?}"))?;
 
         let view = node.host.status()["maintenance"].take();
-        let is_idle = ["job", "request", "needsPerson"].iter().all(|key| view[key] == Value::Null);
+        let is_idle = ["job", "request", "needsPerson", "quarantine"]
+            .iter()
+            .all(|key| view[key] == Value::Null);
         require(is_idle, format!("{name} says {view}"))?;
     }
     Ok(())
