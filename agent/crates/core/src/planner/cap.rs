@@ -2,7 +2,9 @@
 //! one bad probe, or one bad config, from emptying a cluster.
 //!
 //! A node that has quarantined itself is first listed in the ledger, and only then cordoned. So nodes
-//! that fail at the same moment cannot exceed the cap, however stale the controller's view is.
+//! that fail at the same moment cannot exceed the cap, however far one controller's view lags. A second
+//! controller with a stale view, or the loss of the ledger, can unlist a node that is being cordoned.
+//! That node stays cordoned, and no other is listed until the fleet is below the cap again.
 
 use std::collections::BTreeSet;
 

@@ -34,8 +34,19 @@ pub fn reconcile(journal: &Journal, facts: &Facts) -> Option<Transition> {
     (must_wait && journal.job.as_ref().is_some_and(is_waiting)).then_some(Transition::Requeue)
 }
 
-/// A job that has its slot goes on.
-pub fn admit(journal: &Journal, transition: &Transition) -> Result<(), WaitReason> {
+/// A job that has its slot goes on, but reboots only once a fault that the reboot would wipe is on
+/// record. `logged_faults` is `None` before the first probe.
+pub fn admit(
+    journal: &Journal,
+    transition: &Transition,
+    logged_faults: Option<&[Finding]>,
+) -> Result<(), WaitReason> {
+    let could_wipe_fault = *transition == Transition::Start
+        && is_about_to_reboot(journal)
+        && !journal.quarantine.decisions.has(Source::Automatic);
+    if could_wipe_fault && logged_faults.is_none_or(|faults| needing_inspection(faults).is_some()) {
+        return Err(WaitReason::Probe);
+    }
     let is_blocked = transition.starts_work()
         && quarantine::blocks_job(journal)
         && !SlotState::of(journal).is_held();
@@ -62,7 +73,9 @@ fn next_state(journal: &Journal, facts: &Facts) -> QuarantineState {
 }
 
 fn cause_to_begin(journal: &Journal, facts: &Facts) -> Option<String> {
-    if let Some(fault) = fault_about_to_be_wiped(journal, facts) {
+    if let Some(fault) = needing_inspection(facts.logged_faults)
+        && is_about_to_reboot(journal)
+    {
         return Some(format!(
             "{} needs an inspection, and a reboot would hide it",
             fault.subject()
@@ -74,14 +87,16 @@ fn cause_to_begin(journal: &Journal, facts: &Facts) -> Option<String> {
     journal.requests.needs_person.clone().filter(|_| journal.quarantine.is_due && is_certain)
 }
 
-/// A fault that no reboot repairs, if the job is about to reboot the node for some other reason.
-fn fault_about_to_be_wiped<'a>(journal: &Journal, facts: &Facts<'a>) -> Option<&'a Finding> {
-    let task = journal.job.as_ref().filter(|job| job.has_begun())?.current()?;
-    let is_next = task.work == Work::Reboot && task.progress == Progress::Pending;
-    if !is_next || is_operators_reboot(journal) {
-        return None;
-    }
-    facts.logged_faults.iter().find(|fault| fault.action == Action::Inspect)
+/// A fault that no reboot repairs.
+fn needing_inspection(faults: &[Finding]) -> Option<&Finding> {
+    faults.iter().find(|fault| fault.action == Action::Inspect)
+}
+
+/// Whether the job's next step is a reboot that no operator has asked for.
+fn is_about_to_reboot(journal: &Journal) -> bool {
+    let task = journal.job.as_ref().filter(|job| job.has_begun()).and_then(Job::current);
+    task.is_some_and(|task| task.work == Work::Reboot && task.progress == Progress::Pending)
+        && !is_operators_reboot(journal)
 }
 
 fn is_operators_reboot(journal: &Journal) -> bool {
@@ -116,4 +131,89 @@ fn is_reboot_over(journal: &Journal, asked_in: &BootId, facts: &Facts) -> bool {
 
 fn is_job_running(journal: &Journal) -> bool {
     journal.job.as_ref().is_some_and(|job| job.has_begun() && job.failure().is_none())
+}
+
+/// The whole-system simulation has no links, and its flushes take no time.
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::job::journal::LocalState;
+    use crate::job::lifecycle::{self, Move, Observed};
+    use crate::job::settings::MaintenanceSettings;
+    use crate::model::check::Check;
+    use crate::model::rollout::Rollout;
+    use crate::model::time::{Now, Uptime};
+
+    const NOW: Now = Now { wall: Timestamp::UNIX_EPOCH, uptime: Uptime(0) };
+
+    fn boot() -> BootId {
+        BootId("first".into())
+    }
+
+    fn about_to_reboot() -> LocalState {
+        let package = json!({"name": "kernel", "version": "1", "interrupt": {"type": "reboot"}});
+        let rollout = json!({"name": "r", "packages": [package], "verify": "hardware"});
+        let rollout: Rollout = serde_json::from_value(rollout).unwrap();
+        let inventory =
+            serde_json::from_value(json!({"gpus": {}, "links": {}, "faults": []})).unwrap();
+        let (mut local, boot) = (LocalState::default(), boot());
+        let hardware = Some((Uptime(1), &inventory));
+        let seen = Observed { now: NOW, boot: &boot, shutting_down: false, step: None, hardware };
+        Transition::Enqueue(rollout.into()).apply(&mut local, &boot, NOW);
+        while !is_about_to_reboot(&local.journal) {
+            match lifecycle::next(&local, &MaintenanceSettings::default(), &seen) {
+                Move::Record(transition) => transition.apply(&mut local, &boot, NOW),
+                other => panic!("the job stops at {other:?}"),
+            }
+        }
+        local
+    }
+
+    fn needing_an_operator(mut local: LocalState) -> Journal {
+        let mut requests = local.journal.requests.clone();
+        requests.needs_person = Some("a link is down".into());
+        Transition::Requests(requests.into()).apply(&mut local, &boot(), NOW);
+        local.journal
+    }
+
+    fn next(
+        journal: &Journal,
+        verdict: Option<Verdict>,
+        logged_faults: &[Finding],
+    ) -> QuarantineState {
+        next_state(journal, &Facts { now: NOW.wall, boot: &boot(), verdict, logged_faults })
+    }
+
+    fn logged(action: Action) -> [Finding; 1] {
+        [Finding::fatal(Check::GpuXid, action, "an Xid")]
+    }
+
+    #[test]
+    fn while_links_settle_only_a_logged_fault_brings_a_quarantine() {
+        let journal = needing_an_operator(LocalState::default());
+        assert_eq!(next(&journal, None, &[]), journal.quarantine);
+        assert!(next(&journal, None, &logged(Action::Reboot)).decisions.has_any());
+        assert!(next(&journal, Some(Verdict::NotReady), &[]).decisions.has_any());
+    }
+
+    #[test]
+    fn while_a_job_runs_only_a_logged_fault_brings_a_quarantine() {
+        let (journal, verdict) = (needing_an_operator(about_to_reboot()), Some(Verdict::NotReady));
+        assert_eq!(next(&journal, verdict, &[]), journal.quarantine);
+        assert!(next(&journal, verdict, &logged(Action::Reboot)).decisions.has_any());
+    }
+
+    #[test]
+    fn a_fault_that_is_logged_during_the_flush_holds_the_reboot_until_it_is_on_record() {
+        let (mut journal, fault) = (about_to_reboot().journal, logged(Action::Inspect));
+        let start = |journal: &Journal, faults| admit(journal, &Transition::Start, Some(faults));
+        let repairable = logged(Action::Reboot);
+        assert_eq!(start(&journal, &repairable), Ok(()));
+        assert_eq!(start(&journal, &fault), Err(WaitReason::Probe));
+
+        journal.quarantine = next(&journal, Some(Verdict::NotReady), &fault);
+        assert_eq!(start(&journal, &fault), Ok(()));
+    }
 }

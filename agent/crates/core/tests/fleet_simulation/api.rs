@@ -3,10 +3,9 @@
 use std::collections::BTreeMap;
 
 use nodekeeper_core::model::ledger::{self, Ledger};
-use nodekeeper_core::model::node_state::Status;
+use nodekeeper_core::model::node_state::{self, Status};
 use nodekeeper_core::model::quarantine::Decisions;
 use nodekeeper_core::planner::fleet::{Node, State};
-use nodekeeper_core::planner::quarantine;
 use nodekeeper_core::planner::validated::{InvalidRollout, ValidBudget, ValidRollout};
 
 use crate::manifests::{Manifest, RolloutName};
@@ -114,7 +113,15 @@ impl Api {
 
     /// The quarantines and releases that a controller can know of.
     pub fn decisions(&self, name: &str) -> Decisions {
-        quarantine::decisions_in(self.nodes.get(name), self.states.get(name))
+        let uid = self.nodes.get(name).map_or("", |node| &node.uid);
+        let on_state = (self.states.get(name))
+            .map(|state| node_state::quarantine_decisions(&state.spec, state.status.as_ref(), uid));
+        on_state.unwrap_or_default().merged(&self.decisions_on_node(name))
+    }
+
+    pub fn decisions_on_node(&self, name: &str) -> Decisions {
+        let noted = self.nodes.get(name).and_then(|node| node.cordon.quarantine());
+        noted.unwrap_or_default().decisions
     }
 
     pub fn manifest(&self, name: RolloutName) -> Option<Manifest> {

@@ -34,6 +34,8 @@ pub struct Controller {
     pub stopped_until: Seconds,
     /// For each kind: until when its watch brings nothing.
     pub lags_until: [Seconds; Kind::VARIANTS.len()],
+    /// Until then it makes no full plan that it can do without, as in a large fleet.
+    pub replans_until: Seconds,
     /// The API server's clock corrects any error of more than 15 seconds.
     pub clock_skew: i32,
 }
@@ -96,7 +98,7 @@ impl Controller {
             }
         }
         self.drain(&mut cache, hosts, rng);
-        self.reconcile(&mut cache, api, rng, trace);
+        self.reconcile(now, &mut cache, api, rng, trace);
         self.cache = Some(cache);
     }
 
@@ -110,9 +112,18 @@ impl Controller {
         }
     }
 
-    fn reconcile(&mut self, cache: &mut Cache, api: &Api, rng: &mut Rng, trace: &mut Trace) {
+    fn reconcile(
+        &mut self,
+        now: Seconds,
+        cache: &mut Cache,
+        api: &Api,
+        rng: &mut Rng,
+        trace: &mut Trace,
+    ) {
         let Orders { writes, drains } = match &mut cache.plan {
-            Some(plan) if rng.u8(..3) > 0 => planner::replan(&cache.fleet, plan),
+            Some(plan) if rng.u8(..3) > 0 || now < self.replans_until => {
+                planner::replan(&cache.fleet, plan)
+            }
             _ => {
                 let planner::Plan { orders, cache: plan, .. } = planner::plan(&cache.fleet);
                 cache.plan = Some(plan);

@@ -46,7 +46,7 @@ pub fn apply(world: &mut World, target: Target, disturbance: Disturbance) {
         Disturbance::HoldOnNode(length) => hold_on_node(world, host, now + length),
         Disturbance::Abort => {
             let (host, trace) = world.log_in(host);
-            host.command(now, trace, |journal| commands::abort(journal));
+            host.command(now, trace, commands::abort);
         }
         Disturbance::Reboot => world.reboot(host),
         Disturbance::Accept => world.accept(host),
@@ -115,6 +115,9 @@ pub fn apply(world: &mut World, target: Target, disturbance: Disturbance) {
         }
         Disturbance::LagWatch(kind, length) => {
             world.controllers[controller].lags_until[kind as usize] = now + length;
+        }
+        Disturbance::PutOffFullPlans(length) => {
+            world.controllers[controller].replans_until = now + length;
         }
         Disturbance::SetControllerClock { ahead } => {
             world.controllers[controller].clock_skew = ahead;

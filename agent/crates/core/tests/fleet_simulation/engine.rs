@@ -243,7 +243,8 @@ impl Agent {
     ) -> Result<(), WaitReason> {
         let (local, link) = (&machine.state_folder, &self.link);
         holds(machine).admit(local, transition)?;
-        quarantine::admit(&local.journal, transition)?;
+        let logged_faults = self.health.as_ref().map(|_| &*self.logged_faults);
+        quarantine::admit(&local.journal, transition, logged_faults)?;
         match kubernetes::admit(local, transition, link.assignment.as_ref(), &link.contact) {
             Admission::Allowed => Ok(()),
             Admission::Wait(reason) => Err(reason),

@@ -19,6 +19,7 @@
 
 mod api;
 mod cache;
+mod cases;
 mod controller;
 mod disturb;
 mod driver_upgrade;

@@ -75,14 +75,14 @@ fn answer(world: &mut World, host: HostName, code: WaitCode, rollout: Option<Rol
         WaitCode::Lost | WaitCode::NodeDeleted => world.set_aside(host),
         WaitCode::NotReturned => world.return_to_service(host),
         WaitCode::HardwareLost if world.host(host).machine.has_both_gpus => world.reboot(host),
-        WaitCode::HardwareLost
-        | WaitCode::NeedsOperator
-        | WaitCode::SoakFault
-        | WaitCode::RepairsStopped => see_to_hardware(world, host),
         WaitCode::Quarantined if world.host(host).machine.findings().is_empty() => {
             world.release(host, Place::Cluster, false);
         }
-        WaitCode::Quarantined => see_to_hardware(world, host),
+        WaitCode::HardwareLost
+        | WaitCode::NeedsOperator
+        | WaitCode::Quarantined
+        | WaitCode::SoakFault
+        | WaitCode::RepairsStopped => see_to_hardware(world, host),
         WaitCode::Paused => edit(world, |manifest| manifest.is_paused = false),
         WaitCode::InvalidRollout => edit(world, |manifest| manifest.is_valid = true),
         WaitCode::PackageOwned => world.api.rollouts.delete(rollout.unwrap().into()),

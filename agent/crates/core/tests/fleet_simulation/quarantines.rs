@@ -79,15 +79,17 @@ impl Quarantines {
                     return Err(Violation::UncordonedInQuarantine(world.host(host).name()));
                 }
             }
-            Event::WantsSlotForSkippingRollout { host } => {
-                if world.host(host).journal().quarantine.in_force().is_some() {
-                    return Err(Violation::NotSkipped(host));
-                }
+            Event::WantsSlotForSkippingRollout { host }
+                if world.host(host).journal().quarantine.in_force().is_some() =>
+            {
+                return Err(Violation::NotSkipped(host));
             }
-            Event::Changing { host, document, task, .. } if task.work == Work::Reboot => {
-                if !task.is_requested_reboot() && JobKind::of(&document.name) != JobKind::Reboot {
-                    self.record(world, host).judge_reboot(world.host(host), world.now)?;
-                }
+            Event::Changing { host, document, task, .. }
+                if task.work == Work::Reboot
+                    && !task.is_requested_reboot()
+                    && JobKind::of(&document.name) != JobKind::Reboot =>
+            {
+                self.record(world, host).judge_reboot(world.host(host), world.now)?;
             }
             Event::PlannedToTakeOut { hosts } => check_plan(hosts, world)?,
             Event::CordonedForQuarantine { host } if !self.may_exceed_cap => {
@@ -120,7 +122,7 @@ impl Quarantines {
     /// One controller keeps its cordons within the cap, however far its watches lag.
     fn check_cordon(&self, cordoned: &str, world: &World) -> Result<(), Violation> {
         let is_out = |host: &HostName| {
-            let noted = on_node(host, world);
+            let noted = world.api.decisions_on_node(host);
             let is_standing = |one: &Standing| noted.automatic.as_ref() == Some(&one.decision);
             self.hosts[host].highest.operator.is_none()
                 && self.hosts[host].standing.iter().any(is_standing)
@@ -196,7 +198,7 @@ impl HostRecord {
             !sources.contains(&one.source) || one.is_in(in_journal) || one.is_in(&in_cluster)
         });
         for one in &mut self.standing {
-            one.binds_controller &= one.is_in(&on_node(host.name(), world));
+            one.binds_controller &= one.is_in(&world.api.decisions_on_node(host.name()));
         }
     }
 
@@ -219,7 +221,7 @@ impl HostRecord {
                 return Err(Violation::QuarantineEnded(name));
             }
             let is_automatic = one.source == Source::Automatic;
-            let is_on_node = one.is_in(&on_node(name, world));
+            let is_on_node = one.is_in(&world.api.decisions_on_node(name));
             one.binds_controller |= is_on_node;
             one.may_be_refused = is_automatic && !is_on_node && (one.may_be_refused || is_full);
             let is_excused =
@@ -240,11 +242,6 @@ impl Standing {
     }
 }
 
-fn on_node(host: &str, world: &World) -> Decisions {
-    let noted = world.api.nodes.get(host).and_then(|node| node.cordon.quarantine());
-    noted.unwrap_or_default().decisions
-}
-
 /// The Nodes that are tainted, or cordoned for their own quarantine, and that no operator has
 /// quarantined.
 fn out_on_own_word<'w>(world: &'w World) -> impl Iterator<Item = HostName> + 'w {
@@ -252,7 +249,8 @@ fn out_on_own_word<'w>(world: &'w World) -> impl Iterator<Item = HostName> + 'w 
         let latest = world.api.decisions(host);
         let is_tainted =
             world.api.nodes.get(host).is_some_and(|node| has_taint(node, NOT_READY_TAINT));
-        let is_cordoned = on_node(host, world).has_any() && latest.has(Source::Automatic);
+        let is_cordoned =
+            world.api.decisions_on_node(host).has_any() && latest.has(Source::Automatic);
         (is_tainted || is_cordoned) && !latest.has(Source::Operator)
     })
 }
@@ -276,7 +274,8 @@ fn check_plan(planned: &[String], world: &World) -> Result<(), Violation> {
 fn all_works_for(host: &Host, world: &World) -> bool {
     let now = world.now;
     let is_working = |controller: &Controller| {
-        now >= controller.stopped_until && controller.lags_until.iter().all(|until| now >= *until)
+        now >= controller.stopped_until.max(controller.replans_until)
+            && controller.lags_until.iter().all(|until| now >= *until)
     };
     host.agent.is_some()
         && link::can_reach(now, &host.machine, &world.api)

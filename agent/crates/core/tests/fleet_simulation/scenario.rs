@@ -93,6 +93,7 @@ pub enum Disturbance {
     KillController(Seconds),
     StallController(Seconds),
     LagWatch(Kind, Seconds),
+    PutOffFullPlans(Seconds),
     SetControllerClock {
         ahead: i32,
     },
@@ -152,6 +153,7 @@ const DRAWS: &[Draw] = &[
     |rng, _| Disturbance::KillController(a_while(rng)),
     |rng, _| Disturbance::StallController(a_while(rng)),
     |rng, _| Disturbance::LagWatch(one_of(rng, Kind::VARIANTS), a_while(rng)),
+    |rng, _| Disturbance::PutOffFullPlans(a_while(rng)),
     |rng, _| Disturbance::SetControllerClock { ahead: rng.i32(-15..=15) },
     |rng, _| Disturbance::Outage(a_while(rng)),
 ];

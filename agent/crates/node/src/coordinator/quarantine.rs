@@ -35,6 +35,8 @@ impl Coordinator for QuarantineCoordinator {
     }
 
     fn admit(&self, local: &LocalState, transition: &Transition) -> Result<(), WaitReason> {
-        quarantine::admit(&local.journal, transition)
+        let pass = self.monitor.latest();
+        let logged_faults = pass.as_ref().map(|pass| &*pass.logged_faults);
+        quarantine::admit(&local.journal, transition, logged_faults)
     }
 }

@@ -21,10 +21,14 @@ pub fn cordon(context: &Context, name: &str, node: &Node, cordon: Cordon) -> Cor
     }
     let is_in_force = decisions.has(Source::Operator)
         || (decisions.has(Source::Automatic) && quarantine::is_admitted(fleet, name, node));
+    // Only a full plan asks the cap. A job that ends before the next must not let pods onto the node.
+    let awaits_cap = decisions.has(Source::Automatic) && !fleet.ledger.self_quarantined.is_full;
     if is_in_force {
         cordon.quarantined(decisions).kept_through_upgrades(&node.labels)
     } else if cordon.is_for_quarantine() && relies_on_cordon(context, name, node, &cordon) {
         cordon.quarantined(decisions)
+    } else if awaits_cap && node.cordon.unschedulable && !cordon.unschedulable {
+        node.cordon.clone()
     } else {
         cordon.without_quarantine()
     }
