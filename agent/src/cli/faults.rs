@@ -11,7 +11,7 @@ use nodekeeper_core::text::brief;
 use nodekeeper_node::fault_file;
 
 use super::output::Output;
-use super::terminal::{BAD, Cell, DIM, WARY, cell, header, plain, table};
+use super::terminal::{self, BAD, Cell, DIM, WARY, cell, header, plain, table};
 use super::{client, render};
 use crate::config::Config;
 use crate::daemon::protocol::{Request, Response};
@@ -45,6 +45,11 @@ pub fn main(config: &Config, arguments: &Arguments) -> anyhow::Result<ExitCode> 
         }
         (faults, _) => list(faults),
     })?;
+    if client::find(&config.paths).is_none() {
+        terminal::note(
+            "No daemon is running, so no new fault is recorded. `agent check` probes now.",
+        );
+    }
     Ok(ExitCode::SUCCESS)
 }
 

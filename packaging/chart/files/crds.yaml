@@ -1446,8 +1446,16 @@ spec:
                     description: The command's `--reason`.
                     nullable: true
                     type: string
+                  number:
+                    description: >-
+                      The value that was set. An older client raises `retry` or `abandon` and leaves
+                      this behind.
+                    format: uint64
+                    minimum: 0.0
+                    type: integer
                 required:
                 - by
+                - number
                 type: object
               retry:
                 description: Raised to have the agent retry a failed job.
@@ -1471,6 +1479,11 @@ spec:
                       default: ""
                       description: A digest of the document.
                       type: string
+                    includeQuarantined:
+                      description: >-
+                        The Rollout runs on a quarantined node too. This is not in the document, so
+                        that setting it is no edit of the packages.
+                      type: boolean
                     rollout:
                       default: ""
                       type: string

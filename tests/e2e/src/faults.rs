@@ -1,8 +1,9 @@
 //! The fault record, `agent faults` and repeats, across restarts and boots.
 
+use std::collections::BTreeSet;
 use std::fs;
 use std::os::unix::fs::MetadataExt;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use nix::sys::signal::Signal;
 use serde_json::{Value, json};
@@ -73,7 +74,9 @@ fn written_at(machine: &Machine) -> (i64, i64) {
 fn a_gpu_that_fails_in_three_boots_is_a_repeat_and_its_replacement_starts_clean() {
     let machine = node();
     machine.configure(json!({"listen": "127.0.0.1:0"}));
-    assert_mentions(&machine.run("faults").exited(0).stdout, &["No fault is on record"]);
+    let output = machine.run("faults").exited(0);
+    assert_mentions(&output.stdout, &["No fault is on record"]);
+    assert_mentions(&output.stderr, &["No daemon is running"]);
     for _ in 0..2 {
         fail_and_lose_power(&machine, ready_daemon(&machine));
     }
@@ -210,6 +213,29 @@ fn a_storm_is_not_written_line_by_line_and_delays_no_fatal_fault() {
     assert_eq!(stored(&machine)["faults"][0]["count"], count);
     daemon.end_with(Signal::SIGTERM).exited(0);
     await_faults(&machine, &expected);
+}
+
+#[test]
+fn a_fatal_fault_that_flaps_wears_no_disk_and_delays_no_other() {
+    const ROUNDS: usize = 24;
+    let machine = node();
+    let _daemon = ready_daemon(&machine);
+    let reset = "GPU recovery action changed from 0x1 (GPU Reset Required) to 0x0 (None)";
+    let mut versions = BTreeSet::new();
+    for _ in 0..ROUNDS {
+        machine.log_xid(0, 48);
+        machine.await_status(json!({"health": {"verdict": "not_ready"}}));
+        versions.insert(machine.read("state/hardware.json"));
+        machine.log(&format!("NVRM: Xid (PCI:0000:1a:00): 154, {reset}"));
+        machine.await_status(json!({"health": {"verdict": "ready"}}));
+        versions.insert(machine.read("state/hardware.json"));
+    }
+    assert!(versions.len() < ROUNDS, "{} writes", versions.len());
+    machine.log_xid(1, 79);
+    // The paced writes are used up, and the next one is a minute away.
+    let logged = Instant::now();
+    wait_until("the other fault", || has(&stored(&machine), &json!({"faults": [{"code": 79}]})));
+    assert!(logged.elapsed() < Duration::from_secs(15));
 }
 
 #[test]

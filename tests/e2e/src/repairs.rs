@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use crate::rig::{Machine, assert_has, assert_mentions, gated, package};
+use crate::rig::{Machine, assert_has, assert_mentions, gated, gpu_address, package};
 
 /// A node with repair enabled. Its reset command adds the GPUs to the trace, then runs the file
 /// `reset`.
@@ -34,6 +34,50 @@ fn repair_is_off_unless_it_is_enabled() {
     machine.apply(&[package("p", &["apply"], json!({}))]).exited(0);
     assert_eq!(machine.trace(), ["p apply"]);
     assert!(!machine.read("state/journal.json").contains("petitions"));
+}
+
+#[test]
+fn a_new_gpu_does_not_inherit_the_repairs_of_the_old_one() {
+    let machine = node();
+    machine.configure(json!({"repair": {"maxRepairs": 1}}));
+    let daemon = machine.daemon();
+    machine.log_xid(0, 48);
+    machine.await_trace(1);
+    machine.await_idle();
+    machine.power_cycle(daemon);
+    machine.write("kmsg", "");
+
+    machine.replace_gpu(1, "1650923009998", "GPU-new-1");
+    let daemon = machine.daemon();
+    machine.await_status(json!({"health": {"gpus": [{"uuid": "GPU-new-1"}]}}));
+    machine.log_xid(0, 48);
+    assert_needs_operator(&machine, "gpu.xid on 0000:1a:00.0 is back after 1 repair");
+    machine.power_cycle(daemon);
+    machine.write("kmsg", "");
+
+    machine.replace_gpu(0, "1650923009999", "GPU-new-0");
+    let _daemon = machine.daemon();
+    machine.await_status(json!({"health": {"verdict": "ready", "gpus": [{"uuid": "GPU-new-0"}]}}));
+    machine.run("release").exited(0);
+    machine.log_xid(0, 48);
+    machine.await_trace(2);
+}
+
+#[test]
+fn a_repeat_of_one_fault_does_not_stop_the_repair_of_another_on_the_same_gpu() {
+    let machine = node();
+    let now = jiff::Timestamp::now();
+    let hung = json!({
+        "check": "gpu.hung", "device": gpu_address(0), "severity": "fatal", "message": "it hung",
+        "firstSeen": now, "lastSeen": now, "endedAt": now, "endedBy": "reboot",
+    });
+    let record = json!({"version": 1, "faults": [hung, hung, hung]});
+    machine.write("state/faults.json", record.to_string());
+    let _daemon = machine.daemon();
+    machine.await_status(json!({"health": {"findings": [{"check": "fault.repeated"}]}}));
+    machine.patch_gpu(0, json!({"ecc": 1}));
+    machine.await_trace(1);
+    assert_eq!(machine.trace(), ["reset 0000:1a:00.0"]);
 }
 
 #[test]

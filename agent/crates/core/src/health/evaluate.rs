@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::facts::Facts;
-use super::faults::repeats;
+use super::faults::repeats::{self, Occurrences};
 use super::hardware::compare::compare;
 use super::hardware::expected::Expected;
 use super::hardware::seen::Seen;
@@ -19,6 +19,8 @@ pub struct Evaluation {
     pub inventory: Inventory,
     /// The fatal findings that come from the kernel log. A reboot wipes them, cured or not.
     pub logged_faults: Vec<Finding>,
+    /// The fatal faults that have come too often.
+    pub repeats: Vec<Occurrences>,
 }
 
 pub fn evaluate(facts: &Facts, settings: &HealthSettings) -> Evaluation {
@@ -42,7 +44,8 @@ pub fn evaluate(facts: &Facts, settings: &HealthSettings) -> Evaluation {
     if let Some(cause) = &facts.hardware_file_error {
         findings.push(Finding::unknown(Check::AgentMemory, cause));
     }
-    findings.extend(repeats::findings(&facts.recent_faults, settings.repeats));
+    let repeats = repeats::reaching(&facts.recent_faults, settings.repeats, &node);
+    findings.extend(repeats::findings(&repeats));
     if let Some(problem) = &facts.fault_record_problem {
         findings.push(Finding::warning(Check::AgentMemory, Action::None, problem));
     }
@@ -72,7 +75,7 @@ pub fn evaluate(facts: &Facts, settings: &HealthSettings) -> Evaluation {
         profile: node.profile_name(),
         host: Some(facts.machine.clone()),
     };
-    Evaluation { health, inventory, logged_faults }
+    Evaluation { health, inventory, logged_faults, repeats }
 }
 
 pub(super) fn node_settings<'a>(facts: &Facts, settings: &'a HealthSettings) -> NodeSettings<'a> {

@@ -6,7 +6,7 @@ use super::evaluate::{Evaluation, evaluate, node_settings};
 use super::facts::Facts;
 use super::faults::parts::Parts;
 use super::faults::recorder::{Context, Recorder};
-use super::faults::repeats::count_occurrences;
+use super::faults::repeats::{Occurrences, count_occurrences};
 use super::gauge::{Gauge, amd_gauges, fault_gauges, gpu_gauges, link_gauges};
 use super::hardware_file::HardwareFile;
 use super::inventory::Inventory;
@@ -21,6 +21,8 @@ pub struct HealthState {
     pub facts: Facts,
     pub faults: Recorder,
     trends: TrendTracker,
+    /// Those of the latest refresh.
+    repeats: Vec<Occurrences>,
     /// When the last full pass began. There is no verdict before the first one has ended.
     pass_started: Option<Uptime>,
     /// The error counters in `facts` have been read since the last refresh.
@@ -37,6 +39,9 @@ pub struct Pass {
     pub inventory: Option<Inventory>,
     /// See [`Evaluation::logged_faults`].
     pub logged_faults: Vec<Finding>,
+    /// See [`Evaluation::repeats`].
+    pub repeats: Vec<Occurrences>,
+    pub parts: Parts,
     /// The boot is so recent that links may still be coming up.
     pub is_settling: bool,
     pub gauges: Vec<Gauge>,
@@ -71,6 +76,7 @@ impl HealthState {
             facts,
             faults: Recorder::default(),
             trends: TrendTracker::default(),
+            repeats: Vec::new(),
             pass_started: None,
             has_new_counters: false,
         }
@@ -103,14 +109,18 @@ impl HealthState {
         facts.learned.learn_links(&facts.links);
         facts.learned.host.learn(&facts.host);
 
-        let Evaluation { health, inventory, logged_faults } =
-            self.evaluate_and_record(settings, Moment::rounded_down(now.wall));
+        let parts = Parts::of(facts);
+        let Evaluation { health, inventory, logged_faults, repeats } =
+            self.evaluate_and_record(settings, &parts, Moment::rounded_down(now.wall));
+        self.repeats.clone_from(&repeats);
         let facts = &self.facts;
         let pass = Pass {
             started,
             health,
             inventory: if facts.gpu.paused { None } else { Some(inventory) },
             logged_faults,
+            repeats,
+            parts,
             is_settling: facts.settling,
             gauges: [
                 gpu_gauges(&facts.gpu),
@@ -123,15 +133,19 @@ impl HealthState {
         Some(Refreshed { pass, needs_saving: facts.learned != learned_before })
     }
 
-    fn evaluate_and_record(&mut self, settings: &HealthSettings, now: Moment) -> Evaluation {
-        let parts = Parts::of(&self.facts);
+    fn evaluate_and_record(
+        &mut self,
+        settings: &HealthSettings,
+        parts: &Parts,
+        now: Moment,
+    ) -> Evaluation {
         let count = |faults: &Recorder| {
-            count_occurrences(faults.record(), &parts, settings.repeats.within, now)
+            count_occurrences(faults.record(), parts, settings.repeats.within, now)
         };
         let mut evaluate_with = |recent_faults, faults: &mut Recorder| {
             self.facts.recent_faults = recent_faults;
             let evaluation = evaluate(&self.facts, settings);
-            let context = Context { facts: &self.facts, settings, parts: &parts, now };
+            let context = Context { facts: &self.facts, settings, parts, now };
             faults.observe(&evaluation.health.findings, &context);
             evaluation
         };
@@ -157,7 +171,7 @@ impl HealthState {
     }
 
     fn forget(&mut self, is_selected: impl Fn(&str) -> bool) {
-        self.faults.accept(&Parts::of(&self.facts), &is_selected);
+        self.faults.accept(&Parts::of(&self.facts), &self.repeats, &is_selected);
         self.facts.learned.forget(&is_selected);
         self.facts.learned.host.accept(&self.facts.host, &is_selected);
         self.facts.kernel_log.errors.forget(&is_selected);

@@ -3,6 +3,7 @@
 //!
 //! A request becomes an ordinary Rollout, so the lifecycle needs to know nothing about it.
 
+use std::collections::BTreeMap;
 use std::num::NonZeroU32;
 
 use jiff::Timestamp;
@@ -85,6 +86,9 @@ pub struct BegunRequest {
     /// Times how long the request counts.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub timer: Option<Timer>,
+    /// The UUID of the part at each device that a repair was for. Empty unless all of them have one.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub parts: BTreeMap<String, String>,
 }
 
 impl NodeRequests {

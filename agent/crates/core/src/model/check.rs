@@ -196,7 +196,7 @@ impl Check {
         })
     }
 
-    fn built_in() -> impl Iterator<Item = Self> {
+    pub(crate) fn built_in() -> impl Iterator<Item = Self> {
         Self::iter().filter(|check| !matches!(check, Self::Custom(_) | Self::Unrecognized(_)))
     }
 

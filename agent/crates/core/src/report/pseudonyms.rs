@@ -12,6 +12,7 @@ use regex::{Captures, Regex};
 use serde_json::Value;
 use strum::Display;
 
+use crate::model::check::Check;
 use crate::text;
 
 /// A shorter id is a placeholder, such as `N/A`, and would be found in every other word.
@@ -80,7 +81,7 @@ impl Pseudonyms {
         let mut patterns = known.patterns();
         patterns.extend(SHAPES.map(|(kind, pattern)| (kind, pattern.to_owned())));
         let in_keys = Finder::new(&patterns)?;
-        patterns.extend(host_pattern(hosts).map(|pattern| (Kind::Host, pattern)));
+        patterns.extend(host_patterns(hosts).map(|pattern| (Kind::Host, pattern)));
         let names = Names { versions: known.versions, given: BTreeMap::new() };
         Ok(Self { in_keys, in_text: Finder::new(&patterns)?, names })
     }
@@ -120,7 +121,7 @@ impl Known {
             if VERSION_KEYS.contains(&key.as_str()) {
                 self.versions.insert(text.to_owned());
             } else if let Some(&(_, kind)) = ID_KEYS.iter().find(|(name, _)| name == key)
-                && !is_placeholder(text)
+                && !is_placeholder(kind, text)
             {
                 // A learned link has its port after its card's id, and only the latter is replaced.
                 let id = match (kind, text.split_once('/')) {
@@ -140,9 +141,11 @@ impl Known {
     }
 }
 
-fn is_placeholder(id: &str) -> bool {
+fn is_placeholder(kind: Kind, id: &str) -> bool {
+    // A maker that sets no serial number leaves words, such as `None` or `Default string`.
+    let is_words = !id.contains(|c: char| c.is_ascii_digit()) && id.contains(char::is_lowercase);
     let id = without_spelling(id);
-    id.len() < MIN_ID_CHARS || id.chars().all(|c| c == '0')
+    (kind == Kind::Serial && is_words) || id.len() < MIN_ID_CHARS || id.chars().all(|c| c == '0')
 }
 
 /// Matches `id` with any separators, or with none.
@@ -157,7 +160,7 @@ fn id_pattern(id: &str) -> String {
 }
 
 /// Matches each host's name as a whole word, with whatever domain follows it.
-fn host_pattern<'a>(hosts: impl Iterator<Item = &'a str>) -> Option<String> {
+fn host_patterns<'a>(hosts: impl Iterator<Item = &'a str>) -> impl Iterator<Item = String> {
     let mut names = Vec::new();
     for host in hosts.filter(|host| host.parse::<IpAddr>().is_err()) {
         let (short, domain) = host.split_once('.').unwrap_or((host, ""));
@@ -166,8 +169,11 @@ fn host_pattern<'a>(hosts: impl Iterator<Item = &'a str>) -> Option<String> {
         names.extend(domain.into_iter().chain([short]).filter(|name| !name.is_empty()));
     }
     let pattern = |name| format!(r"{}(?:\.[a-z][\w-]*)*", regex::escape(name));
-    (!names.is_empty())
-        .then(|| format!(r"(?:\b|_){}(?:\b|_)", any_of(names.into_iter().map(pattern))))
+    let any = |names: Vec<_>| (!names.is_empty()).then(|| any_of(names.into_iter().map(pattern)));
+    // A name of letters alone may be an ordinary word, as `gpu` is in `GPU` and `reset_gpu`.
+    let (words, others) = names.into_iter().partition(|name| name.chars().all(char::is_alphabetic));
+    let others = any(others).map(|any| format!(r"(?:\b|_){any}(?:\b|_)"));
+    others.into_iter().chain(any(words).map(|any| format!(r"\b(?-i:{any})\b")))
 }
 
 /// One group, with the longest pattern first, since a shorter one may match only the start of it.
@@ -225,9 +231,10 @@ struct Names {
 }
 
 impl Names {
-    /// `None` if `found` only looks like an address.
+    /// `None` if `found` only looks like an address or a host.
     fn of(&mut self, kind: Kind, found: &str) -> Option<String> {
         let value = match kind {
+            Kind::Host if Check::built_in().any(|check| check.to_string() == found) => return None,
             Kind::Address if self.versions.contains(found) => return None,
             Kind::Address => found.parse::<IpAddr>().ok()?.to_string(),
             _ => without_spelling(found),
@@ -320,6 +327,18 @@ mod tests {
             ("10.1.2.3 has 10 GPUs", "address-1 has 10 GPUs"),
         ];
         assert_becomes(&["gpu-07.rack4.lab.example", "n12", "10.1.2.3", ""], &Value::Null, &cases);
+    }
+
+    #[test]
+    fn a_name_or_a_serial_that_is_a_common_word_leaves_the_reports_own_words() {
+        let known =
+            json!([{"serial": "None"}, {"serial": "Default string"}, {"serial": "BXKQJZL"}]);
+        let cases = [
+            ("gpu.xid: the GPU needs reset_gpu", "gpu.xid: the GPU needs reset_gpu"),
+            ("0x0 (None), none", "0x0 (None), none"),
+            ("Report on gpu, or gpu.lab.example: BXKQJZL", "Report on host-1, or host-2: serial-1"),
+        ];
+        assert_becomes(&["gpu"], &known, &cases);
     }
 
     #[test]

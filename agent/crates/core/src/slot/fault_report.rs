@@ -31,7 +31,9 @@ pub fn summarise(record: &FaultRecord, before: &Status, status: &Status) -> Faul
 
 fn entries(record: &FaultRecord) -> Vec<Entry> {
     // A job's own Xid says nothing about the node, and a repeat would count its faults twice.
-    let counts = |fault: &&Fault| !fault.caused_by_job && fault.check != Check::FaultRepeated;
+    let counts = |fault: &&Fault| {
+        fault.has_counted() && !fault.caused_by_job && fault.check != Check::FaultRepeated
+    };
     let mut by_entry: Vec<(&Fault, Entry)> = Vec::new();
     for fault in record.faults().iter().filter(counts) {
         match by_entry.iter_mut().find(|(first, _)| share_an_entry(first, fault)) {
@@ -73,11 +75,11 @@ fn add(entry: &mut Entry, fault: &Fault) {
     entry.occurrences = entry.occurrences.saturating_add(fault.occurrences);
     entry.first_seen = entry.first_seen.min(fault.first_seen);
     entry.ended_at = (!fault.is_open()).then(|| fault.ended_at.unwrap_or(fault.last_seen));
-    if fault.occurrences > 1 {
+    match fault.occurrences {
+        0 => {}
+        1 => entry.latest.push(fault.first_seen),
         // The record has merged these, and `latest` must have no gap.
-        entry.latest = vec![fault.last_seen];
-    } else {
-        entry.latest.push(fault.first_seen);
+        _ => entry.latest = vec![fault.last_seen],
     }
     if entry.latest.len() > MAX_TIMES {
         entry.latest.remove(0);
@@ -144,6 +146,18 @@ mod tests {
         let [entry] = &entries[..] else { panic!("{entries:?}") };
         assert_eq!((entry.occurrences, entry.first_seen, entry.ended_at), (9, day(1), None));
         assert_eq!(entry.latest, [4, 5, 6, 7, 8, 9].map(day));
+    }
+
+    #[test]
+    fn a_fault_that_outlasts_its_boot_is_one_occurrence_and_a_slow_start_is_none() {
+        let continued = Fault { occurrences: 0, continued: true, ended_by: None, ..xid(79, 2) };
+        let slow_start = Fault { occurrences: 0, ..xid(48, 3) };
+        let entries = summary([xid(79, 1), continued, slow_start]).entries;
+        let [entry] = &entries[..] else { panic!("{entries:?}") };
+        assert_eq!(
+            (entry.occurrences, &entry.latest[..], entry.ended_at),
+            (1, &[day(1)][..], None)
+        );
     }
 
     #[test]

@@ -1,12 +1,14 @@
 //! Decides whether the node requests a repair or a reboot, or needs an operator.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::num::NonZeroU32;
 use std::time::Duration;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use crate::health::faults::parts::Parts;
+use crate::health::faults::repeats::Occurrences;
 use crate::health::pci::PciAddress;
 use crate::job::commands;
 use crate::job::journal::{FailureReason, Job, Journal, LocalState};
@@ -15,7 +17,6 @@ use crate::job::slot_state::SlotState;
 use crate::job::transition::Transition;
 use crate::job::wait::WaitReason;
 use crate::model::argv::Argv;
-use crate::model::check::Check;
 use crate::model::finding::{Action, Finding, Severity};
 use crate::model::job_kind::JobKind;
 use crate::model::package::Stage;
@@ -84,6 +85,10 @@ pub struct Facts<'a> {
     pub boot: &'a BootId,
     /// `None` unless the latest probe read the GPUs.
     pub findings: Option<&'a [Finding]>,
+    /// The fatal faults that have come too often.
+    pub repeats: &'a [Occurrences],
+    /// `None` before the first probe.
+    pub parts: Option<&'a Parts>,
     pub is_settling: bool,
     pub can_reset: bool,
     /// The GPUs that a reset must name beside the faulty ones.
@@ -149,11 +154,17 @@ fn next_requests(journal: &Journal, repair: &Repair, facts: &Facts) -> NodeReque
     requests
 }
 
-/// Forgets what a boot, a cleared sentinel or the passing of time has settled.
+/// Forgets what a boot, a cleared sentinel, a new part or the passing of time has settled.
 fn expire(requests: &mut NodeRequests, repair: &Repair, facts: &Facts) {
     requests.reboot.take_if(|command| command.boot != *facts.boot);
     if *facts.sentinel == Sentinel::Absent {
         requests.sentinel_is_spent = false;
+    }
+    if let Some(parts) = facts.parts {
+        let is_replaced = |(device, uuid): (&String, &String)| parts.has_replaced(device, uuid);
+        requests
+            .begun
+            .retain(|begun| begun.parts.is_empty() || !begun.parts.iter().all(is_replaced));
     }
     // Time alone must not make a node try again on a fault that it has given up on.
     let has_given_up = requests.needs_person.is_some();
@@ -196,7 +207,9 @@ fn follow_job(requests: &mut NodeRequests, job: &Job, facts: &Facts) {
         requests.last_begun = open.number;
         requests.sentinel_is_spent |= open.trigger == Trigger::Sentinel;
         let (trigger, reason) = (open.trigger, open.reason.clone());
-        requests.begun.push(BegunRequest { trigger, at: facts.now.wall, reason, timer: None });
+        let parts = faulty_parts(&open.faults, facts.parts).unwrap_or_default();
+        let at = facts.now.wall;
+        requests.begun.push(BegunRequest { trigger, at, reason, timer: None, parts });
     }
     let (Some(failure), Some(findings)) = (job.failure(), facts.findings) else { return };
     if job.awaits_decision() || needing_inspection(findings).is_some() {
@@ -208,6 +221,16 @@ fn follow_job(requests: &mut NodeRequests, job: &Job, facts: &Facts) {
     if failure.reason != FailureReason::Hardware || repairable(findings).iter().any(is_unrepaired) {
         open.reset = None;
     }
+}
+
+/// The UUID at each fault's device, if all of them have one.
+fn faulty_parts(faults: &[Finding], parts: Option<&Parts>) -> Option<BTreeMap<String, String>> {
+    let part_of = |fault: &Finding| {
+        let device = fault.device.clone()?;
+        let uuid = parts?.uuid_at(&device)?.to_owned();
+        Some((device, uuid))
+    };
+    faults.iter().map(part_of).collect()
 }
 
 fn fatal(findings: &[Finding]) -> impl Iterator<Item = &Finding> {
@@ -288,14 +311,18 @@ fn consider_repair(
     let repairs = requests.begun_by(Trigger::Fault).count();
     if repairs >= repair.max_repairs.get() as usize {
         return Err(format!(
-            "{} is back after {} within {}, so it is not repaired again; see `agent history`",
+            "{} is back after {} within {}, so it is not repaired again; see `agent faults`",
             fault.subject(),
             count(repairs, "repair"),
             brief(repair.within.get()),
         ));
     }
-    if let Some(repeat) = faults.iter().find_map(|fault| repeat_of(fault, findings)) {
-        return Err(format!("{}, so it is not repaired again; see `agent faults`", repeat.message));
+    let is_here = |repeat: &&Occurrences| faults.iter().any(|fault| fault.key() == repeat.key());
+    if let Some(repeat) = facts.repeats.iter().find(is_here) {
+        let place = repeat.device.as_deref().unwrap_or("this node");
+        return Err(format!(
+            "{repeat} on {place}, so it is not repaired again; see `agent faults`"
+        ));
     }
     if let Some(forbidden) = facts.forbidden {
         return Err(format!("{} is not repaired, since {forbidden}", fault.subject()));
@@ -313,14 +340,6 @@ fn consider_repair(
         if facts.can_reset { reset_command(&faults, facts.reset_together, repair) } else { None };
     set_wait(&mut request, facts.workload.as_ref());
     Ok(Some(request))
-}
-
-/// The finding that says that this fault keeps coming back.
-fn repeat_of<'a>(fault: &Finding, findings: &'a [Finding]) -> Option<&'a Finding> {
-    findings.iter().find(|finding| {
-        finding.check == Check::FaultRepeated
-            && (&finding.device, &finding.code) == (&fault.device, &fault.code)
-    })
 }
 
 /// `None` unless a reset of named GPUs would clear every fault.

@@ -193,6 +193,8 @@ impl Agent {
             now: clocks,
             boot: &machine.boot,
             findings: self.pass.as_ref().and(self.health.as_ref()).map(|health| &*health.findings),
+            repeats: &[],
+            parts: None,
             is_settling: false,
             can_reset: true,
             reset_together: &[],

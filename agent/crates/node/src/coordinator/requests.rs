@@ -91,8 +91,9 @@ impl Coordinator for RequestCoordinator {
         {
             return repair::reconcile_queue(local, self.is_in_cluster);
         }
-        let pass = self.monitor.latest().filter(|pass| pass.inventory.is_some());
-        let peers = match &pass {
+        let latest = self.monitor.latest();
+        let pass = latest.as_ref().filter(|pass| pass.inventory.is_some());
+        let peers = match pass {
             Some(pass) if self.has_built_in_reset => reset_together(&pass.health.gpus),
             // A site's own command is given only the faulty GPUs.
             _ => Vec::new(),
@@ -100,8 +101,10 @@ impl Coordinator for RequestCoordinator {
         let facts = Facts {
             now,
             boot: &self.host.boot_id().ok()?,
-            findings: pass.as_ref().map(|pass| &*pass.health.findings),
-            is_settling: pass.as_ref().is_some_and(|pass| pass.is_settling),
+            findings: pass.map(|pass| &*pass.health.findings),
+            repeats: pass.map_or(&[], |pass| &pass.repeats),
+            parts: latest.as_ref().map(|pass| &pass.parts),
+            is_settling: pass.is_some_and(|pass| pass.is_settling),
             can_reset: self.can_reset,
             reset_together: &peers,
             sentinel: &sentinel,

@@ -14,6 +14,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
+use nodekeeper_core::health::faults::pace::{Pace, Urgency};
 use nodekeeper_core::health::faults::record::FaultRecord;
 use nodekeeper_core::health::kernel_log::excerpt::Line;
 use nodekeeper_core::health::snapshot::Snapshot;
@@ -162,8 +163,18 @@ impl Context {
     }
 
     async fn keep_saved(self: Arc<Self>) {
+        let mut pace = Pace::default();
         loop {
-            self.health.needs_saving.notified().await;
+            // A storm in the log must not wear the disk. The next daemon reads the unsaved lines again.
+            let wait = pace.wait(Urgency::Urgent, clock::uptime()).unwrap_or_default();
+            let errors_changed = async {
+                sleep(wait).await;
+                self.health.errors_need_saving.notified().await;
+            };
+            tokio::select! {
+                () = self.health.needs_saving.notified() => {}
+                () = errors_changed => pace.note_write(Urgency::Urgent, clock::uptime()),
+            }
             if let Err(error) = self.save().await {
                 tracing::warn!("cannot store the learned hardware: {error}");
                 sleep(self.health.settings.interval.get()).await;

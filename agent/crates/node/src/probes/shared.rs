@@ -26,6 +26,8 @@ pub struct SharedHealth {
     publisher: watch::Sender<Option<Arc<Pass>>>,
     /// Notified when `hardware.json` is out of date.
     pub needs_saving: Notify,
+    /// The same, where only the kernel log's errors have changed.
+    pub errors_need_saving: Notify,
     /// Notified when the fault record has a change that is worth a write.
     pub faults_need_saving: Notify,
     /// See [`Loaded::is_read_only`].
@@ -52,6 +54,7 @@ impl SharedHealth {
             excerpt: Mutex::new(Excerpt::for_daemon()),
             publisher: watch::Sender::new(None),
             needs_saving: Notify::new(),
+            errors_need_saving: Notify::new(),
             faults_need_saving: Notify::new(),
             is_fault_file_read_only: faults.is_read_only,
             needs_gpu_probe: Notify::new(),
@@ -128,7 +131,7 @@ impl SharedHealth {
             self.publish(&mut state);
         }
         if effects.needs_saving {
-            self.needs_saving.notify_one();
+            self.errors_need_saving.notify_one();
         }
         if effects.needs_gpu_probe {
             self.needs_gpu_probe.notify_one();

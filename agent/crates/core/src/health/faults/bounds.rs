@@ -61,5 +61,5 @@ fn merge_oldest(faults: &mut Vec<Fault>, is_selected: impl Fn(&Fault) -> bool) -
 fn can_merge(one: &Fault, other: &Fault) -> bool {
     is_same_kind(one.key(), other.key())
         && (&one.device, one.part.id()) == (&other.device, other.part.id())
-        && (one.accepted, one.caused_by_job) == (other.accepted, other.caused_by_job)
+        && (one.repeat_accepted, one.caused_by_job) == (other.repeat_accepted, other.caused_by_job)
 }

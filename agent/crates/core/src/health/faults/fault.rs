@@ -27,18 +27,28 @@ pub struct Fault {
     /// How often the kernel has logged it, or else how often it has begun.
     #[serde(default = "once")]
     pub count: u64,
-    /// More than 1 only where entries were merged to make room.
+    /// More than 1 only where entries were merged to make room. It is 0 for a fatal fault that is
+    /// `continued`, or that has shown only while the boot was settling.
     #[serde(default = "once")]
     pub occurrences: u32,
+    /// The fault was there when the last boot ended, and has not been seen absent since.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub continued: bool,
+    /// Its boot has ended, and no pass has yet shown whether the fault outlasted that.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub may_continue: bool,
     pub boot_id: Option<BootId>,
     pub driver_version: Option<String>,
     /// The kernel's release, which is also the version of the drivers that come with it.
     pub kernel: Option<String>,
     pub ended_at: Option<Moment>,
     pub ended_by: Option<EndedBy>,
-    /// An operator has accepted the part since, so this no longer counts as a repeat.
+    /// An operator has accepted the part since.
     #[serde(default)]
     pub accepted: bool,
+    /// An operator has restarted the part's count of repeats since, so this is not in it.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub repeat_accepted: bool,
     /// The part has left the node.
     #[serde(default)]
     pub replaced: bool,
@@ -91,6 +101,11 @@ impl Fault {
 
     pub fn is_fatal(&self) -> bool {
         self.severity == Severity::Fatal
+    }
+
+    /// False for a fault that has shown only while its boot was settling.
+    pub fn has_counted(&self) -> bool {
+        self.occurrences > 0 || self.continued
     }
 
     pub(super) fn end(&mut self, by: EndedBy, at: Moment) {

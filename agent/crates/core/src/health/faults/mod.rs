@@ -11,6 +11,7 @@ pub mod parts;
 pub mod record;
 pub mod recorder;
 pub mod repeats;
+mod sighting;
 mod symptoms;
 #[cfg(test)]
 mod tests;

@@ -13,6 +13,8 @@ pub enum Urgency {
     Routine,
     /// What counts as a repeat has changed.
     Urgent,
+    /// A fatal fault has come for the first time in this boot. The record's limits make these few.
+    Immediate,
 }
 
 /// Each urgency has an allowance of its own, so that warnings cannot delay a fatal fault.
@@ -33,6 +35,9 @@ impl Pace {
 
     /// How long a change must wait for its write. `None` if it gets none of its own.
     pub fn wait(&mut self, urgency: Urgency, now: Uptime) -> Option<Duration> {
+        if urgency == Urgency::Immediate {
+            return Some(Duration::ZERO);
+        }
         let (allowance, refill) = self.allowance(urgency)?;
         Some(allowance.full_at.since(now + refill * (Self::BURST - 1)))
     }
@@ -46,7 +51,7 @@ impl Pace {
     /// Also gives the time in which the allowance regains one write.
     fn allowance(&mut self, urgency: Urgency) -> Option<(&mut Allowance, Duration)> {
         match urgency {
-            Urgency::AtStop => None,
+            Urgency::AtStop | Urgency::Immediate => None,
             Urgency::Routine => Some((&mut self.routine, Duration::from_mins(15))),
             Urgency::Urgent => Some((&mut self.urgent, Duration::from_mins(1))),
         }
@@ -66,4 +71,12 @@ fn a_day_of_flapping_is_about_a_hundred_writes_and_delays_no_fatal_fault() {
         assert_eq!(pace.wait(Urgency::AtStop, now), None);
     }
     assert_eq!(writes, 16 + 95);
+}
+
+#[test]
+fn a_storm_of_one_fatal_fault_delays_no_other() {
+    let mut pace = Pace::default();
+    (0..Pace::BURST).for_each(|_| pace.note_write(Urgency::Urgent, Uptime(0)));
+    assert_eq!(pace.wait(Urgency::Urgent, Uptime(0)), Some(Duration::from_mins(1)));
+    assert_eq!(pace.wait(Urgency::Immediate, Uptime(0)), Some(Duration::ZERO));
 }

@@ -10,6 +10,7 @@ use crate::model::check::Component;
 
 /// The part that was last known at each address, by what findings call the device. A GPU that has
 /// fallen off the bus can no longer be asked who it is.
+#[derive(Debug, Default)]
 pub struct Parts(BTreeMap<String, Part>);
 
 /// Where the part that had a fault is now.
@@ -63,6 +64,16 @@ impl Parts {
 
     pub fn into_map(self) -> BTreeMap<String, Part> {
         self.0
+    }
+
+    pub fn uuid_at(&self, device: &str) -> Option<&str> {
+        self.0.get(device)?.uuid.as_deref()
+    }
+
+    /// Whether the part with `uuid` has left the node, and another is at its `device`.
+    pub fn has_replaced(&self, device: &str, uuid: &str) -> bool {
+        self.uuid_at(device).is_some()
+            && self.0.values().all(|part| part.uuid.as_deref() != Some(uuid))
     }
 
     pub(super) fn at(&self, device: Option<&str>) -> Option<&Part> {

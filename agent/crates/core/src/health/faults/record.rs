@@ -62,6 +62,7 @@ impl FaultRecord {
         for fault in &mut self.faults {
             if fault.is_open() && fault.boot_id.as_ref() != Some(boot) {
                 fault.end(EndedBy::Reboot, booted);
+                fault.may_continue = fault.is_fatal();
             }
         }
     }

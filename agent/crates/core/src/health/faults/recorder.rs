@@ -1,21 +1,20 @@
 //! Keeps the record in step with the findings: begins, continues and ends its entries.
 
 use super::bounds;
-use super::fault::{EndedBy, Fault, LogPosition};
+use super::fault::{EndedBy, Fault};
 use super::pace::Urgency;
 use super::part::Part;
 use super::parts::{Parts, Place};
 use super::record::FaultRecord;
-use super::symptoms::{are_one_fault, explains, hides, is_same_kind};
+use super::repeats::Occurrences;
+use super::sighting::Sighting;
+use super::symptoms::hides;
 use crate::health::evaluate::node_settings;
 use crate::health::facts::Facts;
-use crate::health::kernel_log::rules::{self, Logged};
+use crate::health::kernel_log::rules;
 use crate::health::settings::HealthSettings;
 use crate::model::finding::{Action, Finding, Severity};
 use crate::model::time::{BootId, Moment};
-
-/// A custom check chooses its own message.
-const MAX_MESSAGE_BYTES: usize = 400;
 
 #[derive(Default)]
 pub struct Recorder {
@@ -26,12 +25,6 @@ pub struct Recorder {
     /// `agent accept` has run since the last findings.
     has_just_accepted: bool,
     unsaved: Option<Urgency>,
-}
-
-/// A fatal or warning finding, with what the kernel log has about it.
-struct Sighting<'a> {
-    finding: &'a Finding,
-    logged: Option<Logged>,
 }
 
 /// What one pass knows besides its findings.
@@ -66,15 +59,27 @@ impl Recorder {
         self.unsaved = self.unsaved.max(Some(urgency));
     }
 
-    /// Restarts the count of repeats on the devices that `is_selected` picks. The node as a whole is
-    /// offered as the empty name.
-    pub(crate) fn accept(&mut self, parts: &Parts, is_selected: impl Fn(&str) -> bool) {
+    /// Accepts the devices that `is_selected` picks. The node as a whole is offered as the empty name.
+    ///
+    /// A part's count restarts only if it is among the `repeats`, or an operator who accepts each
+    /// fault would never hear of one. A part with no id may have been replaced, so its count does too.
+    pub(crate) fn accept(
+        &mut self,
+        parts: &Parts,
+        repeats: &[Occurrences],
+        is_selected: impl Fn(&str) -> bool,
+    ) {
         self.has_just_accepted = true;
-        self.change_each(Urgency::Urgent, |fault| {
-            let is_accepted = !fault.accepted
-                && matches!(parts.locate(fault), Place::Here(at) if is_selected(at.unwrap_or("")));
-            fault.accepted |= is_accepted;
-            is_accepted
+        self.change_each(Urgency::Urgent, |fault| match parts.locate(fault) {
+            Place::Here(device) if is_selected(device.unwrap_or("")) => {
+                let restarts_count = fault.part.id().is_none()
+                    || repeats.iter().any(|repeat| repeat.device.as_deref() == device);
+                let before = (fault.accepted, fault.repeat_accepted);
+                fault.accepted = true;
+                fault.repeat_accepted |= restarts_count;
+                before != (fault.accepted, fault.repeat_accepted)
+            }
+            Place::Here(_) | Place::Replaced => false,
         });
     }
 
@@ -121,6 +126,26 @@ impl Recorder {
         for sighting in &sightings {
             self.take_in(sighting, context);
         }
+        self.settle_earlier_boots(&sightings, findings, context);
+    }
+
+    /// Notes which faults of an earlier boot are now known to have gone, or to have gone on.
+    fn settle_earlier_boots(
+        &mut self,
+        sightings: &[Sighting],
+        findings: &[Finding],
+        context: &Context,
+    ) {
+        if context.facts.settling {
+            return;
+        }
+        self.change_each(Urgency::Routine, |fault| {
+            let is_known = fault.may_continue
+                && (sightings.iter().any(|seen| seen.shows(fault, context.parts))
+                    || !findings.iter().any(|finding| hides(finding, fault)));
+            fault.may_continue &= !is_known;
+            is_known
+        });
     }
 
     fn end_absent(&mut self, sightings: &[Sighting], findings: &[Finding], context: &Context) {
@@ -148,10 +173,15 @@ impl Recorder {
             |fault: &&mut Fault| fault.boot_id == self.boot && sighting.shows(fault, context.parts);
         let latest = (self.record.faults.iter_mut().filter(is_candidate))
             .max_by_key(|fault| (fault.is_open(), sighting.is_same_kind(fault)));
+        let is_first_in_boot = latest.is_none();
         if let Some(fault) = latest {
             match sighting.follows_intervention(fault) {
                 None => {
-                    let urgency = sighting.continue_entry(fault, context.now);
+                    let has_begun_to_count = sighting.begin_to_count(fault, context.facts.settling);
+                    let mut urgency = sighting.continue_entry(fault, context.now);
+                    if has_begun_to_count {
+                        urgency = Urgency::Immediate;
+                    }
                     if fault.part.id().is_none()
                         && let Some(part) = context.parts.at(fault.device.as_deref())
                     {
@@ -166,11 +196,16 @@ impl Recorder {
                 Some(_) => {}
             }
         }
-        self.begin(sighting, context);
+        self.begin(sighting, is_first_in_boot, context);
     }
 
-    fn begin(&mut self, sighting: &Sighting, context: &Context) {
+    fn begin(&mut self, sighting: &Sighting, is_first_in_boot: bool, context: &Context) {
         let Sighting { finding, logged } = sighting;
+        let goes_on = |fault: &Fault| {
+            fault.may_continue && fault.has_counted() && sighting.shows(fault, context.parts)
+        };
+        let continued =
+            is_first_in_boot && logged.is_none() && self.record.faults.iter().any(goes_on);
         let fault = Fault {
             check: finding.check.clone(),
             device: finding.device.clone(),
@@ -182,20 +217,27 @@ impl Recorder {
             first_seen: context.now,
             last_seen: context.now,
             count: logged.map_or(1, |logged| logged.position.lines),
-            occurrences: 1,
+            occurrences: sighting.is_occurrence(continued, context.facts.settling).into(),
+            continued,
+            may_continue: false,
             boot_id: self.boot.clone(),
             driver_version: self.driver_version.clone(),
             kernel: context.facts.machine.kernel.clone(),
             ended_at: None,
             ended_by: None,
             accepted: false,
+            repeat_accepted: false,
             replaced: false,
             was_reset: false,
             caused_by_job: logged.is_some_and(|logged| logged.is_caused_by_job),
             kernel_log: logged.map(|logged| logged.position),
         };
         if bounds::make_room(&mut self.record.faults, &fault) {
-            self.note_unsaved(if fault.is_fatal() { Urgency::Urgent } else { Urgency::Routine });
+            self.note_unsaved(match (fault.is_fatal(), is_first_in_boot) {
+                (true, true) => Urgency::Immediate,
+                (true, false) => Urgency::Urgent,
+                (false, _) => Urgency::Routine,
+            });
             self.record.faults.push(fault);
         }
     }
@@ -221,75 +263,5 @@ impl Recorder {
         if has_changed {
             self.note_unsaved(urgency);
         }
-    }
-}
-
-impl Sighting<'_> {
-    fn shows(&self, fault: &Fault, parts: &Parts) -> bool {
-        self.finding.severity == fault.severity
-            && are_one_fault(self.finding.key(), fault.key())
-            && parts.locate(fault) == Place::Here(self.finding.device.as_deref())
-    }
-
-    fn is_same_kind(&self, fault: &Fault) -> bool {
-        is_same_kind(self.finding.key(), fault.key())
-    }
-
-    fn message(&self) -> &str {
-        let message = &self.finding.message;
-        message.split_at(message.floor_char_boundary(MAX_MESSAGE_BYTES)).0
-    }
-
-    /// The log's position, if it has lines that `fault` has not counted.
-    fn new_lines(&self, fault: &Fault) -> Option<LogPosition> {
-        let position = self.logged?.position;
-        let is_counted = |known: LogPosition| position.last_sequence <= known.last_sequence;
-        (!fault.kernel_log.is_some_and(is_counted)).then_some(position)
-    }
-
-    /// The reset or the accept after which this is a new occurrence of `fault`, if it is one.
-    fn follows_intervention(&self, fault: &Fault) -> Option<EndedBy> {
-        let is_new = match self.logged {
-            Some(_) => self.new_lines(fault).is_some(),
-            None => !fault.is_open(),
-        };
-        if is_new { fault.intervention() } else { None }
-    }
-
-    /// Adds this to `fault`, and reopens it if it had ended.
-    fn continue_entry(&self, fault: &mut Fault, now: Moment) -> Urgency {
-        let Self { finding, logged } = self;
-        let mut urgency = Urgency::AtStop;
-        let was_open = fault.is_open();
-        (fault.last_seen, fault.ended_at, fault.ended_by) = (now.max(fault.last_seen), None, None);
-
-        let is_cause = explains(finding.key(), fault.key());
-        if is_cause {
-            (fault.check, fault.code) = (finding.check.clone(), finding.code);
-            fault.count = logged.map_or(fault.count, |logged| logged.position.lines);
-            urgency = Urgency::Routine;
-        } else if let Some(position) = self.new_lines(fault).filter(|_| self.is_same_kind(fault)) {
-            // The log's own count starts again after a recovery.
-            let counted = fault.kernel_log.filter(|_| was_open).map_or(0, |known| known.lines);
-            fault.count = fault.count.saturating_add(position.lines.saturating_sub(counted).max(1));
-            urgency = Urgency::Routine;
-        } else if !was_open {
-            fault.count = fault.count.saturating_add(logged.is_none().into());
-            urgency = Urgency::Routine;
-        }
-
-        if self.is_same_kind(fault) {
-            fault.action = finding.action;
-            self.message().clone_into(&mut fault.message);
-            if let Some(Logged { position, is_caused_by_job, .. }) = *logged {
-                fault.caused_by_job &= is_caused_by_job;
-                // A restarted daemon may not have read as far as the last one did.
-                let is_behind = |known: LogPosition| position.last_sequence < known.last_sequence;
-                if is_cause || !fault.kernel_log.is_some_and(is_behind) {
-                    fault.kernel_log = Some(position);
-                }
-            }
-        }
-        urgency
     }
 }

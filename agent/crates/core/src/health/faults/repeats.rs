@@ -1,14 +1,16 @@
 //! Counts how often each fatal fault has come on the parts that the node has now.
 
+use std::fmt;
+
 use serde::{Deserialize, Serialize};
 
 use super::fault::{Fault, name};
 use super::parts::{Parts, Place};
 use super::record::FaultRecord;
 use super::symptoms::{explains, is_same_kind};
-use crate::health::settings::RepeatLimit;
+use crate::health::settings::{NodeSettings, RepeatLimit};
 use crate::model::check::Check;
-use crate::model::finding::{Action, Finding};
+use crate::model::finding::{Action, FaultKey, Finding};
 use crate::model::period::Period;
 use crate::model::time::Moment;
 use crate::text::{brief, count};
@@ -22,6 +24,20 @@ pub struct Occurrences {
     /// Where the part is now.
     pub device: Option<String>,
     pub count: u32,
+    pub within: Period,
+}
+
+impl Occurrences {
+    pub fn key(&self) -> FaultKey<'_> {
+        FaultKey { check: &self.check, device: self.device.as_deref(), code: self.code }
+    }
+}
+
+impl fmt::Display for Occurrences {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (times, within) = (count(self.count as usize, "time"), brief(self.within.get()));
+        write!(f, "{} has come {times} within {within}", name(&self.check, self.code))
+    }
 }
 
 /// The fault that has come most often is first.
@@ -47,22 +63,23 @@ pub(crate) fn count_occurrences(
         };
         let same = counted.iter().filter(|(fault, at)| *at == device && is_occurrence(fault));
         // Of merged occurrences, only the times of the first and the last are known.
-        let count = same
-            .clone()
-            .map(|(fault, _)| if is_recent(fault.first_seen) { fault.occurrences } else { 1 })
-            .fold(0, u32::saturating_add);
+        let recent_occurrences = |fault: &Fault| {
+            if is_recent(fault.first_seen) { fault.occurrences } else { fault.occurrences.min(1) }
+        };
+        let count =
+            same.clone().map(|(fault, _)| recent_occurrences(fault)).fold(0, u32::saturating_add);
         all.extend(same.map(|(latest, _)| latest).next_back().map(|latest| Occurrences {
             check: latest.check.clone(),
             code: latest.code,
             device: device.map(String::from),
             count,
+            within,
         }));
     }
     all.sort_by_key(|occurrences| std::cmp::Reverse(occurrences.count));
     let mut distinct = Vec::<Occurrences>::new();
     for next in all {
-        let key = (&next.check, next.code, &next.device);
-        if !distinct.iter().any(|known| (&known.check, known.code, &known.device) == key) {
+        if next.count > 0 && !distinct.iter().any(|known| known.key() == next.key()) {
             distinct.push(next);
         }
     }
@@ -72,24 +89,32 @@ pub(crate) fn count_occurrences(
 /// A driver that is absent or mismatched says nothing against the hardware, and comes with upgrades.
 fn can_repeat(fault: &Fault) -> bool {
     fault.is_fatal()
-        && !fault.accepted
+        && !fault.repeat_accepted
         && !fault.caused_by_job
         && !matches!(fault.check, Check::GpuDriver | Check::FaultRepeated)
 }
 
+/// Those of `counted` that have reached the limit, unless the node's settings ignore repeats.
+pub(in crate::health) fn reaching(
+    counted: &[Occurrences],
+    limit: RepeatLimit,
+    node: &NodeSettings,
+) -> Vec<Occurrences> {
+    if node.ignores_check(&Check::FaultRepeated) {
+        return Vec::new();
+    }
+    counted.iter().filter(|fault| fault.count >= limit.count.get()).cloned().collect()
+}
+
 /// One for each device and code, which are those of the fault that it is about.
-pub(crate) fn findings(counted: &[Occurrences], limit: RepeatLimit) -> Vec<Finding> {
+pub(crate) fn findings(repeats: &[Occurrences]) -> Vec<Finding> {
     let mut findings = Vec::new();
-    for fault in counted.iter().filter(|fault| fault.count >= limit.count.get()) {
-        let message = format!(
-            "{} has come {} within {}; see `agent faults`, then replace the part or run `agent accept`",
-            name(&fault.check, fault.code),
-            count(fault.count as usize, "time"),
-            brief(limit.within.get()),
-        );
+    for repeat in repeats {
+        let message =
+            format!("{repeat}; see `agent faults`, then replace the part or run `agent accept`");
         let finding = Finding {
-            device: fault.device.clone(),
-            code: fault.code,
+            device: repeat.device.clone(),
+            code: repeat.code,
             ..Finding::warning(Check::FaultRepeated, Action::Inspect, message)
         };
         if !finding.is_among(&findings) {

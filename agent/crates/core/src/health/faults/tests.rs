@@ -130,6 +130,11 @@ impl Node {
         self.faults().iter().filter(|fault| fault.is_fatal()).map(describe).collect()
     }
 
+    fn occurrences(&self) -> Vec<u32> {
+        let fatal = self.faults().iter().filter(|fault| fault.is_fatal());
+        fatal.map(|fault| fault.occurrences).collect()
+    }
+
     /// The device and the code of each `fault.repeated` finding of the latest pass.
     fn repeats(&self) -> Vec<(&str, Option<u32>)> {
         let repeats = self.findings.iter().filter(|finding| finding.check == Check::FaultRepeated);
@@ -200,7 +205,7 @@ fn a_lost_gpu_and_its_xid_are_one_fault_of_the_last_known_part_in_either_order()
     node.reboot();
     node.pass();
     assert_eq!(node.fatal(), ["Xid 79 x1 reboot", "Xid 79 x1 reboot", "gpu.lost x1 open"]);
-    assert_eq!(node.repeats(), [(GPU, None)]);
+    assert_eq!(node.occurrences(), [1, 1, 0]);
     assert!(node.faults().iter().all(|fault| fault.part.id() == Some("serial of A")));
 }
 
@@ -264,6 +269,69 @@ fn accept_restarts_the_count_and_forgets_nothing() {
 }
 
 #[test]
+fn accepting_each_fault_hides_no_repeat() {
+    let mut node = Node::new(json!({}));
+    for _ in 0..2 {
+        node.xid(48);
+        node.state.accept(None).unwrap();
+        node.pass();
+    }
+    node.xid(48);
+    assert_eq!(node.repeats(), [(GPU, Some(48))]);
+}
+
+#[test]
+fn a_fault_that_outlasts_reboots_is_one_occurrence_until_it_has_been_seen_absent() {
+    let mut node = Node::new(json!({}));
+    for _ in 0..3 {
+        node.read_ecc_errors(1);
+        node.reboot();
+    }
+    assert_eq!((node.occurrences(), node.repeats()), (vec![1, 0, 0], vec![]));
+    node.read_gpu(&json!({"fault": "no_access"}));
+    node.read_ecc_errors(1);
+    node.reboot();
+    node.read_ecc_errors(0);
+    node.reboot();
+    node.read_ecc_errors(1);
+    assert_eq!(node.occurrences(), [1, 0, 0, 0, 1]);
+
+    node.reboot();
+    for errors in [1, 0, 1] {
+        node.read_ecc_errors(errors);
+    }
+    assert_eq!(node.occurrences(), [1, 0, 0, 0, 1, 1]);
+    assert_eq!(node.repeats(), [(GPU, None)]);
+}
+
+#[test]
+fn a_reading_that_is_bad_only_while_the_boot_settles_is_no_occurrence() {
+    let mut node = Node::new(json!({}));
+    for errors_once_settled in [0, 0, 0, 1] {
+        node.reboot();
+        node.state.facts.settling = true;
+        node.read_ecc_errors(1);
+        node.read_ecc_errors(errors_once_settled);
+        node.state.facts.settling = false;
+        node.pass();
+    }
+    assert_eq!((node.occurrences(), node.repeats()), (vec![0, 0, 0, 1], vec![]));
+}
+
+#[test]
+fn only_the_first_of_each_fatal_fault_in_a_boot_is_written_whatever_the_pace() {
+    let mut node = Node::new(json!({}));
+    let mut urgency_of = |code, reset| {
+        node.state.note_reset(reset, &[GPU]);
+        node.state.faults.take_unsaved();
+        node.xid(code);
+        node.state.faults.unsaved().unwrap()
+    };
+    let urgencies = [urgency_of(48, 1), urgency_of(48, 2), urgency_of(79, 3)];
+    assert_eq!(urgencies, [Urgency::Immediate, Urgency::Urgent, Urgency::Immediate]);
+}
+
+#[test]
 fn faults_follow_their_part_and_a_new_one_starts_clean() {
     let mut node = Node::new(json!({}));
     node.xid_in_each_of(3, 79);
@@ -284,11 +352,8 @@ fn a_dead_gpu_that_was_accepted_leaves_no_faults_to_its_replacement() {
     let mut node = Node::new(json!({}));
     node.read_gpu(&json!({"fault": "lost"}));
     node.state.accept(None).unwrap();
-    for _ in 0..3 {
-        node.reboot();
-        node.pass();
-    }
-    assert_eq!(node.repeats(), [(GPU, None)]);
+    node.xid_in_each_of(3, 79);
+    assert_eq!(node.repeats(), [(GPU, Some(79))]);
     node.reboot();
     node.read_gpu(&healthy("B"));
     assert_eq!(node.repeats(), []);
@@ -300,6 +365,7 @@ fn no_storm_pushes_a_fatal_fault_out() {
     node.xid(79);
     for _ in 0..6 {
         node.reboot();
+        node.pass();
         for index in 0..200 {
             let outcome = Outcome::Failed { message: "x".repeat(1000), action: Action::None };
             node.state.facts.custom.insert(format!("check{index}"), outcome);
