@@ -7,7 +7,7 @@ use anyhow::{Context, anyhow};
 
 use nodekeeper_core::health::summary::Health;
 use nodekeeper_core::job::journal::DrainOwnership;
-use nodekeeper_core::slot::slurm_drain;
+use nodekeeper_core::slot::{slurm, slurm_drain};
 use nodekeeper_node::coordinator::slurm::scheduler::Scheduler;
 use nodekeeper_node::store;
 
@@ -64,5 +64,11 @@ pub async fn tell_slurm(config: &Config, health: &Health, daemon: Daemon) -> any
     let name = std::env::var("SLURMD_NODENAME").unwrap_or_else(|_| config.node_name.clone());
     let scheduler = Scheduler::new(config.slurm.clone().unwrap_or_default(), &config.host, &name);
     let updated = scheduler.reconcile(&desired, owned).await;
-    updated.map(drop).map_err(|cause| anyhow!(cause)).context("cannot tell Slurm")
+    let node = updated.map_err(|cause| anyhow!(cause)).context("cannot tell Slurm")?;
+    if slurm::is_due_back(&desired, &node, owned) {
+        terminal::note(
+            "Slurm cannot take the node back yet. Once slurmd answers, run `agent slurm-check`.",
+        );
+    }
+    Ok(())
 }

@@ -158,7 +158,7 @@ impl RunningAgent {
 
     /// Writes what is still only in memory, before the process exits.
     pub async fn flush(&self) {
-        self.monitor.flush_faults().await;
+        self.monitor.flush().await;
     }
 
     /// Completes when the status may have changed.

@@ -219,7 +219,7 @@ fn a_storm_is_not_written_line_by_line_and_delays_no_fatal_fault() {
 fn a_fatal_fault_that_flaps_wears_no_disk_and_delays_no_other() {
     const ROUNDS: usize = 24;
     let machine = node();
-    let _daemon = ready_daemon(&machine);
+    let daemon = ready_daemon(&machine);
     let reset = "GPU recovery action changed from 0x1 (GPU Reset Required) to 0x0 (None)";
     let mut versions = BTreeSet::new();
     for _ in 0..ROUNDS {
@@ -235,7 +235,16 @@ fn a_fatal_fault_that_flaps_wears_no_disk_and_delays_no_other() {
     // The paced writes are used up, and the next one is a minute away.
     let logged = Instant::now();
     wait_until("the other fault", || has(&stored(&machine), &json!({"faults": [{"code": 79}]})));
+    wait_until("its error", || machine.read("state/hardware.json").contains(r#""xid": 79"#));
     assert!(logged.elapsed() < Duration::from_secs(15));
+
+    // The kernel overwrites its log, so the next daemon knows only what the last one stored.
+    machine.log_xid(0, 48);
+    machine.await_status(json!({"health": {"findings": [{"code": 48}]}}));
+    daemon.end_with(Signal::SIGTERM).exited(0);
+    machine.write("kmsg", "4,9000,1000,-;a later line\n");
+    let _daemon = machine.daemon();
+    machine.await_status(json!({"health": {"findings": [{"code": 48}, {"code": 79}]}}));
 }
 
 #[test]

@@ -152,7 +152,7 @@ fn a_torn_line_of_history_costs_only_itself() {
     let machine = Machine::new();
     machine.write("state/history.jsonl", "{\"version\":1,\"at\":");
     machine.apply(&[package("a", &["apply"], json!({}))]).exited(0);
-    assert_has(&machine.history()[0], json!({"message": "planned"}));
+    assert_has(&machine.history()[0], json!({"message": "applied r"}));
     assert_eq!(machine.run("history a -n 2").exited(0).stdout.lines().count(), 3);
 }
 

@@ -2,7 +2,9 @@
 
 use serde_json::json;
 
-use crate::rig::{Machine, assert_has, assert_mentions, gated, gpu_address, package};
+use crate::rig::{
+    Machine, assert_has, assert_mentions, gated, gpu_address, package, rollout, wait_until,
+};
 
 /// A node with repair enabled. Its reset command adds the GPUs to the trace, then runs the file
 /// `reset`.
@@ -37,7 +39,7 @@ fn repair_is_off_unless_it_is_enabled() {
 }
 
 #[test]
-fn a_new_gpu_does_not_inherit_the_repairs_of_the_old_one() {
+fn a_new_gpu_does_not_inherit_the_old_ones_repairs_and_ever_new_uuids_cause_no_loop() {
     let machine = node();
     machine.configure(json!({"repair": {"maxRepairs": 1}}));
     let daemon = machine.daemon();
@@ -56,11 +58,20 @@ fn a_new_gpu_does_not_inherit_the_repairs_of_the_old_one() {
     machine.write("kmsg", "");
 
     machine.replace_gpu(0, "1650923009999", "GPU-new-0");
-    let _daemon = machine.daemon();
+    let daemon = machine.daemon();
     machine.await_status(json!({"health": {"verdict": "ready", "gpus": [{"uuid": "GPU-new-0"}]}}));
     machine.run("release").exited(0);
     machine.log_xid(0, 48);
     machine.await_trace(2);
+    machine.await_idle();
+    machine.power_cycle(daemon);
+    machine.write("kmsg", "");
+
+    machine.replace_gpu(0, "1650923009999", "GPU-unstable");
+    let _daemon = machine.daemon();
+    machine.await_status(json!({"health": {"gpus": [{"uuid": "GPU-unstable"}]}}));
+    machine.log_xid(0, 48);
+    assert_needs_operator(&machine, "gpu.xid on 0000:1a:00.0 is back after 2 repairs");
 }
 
 #[test]
@@ -130,6 +141,24 @@ fn a_reset_that_fails_or_does_not_cure_becomes_a_reboot_under_the_same_slot() {
 }
 
 #[test]
+fn a_node_that_has_quarantined_itself_starts_no_repair_and_an_operators_reboot_returns_it() {
+    let machine = node();
+    let daemon = machine.daemon();
+    machine.await_status(json!({"health": {"verdict": "ready"}}));
+    machine.set_gpus(1);
+    machine.await_status(json!({"maintenance": {"quarantine": {"source": "automatic"}}}));
+    machine.log_xid(1, 79);
+    machine.await_status(json!({"maintenance": {"waitingCode": "quarantined"}}));
+    assert!(machine.trace().is_empty());
+
+    machine.run("reboot --reason xid").exited(0);
+    machine.await_trace(1);
+    machine.set_gpus(2);
+    let _daemon = machine.perform_reboot(1, daemon);
+    wait_until("its release", || machine.status()["maintenance"]["quarantine"].is_null());
+}
+
+#[test]
 fn a_repair_that_does_not_bring_the_gpu_back_fails_and_keeps_its_slot() {
     let machine = node();
     machine.configure(
@@ -137,10 +166,10 @@ fn a_repair_that_does_not_bring_the_gpu_back_fails_and_keeps_its_slot() {
     );
     let daemon = machine.daemon();
     machine.await_status(json!({"health": {"verdict": "ready"}}));
+    drop(daemon);
     machine.set_gpus(1);
-    machine.await_waiting("an operator");
     machine.log_xid(1, 79);
-    let _daemon = machine.perform_reboot(1, daemon);
+    let _daemon = machine.perform_reboot(1, machine.daemon());
     let view =
         machine.await_package(json!({"name": "self_repair", "reason": "hardware", "failed": true}));
     assert_has(&view, json!({"holdsSlot": true}));
@@ -188,7 +217,7 @@ fn neither_time_nor_a_sentinel_nor_a_fallback_clears_a_fault_that_needs_an_opera
     assert_needs_operator(&machine, "gpu.xid on 0000:1a:00.0 is back after 1 repair");
     let repaired: jiff::Timestamp =
         machine.status()["maintenance"]["repairs"][0]["at"].as_str().unwrap().parse().unwrap();
-    crate::rig::wait_until("the period to end", || {
+    wait_until("the period to end", || {
         repaired.duration_until(jiff::Timestamp::now()).as_secs() > 20
     });
     machine.write("required", "");
@@ -217,7 +246,10 @@ fn a_fault_from_the_boot_starts_no_repair_even_after_the_boot_has_settled() {
     drop(daemon);
     machine.write("proc/uptime", "900.00 1.00\n");
     let _daemon = machine.daemon();
-    machine.apply(&[package("p", &["apply"], json!({}))]).exited(0);
+    let mut included = rollout("r", &[package("p", &["apply"], json!({}))]);
+    included["spec"]["includeQuarantined"] = true.into();
+    machine.write("r.yaml", included.to_string());
+    machine.run("apply -f r.yaml").exited(0);
     assert_needs_operator(&machine, "gpu.xid on 0000:1a:00.0 appeared during boot");
     assert_eq!(machine.trace(), ["p apply"]);
 

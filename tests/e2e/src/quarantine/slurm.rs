@@ -52,6 +52,8 @@ fn with_no_daemon_the_commands_and_the_health_check_tell_slurm() {
     slurm.scontrol(&["update", "NodeName=gpu-07", "State=RESUME"]).exited(0);
     machine.run("slurm-check").exited(0);
     slurm.await_node(QUARANTINED);
+    // After a resume, Slurm takes the node for unresponsive until it has asked slurmd again.
+    slurm.await_node(&["State=IDLE+DRAIN "]);
     machine.run("release").exited(0);
     slurm.await_node(IN_SERVICE);
 }

@@ -3,7 +3,8 @@
 use std::collections::BTreeSet;
 
 use super::facts::Facts;
-use super::faults::repeats::{self, Occurrences};
+use super::faults::occurrences::Occurrences;
+use super::faults::repeats;
 use super::hardware::compare::compare;
 use super::hardware::expected::Expected;
 use super::hardware::seen::Seen;

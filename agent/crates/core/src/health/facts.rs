@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::amd::facts::AmdFacts;
 use super::custom::Outcome;
-use super::faults::repeats::Occurrences;
+use super::faults::occurrences::Occurrences;
 use super::gpu::fabric_facts::FabricFacts;
 use super::gpu::facts::GpuFacts;
 use super::host::facts::HostFacts;

@@ -1,8 +1,8 @@
 //! The readings that are exported as metrics.
 
 use super::amd::facts::AmdFacts;
+use super::faults::occurrences::Occurrences;
 use super::faults::record::FaultRecord;
-use super::faults::repeats::Occurrences;
 use super::gpu::facts::GpuFacts;
 use super::nic::counters;
 use super::nic::facts::LinkFacts;

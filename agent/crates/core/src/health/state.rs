@@ -4,9 +4,10 @@
 use super::custom::Outcome;
 use super::evaluate::{Evaluation, evaluate, node_settings};
 use super::facts::Facts;
+use super::faults::occurrences::Occurrences;
 use super::faults::parts::Parts;
 use super::faults::recorder::{Context, Recorder};
-use super::faults::repeats::{Occurrences, count_occurrences};
+use super::faults::repeats::count_occurrences;
 use super::gauge::{Gauge, amd_gauges, fault_gauges, gpu_gauges, link_gauges};
 use super::hardware_file::HardwareFile;
 use super::inventory::Inventory;
@@ -23,6 +24,8 @@ pub struct HealthState {
     trends: TrendTracker,
     /// Those of the latest refresh.
     repeats: Vec<Occurrences>,
+    /// Each fatal fault that this daemon has had from the kernel log, once.
+    ever_logged: Vec<Finding>,
     /// When the last full pass began. There is no verdict before the first one has ended.
     pass_started: Option<Uptime>,
     /// The error counters in `facts` have been read since the last refresh.
@@ -49,7 +52,8 @@ pub struct Pass {
 
 pub struct Refreshed {
     pub pass: Pass,
-    /// The learned hardware has changed, so `hardware.json` is out of date.
+    /// `hardware.json` must be written now: the learned hardware has changed, or the kernel has
+    /// logged a new fatal fault, which a storm could overwrite before another daemon reads it.
     pub needs_saving: bool,
 }
 
@@ -77,6 +81,7 @@ impl HealthState {
             faults: Recorder::default(),
             trends: TrendTracker::default(),
             repeats: Vec::new(),
+            ever_logged: Vec::new(),
             pass_started: None,
             has_new_counters: false,
         }
@@ -113,6 +118,7 @@ impl HealthState {
         let Evaluation { health, inventory, logged_faults, repeats } =
             self.evaluate_and_record(settings, &parts, Moment::rounded_down(now.wall));
         self.repeats.clone_from(&repeats);
+        let has_new_fault = self.note_logged(&logged_faults);
         let facts = &self.facts;
         let pass = Pass {
             started,
@@ -130,7 +136,18 @@ impl HealthState {
             ]
             .concat(),
         };
-        Some(Refreshed { pass, needs_saving: facts.learned != learned_before })
+        Some(Refreshed { pass, needs_saving: has_new_fault || facts.learned != learned_before })
+    }
+
+    /// Returns whether one of `faults` has not been logged before.
+    fn note_logged(&mut self, faults: &[Finding]) -> bool {
+        let known = self.ever_logged.len();
+        for fault in faults {
+            if !fault.is_among(&self.ever_logged) {
+                self.ever_logged.push(fault.clone());
+            }
+        }
+        self.ever_logged.len() > known
     }
 
     fn evaluate_and_record(

@@ -7,8 +7,8 @@ use std::time::Duration;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use crate::health::faults::occurrences::Occurrences;
 use crate::health::faults::parts::Parts;
-use crate::health::faults::repeats::Occurrences;
 use crate::health::pci::PciAddress;
 use crate::job::commands;
 use crate::job::journal::{FailureReason, Job, Journal, LocalState};
@@ -144,7 +144,8 @@ fn next_requests(journal: &Journal, repair: &Repair, facts: &Facts) -> NodeReque
             Some(new_request(&requests, Trigger::Operator, &command.reason, facts))
         }
         // Someone may be working on a quarantined node, or want to see its fault.
-        (None, _) if journal.quarantine.in_force().is_some() => None,
+        (None, _) if journal.quarantine.decisions.has(Source::Operator) => None,
+        (None, Ok(_)) if journal.quarantine.in_force().is_some() => None,
         (None, Ok(Some(request))) => Some(request),
         (None, Ok(None) | Err(_)) => consider_sentinel(&requests, facts),
     };
@@ -154,17 +155,11 @@ fn next_requests(journal: &Journal, repair: &Repair, facts: &Facts) -> NodeReque
     requests
 }
 
-/// Forgets what a boot, a cleared sentinel, a new part or the passing of time has settled.
+/// Forgets what a boot, a cleared sentinel or the passing of time has settled.
 fn expire(requests: &mut NodeRequests, repair: &Repair, facts: &Facts) {
     requests.reboot.take_if(|command| command.boot != *facts.boot);
     if *facts.sentinel == Sentinel::Absent {
         requests.sentinel_is_spent = false;
-    }
-    if let Some(parts) = facts.parts {
-        let is_replaced = |(device, uuid): (&String, &String)| parts.has_replaced(device, uuid);
-        requests
-            .begun
-            .retain(|begun| begun.parts.is_empty() || !begun.parts.iter().all(is_replaced));
     }
     // Time alone must not make a node try again on a fault that it has given up on.
     let has_given_up = requests.needs_person.is_some();
@@ -309,7 +304,10 @@ fn consider_repair(
         ));
     };
     let repairs = requests.begun_by(Trigger::Fault).count();
-    if repairs >= repair.max_repairs.get() as usize {
+    let limit = repair.max_repairs.get() as usize;
+    // The discount is limited, or a part that gives a new UUID at each boot would cause a loop.
+    let discount = repairs_of_replaced_parts(requests, facts).min(limit);
+    if repairs - discount >= limit {
         return Err(format!(
             "{} is back after {} within {}, so it is not repaired again; see `agent faults`",
             fault.subject(),
@@ -340,6 +338,13 @@ fn consider_repair(
         if facts.can_reset { reset_command(&faults, facts.reset_together, repair) } else { None };
     set_wait(&mut request, facts.workload.as_ref());
     Ok(Some(request))
+}
+
+fn repairs_of_replaced_parts(requests: &NodeRequests, facts: &Facts) -> usize {
+    let Some(parts) = facts.parts else { return 0 };
+    let is_replaced = |(device, uuid): (&String, &String)| parts.has_replaced(device, uuid);
+    let repairs = requests.begun_by(Trigger::Fault);
+    repairs.filter(|begun| !begun.parts.is_empty() && begun.parts.iter().all(is_replaced)).count()
 }
 
 /// `None` unless a reset of named GPUs would clear every fault.

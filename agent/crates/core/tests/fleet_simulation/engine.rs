@@ -5,7 +5,7 @@ use std::sync::{Arc, LazyLock};
 use fastrand::Rng;
 use nodekeeper_core::health::inventory::Inventory;
 use nodekeeper_core::health::summary::Health;
-use nodekeeper_core::job::journal::{Grant, GrantState, Job, Work};
+use nodekeeper_core::job::journal::{Grant, GrantState, Work};
 use nodekeeper_core::job::lifecycle::{self, Move, Observed};
 use nodekeeper_core::job::probing::{self, Probing};
 use nodekeeper_core::job::settings::MaintenanceSettings;
@@ -16,7 +16,6 @@ use nodekeeper_core::job::wait::WaitReason;
 use nodekeeper_core::job::{self, event};
 use nodekeeper_core::model::check::Check;
 use nodekeeper_core::model::finding::{Finding, Verdict};
-use nodekeeper_core::model::job_kind::JobKind;
 use nodekeeper_core::model::package::Stage;
 use nodekeeper_core::model::period::Period;
 use nodekeeper_core::model::quarantine::Source;
@@ -283,7 +282,11 @@ impl Agent {
             Transition::Start => self.launch(now, machine, rng, trace),
             Transition::Finish => trace.events.push(Event::Verified { host: machine.name }),
             Transition::Grant(Grant { state: GrantState::Wanted, .. })
-                if local.journal.job.as_ref().is_some_and(skips_quarantined) =>
+                if local
+                    .journal
+                    .job
+                    .as_ref()
+                    .is_some_and(|job| self.link.skips_quarantined(job)) =>
             {
                 trace.events.push(Event::WantsSlotForSkippingRollout { host: machine.name });
             }
@@ -309,10 +312,6 @@ impl Agent {
 
 fn holds(machine: &Machine) -> Holds {
     Holds { boot: Some(machine.boot.clone()) }
-}
-
-fn skips_quarantined(job: &Job) -> bool {
-    job.kind() == JobKind::Rollout && !job.include_quarantined && !job.has_begun()
 }
 
 /// The quarantine or release that the node decides on by this transition.

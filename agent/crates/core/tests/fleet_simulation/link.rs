@@ -19,6 +19,8 @@ const HEARTBEAT: Seconds = 60;
 pub struct Link {
     /// `None` until the agent has read its NodeState.
     pub assignment: Option<Assignment>,
+    /// The Rollouts that, by the same reading, run on a quarantined node too.
+    including_quarantined: Vec<String>,
     pub contact: Contact,
     /// The version of the NodeState that `assignment` came from. `None` if it must be read again.
     version: Option<Version>,
@@ -65,7 +67,28 @@ impl Link {
         let (state, uid) = (api.states.get(name).unwrap(), self.node_uid.as_ref().unwrap());
         let assignment = Assignment::new(&state.spec, state.status.as_ref(), uid);
         self.assignment = Some(assignment.at(moment(now)));
+        let including = state.spec.work.iter().filter(|work| work.include_quarantined);
+        self.including_quarantined = including.map(|work| work.rollout.clone()).collect();
         self.version = api.states.version(name);
+    }
+
+    /// Whether `job` is a Rollout's that has not begun, and is not meant for quarantined nodes.
+    pub fn skips_quarantined(&self, job: &Job) -> bool {
+        !job.kind().is_requested_by_node()
+            && !job.has_begun()
+            && !self.including_quarantined.iter().any(|name| *name == *job.rollout)
+    }
+
+    /// Whether the status claims a slot for the first time, for such a job that drains.
+    fn is_new_claim(&self, assignment: &Assignment, status: &Status, machine: &Machine) -> bool {
+        let local = &machine.state_folder;
+        status.claim > assignment.reported.claim
+            && assignment.claimable(local) == Some(status.claim)
+            && local
+                .journal
+                .job
+                .as_ref()
+                .is_some_and(|job| job.drains() && self.skips_quarantined(job))
     }
 
     fn cut_off(&mut self) -> bool {
@@ -114,7 +137,7 @@ impl Link {
             return None;
         }
         note_change(name, &assignment.reported, &status, trace);
-        if is_new_claim_for_rollout(&assignment, &status, machine) {
+        if self.is_new_claim(&assignment, &status, machine) {
             trace.events.push(Event::ClaimedForRollout { host: name });
         }
         api.states.edit(name, |state| (state.status, state.heard) = (Some(status), moment(now)));
@@ -135,21 +158,6 @@ pub fn confirm(
     let node = node.ok_or(WaitReason::ClusterConfirmation { cause: None })?;
     let live = Assignment::new(&live_state(now, machine.name, api).spec, None, &node.uid);
     kubernetes::confirm(&live, grant, node.cordon.unschedulable)
-}
-
-/// Whether the status claims a slot for the first time, for a Rollout's job that drains and is
-/// not meant for quarantined nodes.
-fn is_new_claim_for_rollout(assignment: &Assignment, status: &Status, machine: &Machine) -> bool {
-    let local = &machine.state_folder;
-    let is_new = |job: &Job| {
-        job.drains()
-            && !job.has_begun()
-            && !job.kind().is_requested_by_node()
-            && !job.include_quarantined
-    };
-    status.claim > assignment.reported.claim
-        && assignment.claimable(local) == Some(status.claim)
-        && local.journal.job.as_ref().is_some_and(is_new)
 }
 
 fn note_change(name: &str, before: &Status, after: &Status, trace: &mut Trace) {

@@ -15,7 +15,7 @@ use crate::host::blocking::BlockingThread;
 use crate::host::clock;
 
 /// A dead disk must not hold up a reboot or a stop.
-const FLUSH_TIMEOUT: Duration = Duration::from_secs(5);
+pub(super) const FLUSH_TIMEOUT: Duration = Duration::from_secs(5);
 
 pub(super) struct FaultWriter {
     health: Arc<SharedHealth>,

@@ -23,10 +23,10 @@ use nodekeeper_core::model::time::Uptime;
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 use tokio::sync::{Mutex, watch};
 use tokio::task::{JoinSet, spawn_blocking};
-use tokio::time::sleep;
+use tokio::time::{sleep, timeout};
 
 use super::custom::CustomProbe;
-use super::fault_writer::FaultWriter;
+use super::fault_writer::{FLUSH_TIMEOUT, FaultWriter};
 use super::prober::{self, Prober, Scope};
 use super::shared::SharedHealth;
 use super::{hardware_file, nic};
@@ -148,6 +148,17 @@ impl Monitor {
         self.context.fault_writer.flush().await;
     }
 
+    /// The same, and the logged errors whose write is waiting for its turn.
+    pub async fn flush(&self) {
+        self.flush_faults().await;
+        let errors_changed = self.context.health.errors_need_saving.notified();
+        if timeout(Duration::ZERO, errors_changed).await.is_ok()
+            && !matches!(timeout(FLUSH_TIMEOUT, self.context.save()).await, Ok(Ok(())))
+        {
+            tracing::warn!("cannot store the kernel log's latest errors");
+        }
+    }
+
     fn send(&self, command: Command) {
         // The receiver is gone only when the daemon is shutting down.
         drop(self.commands.send(command));
@@ -165,7 +176,7 @@ impl Context {
     async fn keep_saved(self: Arc<Self>) {
         let mut pace = Pace::default();
         loop {
-            // A storm in the log must not wear the disk. The next daemon reads the unsaved lines again.
+            // A storm in the log must not wear the disk. A new fatal fault does not wait here.
             let wait = pace.wait(Urgency::Urgent, clock::uptime()).unwrap_or_default();
             let errors_changed = async {
                 sleep(wait).await;

@@ -5,6 +5,7 @@
 
 mod bounds;
 pub mod fault;
+pub mod occurrences;
 pub mod pace;
 pub mod part;
 pub mod parts;

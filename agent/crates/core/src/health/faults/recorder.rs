@@ -2,11 +2,11 @@
 
 use super::bounds;
 use super::fault::{EndedBy, Fault};
+use super::occurrences::Occurrences;
 use super::pace::Urgency;
 use super::part::Part;
 use super::parts::{Parts, Place};
 use super::record::FaultRecord;
-use super::repeats::Occurrences;
 use super::sighting::Sighting;
 use super::symptoms::hides;
 use crate::health::evaluate::node_settings;
@@ -136,13 +136,14 @@ impl Recorder {
         findings: &[Finding],
         context: &Context,
     ) {
-        if context.facts.settling {
-            return;
-        }
+        let is_hidden = |fault: &Fault| {
+            (context.facts.settling && fault.check.needs_settled_links())
+                || findings.iter().any(|finding| hides(finding, fault))
+        };
         self.change_each(Urgency::Routine, |fault| {
             let is_known = fault.may_continue
                 && (sightings.iter().any(|seen| seen.shows(fault, context.parts))
-                    || !findings.iter().any(|finding| hides(finding, fault)));
+                    || !is_hidden(fault));
             fault.may_continue &= !is_known;
             is_known
         });

@@ -1,44 +1,15 @@
 //! Counts how often each fatal fault has come on the parts that the node has now.
 
-use std::fmt;
-
-use serde::{Deserialize, Serialize};
-
-use super::fault::{Fault, name};
+use super::fault::Fault;
+use super::occurrences::Occurrences;
 use super::parts::{Parts, Place};
 use super::record::FaultRecord;
 use super::symptoms::{explains, is_same_kind};
 use crate::health::settings::{NodeSettings, RepeatLimit};
 use crate::model::check::Check;
-use crate::model::finding::{Action, FaultKey, Finding};
+use crate::model::finding::{Action, Finding};
 use crate::model::period::Period;
 use crate::model::time::Moment;
-use crate::text::{brief, count};
-
-/// How often one fatal fault has come on one part within the period.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct Occurrences {
-    /// The check and the code are those of the latest occurrence.
-    pub check: Check,
-    pub code: Option<u32>,
-    /// Where the part is now.
-    pub device: Option<String>,
-    pub count: u32,
-    pub within: Period,
-}
-
-impl Occurrences {
-    pub fn key(&self) -> FaultKey<'_> {
-        FaultKey { check: &self.check, device: self.device.as_deref(), code: self.code }
-    }
-}
-
-impl fmt::Display for Occurrences {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (times, within) = (count(self.count as usize, "time"), brief(self.within.get()));
-        write!(f, "{} has come {times} within {within}", name(&self.check, self.code))
-    }
-}
 
 /// The fault that has come most often is first.
 pub(crate) fn count_occurrences(

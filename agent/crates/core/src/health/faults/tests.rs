@@ -319,6 +319,20 @@ fn a_reading_that_is_bad_only_while_the_boot_settles_is_no_occurrence() {
 }
 
 #[test]
+fn a_gpu_that_boots_well_and_fails_under_its_first_job_counts_each_time() {
+    let mut node = Node::new(json!({}));
+    for _ in 0..3 {
+        node.reboot();
+        node.state.facts.settling = true;
+        node.read_ecc_errors(0);
+        node.read_ecc_errors(1);
+        node.state.facts.settling = false;
+        node.pass();
+    }
+    assert_eq!((node.occurrences(), node.repeats()), (vec![1, 1, 1], vec![(GPU, None)]));
+}
+
+#[test]
 fn only_the_first_of_each_fatal_fault_in_a_boot_is_written_whatever_the_pace() {
     let mut node = Node::new(json!({}));
     let mut urgency_of = |code, reset| {
