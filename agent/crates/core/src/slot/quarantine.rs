@@ -2,7 +2,7 @@
 
 use jiff::Timestamp;
 
-use crate::job::journal::{Job, Journal, Progress, Work};
+use crate::job::journal::{Job, Journal, Work};
 use crate::job::quarantine;
 use crate::job::quarantine_state::QuarantineState;
 use crate::job::requests::Trigger;
@@ -75,6 +75,7 @@ fn next_state(journal: &Journal, facts: &Facts) -> QuarantineState {
 fn cause_to_begin(journal: &Journal, facts: &Facts) -> Option<String> {
     if let Some(fault) = needing_inspection(facts.logged_faults)
         && is_about_to_reboot(journal)
+        && journal.job.as_ref().is_some_and(|job| job.boot == *facts.boot)
     {
         return Some(format!(
             "{} needs an inspection, and a reboot would hide it",
@@ -92,10 +93,11 @@ fn needing_inspection(faults: &[Finding]) -> Option<&Finding> {
     faults.iter().find(|fault| fault.action == Action::Inspect)
 }
 
-/// Whether the job's next step is a reboot that no operator has asked for.
+/// Whether the job is at a reboot that no operator has asked for. The host may have been asked already.
 fn is_about_to_reboot(journal: &Journal) -> bool {
-    let task = journal.job.as_ref().filter(|job| job.has_begun()).and_then(Job::current);
-    task.is_some_and(|task| task.work == Work::Reboot && task.progress == Progress::Pending)
+    let task = journal.job.as_ref().and_then(Job::current);
+    is_job_running(journal)
+        && task.is_some_and(|task| task.work == Work::Reboot)
         && !is_operators_reboot(journal)
 }
 
@@ -203,6 +205,17 @@ mod tests {
         let (journal, verdict) = (needing_an_operator(about_to_reboot()), Some(Verdict::NotReady));
         assert_eq!(next(&journal, verdict, &[]), journal.quarantine);
         assert!(next(&journal, verdict, &logged(Action::Reboot)).decisions.has_any());
+    }
+
+    #[test]
+    fn a_fault_that_is_logged_while_the_host_is_slow_to_go_down_brings_a_quarantine() {
+        let (mut local, fault) = (about_to_reboot(), logged(Action::Inspect));
+        Transition::Start.apply(&mut local, &boot(), NOW);
+        assert!(next(&local.journal, None, &fault).decisions.has_any());
+
+        let boot = &BootId("second".into());
+        let after_reboot = Facts { now: NOW.wall, boot, verdict: None, logged_faults: &fault };
+        assert!(!next_state(&local.journal, &after_reboot).decisions.has_any());
     }
 
     #[test]

@@ -50,3 +50,14 @@ fn a_node_that_quarantines_itself_in_a_job_stays_cordoned_until_the_cap_has_answ
         Disturbance::LogXid(Xid::NoAuxiliaryPower),
     ]);
 }
+
+/// These seeds bring about a second reboot command over a new fault, a node that quarantines itself
+/// again beyond the cap, and an edit while a failed job waits for the slot for a reboot.
+#[test]
+fn rare_seeds_keep_the_promises() {
+    for seed in [1326, 2194, 3060] {
+        if let Err(violation) = run::run(&Scenario::draw(seed), &mut Trace::off()) {
+            panic!("seed {seed}: {violation}");
+        }
+    }
+}

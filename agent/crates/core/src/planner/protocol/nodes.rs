@@ -118,7 +118,13 @@ fn state_write(
 /// The work that is no answer to the node's failure: all that it has when the failure is first seen.
 /// Only an edit made after a failure may run a step again that was stopped for an operator.
 fn before_failure(status: &Status, spec: &Spec) -> Option<Vec<String>> {
-    status.job_under_way().filter(|job| job.state == JobState::Failed)?;
+    let state = status.job_under_way()?.state;
+    // A failed job that was set aside needs a slot for an operator's reboot, and is failed still.
+    if state == JobState::NeedsSlot {
+        return spec.before_failure.clone();
+    } else if state != JobState::Failed {
+        return None;
+    }
     let was_there = |id: &String| spec.before_failure.as_ref().is_none_or(|ids| ids.contains(id));
     Some(spec.work.iter().map(|work| work.id.clone()).filter(was_there).collect())
 }
