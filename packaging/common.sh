@@ -9,12 +9,16 @@ case $(uname -m) in
   aarch64) native=arm64 ;;
   *) echo "nodekeeper is not packaged for $(uname -m)" >&2 && exit 1 ;;
 esac
+# Usage: machine_of ARCHITECTURE
+machine_of() {
+  case $1 in
+    amd64) echo x86_64 ;;
+    arm64) echo aarch64 ;;
+    *) echo "ARCHITECTURE is $1; set it to amd64 or arm64" >&2 && exit 64 ;;
+  esac
+}
 architecture=${ARCHITECTURE:-$native}
-case $architecture in
-  amd64) machine=x86_64 ;;
-  arm64) machine=aarch64 ;;
-  *) echo "ARCHITECTURE is $architecture; set it to amd64 or arm64" >&2 && exit 64 ;;
-esac
+machine=$(machine_of "$architecture")
 glibc=2.28
 summary='Hardware readiness and reboot-safe maintenance for GPU nodes'
 
@@ -24,7 +28,11 @@ subfolder() {
   [ "$1" = "$native" ] || echo "/$1"
 }
 dist=${DIST:-$top/target/dist}$(subfolder "$architecture")
-binary=${BINARY:-$top/target/dist$(subfolder "$architecture")/agent}
+# Usage: binary_of ARCHITECTURE
+binary_of() {
+  echo "${BINARY:-$top/target/dist$(subfolder "$1")/agent}"
+}
+binary=$(binary_of "$architecture")
 # The completions and man pages are written by running the agent.
 [ "$architecture" = "$native" ] || export NATIVE_BINARY="$top/target/dist/agent"
 mkdir -p "$dist"
