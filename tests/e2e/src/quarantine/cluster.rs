@@ -236,6 +236,27 @@ fn a_quarantine_outlasts_the_loss_of_any_two_of_its_three_copies() {
 }
 
 #[test]
+fn a_quarantined_node_that_is_away_for_repair_keeps_its_node_state() {
+    let Some(cluster) = Cluster::start() else { return };
+    let _controller = cluster.controller();
+    let hosts = ["a", "b"].map(|name| {
+        let host = cluster.host(name);
+        host.configure(json!({"kubernetes": {"heartbeat": "1s"}}));
+        cluster.enrol(host)
+    });
+    cluster.fleet("quarantine a --reason fan").exited(0);
+    await_cordon(&cluster, "a", true);
+
+    for mut host in hosts {
+        host.power_off();
+        cluster.delete("nodes", host.name);
+    }
+    let node_states = || cluster.kubectl("get nodestates --output name", "").exited(0).stdout;
+    wait_until("the other NodeState to go", || !node_states().contains("/b"));
+    assert_stays("its NodeState is there", A_WHILE, || node_states().contains("/a"));
+}
+
+#[test]
 fn a_quarantine_that_is_made_during_an_outage_reaches_the_cluster_afterwards() {
     let Some(cluster) = Cluster::start() else { return };
     let _controller = cluster.controller();

@@ -219,6 +219,13 @@ mod tests {
     }
 
     #[test]
+    fn a_reboot_waits_for_the_first_probe() {
+        let journal = about_to_reboot().journal;
+        assert_eq!(admit(&journal, &Transition::Start, None), Err(WaitReason::Probe));
+        assert_eq!(admit(&journal, &Transition::Start, Some(&[])), Ok(()));
+    }
+
+    #[test]
     fn a_fault_that_is_logged_during_the_flush_holds_the_reboot_until_it_is_on_record() {
         let (mut journal, fault) = (about_to_reboot().journal, logged(Action::Inspect));
         let start = |journal: &Journal, faults| admit(journal, &Transition::Start, Some(faults));
