@@ -2,9 +2,7 @@
 
 use serde_json::json;
 
-use crate::rig::{
-    Machine, assert_has, assert_mentions, gated, gpu_address, package, rollout, wait_until,
-};
+use crate::rig::{Machine, assert_has, assert_mentions, gated, gpu_address, package, wait_until};
 
 /// A node with repair enabled. Its reset command adds the GPUs to the trace, then runs the file
 /// `reset`.
@@ -246,10 +244,7 @@ fn a_fault_from_the_boot_starts_no_repair_even_after_the_boot_has_settled() {
     drop(daemon);
     machine.write("proc/uptime", "900.00 1.00\n");
     let _daemon = machine.daemon();
-    let mut included = rollout("r", &[package("p", &["apply"], json!({}))]);
-    included["spec"]["includeQuarantined"] = true.into();
-    machine.write("r.yaml", included.to_string());
-    machine.run("apply -f r.yaml").exited(0);
+    machine.apply_including_quarantined("r", &[package("p", &["apply"], json!({}))]).exited(0);
     assert_needs_operator(&machine, "gpu.xid on 0000:1a:00.0 appeared during boot");
     assert_eq!(machine.trace(), ["p apply"]);
 

@@ -7,7 +7,7 @@ use super::{
     quarantine_of, reboots,
 };
 use crate::rig::{
-    Machine, Process, assert_has, assert_mentions, assert_stays, gated, http, package, rollout,
+    Machine, Process, assert_has, assert_mentions, assert_stays, gated, http, package,
 };
 
 fn ready_daemon(machine: &Machine) -> Process {
@@ -50,10 +50,7 @@ fn an_included_rollout_and_an_operators_reboot_pass_a_rollout_that_waits() {
     machine.run("quarantine --reason fan").exited(0);
     machine.open_gate();
 
-    let mut firmware = rollout("firmware", &applies("vbios"));
-    firmware["spec"]["includeQuarantined"] = true.into();
-    machine.write("firmware.yaml", firmware.to_string());
-    machine.run("apply -f firmware.yaml").exited(0);
+    machine.apply_including_quarantined("firmware", &applies("vbios")).exited(0);
     machine.run("reboot --reason vbios").exited(0);
     let _daemon = machine.perform_reboot(1, daemon);
     machine.await_status(json!({"maintenance": {"waitingCode": "quarantined", "job": null}}));
@@ -66,10 +63,8 @@ fn an_included_rollout_does_not_pass_one_with_the_same_package_until_that_is_abo
     let _daemon = ready_daemon(&machine);
     machine.run("quarantine --reason fan").exited(0);
     machine.apply(&applies("p")).exited(1);
-    let mut newer = rollout("newer", &[package("p", &["apply"], json!({"version": "2"}))]);
-    newer["spec"]["includeQuarantined"] = true.into();
-    machine.write("newer.yaml", newer.to_string());
-    machine.run("apply -f newer.yaml").exited(1);
+    let newer = package("p", &["apply"], json!({"version": "2"}));
+    machine.apply_including_quarantined("newer", &[newer]).exited(1);
     assert_mentions(&machine.run("abort").exited(0).stdout, &["r: dropped"]);
     machine.run("release").exited(0);
     machine.await_done();

@@ -165,6 +165,15 @@ impl Machine {
         self.run("apply -f rollout.yaml --allow-interrupt")
     }
 
+    /// Applies the packages as a Rollout with `includeQuarantined`, and waits.
+    #[track_caller]
+    pub fn apply_including_quarantined(&self, name: &str, packages: &[Value]) -> Finished {
+        let mut rollout = rollout(name, packages);
+        rollout["spec"]["includeQuarantined"] = true.into();
+        self.write("included.yaml", rollout.to_string());
+        self.run("apply -f included.yaml")
+    }
+
     /// Submits the packages to the daemon as the Rollout `r`, without waiting.
     #[track_caller]
     pub fn submit(&self, packages: &[Value]) {
