@@ -35,8 +35,8 @@ pub fn is_automatic(decisions: &Decisions) -> bool {
     decisions.has(Source::Automatic) && !decisions.has(Source::Operator)
 }
 
-/// The Node's own annotation counts too, so that a ledger which is lost releases nothing. One that
-/// shows an earlier quarantine says nothing of the cap's answer to this one.
+/// The Node's own annotation counts too, so that a ledger which is lost releases nothing. An
+/// annotation from an earlier quarantine does not count, since the cap may refuse the current one.
 pub(super) fn is_admitted(fleet: &Fleet, name: &str, node: &Node) -> bool {
     let is_annotated = node.cordon.quarantine().is_some_and(|noted| {
         noted.decisions.has_any() && noted.decisions.automatic == decisions(fleet, name).automatic

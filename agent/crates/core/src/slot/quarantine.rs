@@ -93,7 +93,7 @@ fn needing_inspection(faults: &[Finding]) -> Option<&Finding> {
     faults.iter().find(|fault| fault.action == Action::Inspect)
 }
 
-/// Whether the job is at a reboot that no operator has asked for. The host may have been asked already.
+/// Whether the job is at a reboot that no operator has asked for, even if the reboot command has run.
 fn is_about_to_reboot(journal: &Journal) -> bool {
     let task = journal.job.as_ref().and_then(Job::current);
     is_job_running(journal)

@@ -147,6 +147,7 @@ fn next_requests(journal: &Journal, repair: &Repair, facts: &Facts) -> NodeReque
         (None, _) if journal.quarantine.decisions.has(Source::Operator) => None,
         (None, Ok(_)) if journal.quarantine.in_force().is_some() => None,
         (None, Ok(Some(request))) => Some(request),
+        // After an `Err` the sentinel's request only waits, which shows why the node does not reboot.
         (None, Ok(None) | Err(_)) => consider_sentinel(&requests, facts),
     };
     if let (Some(open), Some(hold)) = (&mut requests.open, &journal.hold) {

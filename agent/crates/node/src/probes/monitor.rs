@@ -148,14 +148,16 @@ impl Monitor {
         self.context.fault_writer.flush().await;
     }
 
-    /// The same, and the logged errors whose write is waiting for its turn.
+    /// Writes the fault record, and the kernel log's errors that are not in `hardware.json` yet.
     pub async fn flush(&self) {
         self.flush_faults().await;
         let errors_changed = self.context.health.errors_need_saving.notified();
-        if timeout(Duration::ZERO, errors_changed).await.is_ok()
-            && !matches!(timeout(FLUSH_TIMEOUT, self.context.save()).await, Ok(Ok(())))
-        {
-            tracing::warn!("cannot store the kernel log's latest errors");
+        if timeout(Duration::ZERO, errors_changed).await.is_err() {
+            return;
+        }
+        let saved = timeout(FLUSH_TIMEOUT, self.context.save()).await;
+        if let Err(error) = saved.unwrap_or_else(|elapsed| Err(elapsed.into())) {
+            tracing::warn!("cannot store the kernel log's latest errors: {error}");
         }
     }
 

@@ -118,15 +118,15 @@ fn state_write(
 /// The work that is no answer to the node's failure: all that it has when the failure is first seen.
 /// Only an edit made after a failure may run a step again that was stopped for an operator.
 fn before_failure(status: &Status, spec: &Spec) -> Option<Vec<String>> {
-    let state = status.job_under_way()?.state;
-    // A failed job that was set aside needs a slot for an operator's reboot, and is failed still.
-    if state == JobState::NeedsSlot {
-        return spec.before_failure.clone();
-    } else if state != JobState::Failed {
-        return None;
-    }
     let was_there = |id: &String| spec.before_failure.as_ref().is_none_or(|ids| ids.contains(id));
-    Some(spec.work.iter().map(|work| work.id.clone()).filter(was_there).collect())
+    match status.job_under_way()?.state {
+        JobState::Failed => {
+            Some(spec.work.iter().map(|work| work.id.clone()).filter(was_there).collect())
+        }
+        // A job that failed and was set aside is still failed while it awaits a slot for a reboot.
+        JobState::NeedsSlot => spec.before_failure.clone(),
+        _ => None,
+    }
 }
 
 /// Whether a NodeState with no Node may be deleted. Our copy of the Nodes may be behind, so an agent

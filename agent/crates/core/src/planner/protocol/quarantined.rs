@@ -26,7 +26,8 @@ pub fn cordon(context: &Context, name: &str, node: &Node, cordon: Cordon) -> Cor
     if is_in_force {
         cordon.quarantined(decisions).kept_through_upgrades(&node.labels)
     } else if cordon.is_for_quarantine() && relies_on_cordon(context, name, node, &cordon) {
-        // To note the node's own quarantine would be to admit it.
+        // A quarantine in the Node's annotation counts as admitted by the cap, so only a release
+        // is written there.
         if decisions.has_any() { cordon } else { cordon.quarantined(decisions) }
     } else if awaits_cap && node.cordon.unschedulable && !cordon.unschedulable {
         node.cordon.clone()
