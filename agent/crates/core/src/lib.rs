@@ -12,5 +12,6 @@ pub mod job;
 pub mod model;
 pub mod planner;
 pub mod report;
+pub mod selftest;
 pub mod slot;
 pub mod text;

@@ -1,0 +1,4 @@
+//! The self-test: what its measurements and its commands' output mean, and when one is due.
+
+pub mod result;
+pub mod subject;
