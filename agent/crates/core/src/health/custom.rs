@@ -52,17 +52,22 @@ pub enum Outcome {
 impl CustomCheck {
     /// What a finished run means. `exit_code` is `None` if a signal ended the command.
     pub fn outcome(&self, exit_code: Option<i32>, output: &str) -> Outcome {
-        let first_line = output.lines().map(str::trim).find(|line| !line.is_empty());
-        let message = match (first_line, exit_code) {
-            (Some(line), _) => line.to_owned(),
-            (None, Some(code)) => format!("the command exited with {code}"),
-            (None, None) => "the command was killed".to_owned(),
-        };
-        match exit_code {
-            Some(0) => Outcome::Passed,
-            Some(1) => Outcome::Failed { message, action: self.action },
-            _ => Outcome::Unknown(message),
-        }
+        outcome(exit_code, output, self.action)
+    }
+}
+
+/// The meaning of node-problem-detector's exit codes, which self-test commands use too.
+pub(crate) fn outcome(exit_code: Option<i32>, output: &str, action: Action) -> Outcome {
+    let first_line = output.lines().map(str::trim).find(|line| !line.is_empty());
+    let message = match (first_line, exit_code) {
+        (Some(line), _) => line.to_owned(),
+        (None, Some(code)) => format!("the command exited with {code}"),
+        (None, None) => "the command was killed".to_owned(),
+    };
+    match exit_code {
+        Some(0) => Outcome::Passed,
+        Some(1) => Outcome::Failed { message, action },
+        _ => Outcome::Unknown(message),
     }
 }
 
