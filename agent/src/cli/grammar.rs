@@ -82,7 +82,7 @@ pub enum Public {
     Quarantine(quarantine::Arguments<quarantine::QuarantineTerms>),
     /// End this node's quarantine
     Release(quarantine::Arguments<quarantine::ReleaseTerms>),
-    /// Drain or resume this node in Slurm as its health demands, for `HealthCheckProgram`
+    /// Drain or resume this node in Slurm as its health demands, for `HealthCheckProgram`, `Prolog` or `Epilog`
     SlurmCheck(Output),
     /// Set a corrupt or too new journal aside, and start an empty one
     ResetJournal(recover::Arguments),

@@ -34,6 +34,7 @@ mod reset_gpu;
 mod run;
 mod runtime;
 mod slurm_check;
+mod slurm_script;
 mod snapshot;
 mod status;
 mod step_commands;
@@ -85,6 +86,9 @@ fn dispatch(cli: Cli) -> anyhow::Result<ExitCode> {
     };
     // An empty NODEKEEPER_CONFIG counts as unset.
     let config_file = cli.config.as_deref().filter(|path| !path.is_empty()).map(Path::new);
+    if let (Public::SlurmCheck(output), Some(script)) = (&command, slurm_script::current()) {
+        return Ok(slurm_script::main(script, config_file, *output));
+    }
     let mut config = Config::load(config_file)?;
     if !matches!(command, Public::Run) {
         client::prefer_system_daemon(&mut config);

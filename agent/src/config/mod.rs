@@ -120,7 +120,12 @@ impl Config {
 
     /// `None` unless `slurm` is configured.
     pub fn slurm_scheduler(&self) -> Option<Scheduler> {
-        Some(Scheduler::new(self.slurm.clone()?, &self.host, &self.node_name))
+        Some(Scheduler::new(
+            self.slurm.clone()?,
+            &self.host,
+            &self.node_name,
+            &self.paths.state_dir,
+        ))
     }
 }
 

@@ -6,11 +6,14 @@ mod slurm;
 mod slurm_calls;
 mod slurm_cap;
 mod slurm_power;
+mod slurm_prolog;
 mod slurm_return;
+
+use std::process::Command;
 
 use serde_json::{Value, json};
 
-use crate::rig::{Machine, Slurm, package};
+use crate::rig::{Finished, Machine, Process, Slurm, package};
 
 const IN_SERVICE: &[&str] = &["State=IDLE "];
 
@@ -28,6 +31,17 @@ pub fn add_switchable_fault(machine: &Machine) {
     machine.write("fault", "");
     let check = json!({"name": "site", "command": ["sh", "-c", script], "interval": "200ms"});
     machine.configure(json!({"health": {"custom": [check]}}));
+}
+
+/// `agent slurm-check` as slurmd would run it before a job.
+fn prolog(machine: &Machine) -> Command {
+    let mut command = machine.agent("slurm-check");
+    command.env("SLURM_SCRIPT_CONTEXT", "prolog_slurmd").env_remove("PATH");
+    command
+}
+
+fn run_prolog(machine: &Machine) -> Finished {
+    Process::start(&mut prolog(machine)).finish()
 }
 
 fn reboots() -> [Value; 1] {

@@ -2,11 +2,13 @@
 
 use std::time::Duration;
 
+use nix::sys::signal::Signal;
 use serde_json::json;
 
-use super::{add_switchable_fault, reboots};
+use super::{add_switchable_fault, prolog, reboots, run_prolog};
 use crate::rig::{
-    Cluster, Host, Release, Slurm, assert_mentions, assert_stays, http, wait_for, wait_until,
+    Cluster, Host, Process, Release, Slurm, assert_mentions, assert_stays, http, signal, wait_for,
+    wait_until,
 };
 
 on_both_releases!(one_bad_check_on_every_host_drains_half_of_them);
@@ -57,11 +59,12 @@ fn one_bad_check_on_every_host_drains_half_of_them(release: Release) {
         let refused = json!({"maintenance": {"waitingCode": "slurm_drain_limit"}});
         host.await_status(refused.clone());
         assert_mentions(&controller.stderr(), &[&format!("{name} is faulty and may not drain")]);
-        // Neither a restart nor Slurm's health check gets round the cap.
+        // No restart, health check or Prolog gets round the cap.
         host.power_off();
         host.start_agent();
         host.await_status(refused);
         host.run("slurm-check").exited(1);
+        assert_mentions(&run_prolog(host).exited(0).stderr, &["cap on drains"]);
     }
     wait_until("the metric", || {
         http(&controller, "GET /metrics").contains("controller_slurm_drains_refused 2")
@@ -104,6 +107,26 @@ fn a_rollout_leaves_no_more_faulty_hosts_drained_than_the_cap() {
     assert_eq!(drained(&slurm), ["a", "b"]);
     b.perform_reboot(1);
     cluster.await_complete("r");
+    assert_eq!(drained(&slurm), ["a"]);
+}
+
+#[test]
+fn a_prolog_refuses_a_job_only_once_the_controller_has_made_room() {
+    let Some(cluster) = Cluster::start() else { return };
+    let Some(mut slurm) = start_slurm(Release::V24_11) else { return };
+    let controller = cluster.controller();
+    let [a, ..] = enrol(&cluster, &mut slurm);
+    cluster.await_state("a", json!({"spec": {"faultDrain": {"allowed": false}}}));
+    signal(controller.pid(), Signal::SIGSTOP);
+    a.write("fault", "bad");
+    a.await_status(json!({"health": {"verdict": "not_ready"}}));
+    assert_mentions(&run_prolog(&a).exited(0).stderr, &["cap on drains"]);
+    assert!(drained(&slurm).is_empty());
+
+    let mut waiting = Process::start(&mut prolog(&a));
+    assert_stays("the Prolog waits", Duration::from_millis(500), || !waiting.has_ended());
+    signal(controller.pid(), Signal::SIGCONT);
+    waiting.finish().exited(1);
     assert_eq!(drained(&slurm), ["a"]);
 }
 

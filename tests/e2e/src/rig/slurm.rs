@@ -267,9 +267,14 @@ impl Slurm {
 
     #[track_caller]
     pub fn await_node(&self, parts: &[&str]) -> String {
+        self.await_shown(&["show", "node", "gpu-07"], parts)
+    }
+
+    #[track_caller]
+    fn await_shown(&self, arguments: &[&str], parts: &[&str]) -> String {
         wait_for(&format!("{parts:?}"), || {
-            let node = self.node();
-            if parts.iter().all(|part| node.contains(part)) { Ok(node) } else { Err(node) }
+            let shown = self.scontrol(arguments).stdout;
+            if parts.iter().all(|part| shown.contains(part)) { Ok(shown) } else { Err(shown) }
         })
     }
 
@@ -279,6 +284,23 @@ impl Slurm {
         let mut sbatch = self.program("sbatch");
         Process::start(sbatch.args(["--wrap", script])).finish().exited(0);
         super::wait_until("the job to run", || self.files.path("began").exists());
+    }
+
+    /// Submits a batch job that ends at once, and returns its id.
+    pub fn submit_job(&self) -> String {
+        let mut sbatch = self.program("sbatch");
+        sbatch.args(["--parsable", "--wrap", r#"touch "ran-$SLURM_JOB_ID""#]);
+        Process::start(&mut sbatch).finish().exited(0).stdout.trim().to_owned()
+    }
+
+    /// Whether a job from [`Self::submit_job`] has run.
+    pub fn has_run(&self, job: &str) -> bool {
+        self.files.path(&format!("ran-{job}")).exists()
+    }
+
+    #[track_caller]
+    pub fn await_job(&self, job: &str, parts: &[&str]) -> String {
+        self.await_shown(&["show", "job", job], parts)
     }
 
     pub fn end_job(&self) {

@@ -11,6 +11,7 @@
 //! | [`fleet_lock`] | the slot from a FleetLock server |
 //! | [`slurm_node`], [`slurm`] | how Slurm shows a node, and what to tell Slurm |
 //! | [`slurm_request`], [`slurm_drain`] | what to ask Slurm and how often, and which moves its answer allows |
+//! | [`slurm_script`] | whether a Prolog refuses a job |
 //! | [`fault_drain`] | whether the controller lets a faulty host drain itself in Slurm |
 //! | [`repair`] | when the node requests a repair or a reboot |
 //! | [`quarantine`] | when the node quarantines itself, and when that ends without a release |
@@ -31,4 +32,5 @@ pub mod slurm;
 pub mod slurm_drain;
 pub mod slurm_node;
 pub mod slurm_request;
+pub mod slurm_script;
 pub mod standalone;

@@ -29,6 +29,8 @@ const REGISTRATION_REASONS: [&str; 6] =
 const OUTAGE_REASONS: [&str; 3] = ["Not responding", "Node unexpectedly rebooted", RESUMED];
 /// What Slurm appends to the reason after `scontrol reboot nextstate=DOWN`.
 const KEPT_DOWN: &str = " : reboot complete";
+/// The reason under which slurmctld drains a node whose Prolog has failed.
+const PROLOG_ERROR: &str = "Prolog error";
 
 const MAX_REASON_CHARACTERS: usize = 200;
 
@@ -130,6 +132,13 @@ pub fn our_drain(node: &SlurmNode, owned: DrainOwnership) -> Option<Purpose> {
     } else {
         owned.by_job.then_some(Purpose::Job)
     }
+}
+
+/// Puts our reason on the drain that Slurm made when our Prolog failed, if the node has that drain.
+/// The reason of our last resume may stand in place of Slurm's.
+pub fn claim_prolog_drain(node: &SlurmNode) -> Option<Update> {
+    (node.is_drained() && has_reason(node, &[PROLOG_ERROR, RESUMED]))
+        .then(|| Update::Drain { reason: format!("{OUR_PREFIX}the Prolog refused a job") })
 }
 
 /// The quarantine that the node's `Reason` shows. It has the lowest number, so that any other copy
@@ -301,6 +310,18 @@ mod tests {
         for (state, reason, desired, expected) in cases {
             let update = update(desired, &node(state, reason), None, NOT_OWNED);
             assert_eq!(update, expected, "{state} {reason} {desired:?}");
+        }
+    }
+
+    #[test]
+    fn only_the_drain_of_a_failed_prolog_is_claimed() {
+        for (state, reason, is_claimed) in [
+            ("IDLE+DRAIN", PROLOG_ERROR, true),
+            ("IDLE+DRAIN", RESUMED, true),
+            ("IDLE", PROLOG_ERROR, false),
+            ("IDLE+DRAIN", "RMA", false),
+        ] {
+            assert_eq!(claim_prolog_drain(&node(state, reason)).is_some(), is_claimed, "{reason}");
         }
     }
 

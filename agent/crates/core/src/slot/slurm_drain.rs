@@ -158,6 +158,12 @@ pub fn idle_reason(request: &SlurmRequest, answer: &Answer) -> Option<WaitReason
     }
 }
 
+/// The Rollout of a job that has begun, and still needs the node empty.
+pub(super) fn job_under_way(journal: &Journal) -> Option<&str> {
+    let job = journal.job.as_ref().filter(|job| job.needs_idle_driver() && !job.is_verified())?;
+    Some(&job.rollout)
+}
+
 /// What `agent slurm-check` is to bring about, or `None` to leave the node as it is. `journal` is
 /// `None` if it cannot be read.
 ///
@@ -169,8 +175,7 @@ pub fn for_health_check(
     daemon_drains: bool,
 ) -> Option<DesiredState> {
     let job = journal.and_then(|journal| journal.job.as_ref());
-    let begun = job.filter(|job| job.needs_idle_driver() && !job.is_verified());
-    let begun = begun.map(|job| &*job.rollout);
+    let begun = journal.and_then(job_under_way);
     let may_resume = journal.is_some() && job.is_none() && !daemon_drains;
     let quarantine = journal.and_then(|journal| journal.quarantine.in_force());
     match slurm::desired_state(quarantine, Some(health), true, begun) {

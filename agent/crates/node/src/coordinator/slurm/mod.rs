@@ -3,6 +3,7 @@
 //! What we want follows from the job and the verdict. What we did is in the Slurm node's `Reason`, and
 //! in the journal too, so a restart at any moment loses nothing.
 
+pub mod refusal;
 pub mod scheduler;
 mod server;
 

@@ -1,5 +1,6 @@
 //! Talks to Slurm through `sinfo`, `scontrol` and `squeue`. No shell sees their arguments.
 
+use std::path::Path;
 use std::process::Stdio;
 use std::time::Duration;
 
@@ -9,6 +10,7 @@ use nodekeeper_core::slot::slurm_node::SlurmNode;
 use nodekeeper_core::text;
 use tokio::time::timeout;
 
+use super::refusal::Refusal;
 use crate::coordinator::settings::Slurm;
 use crate::host::{Host, launcher};
 
@@ -19,12 +21,13 @@ pub struct Scheduler {
     settings: Slurm,
     host: Host,
     node: String,
+    refusal: Refusal,
 }
 
 impl Scheduler {
-    pub fn new(settings: Slurm, host: &Host, default_name: &str) -> Self {
+    pub fn new(settings: Slurm, host: &Host, default_name: &str, state_dir: &Path) -> Self {
         let node = settings.node_name.clone().unwrap_or_else(|| default_name.to_owned());
-        Self { settings, host: host.clone(), node }
+        Self { settings, host: host.clone(), node, refusal: Refusal::in_folder(state_dir) }
     }
 
     /// The node's name in Slurm.
@@ -69,20 +72,36 @@ impl Scheduler {
         desired: &DesiredState,
         owned: DrainOwnership,
     ) -> Result<SlurmNode, String> {
-        let node = self.node(desired, owned).await?;
+        let was_refused = self.refusal.is_recorded();
+        let mut node = self.node(desired, owned).await?;
+        if was_refused && let Some(claim) = slurm::claim_prolog_drain(&node) {
+            self.update(claim).await?;
+            node = self.node(desired, owned).await?;
+        }
         let boot =
             self.host.since_boot().and_then(|up| jiff::Timestamp::now().checked_sub(up).ok());
         let boot = boot.map(jiff::Timestamp::as_second);
-        let (state, reason) = match slurm::update(desired, &node, boot, owned) {
-            None => return Ok(node),
-            Some(Update::Drain { reason }) => ("State=DRAIN", reason),
-            Some(Update::Undrain) => ("State=UNDRAIN", slurm::RESUMED.to_owned()),
-            Some(Update::Resume) => ("State=RESUME", slurm::RESUMED.to_owned()),
+        if let Some(update) = slurm::update(desired, &node, boot, owned) {
+            self.update(update).await?;
+            node = self.node(desired, owned).await?;
+        }
+        // From here on, a drain for a failed Prolog is someone else's.
+        if was_refused {
+            self.refusal.forget();
+        }
+        Ok(node)
+    }
+
+    async fn update(&self, update: Update) -> Result<(), String> {
+        let (state, reason) = match update {
+            Update::Drain { reason } => ("State=DRAIN", reason),
+            Update::Undrain => ("State=UNDRAIN", slurm::RESUMED.to_owned()),
+            Update::Resume => ("State=RESUME", slurm::RESUMED.to_owned()),
         };
         let (name, reason) = (format!("NodeName={}", self.node), format!("Reason={reason}"));
         self.run("scontrol", &["update", &name, state, &reason]).await?;
         tracing::info!("told Slurm: {state} {reason}");
-        self.node(desired, owned).await
+        Ok(())
     }
 
     async fn run(&self, program: &str, arguments: &[&str]) -> Result<String, String> {
