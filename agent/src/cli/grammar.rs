@@ -7,11 +7,12 @@ use clap::{Parser, Subcommand};
 use nodekeeper_core::model::package::nodewright::Mode;
 use nodekeeper_node::gpu_reset;
 use nodekeeper_node::probes::gpu::nvml;
+use nodekeeper_node::selftest::process as cuda_process;
 
 use super::output::Output;
 use super::{
     accept, apply, check, config, doctor, faults, history, hold, logs, nodewright, quarantine,
-    recover, report, reset_gpu, slurm_check, snapshot, status,
+    recover, report, reset_gpu, selftest, slurm_check, snapshot, status,
 };
 #[cfg(feature = "remote")]
 use super::{controller, fleet};
@@ -50,6 +51,10 @@ pub enum Command {
     RestorePackage { content_dir: PathBuf, job: u64 },
     #[command(hide = true)]
     RunGpuReset(gpu_reset::process::Arguments),
+    #[command(hide = true)]
+    RunSelfTest,
+    #[command(hide = true)]
+    RunCuda(cuda_process::Arguments),
 }
 
 #[derive(Subcommand)]
@@ -76,6 +81,8 @@ pub enum Public {
     Abort(recover::Arguments),
     /// Request a reboot, which waits for a slot and a drain like any other job
     Reboot(hold::RebootArguments),
+    /// Test an idle node's GPUs under load. Exits 0 passed, 1 failed, 2 could not tell
+    Selftest(selftest::Arguments),
     /// Keep maintenance off this node for a time
     Hold(hold::Arguments),
     /// Keep this node out of service until it is released

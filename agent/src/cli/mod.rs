@@ -33,6 +33,7 @@ mod report;
 mod reset_gpu;
 mod run;
 mod runtime;
+mod selftest;
 mod slurm_check;
 mod slurm_script;
 mod snapshot;
@@ -46,6 +47,7 @@ use std::process::ExitCode;
 use nodekeeper_core::text;
 use nodekeeper_node::host::launcher;
 use nodekeeper_node::probes::gpu::nvml;
+use nodekeeper_node::selftest::process as cuda_process;
 use nodekeeper_node::step::supervisor;
 
 use self::grammar::{Cli, Command, Public};
@@ -74,6 +76,10 @@ fn dispatch(cli: Cli) -> anyhow::Result<ExitCode> {
             return step_commands::restore_package(&content_dir, job);
         }
         Command::RunGpuReset(arguments) => return step_commands::gpu_reset(&arguments),
+        Command::RunSelfTest => return step_commands::self_test(),
+        Command::RunCuda(arguments) => {
+            return Ok(cuda_process::main(&arguments).map(|()| ExitCode::SUCCESS)?);
+        }
         Command::Completions { shell } => return manual::completions(shell),
         Command::WriteManPages { dir } => return manual::write_pages(&dir),
         Command::ProbeNvml(arguments) => {
@@ -105,6 +111,7 @@ fn dispatch(cli: Cli) -> anyhow::Result<ExitCode> {
         Public::Retry(arguments) => recover::retry(&config, &arguments),
         Public::Abort(arguments) => recover::abort(&config, &arguments),
         Public::Reboot(arguments) => hold::reboot(&config, &arguments),
+        Public::Selftest(arguments) => selftest::main(&config, &arguments),
         Public::Hold(arguments) => hold::main(&config, &arguments),
         Public::Quarantine(arguments) => quarantine::quarantine(&config, &arguments),
         Public::Release(arguments) => quarantine::release(&config, &arguments),

@@ -68,7 +68,9 @@ fn report(accepted: Accepted) -> anyhow::Result<Report> {
             about(rollout, "retrying; follow it with `agent status --watch`")
         }
         Accepted::Aborted { rollout, dropped } => {
-            let what = if JobKind::of(&rollout).is_requested_by_node() {
+            let what = if JobKind::of(&rollout).is_self_test() {
+                "called off"
+            } else if JobKind::of(&rollout).is_requested_by_node() {
                 "aborted; go on with `agent retry`. To put such jobs off, use `agent hold`"
             } else if dropped {
                 "dropped; it had taken no slot"

@@ -11,6 +11,7 @@ use nodekeeper_core::job::journal::FailureReason;
 use nodekeeper_core::job::view::{PackageView, State, View};
 use nodekeeper_core::model::finding::{Severity, Verdict};
 use nodekeeper_core::model::wait::WaitCode;
+use nodekeeper_core::selftest::result::{Outcome, Report};
 use nodekeeper_core::text::{brief, count, join};
 
 use super::terminal::{BAD, BOLD, BUSY, Cell, DIM, GOOD, PLAIN, WARY, cell, header, plain, table};
@@ -155,6 +156,14 @@ fn maintenance(view: &View, now: Timestamp) -> [String; 2] {
     for repair in &view.repairs {
         fact("Repair", plain(format!("{} ago, for {}", age(repair.at, now), repair.reason)));
     }
+    if let Some(last) = &view.self_test {
+        // A failure is among the findings, which have its numbers.
+        let result = match last.report.result {
+            Outcome::Failed => Outcome::Failed.to_string(),
+            Outcome::Unknown | Outcome::Passed => last.report.to_string(),
+        };
+        fact("Self-test", plain(format!("{} ago, {result}", age(last.at.0, now))));
+    }
     [table("  ", facts), packages(&view.packages, now)]
 }
 
@@ -186,6 +195,27 @@ fn state(state: State, reason: Option<FailureReason>, failed: bool) -> Cell {
         State::Complete => GOOD,
     };
     cell(state.in_words(reason, failed), style)
+}
+
+/// `subject` is what the report is of, such as the node's name.
+pub fn self_test(subject: &str, report: &Report) -> String {
+    let outcome = |outcome| match outcome {
+        Outcome::Passed => cell(outcome, GOOD),
+        Outcome::Unknown => cell(outcome, WARY),
+        Outcome::Failed => cell(outcome, BAD),
+    };
+    let mut rows = vec![header(&["TEST", "DEVICE", "RESULT", "MEASURED", ""])];
+    for test in &report.tests {
+        let measured = test.value.zip(test.unit.as_ref());
+        rows.push(vec![
+            plain(&test.name),
+            plain(test.device.as_deref().unwrap_or_default()),
+            outcome(test.result),
+            plain(measured.map(|(value, unit)| format!("{value} {unit}")).unwrap_or_default()),
+            plain(&test.message),
+        ]);
+    }
+    format!("{}\n{}: the self-test {}\n", table("  ", rows), cell(subject, BOLD), plain(report))
 }
 
 /// The cells that say what happened: packages, stage, state and message.

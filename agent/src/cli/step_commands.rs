@@ -1,5 +1,5 @@
 //! The hidden commands that run as steps of a job: `agent fetch`, `agent restore-package`,
-//! `agent nodewright-stage` and `agent run-gpu-reset`.
+//! `agent nodewright-stage`, `agent run-gpu-reset` and `agent run-self-test`.
 
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
@@ -10,11 +10,13 @@ use nodekeeper_core::model::package::nodewright::Mode;
 use nodekeeper_node::gpu_reset::process as gpu_reset;
 use nodekeeper_node::nodewright::hosted;
 use nodekeeper_node::package_files::PackageFiles;
+use nodekeeper_node::selftest::progress::Progress;
 use nodekeeper_node::step::{self, Step};
 use signal_hook::consts::SIGTERM;
 
 use super::runtime::block_on;
-use super::{exit, terminal};
+use super::{exit, render, terminal};
+use crate::daemon::signals::Signals;
 
 pub fn fetch() -> anyhow::Result<ExitCode> {
     as_step(|step| block_on(step.fetch())?)
@@ -35,6 +37,21 @@ pub fn gpu_reset(arguments: &gpu_reset::Arguments) -> anyhow::Result<ExitCode> {
         return as_step(|_| gpu_reset::main(arguments));
     }
     gpu_reset::main(arguments).map(|()| ExitCode::SUCCESS)
+}
+
+/// The step succeeds whatever the self-test finds. The engine reads that from the step's folder.
+pub fn self_test() -> anyhow::Result<ExitCode> {
+    as_step(|step| {
+        let test = step.take_self_test()?;
+        let log = |progress: Progress| terminal::note(&progress.to_string());
+        let run = block_on(async {
+            let mut signals = Signals::new()?;
+            let run = test.run(&log, signals.received()).await;
+            anyhow::Ok(run.map_err(|_| step::Killed("the self-test was told to stop".into()))?)
+        })??;
+        step.write_self_test(&run)?;
+        Ok(terminal::print(&render::self_test("this node", &run.report))?)
+    })
 }
 
 /// Runs `work` as the step that started this process. The cause of a failure goes to the journal,

@@ -1,7 +1,7 @@
 //! Printing: colour on a terminal only, aligned columns, and no panic on a closed pipe.
 
 use std::fmt;
-use std::io::{self, Write};
+use std::io::{self, IsTerminal, Write};
 
 use anstyle::{AnsiColor, Style};
 use nodekeeper_core::text;
@@ -33,6 +33,15 @@ pub fn redraw(text: &str) -> io::Result<()> {
     const CLEAR_SCREEN: &[u8] = b"\x1b[H\x1b[2J";
     io::stdout().write_all(CLEAR_SCREEN)?;
     print(text)
+}
+
+/// Replaces the line that standard error's terminal shows. Empty text leaves a blank line to print on.
+pub fn show_progress(text: &str) {
+    const ERASE_LINE: &str = "\r\x1b[K";
+    let mut stderr = io::stderr();
+    if stderr.is_terminal() {
+        drop(write!(stderr, "{ERASE_LINE}{}", text::printable(text)));
+    }
 }
 
 /// Writes a line to standard error.

@@ -8,6 +8,7 @@ use nodekeeper_core::job::settings::MaintenanceSettings;
 use nodekeeper_core::model::document::{or_default, present};
 use nodekeeper_core::model::link::Kubernetes;
 use nodekeeper_core::planner::settings::FleetSettings;
+use nodekeeper_core::selftest::settings::SelfTestSettings;
 use nodekeeper_core::slot::repair::Repair;
 use nodekeeper_core::text;
 use nodekeeper_node::coordinator::settings::{FleetLock, RebootRequired, Slurm};
@@ -48,6 +49,8 @@ pub(super) struct File {
     #[serde(deserialize_with = "or_default")]
     pub repair: Repair,
     #[serde(deserialize_with = "or_default")]
+    pub self_test: SelfTestSettings,
+    #[serde(deserialize_with = "or_default")]
     #[cfg_attr(test, schemars(skip))]
     pub fleet: FleetSettings,
 }
@@ -72,6 +75,9 @@ impl File {
         {
             return Err("`rebootRequired` takes a `sentinel` or a `command`, not both");
         }
+        if self.self_test.has_no_test() {
+            return Err("`selfTest.builtIn` is false, so `selfTest.commands` needs a command");
+        }
         Ok(())
     }
 
@@ -92,6 +98,7 @@ impl File {
             self.state_dir.as_mut(),
             self.socket.as_mut(),
             self.health.nvml_library.as_mut(),
+            self.self_test.cuda_library.as_mut(),
             self.maintenance.sources.auth_file.as_mut(),
             self.maintenance.sources.ca_file.as_mut(),
             self.kubernetes.as_mut().and_then(|kubernetes| kubernetes.kubeconfig.as_mut()),

@@ -14,10 +14,12 @@ use nodekeeper_core::job::settings::MaintenanceSettings;
 use nodekeeper_core::model::document::BadFile;
 use nodekeeper_core::model::link::Kubernetes;
 use nodekeeper_core::planner::settings::FleetSettings;
+use nodekeeper_core::selftest::settings::SelfTestSettings;
 use nodekeeper_core::slot::repair::Repair;
 use nodekeeper_node::coordinator::settings::{FleetLock, RebootRequired, Slurm};
 use nodekeeper_node::coordinator::slurm::scheduler::Scheduler;
 use nodekeeper_node::host::{Host, document};
+use nodekeeper_node::selftest::SelfTest;
 use serde::Serialize;
 
 use self::file::File;
@@ -51,6 +53,7 @@ pub struct Config {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub reboot_required: Option<RebootRequired>,
     pub repair: Repair,
+    pub self_test: SelfTestSettings,
     pub fleet: FleetSettings,
 }
 
@@ -103,6 +106,7 @@ impl Config {
             slurm: file.slurm,
             reboot_required: file.reboot_required,
             repair: file.repair,
+            self_test: file.self_test,
             fleet: file.fleet,
         })
     }
@@ -116,6 +120,15 @@ impl Config {
     #[cfg(feature = "remote")]
     pub fn kubernetes_node_name(&self) -> String {
         self.node_name.to_lowercase()
+    }
+
+    pub fn self_test(&self) -> SelfTest {
+        SelfTest {
+            settings: self.self_test.clone(),
+            health: self.health.clone(),
+            host: self.host.clone(),
+            state_dir: self.paths.state_dir.clone(),
+        }
     }
 
     /// `None` unless `slurm` is configured.

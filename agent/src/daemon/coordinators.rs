@@ -3,7 +3,8 @@
 //! | Coordinator | Brings |
 //! |---|---|
 //! | [`Holds`] | an operator's instruction to start nothing |
-//! | [`RequestCoordinator`] | repairs and requested reboots |
+//! | [`ForegroundLock`] | the wait for a running `agent selftest` |
+//! | [`RequestCoordinator`] | repairs, requested reboots and self-tests |
 //! | [`QuarantineCoordinator`] | the node's own quarantine, and the wait for a release |
 //! | [`Standalone`], [`FleetLockCoordinator`] or the cluster's | the slot; the last also Rollouts and a drain |
 //! | [`SlurmCoordinator`] | a drain, around whichever of those three is in use |
@@ -25,6 +26,7 @@ use nodekeeper_node::coordinator::slurm::SlurmCoordinator;
 use nodekeeper_node::evidence::keeper::EvidenceKeeper;
 use nodekeeper_node::evidence::saver::Saver;
 use nodekeeper_node::probes::monitor::Monitor;
+use nodekeeper_node::selftest::lock::ForegroundLock;
 use tokio::sync::Notify;
 
 use crate::config::Config;
@@ -37,7 +39,7 @@ pub struct Assembly {
     pub news: Arc<Notify>,
 }
 
-/// Must be called inside the runtime. Only a daemon requests repairs and reboots.
+/// Must be called inside the runtime. Only a daemon requests jobs of its own.
 pub fn assemble(
     config: &Config,
     context: &Context,
@@ -58,7 +60,8 @@ pub fn assemble(
         None => (slots, None),
     };
     let holds = Holds { boot: context.host.boot_id().ok() };
-    let mut all: Vec<Box<dyn Coordinator>> = vec![Box::new(holds)];
+    let mut all: Vec<Box<dyn Coordinator>> =
+        vec![Box::new(holds), Box::new(ForegroundLock::new(&context.state_dir))];
     if is_daemon {
         let settings = RequestSettings {
             repair: &config.repair,
@@ -96,6 +99,7 @@ fn slot_source(
             node_name: config.kubernetes_node_name(),
             is_maintenance_enabled: config.maintenance.enabled,
             drains_itself: config.slurm.is_some(),
+            tests_new_nodes: config.self_test.new_nodes,
         })
     });
     let slots: Box<dyn SlotSource> = match (&cluster, &config.fleet_lock) {

@@ -6,6 +6,8 @@ use nodekeeper_core::job::event::Event;
 use nodekeeper_core::job::view::{State, View};
 use nodekeeper_core::model::finding::{Severity, Verdict};
 use nodekeeper_core::model::quarantine::Source;
+use nodekeeper_core::model::time::Moment;
+use nodekeeper_core::selftest::result::Outcome;
 use nodekeeper_node::host::clock;
 use nodekeeper_node::probes::monitor::Monitor;
 
@@ -76,6 +78,14 @@ fn add_maintenance(metrics: &mut Metrics, view: &View, now: Timestamp) {
     }
     let repairs = view.repairs.len() as u64;
     metrics.count("recent_repairs", "Repairs that count towards the limit", &[], repairs);
+    if let Some(last) = &view.self_test {
+        for outcome in Outcome::ALL {
+            let help = "1 for the result of the latest self-test";
+            metrics.flag("self_test", help, &[("result", &outcome)], outcome == last.report.result);
+        }
+        let age = Moment(now).since(last.at).as_secs_f64();
+        metrics.set("self_test_age_seconds", "Time since the latest self-test", &[], age);
+    }
     for package in &view.packages {
         let age = now.duration_since(package.since.unwrap_or(now));
         metrics.set(

@@ -75,6 +75,9 @@ async fn run(
         Command::Reboot(Some(_)) if is_foreground => Err(CommandError::Unable(
             "the daemon is not running, and only it reboots on request".into(),
         )),
+        Command::SelfTest if is_foreground => Err(CommandError::Unable(
+            "the daemon is not running, and only it drains the node; leave out --drain".into(),
+        )),
         command => {
             // A release is judged by the verdict, and there is none before the first probe.
             if matches!(command, Command::Release { force: false }) {

@@ -73,6 +73,7 @@ impl RunningAgent {
             state_dir,
             host: config.host.clone(),
             settings: config.maintenance.clone(),
+            self_test: config.self_test(),
         };
         let Assembly {
             coordinator,

@@ -40,6 +40,12 @@ impl Site for ControllerSite {
             &[],
             stats.are_repairs_stopped,
         );
+        metrics.flag(
+            "controller_self_tests_stopped",
+            "1 while so many nodes have failed a self-test that no scheduled one is granted",
+            &[],
+            stats.are_self_tests_stopped,
+        );
         metrics.count(
             "controller_slurm_drains_refused",
             "Faulty hosts that may not drain themselves in Slurm because too many are drained",

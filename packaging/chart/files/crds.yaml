@@ -576,6 +576,11 @@ spec:
                 description: A node that holds a slot and does not report for this long counts as lost.
                 pattern: ^ *[0-9P].*[A-Za-z]$
                 type: string
+              selfTest:
+                description: >-
+                  Drain each node that changes, and have it pass its self-test before it returns
+                  to service.
+                type: boolean
               strategy:
                 description: >-
                   How nodes are grouped into batches. Without a strategy, a freed slot is
@@ -1463,6 +1468,30 @@ spec:
                 minimum: 0.0
                 nullable: true
                 type: integer
+              selfTest:
+                description: >-
+                  Asks the node for a self-test under a slot and a drain. Removing it calls off
+                  one that has not begun.
+                nullable: true
+                properties:
+                  by:
+                    type: string
+                  newNode:
+                    description: The controller has asked, and lifts the start-up taint once it has the answer.
+                    type: boolean
+                  note:
+                    description: The command's `--reason`.
+                    nullable: true
+                    type: string
+                  number:
+                    description: The node takes up each higher number once.
+                    format: uint64
+                    minimum: 0.0
+                    type: integer
+                required:
+                - by
+                - number
+                type: object
               work:
                 description: The Rollouts that the node is to prepare and run next, in order.
                 items:
@@ -1870,14 +1899,14 @@ spec:
                 type: object
               request:
                 description: >-
-                  A repair or a reboot that the node wants a slot for. It becomes the job once it
-                  is granted.
+                  A repair, a reboot or a self-test that the node wants a slot for. It becomes
+                  the job once it is granted.
                 nullable: true
                 properties:
                   reason:
                     type: string
                   rollout:
-                    description: "`self_repair` or `requested_reboot`."
+                    description: "`self_repair`, `requested_reboot`, `self_test` or `scheduled_self_test`."
                     type: string
                   waits:
                     description: The node wants no slot yet, such as while its jobs in Slurm end.
@@ -1885,6 +1914,73 @@ spec:
                 required:
                 - reason
                 - rollout
+                type: object
+              selfTest:
+                nullable: true
+                properties:
+                  answered:
+                    default: 0
+                    description: >-
+                      The number of the latest request that has had its self-test, or was called off
+                      on the node.
+                    format: uint64
+                    minimum: 0.0
+                    type: integer
+                  last:
+                    description: The tests that did not pass, and the lowest value of each other test.
+                    nullable: true
+                    properties:
+                      at:
+                        format: date-time
+                        type: string
+                      result:
+                        description: Ordered worst first.
+                        enum:
+                        - failed
+                        - passed
+                        - unknown
+                        type: string
+                      tests:
+                        items:
+                          description: One test of one device, or of the whole node.
+                          properties:
+                            device:
+                              description: A GPU's PCI address, or the name of an RDMA port.
+                              nullable: true
+                              type: string
+                            message:
+                              type: string
+                            name:
+                              description: A failure becomes the finding `selftest.NAME`.
+                              type: string
+                            result:
+                              description: Ordered worst first.
+                              enum:
+                              - failed
+                              - passed
+                              - unknown
+                              type: string
+                            unit:
+                              nullable: true
+                              type: string
+                            value:
+                              format: double
+                              nullable: true
+                              type: number
+                          required:
+                          - message
+                          - name
+                          - result
+                          type: object
+                        type: array
+                    required:
+                    - at
+                    - result
+                    - tests
+                    type: object
+                  newNodes:
+                    description: "The agent's config has `selfTest.newNodes: true`."
+                    type: boolean
                 type: object
               underWay:
                 default: false

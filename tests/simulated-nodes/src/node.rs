@@ -193,6 +193,7 @@ impl Node {
             health: Some(&healthy),
             is_maintenance_enabled: true,
             drains_itself: false,
+            tests_new_nodes: false,
         };
         let (status, condition) = report::compose(&agent, &self.assignment(&self.state));
         let status = Status {

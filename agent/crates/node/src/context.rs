@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use nodekeeper_core::job::settings::MaintenanceSettings;
 
 use crate::host::Host;
+use crate::selftest::SelfTest;
 
 /// The parts of the config that stay the same for as long as the daemon runs.
 pub struct Context {
@@ -12,4 +13,5 @@ pub struct Context {
     pub state_dir: PathBuf,
     pub host: Host,
     pub settings: MaintenanceSettings,
+    pub self_test: SelfTest,
 }

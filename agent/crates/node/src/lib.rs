@@ -17,6 +17,7 @@ pub mod nodewright;
 pub mod package_files;
 pub mod probes;
 pub mod report;
+pub mod selftest;
 pub mod step;
 pub mod store;
 #[cfg(feature = "remote")]

@@ -6,6 +6,7 @@ mod holds;
 mod nodes;
 mod plan;
 mod quarantine;
+mod selftest;
 mod slots;
 mod steer;
 mod tables;
@@ -84,6 +85,8 @@ enum Command {
     Quarantine(quarantine::Arguments<QuarantineTerms>),
     /// End the quarantine of nodes
     Release(quarantine::Arguments<ReleaseTerms>),
+    /// Drain nodes and test their GPUs. Exits 0 passed, 1 failed, 2 could not tell
+    Selftest(selftest::Arguments),
     /// Take a node's slot back. It keeps any cordon, and counts as failed
     SetAside { node: String },
     /// Give up the failed job of a deleted Rollout. The node returns to service once it is verified
@@ -135,6 +138,9 @@ pub fn main(config: &Config, arguments: &Arguments) -> anyhow::Result<ExitCode> 
                 quarantine::quarantine(&client, arguments, output).await
             }
             Command::Release(arguments) => quarantine::release(&client, arguments, output).await,
+            Command::Selftest(arguments) => {
+                return selftest::main(&client, arguments, output).await;
+            }
             Command::SetAside { node } => steer::set_aside(&client, node, output).await,
             Command::Abandon { node, reason } => {
                 steer::abandon(&client, node, reason, output).await

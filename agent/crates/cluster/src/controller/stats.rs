@@ -14,6 +14,7 @@ pub type StatsSender = tokio::sync::watch::Sender<Option<Stats>>;
 #[derive(Clone)]
 pub struct Stats {
     pub are_repairs_stopped: bool,
+    pub are_self_tests_stopped: bool,
     /// The faulty hosts that may not drain themselves because the cap on drains in Slurm is reached.
     pub slurm_drains_refused: usize,
     /// The number of quarantined nodes, in the order of [`Source::ALL`].
@@ -56,6 +57,7 @@ impl Stats {
         }
         Self {
             are_repairs_stopped: plan.repair_stop.is_some(),
+            are_self_tests_stopped: plan.self_test_stop.is_some(),
             slurm_drains_refused: fleet.states.values().filter(is_refused).count(),
             quarantined: Source::ALL.map(quarantined_by),
             quarantines_refused: (fleet.states.values())

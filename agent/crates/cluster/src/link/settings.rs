@@ -9,4 +9,6 @@ pub struct LinkOptions {
     pub is_maintenance_enabled: bool,
     /// The agent drains the node in Slurm before it claims a grant.
     pub drains_itself: bool,
+    /// `selfTest.newNodes`.
+    pub tests_new_nodes: bool,
 }

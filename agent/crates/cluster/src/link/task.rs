@@ -312,6 +312,7 @@ impl<A: LocalAgent> Task<A> {
             health: health.as_ref(),
             is_maintenance_enabled: self.options.is_maintenance_enabled,
             drains_itself: self.options.drains_itself,
+            tests_new_nodes: self.options.tests_new_nodes,
         };
         let (mut status, condition) = report::compose(&agent, assignment);
         status.node_uid = self.node.as_ref().map(|node| node.uid.clone()).unwrap_or_default();

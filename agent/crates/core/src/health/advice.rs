@@ -62,6 +62,9 @@ fn what_to_inspect(check: &Check) -> &'static str {
         Check::RdmaState | Check::NicState => {
             "inspect the cable and the switch port; if this was intended, run `agent accept`"
         }
+        Check::SelfTest(_) => {
+            "have it inspected, then run `agent selftest`; if this was intended, run `agent accept`"
+        }
         _ if check.component() == Some(Component::Network) => {
             "inspect the card, the cable and the switch port"
         }

@@ -41,6 +41,7 @@ pub fn evaluate(facts: &Facts, settings: &HealthSettings) -> Evaluation {
     let logged = kernel_log::rules::findings(facts, settings, &expect);
     findings.extend(logged.iter().cloned());
     findings.extend(custom::findings(&facts.custom, facts.gpu.paused));
+    findings.extend(facts.self_tests.findings());
     findings.extend(host::rules::findings(facts));
     if let Some(cause) = &facts.hardware_file_error {
         findings.push(Finding::unknown(Check::AgentMemory, cause));

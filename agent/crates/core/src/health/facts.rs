@@ -17,6 +17,7 @@ use super::nic::facts::LinkFacts;
 use super::pci::PciAddress;
 use super::pcie::facts::PcieFacts;
 use super::trends::Trends;
+use crate::selftest::record::SelfTestRecord;
 
 /// Snapshots store this, so its JSON, and that of every type in it, is a stored format.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
@@ -45,6 +46,8 @@ pub struct Facts {
     /// Why the fault record on disk could not be used.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub fault_record_problem: Option<String>,
+    #[serde(skip_serializing_if = "SelfTestRecord::is_empty")]
+    pub self_tests: SelfTestRecord,
 }
 
 /// One of the names by which an operator may refer to a device.
@@ -91,7 +94,9 @@ impl Facts {
             add(device.to_owned(), alias);
         }
         let on_record = self.recent_faults.iter().filter_map(|fault| fault.device.as_deref());
-        for device in self.kernel_log.errors.devices().chain(on_record) {
+        for device in
+            self.kernel_log.errors.devices().chain(on_record).chain(self.self_tests.devices())
+        {
             add(device.to_owned(), None);
         }
         names

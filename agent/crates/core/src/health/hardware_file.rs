@@ -5,6 +5,7 @@ use serde::{Deserialize, Serialize};
 use super::kernel_log::counts::ErrorCounts;
 use super::learned::Learned;
 use crate::model::time::BootId;
+use crate::selftest::record::SelfTestRecord;
 
 const VERSION: u32 = 1;
 
@@ -17,6 +18,8 @@ pub struct HardwareFile {
     /// Stored because the kernel's ring buffer may have wrapped before the next daemon starts.
     #[serde(rename = "kernelLog")]
     pub(super) logged_errors: ErrorCounts,
+    #[serde(rename = "selfTests", default, skip_serializing_if = "SelfTestRecord::is_empty")]
+    pub self_tests: SelfTestRecord,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -28,8 +31,13 @@ pub enum ParseError {
 }
 
 impl HardwareFile {
-    pub(super) fn new(boot: Option<BootId>, learned: Learned, logged_errors: ErrorCounts) -> Self {
-        Self { version: VERSION, boot, learned, logged_errors }
+    pub(super) fn new(
+        boot: Option<BootId>,
+        learned: Learned,
+        logged_errors: ErrorCounts,
+        self_tests: SelfTestRecord,
+    ) -> Self {
+        Self { version: VERSION, boot, learned, logged_errors, self_tests }
     }
 
     /// If the file was written in another boot than `boot`, what held only for that one is dropped.

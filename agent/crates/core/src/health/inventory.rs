@@ -141,6 +141,12 @@ impl Inventory {
         self.is_settling
     }
 
+    #[must_use]
+    pub fn without_failed_self_tests(mut self) -> Self {
+        self.faults.retain(|fault| !matches!(fault.check, Check::SelfTest(_)));
+        self
+    }
+
     /// Every way in which the node is worse than at `baseline`: hardware that is gone or degraded,
     /// then new faults. `repaired` lists the faults that the job is meant to repair.
     ///

@@ -153,14 +153,14 @@ fn matches(pattern: &str, text: &str) -> bool {
 }
 
 /// The settings that apply to one node: its profile, if it has one, over the top-level keys.
-pub(super) struct NodeSettings<'a> {
+pub(crate) struct NodeSettings<'a> {
     base: &'a HealthSettings,
     profile: Option<&'a Profile>,
 }
 
 impl HealthSettings {
     /// Picks the first profile that the node matches. `product` is its DMI product name.
-    pub(super) fn for_node(&self, gpu_models: &[&str], product: Option<&str>) -> NodeSettings<'_> {
+    pub(crate) fn for_node(&self, gpu_models: &[&str], product: Option<&str>) -> NodeSettings<'_> {
         let profile = self.profiles.iter().find(|profile| profile.applies_to(gpu_models, product));
         NodeSettings { base: self, profile }
     }

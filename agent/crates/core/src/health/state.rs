@@ -73,6 +73,7 @@ impl HealthState {
             Ok(file) => {
                 facts.learned = file.learned;
                 facts.kernel_log.errors = file.logged_errors;
+                facts.self_tests = file.self_tests;
             }
             Err(cause) => facts.hardware_file_error = Some(cause),
         }
@@ -192,6 +193,7 @@ impl HealthState {
         self.facts.learned.forget(&is_selected);
         self.facts.learned.host.accept(&self.facts.host, &is_selected);
         self.facts.kernel_log.errors.forget(&is_selected);
+        self.facts.self_tests.accept(&is_selected);
         self.trends.forget(&is_selected);
     }
 
@@ -213,10 +215,16 @@ impl HealthState {
     /// What to write to `hardware.json`. `None` while the existing file is unreadable, since only
     /// an operator may decide to lose what it holds.
     pub fn to_file(&self, boot: Option<BootId>) -> Option<HardwareFile> {
-        let Facts { learned, kernel_log, hardware_file_error: None, .. } = &self.facts else {
+        let Facts { learned, kernel_log, self_tests, hardware_file_error: None, .. } = &self.facts
+        else {
             return None;
         };
-        Some(HardwareFile::new(boot, learned.clone(), kernel_log.errors.clone()))
+        Some(HardwareFile::new(
+            boot,
+            learned.clone(),
+            kernel_log.errors.clone(),
+            self_tests.clone(),
+        ))
     }
 }
 

@@ -6,12 +6,14 @@ use serde::{Deserialize, Serialize};
 use super::dry_run::DryRun;
 use super::journal::{FailureReason, Job, Journal, LocalState, QueueEntry};
 use super::queue;
+use super::self_tests::{ABORTED, Asked};
 use super::settings::MaintenanceSettings;
 use super::transition::Transition;
 use crate::model::author::Author;
 use crate::model::finding::Finding;
 use crate::model::hold::Hold;
 use crate::model::job_kind::JobKind;
+use crate::model::names::Name;
 use crate::model::quarantine::Source;
 use crate::model::rollout::Rollout;
 use crate::model::time::{BootId, Now};
@@ -131,6 +133,30 @@ pub fn abort(journal: &Journal) -> Result<Transition, CommandError> {
     }
 }
 
+/// What `agent abort` does to a self-test that is still waiting to become a job, with its name.
+pub fn call_off_self_test(journal: &Journal) -> Option<(Name, Transition)> {
+    let request = journal.requests.open.as_ref().filter(|open| open.kind().is_self_test())?;
+    let call_off = Transition::CallOffSelfTest { cause: ABORTED.into() };
+    journal.job.is_none().then_some((request.rollout()?.name, call_off))
+}
+
+/// Asks for a self-test under a slot and a drain.
+pub fn self_test(
+    journal: &Journal,
+    author: Author,
+    settings: &MaintenanceSettings,
+) -> Result<Transition, CommandError> {
+    require_enabled(settings)?;
+    if let Some(job) = journal.failed_job() {
+        return Err(unable(format!(
+            "the failed job of {} would keep it waiting; run `agent retry`, or leave out --drain",
+            job.rollout
+        )));
+    }
+    let asked = Asked { author, cluster_request: None, is_for_new_node: false };
+    Ok(Transition::RequestSelfTest(asked.into()))
+}
+
 /// The queued Rollout that `agent abort` drops on a quarantined node with no job.
 pub fn awaiting_release(journal: &Journal) -> Option<&QueueEntry> {
     journal
@@ -225,14 +251,17 @@ pub fn reboot_in(job: &Job, reason: &str) -> Result<Transition, CommandError> {
 }
 
 /// Lets a job that has no Rollout finish without the hardware that it lost: a repair, a requested
-/// reboot or an abandoned job. A Rollout can instead be edited to say `verify: checks`.
+/// reboot or an abandoned job. So too without a self-test that could not tell. A Rollout can instead
+/// be edited to say `verify: checks`, or `selfTest: false`.
 pub fn accept_losses(journal: &Journal) -> Result<Transition, CommandError> {
     let has_no_rollout = |job: &&Job| job.kind().is_requested_by_node() || job.targets.is_empty();
-    match journal.job.as_ref().filter(has_no_rollout).and_then(Job::failure) {
-        Some(failure) if failure.reason == FailureReason::Hardware => {
-            Ok(Transition::ForgetBaseline)
-        }
-        _ => Err(unable("no repair or requested reboot is waiting for hardware")),
+    let has_failed_verify = |job: &&Job| {
+        job.failure().is_some_and(|failure| failure.reason == FailureReason::Hardware)
+            || (job.halt.is_none() && job.has_failed_self_test())
+    };
+    match journal.job.as_ref().filter(has_no_rollout).filter(has_failed_verify) {
+        Some(_) => Ok(Transition::ForgetBaseline),
+        None => Err(unable("no repair or requested reboot is waiting for hardware")),
     }
 }
 

@@ -4,9 +4,10 @@ use jiff::Timestamp;
 
 use super::journal::{
     Change, Ending, FailureReason, GrantState, Installed, Journal, LocalState, Progress, Revision,
-    Target, Unsettled, Work,
+    Target, Unsettled,
 };
 use crate::model::names::Name;
+use crate::model::package::Stage;
 
 const ENDINGS_KEPT: usize = 32;
 
@@ -32,7 +33,7 @@ pub fn abandon_job(journal: &mut Journal, now: Timestamp) {
             task.progress != Progress::Complete && task.packages.contains(&target.name)
         });
         match unfinished {
-            Some(task) if task.work != Work::Verify => {
+            Some(task) if task.stage != Stage::Verify => {
                 let unsettled = Unsettled {
                     rollout: job.rollout.clone(),
                     target: target.clone(),

@@ -7,9 +7,10 @@ use serde::{Deserialize, Serialize};
 
 use super::journal::{
     Change, Failure, FailureReason, Grant, GrantState, Job, LocalState, Revision, StepId, Task,
+    Work,
 };
 use super::quarantine_state::QuarantineState;
-use super::requests::NodeRequests;
+use super::requests::{NodeRequest, NodeRequests};
 use super::transition::Transition;
 use super::view::State;
 use crate::model::author::Author;
@@ -17,6 +18,7 @@ use crate::model::job_kind::JobKind;
 use crate::model::names::{Name, Version};
 use crate::model::package::Stage;
 use crate::model::quarantine::{Decision, Source};
+use crate::selftest::result::Run;
 use crate::text;
 
 const VERSION: u32 = 1;
@@ -139,6 +141,23 @@ impl Event {
             Transition::Requests(requests) => {
                 return Self::of_requests(&before.journal.requests, requests, at);
             }
+            // The request that follows has a line of its own.
+            Transition::RequestSelfTest(_) => return None,
+            Transition::CallOffSelfTest { cause } => {
+                let kind = before.journal.requests.open.as_ref().map(NodeRequest::kind);
+                let kind = kind.filter(|kind| kind.is_self_test()).unwrap_or(JobKind::SelfTest);
+                return Self::of_request(kind, format!("called off: {cause}"), at);
+            }
+            Transition::RecordSelfTest(run) => {
+                return Self::of_request(JobKind::SelfTest, self_test(run, before, after), at);
+            }
+            Transition::SelfTested(run) => Some(match after.journal.failed_job() {
+                Some(_) => {
+                    let failure = Failure::new(FailureReason::Exit, self_test(run, before, after));
+                    TaskNews::Error { failure, failed: true }
+                }
+                None => TaskNews::State(State::Complete, self_test(run, before, after)),
+            }),
             Transition::TakeSlot(_) => note("took the slot"),
             Transition::Start => {
                 Some(TaskNews::State(State::InProgress, starting(job?.current()?)))
@@ -330,11 +349,19 @@ impl fmt::Display for Event {
     }
 }
 
+fn self_test(run: &Run, before: &LocalState, after: &LocalState) -> String {
+    let is_quarantined = before.journal.quarantine.decisions != after.journal.quarantine.decisions;
+    let consequence = if is_quarantined { ". The node is quarantined" } else { "" };
+    format!("the self-test {}{consequence}", run.report)
+}
+
 /// Such as `reboot, attempt 2 of 3`. Empty for the first attempt of a script.
 fn starting(task: &Task) -> String {
     let mut parts = Vec::new();
     if let Some(interruption) = task.work.interruption() {
         parts.push(interruption);
+    } else if task.work == Work::SelfTest {
+        parts.push("self-test".into());
     } else if task.recheck {
         parts.push("checking again".into());
     }

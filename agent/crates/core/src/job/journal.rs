@@ -13,6 +13,7 @@ use serde::{Deserialize, Serialize};
 
 use super::quarantine_state::QuarantineState;
 use super::requests::NodeRequests;
+use super::self_tests::SelfTests;
 use crate::health::inventory::Inventory;
 use crate::model::finding::Finding;
 use crate::model::hold::Hold;
@@ -98,6 +99,8 @@ pub struct Journal {
     /// [`Journal::drain_ownership`].
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub slurm_fault_drain: bool,
+    #[serde(default, skip_serializing_if = "SelfTests::is_empty")]
+    pub self_tests: SelfTests,
 }
 
 /// What the journal knows of the node's drain in Slurm, whose `Reason` Slurm can overwrite.
@@ -306,6 +309,8 @@ pub enum Work {
         timeout: Period,
     },
     Reboot,
+    /// Runs between two `Verify` tasks: the GPUs must be ready for it, and still be sound after it.
+    SelfTest,
     Verify,
 }
 
@@ -406,7 +411,7 @@ impl Journal {
         self.job.as_ref().filter(|job| job.failure().is_some())
     }
 
-    /// The job, if it is a repair or a requested reboot.
+    /// The job, if the node has requested it for itself.
     pub fn requested_job(&self) -> Option<&Job> {
         self.job.as_ref().filter(|job| job.kind().is_requested_by_node())
     }
@@ -502,9 +507,27 @@ impl Job {
             || self.targets.iter().any(|target| rollout.package(&target.name).is_some())
     }
 
+    pub fn is_aborted(&self) -> bool {
+        self.halt.as_ref().is_some_and(|halt| halt.reason == FailureReason::Aborted)
+    }
+
     /// Whether the job was stopped for an operator to decide, and did not just run out of attempts.
     pub fn awaits_decision(&self) -> bool {
         self.halt.is_some() || self.tasks.iter().any(Task::is_held)
+    }
+
+    pub fn self_test(&self) -> Option<&Task> {
+        self.tasks.iter().find(|task| task.work == Work::SelfTest)
+    }
+
+    pub fn has_failed_self_test(&self) -> bool {
+        self.self_test().is_some_and(|task| task.failure().is_some())
+    }
+
+    /// Whether the job has a self-test that has not been started.
+    pub fn awaits_self_test(&self) -> bool {
+        self.running.is_none()
+            && self.self_test().is_some_and(|task| task.progress != Progress::Complete)
     }
 
     /// Whether the node must be drained for the job.
@@ -529,6 +552,12 @@ impl Task {
             Progress::Erroring { failure, failed: true } => Some(failure),
             _ => None,
         }
+    }
+
+    /// Whether a job that drains may start this task only on an empty node.
+    pub fn needs_drain(&self) -> bool {
+        self.work == Work::SelfTest
+            || !matches!(self.stage, Stage::Prepare | Stage::PostInterrupt | Stage::Verify)
     }
 
     /// Whether `agent reboot` has added this task to a job. Every other reboot is for a package.
@@ -562,7 +591,9 @@ impl Work {
             Self::Restart { services, .. } => {
                 Some(format!("restart {}", text::join(services, ", ")))
             }
-            Self::Fetch | Self::Needed | Self::Script { .. } | Self::Verify => None,
+            Self::Fetch | Self::Needed | Self::Script { .. } | Self::SelfTest | Self::Verify => {
+                None
+            }
         }
     }
 }

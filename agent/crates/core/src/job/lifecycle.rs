@@ -1,11 +1,13 @@
 //! Decides a job's next move, from the journal and from what the engine has just observed.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use super::journal::{
     Failure, FailureReason, Job, LocalState, Progress, QueueEntry, StepId, Task, Work,
 };
 use super::observation::Observation;
+use super::self_tests::ABORTED;
 use super::settings::MaintenanceSettings;
 use super::transition::Transition;
 use super::wait::WaitReason;
@@ -81,6 +83,9 @@ pub fn next(local: &LocalState, settings: &MaintenanceSettings, seen: &Observed)
     if seen.shutting_down {
         return Move::Wait(WaitReason::Shutdown);
     }
+    if job.kind().is_self_test() && job.is_aborted() {
+        return Move::Record(Transition::CallOffSelfTest { cause: ABORTED.into() });
+    }
     // A job that took over now would not know that the next boot was asked for.
     let is_reboot_due = task.asked_for_reboot()
         && job.failure().is_none()
@@ -102,9 +107,11 @@ pub fn next(local: &LocalState, settings: &MaintenanceSettings, seen: &Observed)
         return take_slot(job, seen);
     }
     match task.work {
-        Work::Fetch | Work::Needed | Work::Script { .. } | Work::Restart { .. } => {
-            start_step(job, task, seen)
-        }
+        Work::Fetch
+        | Work::Needed
+        | Work::Script { .. }
+        | Work::Restart { .. }
+        | Work::SelfTest => start_step(job, task, seen),
         Work::Reboot => reboot(job, task, settings, seen),
         Work::Verify => verify(job, task, settings, seen),
     }
@@ -182,11 +189,14 @@ fn follow_step(
             Transition::RebootRequested
         }
         Observation::NeverStarted | Observation::Vanished => killed("the step left no result"),
-        Observation::Succeeded if matches!(task.work, Work::Fetch | Work::Needed) => {
+        Observation::Succeeded
+            if matches!(task.work, Work::Fetch | Work::Needed | Work::SelfTest) =>
+        {
             killed("the step left no answer")
         }
         Observation::Succeeded => Transition::Complete,
         Observation::Found(discovery) => Transition::Found(discovery.clone()),
+        Observation::SelfTested(run) => Transition::SelfTested(Arc::clone(run)),
         Observation::Failed(failure) => after_failure(task, failure.clone(), seen),
     };
     Some(Move::Record(transition))
@@ -277,7 +287,9 @@ fn wait_for_reboot(job: &Job, settings: &MaintenanceSettings) -> Move {
 /// Finishes the job, which gives the slot back, once the hardware is no worse than the baseline.
 fn verify(job: &Job, task: &Task, settings: &MaintenanceSettings, seen: &Observed) -> Move {
     // Our drain in Slurm is lifted between the two: after `verify`, and before the slot is given back.
-    let verified = if job.owns_slurm_drain { Transition::Complete } else { Transition::Finish };
+    let is_last = job.tasks.iter().filter(|task| task.progress != Progress::Complete).count() == 1;
+    let verified =
+        if is_last && !job.owns_slurm_drain { Transition::Finish } else { Transition::Complete };
     let (Some(baseline), Verify::Hardware) = (&job.baseline, job.verify) else {
         return Move::Record(verified);
     };
@@ -285,6 +297,11 @@ fn verify(job: &Job, task: &Task, settings: &MaintenanceSettings, seen: &Observe
         return Move::Record(Transition::Start);
     }
     let Some(hardware) = fresh_hardware(job, seen) else { return Move::Wait(WaitReason::Probe) };
+    // A job's own self-test decides what an earlier failure means, and what its own does.
+    let hardware = match job.self_test() {
+        Some(_) => &hardware.clone().without_failed_self_tests(),
+        None => hardware,
+    };
     let losses =
         hardware.losses_since(&baseline.hardware, &job.repaired_faults, job.drains()).join("; ");
     let deadline = job.moved + settings.verify_timeout.get();

@@ -20,6 +20,7 @@ pub mod quarantine;
 pub mod quarantine_state;
 mod queue;
 pub mod requests;
+pub mod self_tests;
 pub mod settings;
 pub mod slot_state;
 mod tasks;

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::journal::Failure;
 use crate::model::package::content::Content;
+use crate::selftest::result::Run;
 
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub enum Observation {
@@ -16,6 +17,7 @@ pub enum Observation {
     Vanished,
     Succeeded,
     Found(Discovery),
+    SelfTested(Arc<Run>),
     Failed(Failure),
 }
 

@@ -26,7 +26,7 @@ pub fn job(
     let planner = Planner { local, journal, earlier, rollout, revision };
 
     let packages: Vec<_> = rollout.packages.iter().map(|wanted| planner.package(wanted)).collect();
-    let mut tasks = tasks::in_order(&packages);
+    let mut tasks = tasks::in_order(&packages, rollout.self_test);
     planner.carry_over(&mut tasks);
     Job {
         rollout: rollout.name.clone(),
@@ -34,6 +34,7 @@ pub fn job(
         verify: rollout.verify,
         repaired_faults: rollout.repaired_faults.clone(),
         packages_drain: earlier.is_some_and(Job::needs_idle_driver)
+            || rollout.self_test
             || packages.iter().any(PlannedPackage::needs_drain),
         targets: packages.into_iter().filter_map(|package| package.target).collect(),
         tasks,

@@ -4,8 +4,9 @@
 
 use std::time::Duration;
 
-use super::journal::{Job, Work};
+use super::journal::Job;
 use super::wait::WaitReason;
+use crate::model::package::Stage;
 use crate::model::time::Uptime;
 
 /// The least time from one probe to the next while `verify` waits for hardware.
@@ -26,7 +27,7 @@ pub enum Probing {
 fn is_half_done(job: &Job) -> bool {
     job.failure().is_none()
         && job.targets.iter().any(|target| target.touched)
-        && job.current().is_some_and(|task| task.work != Work::Verify)
+        && job.current().is_some_and(|task| task.stage != Stage::Verify)
 }
 
 /// `last_pass` is when the latest full pass began.

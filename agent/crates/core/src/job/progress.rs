@@ -2,8 +2,10 @@
 
 use super::journal::{Failure, FailureReason, Job, Progress, StepId, Task, Work};
 use crate::health::inventory::Inventory;
+use crate::model::job_kind::JobKind;
 use crate::model::package::{DEFAULT_ATTEMPTS, Stage};
 use crate::model::time::BootId;
+use crate::selftest::result::{Outcome, Report};
 
 /// One boot may be a power cut and two may be bad luck. Three mean that the work crashes the host.
 const UNEXPECTED_BOOTS_TO_FAIL: u32 = 3;
@@ -14,12 +16,13 @@ pub fn start(job: &mut Job, step: StepId) {
     task.tries = task.tries.saturating_add(1);
     let (stage, packages) = (task.stage, task.packages.clone());
     // The engine verifies by itself, with no step.
-    if stage == Stage::Verify {
+    if task.work == Work::Verify {
         return;
     }
     job.running = Some(step);
+    let changes_node = !matches!(stage, Stage::Prepare | Stage::Verify);
     for target in &mut job.targets {
-        target.touched |= stage != Stage::Prepare && packages.contains(&target.name);
+        target.touched |= changes_node && packages.contains(&target.name);
     }
 }
 
@@ -57,6 +60,27 @@ pub fn error(job: &mut Job, failure: &Failure, failed: bool) {
     task.progress = Progress::Erroring { failure: failure.clone(), failed };
 }
 
+/// A Rollout must halt on a self-test that has not passed. A job of the node's own ends after one that
+/// has failed, since the quarantine then keeps the node out without holding a slot.
+pub fn self_tested(job: &mut Job, report: &Report) {
+    let fails_job = match report.result {
+        Outcome::Passed => false,
+        Outcome::Failed => job.kind() == JobKind::Rollout,
+        Outcome::Unknown => !job.kind().is_self_test(),
+    };
+    if fails_job {
+        error(job, &Failure::new(FailureReason::Exit, format!("the self-test {report}")), true);
+    } else {
+        complete(job);
+    }
+}
+
+/// Leaves a job that is only a self-test with nothing to do but verify the node.
+pub fn call_off_self_test(job: &mut Job) {
+    job.halt.take_if(|halt| halt.reason == FailureReason::Aborted);
+    job.tasks.retain(|task| task.work != Work::SelfTest || task.progress == Progress::Complete);
+}
+
 pub fn rebooted(job: &mut Job, boot: &BootId) {
     complete(job);
     job.boot = boot.clone();
@@ -90,9 +114,8 @@ pub fn unexpected_boot(job: &mut Job, boot: &BootId) {
 
 /// A `verify` that has passed says nothing about the node after its next boot.
 fn verify_again(job: &mut Job) {
-    if job.is_verified()
-        && let Some(verify) = job.tasks.last_mut()
-    {
+    let done = job.tasks.iter_mut().take_while(|task| task.progress == Progress::Complete);
+    if let Some(verify) = done.last().filter(|task| task.work == Work::Verify) {
         (verify.progress, verify.tries) = (Progress::Pending, 0);
     }
 }
@@ -159,6 +182,7 @@ pub fn abort(job: &mut Job) {
 
 pub fn forget_baseline(job: &mut Job) {
     job.repaired_faults.clear();
+    job.tasks.retain(|task| task.work != Work::SelfTest || task.failure().is_none());
     if let Some(baseline) = &mut job.baseline {
         baseline.hardware = Inventory::default();
     }

@@ -1,9 +1,12 @@
 //! What the journal keeps of the node's quarantine. This type is stored.
 
+use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+use crate::model::author::Author;
 use crate::model::quarantine::{Decisions, Quarantine, Source};
 use crate::model::time::BootId;
+use crate::selftest::result::{Outcome, Report};
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
@@ -22,6 +25,9 @@ pub struct QuarantineState {
     /// The boot in which an operator answered the node's own quarantine with `agent reboot`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub reboot_asked_in: Option<BootId>,
+    /// The node's own quarantine is for a failed self-test alone, so one that passes ends it.
+    #[serde(rename = "forSelfTest", skip_serializing_if = "std::ops::Not::not")]
+    pub is_for_self_test: bool,
 }
 
 impl QuarantineState {
@@ -36,6 +42,17 @@ impl QuarantineState {
     #[must_use]
     pub fn with(&self, decisions: Decisions) -> Self {
         Self { decisions, ..self.clone() }
+    }
+
+    /// A node that has already quarantined itself keeps that quarantine, and its cause.
+    pub(super) fn note_self_test(&mut self, report: &Report, boot: &BootId, now: Timestamp) {
+        if report.result != Outcome::Failed || self.decisions.has(Source::Automatic) {
+            return;
+        }
+        let author = Author::agent(format!("the self-test {report}"));
+        self.decisions = self.decisions.clone().quarantined(Source::Automatic, author, now);
+        self.begun_in = Some(boot.clone());
+        self.is_for_self_test = !self.is_due;
     }
 
     /// A reboot that was asked for before the fault came is no answer to it, and ends nothing.

@@ -1,4 +1,4 @@
-//! The jobs that a node requests for itself: a repair, or a reboot. These types are stored in the
+//! The jobs that a node requests for itself: a repair, a reboot or a self-test. These types are stored in the
 //! journal.
 //!
 //! A request becomes an ordinary Rollout, so the lifecycle needs to know nothing about it.
@@ -59,6 +59,9 @@ pub struct NodeRequest {
     pub waits_for: Option<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub wait_code: Option<WaitCode>,
+    /// A repair is to end with a self-test.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub self_test: bool,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -68,6 +71,10 @@ pub enum Trigger {
     Operator,
     Fault,
     Sentinel,
+    /// Someone has asked for a self-test.
+    SelfTest,
+    /// `selfTest.every` has passed.
+    Schedule,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -111,6 +118,8 @@ impl NodeRequest {
         match self.trigger {
             Trigger::Fault => JobKind::Repair,
             Trigger::Operator | Trigger::Sentinel => JobKind::Reboot,
+            Trigger::SelfTest => JobKind::SelfTest,
+            Trigger::Schedule => JobKind::ScheduledSelfTest,
         }
     }
 
@@ -123,7 +132,12 @@ impl NodeRequest {
     /// so that each request is a new job.
     pub fn rollout(&self) -> Option<Rollout> {
         let name = Name::try_from(self.name().to_owned()).ok()?;
-        let method = if self.reset.is_some() { "reset" } else { "reboot" };
+        let is_self_test = self.kind().is_self_test();
+        let method = match self.reset {
+            _ if is_self_test => "test",
+            Some(_) => "reset",
+            None => "reboot",
+        };
         let version = format!("{method}-{}", self.number).try_into().ok()?;
         let mut package = Package::empty(name.clone(), version);
         package.drain = true;
@@ -132,13 +146,14 @@ impl NodeRequest {
             let run = format!("exec {}", text::join(quoted, " ")).try_into().ok()?;
             package.stages.apply = Some(Scripts { run: Some(run), check: None });
             package = package.limited_to(NonZeroU32::MIN, RESET_TIMEOUT);
-        } else {
+        } else if !is_self_test {
             package.interrupt =
                 Some(Interrupt { kind: InterruptKind::Reboot, services: Vec::new() });
         }
         Some(Rollout {
             packages: vec![package],
             repaired_faults: self.faults.clone(),
+            self_test: is_self_test || self.self_test,
             ..Rollout::empty(name, Verify::Hardware)
         })
     }

@@ -14,7 +14,7 @@
 //! Neither fact depends on a stage's state, the daemon or the boot. So a failure, a restart or a
 //! reboot cannot free a slot.
 
-use super::journal::{GrantState, Job, Journal};
+use super::journal::{GrantState, Job, Journal, Work};
 use super::quarantine;
 use crate::model::package::Stage;
 
@@ -83,7 +83,7 @@ pub fn has_work_for_slot(journal: &Journal) -> bool {
     job.current().is_some_and(|task| match task.stage {
         Stage::Prepare => false,
         // Checking and verifying change nothing, so a node that was set aside needs no new slot.
-        Stage::Verify => !job.has_begun(),
+        Stage::Verify if task.work == Work::Verify => !job.has_begun(),
         _ => !task.recheck,
     })
 }

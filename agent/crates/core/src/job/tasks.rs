@@ -15,7 +15,7 @@ pub struct PlannedPackage<'a> {
 }
 
 /// All the tasks of a job: fetches, `needed` checks, every `prepare`, the changes, and `verify`.
-pub fn in_order(packages: &[PlannedPackage]) -> Vec<Task> {
+pub fn in_order(packages: &[PlannedPackage], has_self_test: bool) -> Vec<Task> {
     let mut tasks = Vec::new();
     for package in packages.iter().filter(|package| package.needs_fetch()) {
         tasks.push(task(Stage::Prepare, &[package], Work::Fetch));
@@ -25,7 +25,13 @@ pub fn in_order(packages: &[PlannedPackage]) -> Vec<Task> {
     }
     tasks.extend(stages_in_order(packages));
     let targeted: Vec<_> = packages.iter().filter(|package| package.target.is_some()).collect();
-    tasks.push(task(Stage::Verify, &targeted, Work::Verify));
+    let verify = task(Stage::Verify, &targeted, Work::Verify);
+    if has_self_test {
+        // One attempt, or a GPU that fails now and then would be tested until it passed.
+        let self_test = Task { work: Work::SelfTest, attempts: 1, ..verify.clone() };
+        tasks.extend([verify.clone(), self_test]);
+    }
+    tasks.push(verify);
     tasks
 }
 

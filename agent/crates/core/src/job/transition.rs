@@ -9,6 +9,7 @@ use super::journal::{
 use super::observation::Discovery;
 use super::quarantine_state::QuarantineState;
 use super::requests::{NodeRequests, RebootCommand};
+use super::self_tests::Asked;
 use super::slot_state::SlotState;
 use super::{ending, plan, progress, queue};
 use crate::health::inventory::Inventory;
@@ -16,6 +17,7 @@ use crate::model::author::Author;
 use crate::model::hold::Hold;
 use crate::model::rollout::Rollout;
 use crate::model::time::{BootId, Now, Timer};
+use crate::selftest::result::Run;
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Transition {
@@ -38,6 +40,8 @@ pub enum Transition {
     Complete,
     /// A fetch or a `needed` check has its answer, so the job is planned again.
     Found(Discovery),
+    /// The job's own self-test has a result.
+    SelfTested(Arc<Run>),
     Error {
         failure: Failure,
         failed: bool,
@@ -77,11 +81,19 @@ pub enum Transition {
     },
     CancelReboot,
     Quarantine(Box<QuarantineState>),
+    /// An operator or the controller has asked for a self-test, which is to be a job of its own.
+    RequestSelfTest(Box<Asked>),
+    /// Ends the request for a self-test, and puts off a scheduled one.
+    CallOffSelfTest {
+        cause: String,
+    },
+    /// `agent selftest` has a result, outside any job.
+    RecordSelfTest(Arc<Run>),
 
     // Only from a coordinator.
     /// Queues a Rollout from the cluster.
     Enqueue(Arc<Rollout>),
-    /// Queues a repair or a reboot. It needs no cluster, and is no answer to another job's failure.
+    /// Queues a job of the node's own. It needs no cluster, and is no answer to another job's failure.
     EnqueueRequested(Arc<Rollout>),
     Withdraw(Revision),
     /// Puts a job that has not begun back in the queue, so that others can pass it.
@@ -109,6 +121,14 @@ impl Transition {
     /// Whether this moves the job onto the node, so that it needs the coordinators' consent.
     pub fn starts_work(&self) -> bool {
         matches!(self, Self::Start | Self::TakeSlot(_))
+    }
+
+    /// The self-test whose result this records.
+    pub fn self_test(&self) -> Option<&Run> {
+        match self {
+            Self::SelfTested(run) | Self::RecordSelfTest(run) => Some(run),
+            _ => None,
+        }
     }
 
     /// Whether this relies on finished work that a power cut could still undo.
@@ -155,6 +175,13 @@ impl Transition {
             Self::UndoStart => advance(journal, now, progress::undo_start),
             Self::Complete => advance(journal, now, progress::complete),
             Self::Found(discovery) => record_discovery(local, discovery, now),
+            Self::SelfTested(run) => {
+                record_self_test(journal, run, true, boot, now);
+                advance(journal, now, |job| progress::self_tested(job, &run.report));
+            }
+            Self::RecordSelfTest(run) => record_self_test(journal, run, false, boot, now),
+            Self::RequestSelfTest(asked) => journal.self_tests.ask(asked),
+            Self::CallOffSelfTest { .. } => call_off_self_test(journal, now),
             Self::Error { failure, failed } => {
                 advance(journal, now, |job| progress::error(job, failure, *failed));
             }
@@ -242,6 +269,19 @@ fn advance(journal: &mut Journal, now: Now, change: impl FnOnce(&mut Job)) {
 fn request_reboot(journal: &mut Journal, reason: &str, boot: &BootId) {
     journal.requests.reboot = Some(RebootCommand { reason: reason.to_owned(), boot: boot.clone() });
     journal.quarantine.note_reboot_command(boot);
+}
+
+/// A failure and its quarantine are one write, so that no reader sees the node fail and stay in service.
+fn record_self_test(journal: &mut Journal, run: &Run, is_of_job: bool, boot: &BootId, now: Now) {
+    journal.self_tests.record(&run.report, is_of_job, now.wall);
+    journal.quarantine.note_self_test(&run.report, boot, now.wall);
+}
+
+fn call_off_self_test(journal: &mut Journal, now: Now) {
+    journal.self_tests.call_off(now.wall);
+    if journal.job.as_ref().is_some_and(|job| job.kind().is_self_test() && job.running.is_none()) {
+        advance(journal, now, progress::call_off_self_test);
+    }
 }
 
 fn requeue(journal: &mut Journal) {

@@ -17,6 +17,7 @@ use crate::model::hold::Hold;
 use crate::model::names::{Name, Version};
 use crate::model::package::Stage;
 use crate::model::quarantine::Quarantine;
+use crate::model::self_test::LastSelfTest;
 use crate::model::time::BootId;
 use crate::model::wait::WaitCode;
 
@@ -37,7 +38,7 @@ pub struct View {
     pub hold: Option<Hold>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub quarantine: Option<Quarantine>,
-    /// A repair or a reboot that the node has asked for.
+    /// A repair, a reboot or a self-test that the node has asked for.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub request: Option<RequestView>,
     /// The recent repairs, which count towards `repair.maxRepairs`.
@@ -46,6 +47,11 @@ pub struct View {
     /// Why the node will not repair its fault.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub needs_person: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub self_test: Option<LastSelfTest>,
+    /// Someone has asked for a self-test, which has no result yet.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub awaits_self_test: bool,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -124,6 +130,8 @@ impl View {
                 .map(|repair| RepairView { at: repair.at, reason: repair.reason.clone() })
                 .collect(),
             needs_person: requests.needs_person.clone(),
+            self_test: journal.self_tests.last.clone(),
+            awaits_self_test: journal.self_tests.asked.is_some(),
             ..Self::default()
         }
     }

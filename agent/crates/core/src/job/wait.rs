@@ -124,7 +124,14 @@ pub enum WaitReason {
         cause: String,
     },
 
-    // Repairs and requested reboots.
+    // The node's own requests.
+    /// `agent selftest` has the GPUs.
+    ForegroundSelfTest,
+    /// A new node's self-test could not tell. `last` completes "The self-test ...".
+    SelfTestAgain {
+        last: String,
+        until: Timestamp,
+    },
     NeedsOperator {
         cause: String,
     },
@@ -192,6 +199,7 @@ impl WaitReason {
                 WaitCode::NeedsOperator
             }
             Self::Quarantined { .. } => WaitCode::Quarantined,
+            Self::ForegroundSelfTest | Self::SelfTestAgain { .. } => WaitCode::SelfTest,
             Self::SentinelStuck { .. } => WaitCode::SentinelStuck,
             Self::SentinelUnreadable { .. } => WaitCode::SentinelUnreadable,
             Self::SentinelLimit { .. } => WaitCode::SentinelLimit,
@@ -323,6 +331,10 @@ impl fmt::Display for WaitReason {
             }
             Self::SlurmUnreachable { cause, .. } => write!(f, "Slurm to answer: {cause}"),
             Self::NeedsOperator { cause } => write!(f, "an operator: {cause}"),
+            Self::ForegroundSelfTest => f.write_str("a running `agent selftest` to end"),
+            Self::SelfTestAgain { last, until } => {
+                write!(f, "another self-test at {until:.0}, since the last one {last}")
+            }
             Self::SentinelStuck { sentinel } => {
                 write!(f, "the sentinel to go, since a reboot did not clear it: {sentinel}")
             }
@@ -345,6 +357,7 @@ fn describe_step(
     match work {
         Work::Fetch => write!(f, "the fetch of {packages} to end"),
         Work::Needed => write!(f, "the `needed` check of {packages} to end"),
+        Work::SelfTest => f.write_str("the self-test to end"),
         _ => write!(f, "the {stage} stage of {packages} to end"),
     }
 }

@@ -7,6 +7,8 @@ use strum::{Display, EnumIter, EnumString, IntoEnumIterator};
 
 /// What the name of a site's own check starts with.
 pub const CUSTOM_PREFIX: &str = "custom.";
+/// What the name of a failed self-test starts with.
+const SELF_TEST_PREFIX: &str = "selftest.";
 
 /// The check that produced a finding. In JSON it is its name, such as `"gpu.ecc"`.
 #[derive(
@@ -173,6 +175,9 @@ pub enum Check {
     /// A site's own check, by the name that the config gives it.
     #[strum(to_string = "custom.{0}")]
     Custom(String),
+    /// A part of the self-test, by its name.
+    #[strum(to_string = "selftest.{0}")]
+    SelfTest(String),
     /// A name that only a newer agent knows. It is written back as it was read.
     #[strum(default)]
     Unrecognized(String),
@@ -197,7 +202,9 @@ impl Check {
     }
 
     pub(crate) fn built_in() -> impl Iterator<Item = Self> {
-        Self::iter().filter(|check| !matches!(check, Self::Custom(_) | Self::Unrecognized(_)))
+        Self::iter().filter(|check| {
+            !matches!(check, Self::Custom(_) | Self::SelfTest(_) | Self::Unrecognized(_))
+        })
     }
 
     /// `None` for a check that is not about one kind of hardware.
@@ -281,6 +288,7 @@ impl Check {
             | Self::PcieErrors
             | Self::PcieLink
             | Self::Custom(_)
+            | Self::SelfTest(_)
             | Self::Unrecognized(_) => None,
         }
     }
@@ -323,9 +331,12 @@ impl Check {
 
 impl From<String> for Check {
     fn from(name: String) -> Self {
-        match name.strip_prefix(CUSTOM_PREFIX) {
-            Some(custom) => Self::Custom(custom.to_owned()),
-            None => name.parse().unwrap_or(Self::Unrecognized(name)),
+        if let Some(custom) = name.strip_prefix(CUSTOM_PREFIX) {
+            Self::Custom(custom.to_owned())
+        } else if let Some(test) = name.strip_prefix(SELF_TEST_PREFIX) {
+            Self::SelfTest(test.to_owned())
+        } else {
+            name.parse().unwrap_or(Self::Unrecognized(name))
         }
     }
 }
@@ -354,7 +365,8 @@ mod tests {
     fn every_name_survives_json_even_one_from_a_newer_agent() {
         let others = [
             (Check::Custom("scratch".into()), "custom.scratch".to_owned()),
-            (Check::Unrecognized("selftest.nccl".into()), "selftest.nccl".to_owned()),
+            (Check::SelfTest("nccl".into()), "selftest.nccl".to_owned()),
+            (Check::Unrecognized("dpu.state".into()), "dpu.state".to_owned()),
         ];
         let built_in = Check::built_in().map(|check| (check.clone(), check.to_string()));
         for (check, name) in built_in.chain(others) {

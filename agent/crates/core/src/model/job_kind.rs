@@ -10,12 +10,16 @@ pub enum JobKind {
     Repair,
     /// A reboot that `agent reboot` or the reboot sentinel requested.
     Reboot,
+    /// A self-test that an operator asked for, or the controller for a new node.
+    SelfTest,
+    /// The self-test of `selfTest.every`, which evicts nothing.
+    ScheduledSelfTest,
 }
 
 impl JobKind {
     /// The kind of a job that is stored under this Rollout name.
     pub fn of(rollout: &str) -> Self {
-        [Self::Repair, Self::Reboot]
+        [Self::Repair, Self::Reboot, Self::SelfTest, Self::ScheduledSelfTest]
             .into_iter()
             .find(|kind| kind.reserved_name() == Some(rollout))
             .unwrap_or(Self::Rollout)
@@ -28,7 +32,13 @@ impl JobKind {
             Self::Rollout => None,
             Self::Repair => Some("self_repair"),
             Self::Reboot => Some("requested_reboot"),
+            Self::SelfTest => Some("self_test"),
+            Self::ScheduledSelfTest => Some("scheduled_self_test"),
         }
+    }
+
+    pub const fn is_self_test(self) -> bool {
+        matches!(self, Self::SelfTest | Self::ScheduledSelfTest)
     }
 
     pub const fn is_requested_by_node(self) -> bool {

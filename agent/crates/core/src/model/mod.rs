@@ -22,6 +22,7 @@ pub mod quarantine;
 pub mod rollout;
 pub mod rollout_status;
 pub mod selection;
+pub mod self_test;
 pub mod sources;
 pub mod strategy;
 pub mod time;

@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::author::Author;
+use super::check::Check;
 use super::done::Presence;
 use super::wait::WaitCode;
 use schemars::JsonSchema;
@@ -15,6 +16,7 @@ use super::hold::Hold;
 use super::job_kind::JobKind;
 use super::period::Period;
 use super::quarantine::Decisions;
+use super::self_test::{SelfTestRequest, SelfTestStatus};
 use super::time::Moment;
 
 /// On a NodeState, `true` makes it stand for a host with no Node. Its other labels are the host's.
@@ -61,6 +63,8 @@ pub struct Spec {
     /// The node has quarantined itself, and the fleet's cap has no room for it.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub quarantine_refused: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub self_test: Option<Box<SelfTestRequest>>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
@@ -156,7 +160,7 @@ pub struct Status {
     /// The agent has drained the node in Slurm for a fault. Absent from one that would not ask first.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub drained_for_fault: Option<bool>,
-    /// A repair or a reboot that the node wants a slot for. It becomes the job once it is granted.
+    /// A repair, a reboot or a self-test that the node wants a slot for. It becomes the job once it is granted.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub request: Option<Request>,
     /// Why the node will not repair the fault that it has.
@@ -193,12 +197,14 @@ pub struct Status {
     /// A summary of the node's fault record, as of the last write. A change in this causes no write.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub faults: Option<Box<FaultSummary>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub self_test: Option<Box<SelfTestStatus>>,
     pub packages: Vec<Package>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
 pub struct Request {
-    /// `self_repair` or `requested_reboot`.
+    /// `self_repair`, `requested_reboot`, `self_test` or `scheduled_self_test`.
     pub rollout: String,
     pub reason: String,
     /// The node wants no slot yet, such as while its jobs in Slurm end.
@@ -290,7 +296,7 @@ impl Status {
         Duration::from_secs(self.heartbeat_seconds.into()) * MISSED_HEARTBEATS
     }
 
-    /// The name of the repair or reboot that the node wants a slot for now. Any other name is
+    /// The name of the job that the node itself wants a slot for now. Any other name is
     /// ignored, so that an agent cannot get a slot in a Rollout's name.
     pub fn requested(&self) -> Option<&str> {
         let request = self.request.as_ref()?;
@@ -307,6 +313,11 @@ impl Status {
                 Presence::Verified { rollout, version, settings: digest }
             }
         }
+    }
+
+    pub fn has_failed_self_test(&self) -> bool {
+        let mut findings = self.health.iter().flat_map(|health| &health.findings);
+        findings.any(|finding| matches!(finding.check, Check::SelfTest(_)))
     }
 
     /// The job, from its claim until it is verified.

@@ -29,13 +29,22 @@ pub struct Rollout {
     /// Set only by `agent apply`. A cluster sends this beside the document.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub include_quarantined: bool,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub self_test: bool,
 }
 
 impl Rollout {
     /// A Rollout whose job changes nothing, and only verifies the node.
     pub fn empty(name: Name, verify: Verify) -> Self {
         let (packages, repaired_faults) = (Vec::new(), Vec::new());
-        Self { name, verify, packages, repaired_faults, include_quarantined: false }
+        Self {
+            name,
+            verify,
+            packages,
+            repaired_faults,
+            include_quarantined: false,
+            self_test: false,
+        }
     }
 
     pub fn package(&self, name: &Name) -> Option<&Package> {
@@ -131,6 +140,9 @@ pub struct Spec<P = Package> {
     pub drain: Drain,
     #[serde(default)]
     pub verify: Verify,
+    /// Drain each node that changes, and have it pass its self-test before it returns to service.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub self_test: bool,
     #[schemars(length(max = MAX_PACKAGES))]
     #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["name"]))]
     pub packages: Vec<P>,
@@ -155,6 +167,7 @@ impl Default for Spec {
             include_quarantined: false,
             drain: Drain::default(),
             verify: Verify::default(),
+            self_test: false,
             packages: Vec::new(),
         }
     }
@@ -181,6 +194,7 @@ pub fn parse_rollouts(source: &Source, folder: &Path) -> Result<Vec<Rollout>, Ba
             packages: packages.map(|package| resolve_source_path(package, folder)).collect(),
             repaired_faults: Vec::new(),
             include_quarantined: spec.include_quarantined,
+            self_test: spec.self_test,
         };
         if let Err(error) = rollout.validate() {
             let location = locations.get(error.package).copied().unwrap_or(name.referenced);

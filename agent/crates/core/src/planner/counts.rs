@@ -4,7 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::availability::is_unavailable;
 use super::fleet::{Fleet, State};
+use super::quarantine;
 use super::validated::{CompartmentIndex, ValidBudget, ValidRollout};
+use crate::model::node_state::Status;
 
 /// The most nodes that one Rollout may select: twice what has been measured.
 pub const MAX_NODES: usize = 10_000;
@@ -21,6 +23,8 @@ pub struct FleetCounts {
     pub maybe_unavailable: BTreeSet<String>,
     /// The nodes that had work, a job or an annotation of ours, and all that have changed since.
     pub maybe_active: BTreeSet<String>,
+    /// The nodes with a failed self-test, apart from those that an operator has quarantined.
+    pub failed_self_tests: usize,
     /// The highest grant number on any NodeState, when the counts were taken.
     highest_number: u64,
 }
@@ -50,6 +54,11 @@ impl FleetCounts {
         }
         for (name, state) in &fleet.states {
             counts.highest_number = counts.highest_number.max(state.highest_number());
+            if state.status.as_ref().is_some_and(Status::has_failed_self_test)
+                && !quarantine::is_by_operator(fleet, name)
+            {
+                counts.failed_self_tests += 1;
+            }
             if !state.is_idle() {
                 counts.maybe_active.insert(name.clone());
             }

@@ -72,7 +72,8 @@ pub fn node_blocker(
     }
 }
 
-/// The quarantine for which the Rollout skips the node. A reboot that an operator asks for does not.
+/// The quarantine for which the Rollout skips the node. A reboot or a self-test that an operator
+/// asks for does not.
 pub fn quarantine_reason(
     fleet: &Fleet,
     rollout: &ValidRollout,
@@ -80,7 +81,9 @@ pub fn quarantine_reason(
     node: &Node,
 ) -> Option<Reason> {
     let quarantine = quarantine::in_force(fleet, name, node)?;
-    if rollout.spec.include_quarantined || rollout.kind() == JobKind::Reboot {
+    if rollout.spec.include_quarantined
+        || matches!(rollout.kind(), JobKind::Reboot | JobKind::SelfTest)
+    {
         return None;
     }
     Some(match fleet.report(name, &node.uid).and_then(|(_, status)| status.needs_person.clone()) {
@@ -155,7 +158,7 @@ pub(super) fn untolerated<'a>(
     rollout: &ValidRollout,
     taints: impl Iterator<Item = &'a Taint>,
 ) -> Option<&'a Taint> {
-    // A repair or a requested reboot has no Rollout to carry tolerations, and must reach any pool.
+    // A job of the node's own has no Rollout to carry tolerations, and must reach any pool.
     let tolerates_pools = rollout.kind().is_requested_by_node();
     let relevant = taints.filter(|taint| {
         (taint.is_lifecycle() || !tolerates_pools)

@@ -143,6 +143,16 @@ impl State {
         [claim, delivered].into_iter().filter(|number| *number <= MAX_GRANT).max().unwrap_or(0)
     }
 
+    /// The number of a new request for a self-test. It is the time, so that it still rises after the
+    /// NodeState has been made again.
+    pub fn next_self_test(&self, now: Moment) -> u64 {
+        let asked = self.spec.self_test.as_ref().map(|request| request.number);
+        let answered =
+            self.status.as_ref().and_then(|status| Some(status.self_test.as_ref()?.answered));
+        let next = asked.max(answered).map_or(0, |last| last.saturating_add(1));
+        now.0.as_second().unsigned_abs().max(next)
+    }
+
     /// When the node lost a slot, unless it has finished a job since.
     pub fn displaced_at(&self) -> Option<Moment> {
         Some(self.spec.displaced.as_ref()?.at)

@@ -26,6 +26,7 @@ mod fault_drains;
 pub mod fleet;
 pub mod gpus;
 pub mod manifest;
+mod new_nodes;
 pub mod other_tools;
 pub mod protocol;
 pub mod quarantine;
@@ -67,6 +68,8 @@ pub struct Plan<'a> {
     pub usage: Vec<BudgetUsage<'a>>,
     /// Set while no repair is granted.
     pub repair_stop: Option<Reason>,
+    /// Set while no scheduled self-test is granted.
+    pub self_test_stop: Option<Reason>,
     pub cache: CachedPlan,
 }
 
@@ -120,6 +123,7 @@ pub fn plan(fleet: &Fleet) -> Plan<'_> {
         progress,
         usage: Limits::current(&scheduler.context).into_usage(),
         repair_stop: scheduler.stops.repair_stop(),
+        self_test_stop: scheduler.stops.self_test_stop(),
         holders: scheduler.context.into_holders(),
         cache: CachedPlan { counts, queue, changed: BTreeSet::new() },
     }

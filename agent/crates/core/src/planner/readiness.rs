@@ -6,13 +6,15 @@
 use super::cap::{Cap, is_tainted};
 use super::explain::progress::{FleetProgress, Progress};
 use super::fleet::{Fleet, Node};
+use super::new_nodes::{self, Proof};
 use super::quarantine;
 use super::taints::{NOT_READY_TAINT, Taint};
 use super::writes::Write;
 use crate::model::finding::Verdict;
+use crate::model::job_kind::JobKind;
 use crate::model::selection::Effect;
 
-/// A Node that `planned` already changes is left for the next plan, since only one compare-and-swap
+/// An object that `planned` already changes is left for the next plan, since only one compare-and-swap
 /// on it could succeed.
 pub fn writes<'a>(
     fleet: &'a Fleet,
@@ -39,8 +41,17 @@ pub fn writes<'a>(
         }
         // A quarantined node has skipped its Rollouts, and must catch up before it takes work.
         let is_quarantined = || quarantine::in_force(fleet, name, node).is_some();
-        if is_ready && has_no_work_left(progress, name) && !is_quarantined() {
-            taints.retain(|taint| Some(&taint.key) != fleet.tainting.startup_key.as_ref());
+        let is_new = new_nodes::has_startup_taint(fleet, node);
+        if is_new && is_ready && has_no_work_left(progress, name) && !is_quarantined() {
+            match new_nodes::proof(fleet, name, node) {
+                Proof::Given => {
+                    taints.retain(|taint| Some(&taint.key) != fleet.tainting.startup_key.as_ref());
+                }
+                Proof::Unasked(ask) if !planned.iter().any(|write| changes_state(write, name)) => {
+                    writes.push(ask);
+                }
+                Proof::Unasked(_) | Proof::Awaited => {}
+            }
         }
         if taints != node.taints && !planned.iter().any(|write| changes_node(write, name)) {
             writes.push(Write::Taints { node: name.clone(), taints });
@@ -54,11 +65,17 @@ fn may_taint(fleet: &Fleet, name: &str, node: &Node) -> bool {
         || fleet.report(name, &node.uid).is_some_and(|(_, status)| status.needs_person.is_some())
 }
 
+/// A scheduled self-test is no work that the node must do first.
 fn has_no_work_left(progress: &FleetProgress, name: &str) -> bool {
-    let mut in_rollouts = progress.values().filter_map(|nodes| nodes.get(name));
+    let work = progress.iter().filter(|(name, _)| JobKind::of(name) != JobKind::ScheduledSelfTest);
+    let mut in_rollouts = work.filter_map(|(_, nodes)| nodes.get(name));
     in_rollouts.all(|progress| matches!(progress, Progress::Done | Progress::Ignored(_)))
 }
 
 fn changes_node(write: &Write, name: &str) -> bool {
     matches!(write, Write::Cordon { node, .. } | Write::Silent { node } if node == name)
+}
+
+fn changes_state(write: &Write, name: &str) -> bool {
+    matches!(write, Write::Spec { node, .. } if node == name)
 }

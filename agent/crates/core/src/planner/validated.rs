@@ -53,6 +53,7 @@ impl ValidRollout {
             packages: spec.packages.clone(),
             repaired_faults: Vec::new(),
             include_quarantined: false,
+            self_test: spec.self_test,
         };
         rollout.validate().map_err(|error| error.to_string())?;
         validate_fleet_fields(&spec)?;
@@ -188,12 +189,13 @@ impl ValidRollout {
 
     /// Whether a job might need a drain. Only the node knows what a package's `source` brings.
     pub fn may_drain(&self) -> bool {
-        self.spec.packages.iter().any(|package| {
-            package.drain
-                || package.interrupt.is_some()
-                || package.source.is_some()
-                || !package.config_interrupts.is_empty()
-        })
+        self.spec.self_test
+            || self.spec.packages.iter().any(|package| {
+                package.drain
+                    || package.interrupt.is_some()
+                    || package.source.is_some()
+                    || !package.config_interrupts.is_empty()
+            })
     }
 
     /// Each compartment, and then the nodes that are in none.

@@ -9,6 +9,7 @@ use crate::health::snapshot::Snapshot;
 use crate::job::event::Event;
 use crate::model::check::Check;
 use crate::model::finding::Finding;
+use crate::selftest::measurement::Test;
 
 const LEFT_OUT: &str = "(left out)";
 /// In the message of an event, a name or a reason comes after one of these.
@@ -40,12 +41,20 @@ pub fn remove_from_faults(record: &mut FaultRecord) {
 }
 
 fn remove_custom_output(check: &Check, message: &mut String) {
-    if let Check::Custom(_) = check {
+    let quotes_command = match check {
+        Check::Custom(_) => true,
+        Check::SelfTest(name) => name.parse::<Test>().is_err(),
+        _ => false,
+    };
+    if quotes_command {
         *message = LEFT_OUT.into();
     }
 }
 
 pub fn remove_from_readings(readings: &mut Snapshot) {
+    for failure in readings.facts_mut().self_tests.failures_mut() {
+        remove_custom_output(&Check::SelfTest(failure.name.clone()), &mut failure.message);
+    }
     for outcome in readings.facts_mut().custom.values_mut() {
         match outcome {
             Outcome::Failed { message, .. } | Outcome::Unknown(message) => {

@@ -9,8 +9,9 @@
 
 use std::sync::Arc;
 
+use super::self_test;
 use crate::job::done;
-use crate::job::journal::{Grant, GrantState, Job, LocalState, Task};
+use crate::job::journal::{Grant, GrantState, Job, LocalState, Task, Work};
 use crate::job::quarantine;
 use crate::job::quarantine_state::QuarantineState;
 use crate::job::slot_state::{self, SlotState};
@@ -25,6 +26,7 @@ use crate::model::node_state::{self, Requested, Spec, Status};
 use crate::model::package::Stage;
 use crate::model::quarantine::{Decisions, Source};
 use crate::model::rollout::{Rollout, Verify};
+use crate::model::self_test::SelfTestRequest;
 use crate::model::time::Moment;
 
 /// What this node's NodeState says, without whatever was meant for an earlier Node of this name.
@@ -41,6 +43,7 @@ pub struct Assignment {
     retry: Option<u64>,
     abandon: Option<u64>,
     requested: Option<Requested>,
+    self_test: Option<Box<SelfTestRequest>>,
     /// From the spec and the status together.
     pub quarantine: Decisions,
     is_quarantine_refused: bool,
@@ -103,6 +106,7 @@ impl Assignment {
             retry: spec.retry,
             abandon: spec.abandon,
             requested: spec.requested.clone(),
+            self_test: spec.self_test.clone(),
             quarantine,
             is_quarantine_refused: spec.quarantine_refused,
             fault_drain: spec.fault_drain,
@@ -236,7 +240,9 @@ pub fn reconcile(local: &LocalState, assignment: &Assignment) -> Option<Transiti
     if let Some(number) = assignment.retry.filter(|number| Some(*number) > handled) {
         return Some(Transition::RetryRequest(number, assignment.author_of(number)));
     }
-    reconcile_queue(local, assignment)
+    let answered = assignment.reported.self_test.as_ref().map_or(0, |status| status.answered);
+    self_test::follow_cluster(&local.journal, assignment.self_test.as_deref(), answered)
+        .or_else(|| reconcile_queue(local, assignment))
 }
 
 fn journal_lost(assignment: &Assignment) -> Option<Transition> {
@@ -390,7 +396,7 @@ pub fn admit(
     }
     let Some(job) = &local.journal.job else { return Admission::Allowed };
     let Some(task) = job.current() else { return Admission::Allowed };
-    let starts_step = *transition == Transition::Start && task.stage != Stage::Verify;
+    let starts_step = *transition == Transition::Start && task.work != Work::Verify;
     if !starts_step && !matches!(transition, Transition::TakeSlot(_)) {
         return Admission::Allowed;
     }
@@ -400,7 +406,7 @@ pub fn admit(
     if !starts_step {
         return Admission::Allowed;
     }
-    let needs_drain = job.drains() && task.stage.needs_drain();
+    let needs_drain = job.drains() && task.needs_drain();
     if let Some(assignment) = assignment
         && let Err(reason) = check_grant(assignment, number, needs_drain)
     {

@@ -28,6 +28,7 @@ pub mod pruned;
 pub mod quarantine;
 pub mod repair;
 pub mod report;
+pub mod self_test;
 pub mod slurm;
 pub mod slurm_drain;
 pub mod slurm_node;

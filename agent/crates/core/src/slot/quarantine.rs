@@ -13,6 +13,7 @@ use crate::model::author::Author;
 use crate::model::finding::{Action, Finding, Verdict};
 use crate::model::quarantine::Source;
 use crate::model::time::BootId;
+use crate::selftest::result::Outcome;
 
 pub struct Facts<'a> {
     pub now: Timestamp,
@@ -58,6 +59,8 @@ fn next_state(journal: &Journal, facts: &Facts) -> QuarantineState {
     let is_quarantined = state.decisions.has(Source::Automatic);
     if is_quarantined {
         state.is_due = false;
+        // A self-test would pass once a reboot had wiped such a fault from the log.
+        state.is_for_self_test &= needing_inspection(facts.logged_faults).is_none();
         if let Some(cause) = cause_to_end(journal, facts) {
             let author = Author::agent(cause);
             state.decisions = state.decisions.released_from(Source::Automatic, author, facts.now);
@@ -68,6 +71,7 @@ fn next_state(journal: &Journal, facts: &Facts) -> QuarantineState {
         let author = Author::agent(cause);
         state.decisions = state.decisions.quarantined(Source::Automatic, author, facts.now);
     }
+    state.is_for_self_test &= is_quarantined;
     state.reboot_asked_in.take_if(|asked_in| is_reboot_over(journal, asked_in, facts));
     state
 }
@@ -114,6 +118,8 @@ fn cause_to_end(journal: &Journal, facts: &Facts) -> Option<&'static str> {
         None
     } else if state.reboot_asked_in.as_ref().is_some_and(|asked_in| asked_in != facts.boot) {
         Some("the node is ready after the reboot that an operator asked for")
+    } else if state.is_for_self_test && journal.self_tests.last_result() == Some(Outcome::Passed) {
+        Some("the node has passed a self-test")
     } else if state.is_refused && state.begun_in.as_ref() == Some(facts.boot) {
         // Or one bad probe would leave the whole fleet in line for a quarantine. After a boot, though,
         // the fault may only be hidden.

@@ -1,4 +1,4 @@
-//! Decides whether the node requests a repair or a reboot, or needs an operator.
+//! Decides whether the node requests a repair, a reboot or a self-test, or needs an operator.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::num::NonZeroU32;
@@ -7,9 +7,11 @@ use std::time::Duration;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::self_test::{self, Wanted};
 use crate::health::faults::occurrences::Occurrences;
 use crate::health::faults::parts::Parts;
 use crate::health::pci::PciAddress;
+use crate::health::summary::Health;
 use crate::job::commands;
 use crate::job::journal::{FailureReason, Job, Journal, LocalState};
 use crate::job::requests::{BegunRequest, NodeRequest, NodeRequests, Trigger};
@@ -98,6 +100,17 @@ pub struct Facts<'a> {
     /// slot, so that it does not hold one idle.
     pub workload: Option<WaitReason>,
     pub forbidden: Option<Forbidden>,
+    pub self_test: SelfTestFacts<'a>,
+}
+
+#[derive(Default)]
+pub struct SelfTestFacts<'a> {
+    /// `selfTest.afterRepair`.
+    pub after_repair: bool,
+    /// `selfTest.every`.
+    pub every: Option<Period>,
+    /// `None` unless the latest probe read the GPUs.
+    pub health: Option<&'a Health>,
 }
 
 /// The next change to the journal's requests, or else to their jobs.
@@ -107,6 +120,11 @@ pub fn reconcile(
     facts: &Facts,
     is_in_cluster: bool,
 ) -> Option<Transition> {
+    if let Some(health) = facts.self_test.health
+        && let Some(call_off) = self_test::yield_to_gpu_work(&local.journal, health, facts.now.wall)
+    {
+        return Some(call_off);
+    }
     let requests = next_requests(&local.journal, repair, facts);
     if requests != local.journal.requests {
         return Some(Transition::Requests(requests.into()));
@@ -122,8 +140,8 @@ fn reboot_for_hardware(journal: &Journal) -> Option<Transition> {
     commands::reboot_in(job, &command.reason).ok()
 }
 
-/// What the journal's requests should be now. An operator's reboot goes before a repair, and a
-/// repair before the sentinel.
+/// What the journal's requests should be now. The order is an operator's reboot, a repair, a self-test
+/// that was asked for, the sentinel, and a scheduled self-test.
 fn next_requests(journal: &Journal, repair: &Repair, facts: &Facts) -> NodeRequests {
     let mut requests = journal.requests.clone();
     expire(&mut requests, repair, facts);
@@ -139,16 +157,20 @@ fn next_requests(journal: &Journal, repair: &Repair, facts: &Facts) -> NodeReque
 
     let repair_request = consider_repair(&requests, repair, facts);
     requests.needs_person = repair_request.as_ref().err().cloned();
+    let to_request = |wanted| self_test_request(&requests, wanted, facts);
+    let asked = self_test::asked(journal, facts.now.wall).map(to_request);
     requests.open = match (&requests.reboot, repair_request) {
         (Some(command), _) => {
             Some(new_request(&requests, Trigger::Operator, &command.reason, facts))
         }
         // Someone may be working on a quarantined node, or want to see its fault.
-        (None, _) if journal.quarantine.decisions.has(Source::Operator) => None,
-        (None, Ok(_)) if journal.quarantine.in_force().is_some() => None,
+        (None, _) if journal.quarantine.decisions.has(Source::Operator) => asked,
+        (None, Ok(_)) if journal.quarantine.in_force().is_some() => asked,
         (None, Ok(Some(request))) => Some(request),
         // After an `Err` the sentinel's request only waits, which shows why the node does not reboot.
-        (None, Ok(None) | Err(_)) => consider_sentinel(&requests, facts),
+        (None, Ok(None) | Err(_)) => asked
+            .or_else(|| consider_sentinel(&requests, facts))
+            .or_else(|| consider_schedule(journal, facts).map(to_request)),
     };
     if let (Some(open), Some(hold)) = (&mut requests.open, &journal.hold) {
         set_wait(open, Some(&WaitReason::OnHold(hold.clone())));
@@ -187,7 +209,21 @@ fn new_request(
         reset: None,
         waits_for: None,
         wait_code: None,
+        self_test: false,
     }
+}
+
+fn self_test_request(requests: &NodeRequests, wanted: Wanted, facts: &Facts) -> NodeRequest {
+    let Wanted { trigger, reason, wait } = wanted;
+    let mut request = new_request(requests, trigger, &reason, facts);
+    set_wait(&mut request, wait.as_ref());
+    request
+}
+
+fn consider_schedule(journal: &Journal, facts: &Facts) -> Option<Wanted> {
+    let may_test = facts.forbidden.is_none() && !facts.is_settling;
+    let every = facts.self_test.every.filter(|_| may_test)?;
+    self_test::scheduled(journal, every, facts.self_test.health, facts.now.wall)
 }
 
 fn set_wait(request: &mut NodeRequest, reason: Option<&WaitReason>) {
@@ -199,6 +235,11 @@ fn set_wait(request: &mut NodeRequest, reason: Option<&WaitReason>) {
 /// disk before the job's first step, because the engine reconciles before each move.
 fn follow_job(requests: &mut NodeRequests, job: &Job, facts: &Facts) {
     let Some(open) = &mut requests.open else { return };
+    // Self-tests have no limit to count towards.
+    if open.kind().is_self_test() {
+        requests.last_begun = requests.last_begun.max(open.number);
+        return;
+    }
     if open.number > requests.last_begun {
         requests.last_begun = open.number;
         requests.sentinel_is_spent |= open.trigger == Trigger::Sentinel;
@@ -208,7 +249,8 @@ fn follow_job(requests: &mut NodeRequests, job: &Job, facts: &Facts) {
         requests.begun.push(BegunRequest { trigger, at, reason, timer: None, parts });
     }
     let (Some(failure), Some(findings)) = (job.failure(), facts.findings) else { return };
-    if job.awaits_decision() || needing_inspection(findings).is_some() {
+    if job.awaits_decision() || job.has_failed_self_test() || needing_inspection(findings).is_some()
+    {
         return;
     }
     // A reboot wipes the kernel log. So after a failed `verify` it follows the reset only if a GPU
@@ -337,6 +379,7 @@ fn consider_repair(
     });
     request.reset =
         if facts.can_reset { reset_command(&faults, facts.reset_together, repair) } else { None };
+    request.self_test = facts.self_test.after_repair;
     set_wait(&mut request, facts.workload.as_ref());
     Ok(Some(request))
 }

@@ -1,6 +1,7 @@
 //! The status that the agent writes to its NodeState, and the condition that it writes to its Node.
 
 use super::kubernetes::{self, Assignment};
+use super::self_test;
 use crate::health::summary::Health;
 use crate::job::done;
 use crate::job::journal::{Job, LocalState};
@@ -25,12 +26,17 @@ pub struct Agent<'a> {
     pub health: Option<&'a Health>,
     pub is_maintenance_enabled: bool,
     pub drains_itself: bool,
+    /// `selfTest.newNodes`.
+    pub tests_new_nodes: bool,
 }
 
 /// The status and the Node's condition as they should be now, apart from who reports them and when.
 pub fn compose(agent: &Agent, assignment: &Assignment) -> (Status, Option<HardwareReady>) {
     let mut status = maintenance(agent.local, assignment, agent.is_maintenance_enabled);
     status.drains_itself = agent.drains_itself;
+    if agent.tests_new_nodes || status.self_test.is_some() {
+        status.self_test.get_or_insert_default().new_nodes = agent.tests_new_nodes;
+    }
     let is_drained = match agent.local {
         Some(local) => local.journal.drain_ownership().for_fault,
         None => status.drained_for_fault == Some(true),
@@ -96,6 +102,7 @@ pub fn maintenance(local: Option<&LocalState>, assignment: &Assignment, enabled:
         hold: journal.hold.clone(),
         quarantine,
         job,
+        self_test: self_test::status(journal, before.self_test.as_deref()),
         packages: View::of(journal).packages.iter().map(|view| package(local, view)).collect(),
         ..before.clone()
     }
@@ -234,6 +241,7 @@ pub fn is_urgent(before: &Status, after: &Status) -> bool {
         || before.hold != after.hold
         || before.quarantine != after.quarantine
         || before.request != after.request
+        || before.self_test != after.self_test
         || before.needs_person.is_some() != after.needs_person.is_some()
         || job(before) != job(after)
         || verdict(before) != verdict(after)

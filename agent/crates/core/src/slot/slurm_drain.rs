@@ -18,7 +18,7 @@ pub fn needs_empty_node(journal: &Journal, transition: &Transition) -> bool {
     let Some(job) = journal.job.as_ref().filter(|job| job.drains()) else { return false };
     job.current().is_some_and(|task| match transition {
         Transition::TakeSlot(_) => true,
-        Transition::Start => task.stage.needs_drain(),
+        Transition::Start => task.needs_drain(),
         _ => false,
     })
 }

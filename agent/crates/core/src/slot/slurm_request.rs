@@ -94,7 +94,7 @@ impl SlurmRequest {
 
 fn needs_empty_node_next(job: &Job) -> bool {
     let may_go_on = !job.needs_retry() || job.requested_reboot().is_some();
-    let needs_empty_node = |task: &Task| !job.has_begun() || task.stage.needs_drain();
+    let needs_empty_node = |task: &Task| !job.has_begun() || task.needs_drain();
     job.running.is_none() && may_go_on && job.current().is_some_and(needs_empty_node)
 }
 

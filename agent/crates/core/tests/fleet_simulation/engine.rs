@@ -104,6 +104,7 @@ impl Agent {
                 health: self.health.as_ref(),
                 is_maintenance_enabled: true,
                 drains_itself: false,
+                tests_new_nodes: false,
             };
             self.has_news = self.link.write(now, &agent, machine, api, trace).is_none();
         }
@@ -200,6 +201,7 @@ impl Agent {
             sentinel: &Sentinel::Absent,
             workload: None,
             forbidden: None,
+            self_test: repair::SelfTestFacts::default(),
         };
         repair::reconcile(local, &self.repair, &facts, true)
             .or_else(|| {

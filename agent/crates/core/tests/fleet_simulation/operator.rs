@@ -82,6 +82,8 @@ fn answer(world: &mut World, host: HostName, code: WaitCode, rollout: Option<Rol
         | WaitCode::NeedsOperator
         | WaitCode::Quarantined
         | WaitCode::SoakFault
+        | WaitCode::SelfTest
+        | WaitCode::SelfTestsStopped
         | WaitCode::RepairsStopped => see_to_hardware(world, host),
         WaitCode::Paused => edit(world, |manifest| manifest.is_paused = false),
         WaitCode::InvalidRollout => edit(world, |manifest| manifest.is_valid = true),

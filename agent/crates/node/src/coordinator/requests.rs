@@ -1,4 +1,4 @@
-//! The coordinator for the repairs and reboots that a node requests for itself. It gathers the
+//! The coordinator for the repairs, reboots and self-tests that a node requests for itself. It gathers the
 //! facts, and the rules in [`repair`] decide.
 
 use std::sync::Arc;
@@ -9,8 +9,9 @@ use nodekeeper_core::job::transition::Transition;
 use nodekeeper_core::job::wait::WaitReason;
 use nodekeeper_core::model::period::Period;
 use nodekeeper_core::model::time::Now;
+use nodekeeper_core::selftest::settings::SelfTestSettings;
 use nodekeeper_core::slot::coordinator::Coordinator;
-use nodekeeper_core::slot::repair::{self, Facts, Forbidden, Repair, Sentinel};
+use nodekeeper_core::slot::repair::{self, Facts, Forbidden, Repair, SelfTestFacts, Sentinel};
 use tokio::sync::{Notify, watch};
 
 use super::sentinel;
@@ -32,6 +33,7 @@ pub struct RequestSettings<'a> {
 
 pub struct RequestCoordinator {
     repair: Repair,
+    self_test: SelfTestSettings,
     host: Host,
     monitor: Monitor,
     sentinel: watch::Receiver<Sentinel>,
@@ -74,6 +76,7 @@ impl RequestCoordinator {
             can_reset: !has_built_in_reset || (repair.enabled && gpu_reset::is_allowed(host)),
             has_built_in_reset,
             repair,
+            self_test: context.self_test.settings.clone(),
             host: host.clone(),
             monitor: monitor.clone(),
             sentinel,
@@ -87,8 +90,10 @@ impl RequestCoordinator {
 impl Coordinator for RequestCoordinator {
     fn reconcile(&self, local: &LocalState, now: Now) -> Option<Transition> {
         let sentinel = self.sentinel.borrow().clone();
-        if !self.repair.enabled && sentinel == Sentinel::Absent && local.journal.requests.is_empty()
-        {
+        let wants_self_test =
+            self.self_test.every.is_some() || local.journal.self_tests.asked.is_some();
+        let may_request = self.repair.enabled || sentinel != Sentinel::Absent || wants_self_test;
+        if !may_request && local.journal.requests.is_empty() {
             return repair::reconcile_queue(local, self.is_in_cluster);
         }
         let latest = self.monitor.latest();
@@ -110,6 +115,11 @@ impl Coordinator for RequestCoordinator {
             sentinel: &sentinel,
             workload: self.workload.as_ref().and_then(|workload| workload.check_empty().err()),
             forbidden: self.forbidden,
+            self_test: SelfTestFacts {
+                after_repair: self.self_test.after_repair,
+                every: self.self_test.every,
+                health: pass.map(|pass| &pass.health),
+            },
         };
         repair::reconcile(local, &self.repair, &facts, self.is_in_cluster)
     }

@@ -51,6 +51,15 @@ pub fn execute(
             let settings = engine.context.settings.clone();
             change_journal(engine, author, |journal| commands::reboot(journal, reason, &settings))
         }
+        Command::SelfTest => {
+            let settings = engine.context.settings.clone();
+            change_journal(engine, author.clone(), |journal| {
+                commands::self_test(journal, author, &settings)
+            })
+        }
+        Command::SelfTested(run) => {
+            change_journal(engine, author, |_| Ok(Transition::RecordSelfTest(run)))
+        }
     }
 }
 
@@ -87,6 +96,10 @@ fn abort(engine: &mut Engine, author: Author) -> Result<Accepted, CommandError> 
         change_journal(engine, author.clone(), |_| Ok(Transition::Withdraw(queued.revision)))?;
         note(engine, Topic::Apply, format!("withdrew {}", queued.rollout), author);
         return Ok(Accepted::Aborted { rollout: queued.rollout.clone(), dropped: true });
+    }
+    if let Some((rollout, call_off)) = commands::call_off_self_test(&local.journal) {
+        change_journal(engine, author, |_| Ok(call_off))?;
+        return Ok(Accepted::Aborted { rollout, dropped: true });
     }
     let (job, transition) = change_job(engine, author, commands::abort)?;
     if let Some(step) = job.running {

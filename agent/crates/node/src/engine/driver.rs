@@ -15,6 +15,7 @@ use nodekeeper_core::job::wait::WaitReason;
 use nodekeeper_core::model::author::Author;
 use nodekeeper_core::model::time::BootId;
 use nodekeeper_core::slot::coordinator::Coordinator;
+use nodekeeper_core::slot::self_test;
 
 use super::drift::Drift;
 use super::handle::Message;
@@ -175,7 +176,8 @@ impl Engine {
         }
         let Move::Record(transition) = &next_move else { return Ok(next_move) };
         if let Err(reason) = self.ask_coordinators(local, transition) {
-            return Ok(Move::Wait(reason));
+            let instead = self_test::instead_of_waiting(&local.journal, &reason);
+            return Ok(instead.map_or(Move::Wait(reason), Move::Record));
         }
         // Asking systemd costs a process, so it is asked only when a shutdown would change the move.
         let depends_on_shutdown = matches!(
@@ -216,6 +218,10 @@ impl Engine {
         author: Option<Author>,
     ) -> anyhow::Result<()> {
         let prepared = self.prepare_step(before, transition)?;
+        // The fault goes first: after a crash in between, the same result is recorded again.
+        if let Some(run) = transition.self_test() {
+            self.monitor.record_self_test(run).context("cannot store the self-test's result")?;
+        }
         let now = clock::now();
         let mut after = before.clone();
         transition.apply(&mut after, boot, now);
@@ -351,6 +357,7 @@ fn poll_interval(waiting: &WaitReason) -> Duration {
         | WaitReason::Shutdown
         | WaitReason::Probe
         | WaitReason::LinksSettling
+        | WaitReason::ForegroundSelfTest
         | WaitReason::Hardware { .. } => TICK,
         _ => SLOW_TICK,
     }

@@ -14,6 +14,7 @@ use nodekeeper_core::model::finding::Finding;
 use nodekeeper_core::model::hold::Hold;
 use nodekeeper_core::model::names::Name;
 use nodekeeper_core::model::rollout::Rollout;
+use nodekeeper_core::selftest::result::Run;
 use serde::{Deserialize, Serialize};
 use tokio::sync::{oneshot, watch};
 
@@ -42,6 +43,10 @@ pub enum Command {
     Hold(Option<Hold>),
     /// Requests a reboot for this reason. `None` cancels the request.
     Reboot(Option<String>),
+    /// Requests a self-test under a slot and a drain.
+    SelfTest,
+    /// Records what `agent selftest` has found.
+    SelfTested(Arc<Run>),
 }
 
 #[derive(Debug, Serialize, Deserialize)]

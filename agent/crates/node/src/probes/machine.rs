@@ -10,12 +10,16 @@ use crate::host::files;
 
 const MIB: u64 = 1 << 20;
 
+pub fn product(sysfs: &Path) -> Option<String> {
+    sysfs::value(&sysfs.join("class/dmi/id/product_name")).ok()
+}
+
 pub fn read(sysfs: &Path, state_dir: &Path) -> Machine {
     let memory = RefreshKind::nothing().with_memory(MemoryRefreshKind::nothing().with_ram());
     Machine {
         os: System::long_os_version().ok(),
         kernel: System::kernel_version().ok(),
-        product: sysfs::value(&sysfs.join("class/dmi/id/product_name")).ok(),
+        product: product(sysfs),
         memory_mib: System::new_with_specifics(memory)
             .ok()
             .map(|system| system.total_memory() / MIB),

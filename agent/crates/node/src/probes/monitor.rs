@@ -20,6 +20,7 @@ use nodekeeper_core::health::kernel_log::excerpt::Line;
 use nodekeeper_core::health::snapshot::Snapshot;
 use nodekeeper_core::health::state::Pass;
 use nodekeeper_core::model::time::Uptime;
+use nodekeeper_core::selftest::result::Run;
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 use tokio::sync::{Mutex, watch};
 use tokio::task::{JoinSet, spawn_blocking};
@@ -124,6 +125,14 @@ impl Monitor {
         self.context.health.accept(device).map_err(io::Error::other)?;
         self.flush_faults().await;
         self.context.save().await
+    }
+
+    /// Makes the failures of a self-test findings, and blocks until they are on disk.
+    pub fn record_self_test(&self, run: &Run) -> io::Result<()> {
+        let Context { health, state_dir, .. } = &*self.context;
+        health.update(|facts| facts.self_tests.add(run));
+        let state_dir = state_dir.blocking_lock();
+        health.to_file().map_or(Ok(()), |file| hardware_file::save(&file, &state_dir))
     }
 
     /// Includes the trends, which only a daemon has. `None` before the first pass.

@@ -9,6 +9,8 @@
 //! | `request.json` | what a fetch is to get; removed once read, since it may hold a password |
 //! | `waiting.json` | why a fetch is waiting for its registry, while it is |
 //! | `found.json` | what a fetch or a `needed` check found out |
+//! | `selftest.json` | the settings of a self-test; removed once read |
+//! | `tested.json` | what a self-test found |
 //! | `cause` | why one of the agent's own subcommands failed |
 //! | `result.json` | how the step ended |
 
@@ -22,12 +24,14 @@ use nodekeeper_core::job::journal::{Failure, Revision, StepId};
 use nodekeeper_core::job::observation::{Discovery, Observation};
 use nodekeeper_core::model::names::Name;
 use nodekeeper_core::model::package::Stage;
+use nodekeeper_core::selftest::result::Run;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::{orphans, output};
 use crate::fetch;
 use crate::host::{clock, files};
+use crate::selftest::SelfTest;
 
 /// The folder, in the state folder, that holds a numbered folder for each step.
 pub const FOLDER: &str = "steps";
@@ -38,6 +42,8 @@ pub(super) const LABEL: &str = "label.json";
 pub(super) const ORDERS: &str = "orders.json";
 pub(super) const FETCH_REQUEST: &str = "request.json";
 pub(super) const DISCOVERY: &str = "found.json";
+pub(super) const SELF_TEST: &str = "selftest.json";
+const SELF_TEST_RUN: &str = "tested.json";
 pub(super) const CAUSE: &str = "cause";
 const RESULT: &str = "result.json";
 
@@ -107,6 +113,16 @@ impl Step {
         Ok(self.write(DISCOVERY, &Discovery::Content(content.into()))?)
     }
 
+    /// The settings of a self-test step. This runs in `agent run-self-test`, under the step's supervisor.
+    pub fn take_self_test(&self) -> io::Result<SelfTest> {
+        let settings = self.read(SELF_TEST).ok_or(io::ErrorKind::InvalidData)?;
+        self.remove(SELF_TEST).map(|()| settings)
+    }
+
+    pub fn write_self_test(&self, run: &Run) -> io::Result<()> {
+        self.write(SELF_TEST_RUN, run)
+    }
+
     /// Records why the step is about to fail, which the journal then shows in place of an exit code.
     pub fn explain(&self, cause: &str) {
         drop(self.write(CAUSE, &cause.chars().take(MAX_CAUSE_CHARS).collect::<String>()));
@@ -131,6 +147,10 @@ impl Step {
     pub fn observe(&self) -> io::Result<Observation> {
         if self.is_running()? {
             return Ok(Observation::Running);
+        }
+        // A result counts however the step then ended, or a failure could be retried until it passed.
+        if let Some(run) = self.read(SELF_TEST_RUN) {
+            return Ok(Observation::SelfTested(run));
         }
         Ok(match self.read(RESULT) {
             Some(Outcome { succeeded: true, .. }) => {

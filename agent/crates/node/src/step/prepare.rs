@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use anyhow::{Context as _, ensure};
 use nodekeeper_core::job::journal::{Job, LocalState, StepId, Task, Work};
@@ -13,9 +14,10 @@ use nodekeeper_core::model::package::content::Dialect;
 use nodekeeper_core::model::package::{Package, Stage};
 use nodekeeper_core::model::period::Period;
 
-use super::folder::{FETCH_REQUEST, Step};
+use super::folder::{FETCH_REQUEST, SELF_TEST, Step};
 use super::orders::{Orders, Program};
 use super::package_folder;
+use super::runner::NO_TIMEOUT;
 use crate::context::Context;
 use crate::host::{OWN_PROGRAM, files};
 use crate::{fetch, package_files, store};
@@ -53,6 +55,7 @@ pub fn for_task(
         }
         Work::Restart { services, timeout } => Ok(restart(context, services, *timeout)),
         Work::Fetch => fetch(context, &package_run()?.package, local.journal.next_step(), step),
+        Work::SelfTest => self_test(context, step),
         Work::Needed => run_scripts(&[ScriptKind::Needed]),
         Work::Script { .. } | Work::Verify => {
             let scripts: &[_] = if task.recheck {
@@ -128,6 +131,24 @@ fn fetch(context: &Context, package: &Package, id: StepId, step: &Step) -> anyho
         Err(error) => orders.error = Some(format!("{error:#}")),
     }
     Ok(orders)
+}
+
+/// Each part of a self-test has a deadline of its own, so that a hang is reported with its GPU. The
+/// step's is only a backstop.
+fn self_test(context: &Context, step: &Step) -> anyhow::Result<Orders> {
+    const BUILT_IN_TIMEOUTS: u32 = 30;
+    let test = context.self_test.for_step();
+    step.write(SELF_TEST, &test)?;
+    let of_commands: Duration =
+        test.settings.commands.iter().map(|command| command.timeout.get()).sum();
+    let backstop =
+        of_commands + Duration::from_mins(10) + test.settings.timeout.get() * BUILT_IN_TIMEOUTS;
+    let timeout = Period::seconds(backstop.min(NO_TIMEOUT).as_secs());
+    Ok(Orders::for_command(
+        "the self-test",
+        vec![OWN_PROGRAM.into(), "run-self-test".into()],
+        timeout,
+    ))
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]

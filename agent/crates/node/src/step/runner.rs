@@ -242,7 +242,7 @@ pub fn check_status(title: &str, status: ExitStatus) -> Result<(), Failure> {
 /// The error for a step that was killed, which does not count as its own failure.
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
-pub struct Killed(String);
+pub struct Killed(pub String);
 
 /// For a program that runs others as a step: the error keeps "killed" apart from "failed".
 pub fn error_of(failure: Failure) -> anyhow::Error {

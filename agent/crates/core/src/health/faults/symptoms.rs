@@ -43,7 +43,11 @@ pub(super) fn hides(finding: &Finding, fault: &Fault) -> bool {
         _ if finding.key() == fault.key() && finding.severity != Severity::Info => true,
         Check::KernelLogUnreadable => fault.kernel_log.is_some(),
         Check::HostUnreadable => {
-            component.is_none() && !matches!(fault.check, Check::FaultRepeated | Check::Custom(_))
+            component.is_none()
+                && !matches!(
+                    fault.check,
+                    Check::FaultRepeated | Check::Custom(_) | Check::SelfTest(_)
+                )
         }
         Check::GpuDriver
         | Check::GpuFault

@@ -214,11 +214,6 @@ pub enum Stage {
 
 impl Stage {
     pub const ALL: &[Self] = <Self as strum::VariantArray>::VARIANTS;
-
-    /// Whether a job that drains may start this stage only on an empty node.
-    pub fn needs_drain(self) -> bool {
-        !matches!(self, Self::Prepare | Self::PostInterrupt | Self::Verify)
-    }
 }
 
 impl fmt::Display for Stage {

@@ -11,6 +11,7 @@ pub mod faults;
 pub mod holds;
 pub mod progress;
 pub mod rollout_status;
+pub mod self_test;
 pub mod slots;
 pub mod stored_status;
 pub mod versions;

@@ -1,5 +1,5 @@
-//! The changes that an operator makes: holds, quarantines, setting a node aside or returning it, and
-//! retries.
+//! The changes that an operator makes: holds, quarantines, setting a node aside or returning it,
+//! retries and self-tests.
 //!
 //! An edit of the ledger returns its next value, which the caller writes by compare-and-swap.
 
@@ -10,6 +10,7 @@ use crate::model::hold::Hold;
 use crate::model::ledger::{EVERY_NODE, Ledger, NodeBefore, Slot};
 use crate::model::node_state::{JobState, Spec};
 use crate::model::quarantine::{Decisions, Source};
+use crate::model::self_test::SelfTestRequest;
 use crate::planner::eligibility::IGNORE_LABEL;
 use crate::planner::fleet::Fleet;
 use crate::planner::quarantine;
@@ -41,6 +42,12 @@ pub enum EditError {
     NotQuarantined(String),
     #[error("{node} last reported that it is not ready: {fault}. Fix that first, or pass --force")]
     NotReady { node: String, fault: String },
+    #[error("{0} has no agent that reports; see `agent fleet why {0}`")]
+    NoAgent(String),
+    #[error("{0} only watches; run `agent selftest` on it")]
+    WatchOnly(String),
+    #[error("{0} has a failed job; run `agent fleet retry {0}`, or `agent selftest` on the node")]
+    FailedJob(String),
 }
 
 #[derive(Clone, Copy)]
@@ -121,6 +128,22 @@ fn decisions_of(fleet: &Fleet, name: &str) -> Result<Decisions, EditError> {
         return Err(EditError::NoSuchNode(name.to_owned()));
     }
     Ok(quarantine::decisions(fleet, name))
+}
+
+/// The value for `spec.selfTest` that asks the node for a self-test.
+pub fn self_test(fleet: &Fleet, name: &str, author: Author) -> Result<SelfTestRequest, EditError> {
+    let node = fleet.nodes.get(name).ok_or_else(|| EditError::NoSuchNode(name.to_owned()))?;
+    let report = fleet.report(name, &node.uid);
+    let (state, status) = report
+        .filter(|(state, status)| !fleet.has_missed_heartbeats(state, status))
+        .ok_or_else(|| EditError::NoAgent(name.to_owned()))?;
+    if status.watch_only {
+        Err(EditError::WatchOnly(name.to_owned()))
+    } else if status.job_in(JobState::Failed).is_some() {
+        Err(EditError::FailedJob(name.to_owned()))
+    } else {
+        Ok(SelfTestRequest { number: state.next_self_test(fleet.now), author, new_node: false })
+    }
 }
 
 /// What [`set_aside`] did to the node.

@@ -4,9 +4,11 @@ use std::borrow::Cow;
 use std::time::Duration;
 
 use super::service;
+use crate::model::job_kind::JobKind;
 use crate::model::ledger::Slot;
 use crate::model::node_state::{Grant, JobState, Status};
 use crate::model::period::Period;
+use crate::model::selection::Selector;
 use crate::model::wait::WaitCode;
 use crate::planner::cordon::Cordon;
 use crate::planner::drain::report::{DrainReport, Drained};
@@ -78,11 +80,15 @@ impl<'a> Holder<'a> {
 
         let mut rollout = fleet.rollout_or_stand_in(rollout_name);
         if rollout.kind().is_requested_by_node() {
-            // A repair or a requested reboot has no Rollout, so a Budget says how to drain for it.
+            // A job of the node's own has no Rollout, so a Budget says how to drain for it.
             let mut budgets = fleet.budgets.iter().filter(|budget| budget.selects(&slot.labels));
             let mut drain =
                 budgets.find_map(|budget| budget.spec.drain.clone()).unwrap_or_default();
             drain.skip_wait_for_delete.get_or_insert(REQUEST_SKIPS_WAIT_AFTER);
+            if rollout.kind() == JobKind::ScheduledSelfTest {
+                // Every pod is waited for, and so none is evicted. The agent then calls the test off.
+                drain.wait_for = Some(Selector::default());
+            }
             rollout.to_mut().spec.drain = drain;
         }
         let mut holder = Self {

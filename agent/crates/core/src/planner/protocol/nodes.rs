@@ -10,6 +10,7 @@ use crate::planner::cordon::Cordon;
 use crate::planner::drain::report::Drained;
 use crate::planner::fault_drains;
 use crate::planner::fleet::{Fleet, Node, State};
+use crate::planner::new_nodes;
 use crate::planner::quarantine;
 use crate::planner::writes::Write;
 
@@ -102,6 +103,7 @@ fn state_write(
         if is_readdressed && spec.grant.is_some() && context.holder(name, node).is_none() {
             return None;
         }
+        new_nodes::withdraw_request(fleet, node, &mut spec);
         spec.work = work(node, state);
         spec.fault_drain = fault_drains::answer(fleet, name, state);
         quarantined::update_spec(fleet, name, node, state, &mut spec);

@@ -162,6 +162,7 @@ pub enum Stop {
     Halted { failed: u32, limit: u32 },
     TooManyNodes { selected: usize, limit: usize },
     TooManyRepairs { wanted: usize, limit: usize },
+    TooManyFailedSelfTests { failed: usize, limit: usize },
 }
 
 /// The limit that leaves no room for one more slot.
@@ -332,6 +333,7 @@ impl Stop {
             Self::Halted { .. } => WaitCode::Halted,
             Self::TooManyNodes { .. } => WaitCode::TooManyNodes,
             Self::TooManyRepairs { .. } => WaitCode::RepairsStopped,
+            Self::TooManyFailedSelfTests { .. } => WaitCode::SelfTestsStopped,
         }
     }
 }

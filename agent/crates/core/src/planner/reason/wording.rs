@@ -133,6 +133,10 @@ impl Stop {
             Self::TooManyNodes { selected, limit } => {
                 write!(f, "the rollout selects {selected} nodes, and the limit is {limit}")
             }
+            Self::TooManyFailedSelfTests { failed, limit } => write!(
+                f,
+                "scheduled self-tests are stopped: {failed} nodes have failed theirs and the limit is {limit}, so the test itself may be wrong"
+            ),
             Self::TooManyRepairs { wanted, limit } => write!(
                 f,
                 "repairs are stopped: {wanted} nodes want one and the limit is {limit}, which points to a bad probe or the fabric"

@@ -64,7 +64,7 @@ impl QueueEntry {
 
 impl Queue {
     /// Nodes that are recovering come first, since they are out of service already. Repairs follow,
-    /// and then Rollouts. Requested reboots are last, because a Rollout may bring the reboot.
+    /// and then Rollouts. Requested reboots and self-tests are last, because a Rollout may bring them.
     pub fn new(scheduler: &Scheduler) -> Self {
         let context = &scheduler.context;
         let fleet = context.fleet;
@@ -93,9 +93,11 @@ impl Queue {
         entries.extend(requested(JobKind::Repair));
         let front = front(scheduler, &candidates);
         entries.extend(front.into_iter().map(|next| QueueEntry::of_candidate(fleet, next)));
-        // A requested reboot is not indexed, so that it does not hide its node's entry for a Rollout.
+        // These are not indexed, so that they do not hide their node's entry for a Rollout.
         let index_by_node = entries.iter().map(|entry| entry.node.clone()).zip(0..).collect();
-        entries.extend(requested(JobKind::Reboot));
+        for kind in [JobKind::Reboot, JobKind::SelfTest, JobKind::ScheduledSelfTest] {
+            entries.extend(requested(kind));
+        }
         Self { entries, index_by_node, unfinished: unfinished(&candidates) }
     }
 

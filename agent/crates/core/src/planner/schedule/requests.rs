@@ -1,4 +1,4 @@
-//! The repairs and reboots that nodes request for themselves.
+//! The repairs, reboots and self-tests that nodes request for themselves.
 
 use crate::model::job_kind::JobKind;
 use crate::model::node_state::Status;

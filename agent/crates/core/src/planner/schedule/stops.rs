@@ -1,4 +1,4 @@
-//! What stops a whole Rollout, or all repairs: a pause, too many failures, or too many nodes.
+//! What stops a whole Rollout, all repairs or all scheduled self-tests: a pause, too many failures, or too many nodes.
 
 use std::collections::BTreeMap;
 
@@ -38,6 +38,7 @@ pub struct Stops<'a, 'c> {
     /// The Rollout and the node of each slot whose NodeState was deleted, and has no report yet.
     unreported: Vec<(&'a str, &'a str)>,
     repairs: Option<Stop>,
+    self_tests: Option<Stop>,
 }
 
 impl<'a, 'c> Stops<'a, 'c> {
@@ -47,12 +48,22 @@ impl<'a, 'c> Stops<'a, 'c> {
         let limit = fleet.most_repairs();
         // So many faults at once have a common cause, which rebooting the nodes would not fix.
         let repairs = (wanted > limit).then_some(Stop::TooManyRepairs { wanted, limit });
+        // A test that fails so many nodes may itself be wrong, and would go on to fail them all.
+        let failed = counts.failed_self_tests;
+        let self_tests = (failed > limit).then_some(Stop::TooManyFailedSelfTests { failed, limit });
         let unreported = context
             .holders()
             .filter(|holder| holder.phase == Phase::Unreported && !holder.is_quarantined);
         let unreported =
             unreported.map(|holder| (holder.rollout_name, &*holder.slot.node)).collect();
-        Self { fleet, counts, failures: count_failures(context, batches), unreported, repairs }
+        Self {
+            fleet,
+            counts,
+            failures: count_failures(context, batches),
+            unreported,
+            repairs,
+            self_tests,
+        }
     }
 
     /// Why the Rollout starts nothing.
@@ -61,7 +72,8 @@ impl<'a, 'c> Stops<'a, 'c> {
             return Some(Stop::Paused);
         }
         match (start, rollout.kind()) {
-            (Start::Recovery, _) | (Start::NewJob, JobKind::Reboot) => None,
+            (Start::Recovery, _) | (Start::NewJob, JobKind::Reboot | JobKind::SelfTest) => None,
+            (Start::NewJob, JobKind::ScheduledSelfTest) => self.self_tests,
             (Start::NewJob, JobKind::Repair) => self.repairs,
             (Start::NewJob, JobKind::Rollout) => {
                 self.halt(rollout).or_else(|| self.too_many_nodes(rollout))
@@ -83,6 +95,11 @@ impl<'a, 'c> Stops<'a, 'c> {
     /// Why no repair is granted.
     pub fn repair_stop(&self) -> Option<Reason> {
         Some(self.repairs?.reason(JobKind::Repair.reserved_name()?))
+    }
+
+    /// Why no scheduled self-test is granted.
+    pub fn self_test_stop(&self) -> Option<Reason> {
+        Some(self.self_tests?.reason(JobKind::ScheduledSelfTest.reserved_name()?))
     }
 
     fn halt(&self, rollout: &ValidRollout) -> Option<Stop> {

@@ -12,6 +12,6 @@ pub mod holders;
 pub(crate) mod library;
 pub(crate) mod lock;
 pub mod nvml;
-pub(super) mod probe;
+pub(crate) mod probe;
 mod raw;
 mod read;

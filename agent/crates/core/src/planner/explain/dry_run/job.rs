@@ -20,6 +20,7 @@ pub fn predict(rollout: &ValidRollout, status: &Status, earlier: &[ValidRollout]
             packages,
             repaired_faults: Vec::new(),
             include_quarantined: false,
+            self_test: rollout.spec.self_test,
         })
     };
     let mut local = LocalState::default();
