@@ -74,6 +74,14 @@ find_kubernetes() {
     kubernetes-server=1.34 kubernetes-client=1.34 kubernetes-node=1.34 && has "$@"
 }
 
+# NVIDIA's assembler, which needs no GPU. CUDA 13 no longer assembles for Volta.
+find_ptxas() {
+  PATH=$PWD/target/ptxas/nvidia:$PATH
+  [ -x target/ptxas/nvidia/ptxas ] && return
+  python3 -m venv target/ptxas && target/ptxas/bin/pip install --quiet nvidia-cuda-nvcc-cu12==12.9.86 &&
+    ln -sr target/ptxas/lib/python*/site-packages/nvidia/cuda_nvcc/bin target/ptxas/nvidia
+}
+
 find_cargo_deny() {
   PATH=$PATH:$PWD/target/cargo-deny/bin
   has cargo-deny || from_conda_forge "$PWD/target/cargo-deny" cargo-deny=0.19

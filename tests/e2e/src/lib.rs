@@ -60,6 +60,7 @@ mod repairs;
 mod report;
 mod requests;
 mod scale;
+mod self_test;
 mod shipped;
 mod skew;
 mod soak;

@@ -16,6 +16,8 @@ impl Machine {
     pub fn with_gpus(count: usize) -> Self {
         let machine = Self::new();
         symlink(built("libfake_nvml.so"), machine.path("libnvidia-ml.so.1")).unwrap();
+        symlink(built("libfake_cuda.so"), machine.path("libcuda.so.1")).unwrap();
+        machine.set_cuda(json!({}));
         machine.write("sys/module/nvidia/initstate", "live\n");
         machine.set_gpus(count);
         machine
@@ -104,6 +106,22 @@ impl Machine {
 
     pub fn set_nvml_calls(&self, calls: Value) {
         self.edit_json("nvml.json", |scenario| scenario["calls"] = calls);
+    }
+
+    /// Replaces the scenario of the fake CUDA. See `tests/fake-cuda`.
+    #[expect(clippy::needless_pass_by_value, reason = "callers write `json!` in place")]
+    pub fn set_cuda(&self, scenario: Value) {
+        self.write("cuda.json", scenario.to_string());
+    }
+
+    /// Makes the GPU `index` behave so under CUDA, and every other one healthy.
+    #[expect(clippy::needless_pass_by_value, reason = "callers write `json!` in place")]
+    pub fn set_cuda_gpu(&self, index: usize, behaviour: Value) {
+        self.set_cuda(json!({"gpus": {gpu_address(index): behaviour}}));
+    }
+
+    pub fn cuda_starts(&self) -> usize {
+        self.read("cuda.json.starts").lines().count()
     }
 
     pub fn nvml_starts(&self) -> usize {

@@ -90,6 +90,7 @@ impl Machine {
         command.env("HOME", self.path("home")).env("MACHINE", self.dir.path());
         command.env("NODEKEEPER_CONFIG", self.path("config.yaml"));
         command.env("FAKE_NVML", self.path("nvml.json"));
+        command.env("FAKE_CUDA", self.path("cuda.json"));
         command
     }
 
