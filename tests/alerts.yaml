@@ -11,6 +11,8 @@ tests:
   - {series: 'nodekeeper_finding{node="a", check="gpu.xid", severity="warning"}', values: 1+0x120}
   - {series: 'nodekeeper_controller_leading{node="a"}', values: 0+0x120}
   - {series: 'nodekeeper_controller_leading{node="b"}', values: 1+0x120}
+  - {series: 'nodekeeper_controller_power_cycles{state="done"}', values: 1+0x120}
+  - {series: nodekeeper_controller_power_cycle_limit_reached, values: 0+0x120}
   - {series: 'nodekeeper_controller_rollout_nodes{rollout="r", state="waiting"}', values: 9+0x120}
   promql_expr_test:
   - {expr: ALERTS, eval_time: 2h, exp_samples: []}
@@ -39,6 +41,8 @@ tests:
   - {series: nodekeeper_controller_repairs_stopped, values: 1+0x120}
   - {series: nodekeeper_controller_slurm_drains_refused, values: 2+0x120}
   - {series: nodekeeper_controller_quarantines_refused, values: 1+0x120}
+  - {series: 'nodekeeper_controller_power_cycles{state="may_be_off"}', values: 1+0x120}
+  - {series: nodekeeper_controller_power_cycle_limit_reached, values: 1+0x120}
   - {series: 'nodekeeper_needs_person{node="d"}', values: 1+0x120}
   - {series: 'nodekeeper_quarantined{node="d", source="operator"}', values: 0+0x120}
   - {series: 'nodekeeper_quarantined{node="d", source="automatic"}', values: 1+0x120}
@@ -63,3 +67,5 @@ tests:
     - {labels: '{alertname="NodekeeperQuarantined", node="d"}', value: 1}
     - {labels: '{alertname="NodekeeperFaultRepeated", node="d"}', value: 1}
     - {labels: '{alertname="NodekeeperQuarantineLimit"}', value: 1}
+    - {labels: '{alertname="NodekeeperPowerCycleLimit"}', value: 1}
+    - {labels: '{alertname="NodekeeperPowerCycleFailed"}', value: 1}

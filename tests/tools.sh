@@ -66,6 +66,21 @@ find_new_slurm() (
   touch unpacked
 )
 
+# A Redfish emulator. The tests run it by its path, on loopback.
+find_sushy() {
+  [ -x target/sushy-tools/bin/sushy-emulator ] && return
+  python3 -m venv target/sushy-tools && target/sushy-tools/bin/pip install --quiet sushy-tools==2.2.0
+}
+
+# An IPMI simulator, and the fence agent that talks to it.
+find_ipmi() {
+  [ -e target/ipmi/unpacked ] && return
+  from_debian libcurl3-gnutls python3 &&
+    unpack ipmi fence-agents ipmitool openipmi libfreeipmi17 libopenipmi0 libpopt0 libreadline8 \
+      python3-pexpect python3-ptyprocess python3-pycurl &&
+    touch target/ipmi/unpacked
+}
+
 find_kubernetes() {
   PATH=${KUBEBUILDER_ASSETS:+$KUBEBUILDER_ASSETS:}$PATH:$PWD/target/kubernetes/bin
   set -- etcd kube-apiserver kube-controller-manager kube-scheduler kubectl kubelet helm
@@ -89,6 +104,7 @@ find_cargo_deny() {
 
 find_guest_tools() {
   from_debian binutils e2fsprogs mmdebstrap openssh-client python3-venv rpm skopeo socat
+  find_ipmi
   rustup --quiet target add aarch64-unknown-linux-gnu
   # Installing qemu would register it with the kernel, for the whole machine.
   find_server qemu-aarch64-static qemu-user-static

@@ -70,6 +70,13 @@ controller:
   slurmDrainLimit: ""
   # A taint key to lift once a node is ready and its Rollouts are done.
   startupTaint: ""
+  # Power-cycle a node that never returns from its reboot. It is off while `nodes` is empty.
+  power:
+    maxPerHour: 2
+    # By name, as in the file of --power-config.
+    nodes: {}
+    # A Secret in the chart's namespace with passwords and certificates. Its keys are files in /secrets.
+    secret: ""
   # FlowSchemas that keep the controller's requests out of the API server's queue for the agents.
   flowSchemas: true
   extraArgs: []

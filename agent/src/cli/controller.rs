@@ -4,10 +4,12 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use nodekeeper_cluster::controller::{self, Settings};
+use nodekeeper_cluster::power::PowerConfig;
 use nodekeeper_cluster::{client, crd};
 use nodekeeper_core::model::period::Period;
 use nodekeeper_core::model::selection::Share;
 use nodekeeper_core::planner::fleet::{CLAIM_WITHIN, Tainting};
+use nodekeeper_node::host::document;
 
 use super::output::Output;
 use super::runtime::block_on;
@@ -44,8 +46,11 @@ pub struct Arguments {
     /// Let no more hosts than this drain themselves in Slurm for a fault: 3, or 10% [default: half]
     #[arg(long, value_name = "LIMIT")]
     slurm_drain_limit: Option<Share>,
+    /// Power-cycle a node that never returns from its reboot, through the BMCs that this file lists
+    #[arg(long, value_name = "FILE")]
+    power_config: Option<PathBuf>,
     /// Run no Rollout: only mark nodes whose agent is silent
-    #[arg(long, conflicts_with_all = ["taint_unready", "startup_taint"])]
+    #[arg(long, conflicts_with_all = ["taint_unready", "startup_taint", "power_config"])]
     watch_only: bool,
     /// Serve /healthz, /readyz and /metrics here
     #[arg(long, value_name = "ADDRESS:PORT", value_parser = parse::<Address>)]
@@ -58,6 +63,10 @@ fn parse<T: TryFrom<String, Error = String>>(text: &str) -> Result<T, String> {
 
 pub fn main(config: &Config, arguments: &Arguments) -> anyhow::Result<ExitCode> {
     logging::to_stderr();
+    let power = match &arguments.power_config {
+        Some(path) => Some(PowerConfig::parse(&document::read(path)?)?.into()),
+        None => None,
+    };
     let settings = Settings {
         namespace: arguments.namespace.clone(),
         lease: arguments.lease_duration.get(),
@@ -68,6 +77,7 @@ pub fn main(config: &Config, arguments: &Arguments) -> anyhow::Result<ExitCode> 
         },
         repair_limit: arguments.repair_limit.clone(),
         slurm_drain_limit: arguments.slurm_drain_limit.clone(),
+        power,
         watch_only: arguments.watch_only,
         own_node: config.kubernetes_node_name(),
     };

@@ -2,6 +2,7 @@
 
 use nodekeeper_cluster::controller::stats::StatsSender;
 use nodekeeper_core::model::finding::Verdict;
+use nodekeeper_core::model::power_cycle::CycleState;
 use nodekeeper_core::model::quarantine::Source;
 
 use super::metrics::Metrics;
@@ -61,6 +62,16 @@ impl Site for ControllerSite {
             "Nodes that have quarantined themselves, and stay in service because too many have",
             &[],
             stats.quarantines_refused as u64,
+        );
+        for (state, cycles) in CycleState::ALL.iter().zip(stats.power_cycles) {
+            let help = "Power cycles of the last hour, or of a slot that has not ended, by state";
+            metrics.count("controller_power_cycles", help, &[("state", state)], cycles as u64);
+        }
+        metrics.flag(
+            "controller_power_cycle_limit_reached",
+            "1 while the last hour has had maxPerHour power cycles",
+            &[],
+            stats.is_at_power_cycle_limit,
         );
         for (verdict, nodes) in Verdict::ALL.iter().zip(stats.verdicts) {
             metrics.count(

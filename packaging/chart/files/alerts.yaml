@@ -93,6 +93,19 @@ groups:
     annotations:
       summary: "{{ $value }} nodes have quarantined themselves and stay in service, because so many are out"
       description: Look for a bad check, or a fault in the fabric. The controller's log names the nodes.
+  - alert: NodekeeperPowerCycleLimit
+    expr: max(nodekeeper_controller_power_cycle_limit_reached) == 1
+    labels: {severity: critical}
+    annotations:
+      summary: So many nodes were power-cycled in the last hour that no other is
+      description: Look for a package that keeps nodes from booting, or a fault in the network.
+  - alert: NodekeeperPowerCycleFailed
+    expr: max by (state) (nodekeeper_controller_power_cycles{state=~"may_be_off|unreachable|failed"}) > 0
+    for: 5m
+    labels: {severity: warning}
+    annotations:
+      summary: "{{ $value }} power cycles are in the state {{ $labels.state }}"
+      description: "`agent fleet slots` and the Events with the reason PowerCycleFailed name the nodes and the cause."
   - alert: NodekeeperNoController
     expr: absent(nodekeeper_controller_leading == 1)
     for: 10m

@@ -1380,6 +1380,52 @@ spec:
                   The UID of the Node that this spec is for. A later Node of the same name
                   ignores the spec.
                 type: string
+              powerCycle:
+                description: The node's latest power cycle. The ledger has the other copy.
+                nullable: true
+                properties:
+                  at:
+                    format: date-time
+                    type: string
+                  by:
+                    description: The one term of one leader that may turn the node off.
+                    type: string
+                  grant:
+                    description: The number of the slot.
+                    format: uint64
+                    minimum: 0.0
+                    type: integer
+                  method:
+                    type: string
+                  node:
+                    type: string
+                  outcome:
+                    description: How far a power cycle has come. Of two copies, the greater is the later.
+                    properties:
+                      cause:
+                        type: string
+                      since:
+                        format: date-time
+                        type: string
+                      state:
+                        type: string
+                    required:
+                    - since
+                    - state
+                    type: object
+                  until:
+                    description: Until then the power may still go off.
+                    format: date-time
+                    type: string
+                required:
+                - at
+                - by
+                - grant
+                - method
+                - node
+                - outcome
+                - until
+                type: object
               quarantine:
                 description: A quarantine or a release that the status does not show yet.
                 properties:
@@ -1763,6 +1809,10 @@ spec:
                     type: string
                   drains:
                     type: boolean
+                  holdsIfKilled:
+                    description: "Whether a package has `ifKilled: hold`, which forbids a power cycle. An older agent does not say."
+                    nullable: true
+                    type: boolean
                   id:
                     description: >-
                       The `id` of the entry in `spec.work` that this job runs, unless the Rollout has
@@ -2141,6 +2191,64 @@ spec:
                 format: uint64
                 minimum: 0.0
                 type: integer
+              powerCycles:
+                description: The ledger's part.
+                properties:
+                  blocked:
+                    additionalProperties:
+                      type: string
+                    description: "By node: why a silent slot holder is not power-cycled. Only the controller has the config."
+                    type: object
+                  recent:
+                    description: >-
+                      Each stays until it has ended, an hour has passed, and its slot has left the
+                      ledger.
+                    items:
+                      properties:
+                        at:
+                          format: date-time
+                          type: string
+                        by:
+                          description: The one term of one leader that may turn the node off.
+                          type: string
+                        grant:
+                          description: The number of the slot.
+                          format: uint64
+                          minimum: 0.0
+                          type: integer
+                        method:
+                          type: string
+                        node:
+                          type: string
+                        outcome:
+                          description: How far a power cycle has come. Of two copies, the greater is the later.
+                          properties:
+                            cause:
+                              type: string
+                            since:
+                              format: date-time
+                              type: string
+                            state:
+                              type: string
+                          required:
+                          - since
+                          - state
+                          type: object
+                        until:
+                          description: Until then the power may still go off.
+                          format: date-time
+                          type: string
+                      required:
+                      - at
+                      - by
+                      - grant
+                      - method
+                      - node
+                      - outcome
+                      - until
+                      type: object
+                    type: array
+                type: object
               repairLimit:
                 description: >-
                   The controller's `--repair-limit`, kept here so that `agent fleet why` judges

@@ -9,7 +9,8 @@ rules:
 - {apiGroups: [""], resources: [nodes], verbs: [get]}
 - {apiGroups: [""], resources: [nodes/status], verbs: [patch]}
 ---
-# For the agent, in the namespace `default` alone, where Kubernetes keeps the Events of Nodes.
+# For the agent, and for a controller with --power-config. It is bound in the namespace `default` alone,
+# where Kubernetes keeps the Events of Nodes.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:

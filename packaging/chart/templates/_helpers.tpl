@@ -48,6 +48,12 @@ livenessProbe:
   failureThreshold: 6
 {{- end }}
 
+{{/* The controller's power config, or nothing if it lists no node. `--reuse-values` may leave the section out. */}}
+{{- define "nodekeeper.powerConfig" -}}
+{{- $power := .Values.controller.power | default dict -}}
+{{- if $power.nodes }}{{ omit $power "secret" | toJson }}{{ end -}}
+{{- end }}
+
 {{/* Not empty on OpenShift. */}}
 {{- define "nodekeeper.isOpenShift" -}}
 {{- $isDetected := .Capabilities.APIVersions.Has "security.openshift.io/v1" -}}

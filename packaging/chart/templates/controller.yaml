@@ -1,4 +1,22 @@
 {{- $controller := .Values.controller }}
+{{- $power := include "nodekeeper.powerConfig" . }}
+{{- $annotations := $controller.podAnnotations }}
+{{- if $power }}
+{{- if .Values.watchOnly }}
+{{- fail "watchOnly power-cycles no node: unset controller.power.nodes" }}
+{{- end }}
+{{- /* The controller reads the file once, so a change must replace its pods. */}}
+{{- $annotations = merge (dict "checksum/power" (sha256sum $power)) ($annotations | default dict) }}
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  name: nodekeeper-power
+  namespace: {{ .Release.Namespace | quote }}
+  labels: {{- include "nodekeeper.labels" . | nindent 4 }}
+data:
+  power.yaml: {{ quote $power }}
+---
+{{- end }}
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -15,7 +33,7 @@ spec:
   template:
     metadata:
       labels: {{- include "nodekeeper.selector" "controller" | nindent 8 }}
-      annotations: {{ toJson $controller.podAnnotations }}
+      annotations: {{ toJson $annotations }}
     spec:
       serviceAccountName: nodekeeper-controller
       priorityClassName: {{ $controller.priorityClassName | quote }}
@@ -56,6 +74,9 @@ spec:
         {{- with $controller.startupTaint }}
         - {{ print "--startup-taint=" . | quote }}
         {{- end }}
+        {{- if $power }}
+        - --power-config=/etc/nodekeeper-power/power.yaml
+        {{- end }}
         {{- range $controller.extraArgs }}
         - {{ quote . }}
         {{- end }}
@@ -68,3 +89,15 @@ spec:
         resources: {{ toJson $controller.resources }}
         terminationMessagePolicy: FallbackToLogsOnError
         {{- include "nodekeeper.unprivileged" . | nindent 8 }}
+      {{- if $power }}
+        volumeMounts:
+        - {name: power, mountPath: /etc/nodekeeper-power, readOnly: true}
+        {{- if $controller.power.secret }}
+        - {name: secrets, mountPath: /secrets, readOnly: true}
+        {{- end }}
+      volumes:
+      - {name: power, configMap: {name: nodekeeper-power}}
+      {{- with $controller.power.secret }}
+      - {name: secrets, secret: {secretName: {{ quote . }}}}
+      {{- end }}
+      {{- end }}

@@ -54,6 +54,7 @@ mod links;
 mod nvml_start;
 mod packages;
 mod pcie;
+mod power_cycle;
 mod quarantine;
 mod reboots;
 mod repairs;

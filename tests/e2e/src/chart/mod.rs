@@ -4,6 +4,7 @@ mod config;
 mod gitops;
 mod monitoring;
 mod platforms;
+mod power_cycle;
 mod rights;
 mod uninstall;
 

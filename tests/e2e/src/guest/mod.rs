@@ -1,6 +1,7 @@
 //! What users install, on a real kernel and systemd. `tests/run --all` builds what these need.
 
 mod host;
+mod hung_reboot;
 mod pod;
 mod power;
 mod unit;

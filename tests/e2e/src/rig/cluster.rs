@@ -17,9 +17,10 @@ use super::{
 const OURS: &str = "/apis/nodekeeper.dev/v1alpha1";
 const LEASES: &str = "/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases";
 
-const ROLES: [(&str, &str); 5] = [
+const ROLES: [(&str, &str); 6] = [
     ("agent", "agent"),
     ("agent", "events"),
+    ("controller", "events"),
     ("controller", "watcher"),
     ("controller", "controller"),
     ("controller", "leader"),
@@ -217,7 +218,7 @@ impl Cluster {
 
     pub fn bind(&self, user: &str, role: &str) {
         let binding = json!({
-            "metadata": {"name": role},
+            "metadata": {"name": format!("{role}-{user}")},
             "roleRef": {"kind": "ClusterRole", "name": role},
             "subjects": [{"kind": "User", "name": user}],
         });
@@ -301,6 +302,19 @@ impl Cluster {
             "controller --kubeconfig={} {flags}",
             self.kubeconfig("controller").display()
         ))
+    }
+
+    /// A controller with `config` as its power config, which is left in `power.yaml`.
+    pub fn power_controller(&self, config: &Value) -> Process {
+        self.workstation.write("power.yaml", config.to_string());
+        self.controller_with("--lease-duration=4s --power-config=power.yaml")
+    }
+
+    /// The text of every Event, Rollout and NodeState, and of the ledger.
+    pub fn records(&self) -> String {
+        let ours = ["rollouts", "nodestates", "slotledgers"].map(|kind| format!("{OURS}/{kind}"));
+        let paths = ours.iter().map(String::as_str).chain(["/api/v1/events"]);
+        paths.map(|path| self.api.get(path).to_string()).collect()
     }
 
     #[track_caller]

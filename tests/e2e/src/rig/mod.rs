@@ -1,16 +1,19 @@
 //! A made-up machine for the real binary, with helpers to wait for it and check its output.
 
+mod bmc;
 mod cluster;
 mod control_plane;
 mod gateway;
 mod guest;
 mod hardware;
+mod ipmi;
 mod lock_server;
 mod machine;
 mod process;
 mod registry;
 mod report;
 mod slurm;
+mod sushy;
 mod usage;
 mod web;
 
@@ -22,16 +25,19 @@ use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
 
+pub use bmc::{Bmc, Fault as BmcFault, LOGIN as BMC_LOGIN};
 pub use cluster::{Cluster, Host};
 pub use control_plane::Api;
 pub use gateway::{Gateway, Reply, Request};
 pub use guest::Guest;
 pub use hardware::gpu_address;
+pub use ipmi::Ipmi;
 pub use lock_server::{Dialect, LockServer};
 pub use machine::Machine;
 pub use process::{Finished, Process, is_alive, signal};
 pub use registry::Registry;
 pub use slurm::{Release, Slurm};
+pub use sushy::Sushy;
 pub use usage::{children, cpu_time, descriptors, peak_kib, private_kib, status_figure};
 pub use web::{address, assert_valid_metrics, http, http_at};
 

@@ -7,6 +7,7 @@
 //! | `heartbeat` | whether the API server is there |
 //! | `write`, `outbox` | one write to the API server; all the writes in flight |
 //! | `drains` | the tasks that evict and count pods |
+//! | `power_cycles` | the tasks that talk to BMCs |
 //! | `statuses` | when the statuses of Rollouts and Budgets are written |
 //! | `stats` | the numbers behind `/metrics` |
 
@@ -14,6 +15,7 @@ mod drains;
 mod heartbeat;
 mod leader;
 mod outbox;
+mod power_cycles;
 mod reconciler;
 mod settings;
 pub mod stats;

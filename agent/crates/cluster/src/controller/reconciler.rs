@@ -8,12 +8,14 @@ use std::time::Duration;
 
 use futures_util::StreamExt;
 use kube::Client;
+use nodekeeper_core::planner::power::tasks::Tasks;
 use nodekeeper_core::planner::{self, CachedPlan, Orders, Plan, Write};
 use tokio::time::{Instant, sleep_until};
 
 use super::drains::Drains;
 use super::heartbeat::{Answer, Heartbeat};
 use super::outbox::Outbox;
+use super::power_cycles::PowerCycles;
 use super::settings::Settings;
 use super::stats::{Stats, StatsSender};
 use super::statuses::Statuses;
@@ -30,7 +32,7 @@ const FULL_PLAN_INTERVAL_PER_NODE: Duration = Duration::from_micros(400);
 /// How often to plan when nothing changes, so that timeouts and windows are noticed.
 const IDLE_PLAN_INTERVAL: Duration = Duration::from_secs(1);
 
-/// Dropping it ends every watch, write and drain.
+/// Dropping it ends every watch, write and drain, but no power cycle.
 pub struct Reconciler {
     watch_only: bool,
     objects: Objects,
@@ -38,6 +40,7 @@ pub struct Reconciler {
     heartbeat: Heartbeat,
     outbox: Outbox,
     drains: Drains,
+    power_cycles: PowerCycles,
     statuses: Statuses,
     stats: StatsSender,
     /// `None` once a change has made the last full plan useless.
@@ -67,6 +70,8 @@ impl Reconciler {
         objects.fleet.slurm_drain_limit.clone_from(&settings.slurm_drain_limit);
         objects.fleet.own_node = Some(settings.own_node.clone());
         objects.fleet.pods = Some(BTreeMap::new());
+        objects.fleet.power = settings.power.as_ref().map(|config| config.for_planner().into());
+        objects.fleet.power_tasks = Tasks::new(format!("{own_pod}-{:016x}", fastrand::u64(..)));
         Self {
             watch_only: settings.watch_only,
             objects,
@@ -74,6 +79,7 @@ impl Reconciler {
             heartbeat: Heartbeat::new(client),
             outbox: Outbox::new(client.clone()),
             drains: Drains::new(client.clone(), own_pod),
+            power_cycles: PowerCycles::new(settings.power.clone()),
             statuses: Statuses::default(),
             stats,
             full_plan: None,
@@ -113,6 +119,10 @@ impl Reconciler {
                 }
                 update = self.drains.next_update() => {
                     let changed = self.drains.apply(update, &mut self.objects.fleet);
+                    self.record(changed);
+                }
+                update = self.power_cycles.next_update() => {
+                    let changed = self.power_cycles.apply(update, &mut self.objects.fleet.power_tasks);
                     self.record(changed);
                 }
                 () = sleep_until(plan_at) => self.reconcile(),
@@ -161,7 +171,7 @@ impl Reconciler {
         }
     }
 
-    /// Plans once, and starts the drains and the writes that the plan orders.
+    /// Plans once, and starts the drains, power cycles and writes that the plan orders.
     fn reconcile(&mut self) {
         let is_full_plan_due = self.next_full_plan() <= Instant::now();
         self.planned_at = Instant::now();
@@ -178,7 +188,7 @@ impl Reconciler {
         if self.heartbeat.is_silent() {
             self.objects.fleet.awake_since = self.objects.fleet.now;
         }
-        let (Orders { mut writes, mut drains }, statuses) = match &mut self.full_plan {
+        let (Orders { mut writes, mut drains, mut power }, statuses) = match &mut self.full_plan {
             Some(FullPlan { cache, .. }) if !is_full_plan_due => {
                 (planner::replan(&self.objects.fleet, cache), Vec::new())
             }
@@ -187,8 +197,10 @@ impl Reconciler {
         if self.watch_only {
             writes.retain(|write| matches!(write, Write::Silent { .. } | Write::Forget { .. }));
             drains.clear();
+            power.clear();
         }
         self.drains.reconcile(drains, &mut self.objects.fleet);
+        self.power_cycles.reconcile(power, &mut self.objects.fleet.power_tasks);
         for status in statuses {
             self.outbox.send_status(status);
         }

@@ -1,9 +1,12 @@
 //! The controller's settings, which come from the flags of `agent controller`.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use nodekeeper_core::model::selection::Share;
 use nodekeeper_core::planner::fleet::Tainting;
+
+use crate::power::PowerConfig;
 
 pub struct Settings {
     /// The namespace of the Lease, if not the client's default.
@@ -17,6 +20,8 @@ pub struct Settings {
     pub repair_limit: Option<Share>,
     /// The most hosts that may drain themselves in Slurm for a fault.
     pub slurm_drain_limit: Option<Share>,
+    /// `None` power-cycles no node.
+    pub power: Option<Arc<PowerConfig>>,
     /// Runs no Rollout: only marks nodes whose agent is silent, and deletes the NodeStates of nodes
     /// that are gone.
     pub watch_only: bool,

@@ -3,9 +3,10 @@
 use std::collections::BTreeMap;
 
 use nodekeeper_core::model::finding::Verdict;
+use nodekeeper_core::model::power_cycle::CycleState;
 use nodekeeper_core::model::quarantine::Source;
 use nodekeeper_core::planner::fleet::{Fleet, State};
-use nodekeeper_core::planner::{Plan, quarantine};
+use nodekeeper_core::planner::{Plan, power, quarantine};
 
 /// Holds `None` unless this controller leads.
 pub type StatsSender = tokio::sync::watch::Sender<Option<Stats>>;
@@ -21,6 +22,9 @@ pub struct Stats {
     pub quarantined: [usize; 2],
     /// The nodes that have quarantined themselves, and that the cap has no room for.
     pub quarantines_refused: usize,
+    /// The number of power cycles in the ledger in each state, in the order of [`CycleState::ALL`].
+    pub power_cycles: [usize; CycleState::ALL.len()],
+    pub is_at_power_cycle_limit: bool,
     pub slots: usize,
     pub set_aside: usize,
     /// The agents that have no job under way and no quarantine, and have stopped reporting.
@@ -63,6 +67,11 @@ impl Stats {
             quarantines_refused: (fleet.states.values())
                 .filter(|state| state.spec.quarantine_refused)
                 .count(),
+            power_cycles: CycleState::ALL.map(|state| {
+                let recent = fleet.ledger.power_cycles.recent.iter();
+                recent.filter(|cycle| cycle.state() == state).count()
+            }),
+            is_at_power_cycle_limit: power::is_at_limit(fleet),
             slots: fleet.ledger.slots.len(),
             set_aside: fleet.ledger.set_aside.len(),
             silent: fleet.states.iter().filter(is_silent).count(),

@@ -7,8 +7,9 @@ use kube::api::{DeleteParams, ObjectMeta, Patch, PatchParams, PostParams, Precon
 use nodekeeper_core::model::condition::HardwareReady;
 use nodekeeper_core::model::ledger::{self, Ledger, Slot};
 use nodekeeper_core::model::node_state::Spec;
-use nodekeeper_core::planner::Write;
 use nodekeeper_core::planner::taints::Taint;
+use nodekeeper_core::planner::{Write, power};
+use nodekeeper_core::slot::events::NodeEvent;
 use nodekeeper_core::text;
 use serde::Serialize;
 use serde_json::{Value, json};
@@ -16,6 +17,7 @@ use serde_json::{Value, json};
 use crate::cache::{Kind, Objects};
 use crate::client::{Error, call};
 use crate::condition::{self, NodeRef};
+use crate::event;
 use crate::object::Object;
 
 /// The object that a request writes.
@@ -52,6 +54,8 @@ pub struct Request {
     verb: Verb,
     /// Logged once the request has succeeded.
     log_lines: Vec<String>,
+    /// Posted once the request has succeeded, each for the node that it names.
+    events: Vec<(String, NodeEvent)>,
 }
 
 enum Verb {
@@ -72,9 +76,11 @@ impl Request {
         let version = read.resource_version.as_deref();
         let object = || Object::new(&target.kind.resource(), read.clone());
         let mut log_lines = Vec::new();
+        let mut events = Vec::new();
         let verb = match write {
             Write::Ledger(ledger) => {
                 log_lines = slot_changes(&fleet.ledger, &ledger);
+                events = power::events::between(&fleet.ledger.power_cycles, &ledger.power_cycles);
                 Verb::Replace(object().with_spec(&ledger).into())
             }
             Write::Spec { node, spec } => {
@@ -115,18 +121,19 @@ impl Request {
             Write::NoCondition { .. } => Verb::RemoveCondition,
             Write::Forget { .. } => Verb::Delete,
         };
-        Self { target, read, verb, log_lines }
+        Self { target, read, verb, log_lines, events }
     }
 
     pub(super) fn status(target: Target, status: &impl Serialize, objects: &Objects) -> Self {
         let read = target.metadata(objects);
         let object = Object::new(&target.kind.resource(), read.clone()).with_status(status);
-        Self { target, read, verb: Verb::ReplaceStatus(object.into()), log_lines: Vec::new() }
+        let verb = Verb::ReplaceStatus(object.into());
+        Self { target, read, verb, log_lines: Vec::new(), events: Vec::new() }
     }
 
     /// Returns the object's new version, or `None` after a deletion.
     pub async fn send(self, client: &Client) -> Result<Option<Object>, Error> {
-        let Self { target: Target { kind, name }, read, verb, log_lines } = self;
+        let Self { target: Target { kind, name }, read, verb, log_lines, events } = self;
         let api = kind.api(client);
         let params = PostParams::default();
         let node = NodeRef { name: &name, uid: read.uid.as_deref().unwrap_or_default() };
@@ -150,7 +157,23 @@ impl Request {
         for line in log_lines {
             tracing::info!("{line}");
         }
+        // A server with older CRDs drops the power cycles, and then none has happened.
+        let stored =
+            || written.spec::<Ledger>().is_ok_and(|ledger| !ledger.power_cycles.is_empty());
+        if !events.is_empty() && stored() {
+            for (node, event) in events {
+                tokio::spawn(announce(client.clone(), node, event));
+            }
+        }
         Ok(Some(written))
+    }
+}
+
+/// Logs the Event too, since Events expire.
+async fn announce(client: Client, node: String, event: NodeEvent) {
+    tracing::warn!("{node}: {}", event.message);
+    if let Err(error) = event::post(&client, &node, event).await {
+        tracing::warn!("cannot post an Event: {error}");
     }
 }
 

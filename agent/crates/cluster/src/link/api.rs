@@ -3,17 +3,14 @@
 use super::settings::LinkOptions;
 use crate::crd::NodeStateSpec;
 use futures_util::Stream;
-use k8s_openapi::api::core::v1::{Event, EventSource, Node, ObjectReference};
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
-use kube::api::{ObjectMeta, PostParams};
+use k8s_openapi::api::core::v1::Node;
+use kube::api::PostParams;
 use kube::runtime::watcher;
 use kube::{Api, Client};
 use nodekeeper_core::model::node_state::{self, Status};
-use nodekeeper_core::slot::events::NodeEvent;
 
 use crate::cache::Kind;
 use crate::client::{self, Error, call};
-use crate::clock;
 use crate::crd::{self, NodeState};
 use crate::object::Object;
 
@@ -82,35 +79,5 @@ impl NodeApi {
             status: Some(status),
         };
         call(self.states().replace_status(&self.name, &PostParams::default(), &state)).await
-    }
-
-    pub async fn post_event(&self, event: NodeEvent) -> Result<Event, Error> {
-        let now = Some(Time(clock::now().0));
-        let event = Event {
-            metadata: ObjectMeta {
-                generate_name: Some("nodekeeper-".into()),
-                ..ObjectMeta::default()
-            },
-            involved_object: ObjectReference {
-                kind: Some("Node".into()),
-                name: Some(self.name.clone()),
-                // The name in place of the UID is the kubelet's convention, and what every version of `kubectl describe` looks for.
-                uid: Some(self.name.clone()),
-                ..ObjectReference::default()
-            },
-            source: Some(EventSource {
-                component: Some("nodekeeper".into()),
-                host: Some(self.name.clone()),
-            }),
-            type_: Some(if event.is_warning { "Warning" } else { "Normal" }.into()),
-            reason: Some(event.reason.into()),
-            message: Some(event.message),
-            count: Some(1),
-            first_timestamp: now.clone(),
-            last_timestamp: now,
-            ..Event::default()
-        };
-        call(Api::namespaced(self.client.clone(), "default").create(&PostParams::default(), &event))
-            .await
     }
 }

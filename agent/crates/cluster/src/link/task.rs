@@ -27,7 +27,7 @@ use crate::client::{self, Error};
 use crate::condition::NodeRef;
 use crate::crd::NodeState;
 use crate::object::Object;
-use crate::{clock, condition};
+use crate::{clock, condition, event};
 
 /// Lets the engine finish a burst of moves, so that they go out as one write.
 const URGENT_WRITE_DELAY: Duration = Duration::from_millis(50);
@@ -362,7 +362,7 @@ impl<A: LocalAgent> Task<A> {
             Instant::now() + self.heartbeat().min(holder_interval).max(FASTEST_HEARTBEAT);
         self.write_at = None;
         for event in events {
-            if let Err(error) = self.api.post_event(event).await {
+            if let Err(error) = event::post(&self.api.client, &self.api.name, event).await {
                 tracing::warn!("cannot post an Event: {error}");
             }
         }

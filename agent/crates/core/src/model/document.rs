@@ -93,6 +93,10 @@ impl Source {
         Self { path: name.into(), ..self }
     }
 
+    pub fn into_text(self) -> String {
+        self.text
+    }
+
     pub fn folder(&self) -> &Path {
         self.path.parent().unwrap_or(&self.path)
     }

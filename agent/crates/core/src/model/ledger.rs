@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::finding::Finding;
 use super::hold::Hold;
+use super::power_cycle::PowerCycles;
 use super::selection::{Labels, Share};
 use super::strategy::Strategy;
 use super::time::Moment;
@@ -58,6 +59,8 @@ pub struct Ledger {
     pub fault_drains: FaultDrains,
     #[serde(skip_serializing_if = "SelfQuarantined::is_empty")]
     pub self_quarantined: SelfQuarantined,
+    #[serde(skip_serializing_if = "PowerCycles::is_empty")]
+    pub power_cycles: PowerCycles,
 }
 
 /// The Nodes that have quarantined themselves within the fleet's cap, and may be cordoned for it.

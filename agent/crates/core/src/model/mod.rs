@@ -18,6 +18,7 @@ pub mod node_state;
 pub mod package;
 pub mod period;
 pub mod pod;
+pub mod power_cycle;
 pub mod quarantine;
 pub mod rollout;
 pub mod rollout_status;

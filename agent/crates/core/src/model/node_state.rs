@@ -15,6 +15,7 @@ use super::finding::{Finding, Verdict};
 use super::hold::Hold;
 use super::job_kind::JobKind;
 use super::period::Period;
+use super::power_cycle::PowerCycle;
 use super::quarantine::Decisions;
 use super::self_test::{SelfTestRequest, SelfTestStatus};
 use super::time::Moment;
@@ -65,6 +66,9 @@ pub struct Spec {
     pub quarantine_refused: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub self_test: Option<Box<SelfTestRequest>>,
+    /// The node's latest power cycle. The ledger has the other copy.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub power_cycle: Option<Box<PowerCycle>>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
@@ -227,6 +231,9 @@ pub struct Job {
     /// The job has failed, and is making a reboot that an operator has asked for since.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub reboots: bool,
+    /// Whether a package has `ifKilled: hold`, which forbids a power cycle. An older agent does not say.
+    #[serde(default, rename = "holdsIfKilled", skip_serializing_if = "Option::is_none")]
+    pub holds_if_killed: Option<bool>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]

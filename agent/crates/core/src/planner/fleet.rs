@@ -4,12 +4,15 @@
 
 use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 use std::time::Duration;
 
 use super::cordon::Cordon;
 use super::drain::report::DrainReport;
 use super::gpus::Gpus;
 use super::other_tools::KURED;
+use super::power::settings::Settings as PowerSettings;
+use super::power::tasks::Tasks as PowerTasks;
 use super::taints::Taint;
 use super::validated::{InvalidRollout, ValidBudget, ValidRollout};
 use super::windows::Opening;
@@ -37,6 +40,9 @@ pub struct Fleet {
     pub repair_limit: Option<Share>,
     /// The most hosts that may drain themselves in Slurm for a fault. `None` is half of them.
     pub slurm_drain_limit: Option<Share>,
+    /// `None` unless the controller may power-cycle nodes.
+    pub power: Option<Arc<PowerSettings>>,
+    pub power_tasks: PowerTasks,
     /// The valid Rollouts, oldest first.
     pub rollouts: Vec<ValidRollout>,
     /// The Rollouts that are not valid, by name.
@@ -67,6 +73,8 @@ impl Default for Fleet {
             tainting: Tainting::default(),
             repair_limit: None,
             slurm_drain_limit: None,
+            power: None,
+            power_tasks: PowerTasks::default(),
             rollouts: Vec::new(),
             invalid: BTreeMap::new(),
             budgets: Vec::new(),

@@ -10,7 +10,8 @@
 //!
 //! The files beside this one are what the parts share: the [`Fleet`] as it was read, the
 //! [`validated`] Rollouts and Budgets, the [`eligibility`] of a node, and each [`reason`] to wait.
-//! [`drain`] decides which pods must leave a node once it is cordoned.
+//! [`drain`] decides which pods must leave a node once it is cordoned, and [`power`] which lost
+//! nodes are power-cycled.
 //!
 //! [`plan`] looks at every node and leaves a [`CachedPlan`]. [`replan`] starts from that and looks
 //! only at the nodes where something is happening, so a slot costs the same in a fleet of any size.
@@ -28,6 +29,7 @@ pub mod gpus;
 pub mod manifest;
 mod new_nodes;
 pub mod other_tools;
+pub mod power;
 pub mod protocol;
 pub mod quarantine;
 mod readiness;
@@ -155,7 +157,8 @@ fn decide<'a, 'n>(
     refusals: Option<&mut Refusals<'a>>,
 ) -> Orders {
     let context = &scheduler.context;
-    let mut next_ledger = ledger::next(context, |draft| {
+    let power = power::plan(context);
+    let mut next_ledger = ledger::next(context, &power.awaited, |draft| {
         batches::advance(context, &scheduler.batches, draft, |rollout, compartment| {
             queue.has_more(rollout, compartment)
         });
@@ -165,6 +168,7 @@ fn decide<'a, 'n>(
         next_ledger.fault_drains = fault_drains;
         next_ledger.self_quarantined = self_quarantined;
     }
+    next_ledger.power_cycles = power.cycles;
     let mut writes = Vec::new();
     if next_ledger != context.fleet.ledger {
         writes.push(Write::Ledger(next_ledger));
@@ -181,5 +185,5 @@ fn decide<'a, 'n>(
         let order = holder.drain_order()?;
         Some((holder.slot.number, order))
     });
-    Orders { writes, drains: drains.collect() }
+    Orders { writes, drains: drains.collect(), power: power.actions }
 }

@@ -73,6 +73,7 @@ fn ask_for_slots(fleet: &mut Fleet) {
             drains: false,
             cause: None,
             reboots: false,
+            holds_if_killed: None,
         };
         state.spec.work = vec![work.clone()];
         state.status.as_mut().unwrap().job = Some(job);

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use super::cordon::Cordon;
 use super::drain::arrivals::PodsFound;
+use super::power::tasks::{Action, SlotId};
 use super::taints::Taint;
 use crate::model::ledger::Ledger;
 use crate::model::node_state::Spec;
@@ -14,6 +15,8 @@ pub struct Orders {
     pub writes: Vec<Write>,
     /// The nodes that are cordoned and are to be emptied and kept empty, by grant number.
     pub drains: BTreeMap<u64, DrainOrder>,
+    /// What is to be done to the BMC of each slot's node.
+    pub power: BTreeMap<SlotId, Action>,
 }
 
 /// A compare-and-swap on one object, against the version that the plan was made from.

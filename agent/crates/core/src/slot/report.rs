@@ -4,7 +4,7 @@ use super::kubernetes::{self, Assignment};
 use super::self_test;
 use crate::health::summary::Health;
 use crate::job::done;
-use crate::job::journal::{Job, LocalState};
+use crate::job::journal::{Job, LocalState, Task};
 use crate::job::slot_state::SlotState;
 use crate::job::view::{PackageView, State, View};
 use crate::job::wait::WaitReason;
@@ -12,8 +12,9 @@ use crate::model::condition::HardwareReady;
 use crate::model::done::Presence;
 use crate::model::finding::{Finding, Severity, Verdict};
 use crate::model::node_state::{self, JobState, Status};
-use crate::model::package::{Package, Stage};
+use crate::model::package::{IfKilled, Package, Stage};
 use crate::model::time::Moment;
+use crate::model::wait::WaitCode;
 
 const FINDINGS_REPORTED: usize = 10;
 
@@ -88,6 +89,7 @@ pub fn maintenance(local: Option<&LocalState>, assignment: &Assignment, enabled:
         drains: job.drains(),
         cause: job.failure().map(|failure| failure.detail.clone()),
         reboots: job.failure().is_some() && job.requested_reboot().is_some(),
+        holds_if_killed: Some(holds_if_killed(local, job)),
     });
     Status {
         claim,
@@ -106,6 +108,15 @@ pub fn maintenance(local: Option<&LocalState>, assignment: &Assignment, enabled:
         packages: View::of(journal).packages.iter().map(|view| package(local, view)).collect(),
         ..before.clone()
     }
+}
+
+/// Only the tasks show an `ifKilled: hold` that came with a package's `source`, and only the document
+/// shows one on a package that has no script to run.
+fn holds_if_killed(local: &LocalState, job: &Job) -> bool {
+    let document = local.documents.get(&job.revision);
+    let mut packages = document.iter().flat_map(|rollout| &rollout.packages);
+    job.tasks.iter().any(Task::holds_if_killed)
+        || packages.any(|package| package.if_killed == IfKilled::Hold)
 }
 
 fn job_state(local: &LocalState, job: &Job, claims_slot: bool, enabled: bool) -> JobState {
@@ -234,7 +245,9 @@ pub fn is_urgent(before: &Status, after: &Status) -> bool {
             || (package.stage == Stage::Interrupt.to_string()
                 && package.state != State::Pending.to_string())
     };
+    let awaits_reboot = |status: &Status| status.waiting_code == Some(WaitCode::Reboot);
     before.node_uid != after.node_uid
+        || awaits_reboot(before) != awaits_reboot(after)
         || before.claim != after.claim
         || before.under_way != after.under_way
         || before.watch_only != after.watch_only

@@ -1,39 +1,87 @@
 //! Disturbances that must meet at the right moment of a job, which few seeds bring about.
 
+use nodekeeper_core::model::power_cycle::Method;
+
+use crate::bmc::BmcTrouble;
+use crate::controller::Mishap;
 use crate::event::Trace;
-use crate::machine::Xid;
+use crate::machine::{BootTrouble, Xid};
 use crate::manifests::{Batches, Manifest, RolloutName};
+use crate::power_tasks::PowerConfig;
 use crate::run;
 use crate::scenario::{Disturbance, Scenario, Target};
-use crate::time::MINUTE;
+use crate::time::{MINUTE, Seconds};
+
+/// Three hosts, and a Rollout with two reboots.
+fn calm(seed: u64) -> Scenario {
+    Scenario {
+        seed,
+        hosts: 3,
+        controllers: 1,
+        repairs: false,
+        limits: None,
+        power: None,
+        first_rollout: Manifest {
+            name: RolloutName::Stack,
+            version: 1,
+            timeout_minutes: 10,
+            budget: 1,
+            failure_limit: 0,
+            batches: Batches::None,
+            has_drain_timeout: false,
+            includes_quarantined: false,
+            is_paused: false,
+            is_valid: true,
+        },
+        disturbances: Vec::new(),
+    }
+}
+
+/// Returns how many power cycles the run had.
+fn play(scenario: &Scenario) -> usize {
+    let mut trace = Trace::on();
+    let result = run::run(scenario, &mut trace);
+    result.unwrap_or_else(|violation| panic!("{violation}\n\n{scenario}\n{}", trace.last(40)))
+}
 
 /// Brings the disturbances to a busy host, at each of many moments in a Rollout that reboots.
 fn assert_promises_hold(disturbances: &[Disturbance]) {
     let target = Target { index: 0, prefers_busy: true };
     for time in (30..5 * MINUTE).step_by(9) {
-        let scenario = Scenario {
-            seed: time.into(),
-            hosts: 3,
-            controllers: 1,
-            repairs: false,
-            limits: None,
-            first_rollout: Manifest {
-                name: RolloutName::Stack,
-                version: 1,
-                timeout_minutes: 10,
-                budget: 1,
-                failure_limit: 0,
-                batches: Batches::None,
-                has_drain_timeout: false,
-                includes_quarantined: false,
-                is_paused: false,
-                is_valid: true,
-            },
-            disturbances: disturbances.iter().map(|one| (time, target, *one)).collect(),
-        };
-        let mut trace = Trace::on();
-        if let Err(violation) = run::run(&scenario, &mut trace) {
-            panic!("{violation}\n\n{scenario}\n{}", trace.last(40));
+        let disturbances = disturbances.iter().map(|one| (time, target, *one)).collect();
+        play(&Scenario { disturbances, ..calm(time.into()) });
+    }
+}
+
+/// The first host hangs in its first reboot.
+fn with_hung_host(seed: u64, method: Method, more: &[(Seconds, Disturbance)]) -> Scenario {
+    let target = Target { index: 0, prefers_busy: true };
+    let hangs = [(30, Disturbance::AtNextBoot(BootTrouble::Hangs))];
+    let disturbances = hangs.iter().chain(more).map(|(time, one)| (*time, target, *one)).collect();
+    Scenario { power: Some(PowerConfig { method, max_per_hour: 3 }), disturbances, ..calm(seed) }
+}
+
+#[test]
+fn a_hung_host_gets_exactly_one_power_cycle_from_one_controller_or_two() {
+    for seed in 0..8 {
+        let method = if seed < 4 { Method::Redfish } else { Method::Command };
+        let controllers = if seed % 2 == 0 { 1 } else { 2 };
+        assert_eq!(play(&Scenario { controllers, ..with_hung_host(seed, method, &[]) }), 1);
+    }
+}
+
+#[test]
+fn a_controller_may_die_or_stall_at_any_turn_of_a_power_cycle_with_a_slow_bmc() {
+    for after_turns in 0..12 {
+        for (kills, length, controllers) in [(true, 5, 1), (true, 5, 2), (false, 3 * MINUTE, 2)] {
+            let more = [
+                (30, Disturbance::InNextPowerCycle(Mishap { after_turns, kills, length })),
+                (40, Disturbance::FailBmc(BmcTrouble::Slow, 10 * MINUTE)),
+            ];
+            play(&Scenario {
+                controllers,
+                ..with_hung_host(after_turns.into(), Method::Redfish, &more)
+            });
         }
     }
 }

@@ -7,6 +7,7 @@ use nodekeeper_core::model::finding::Verdict;
 use nodekeeper_core::model::ledger::{self, Ledger, Slot};
 use nodekeeper_core::model::node_state::{Spec, Work};
 use nodekeeper_core::planner::fleet::Fleet;
+use nodekeeper_core::planner::power::tasks::{Action, SlotId, Tasks};
 use nodekeeper_core::planner::taints::NOT_READY_TAINT;
 use nodekeeper_core::planner::{self, DrainOrder, Orders, Write};
 use strum::VariantArray;
@@ -16,6 +17,7 @@ use crate::cache::{self, Cache, Kind};
 use crate::event::{Event, Trace};
 use crate::host::Host;
 use crate::pods;
+use crate::power_tasks::{PowerConfig, PowerTask};
 use crate::time::{Seconds, on_clock};
 
 /// A write that has been sent, with the version that it was planned from.
@@ -38,6 +40,21 @@ pub struct Controller {
     pub replans_until: Seconds,
     /// The API server's clock corrects any error of more than 15 seconds.
     pub clock_skew: i32,
+    index: usize,
+    power: Option<PowerConfig>,
+    power_tasks: Vec<PowerTask>,
+    /// What will stop it in its next power cycle.
+    pub mishap: Option<Mishap>,
+}
+
+/// A power cycle takes a few turns, so a disturbance at a fixed time would seldom meet one.
+#[derive(Debug, Clone, Copy)]
+pub struct Mishap {
+    /// Counts the turns in which the plan has something for a BMC.
+    pub after_turns: u8,
+    /// Otherwise it is stalled.
+    pub kills: bool,
+    pub length: Seconds,
 }
 
 fn target(write: &Write) -> (Kind, &str) {
@@ -52,8 +69,13 @@ fn target(write: &Write) -> (Kind, &str) {
 }
 
 impl Controller {
+    pub fn new(index: usize, power: Option<PowerConfig>) -> Self {
+        Self { index, power, ..Self::default() }
+    }
+
     pub fn kill(&mut self, until: Seconds) {
-        *self = Self { stopped_until: until, ..Self::default() };
+        *self =
+            Self { stopped_until: until, mishap: self.mishap, ..Self::new(self.index, self.power) };
     }
 
     pub fn turn(
@@ -67,15 +89,26 @@ impl Controller {
         if now < self.stopped_until {
             return;
         }
+        let time = on_clock(now, self.clock_skew);
+        self.power_tasks.retain(|task| {
+            task.turn(
+                now,
+                time,
+                hosts,
+                self.cache.as_mut().map(|cache| &mut cache.fleet.power_tasks),
+            )
+        });
         // After a broken connection, every watch lists again.
         if !api.is_up(now) {
             (self.cache, self.in_flight, self.drains) = Default::default();
+            self.power_tasks.iter_mut().for_each(|task| task.is_orphan = true);
             return;
         }
-        let time = on_clock(now, self.clock_skew);
         let mut cache = self.cache.take().unwrap_or_else(|| {
             let mut cache = Cache::listed(api);
             cache.fleet.awake_since = time;
+            cache.fleet.power = self.power.map(|config| config.settings().into());
+            cache.fleet.power_tasks = Tasks::new(format!("{}-{now}", self.index));
             cache
         });
         cache.fleet.now = time;
@@ -98,8 +131,29 @@ impl Controller {
             }
         }
         self.drain(&mut cache, hosts, rng);
-        self.reconcile(now, &mut cache, api, rng, trace);
+        let actions = self.reconcile(now, &mut cache, api, rng, trace);
+        let is_in_power_cycle = !actions.is_empty();
+        for started in cache.fleet.power_tasks.start(actions) {
+            self.power_tasks.push(PowerTask::start(started, now, &cache.fleet, hosts, trace));
+        }
         self.cache = Some(cache);
+        if is_in_power_cycle {
+            self.approach_mishap(now, trace);
+        }
+    }
+
+    fn approach_mishap(&mut self, now: Seconds, trace: &mut Trace) {
+        let Some(mishap) = self.mishap.take() else { return };
+        if let Some(after_turns) = mishap.after_turns.checked_sub(1) {
+            self.mishap = Some(Mishap { after_turns, ..mishap });
+            return;
+        }
+        trace.note("controller", format_args!("has its {mishap:?}"));
+        if mishap.kills {
+            self.kill(now + mishap.length);
+        } else {
+            self.stopped_until = now + mishap.length;
+        }
     }
 
     fn drain(&self, cache: &mut Cache, hosts: &mut [Host], rng: &mut Rng) {
@@ -119,8 +173,8 @@ impl Controller {
         api: &Api,
         rng: &mut Rng,
         trace: &mut Trace,
-    ) {
-        let Orders { writes, drains } = match &mut cache.plan {
+    ) -> BTreeMap<SlotId, Action> {
+        let Orders { writes, drains, power } = match &mut cache.plan {
             Some(plan) if rng.u8(..3) > 0 || now < self.replans_until => {
                 planner::replan(&cache.fleet, plan)
             }
@@ -154,6 +208,7 @@ impl Controller {
             let (kind, name) = target(&write);
             self.in_flight.push(InFlight { read: cache.version(kind, name), write });
         }
+        power
     }
 }
 
@@ -200,6 +255,9 @@ fn land(write: Write, api: &mut Api, trace: &mut Trace) {
             }
             if ledger.self_quarantined != before.self_quarantined {
                 trace.note(WHO, format_args!("lists {:?}", ledger.self_quarantined));
+            }
+            if ledger.power_cycles != before.power_cycles {
+                trace.note(WHO, format_args!("records {:?}", ledger.power_cycles));
             }
             api.ledgers.put(ledger::NAME, ledger);
         }

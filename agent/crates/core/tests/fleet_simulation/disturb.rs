@@ -107,6 +107,9 @@ pub fn apply(world: &mut World, target: Target, disturbance: Disturbance) {
             world.host_mut(host).machine.disk_full_until = now + length;
         }
         Disturbance::CutOff(length) => world.host_mut(host).machine.cut_off_until = now + length,
+        Disturbance::FailBmc(trouble, length) => {
+            world.host_mut(host).bmc.trouble = Some((trouble, now + length));
+        }
         Disturbance::SetClock { ahead } => world.host_mut(host).machine.clock_skew = ahead,
 
         Disturbance::KillController(length) => world.controllers[controller].kill(now + length),
@@ -121,6 +124,9 @@ pub fn apply(world: &mut World, target: Target, disturbance: Disturbance) {
         }
         Disturbance::SetControllerClock { ahead } => {
             world.controllers[controller].clock_skew = ahead;
+        }
+        Disturbance::InNextPowerCycle(mishap) => {
+            world.controllers[controller].mishap = Some(mishap)
         }
         Disturbance::Outage(length) => world.api.down_until = now + length,
     }

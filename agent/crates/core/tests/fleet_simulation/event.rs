@@ -4,8 +4,10 @@ use std::fmt::{Arguments, Write};
 use std::sync::Arc;
 
 use nodekeeper_core::job::journal::Task;
+use nodekeeper_core::model::power_cycle::PowerCycle;
 use nodekeeper_core::model::quarantine::{Decision, Source};
 use nodekeeper_core::model::rollout::Rollout;
+use nodekeeper_core::planner::power::tasks::SlotId;
 
 use crate::time::Seconds;
 
@@ -61,6 +63,11 @@ pub enum Event {
     },
     Booted {
         host: HostName,
+    },
+    /// A BMC has been told to turn its host off. `record` is what the controller has read of that.
+    PowerCycled {
+        slot: SlotId,
+        record: Option<PowerCycle>,
     },
     HoldSet {
         host: HostName,

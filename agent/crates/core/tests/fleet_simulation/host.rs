@@ -6,6 +6,7 @@ use nodekeeper_core::job::journal::Journal;
 use nodekeeper_core::job::transition::Transition;
 
 use crate::api::Api;
+use crate::bmc::Bmc;
 use crate::driver_upgrade::GpuOperator;
 use crate::engine::Agent;
 use crate::event::{HostName, Trace};
@@ -15,6 +16,7 @@ use crate::time::Seconds;
 
 pub struct Host {
     pub machine: Machine,
+    pub bmc: Bmc,
     pub kubelet: Kubelet,
     gpu_operator: GpuOperator,
     pub agent: Option<Agent>,
@@ -27,7 +29,15 @@ impl Host {
     pub fn new(name: HostName, rack: &'static str, repairs: bool) -> Self {
         let (machine, kubelet) = (Machine::new(name), Kubelet::new(rack));
         let gpu_operator = GpuOperator::default();
-        Self { machine, kubelet, gpu_operator, agent: None, agent_starts_at: 0, repairs }
+        Self {
+            machine,
+            bmc: Bmc::default(),
+            kubelet,
+            gpu_operator,
+            agent: None,
+            agent_starts_at: 0,
+            repairs,
+        }
     }
 
     pub fn name(&self) -> HostName {
@@ -39,6 +49,7 @@ impl Host {
     }
 
     pub fn turn(&mut self, now: Seconds, api: &mut Api, rng: &mut Rng, trace: &mut Trace) {
+        self.bmc.turn(now, &mut self.machine, trace);
         self.machine.turn(now, rng, trace);
         self.kubelet.turn(now, &mut self.machine, api, rng);
         self.gpu_operator.turn(now, self.machine.name, api, trace);

@@ -1,8 +1,9 @@
 //! Runs the whole system on virtual time: the real planner, the agent's protocol, its coordinators
 //! and its lifecycle, on several nodes, over a model of the API server.
 //!
-//! A seed draws a [`Scenario`] of disturbances. The [`promises`], and those on [`quarantines`], are
-//! checked after every step. Once the disturbances have stopped, an [`operator`] who goes only by
+//! A seed draws a [`Scenario`] of disturbances. The [`promises`], and those on [`quarantines`] and
+//! [`power_cycles`], are checked after every step.
+//! Once the disturbances have stopped, an [`operator`] who goes only by
 //! each reason's code must be able to bring every node back to service. `docs/testing.md` says how
 //! to run more seeds, or one.
 //!
@@ -13,11 +14,13 @@
 //! | the agent's engine and its link | `engine`, `link` | lifecycle, coordinators, report |
 //! | the controller's loop | `controller` | planner |
 //! | a host's pods | `pods` | drain |
+//! | a host's BMC, and the controller's calls to it | `bmc`, `power_tasks` | |
 //! | the GPU operator | `driver_upgrade` | |
 
 #![cfg(test)]
 
 mod api;
+mod bmc;
 mod cache;
 mod cases;
 mod controller;
@@ -32,6 +35,8 @@ mod machine;
 mod manifests;
 mod operator;
 mod pods;
+mod power_cycles;
+mod power_tasks;
 mod promises;
 mod quarantines;
 mod run;

@@ -31,7 +31,7 @@ pub enum RolloutName {
     Driver,
     /// A kernel with a reboot, and then a driver with another.
     Stack,
-    /// A flash under `ifKilled: hold`.
+    /// A flash under `ifKilled: hold`. Its version 2 needs a reboot.
     Firmware,
     /// A setting that needs no drain.
     Sysctl,
@@ -84,6 +84,9 @@ impl Manifest {
             "firmware" => json!({"ifKilled": "hold", "drain": true, "stages": {"apply": run}}),
             _ => json!({"stages": {"apply": checked}}),
         };
+        if (name, version) == ("firmware", 2) {
+            package["interrupt"] = json!({"type": "reboot"});
+        }
         if (self.name, name) == (RolloutName::Stack, "driver") {
             package["dependsOn"] = json!(["kernel"]);
         }

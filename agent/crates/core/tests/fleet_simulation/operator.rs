@@ -73,6 +73,11 @@ fn answer(world: &mut World, host: HostName, code: WaitCode, rollout: Option<Rol
         }
         WaitCode::RolloutDeleted => world.abandon(host),
         WaitCode::Lost | WaitCode::NodeDeleted => world.set_aside(host),
+        // The message says that the controller keeps trying.
+        WaitCode::PowerCycleFailed if world.host(host).bmc.off_since.is_some() => return false,
+        WaitCode::PowerCycleFailed | WaitCode::PowerCycleLimit => {
+            world.quarantine(host, Place::Cluster)
+        }
         WaitCode::NotReturned => world.return_to_service(host),
         WaitCode::HardwareLost if world.host(host).machine.has_both_gpus => world.reboot(host),
         WaitCode::Quarantined if world.host(host).machine.findings().is_empty() => {
@@ -123,6 +128,7 @@ fn answer(world: &mut World, host: HostName, code: WaitCode, rollout: Option<Rol
         | WaitCode::NoSlot
         | WaitCode::OtherRollout
         | WaitCode::OtherTool
+        | WaitCode::PowerCycle
         | WaitCode::Probe
         | WaitCode::Queued
         | WaitCode::Reboot

@@ -18,6 +18,7 @@ use crate::host::Host;
 use crate::kubelet::{NO_NETWORK, has_taint};
 use crate::machine::Pod;
 use crate::manifests::RACK_LABEL;
+use crate::power_cycles::{PowerCycles, PowerViolation};
 use crate::quarantines::Quarantines;
 use crate::time::Seconds;
 use crate::world::World;
@@ -64,6 +65,8 @@ pub enum Violation {
     FaultForgotten(HostName),
     #[error("{0:?} are taken out of service on their own word, which is more than the cap")]
     CapBroken(Vec<HostName>),
+    #[error(transparent)]
+    Power(#[from] PowerViolation),
     #[error("the fleet does not come to rest: {0}")]
     NeverSettles(String),
 }
@@ -112,6 +115,7 @@ pub struct Promises {
     documents: BTreeMap<String, Version>,
     rollouts_seen: Version,
     quarantines: Quarantines,
+    pub power_cycles: PowerCycles,
 }
 
 impl Promises {
@@ -120,9 +124,11 @@ impl Promises {
         self.note_rollouts(world);
         for event in std::mem::take(&mut world.trace.events) {
             self.quarantines.judge(&event, world)?;
+            self.power_cycles.judge(&event, world)?;
             self.judge(event, world)?;
         }
         self.quarantines.follow(world)?;
+        self.power_cycles.follow(world)?;
         for host in &world.hosts {
             let name = host.name();
             self.hosts.entry(name).or_default().follow(name, world)?;
@@ -228,6 +234,7 @@ impl Promises {
                 self.record(world, host).may_be_set_aside |= source == Source::Operator;
             }
             Event::PlannedToTakeOut { .. }
+            | Event::PowerCycled { .. }
             | Event::CordonedForQuarantine { .. }
             | Event::WantsSlotForSkippingRollout { .. }
             | Event::ReleasedItself { .. }

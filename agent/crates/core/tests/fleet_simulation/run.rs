@@ -30,7 +30,8 @@ struct Run<'t> {
     promises: Promises,
 }
 
-pub fn run(scenario: &Scenario, trace: &mut Trace) -> Result<(), Violation> {
+/// Returns how many power cycles the run had.
+pub fn run(scenario: &Scenario, trace: &mut Trace) -> Result<usize, Violation> {
     let mut run = Run::new(scenario, trace);
     run.promises.check(&mut run.world)?;
     run.world.apply(scenario.first_rollout);
@@ -42,7 +43,8 @@ pub fn run(scenario: &Scenario, trace: &mut Trace) -> Result<(), Violation> {
         run.promises.check(&mut run.world)?;
     }
     run.until(LAST_DISTURBANCE)?;
-    run.settle()
+    run.settle()?;
+    Ok(run.promises.power_cycles.count())
 }
 
 impl<'t> Run<'t> {
@@ -57,8 +59,11 @@ impl<'t> Run<'t> {
             backup: api.clone(),
             api,
             hosts: hosts.map(|(name, rack)| Host::new(name, rack, scenario.repairs)).collect(),
-            controllers: (0..scenario.controllers).map(|_| Controller::default()).collect(),
+            controllers: (0..scenario.controllers)
+                .map(|index| Controller::new(index, scenario.power))
+                .collect(),
             limits: scenario.limits,
+            power: scenario.power,
             trace,
         };
         Self { seed: scenario.seed, world, promises: Promises::default() }
@@ -104,6 +109,11 @@ impl<'t> Run<'t> {
                 return Err(Violation::NeverSettles(format!("{cause}\n{}", describe(&self.world))));
             }
             self.until(self.world.now + OPERATOR_LOOKS_EVERY)?;
+            for Host { bmc, machine, .. } in &mut self.world.hosts {
+                if self.promises.power_cycles.is_left_to_operator(machine.name) {
+                    bmc.turn_on(self.world.now, machine);
+                }
+            }
             if self.world.api.is_up(self.world.now) {
                 operator.look(&mut self.world);
                 self.promises.check(&mut self.world)?;

@@ -3,11 +3,15 @@
 use std::fmt;
 
 use fastrand::Rng;
+use nodekeeper_core::model::power_cycle::Method;
 use strum::VariantArray;
 
+use crate::bmc::BmcTrouble;
 use crate::cache::Kind;
+use crate::controller::Mishap;
 use crate::machine::{BootTrouble, Xid};
 use crate::manifests::{BROKEN_VERSION, Batches, ExtraLimits, FleetLimits, Manifest, RolloutName};
+use crate::power_tasks::PowerConfig;
 use crate::time::{MINUTE, Seconds};
 
 /// The disturbances come between these two times.
@@ -86,6 +90,7 @@ pub enum Disturbance {
     PowerCut(Seconds),
     FillDisk(Seconds),
     CutOff(Seconds),
+    FailBmc(BmcTrouble, Seconds),
     SetClock {
         ahead: i32,
     },
@@ -97,6 +102,7 @@ pub enum Disturbance {
     SetControllerClock {
         ahead: i32,
     },
+    InNextPowerCycle(Mishap),
     Outage(Seconds),
 }
 
@@ -172,6 +178,18 @@ const QUARANTINE_DRAWS: &[Draw] = &[
     |_, _| Disturbance::LogXidEverywhere(Xid::NoAuxiliaryPower),
 ];
 
+/// A run with a power config has these too, beside its hosts that hang.
+const POWER_DRAWS: &[fn(&mut Rng) -> Disturbance] = &[
+    |rng| Disturbance::FailBmc(one_of(rng, BmcTrouble::VARIANTS), rng.u32(..8 * MINUTE)),
+    |rng| {
+        let (after_turns, kills) = (rng.u8(..10), rng.bool());
+        Disturbance::InNextPowerCycle(Mishap { after_turns, kills, length: a_while(rng) })
+    },
+    |rng| one_of(rng, &[Disturbance::DeleteLedger, Disturbance::DeleteNodeState]),
+    |rng| Disturbance::LagWatch(one_of(rng, &[Kind::NodeState, Kind::Ledger]), a_while(rng)),
+    |rng| Disturbance::CutOff(a_while(rng)),
+];
+
 /// Which host or controller a disturbance comes to.
 #[derive(Debug, Clone, Copy)]
 pub struct Target {
@@ -189,6 +207,7 @@ pub struct Scenario {
     pub controllers: usize,
     pub repairs: bool,
     pub limits: Option<FleetLimits>,
+    pub power: Option<PowerConfig>,
     pub first_rollout: Manifest,
     /// In order of time.
     pub disturbances: Vec<(Seconds, Target, Disturbance)>,
@@ -240,15 +259,33 @@ impl Scenario {
             disturbances.push((time, target, one_of(rng, &draws)(rng, name)));
         }
         let limits = FleetLimits { max_slots: rng.u8(1..=2), has_one_slot_per_rack: rng.bool() };
-        Self {
+        let scenario = Self {
             seed,
             hosts: rng.usize(3..=4),
             controllers: one_of(rng, &[1, 1, 2]),
             repairs: rng.u8(..4) > 0,
             limits: rng.bool().then_some(limits),
+            power: None,
             first_rollout,
             disturbances,
+        };
+        if seed % 4 == 1 { scenario.with_power_cycles(rng) } else { scenario }
+    }
+
+    fn with_power_cycles(mut self, rng: &mut Rng) -> Self {
+        let method = one_of(rng, &[Method::Redfish, Method::Redfish, Method::Command]);
+        self.power = Some(PowerConfig { method, max_per_hour: rng.usize(1..=3) });
+        for index in (0..self.hosts).filter(|_| rng.u8(..4) > 0) {
+            let hangs = Disturbance::AtNextBoot(BootTrouble::Hangs);
+            self.disturbances.push((0, Target { index, prefers_busy: false }, hangs));
         }
+        for _ in 0..rng.u8(..6) {
+            let time = rng.u32(FIRST_DISTURBANCE..LAST_DISTURBANCE);
+            let target = Target { index: rng.usize(..12), prefers_busy: true };
+            self.disturbances.push((time, target, one_of(rng, POWER_DRAWS)(rng)));
+        }
+        self.disturbances.sort_by_key(|(time, ..)| *time);
+        self
     }
 
     pub fn without(&self, disturbance: usize) -> Self {
@@ -260,8 +297,11 @@ impl Scenario {
 
 impl fmt::Display for Scenario {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { hosts, controllers, repairs, limits, first_rollout, .. } = self;
-        writeln!(f, "hosts {hosts}, controllers {controllers}, repairs {repairs}, {limits:?}")?;
+        let Self { hosts, controllers, repairs, limits, power, first_rollout, .. } = self;
+        writeln!(
+            f,
+            "hosts {hosts}, controllers {controllers}, repairs {repairs}, {limits:?}, {power:?}"
+        )?;
         writeln!(f, "{first_rollout:?}")?;
         for (time, _, disturbance) in &self.disturbances {
             writeln!(f, "{time:>5}s {disturbance:?}")?;

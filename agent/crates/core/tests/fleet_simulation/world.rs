@@ -18,6 +18,7 @@ use crate::event::{Event, HostName, Trace};
 use crate::host::Host;
 use crate::link;
 use crate::manifests::{FleetLimits, Manifest, RolloutName};
+use crate::power_tasks::PowerConfig;
 use crate::scenario::Place;
 use crate::time::{Seconds, moment, on_clock};
 
@@ -29,6 +30,7 @@ pub struct World<'t> {
     pub controllers: Vec<Controller>,
     /// `None` if the fleet has no Budget.
     pub limits: Option<FleetLimits>,
+    pub power: Option<PowerConfig>,
     pub trace: &'t mut Trace,
 }
 

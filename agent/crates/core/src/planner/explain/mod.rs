@@ -9,6 +9,7 @@ pub mod dry_run;
 mod failure;
 pub mod faults;
 pub mod holds;
+mod power;
 pub mod progress;
 pub mod rollout_status;
 pub mod self_test;

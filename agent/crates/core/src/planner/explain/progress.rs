@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Serialize, Serializer};
 
-use super::failure;
+use super::{failure, power};
 use crate::model::ledger::Slot;
 use crate::model::node_state::{JobState, Status};
 use crate::model::time::Moment;
@@ -217,7 +217,11 @@ pub(super) fn of_holder(fleet: &Fleet, holder: &Holder) -> Progress {
             });
             return Progress::Failed(failure.unwrap_or(Reason::NotReported));
         }
-        Phase::Lost(reason) => return Progress::Lost(reason.clone()),
+        Phase::Lost(lost) => {
+            return Progress::Lost(
+                power::of_holder(fleet, holder, lost).unwrap_or_else(|| lost.clone()),
+            );
+        }
         Phase::Working if let Some(reason) = holder.blocked_reason() => {
             return Progress::Blocked(reason);
         }
@@ -283,6 +287,9 @@ fn of_set_aside(fleet: &Fleet, slot: &Slot, refusals: &Refusals) -> Progress {
     let Some(node) = fleet.node_of(slot) else {
         return Progress::Lost(set_aside(Some(Reason::NodeDeleted { node: slot.node.clone() })));
     };
+    if let Some(reason) = power::of_set_aside(fleet, slot) {
+        return Progress::Lost(set_aside(Some(reason)));
+    }
     let report = fleet.report(&slot.node, &slot.node_uid);
     let Some((_, status)) =
         report.filter(|(state, status)| !fleet.has_missed_heartbeats(state, status))

@@ -171,6 +171,11 @@ impl<'a> Holder<'a> {
         self.state?.spec.open_grant()
     }
 
+    /// Whether the holder is lost because its agent has not reported within `returnWithin`.
+    pub fn is_silent(&self) -> bool {
+        matches!(self.phase, Phase::Lost(Reason::SilentTooLong { .. }))
+    }
+
     pub fn counts_against_failure_limit(&self) -> bool {
         self.has_failed() && !self.is_quarantined
     }

@@ -13,10 +13,16 @@ use crate::planner::quarantine;
 
 /// Releases the slots that have ended, and lets `schedule` fill the room. A ledger that has been
 /// lost is only rebuilt, and nothing is granted until that write has been read back.
-pub fn next<'a>(context: &Context<'a, '_>, schedule: impl FnOnce(&mut Draft<'a>)) -> Ledger {
+///
+/// The slots numbered in `awaited` are not set aside yet, though their nodes are lost.
+pub fn next<'a>(
+    context: &Context<'a, '_>,
+    awaited: &BTreeSet<u64>,
+    schedule: impl FnOnce(&mut Draft<'a>),
+) -> Ledger {
     let fleet = context.fleet;
     let mut ledger = recovery::rebuild(context).unwrap_or_else(|| {
-        let ledger = release(context);
+        let ledger = release(context, awaited);
         let mut draft = Draft { fleet, limits: Limits::of_ledger(context, &ledger), ledger };
         schedule(&mut draft);
         draft.ledger
@@ -78,7 +84,7 @@ impl<'a> Draft<'a> {
 ///
 /// A closed slot stays until its Node has been seen uncordoned, so that the next node is never
 /// cordoned before this one is back. If its node is still out of service, it is set aside instead.
-fn release(context: &Context) -> Ledger {
+fn release(context: &Context, awaited: &BTreeSet<u64>) -> Ledger {
     let fleet = context.fleet;
     let mut ledger = Ledger { slots: Vec::new(), ..fleet.ledger.clone() };
     // A node that has registered again is unlisted for a moment, so that its new Node is cordoned.
@@ -110,7 +116,9 @@ fn release(context: &Context) -> Ledger {
         }
     }
     for holder in context.holders().filter(|holder| holder.may_be_set_aside()) {
-        set_aside_within_failure_limit(fleet, &mut ledger, holder);
+        if !awaited.contains(&holder.slot.number) {
+            set_aside_within_failure_limit(fleet, &mut ledger, holder);
+        }
     }
     ledger
 }

@@ -11,6 +11,7 @@ use crate::planner::drain::report::Drained;
 use crate::planner::fault_drains;
 use crate::planner::fleet::{Fleet, Node, State};
 use crate::planner::new_nodes;
+use crate::planner::power::records;
 use crate::planner::quarantine;
 use crate::planner::writes::Write;
 
@@ -96,6 +97,7 @@ fn state_write(
     deliver_or_close(context, name, state, &mut spec);
     close_forgotten(context, name, state, &mut spec);
     spec.grant = spec.open_grant().cloned();
+    spec.power_cycle = records::copy_for(fleet, name, state);
 
     if let Some(node) = node {
         // A grant that is still open was made to another Node, and must not pass to this one.

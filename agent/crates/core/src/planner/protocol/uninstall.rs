@@ -25,7 +25,17 @@ pub fn busy_nodes(fleet: &Fleet) -> Vec<&str> {
         .nodes
         .iter()
         .filter(|(name, node)| is_unverified(fleet, name, node) && !is_listed(fleet, name, node));
-    holding.map(|slot| slot.node.as_str()).chain(unlisted.map(|(name, _)| name.as_str())).collect()
+    let mut busy: Vec<_> = holding
+        .map(|slot| slot.node.as_str())
+        .chain(unlisted.map(|(name, _)| name.as_str()))
+        .collect();
+    // Only a controller turns a node on again, and the node may have been set aside meanwhile.
+    for cycle in &fleet.ledger.power_cycles.recent {
+        if !cycle.has_ended() && fleet.now < cycle.until && !busy.contains(&cycle.node.as_str()) {
+            busy.push(&cycle.node);
+        }
+    }
+    busy
 }
 
 /// The nodes that keep our cordon after the uninstall.

@@ -2,10 +2,12 @@
 //!
 //! The rest of the planner only picks a [`Reason`]. Its text is in `wording`.
 
+mod power;
 mod wording;
 
 use std::time::Duration;
 
+pub use self::power::PowerWait;
 use super::drain::report::Drained;
 use super::taints::Taint;
 use crate::model::hold::Hold;
@@ -126,6 +128,8 @@ pub enum Reason {
         node: String,
         limit: Duration,
     },
+    /// The node is silent, and has had a power cycle or been refused one.
+    Power(Box<PowerWait>),
     NotReturned {
         node: String,
         cause: NotBack,
@@ -289,6 +293,7 @@ impl Reason {
             Self::SoakFault { .. } => WaitCode::SoakFault,
             Self::NodeDeleted { .. } => WaitCode::NodeDeleted,
             Self::SilentTooLong { .. } => WaitCode::Lost,
+            Self::Power(wait) => wait.code(),
             Self::NotReturned { .. } => WaitCode::NotReturned,
             Self::BeingSetAside | Self::SetAside(None) => WaitCode::SetAside,
         }
@@ -304,6 +309,7 @@ impl Reason {
             Self::Drain { until, .. } | Self::Returning { until, .. } => *until,
             Self::Agent(wait) => wait.until,
             Self::Limit(limit) => limit.until(),
+            Self::Power(wait) => wait.until(),
             Self::SetAside(detail) => detail.as_ref()?.until(),
             _ => None,
         }

@@ -112,6 +112,7 @@ impl fmt::Display for Reason {
                 "its agent has been silent for over {}; bring it back, or run `agent fleet set-aside {node}`",
                 brief(*limit)
             ),
+            Self::Power(wait) => wait.fmt(f),
             Self::NotReturned { node, cause } => cause.describe_overdue(node, f),
             Self::BeingSetAside => f.write_str("the node is being set aside"),
             Self::SetAside(None) => f.write_str("the node is set aside"),
