@@ -1353,6 +1353,9 @@ spec:
                     description: What holds up the drain.
                     nullable: true
                     type: string
+                  powerCycles:
+                    description: The controller's `--power-config` lists the node.
+                    type: boolean
                   returnWithin:
                     description: A duration, such as 90s or 1h 30m.
                     pattern: ^ *[0-9P].*[A-Za-z]$

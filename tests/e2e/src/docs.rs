@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use serde_json::json;
 
-use crate::rig::{Cluster, Machine, repository};
+use crate::rig::{Cluster, Machine, assert_mentions, repository};
 
 fn files_under(folder: &Path) -> Vec<PathBuf> {
     let entries = fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path());
@@ -80,6 +80,11 @@ fn every_yaml_example_is_a_valid_object_package_or_config() {
                     &format!("{head}\n{example}  packages: []"),
                 )
                 .exited(0);
+        } else if example.starts_with("maxPerHour:") {
+            // The files that it names are read only once all of it has been parsed.
+            machine.write("example.yaml", example);
+            let refused = machine.run("controller --kubeconfig=none --power-config=example.yaml");
+            assert_mentions(&refused.exited(64).stderr, &["/secrets/", "No such file"]);
         } else if packages.starts_with("- name") {
             let head = "apiVersion: nodekeeper.dev/v1alpha1\nkind: Rollout\nmetadata: {name: r}\nspec:\n packages:";
             machine.write("example.yaml", format!("{head}\n {}", packages.replace('\n', "\n ")));

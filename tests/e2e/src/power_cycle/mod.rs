@@ -4,6 +4,7 @@ mod command;
 mod config;
 mod redfish;
 mod rules;
+mod slurm;
 
 use serde_json::{Value, json};
 

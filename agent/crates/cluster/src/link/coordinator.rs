@@ -87,6 +87,10 @@ impl SlotSource for ClusterCoordinator {
         }
     }
 
+    fn may_be_power_cycled(&self, local: &LocalState) -> bool {
+        kubernetes::may_be_power_cycled(local, self.heard().assignment.as_deref())
+    }
+
     fn offers_slot(&self, local: &LocalState) -> bool {
         SlotState::of(&local.journal).claimed_grant().is_some()
             || self

@@ -12,7 +12,7 @@ use tokio::time::{Instant, sleep};
 use super::redfish::{Error, PowerState, System};
 use crate::clock;
 
-const POLL_INTERVAL: Duration = Duration::from_secs(1);
+const POLL_INTERVAL: Duration = Duration::from_secs(2);
 /// Lets the power rails drain, so that every device starts from cold.
 const STAY_OFF: Duration = Duration::from_secs(5);
 const ON_WITHIN: Duration = Duration::from_mins(1);

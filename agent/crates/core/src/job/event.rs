@@ -177,7 +177,7 @@ impl Event {
             Transition::Rebooted => complete("the host rebooted"),
             Transition::UnexpectedBoot => note("the host booted, and we had not asked it to"),
             Transition::Finish => complete("gave the slot back"),
-            Transition::Grant(Grant { number, state }) => match state {
+            Transition::Grant(Grant { number, state, .. }) => match state {
                 GrantState::Wanted => None,
                 GrantState::Claimed if *number == Grant::UNNUMBERED => note("was given the lock"),
                 GrantState::Claimed => note(&format!("claimed grant {number}")),

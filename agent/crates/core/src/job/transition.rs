@@ -247,7 +247,7 @@ impl Transition {
                 give_up_failed_job(local, now);
             }
             Self::JournalLost { rollout, grant, retry_request } => {
-                journal.grant = Some(Grant { number: *grant, state: GrantState::Claimed });
+                journal.grant = Some(Grant::new(*grant, GrantState::Claimed));
                 journal.retry_request = *retry_request;
                 fail_lost_job(local, rollout, boot, now);
             }

@@ -132,6 +132,9 @@ pub struct Grant {
     /// What a verified node is waiting for before it is back in service.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub awaits: Option<String>,
+    /// The controller's `--power-config` lists the node.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub power_cycles: bool,
 }
 
 /// The node lost a grant before it had claimed it.

@@ -52,6 +52,12 @@ pub trait SlotSource: Coordinator {
         true
     }
 
+    /// Whether a controller may still power-cycle the node. It is not resumed in Slurm meanwhile, since
+    /// the controller cannot see the jobs that would start.
+    fn may_be_power_cycled(&self, _local: &LocalState) -> bool {
+        false
+    }
+
     /// Whether the node may drain itself in Slurm for a fault. Only a controller caps that.
     fn fault_drain_permission(&self, _now: Now) -> Permission {
         Permission::Given

@@ -59,5 +59,5 @@ pub fn reconcile(slot: SlotState, wants_slot: bool, is_granted: bool) -> Option<
         }
         _ => return None,
     };
-    Some(Transition::Grant(Grant { number: Grant::UNNUMBERED, state }))
+    Some(Transition::Grant(Grant::new(Grant::UNNUMBERED, state)))
 }

@@ -28,6 +28,7 @@ use crate::model::quarantine::{Decisions, Source};
 use crate::model::rollout::{Rollout, Verify};
 use crate::model::self_test::SelfTestRequest;
 use crate::model::time::Moment;
+use crate::model::wait::WaitCode;
 
 /// What this node's NodeState says, without whatever was meant for an earlier Node of this name.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Hash)]
@@ -212,6 +213,16 @@ fn has_closed(local: &LocalState, number: u64) -> bool {
     )
 }
 
+/// Whether the controller may still take the node for hung in its reboot, and power-cycle it.
+/// `assignment` is `None` until the NodeState has been read.
+pub fn may_be_power_cycled(local: &LocalState, assignment: Option<&Assignment>) -> bool {
+    local
+        .journal
+        .grant
+        .is_some_and(|grant| grant.power_cycles && grant.state == GrantState::Claimed)
+        && assignment.is_none_or(|read| read.reported.waiting_code == Some(WaitCode::Reboot))
+}
+
 pub(super) fn needs_grant(local: &LocalState) -> bool {
     SlotState::of(&local.journal).claimed_grant().is_none()
         && slot_state::has_work_for_slot(&local.journal)
@@ -264,7 +275,8 @@ fn journal_lost(assignment: &Assignment) -> Option<Transition> {
 }
 
 fn reconcile_grant(local: &LocalState, assignment: &Assignment) -> Option<Grant> {
-    let grant = |number, state| Some(Grant { number, state });
+    let power_cycles = assignment.grant.as_ref().is_some_and(|grant| grant.power_cycles);
+    let grant = |number, state| Some(Grant { number, state, power_cycles });
     let is_taken_back = |number| {
         assignment.closed >= number
             || assignment.grant.as_ref().is_some_and(|new| new.number > number)
@@ -523,7 +535,7 @@ mod tests {
 
     #[test]
     fn a_job_that_is_abandoned_before_it_has_begun_gives_its_grant_back() {
-        let grant = |state| Transition::Grant(Grant { number: 2, state });
+        let grant = |state| Transition::Grant(Grant::new(2, state));
         let claimed = grant(GrantState::Claimed);
         let local = node_after(&[claimed, Transition::Abort, Transition::AbandonRequest(1, None)]);
         assert_eq!(reconcile(&local, &assignment("1")), Some(grant(GrantState::Closed)));
@@ -534,7 +546,7 @@ mod tests {
         let mut local = node_after(&[
             Transition::TakeSlot(Inventory::default()),
             Transition::Abort,
-            Transition::Grant(Grant { number: 1, state: GrantState::Closed }),
+            Transition::Grant(Grant::new(1, GrantState::Closed)),
             Transition::RebootInJob { reason: String::new() },
             Transition::Retry,
         ]);

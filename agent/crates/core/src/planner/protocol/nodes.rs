@@ -246,5 +246,7 @@ fn wanted_grant(context: &Context, holder: &Holder, stored: Option<&Grant>) -> O
         blocked: holder.blocked_reason().map(|reason| reason.to_string()),
         returning: holder.not_back.is_some().then_some(returning_since),
         awaits: holder.not_back.as_ref().map(ToString::to_string),
+        power_cycles: (context.fleet.power.as_ref())
+            .is_some_and(|power| power.nodes.find(&holder.slot.node).is_some()),
     })
 }

@@ -106,7 +106,10 @@ impl SlurmCoordinator {
         let is_settling = pass.as_ref().is_some_and(|pass| pass.is_settling);
         let health = pass.as_ref().map(|pass| &pass.health);
         match slurm::desired_state(local.journal.quarantine.in_force(), health, is_settling, job) {
-            DesiredState::InService { .. } if !self.slots.is_quarantine_known(local) => {
+            DesiredState::InService { .. }
+                if !self.slots.is_quarantine_known(local)
+                    || self.slots.may_be_power_cycled(local) =>
+            {
                 DesiredState::Unchanged
             }
             desired => desired,

@@ -1,0 +1,33 @@
+//! A host with Slurm, whose jobs the controller cannot see.
+
+use std::time::Duration;
+
+use serde_json::json;
+
+use super::{await_lost, hang, noting_command, reboots};
+use crate::rig::{Cluster, Slurm, assert_stays};
+
+/// Longer than an agent otherwise waits for the cluster before it resumes its host.
+const CUT_OFF_FOR: Duration = Duration::from_secs(75);
+
+#[test]
+fn a_host_that_is_cut_off_after_its_reboot_takes_no_job_that_a_power_cycle_could_kill() {
+    let Some(cluster) = Cluster::start() else { return };
+    let Some(slurm) = Slurm::start("") else { return };
+    let _controller = cluster.power_controller(&json!({"nodes": {"a": noting_command()}}));
+    let host = cluster.host("a");
+    slurm.attach(&host);
+    let mut a = cluster.add_bare_host(host);
+    cluster.create("r", &[reboots()], json!({"returnWithin": "20s"}));
+    hang(&cluster, [&mut a]);
+    a.configure(json!({"kubernetes": {"kubeconfig": "late-kubeconfig"}}));
+    a.start_agent();
+    a.await_package(json!({"stage": "verify", "state": "complete"}));
+    assert_stays("it is drained", CUT_OFF_FOR, || slurm.state().contains("DRAIN"));
+    await_lost(&cluster, "a", "lost", &["was power-cycled"]);
+
+    a.write("late-kubeconfig", std::fs::read(cluster.kubeconfig("agent")).unwrap());
+    cluster.await_complete("r");
+    slurm.await_node(&["State=IDLE "]);
+    assert_eq!(cluster.workstation.trace(), ["a"]);
+}
