@@ -64,7 +64,9 @@ pub fn admit_quarantines<'a>(fleet: &'a Fleet, cap: &mut Cap<'a>) -> SelfQuarant
         next.nodes.insert(name.clone());
     }
     for (name, _) in waiting {
-        if cap.try_count(name) {
+        // A taint is not listed first, so a lagging view can exceed the cap with those. That must not
+        // make room for a cordon.
+        if next.nodes.len() < cap.limit && cap.try_count(name) {
             next.nodes.insert(name.clone());
         } else {
             next.is_full = true;

@@ -29,10 +29,10 @@ pub fn cordon(context: &Context, name: &str, node: &Node, cordon: Cordon) -> Cor
         // A quarantine in the Node's annotation counts as admitted by the cap, so only a release
         // is written there.
         if decisions.has_any() { cordon } else { cordon.quarantined(decisions) }
-    } else if awaits_cap && node.cordon.unschedulable && !cordon.unschedulable {
-        node.cordon.clone()
     } else {
-        cordon.without_quarantine()
+        let released = cordon.without_quarantine();
+        let would_uncordon = node.cordon.unschedulable && !released.unschedulable;
+        if awaits_cap && would_uncordon { node.cordon.clone() } else { released }
     }
 }
 
