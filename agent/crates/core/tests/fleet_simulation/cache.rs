@@ -7,6 +7,7 @@ use nodekeeper_core::planner::fleet::{Fleet, State};
 use strum::VariantArray;
 
 use crate::api::{Api, Table, Version};
+use crate::kubelet::STARTUP_TAINT;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, VariantArray)]
 pub enum Kind {
@@ -56,6 +57,7 @@ pub struct Cache {
 impl Cache {
     pub fn listed(api: &Api) -> Self {
         let mut cache = Self::default();
+        cache.fleet.tainting.startup_key = Some(STARTUP_TAINT.into());
         for kind in Kind::VARIANTS {
             cache.catch_up(api, *kind);
         }

@@ -1,14 +1,17 @@
 //! Disturbances that must meet at the right moment of a job, which few seeds bring about.
 
+use fastrand::Rng;
 use nodekeeper_core::model::power_cycle::Method;
+use nodekeeper_core::selftest::result::Outcome;
 
 use crate::bmc::BmcTrouble;
 use crate::controller::Mishap;
 use crate::event::Trace;
+use crate::gpus::SelfTestConfig;
 use crate::machine::{BootTrouble, Xid};
 use crate::manifests::{Batches, Manifest, RolloutName};
 use crate::power_tasks::PowerConfig;
-use crate::run;
+use crate::run::{self, Counts};
 use crate::scenario::{Disturbance, Scenario, Target};
 use crate::time::{MINUTE, Seconds};
 
@@ -21,6 +24,7 @@ fn calm(seed: u64) -> Scenario {
         repairs: false,
         limits: None,
         power: None,
+        self_test: SelfTestConfig::default(),
         first_rollout: Manifest {
             name: RolloutName::Stack,
             version: 1,
@@ -30,6 +34,7 @@ fn calm(seed: u64) -> Scenario {
             batches: Batches::None,
             has_drain_timeout: false,
             includes_quarantined: false,
+            has_self_test: false,
             is_paused: false,
             is_valid: true,
         },
@@ -37,8 +42,7 @@ fn calm(seed: u64) -> Scenario {
     }
 }
 
-/// Returns how many power cycles the run had.
-fn play(scenario: &Scenario) -> usize {
+fn play(scenario: &Scenario) -> Counts {
     let mut trace = Trace::on();
     let result = run::run(scenario, &mut trace);
     result.unwrap_or_else(|violation| panic!("{violation}\n\n{scenario}\n{}", trace.last(40)))
@@ -66,7 +70,10 @@ fn a_hung_host_gets_exactly_one_power_cycle_from_one_controller_or_two() {
     for seed in 0..8 {
         let method = if seed < 4 { Method::Redfish } else { Method::Command };
         let controllers = if seed % 2 == 0 { 1 } else { 2 };
-        assert_eq!(play(&Scenario { controllers, ..with_hung_host(seed, method, &[]) }), 1);
+        assert_eq!(
+            play(&Scenario { controllers, ..with_hung_host(seed, method, &[]) }).power_cycles,
+            1
+        );
     }
 }
 
@@ -103,9 +110,26 @@ fn a_node_that_quarantines_itself_in_a_job_stays_cordoned_until_the_cap_has_answ
 /// again beyond the cap, and an edit while a failed job waits for the slot for a reboot.
 #[test]
 fn rare_seeds_keep_the_promises() {
-    for seed in [1326, 2194, 3060] {
-        if let Err(violation) = run::run(&Scenario::draw(seed), &mut Trace::off()) {
-            panic!("seed {seed}: {violation}");
+    let basic = [1326, 2194, 3060].map(|seed| Scenario::basic(seed, &mut Rng::with_seed(seed)));
+    for scenario in basic.into_iter().chain([626, 2262].map(Scenario::draw)) {
+        if let Err(violation) = run::run(&scenario, &mut Trace::off()) {
+            panic!("seed {}: {violation}", scenario.seed);
         }
+    }
+}
+
+#[test]
+fn a_repaired_node_that_fails_its_self_test_returns_once_it_has_passed_another() {
+    let target = Target { index: 0, prefers_busy: false };
+    let faults = [Disturbance::SetSlow(true), Disturbance::LogXid(Xid::DoubleBitError)];
+    for seed in 0..10 {
+        let counts = play(&Scenario {
+            repairs: true,
+            self_test: SelfTestConfig { after_repair: true, ..SelfTestConfig::default() },
+            disturbances: faults.map(|fault| (30, target, fault)).into(),
+            first_rollout: Manifest { name: RolloutName::Sysctl, ..calm(seed).first_rollout },
+            ..calm(seed)
+        });
+        assert_eq!(counts.self_tests, [(Outcome::Failed, 1), (Outcome::Passed, 1)].into());
     }
 }

@@ -130,7 +130,7 @@ impl Controller {
                 cache.catch_up(api, *kind);
             }
         }
-        self.drain(&mut cache, hosts, rng);
+        self.drain(&mut cache, hosts, rng, trace);
         let actions = self.reconcile(now, &mut cache, api, rng, trace);
         let is_in_power_cycle = !actions.is_empty();
         for started in cache.fleet.power_tasks.start(actions) {
@@ -156,10 +156,17 @@ impl Controller {
         }
     }
 
-    fn drain(&self, cache: &mut Cache, hosts: &mut [Host], rng: &mut Rng) {
+    fn drain(&self, cache: &mut Cache, hosts: &mut [Host], rng: &mut Rng, trace: &mut Trace) {
         for (grant, order) in &self.drains {
             let host = hosts.iter_mut().find(|host| host.name() == order.node).unwrap();
+            let had_pod = host.machine.pod;
             let report = pods::drain(&mut host.machine, order, cache.fleet.now, rng);
+            let slot = cache.fleet.ledger.slots.iter().find(|slot| slot.number == *grant);
+            if let Some(slot) = slot.filter(|_| host.machine.pod != had_pod) {
+                trace
+                    .events
+                    .push(Event::Evicted { host: host.name(), rollout: slot.rollout.clone() });
+            }
             if cache.fleet.drains.insert(*grant, report.clone()) != Some(report) {
                 cache.mark_changed(&order.node);
             }

@@ -46,9 +46,20 @@ pub fn apply(world: &mut World, target: Target, disturbance: Disturbance) {
         Disturbance::HoldOnNode(length) => hold_on_node(world, host, now + length),
         Disturbance::Abort => {
             let (host, trace) = world.log_in(host);
-            host.command(now, trace, commands::abort);
+            let call_off =
+                commands::call_off_self_test(host.journal()).map(|(_, call_off)| call_off);
+            if host.command(now, trace, |journal| {
+                call_off.map_or_else(|| commands::abort(journal), Ok)
+            }) {
+                trace.events.push(Event::LetOff { host: host.name() });
+            }
         }
         Disturbance::Reboot => world.reboot(host),
+        Disturbance::AskForSelfTest(place) => world.ask_for_self_test(host, place),
+        Disturbance::CancelSelfTest => {
+            world.api.states.edit(host, |state| state.spec.self_test = None)
+        }
+        Disturbance::RunSelfTest => world.run_self_test(host),
         Disturbance::Accept => world.accept(host),
         Disturbance::Quarantine(place) => world.quarantine(host, place),
         Disturbance::Release { place, is_forced } => world.release(host, place, is_forced),
@@ -87,6 +98,17 @@ pub fn apply(world: &mut World, target: Target, disturbance: Disturbance) {
         Disturbance::KillStep => {
             let (host, trace) = world.log_in(host);
             host.machine.kill_step(trace);
+        }
+        Disturbance::SetSlow(is_slow) => world.host_mut(host).machine.gpus.is_slow = is_slow,
+        Disturbance::SlowEverywhere => {
+            world.hosts.iter_mut().for_each(|host| host.machine.gpus.is_slow = true);
+        }
+        Disturbance::BreakCuda(length) => {
+            world.host_mut(host).machine.gpus.has_no_cuda_until = now + length
+        }
+        Disturbance::ToggleWork => {
+            let machine = &mut world.host_mut(host).machine;
+            (machine.has_no_work, machine.pod) = (!machine.has_no_work, Pod::None);
         }
         Disturbance::LoseGpu => world.host_mut(host).machine.has_both_gpus = false,
         Disturbance::LogXid(xid) => drop(world.host_mut(host).machine.xids.insert(xid)),

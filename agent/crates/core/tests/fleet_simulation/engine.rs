@@ -16,6 +16,7 @@ use nodekeeper_core::job::wait::WaitReason;
 use nodekeeper_core::job::{self, event};
 use nodekeeper_core::model::check::Check;
 use nodekeeper_core::model::finding::{Finding, Verdict};
+use nodekeeper_core::model::job_kind::JobKind;
 use nodekeeper_core::model::package::Stage;
 use nodekeeper_core::model::period::Period;
 use nodekeeper_core::model::quarantine::Source;
@@ -23,11 +24,12 @@ use nodekeeper_core::model::time::{Now, Uptime};
 use nodekeeper_core::slot::coordinator::Coordinator;
 use nodekeeper_core::slot::hold::Holds;
 use nodekeeper_core::slot::kubernetes::{self, Admission, Assignment};
-use nodekeeper_core::slot::repair::{self, Facts, Repair, Sentinel};
-use nodekeeper_core::slot::{quarantine, report};
+use nodekeeper_core::slot::repair::{self, Facts, Repair, SelfTestFacts, Sentinel};
+use nodekeeper_core::slot::{quarantine, report, self_test};
 
 use crate::api::Api;
 use crate::event::{Event, Trace};
+use crate::gpus::SelfTestConfig;
 use crate::link::{self, Link};
 use crate::machine::Machine;
 use crate::time::Seconds;
@@ -41,6 +43,7 @@ pub static SETTINGS: LazyLock<MaintenanceSettings> = LazyLock::new(|| Maintenanc
 /// A running daemon. All that it knows beyond the state folder is lost when it is killed.
 pub struct Agent {
     repair: Repair,
+    self_test: SelfTestConfig,
     link: Link,
     /// `None` before the first probe.
     health: Option<Health>,
@@ -54,11 +57,12 @@ pub struct Agent {
 }
 
 impl Agent {
-    pub fn start(repairs: bool) -> Self {
+    pub fn start(repairs: bool, self_test: SelfTestConfig) -> Self {
         let repair = Repair { enabled: repairs, ..Repair::default() };
         let link = Link::default();
         Self {
             repair,
+            self_test,
             link,
             health: None,
             pass: None,
@@ -104,7 +108,7 @@ impl Agent {
                 health: self.health.as_ref(),
                 is_maintenance_enabled: true,
                 drains_itself: false,
-                tests_new_nodes: false,
+                tests_new_nodes: self.self_test.new_nodes,
             };
             self.has_news = self.link.write(now, &agent, machine, api, trace).is_none();
         }
@@ -168,10 +172,13 @@ impl Agent {
                     machine.kill_step(trace);
                     return Err(WaitReason::AbortedStep);
                 }
-                Move::Record(transition) => {
-                    self.admit(&transition, now, machine, api)?;
-                    transition
-                }
+                Move::Record(transition) => match self.admit(&transition, now, machine, api) {
+                    Ok(()) => transition,
+                    Err(reason) => {
+                        self_test::instead_of_waiting(&machine.state_folder.journal, &reason)
+                            .ok_or(reason)?
+                    }
+                },
             },
         };
         if now < machine.disk_full_until {
@@ -201,7 +208,11 @@ impl Agent {
             sentinel: &Sentinel::Absent,
             workload: None,
             forbidden: None,
-            self_test: repair::SelfTestFacts::default(),
+            self_test: SelfTestFacts {
+                after_repair: self.self_test.after_repair,
+                every: self.self_test.is_scheduled.then_some(Period::minutes(7)),
+                health: self.pass.as_ref().and(self.health.as_ref()),
+            },
         };
         repair::reconcile(local, &self.repair, &facts, true)
             .or_else(|| {
@@ -268,6 +279,17 @@ impl Agent {
             machine.flush();
         }
         let clocks = machine.clocks(now);
+        let (host, journal) = (machine.name, &machine.state_folder.journal);
+        let was_quarantined = journal.quarantine.decisions.has(Source::Automatic);
+        let job = journal
+            .job
+            .as_ref()
+            .map(|job| Arc::clone(&machine.state_folder.documents[&job.revision]));
+        if let Some(job) =
+            job.as_ref().filter(|job| job.self_test && *transition == Transition::Finish)
+        {
+            trace.events.push(Event::EndedJobWithSelfTest { host, kind: JobKind::of(&job.name) });
+        }
         let before = trace.is_on().then(|| machine.state_folder.clone());
         let local = &mut machine.state_folder;
         transition.apply(local, &machine.boot, clocks);
@@ -281,6 +303,20 @@ impl Agent {
         (self.waiting, self.has_news) = (None, true);
 
         match transition {
+            Transition::SelfTested(run) | Transition::RecordSelfTest(run) => {
+                let decision = local.journal.quarantine.decisions.automatic.clone();
+                if let Some(decision) = decision.filter(|new| new.quarantined && !was_quarantined) {
+                    trace.events.push(Event::Quarantined {
+                        host,
+                        source: Source::Automatic,
+                        decision,
+                    });
+                }
+                let job = job.filter(|_| matches!(transition, Transition::SelfTested(_)));
+                trace.events.push(Event::SelfTested { host, result: run.report.result, job });
+                machine.gpus.record.add(run);
+                self.probe(now, machine);
+            }
             Transition::Start => self.launch(now, machine, rng, trace),
             Transition::Finish => trace.events.push(Event::Verified { host: machine.name }),
             Transition::Grant(Grant { state: GrantState::Wanted, .. })

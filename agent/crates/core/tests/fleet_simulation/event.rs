@@ -4,10 +4,12 @@ use std::fmt::{Arguments, Write};
 use std::sync::Arc;
 
 use nodekeeper_core::job::journal::Task;
+use nodekeeper_core::model::job_kind::JobKind;
 use nodekeeper_core::model::power_cycle::PowerCycle;
 use nodekeeper_core::model::quarantine::{Decision, Source};
 use nodekeeper_core::model::rollout::Rollout;
 use nodekeeper_core::planner::power::tasks::SlotId;
+use nodekeeper_core::selftest::result::Outcome;
 
 use crate::time::Seconds;
 
@@ -61,6 +63,22 @@ pub enum Event {
     Verified {
         host: HostName,
     },
+    /// `job` is the document of the job that ran it, and `None` for `agent selftest`.
+    SelfTested {
+        host: HostName,
+        result: Outcome,
+        job: Option<Arc<Rollout>>,
+    },
+    /// A job whose document asks for a self-test has verified its node.
+    EndedJobWithSelfTest {
+        host: HostName,
+        kind: JobKind,
+    },
+    /// A drain for this Rollout's slot has evicted a pod.
+    Evicted {
+        host: HostName,
+        rollout: String,
+    },
     Booted {
         host: HostName,
     },
@@ -89,6 +107,10 @@ pub enum Event {
     ReleasedByOperator {
         host: HostName,
         sources: &'static [Source],
+    },
+    /// An operator has run `agent accept` or `agent abort`.
+    LetOff {
+        host: HostName,
     },
     RebootAsked {
         host: HostName,

@@ -10,6 +10,7 @@ use crate::bmc::Bmc;
 use crate::driver_upgrade::GpuOperator;
 use crate::engine::Agent;
 use crate::event::{HostName, Trace};
+use crate::gpus::SelfTestConfig;
 use crate::kubelet::Kubelet;
 use crate::machine::Machine;
 use crate::time::Seconds;
@@ -23,11 +24,17 @@ pub struct Host {
     /// When systemd next starts the agent, if it is not running.
     agent_starts_at: Seconds,
     repairs: bool,
+    pub self_test: SelfTestConfig,
 }
 
 impl Host {
-    pub fn new(name: HostName, rack: &'static str, repairs: bool) -> Self {
-        let (machine, kubelet) = (Machine::new(name), Kubelet::new(rack));
+    pub fn new(
+        name: HostName,
+        rack: &'static str,
+        repairs: bool,
+        self_test: SelfTestConfig,
+    ) -> Self {
+        let (machine, kubelet) = (Machine::new(name), Kubelet::new(rack, self_test.new_nodes));
         let gpu_operator = GpuOperator::default();
         Self {
             machine,
@@ -37,6 +44,7 @@ impl Host {
             agent: None,
             agent_starts_at: 0,
             repairs,
+            self_test,
         }
     }
 
@@ -58,7 +66,7 @@ impl Host {
         } else if let Some(agent) = &mut self.agent {
             agent.turn(now, &mut self.machine, api, rng, trace);
         } else if now >= self.agent_starts_at {
-            self.agent = Some(Agent::start(self.repairs));
+            self.agent = Some(Agent::start(self.repairs, self.self_test));
         }
     }
 

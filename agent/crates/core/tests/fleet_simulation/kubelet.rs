@@ -12,6 +12,7 @@ use crate::time::Seconds;
 
 pub const UNREACHABLE: &str = "node.kubernetes.io/unreachable";
 pub const NO_NETWORK: &str = "node.kubernetes.io/network-unavailable";
+pub const STARTUP_TAINT: &str = "nodekeeper.dev/new";
 
 /// How long a Node reads Ready after its host has gone down.
 const GRACE_PERIOD: Seconds = 40;
@@ -29,6 +30,7 @@ pub struct Kubelet {
     pub rack: &'static str,
     /// A deleted Node registers again no earlier than this.
     pub registers_at: Seconds,
+    has_startup_taint: bool,
     /// The last report, and the version of the Node that showed it.
     written: Option<(Report, Option<Version>)>,
 }
@@ -46,8 +48,8 @@ pub fn has_taint(node: &Node, key: &str) -> bool {
 }
 
 impl Kubelet {
-    pub fn new(rack: &'static str) -> Self {
-        Self { rack, registers_at: 0, written: None }
+    pub fn new(rack: &'static str, has_startup_taint: bool) -> Self {
+        Self { rack, registers_at: 0, has_startup_taint, written: None }
     }
 
     pub fn turn(&mut self, now: Seconds, machine: &mut Machine, api: &mut Api, rng: &mut Rng) {
@@ -58,12 +60,15 @@ impl Kubelet {
                 let labels = [(POOL_LABEL, "gpu"), (RACK_LABEL, self.rack)];
                 let labels = labels.map(|(key, value)| (key.into(), value.into())).into();
                 let mut node = Node { uid: api.nodes.new_uid(name), labels, ..Node::default() };
+                set_taint(&mut node, STARTUP_TAINT, self.has_startup_taint);
                 show(&report, &mut node);
                 api.nodes.put(name, node);
             }
             return;
         };
-        if !node.cordon.unschedulable && machine.pod == Pod::None && rng.u8(..8) == 0 {
+        let takes_pods =
+            !node.cordon.unschedulable && !machine.has_no_work && !has_taint(node, STARTUP_TAINT);
+        if takes_pods && machine.pod == Pod::None && rng.u8(..8) == 0 {
             machine.pod = Pod::Evictable;
         }
         if self.written != Some((report.clone(), api.nodes.version(name))) {

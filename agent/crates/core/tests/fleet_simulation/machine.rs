@@ -13,9 +13,11 @@ use nodekeeper_core::model::job_kind::JobKind;
 use nodekeeper_core::model::package::Stage;
 use nodekeeper_core::model::rollout::Rollout;
 use nodekeeper_core::model::time::{BootId, Now, Uptime};
+use nodekeeper_core::selftest::result::Run;
 use serde_json::json;
 
 use crate::event::{Event, HostName, Trace};
+use crate::gpus::Gpus;
 use crate::manifests::BROKEN_VERSION;
 use crate::time::{MINUTE, Seconds, on_clock};
 
@@ -73,7 +75,10 @@ pub struct Machine {
     pub clock_skew: i32,
     pub xids: BTreeSet<Xid>,
     pub has_both_gpus: bool,
+    pub gpus: Gpus,
     pub pod: Pod,
+    /// No pod is scheduled to the host.
+    pub has_no_work: bool,
     /// The number of a pod that tolerates the cordon, and is replaced as soon as it is evicted.
     pub tolerant_pod: Option<u32>,
     /// The version of each package whose `apply` has succeeded.
@@ -101,7 +106,9 @@ impl Machine {
             clock_skew: 0,
             xids: BTreeSet::new(),
             has_both_gpus: true,
+            gpus: Gpus::default(),
             pod: Pod::Evictable,
+            has_no_work: false,
             tolerant_pod: None,
             installed: BTreeMap::new(),
             flushed: BTreeMap::new(),
@@ -169,7 +176,7 @@ impl Machine {
         for trouble in std::mem::take(&mut self.troubles) {
             match trouble {
                 BootTrouble::LosesStateFolder => {
-                    (self.state_folder, self.step) = Default::default();
+                    (self.state_folder, self.gpus.record, self.step) = Default::default();
                     trace.events.push(Event::StateFolderLost { host: self.name });
                 }
                 BootTrouble::LosesGpu => self.has_both_gpus = false,
@@ -212,7 +219,9 @@ impl Machine {
     fn end_step_if_due(&mut self, now: Seconds) {
         let is_due = |step: &mut Step| step.state == Observation::Running && now >= step.ends_at;
         let Some(mut step) = self.step.take_if(is_due) else { return };
-        step.state = if self.perform(&step, now) {
+        step.state = if step.task.work == Work::SelfTest {
+            Observation::SelfTested(self.self_test(now).into())
+        } else if self.perform(&step, now) {
             Observation::Succeeded
         } else {
             Observation::Failed(Failure::new(FailureReason::Exit, "`run` exited with 1"))
@@ -248,6 +257,10 @@ impl Machine {
         true
     }
 
+    pub fn self_test(&self, now: Seconds) -> Run {
+        self.gpus.self_test(now, self.pod != Pod::None)
+    }
+
     pub fn logged_faults(&self) -> Vec<Finding> {
         let of_xid = |xid: &Xid| {
             let action = match xid {
@@ -263,6 +276,7 @@ impl Machine {
 
     pub fn findings(&self) -> Vec<Finding> {
         let mut findings = self.logged_faults();
+        findings.extend(self.gpus.record.findings());
         if !self.has_both_gpus {
             let missing = Finding::fatal(Check::GpuMissing, Action::Inspect, "it is gone");
             findings.push(missing.on(SECOND_GPU));

@@ -1,15 +1,15 @@
 //! Runs the whole system on virtual time: the real planner, the agent's protocol, its coordinators
 //! and its lifecycle, on several nodes, over a model of the API server.
 //!
-//! A seed draws a [`Scenario`] of disturbances. The [`promises`], and those on [`quarantines`] and
-//! [`power_cycles`], are checked after every step.
+//! A seed draws a [`Scenario`] of disturbances. The [`promises`], and those on [`quarantines`],
+//! [`self_tests`] and [`power_cycles`], are checked after every step.
 //! Once the disturbances have stopped, an [`operator`] who goes only by
 //! each reason's code must be able to bring every node back to service. `docs/testing.md` says how
 //! to run more seeds, or one.
 //!
 //! | Model of | In | Calls the real |
 //! |---|---|---|
-//! | a host, its steps and its kubelet | `machine`, `kubelet` | |
+//! | a host, its steps and its kubelet | `machine`, `gpus`, `kubelet` | |
 //! | the API server, and a client's stale copy of it | `api`, `cache` | |
 //! | the agent's engine and its link | `engine`, `link` | lifecycle, coordinators, report |
 //! | the controller's loop | `controller` | planner |
@@ -28,6 +28,7 @@ mod disturb;
 mod driver_upgrade;
 mod engine;
 mod event;
+mod gpus;
 mod host;
 mod kubelet;
 mod link;
@@ -41,6 +42,7 @@ mod promises;
 mod quarantines;
 mod run;
 mod scenario;
+mod self_tests;
 mod time;
 mod world;
 

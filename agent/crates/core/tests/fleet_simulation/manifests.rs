@@ -56,6 +56,7 @@ pub struct Manifest {
     pub batches: Batches,
     pub has_drain_timeout: bool,
     pub includes_quarantined: bool,
+    pub has_self_test: bool,
     pub is_paused: bool,
     pub is_valid: bool,
 }
@@ -105,6 +106,7 @@ impl Manifest {
             "failureLimit": self.failure_limit,
             "returnWithin": "4m",
             "includeQuarantined": self.includes_quarantined,
+            "selfTest": self.has_self_test,
             "paused": self.is_paused,
             "drain": {"timeout": self.has_drain_timeout.then_some("3m"), "retryAfter": "1m"},
             "strategy": match self.batches {

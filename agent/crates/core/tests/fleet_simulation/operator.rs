@@ -64,6 +64,7 @@ fn answer(world: &mut World, host: HostName, code: WaitCode, rollout: Option<Rol
     };
     match code {
         WaitCode::JobFailed => {
+            replace_slow_gpu(world, host);
             let manifest = rollout.and_then(|name| world.api.manifest(name));
             if manifest.is_some_and(|manifest| manifest.version == BROKEN_VERSION) {
                 edit(world, |manifest| manifest.version = 1);
@@ -79,6 +80,11 @@ fn answer(world: &mut World, host: HostName, code: WaitCode, rollout: Option<Rol
             world.quarantine(host, Place::Cluster)
         }
         WaitCode::NotReturned => world.return_to_service(host),
+        WaitCode::HardwareLost | WaitCode::Quarantined | WaitCode::NeedsOperator
+            if replace_slow_gpu(world, host) =>
+        {
+            world.run_self_test(host);
+        }
         WaitCode::HardwareLost if world.host(host).machine.has_both_gpus => world.reboot(host),
         WaitCode::Quarantined if world.host(host).machine.findings().is_empty() => {
             world.release(host, Place::Cluster, false);
@@ -87,8 +93,6 @@ fn answer(world: &mut World, host: HostName, code: WaitCode, rollout: Option<Rol
         | WaitCode::NeedsOperator
         | WaitCode::Quarantined
         | WaitCode::SoakFault
-        | WaitCode::SelfTest
-        | WaitCode::SelfTestsStopped
         | WaitCode::RepairsStopped => see_to_hardware(world, host),
         WaitCode::Paused => edit(world, |manifest| manifest.is_paused = false),
         WaitCode::InvalidRollout => edit(world, |manifest| manifest.is_valid = true),
@@ -136,7 +140,9 @@ fn answer(world: &mut World, host: HostName, code: WaitCode, rollout: Option<Rol
         | WaitCode::RequestSlot
         | WaitCode::Returning
         | WaitCode::RolloutBudget
+        | WaitCode::SelfTest
         | WaitCode::SetAside
+        | WaitCode::SelfTestsStopped
         | WaitCode::Shutdown
         | WaitCode::SlotUnconfirmed
         | WaitCode::Soak
@@ -167,6 +173,16 @@ fn answer(world: &mut World, host: HostName, code: WaitCode, rollout: Option<Rol
         | WaitCode::Uninstall => panic!("nothing in the simulation is a cause for {code}"),
     }
     true
+}
+
+/// Says whether the node has a failed self-test, whose advice is to run another.
+fn replace_slow_gpu(world: &mut World, host: HostName) -> bool {
+    let machine = &mut world.host_mut(host).machine;
+    let has_failed = machine.gpus.record.findings().next().is_some();
+    if has_failed {
+        (machine.gpus.is_slow, machine.pod) = (false, Pod::None);
+    }
+    has_failed
 }
 
 /// A GPU can be replaced only with the power off.

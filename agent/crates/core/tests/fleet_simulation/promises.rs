@@ -20,6 +20,7 @@ use crate::machine::Pod;
 use crate::manifests::RACK_LABEL;
 use crate::power_cycles::{PowerCycles, PowerViolation};
 use crate::quarantines::Quarantines;
+use crate::self_tests::{SelfTestViolation, SelfTests};
 use crate::time::Seconds;
 use crate::world::World;
 
@@ -31,7 +32,7 @@ pub enum Violation {
     NoSlot(HostName),
     #[error("{0} has lost its slot in the middle of its job, and nothing allowed that")]
     SlotTaken(HostName),
-    #[error("{0} reboots though it is not cordoned and empty")]
+    #[error("{0} reboots or is tested though it is not cordoned and empty")]
     NotDrained(HostName),
     #[error("{0} repeats a reboot that had worked")]
     RebootRepeated(HostName),
@@ -67,6 +68,8 @@ pub enum Violation {
     CapBroken(Vec<HostName>),
     #[error(transparent)]
     Power(#[from] PowerViolation),
+    #[error(transparent)]
+    SelfTest(#[from] SelfTestViolation),
     #[error("the fleet does not come to rest: {0}")]
     NeverSettles(String),
 }
@@ -116,6 +119,7 @@ pub struct Promises {
     rollouts_seen: Version,
     quarantines: Quarantines,
     pub power_cycles: PowerCycles,
+    pub self_tests: SelfTests,
 }
 
 impl Promises {
@@ -125,10 +129,12 @@ impl Promises {
         for event in std::mem::take(&mut world.trace.events) {
             self.quarantines.judge(&event, world)?;
             self.power_cycles.judge(&event, world)?;
+            self.self_tests.judge(&event, world)?;
             self.judge(event, world)?;
         }
         self.quarantines.follow(world)?;
         self.power_cycles.follow(world)?;
+        self.self_tests.follow(world)?;
         for host in &world.hosts {
             let name = host.name();
             self.hosts.entry(name).or_default().follow(name, world)?;
@@ -235,6 +241,10 @@ impl Promises {
             }
             Event::PlannedToTakeOut { .. }
             | Event::PowerCycled { .. }
+            | Event::SelfTested { .. }
+            | Event::EndedJobWithSelfTest { .. }
+            | Event::Evicted { .. }
+            | Event::LetOff { .. }
             | Event::CordonedForQuarantine { .. }
             | Event::WantsSlotForSkippingRollout { .. }
             | Event::ReleasedItself { .. }
@@ -363,14 +373,16 @@ impl HostRecord {
             return Err(Violation::FlashRepeated(host));
         }
         let packages: Vec<_> = task.packages.iter().map(ToString::to_string).collect();
-        if task.stage == Stage::Apply {
-            self.awaits_reboot.extend(packages);
-        } else if task.work == Work::Reboot {
+        if matches!(task.work, Work::Reboot | Work::SelfTest) {
             let is_cordoned = world.api.nodes.get(host).unwrap().cordon.unschedulable;
             let is_empty = world.host(host).machine.pod == Pod::None;
             if !is_cordoned || !(is_empty || self.was_uncordoned) {
                 return Err(Violation::NotDrained(host));
             }
+        }
+        if task.stage == Stage::Apply {
+            self.awaits_reboot.extend(packages);
+        } else if task.work == Work::Reboot {
             let is_needless = |name: &String| {
                 JobKind::of(name) == JobKind::Rollout && !self.awaits_reboot.contains(name)
             };

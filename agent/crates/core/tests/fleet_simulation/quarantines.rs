@@ -9,6 +9,7 @@ use nodekeeper_core::job::journal::Work;
 use nodekeeper_core::model::job_kind::JobKind;
 use nodekeeper_core::model::quarantine::{Decision, Decisions, Source};
 use nodekeeper_core::planner::taints::NOT_READY_TAINT;
+use nodekeeper_core::selftest::result::Outcome;
 
 use crate::controller::Controller;
 use crate::event::{Event, HostName};
@@ -51,6 +52,8 @@ struct HostRecord {
     /// The boot in which an operator last asked for a reboot of the node while it had a fault.
     reboot_asked_in: Option<String>,
     has_been_refused: bool,
+    /// The result of its latest self-test, once one has failed.
+    self_test: Option<Outcome>,
 }
 
 #[derive(Default)]
@@ -70,6 +73,11 @@ impl Quarantines {
             Event::ReleasedByOperator { host, sources } => self.record(world, host).end(sources),
             Event::ReleasedItself { host } => {
                 self.record(world, host).judge_own_release(world.host(host))?;
+            }
+            Event::SelfTested { host, result, .. } => {
+                let latest = &mut self.record(world, host).self_test;
+                *latest =
+                    Some(*result).filter(|result| *result == Outcome::Failed || latest.is_some());
             }
             Event::RebootAsked { host } => self.record(world, host).note_reboot(world.host(host)),
             Event::Verified { host } => self.record(world, host).note_end_of_job(world.host(host)),
@@ -175,7 +183,8 @@ impl HostRecord {
     fn judge_own_release(&mut self, host: &Host) -> Result<(), Violation> {
         let has_rebooted =
             self.reboot_asked_in.take().is_some_and(|boot| boot != host.machine.boot.0);
-        if !has_rebooted && !self.has_been_refused {
+        let has_passed = self.self_test.take() == Some(Outcome::Passed);
+        if !has_rebooted && !has_passed && !self.has_been_refused {
             return Err(Violation::QuarantineEnded(host.name()));
         }
         self.end(&[Source::Automatic]);

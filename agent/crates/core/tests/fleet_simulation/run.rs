@@ -1,17 +1,19 @@
 //! Plays one scenario: first its disturbances, and then the operator's way back to a fleet at rest.
 
+use std::collections::BTreeMap;
 use std::fmt::Write;
 
 use fastrand::Rng;
 use nodekeeper_core::planner::explain::why;
 use nodekeeper_core::planner::taints::NOT_READY_TAINT;
+use nodekeeper_core::selftest::result::Outcome;
 
 use crate::api::Api;
 use crate::controller::Controller;
 use crate::disturb;
 use crate::event::Trace;
 use crate::host::Host;
-use crate::kubelet::has_taint;
+use crate::kubelet::{STARTUP_TAINT, has_taint};
 use crate::manifests::{self, ExtraLimits, Manifest};
 use crate::operator::Operator;
 use crate::promises::{Promises, Violation};
@@ -30,8 +32,14 @@ struct Run<'t> {
     promises: Promises,
 }
 
-/// Returns how many power cycles the run had.
-pub fn run(scenario: &Scenario, trace: &mut Trace) -> Result<usize, Violation> {
+/// What a run has had.
+#[derive(Debug)]
+pub struct Counts {
+    pub power_cycles: usize,
+    pub self_tests: BTreeMap<Outcome, usize>,
+}
+
+pub fn run(scenario: &Scenario, trace: &mut Trace) -> Result<Counts, Violation> {
     let mut run = Run::new(scenario, trace);
     run.promises.check(&mut run.world)?;
     run.world.apply(scenario.first_rollout);
@@ -44,7 +52,8 @@ pub fn run(scenario: &Scenario, trace: &mut Trace) -> Result<usize, Violation> {
     }
     run.until(LAST_DISTURBANCE)?;
     run.settle()?;
-    Ok(run.promises.power_cycles.count())
+    let Promises { power_cycles, self_tests, .. } = run.promises;
+    Ok(Counts { power_cycles: power_cycles.count(), self_tests: self_tests.results })
 }
 
 impl<'t> Run<'t> {
@@ -58,7 +67,9 @@ impl<'t> Run<'t> {
             now: 0,
             backup: api.clone(),
             api,
-            hosts: hosts.map(|(name, rack)| Host::new(name, rack, scenario.repairs)).collect(),
+            hosts: hosts
+                .map(|(name, rack)| Host::new(name, rack, scenario.repairs, scenario.self_test))
+                .collect(),
             controllers: (0..scenario.controllers)
                 .map(|index| Controller::new(index, scenario.power))
                 .collect(),
@@ -152,6 +163,7 @@ fn unrest_on(world: &World, host: &Host) -> Option<&'static str> {
         Some("is quarantined")
     } else if node.cordon != node.cordon.released().without_quarantine()
         || has_taint(node, NOT_READY_TAINT)
+        || (has_taint(node, STARTUP_TAINT) && host.machine.findings().is_empty())
     {
         Some("has our cordon, taint or annotations")
     } else if Manifest::selects(node) && !wanted.all(is_installed) {

@@ -9,6 +9,7 @@ use strum::VariantArray;
 use crate::bmc::BmcTrouble;
 use crate::cache::Kind;
 use crate::controller::Mishap;
+use crate::gpus::SelfTestConfig;
 use crate::machine::{BootTrouble, Xid};
 use crate::manifests::{BROKEN_VERSION, Batches, ExtraLimits, FleetLimits, Manifest, RolloutName};
 use crate::power_tasks::PowerConfig;
@@ -55,6 +56,9 @@ pub enum Disturbance {
     Abort,
     Reboot,
     Accept,
+    AskForSelfTest(Place),
+    CancelSelfTest,
+    RunSelfTest,
     Quarantine(Place),
     Release {
         place: Place,
@@ -82,6 +86,12 @@ pub enum Disturbance {
     FailSteps(u8),
     KillStep,
     LoseGpu,
+    SetSlow(bool),
+    /// What a self-test with a wrong limit looks like.
+    SlowEverywhere,
+    BreakCuda(Seconds),
+    /// The host's pod ends and no other comes, or pods come again.
+    ToggleWork,
     LogXid(Xid),
     /// What one bad probe or one bad config looks like.
     LogXidEverywhere(Xid),
@@ -190,6 +200,17 @@ const POWER_DRAWS: &[fn(&mut Rng) -> Disturbance] = &[
     |rng| Disturbance::CutOff(a_while(rng)),
 ];
 
+/// A run with self-tests has these too.
+const SELF_TEST_DRAWS: &[fn(&mut Rng) -> Disturbance] = &[
+    |rng| Disturbance::AskForSelfTest(one_of(rng, Place::VARIANTS)),
+    |rng| one_of(rng, &[Disturbance::CancelSelfTest, Disturbance::RunSelfTest, Disturbance::Abort]),
+    |rng| one_of(rng, &[Disturbance::SetSlow(true), Disturbance::SlowEverywhere]),
+    |rng| Disturbance::SetSlow(rng.bool()),
+    |rng| Disturbance::BreakCuda(a_while(rng)),
+    |_| Disturbance::ToggleWork,
+    |rng| Disturbance::LogXid(one_of(rng, &[Xid::DoubleBitError, Xid::FallenOffTheBus])),
+];
+
 /// Which host or controller a disturbance comes to.
 #[derive(Debug, Clone, Copy)]
 pub struct Target {
@@ -208,6 +229,7 @@ pub struct Scenario {
     pub repairs: bool,
     pub limits: Option<FleetLimits>,
     pub power: Option<PowerConfig>,
+    pub self_test: SelfTestConfig,
     pub first_rollout: Manifest,
     /// In order of time.
     pub disturbances: Vec<(Seconds, Target, Disturbance)>,
@@ -232,15 +254,26 @@ fn manifest(rng: &mut Rng) -> Manifest {
         batches: one_of(rng, &[Batches::None, Batches::None, Batches::Growing, Batches::Soaked]),
         has_drain_timeout: rng.bool(),
         includes_quarantined: rng.u8(..4) == 0,
+        has_self_test: false,
         is_paused: false,
         is_valid: true,
     }
 }
 
 impl Scenario {
-    /// A run draws from only a few kinds of disturbance, so that those few meet each other often.
     pub fn draw(seed: u64) -> Self {
         let rng = &mut Rng::with_seed(seed);
+        let scenario = Self::basic(seed, rng);
+        match seed % 8 {
+            1 => scenario.with_power_cycles(rng),
+            5 => scenario.with_power_cycles(rng).with_self_tests(rng),
+            2 | 6 => scenario.with_self_tests(rng),
+            _ => scenario,
+        }
+    }
+
+    /// A run draws from only a few kinds of disturbance, so that those few meet each other often.
+    pub fn basic(seed: u64, rng: &mut Rng) -> Self {
         let first_rollout = manifest(rng);
         let kinds = rng.usize(2..=7);
         let mut draws = rng.choose_multiple(DRAWS, kinds);
@@ -259,17 +292,28 @@ impl Scenario {
             disturbances.push((time, target, one_of(rng, &draws)(rng, name)));
         }
         let limits = FleetLimits { max_slots: rng.u8(1..=2), has_one_slot_per_rack: rng.bool() };
-        let scenario = Self {
+        Self {
             seed,
             hosts: rng.usize(3..=4),
             controllers: one_of(rng, &[1, 1, 2]),
             repairs: rng.u8(..4) > 0,
             limits: rng.bool().then_some(limits),
             power: None,
+            self_test: SelfTestConfig::default(),
             first_rollout,
             disturbances,
+        }
+    }
+
+    fn with_self_tests(mut self, rng: &mut Rng) -> Self {
+        self.self_test = SelfTestConfig {
+            after_repair: rng.bool(),
+            is_scheduled: rng.bool(),
+            new_nodes: rng.u8(..4) == 0,
         };
-        if seed % 4 == 1 { scenario.with_power_cycles(rng) } else { scenario }
+        self.first_rollout.has_self_test = rng.bool();
+        let count = rng.u8(2..12);
+        self.with_some(count, SELF_TEST_DRAWS, rng)
     }
 
     fn with_power_cycles(mut self, rng: &mut Rng) -> Self {
@@ -279,10 +323,20 @@ impl Scenario {
             let hangs = Disturbance::AtNextBoot(BootTrouble::Hangs);
             self.disturbances.push((0, Target { index, prefers_busy: false }, hangs));
         }
-        for _ in 0..rng.u8(..6) {
+        let count = rng.u8(..6);
+        self.with_some(count, POWER_DRAWS, rng)
+    }
+
+    fn with_some(
+        mut self,
+        count: u8,
+        draws: &[fn(&mut Rng) -> Disturbance],
+        rng: &mut Rng,
+    ) -> Self {
+        for _ in 0..count {
             let time = rng.u32(FIRST_DISTURBANCE..LAST_DISTURBANCE);
             let target = Target { index: rng.usize(..12), prefers_busy: true };
-            self.disturbances.push((time, target, one_of(rng, POWER_DRAWS)(rng)));
+            self.disturbances.push((time, target, one_of(rng, draws)(rng)));
         }
         self.disturbances.sort_by_key(|(time, ..)| *time);
         self
@@ -297,12 +351,13 @@ impl Scenario {
 
 impl fmt::Display for Scenario {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { hosts, controllers, repairs, limits, power, first_rollout, .. } = self;
+        let Self { hosts, controllers, repairs, limits, power, self_test, first_rollout, .. } =
+            self;
         writeln!(
             f,
             "hosts {hosts}, controllers {controllers}, repairs {repairs}, {limits:?}, {power:?}"
         )?;
-        writeln!(f, "{first_rollout:?}")?;
+        writeln!(f, "{self_test:?}\n{first_rollout:?}")?;
         for (time, _, disturbance) in &self.disturbances {
             writeln!(f, "{time:>5}s {disturbance:?}")?;
         }

@@ -2,11 +2,12 @@
 
 use jiff::Timestamp;
 use nodekeeper_core::job::commands::{self, CommandError};
-use nodekeeper_core::job::journal::Journal;
+use nodekeeper_core::job::journal::{Job, Journal};
 use nodekeeper_core::job::transition::Transition;
 use nodekeeper_core::model::author::Author;
 use nodekeeper_core::model::ledger::{self, Ledger};
 use nodekeeper_core::model::quarantine::{Decisions, Source};
+use nodekeeper_core::model::self_test::SelfTestRequest;
 use nodekeeper_core::planner::fleet::Fleet;
 use nodekeeper_core::planner::protocol::edits::{self, EditError};
 
@@ -118,6 +119,8 @@ impl World<'_> {
             return;
         };
         host.machine.xids.clear();
+        host.machine.gpus.record.accept(|_| true);
+        trace.events.push(Event::LetOff { host: name });
         agent.probe(now, &host.machine);
         let time = host.machine.clocks(now).wall;
         if let Some(release) = commands::accept(host.journal(), operator(), time)
@@ -128,6 +131,34 @@ impl World<'_> {
                 .push(Event::ReleasedByOperator { host: name, sources: &[Source::Automatic] });
         }
         host.command(now, trace, commands::accept_losses);
+    }
+
+    /// `agent selftest --drain` or `agent fleet selftest`
+    pub fn ask_for_self_test(&mut self, name: HostName, place: Place) {
+        match place {
+            Place::Node => {
+                self.decide_on_node(name, |journal, _| {
+                    commands::self_test(journal, operator(), &SETTINGS)
+                });
+            }
+            Place::Cluster => {
+                let Ok(request) = edits::self_test(&self.fleet(), name, operator()) else { return };
+                self.api.states.edit(name, |state| {
+                    let new_node = state.spec.self_test.as_ref().is_some_and(|old| old.new_node);
+                    state.spec.self_test =
+                        Some(SelfTestRequest { new_node, ..request.clone() }.into());
+                });
+            }
+        }
+    }
+
+    /// `agent selftest`, which takes no time here.
+    pub fn run_self_test(&mut self, name: HostName) {
+        let host = self.host(name);
+        if host.journal().job.as_ref().is_none_or(Job::is_at_rest) {
+            let run = host.machine.self_test(self.now).into();
+            self.decide_on_node(name, |_, _| Ok(Transition::RecordSelfTest(run)));
+        }
     }
 
     /// `agent quarantine` or `agent fleet quarantine`
