@@ -43,3 +43,9 @@
 #   enabled: false
 #   maxRepairs: 2
 #   within: 72h
+
+# selfTest:                             # each automatic use is off by default
+#   afterRepair: true
+#   every: 7d                           # only on a node that is idle anyway
+#   commands:
+#   - {name: dcgm, command: [dcgmi, diag, -r, "2", -j], format: dcgm}

@@ -39,6 +39,7 @@ tests:
   - {series: 'nodekeeper_controller_leading{node="a"}', values: 0+0x120}
   - {series: nodekeeper_controller_silent_agents, values: 2+0x120}
   - {series: nodekeeper_controller_repairs_stopped, values: 1+0x120}
+  - {series: nodekeeper_controller_self_tests_stopped, values: 1+0x120}
   - {series: nodekeeper_controller_slurm_drains_refused, values: 2+0x120}
   - {series: nodekeeper_controller_quarantines_refused, values: 1+0x120}
   - {series: 'nodekeeper_controller_power_cycles{state="may_be_off"}', values: 1+0x120}
@@ -62,6 +63,7 @@ tests:
     - {labels: '{alertname="NodekeeperRolloutBlocked"}', value: 1}
     - {labels: '{alertname="NodekeeperNoController"}', value: 1}
     - {labels: '{alertname="NodekeeperRepairsStopped"}', value: 1}
+    - {labels: '{alertname="NodekeeperSelfTestsStopped"}', value: 1}
     - {labels: '{alertname="NodekeeperSlurmDrainLimit"}', value: 1}
     - {labels: '{alertname="NodekeeperNeedsPerson", node="d"}', value: 1}
     - {labels: '{alertname="NodekeeperQuarantined", node="d"}', value: 1}

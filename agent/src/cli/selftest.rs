@@ -60,8 +60,11 @@ fn now(config: &Config, arguments: &Arguments) -> anyhow::Result<ExitCode> {
         .context("another `agent selftest` is running")?;
     // The lock is taken first, so a job that has not begun by now waits for it.
     if let Some(job) = store::read_journal(state_dir)?.and_then(|journal| journal.job) {
-        let is_at_rest = job.running.is_none() && (!job.has_begun() || job.may_be_stuck());
-        ensure!(is_at_rest, "the job of {} is under way; try again once it has ended", job.rollout);
+        ensure!(
+            job.is_at_rest(),
+            "the job of {} is under way; try again once it has ended",
+            job.rollout
+        );
     }
     let show = |progress: Progress| terminal::show_progress(&progress.to_string());
     let ran = block_on(async {

@@ -81,6 +81,12 @@ groups:
     annotations:
       summary: So many nodes want a repair that none is granted
       description: Look for a bad probe, or a fault in the fabric.
+  - alert: NodekeeperSelfTestsStopped
+    expr: max(nodekeeper_controller_self_tests_stopped) == 1
+    labels: {severity: critical}
+    annotations:
+      summary: So many nodes have failed a self-test that no scheduled one is granted
+      description: Run `agent fleet faults`, and check whether the test itself is wrong.
   - alert: NodekeeperSlurmDrainLimit
     expr: max(nodekeeper_controller_slurm_drains_refused) > 0
     labels: {severity: critical}

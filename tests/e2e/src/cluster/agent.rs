@@ -161,7 +161,7 @@ fn without_the_api_a_job_goes_as_far_as_its_interrupt_and_resumes_after() {
     let waiting = json!({
         "cluster": {"connected": false},
         "health": {"verdict": "unknown", "findings": [{"check": "gpu.paused"}]},
-        "maintenance": {"holdsSlot": true, "waitingFor": "the cluster to confirm this node's slot before the interrupt"},
+        "maintenance": {"holdsSlot": true, "waitingFor": "the cluster to confirm this node's slot before the interrupt or the self-test"},
     });
     a.await_status(waiting.clone());
     assert_mentions(&a.run("status").stdout, &["Cut off from the cluster"]);

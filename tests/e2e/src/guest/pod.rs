@@ -22,13 +22,14 @@ fn a_daemon_set_pod_carries_its_node_through_a_real_reboot() {
         "image": {"pullPolicy": "Never"},
         "agent": {
             "config": {"health": {"interval": "10s", "settleAfterBoot": "1s", "expect": {"gpus": 1}}},
-            "env": [{"name": "FAKE_NVML", "value": "/var/lib/nodekeeper/nvml.json"}],
+            "env": [{"name": "FAKE_NVML", "value": "/var/lib/nodekeeper/nvml.json"}, {"name": "FAKE_CUDA", "value": "/var/lib/nodekeeper/cuda.json"}],
         },
         "controller": {"replicas": 1, "hostNetwork": true},
     }));
 
     a_pod_and_a_unit_name_each_other(&cluster, &guest);
     a_driver_that_arrives_late_is_found(&cluster, &guest);
+    a_self_test_finds_cuda_in_the_drivers_container(&cluster, &guest);
     a_step_outlives_its_pod_and_containerd(&cluster, &guest);
     the_second_node_waits_for_the_reboot(&cluster, &guest);
 
@@ -118,6 +119,13 @@ fn a_driver_that_arrives_late_is_found(cluster: &Cluster, guest: &Guest) {
         container
     );
     assert_mentions(&guest.run("agent status -o json"), &["Debian"]);
+}
+
+fn a_self_test_finds_cuda_in_the_drivers_container(cluster: &Cluster, guest: &Guest) {
+    guest.feed_text("{}", "cat > /var/lib/nodekeeper/cuda.json");
+    guest.feed(&built("libfake_cuda.so"), "cat > /srv/driver/usr/lib64/libcuda.so.1");
+    assert_mentions(&cluster.fleet("selftest guest").exited(0).stdout, &["host_to_gpu", "64 GB/s"]);
+    cluster.await_holders(&[]);
 }
 
 fn a_step_outlives_its_pod_and_containerd(cluster: &Cluster, guest: &Guest) {

@@ -514,6 +514,11 @@ impl Job {
             || self.targets.iter().any(|target| rollout.package(&target.name).is_some())
     }
 
+    /// Whether the job is not working on the node, and will not until it is let or told to.
+    pub fn is_at_rest(&self) -> bool {
+        self.running.is_none() && (!self.has_begun() || self.may_be_stuck())
+    }
+
     pub fn is_aborted(&self) -> bool {
         self.halt.as_ref().is_some_and(|halt| halt.reason == FailureReason::Aborted)
     }

@@ -278,9 +278,9 @@ impl fmt::Display for WaitReason {
                 "an agent that belongs to the cluster, because this job came from there",
             ),
             Self::ClusterAnswer => f.write_str("the cluster to answer"),
-            Self::ClusterConfirmation { cause: None } => {
-                f.write_str("the cluster to confirm this node's slot before the interrupt")
-            }
+            Self::ClusterConfirmation { cause: None } => f.write_str(
+                "the cluster to confirm this node's slot before the interrupt or the self-test",
+            ),
             Self::ClusterConfirmation { cause: Some(cause) } => {
                 write!(f, "the cluster to confirm this node's slot: {cause}")
             }

@@ -424,10 +424,13 @@ pub fn admit(
     {
         return Admission::Wait(reason);
     }
-    match task.stage {
-        Stage::Interrupt if contact.connected => Admission::IfConfirmed(number),
-        Stage::Interrupt => Admission::Wait(WaitReason::ClusterConfirmation { cause: None }),
-        _ => Admission::Allowed,
+    // A pod that had landed unseen would be killed by the one, and starved by the other.
+    if task.stage != Stage::Interrupt && task.work != Work::SelfTest {
+        Admission::Allowed
+    } else if contact.connected {
+        Admission::IfConfirmed(number)
+    } else {
+        Admission::Wait(WaitReason::ClusterConfirmation { cause: None })
     }
 }
 
@@ -459,7 +462,7 @@ fn admit_without_slot(
     })
 }
 
-/// Judges the live read before an interrupt.
+/// Judges the live read before an interrupt or a self-test.
 pub fn confirm(live: &Assignment, number: u64, is_cordoned: bool) -> Result<(), WaitReason> {
     check_grant(live, number, true)?;
     if is_cordoned { Ok(()) } else { Err(WaitReason::Cordon) }
