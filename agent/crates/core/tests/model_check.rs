@@ -238,7 +238,7 @@ impl Protocol {
     fn control(&self, world: &mut World, stalled: bool, write: Write) -> Option<()> {
         let index = |node: &str| NAMES.iter().position(|name| *name == node).unwrap();
         match write {
-            Write::Ledger(ledger) => world.ledger.swap(stalled, |live| *live = ledger),
+            Write::Ledger(ledger) => world.ledger.swap(stalled, |live| *live = *ledger),
             Write::Cordon { node, cordon } => {
                 world.nodes[index(&node)].swap(stalled, |live| live.cordon = cordon)
             }

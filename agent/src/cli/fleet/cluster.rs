@@ -59,7 +59,7 @@ pub async fn edit_ledger<T>(
     let mut objects = read(client).await?;
     for _ in 0..LEDGER_ATTEMPTS {
         let (ledger, outcome) = edit(&objects.fleet)?;
-        match Request::planned(Write::Ledger(ledger), &objects).send(client).await {
+        match Request::planned(Write::Ledger(ledger.into()), &objects).send(client).await {
             Ok(_) => return Ok(outcome),
             Err(error) if error.is_conflict() => {}
             Err(error) => return Err(error).context("cannot write the ledger"),

@@ -77,7 +77,7 @@ async fn freeze(client: &Client, until: Option<Moment>) -> anyhow::Result<Vec<St
             join(busy, ", ")
         );
         let ledger = Ledger { frozen_until: until, ..fleet.ledger.clone() };
-        match Request::planned(Write::Ledger(ledger), &objects).send(client).await {
+        match Request::planned(Write::Ledger(ledger.into()), &objects).send(client).await {
             Err(error) if error.is_conflict() => continue,
             result => result.context("cannot write the ledger")?,
         };

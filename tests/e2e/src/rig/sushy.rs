@@ -1,4 +1,4 @@
-//! OpenStack's Redfish emulator on loopback, with TLS and a password. It takes up to 11 s to change the
+//! The Redfish emulator of sushy-tools on loopback, with TLS and a password. It takes up to 11 s to change the
 //! power of its one system.
 
 use std::net::TcpStream;

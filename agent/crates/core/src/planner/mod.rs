@@ -30,6 +30,8 @@ pub mod manifest;
 mod new_nodes;
 pub mod other_tools;
 pub mod power;
+#[cfg(test)]
+mod power_tests;
 pub mod protocol;
 pub mod quarantine;
 mod readiness;
@@ -171,7 +173,7 @@ fn decide<'a, 'n>(
     next_ledger.power_cycles = power.cycles;
     let mut writes = Vec::new();
     if next_ledger != context.fleet.ledger {
-        writes.push(Write::Ledger(next_ledger));
+        writes.push(Write::Ledger(next_ledger.into()));
     }
     // A holder's next step must not wait behind the delivery of work to the nodes after it.
     let (holding, others): (Vec<_>, Vec<_>) =

@@ -91,7 +91,7 @@ fn next_spec(fleet: &Fleet, name: &str) -> Spec {
 
 fn next_ledger(fleet: &Fleet) -> Ledger {
     match plan(fleet).orders.writes.into_iter().next() {
-        Some(Write::Ledger(ledger)) => ledger,
+        Some(Write::Ledger(ledger)) => *ledger,
         _ => fleet.ledger.clone(),
     }
 }

@@ -23,7 +23,7 @@ pub struct Orders {
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub enum Write {
     /// Replaces the ledger.
-    Ledger(Ledger),
+    Ledger(Box<Ledger>),
     /// Replaces the spec of the NodeState.
     Spec { node: String, spec: Box<Spec> },
     /// Sets the Node's cordon and our annotations.

@@ -266,7 +266,7 @@ fn land(write: Write, api: &mut Api, trace: &mut Trace) {
             if ledger.power_cycles != before.power_cycles {
                 trace.note(WHO, format_args!("records {:?}", ledger.power_cycles));
             }
-            api.ledgers.put(ledger::NAME, ledger);
+            api.ledgers.put(ledger::NAME, *ledger);
         }
         Write::Spec { node, spec } => api.states.edit(&node, |state| {
             if spec.closed != state.spec.closed {

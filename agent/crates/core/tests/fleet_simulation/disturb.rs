@@ -24,6 +24,7 @@ pub const OTHERS_TAINT: &str = "example.com/broken";
 /// How long the API server is down for a restore.
 const RESTORE_TAKES: Seconds = 20;
 
+#[expect(clippy::too_many_lines, reason = "one match lists every disturbance")]
 pub fn apply(world: &mut World, target: Target, disturbance: Disturbance) {
     let (now, host) = (world.now, pick_host(world, target));
     let controller = target.index % world.controllers.len();
@@ -148,7 +149,7 @@ pub fn apply(world: &mut World, target: Target, disturbance: Disturbance) {
             world.controllers[controller].clock_skew = ahead;
         }
         Disturbance::InNextPowerCycle(mishap) => {
-            world.controllers[controller].mishap = Some(mishap)
+            world.controllers[controller].mishap = Some(mishap);
         }
         Disturbance::Outage(length) => world.api.down_until = now + length,
     }

@@ -56,6 +56,7 @@ fn waits(fleet: &Fleet, host: HostName) -> Vec<Wait> {
 
 /// Does what the code calls for, and says whether it calls for anything. The match has no default,
 /// so that a new code must be given an answer.
+#[expect(clippy::too_many_lines, reason = "one match lists every code")]
 fn answer(world: &mut World, host: HostName, code: WaitCode, rollout: Option<RolloutName>) -> bool {
     let edit = |world: &mut World, edit: fn(&mut Manifest)| {
         if let Some(name) = rollout {
@@ -77,7 +78,7 @@ fn answer(world: &mut World, host: HostName, code: WaitCode, rollout: Option<Rol
         // The message says that the controller keeps trying.
         WaitCode::PowerCycleFailed if world.host(host).bmc.off_since.is_some() => return false,
         WaitCode::PowerCycleFailed | WaitCode::PowerCycleLimit => {
-            world.quarantine(host, Place::Cluster)
+            world.quarantine(host, Place::Cluster);
         }
         WaitCode::NotReturned => world.return_to_service(host),
         WaitCode::HardwareLost | WaitCode::Quarantined | WaitCode::NeedsOperator

@@ -62,7 +62,7 @@ impl PowerCycles {
                 self.reboots.insert((host, *grant));
             }
             Event::PowerCycled { slot, record } => {
-                self.judge_cycle(slot, record.as_ref(), world)?
+                self.judge_cycle(slot, record.as_ref(), world)?;
             }
             Event::Quarantined { host, source: Source::Operator, .. } => {
                 self.taken_over.insert(host);

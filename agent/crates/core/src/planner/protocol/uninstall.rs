@@ -64,7 +64,7 @@ pub fn writes(fleet: &Fleet) -> Vec<Write> {
     ledger.slots.retain(|slot| is_kept(&slot.node));
     ledger.set_aside.retain(|slot| is_kept(&slot.node));
     if ledger != fleet.ledger {
-        return vec![Write::Ledger(ledger)];
+        return vec![Write::Ledger(ledger.into())];
     }
     // An operator made the NodeState of a bare-metal host and gave it labels, so it stays.
     let is_bare_metal = |name: &str| fleet.nodes.get(name).is_some_and(|node| node.is_bare_metal);

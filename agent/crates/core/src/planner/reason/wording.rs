@@ -4,6 +4,7 @@
 //! `gpu-07 is blocked: its agent is silent`.
 
 use std::fmt;
+use std::time::Duration;
 
 use super::{
     BusyDomain, Displacement, Holders, IGNORE_LABEL, JobFailure, Limit, Names, NotBack, Reason,
@@ -107,11 +108,7 @@ impl fmt::Display for Reason {
             Self::NodeDeleted { node } => {
                 write!(f, "its Node was deleted; run `agent fleet set-aside {node}` to forget it")
             }
-            Self::SilentTooLong { node, limit } => write!(
-                f,
-                "its agent has been silent for over {}; bring it back, or run `agent fleet set-aside {node}`",
-                brief(*limit)
-            ),
+            Self::SilentTooLong { node, limit } => describe_silence(node, *limit, f),
             Self::Power(wait) => wait.fmt(f),
             Self::NotReturned { node, cause } => cause.describe_overdue(node, f),
             Self::BeingSetAside => f.write_str("the node is being set aside"),
@@ -119,6 +116,14 @@ impl fmt::Display for Reason {
             Self::SetAside(Some(detail)) => write!(f, "the node is set aside; {detail}"),
         }
     }
+}
+
+fn describe_silence(node: &str, limit: Duration, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+    write!(
+        f,
+        "its agent has been silent for over {}; bring it back, or run `agent fleet set-aside {node}`",
+        brief(limit)
+    )
 }
 
 impl Stop {
