@@ -95,7 +95,9 @@ fn the_quarantine_after_a_rollouts_failed_self_test_lifts_no_halt() {
     let Some(cluster) = Cluster::start() else { return };
     let _controller = cluster.controller();
     let hosts = ["a", "b"].map(|name| cluster.enrol(host(&cluster, name, json!({}))));
-    hosts.iter().for_each(|host| host.set_cuda_gpu(0, slow()));
+    for host in &hosts {
+        host.set_cuda_gpu(0, slow());
+    }
     cluster.create("r", &driver("1"), json!({"selfTest": true}));
     cluster.await_rollout("r", json!({"phase": "halted"}));
     assert_eq!(hosts.iter().filter(|host| is_quarantined(host)).count(), 1);
@@ -123,7 +125,9 @@ fn requested_self_tests_wait_for_a_hold_a_slot_and_a_drain() {
     cluster.await_state("b", json!({"status": {"request": {"rollout": "self_test"}}}));
     assert_stays("neither is tested", A_WHILE, || tests() == 0);
     cluster.remove_pod(&pod);
-    hosts.iter().for_each(|host| await_result(host, "passed"));
+    for host in &hosts {
+        await_result(host, "passed");
+    }
     await_in_service(&cluster, "b");
     assert_eq!((tests(), cluster.most_cordoned()), (2, 1));
 }

@@ -93,6 +93,27 @@ enum TaskNews {
     },
 }
 
+impl TaskNews {
+    fn of_grant(Grant { number, state, .. }: Grant) -> Option<Self> {
+        Some(Self::Note(match state {
+            GrantState::Wanted => return None,
+            GrantState::Claimed if number == Grant::UNNUMBERED => "was given the lock".into(),
+            GrantState::Claimed => format!("claimed grant {number}"),
+            GrantState::Closed => "the slot was taken back".into(),
+        }))
+    }
+
+    fn of_self_test(run: &Run, before: &LocalState, after: &LocalState) -> Self {
+        let message = self_test(run, before, after);
+        match after.journal.failed_job() {
+            Some(_) => {
+                Self::Error { failure: Failure::new(FailureReason::Exit, message), failed: true }
+            }
+            None => Self::State(State::Complete, message),
+        }
+    }
+}
+
 impl Event {
     /// Describes `transition`, which led from `before` to `after`. `None` if it is not worth a line.
     pub fn of(
@@ -141,23 +162,11 @@ impl Event {
             Transition::Requests(requests) => {
                 return Self::of_requests(&before.journal.requests, requests, at);
             }
-            // The request that follows has a line of its own.
-            Transition::RequestSelfTest(_) => return None,
-            Transition::CallOffSelfTest { cause } => {
-                let kind = before.journal.requests.open.as_ref().map(NodeRequest::kind);
-                let kind = kind.filter(|kind| kind.is_self_test()).unwrap_or(JobKind::SelfTest);
-                return Self::of_request(kind, format!("called off: {cause}"), at);
-            }
+            Transition::CallOffSelfTest { cause } => return Self::of_call_off(before, cause, at),
             Transition::RecordSelfTest(run) => {
                 return Self::of_request(JobKind::SelfTest, self_test(run, before, after), at);
             }
-            Transition::SelfTested(run) => Some(match after.journal.failed_job() {
-                Some(_) => {
-                    let failure = Failure::new(FailureReason::Exit, self_test(run, before, after));
-                    TaskNews::Error { failure, failed: true }
-                }
-                None => TaskNews::State(State::Complete, self_test(run, before, after)),
-            }),
+            Transition::SelfTested(run) => Some(TaskNews::of_self_test(run, before, after)),
             Transition::TakeSlot(_) => note("took the slot"),
             Transition::Start => {
                 Some(TaskNews::State(State::InProgress, starting(job?.current()?)))
@@ -177,12 +186,7 @@ impl Event {
             Transition::Rebooted => complete("the host rebooted"),
             Transition::UnexpectedBoot => note("the host booted, and we had not asked it to"),
             Transition::Finish => complete("gave the slot back"),
-            Transition::Grant(Grant { number, state, .. }) => match state {
-                GrantState::Wanted => None,
-                GrantState::Claimed if *number == Grant::UNNUMBERED => note("was given the lock"),
-                GrantState::Claimed => note(&format!("claimed grant {number}")),
-                GrantState::Closed => note("the slot was taken back"),
-            },
+            Transition::Grant(grant) => TaskNews::of_grant(*grant),
             Transition::Retry | Transition::RetryRequest(..) => {
                 job?.failure().and_then(|_| note("retrying, as an operator asked"))
             }
@@ -200,6 +204,7 @@ impl Event {
             Transition::Abort
             | Transition::Halt(_)
             | Transition::RebootRequested
+            | Transition::RequestSelfTest(_)
             | Transition::Enqueue(_)
             | Transition::EnqueueRequested(_)
             | Transition::Withdraw(_)
@@ -310,6 +315,12 @@ impl Event {
             _ => return None,
         };
         Self::of_request(kind, message, at)
+    }
+
+    fn of_call_off(before: &LocalState, cause: &str, at: Timestamp) -> Option<Self> {
+        let kind = before.journal.requests.open.as_ref().map(NodeRequest::kind);
+        let kind = kind.filter(|kind| kind.is_self_test()).unwrap_or(JobKind::SelfTest);
+        Self::of_request(kind, format!("called off: {cause}"), at)
     }
 
     fn of_request(kind: JobKind, message: impl Into<String>, at: Timestamp) -> Option<Self> {

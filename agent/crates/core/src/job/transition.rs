@@ -199,19 +199,9 @@ impl Transition {
             Self::Abort => advance(journal, now, progress::abort),
             Self::ForgetBaseline => advance(journal, now, progress::forget_baseline),
             Self::Drop => ending::abandon_job(journal, now.wall),
-            Self::RebootInJob { .. } => {
-                // The job takes over any request that was waiting behind it.
-                if journal.requests.reboot.take().is_none() {
-                    journal.quarantine.note_reboot_command(boot);
-                }
-                advance(journal, now, progress::request_reboot);
-            }
+            Self::RebootInJob { .. } => reboot_in_job(journal, boot, now),
             Self::CancelRebootInJob => advance(journal, now, progress::cancel_reboot),
-            Self::Hold(hold) => {
-                journal.hold.clone_from(hold);
-                journal.hold_timer =
-                    hold.as_ref().map(|hold| Timer::keep(None, hold.until, boot, now));
-            }
+            Self::Hold(hold) => set_hold(journal, hold.as_ref(), boot, now),
             Self::HoldTimer(timer) => journal.hold_timer = Some(timer.clone()),
             Self::OwnSlurmDrain(owned) => journal.set_drain_ownership(*owned),
             Self::Requests(requests) => journal.set_requests(NodeRequests::clone(requests)),
@@ -264,6 +254,19 @@ fn advance(journal: &mut Journal, now: Now, change: impl FnOnce(&mut Job)) {
         job.moved = now;
         change(job);
     }
+}
+
+fn set_hold(journal: &mut Journal, hold: Option<&Hold>, boot: &BootId, now: Now) {
+    journal.hold = hold.cloned();
+    journal.hold_timer = hold.map(|hold| Timer::keep(None, hold.until, boot, now));
+}
+
+fn reboot_in_job(journal: &mut Journal, boot: &BootId, now: Now) {
+    // The job takes over any request that was waiting behind it.
+    if journal.requests.reboot.take().is_none() {
+        journal.quarantine.note_reboot_command(boot);
+    }
+    advance(journal, now, progress::request_reboot);
 }
 
 fn request_reboot(journal: &mut Journal, reason: &str, boot: &BootId) {

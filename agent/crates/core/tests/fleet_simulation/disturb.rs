@@ -58,7 +58,7 @@ pub fn apply(world: &mut World, target: Target, disturbance: Disturbance) {
         Disturbance::Reboot => world.reboot(host),
         Disturbance::AskForSelfTest(place) => world.ask_for_self_test(host, place),
         Disturbance::CancelSelfTest => {
-            world.api.states.edit(host, |state| state.spec.self_test = None)
+            world.api.states.edit(host, |state| state.spec.self_test = None);
         }
         Disturbance::RunSelfTest => world.run_self_test(host),
         Disturbance::Accept => world.accept(host),
@@ -105,7 +105,7 @@ pub fn apply(world: &mut World, target: Target, disturbance: Disturbance) {
             world.hosts.iter_mut().for_each(|host| host.machine.gpus.is_slow = true);
         }
         Disturbance::BreakCuda(length) => {
-            world.host_mut(host).machine.gpus.has_no_cuda_until = now + length
+            world.host_mut(host).machine.gpus.has_no_cuda_until = now + length;
         }
         Disturbance::ToggleWork => {
             let machine = &mut world.host_mut(host).machine;
