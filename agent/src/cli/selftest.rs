@@ -1,5 +1,6 @@
 //! `agent selftest`: tests the GPUs now, or has the daemon drain the node and test them.
 
+use std::cell::Cell;
 use std::process::ExitCode;
 use std::time::Duration;
 
@@ -54,7 +55,8 @@ fn print(config: &Config, report: &Report, output: Output) -> anyhow::Result<Exi
 
 fn now(config: &Config, arguments: &Arguments) -> anyhow::Result<ExitCode> {
     let state_dir = &config.paths.state_dir;
-    let _lock = ForegroundLock::new(state_dir)
+    let lock = ForegroundLock::new(state_dir);
+    let held = lock
         .take()
         .with_context(|| format!("cannot use the state folder {}", state_dir.display()))?
         .context("another `agent selftest` is running")?;
@@ -67,15 +69,24 @@ fn now(config: &Config, arguments: &Arguments) -> anyhow::Result<ExitCode> {
         );
     }
     let show = |progress: Progress| terminal::show_progress(&progress.to_string());
+    let failed = Cell::new(None);
     let ran = block_on(async {
         let mut signals = Signals::new()?;
-        anyhow::Ok(config.self_test().run(&show, signals.received()).await)
+        let stop = async {
+            tokio::select! {
+                signal = signals.received() => Some(signal),
+                () = lock.asked_to_end() => None,
+            }
+        };
+        anyhow::Ok(config.self_test().run(&show, &|run| failed.set(Some(run)), stop).await)
     })??;
-    let run = match ran {
-        Ok(run) => run,
-        Err(signal) => return Ok(exit::for_signal(signal)),
+    let run = match (ran, failed.take()) {
+        (Ok(run), _) | (Err(_), Some(run)) => run,
+        (Err(Some(signal)), None) => return Ok(exit::for_signal(signal)),
+        (Err(None), None) => bail!("Slurm is starting a job on this node; use --drain"),
     };
     let recorded = record(config, &run, arguments);
+    drop(held);
     let code = print(config, &run.report, arguments.output);
     if let Err(error) = recorded {
         let cause = terminal::plain(format!("{error:#}"));

@@ -1,7 +1,7 @@
 //! `agent slurm-check` as a Prolog or an Epilog, which slurmd runs for every job.
 //!
 //! Any exit code but 0 drains the node. So no error of our own, such as a bad config that has reached
-//! the whole fleet, may end up in it. The three timeouts add up to Slurm's default `MessageTimeout`.
+//! the whole fleet, may end up in it. The first three timeouts add up to Slurm's default `MessageTimeout`.
 
 use std::path::Path;
 use std::process::ExitCode;
@@ -18,6 +18,7 @@ use nodekeeper_core::slot::slurm::DesiredState;
 use nodekeeper_core::slot::slurm_script::{self, Cap, Decision, Script};
 use nodekeeper_core::text;
 use nodekeeper_node::coordinator::slurm::refusal::Refusal;
+use nodekeeper_node::selftest::lock::ForegroundLock;
 use tokio::time::timeout;
 
 use super::output::Output;
@@ -30,6 +31,8 @@ const DAEMON_TIMEOUT: Duration = Duration::from_secs(2);
 /// How long a faulty node waits for the controller to let its daemon drain it.
 const ROOM_TIMEOUT: Duration = Duration::from_secs(5);
 const SLURM_TIMEOUT: Duration = Duration::from_secs(3);
+/// How long a job waits for a running `agent selftest` to leave the GPUs.
+const SELF_TEST_TIMEOUT: Duration = Duration::from_secs(2);
 const POLL_INTERVAL: Duration = Duration::from_millis(50);
 
 /// The script that slurmd is running this process as, if any.
@@ -51,6 +54,10 @@ pub fn main(script: Script, config_file: Option<&Path>, output: Output) -> ExitC
 
 fn refuses_job(script: Script, config_file: Option<&Path>, output: Output) -> anyhow::Result<bool> {
     let config = Config::load(config_file)?;
+    if script == Script::Prolog {
+        // First, since a self-test that has found a failure records it as it ends.
+        drop(ForegroundLock::new(&config.paths.state_dir).ask_to_end(SELF_TEST_TIMEOUT));
+    }
     let start = Instant::now();
     let mut node = Observation::take(&config);
     while node.decision == Decision::AwaitRoom && start.elapsed() < ROOM_TIMEOUT {

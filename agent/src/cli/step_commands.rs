@@ -46,7 +46,9 @@ pub fn self_test() -> anyhow::Result<ExitCode> {
         let log = |progress: Progress| terminal::note(&progress.to_string());
         let run = block_on(async {
             let mut signals = Signals::new()?;
-            let run = test.run(&log, signals.received()).await;
+            // If this write fails, so does the last one, which reports it.
+            let keep = |failed| drop(step.write_self_test(&failed));
+            let run = test.run(&log, &keep, signals.received()).await;
             anyhow::Ok(run.map_err(|_| step::Killed("the self-test was told to stop".into()))?)
         })??;
         step.write_self_test(&run)?;

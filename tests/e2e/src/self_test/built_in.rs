@@ -77,7 +77,8 @@ fn an_uncorrectable_error_or_a_hang_under_load_is_a_fault() {
     let ecc = json!({"calls": {"cuLaunchKernel": {"fail": 214}}});
     assert_eq!(with_bad_gpu(ecc, 1, "CUDA_ERROR_ECC_UNCORRECTABLE"), ["memory failed 1"]);
     let hang = json!({"calls": {"cuMemcpyPeerAsync": "hang"}});
-    assert_eq!(with_bad_gpu(hang, 1, "did not answer within 5s"), ["gpu_to_gpu failed 1"]);
+    let ends = ["gpu_to_gpu failed 1", "gpu_to_gpu failed 0"];
+    assert_eq!(with_bad_gpu(hang, 1, "did not answer within 5s"), ends);
 }
 
 #[test]
@@ -130,6 +131,40 @@ fn unlike_gpus_and_unlike_links_are_not_compared() {
     let bridge = [gpu_address(0), gpu_address(1)];
     machine.set_cuda(json!({"nvlinks": [bridge], "gpus": {gpu_address(3): slow()}}));
     self_test(&machine, 0);
+}
+
+#[test]
+fn a_slow_gpu_fails_alone_whatever_joins_the_gpus() {
+    let pairs = json!([[gpu_address(0), gpu_address(1)], [gpu_address(2), gpu_address(3)]]);
+    for (gpus, nvlinks) in [(3, Value::Null), (4, pairs), (8, json!([]))] {
+        let machine = Machine::with_gpus(gpus);
+        for gpu in 0..gpus {
+            let numa_node = format!("sys/bus/pci/devices/{}/numa_node", gpu_address(gpu));
+            machine.write(&numa_node, (gpu / 4).to_string());
+        }
+        let slow = json!({gpu_address(0): {"speed": {"gpuToGpu": 0.5}}});
+        machine.set_cuda(json!({"nvlinks": nvlinks, "gpus": slow}));
+        assert_eq!(problems(&self_test(&machine, 1)), ["gpu_to_gpu failed 0"]);
+    }
+}
+
+#[test]
+fn a_gpu_fails_without_the_nvlink_that_joins_all_the_others() {
+    let machine = Machine::with_gpus(4);
+    machine
+        .set_cuda(json!({"nvlinks": ([[0, 1], [0, 2], [1, 2]].map(|pair| pair.map(gpu_address)))}));
+    assert_eq!(problems(&self_test(&machine, 1)), ["gpu_to_gpu failed 3"]);
+}
+
+#[test]
+fn no_command_runs_while_nvml_cannot_say_that_the_gpus_are_idle() {
+    let machine = Machine::with_gpus(1);
+    let commands = json!([{"name": "load", "command": ["true"]}]);
+    machine.configure(json!({"selfTest": {"builtIn": false, "commands": commands}}));
+    machine.set_nvml_calls(json!({"init": {"fail": 18}}));
+    let report = self_test(&machine, 2);
+    assert_eq!(report["tests"].as_array().unwrap().len(), 1);
+    assert_eq!(problems(&report), ["setup unknown"]);
 }
 
 #[test]

@@ -7,7 +7,8 @@ use super::{
     is_quarantined, self_test, set_processes, slow,
 };
 use crate::rig::{
-    Machine, assert_has, assert_mentions, assert_stays, gated, is_alive, package, wait_until,
+    Machine, assert_has, assert_mentions, assert_stays, gated, is_alive, package, rollout,
+    wait_until,
 };
 
 fn repairing_node() -> Machine {
@@ -63,6 +64,27 @@ fn a_rollback_reaches_a_node_that_failed_its_self_test_and_must_pass_one_too() {
 }
 
 #[test]
+fn another_rollout_that_takes_over_the_slot_takes_over_the_self_test() {
+    let machine = Machine::with_gpus(1);
+    break_cuda(&machine);
+    apply_with_self_test(&machine, "1").exited(1);
+    let other = package("other", &["apply"], json!({"needed": "exit 0"}));
+    machine.write("other.yaml", rollout("other", &[other]).to_string());
+    assert_mentions(&machine.run("apply -f other.yaml").exited(1).stdout, &["cuInit"]);
+    assert_has(&machine.status(), json!({"maintenance": {"holdsSlot": true}}));
+    assert_eq!(machine.cuda_starts(), 2);
+}
+
+#[test]
+fn an_edit_can_waive_the_self_test_of_its_own_rollout() {
+    let machine = Machine::with_gpus(1);
+    break_cuda(&machine);
+    apply_with_self_test(&machine, "1").exited(1);
+    machine.apply(&driver("1")).exited(0);
+    assert_eq!(machine.cuda_starts(), 1);
+}
+
+#[test]
 fn a_self_test_outlives_the_daemon_and_runs_again_after_a_power_cut() {
     let machine = Machine::with_gpus(1);
     machine.set_cuda_gpu(0, hangs());
@@ -104,7 +126,7 @@ fn a_repair_whose_self_test_cannot_tell_keeps_its_slot_until_an_operator_decides
     let failed = json!({"holdsSlot": true, "job": {"failed": true}});
     machine.await_status(json!({"health": {"verdict": "ready"}, "maintenance": failed}));
     assert!(!is_quarantined(&machine));
-    assert_mentions(&machine.run("selftest --drain").exited(2).stdout, &["`agent retry`"]);
+    assert_mentions(&machine.run("selftest --drain").exited(2).stdout, &["the failed job"]);
     machine.run("accept").exited(0);
     machine.await_idle();
     assert_eq!((machine.reboots(), machine.cuda_starts()), (1, 1));

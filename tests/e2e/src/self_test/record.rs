@@ -1,8 +1,12 @@
 //! What a node remembers of a self-test, and what ends a failure.
 
+use nix::sys::signal::Signal;
 use serde_json::json;
 
-use super::{A_WHILE, break_cuda, is_quarantined, problems, self_test, slow};
+use super::{
+    A_WHILE, await_hang, break_cuda, hangs, is_quarantined, problems, self_test, set_processes,
+    slow,
+};
 use crate::rig::{
     Machine, assert_has, assert_mentions, assert_stays, gpu_address, http, wait_until,
 };
@@ -49,7 +53,7 @@ fn a_lone_gpu_is_judged_by_its_best_pass_and_another_model_starts_afresh() {
     at_speed(0.8, 0);
     let report = at_speed(0.64, 1);
     assert_eq!(problems(&report), ["within_gpu failed 0"]);
-    assert_mentions(&report.to_string(), &["64% of the 2048.0 GB/s of its earlier passes"]);
+    assert_mentions(&report.to_string(), &["64% of the 2048.0 GB/s of earlier self-tests"]);
     machine.patch_gpu(0, json!({"name": "NVIDIA L4"}));
     at_speed(0.1, 0);
 }
@@ -64,6 +68,84 @@ fn an_accepted_gpu_may_stay_as_slow_as_it_is_and_no_slower() {
     self_test(&machine, 0);
     machine.set_cuda_gpu(1, json!({"speed": {"hostToGpu": 0.25}}));
     assert_eq!(problems(&self_test(&machine, 1)), ["host_to_gpu failed 1"]);
+}
+
+#[test]
+fn an_accepted_link_is_judged_by_the_speed_that_it_had() {
+    let machine = Machine::with_gpus(4);
+    let at_speed = |share: f64, code| {
+        machine.set_cuda_gpu(0, json!({"speed": {gpu_address(1): share}}));
+        self_test(&machine, code)
+    };
+    assert_has(&at_speed(0.25, 1), json!({"tests": [{"result": "failed", "value": 128.0}]}));
+    machine.run("accept").exited(0);
+    at_speed(0.25, 0);
+    at_speed(0.1, 1);
+    at_speed(1.0, 0);
+    at_speed(0.25, 1);
+}
+
+#[test]
+fn each_pair_is_held_to_its_own_earlier_speed() {
+    let machine = Machine::with_gpus(4);
+    let [first, second] = [[0, 1], [2, 3]].map(|pair| pair.map(gpu_address));
+    machine.set_cuda(json!({"nvlinks": [first, second]}));
+    machine.configure(json!({"health": {"ignore": {"devices": second}}}));
+    self_test(&machine, 0);
+    machine.configure(json!({"health": {"ignore": {"devices": []}}}));
+    self_test(&machine, 0);
+    machine.set_cuda(json!({"nvlinks": [first]}));
+    assert_eq!(problems(&self_test(&machine, 1)), ["gpu_to_gpu failed 2", "gpu_to_gpu failed 3"]);
+}
+
+#[test]
+fn a_slow_gpu_does_not_pass_for_want_of_like_ones() {
+    let machine = failed_node();
+    machine.configure(json!({"health": {"ignore": {"devices": [gpu_address(0), gpu_address(2)]}}}));
+    assert_eq!(problems(&self_test(&machine, 1)), ["host_to_gpu failed 1"]);
+}
+
+#[test]
+fn a_self_test_ends_no_failure_of_a_gpu_that_it_did_not_have() {
+    let machine = Machine::with_gpus(3);
+    machine.set_cuda_gpu(2, json!({"stuckBitAt": 50}));
+    self_test(&machine, 1);
+    machine.edit_json("nvml.json", |nvml| drop(nvml["gpus"].as_array_mut().unwrap().pop()));
+    assert_eq!(problems(&self_test(&machine, 2)), ["cuda unknown 2"]);
+    machine.set_gpus(2);
+    self_test(&machine, 0);
+    machine.set_gpus(3);
+    assert_eq!(machine.summary(), ["selftest.memory fatal inspect 0000:1c:00.0"]);
+}
+
+#[test]
+fn wrong_data_is_a_failure_though_the_test_is_then_stopped() {
+    for command in ["selftest", "selftest --drain"] {
+        let machine = Machine::with_gpus(2);
+        machine.set_cuda(
+            json!({"gpus": {gpu_address(0): {"stuckBitAt": 50}, gpu_address(1): hangs()}}),
+        );
+        let _daemon = machine.daemon();
+        let test = machine.start(command);
+        await_hang(&machine);
+        if command == "selftest" {
+            test.end_with(Signal::SIGINT);
+        } else {
+            machine.run("abort").exited(0);
+            test.finish().exited(1);
+        }
+        assert!(is_quarantined(&machine));
+        assert_eq!(machine.summary(), ["selftest.memory fatal inspect 0000:1a:00.0"]);
+    }
+}
+
+#[test]
+fn a_self_test_that_found_the_node_in_use_is_not_its_latest() {
+    let machine = failed_node();
+    set_processes(&machine, 0, 1);
+    self_test(&machine, 2);
+    assert_has(&machine.status(), json!({"maintenance": {"selfTest": {"result": "failed"}}}));
+    assert_mentions(&machine.run("status").stdout, &["`agent selftest` to pass"]);
 }
 
 #[test]

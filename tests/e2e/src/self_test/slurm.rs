@@ -2,8 +2,10 @@
 
 use serde_json::json;
 
-use super::{A_WHILE, await_result, self_test, slow};
-use crate::rig::{Machine, Release, Slurm, assert_mentions, assert_stays, wait_until};
+use super::{A_WHILE, await_hang, await_result, hangs, self_test, slow};
+use crate::rig::{
+    Machine, Process, Release, Slurm, assert_mentions, assert_stays, built, is_alive, wait_until,
+};
 
 on_both_releases!(a_self_test_waits_for_the_drain_and_its_result_decides_the_resume);
 
@@ -43,6 +45,21 @@ fn a_scheduled_self_test_leaves_a_node_that_has_a_job() {
     wait_until("the job to end", || slurm.state() == "IDLE");
     machine.set_clock(2);
     await_result(&machine, "passed");
+}
+
+#[test]
+fn a_prolog_ends_a_foreground_self_test_before_its_job_starts() {
+    let machine = Machine::with_gpus(1);
+    machine.set_cuda_gpu(0, hangs());
+    let test = machine.start("selftest");
+    let process = await_hang(&machine);
+    let mut prolog = machine.program(built("agent"));
+    prolog.arg("slurm-check").env("SLURM_SCRIPT_CONTEXT", "prolog_slurmd");
+    Process::start(&mut prolog).finish().exited(0);
+    assert_mentions(&test.finish().exited(2).stdout, &["Slurm is starting a job"]);
+    wait_until("the CUDA process to end", || !is_alive(process));
+    machine.set_cuda(json!({}));
+    self_test(&machine, 0);
 }
 
 #[test]

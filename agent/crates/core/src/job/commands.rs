@@ -149,7 +149,7 @@ pub fn self_test(
     require_enabled(settings)?;
     if let Some(job) = journal.failed_job() {
         return Err(unable(format!(
-            "the failed job of {} would keep it waiting; run `agent retry`, or leave out --drain",
+            "the failed job of {} would keep it waiting; `agent status` says what to do",
             job.rollout
         )));
     }

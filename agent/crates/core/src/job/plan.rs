@@ -26,7 +26,8 @@ pub fn job(
     let planner = Planner { local, journal, earlier, rollout, revision };
 
     let packages: Vec<_> = rollout.packages.iter().map(|wanted| planner.package(wanted)).collect();
-    let mut tasks = tasks::in_order(&packages, rollout.self_test);
+    let has_self_test = rollout.self_test || planner.inherits_self_test();
+    let mut tasks = tasks::in_order(&packages, has_self_test);
     planner.carry_over(&mut tasks);
     Job {
         rollout: rollout.name.clone(),
@@ -34,7 +35,7 @@ pub fn job(
         verify: rollout.verify,
         repaired_faults: rollout.repaired_faults.clone(),
         packages_drain: earlier.is_some_and(Job::needs_idle_driver)
-            || rollout.self_test
+            || has_self_test
             || packages.iter().any(PlannedPackage::needs_drain),
         targets: packages.into_iter().filter_map(|package| package.target).collect(),
         tasks,
@@ -167,6 +168,16 @@ impl<'a> Planner<'a> {
         };
         let package = self.local.package(target.revision, name).unwrap_or(wanted);
         package.for_change(self.local.content(target.content), &kind)
+    }
+
+    /// Whether the earlier job has changed the node and still owes a self-test. Only an edit of that
+    /// job's own Rollout can waive it.
+    fn inherits_self_test(&self) -> bool {
+        self.earlier.is_some_and(|job| {
+            let is_edited = job.rollout == self.rollout.name && job.revision != self.revision;
+            let is_owed = job.self_test().is_some_and(|task| task.progress != Progress::Complete);
+            job.has_begun() && is_owed && !is_edited
+        })
     }
 
     /// Whether the earlier job's Rollout declares this package exactly as the new one does.

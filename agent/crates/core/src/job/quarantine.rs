@@ -12,7 +12,9 @@ pub fn wait_reason(journal: &Journal) -> Option<WaitReason> {
     let quarantine = journal.quarantine.in_force()?;
     let needs_operator =
         quarantine.source == Source::Automatic && journal.requests.needs_person.is_some();
-    Some(WaitReason::Quarantined { quarantine, needs_operator })
+    let is_for_self_test =
+        quarantine.source == Source::Automatic && journal.quarantine.is_for_self_test;
+    Some(WaitReason::Quarantined { quarantine, needs_operator, is_for_self_test })
 }
 
 /// Whether the job must wait for the node's release. One that has begun goes on.

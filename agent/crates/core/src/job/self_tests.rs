@@ -66,8 +66,11 @@ impl SelfTests {
     }
 
     /// `is_of_job` is false for `agent selftest`, which may have found the node in use. Such a
-    /// result is no answer to a request for a self-test under a drain.
+    /// result is no answer to a request for a self-test under a drain, and puts off no scheduled one.
     pub(super) fn record(&mut self, report: &Report, is_of_job: bool, now: Timestamp) {
+        if !is_of_job && report.has_tested_nothing() {
+            return;
+        }
         self.last = Some(LastSelfTest { at: Moment::rounded_down(now), report: report.abridged() });
         match &self.asked {
             Some(asked) if report.result == Outcome::Unknown && asked.is_for_new_node => {

@@ -61,6 +61,7 @@ pub enum WaitReason {
     Quarantined {
         quarantine: Quarantine,
         needs_operator: bool,
+        is_for_self_test: bool,
     },
     MaintenanceDisabled,
     DaemonStopped,
@@ -265,8 +266,8 @@ impl fmt::Display for WaitReason {
                 f.write_str("an operator to run `agent retry`, or to apply a corrected Rollout")
             }
             Self::OnHold(hold) => write!(f, "the end of a hold, {hold}"),
-            Self::Quarantined { quarantine, .. } => {
-                write!(f, "`agent release`: the node is quarantined {quarantine}")
+            Self::Quarantined { quarantine, is_for_self_test, .. } => {
+                write!(f, "{}: the node is quarantined {quarantine}", way_back(*is_for_self_test))
             }
             Self::MaintenanceDisabled => f.write_str("`maintenance.enabled` to be true"),
             Self::DaemonStopped => {
@@ -345,6 +346,11 @@ impl fmt::Display for WaitReason {
             Self::Returning { awaits: text } | Self::Recorded { text, .. } => f.write_str(text),
         }
     }
+}
+
+/// What ends a quarantine. A release is refused while a self-test's failure stands.
+fn way_back(is_for_self_test: bool) -> &'static str {
+    if is_for_self_test { "`agent selftest` to pass, or `agent accept`" } else { "`agent release`" }
 }
 
 fn describe_step(

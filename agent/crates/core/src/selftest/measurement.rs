@@ -38,7 +38,19 @@ impl Test {
 pub struct Case {
     pub test: Test,
     pub gpu: PciAddress,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub peer: Option<PciAddress>,
+}
+
+impl Case {
+    /// The GPU, and its peer if it has one.
+    pub fn gpus(self) -> impl Iterator<Item = PciAddress> {
+        std::iter::once(self.gpu).chain(self.peer)
+    }
+
+    pub fn involves(self, gpu: PciAddress) -> bool {
+        self.gpus().any(|end| end == gpu)
+    }
 }
 
 impl fmt::Display for Case {

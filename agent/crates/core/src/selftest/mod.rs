@@ -3,6 +3,7 @@
 
 mod bandwidth;
 pub mod command;
+mod copies;
 pub mod cuda_error;
 pub mod judge;
 pub mod measurement;

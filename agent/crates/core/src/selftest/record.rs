@@ -6,9 +6,10 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use super::bandwidth::LEAST_SHARE;
-use super::measurement::Test;
-use super::result::{Outcome, Run, TestResult};
+use super::measurement::Case;
+use super::result::{Outcome, Run, Speed, TestResult};
 use super::subject::TestedGpu;
+use crate::health::pci::PciAddress;
 use crate::model::check::Check;
 use crate::model::finding::{Action, Finding};
 
@@ -16,24 +17,36 @@ use crate::model::finding::{Action, Finding};
 #[serde(default)]
 pub struct SelfTestRecord {
     failures: Vec<TestResult>,
-    /// By PCI address. A GPU that replaces one of the same model should be as fast as that one was.
-    gpus: BTreeMap<String, GpuRecord>,
+    /// A GPU that replaces one of the same model should be as fast as that one was.
+    models: BTreeMap<PciAddress, String>,
+    baselines: Vec<Baseline>,
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-struct GpuRecord {
-    model: String,
-    /// By the name of the test.
-    baselines: BTreeMap<String, Baseline>,
-}
-
+/// The speed that one copy is held to.
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub struct Baseline {
-    /// The best of all passes, so that a GPU cannot become slow a little at a time.
+    #[serde(flatten)]
+    case: Case,
+    /// The best of all passes, so that a GPU cannot become slow a little at a time. After a failure
+    /// it is at least what the copy fell short of, so that it cannot pass for want of like GPUs.
     pub bandwidth: f64,
-    /// An operator has accepted that the GPU is slower than the others, as in a narrower slot.
+    /// The speed in the latest self-test, if that was too slow.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    slow: Option<f64>,
+    /// An operator has accepted that the copy is slower than others, as in a narrower slot.
     #[serde(rename = "accepted", default, skip_serializing_if = "std::ops::Not::not")]
     pub is_accepted: bool,
+}
+
+impl Baseline {
+    fn add(&mut self, speed: Speed) {
+        self.slow = speed.short_of.map(|_| speed.bandwidth);
+        // An acceptance ends once the copy is clearly faster than it was then.
+        self.is_accepted &= speed.bandwidth * LEAST_SHARE < self.bandwidth;
+        if !self.is_accepted {
+            self.bandwidth = self.bandwidth.max(speed.short_of.unwrap_or(speed.bandwidth));
+        }
+    }
 }
 
 impl SelfTestRecord {
@@ -41,13 +54,11 @@ impl SelfTestRecord {
         *self == Self::default()
     }
 
-    pub fn baseline(&self, gpu: &TestedGpu, test: Test) -> Option<Baseline> {
-        let known = self.gpus.get(&gpu.pci.to_string())?;
-        known
-            .baselines
-            .get(&test.to_string())
-            .copied()
-            .filter(|_| gpu.name.as_ref() == Some(&known.model))
+    /// `None` once either end of the copy is another model among `gpus`.
+    pub fn baseline(&self, case: Case, gpus: &[TestedGpu]) -> Option<&Baseline> {
+        let mut ends = gpus.iter().filter(|gpu| case.involves(gpu.pci));
+        let is_unchanged = ends.all(|gpu| gpu.name.as_ref() == self.models.get(&gpu.pci));
+        self.baselines.iter().find(|baseline| baseline.case == case && is_unchanged)
     }
 
     pub fn findings(&self) -> impl Iterator<Item = Finding> {
@@ -70,63 +81,63 @@ impl SelfTestRecord {
         self.failures.iter().filter_map(|failure| failure.device.as_deref())
     }
 
-    /// A failure ends when the same test of the same device passes, or a whole self-test does. The
-    /// same run again changes nothing.
-    pub fn add(&mut self, Run { report, models }: &Run) {
-        for (device, model) in models {
-            if self.gpus.get(device).is_none_or(|known| known.model != *model) {
-                let new = GpuRecord { model: model.clone(), baselines: BTreeMap::new() };
-                self.gpus.insert(device.clone(), new);
+    /// The same run again changes nothing.
+    pub fn add(&mut self, run: &Run) {
+        self.add_failures(run);
+        for (&gpu, model) in &run.models {
+            if self.models.insert(gpu, model.clone()).as_ref() != Some(model) {
+                self.baselines.retain(|baseline| !baseline.case.involves(gpu));
             }
         }
+        for &speed in &run.speeds {
+            let case = speed.case;
+            if let Some(known) = self.baselines.iter_mut().find(|known| known.case == case) {
+                known.add(speed);
+            } else {
+                let mut new = Baseline { case, bandwidth: 0.0, slow: None, is_accepted: false };
+                new.add(speed);
+                self.baselines.push(new);
+            }
+        }
+    }
+
+    /// A failure ends when the same test of the same device passes, or a whole self-test does. That
+    /// says nothing of a GPU that was missing from it.
+    fn add_failures(&mut self, Run { report, models, .. }: &Run) {
+        let was_missing = |old: &TestResult| {
+            let gpu = old.device.as_ref().and_then(|device| device.parse().ok());
+            gpu.is_some_and(|gpu| self.models.contains_key(&gpu) && !models.contains_key(&gpu))
+        };
         if report.result == Outcome::Passed {
-            self.failures.clear();
+            self.failures.retain(was_missing);
         }
         for test in report.tests.iter().filter(|test| test.result != Outcome::Unknown) {
             // A command that passes need not name the devices that it has tested.
             let covers_all = test.device.is_none() && test.result == Outcome::Passed;
-            self.failures
-                .retain(|old| old.name != test.name || !(covers_all || old.device == test.device));
+            let is_covered =
+                |old: &TestResult| old.device == test.device || (covers_all && !was_missing(old));
+            self.failures.retain(|old| old.name != test.name || !is_covered(old));
             if test.result == Outcome::Failed {
                 self.failures.push(test.clone());
-                continue;
             }
-            self.update_baseline(test, |old, bandwidth| match old {
-                // An acceptance ends once the GPU is clearly faster than it was then.
-                Some(old) if old.is_accepted && bandwidth * LEAST_SHARE < old.bandwidth => old,
-                Some(old) => {
-                    Baseline { bandwidth: bandwidth.max(old.bandwidth), is_accepted: false }
-                }
-                None => Baseline { bandwidth, is_accepted: false },
-            });
         }
     }
 
-    /// Ends the failures of the devices that `is_selected` picks, and takes the speed of a slow one as
-    /// its own. The node as a whole is offered as the empty name.
+    /// Ends the failures of the devices that `is_selected` picks, and takes the speed of their slow
+    /// copies as right. The node as a whole is offered as the empty name.
     pub fn accept(&mut self, is_selected: impl Fn(&str) -> bool) {
         let is_accepted =
             |failure: &mut TestResult| is_selected(failure.device.as_deref().unwrap_or(""));
-        for failure in self.failures.extract_if(.., is_accepted).collect::<Vec<_>>() {
-            self.update_baseline(&failure, |_, bandwidth| Baseline {
-                bandwidth,
-                is_accepted: true,
-            });
-        }
-    }
-
-    /// Does nothing unless `test` has the speed of one of the built-in copies.
-    fn update_baseline(
-        &mut self,
-        test: &TestResult,
-        new: impl Fn(Option<Baseline>, f64) -> Baseline,
-    ) {
-        if test.name.parse().is_ok_and(|test| Test::COPIES.contains(&test))
-            && let (Some(device), Some(bandwidth)) = (&test.device, test.value)
-            && let Some(GpuRecord { baselines, .. }) = self.gpus.get_mut(device)
-        {
-            let baseline = new(baselines.get(&test.name).copied(), bandwidth);
-            baselines.insert(test.name.clone(), baseline);
+        for failure in self.failures.extract_if(.., is_accepted) {
+            let is_of_failure = |baseline: &&mut Baseline| {
+                failure.name.parse() == Ok(baseline.case.test)
+                    && baseline.case.gpus().any(|gpu| failure.device == Some(gpu.into()))
+            };
+            for baseline in self.baselines.iter_mut().filter(is_of_failure) {
+                if let Some(slow) = baseline.slow.take() {
+                    (baseline.bandwidth, baseline.is_accepted) = (slow, true);
+                }
+            }
         }
     }
 }

@@ -7,6 +7,9 @@ use std::hash::{Hash, Hasher};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::measurement::Case;
+use crate::health::pci::PciAddress;
+
 /// The name of a result that is about the self-test as a whole.
 pub const SETUP: &str = "setup";
 /// How many of the tests that did not pass an abridged report keeps.
@@ -101,6 +104,10 @@ impl Report {
         Self::new(vec![TestResult::new(SETUP, Outcome::Unknown, cause)])
     }
 
+    pub fn has_tested_nothing(&self) -> bool {
+        self.tests.iter().all(|test| test.name == SETUP)
+    }
+
     /// The tests that did not pass, worst first, and of each other test its lowest value. That is
     /// small enough for the journal and for the NodeState of each of thousands of nodes.
     pub fn abridged(&self) -> Self {
@@ -133,16 +140,36 @@ impl fmt::Display for Report {
     }
 }
 
-/// A report, with what its speeds are remembered under.
-#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
+/// How fast one copy was, in GB/s.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Speed {
+    pub case: Case,
+    pub bandwidth: f64,
+    /// What it was held to, if it was too slow.
+    pub short_of: Option<f64>,
+}
+
+/// A report, with what the node is to remember of it.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Run {
     pub report: Report,
-    /// The model of each GPU, by its PCI address.
-    pub models: BTreeMap<String, String>,
+    /// The model of each GPU that the self-test was about.
+    pub models: BTreeMap<PciAddress, String>,
+    pub speeds: Vec<Speed>,
+}
+
+// A speed is never NaN, since it has come through JSON.
+impl Eq for Run {}
+
+impl Hash for Run {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.report.hash(state);
+    }
 }
 
 impl From<Report> for Run {
     fn from(report: Report) -> Self {
-        Self { report, models: BTreeMap::new() }
+        Self { report, models: BTreeMap::new(), speeds: Vec::new() }
     }
 }

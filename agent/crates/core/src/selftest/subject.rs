@@ -1,7 +1,10 @@
 //! The GPUs that a self-test is about, and whether they are free for it.
 
+use std::collections::BTreeMap;
+
 use super::measurement::Test;
-use super::result::{Outcome, TestResult};
+use super::result::{Outcome, SETUP, TestResult};
+use crate::health::gpu::bus::BusFacts;
 use crate::health::gpu::facts::{NvmlDevice, NvmlFacts};
 use crate::health::pci::PciAddress;
 use crate::health::settings::HealthSettings;
@@ -28,7 +31,12 @@ pub struct Subjects {
 
 impl Subjects {
     /// `product` is the machine's DMI product name.
-    pub fn of(nvml: &NvmlFacts, settings: &HealthSettings, product: Option<&str>) -> Self {
+    pub fn of(
+        nvml: &NvmlFacts,
+        bus: &BusFacts,
+        settings: &HealthSettings,
+        product: Option<&str>,
+    ) -> Self {
         let models: Vec<_> = nvml.devices.iter().filter_map(|gpu| gpu.name.as_deref()).collect();
         let node = settings.for_node(&models, product);
         let is_ignored = |gpu: &NvmlDevice| {
@@ -37,8 +45,13 @@ impl Subjects {
         };
         let unknown = |message: String| TestResult::new(Test::Cuda, Outcome::Unknown, message);
         let (mut gpus, mut left_out) = (Vec::new(), Vec::new());
-        if let Some(fault) = &nvml.fault {
-            left_out.push(unknown(format!("the GPUs cannot be listed: {}", fault.finding())));
+        let is_listed = |pci| nvml.devices.iter().any(|gpu| gpu.pci == Some(pci));
+        for pci in bus.of_host().filter(|&pci| !is_listed(pci)) {
+            if !node.ignores_device(&pci.to_string()) {
+                left_out.push(
+                    unknown("it is on the PCI bus, but NVML does not list it".into()).on(pci),
+                );
+            }
         }
         for gpu in nvml.devices.iter().filter(|gpu| !is_ignored(gpu)) {
             let NvmlDevice { index, uuid, serial, name, .. } = gpu.clone();
@@ -57,6 +70,10 @@ impl Subjects {
         Self { gpus, left_out }
     }
 
+    pub fn models(&self) -> BTreeMap<PciAddress, String> {
+        self.gpus.iter().filter_map(|gpu| Some((gpu.pci, gpu.name.clone()?))).collect()
+    }
+
     /// The GPUs that the built-in test can use.
     pub fn for_cuda(&self) -> Vec<TestedGpu> {
         let is_left_out = |gpu: &TestedGpu| {
@@ -64,6 +81,14 @@ impl Subjects {
         };
         self.gpus.iter().filter(|gpu| !is_left_out(gpu)).cloned().collect()
     }
+}
+
+/// The result for a node whose NVIDIA GPUs may be in use, for all that NVML can say. Running work
+/// outlives the library, as when a driver is upgraded under it.
+pub fn unreadable(nvml: &NvmlFacts, bus: &BusFacts) -> Option<TestResult> {
+    let fault = nvml.fault.as_ref().filter(|_| bus.of_host().next().is_some())?;
+    let message = format!("the GPUs cannot be listed: {}", fault.finding());
+    Some(TestResult::new(SETUP, Outcome::Unknown, message))
 }
 
 /// A GPU with more compute processes than the self-test's `own`. An ignored GPU counts too: its

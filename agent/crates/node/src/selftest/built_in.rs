@@ -15,7 +15,7 @@ use tokio::process::{Child, Command};
 use tokio::time::{Instant, sleep, timeout};
 
 use super::process::Message;
-use super::progress::{OnProgress, Progress};
+use super::progress::Progress;
 use crate::host;
 
 const MAX_OUTPUT_BYTES: u64 = 16 << 20;
@@ -30,7 +30,7 @@ pub struct BuiltIn<'a> {
     pub gpus: &'a [TestedGpu],
     /// For the start, and then for each case.
     pub timeout: Duration,
-    pub on_progress: OnProgress<'a>,
+    pub before_case: &'a dyn Fn(&Measurements, Progress<'_>),
 }
 
 impl BuiltIn<'_> {
@@ -100,7 +100,7 @@ impl BuiltIn<'_> {
         while let Some(&case) = plan.get(measured.readings.len()) {
             if measured.is_initialised {
                 let (done, total) = (measured.readings.len(), plan.len());
-                (self.on_progress)(Progress::Case { case, done, total });
+                (self.before_case)(measured, Progress::Case { case, done, total });
             }
             let line = timeout(self.timeout, lines.next_line()).await;
             let line = line.map_err(|_| Stop::Hung(self.timeout))?.map_err(broken)?;

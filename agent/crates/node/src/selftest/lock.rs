@@ -1,10 +1,11 @@
-//! The lock that `agent selftest` holds while it runs, so that no job starts beside it.
+//! The lock that `agent selftest` holds while it runs, so that no job starts beside it. A Slurm job
+//! cannot wait, so its Prolog asks the self-test to end, by writing to the file.
 
-use std::fs::{File, TryLockError};
+use std::fs::{self, File, TryLockError};
 use std::io;
 use std::path::{Path, PathBuf};
 use std::thread::sleep;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use nodekeeper_core::job::journal::LocalState;
 use nodekeeper_core::job::transition::Transition;
@@ -15,6 +16,7 @@ use crate::host::files::{self, Readers};
 
 /// The daemon holds the lock for a moment each time that it looks at it.
 const SECOND_TRY_AFTER: Duration = Duration::from_millis(50);
+const POLL_INTERVAL: Duration = Duration::from_millis(50);
 
 pub struct ForegroundLock {
     path: PathBuf,
@@ -36,10 +38,27 @@ impl ForegroundLock {
             file.try_lock()
         });
         match locked {
-            Ok(()) => Ok(Some(file)),
+            Ok(()) => file.set_len(0).map(|()| Some(file)),
             Err(TryLockError::WouldBlock) => Ok(None),
             Err(TryLockError::Error(error)) => Err(error),
         }
+    }
+
+    /// Completes once [`Self::ask_to_end`] has been called since the lock was taken.
+    pub async fn asked_to_end(&self) {
+        while !self.path.metadata().is_ok_and(|file| file.len() > 0) {
+            tokio::time::sleep(POLL_INTERVAL).await;
+        }
+    }
+
+    /// Ends a running self-test, and waits up to `limit` for that.
+    pub fn ask_to_end(&self, limit: Duration) -> io::Result<()> {
+        let asked = Instant::now();
+        while self.is_held() && asked.elapsed() < limit {
+            fs::write(&self.path, "end\n")?;
+            sleep(POLL_INTERVAL);
+        }
+        Ok(())
     }
 
     fn is_held(&self) -> bool {

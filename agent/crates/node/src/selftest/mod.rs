@@ -22,8 +22,8 @@ use std::time::Duration;
 use nodekeeper_core::health::gpu::facts::NvmlFacts;
 use nodekeeper_core::health::settings::HealthSettings;
 use nodekeeper_core::selftest::judge;
-use nodekeeper_core::selftest::measurement::Stop;
-use nodekeeper_core::selftest::result::{Outcome, Report, Run, TestResult};
+use nodekeeper_core::selftest::measurement::{Measurements, Stop};
+use nodekeeper_core::selftest::result::{Outcome, Report, Run, Speed, TestResult};
 use nodekeeper_core::selftest::settings::SelfTestSettings;
 use nodekeeper_core::selftest::subject::{self, Subjects};
 use serde::{Deserialize, Serialize};
@@ -32,8 +32,8 @@ use tokio::time::sleep;
 use self::built_in::BuiltIn;
 use self::progress::{OnProgress, Progress};
 use crate::host::Host;
-use crate::probes::gpu::library;
 use crate::probes::gpu::probe::NvmlProbe;
+use crate::probes::gpu::{bus, library};
 use crate::probes::prober::Prober;
 use crate::probes::{hardware_file, machine};
 
@@ -70,38 +70,44 @@ impl SelfTest {
     }
 
     /// Once `stop` completes, this ends whatever is running, and returns the output of `stop`.
+    /// `on_failure` gets the results so far while they hold a failure, so that it outlasts a stop.
     pub async fn run<T>(
         &self,
         on_progress: OnProgress<'_>,
+        on_failure: &dyn Fn(Run),
         stop: impl Future<Output = T>,
     ) -> Result<Run, T> {
         let mut stop = std::pin::pin!(stop);
         let mut probe = NvmlProbe::new(Prober::lock_file(&self.state_dir));
+        let bus = bus::read(&self.host.sysfs);
+        let obstacle = |nvml: &NvmlFacts| {
+            subject::unreadable(nvml, &bus).or_else(|| subject::busy_gpu(nvml, 0).map(judge::busy))
+        };
         let nvml = unless(&mut stop, self.read_nvml(&mut probe)).await?;
-        if let Some(gpu) = subject::busy_gpu(&nvml, 0) {
-            return Ok(Report::new(vec![judge::busy(gpu)]).into());
+        if let Some(obstacle) = obstacle(&nvml) {
+            return Ok(Report::new(vec![obstacle]).into());
         }
         let product = machine::product(&self.host.sysfs);
-        let subjects = Subjects::of(&nvml, &self.health, product.as_deref());
-        let mut tests = Vec::new();
-        if self.settings.built_in {
-            tests = unless(&mut stop, self.built_in(&subjects, &mut probe, on_progress)).await?;
-        }
+        let subjects = Subjects::of(&nvml, &bus, &self.health, product.as_deref());
+        let (mut tests, speeds) = if self.settings.built_in {
+            unless(&mut stop, self.built_in(&subjects, &mut probe, on_progress, on_failure)).await?
+        } else {
+            Default::default()
+        };
         for command in &self.settings.commands {
             // More load could hang on a GPU that has failed, and would not change the result.
             if tests.iter().any(|test| test.result == Outcome::Failed) {
                 break;
             }
-            let nvml = unless(&mut stop, self.read_nvml(&mut probe)).await?;
-            if let Some(gpu) = subject::busy_gpu(&nvml, 0) {
-                tests.push(judge::busy(gpu));
+            if let Some(obstacle) = obstacle(&unless(&mut stop, self.read_nvml(&mut probe)).await?)
+            {
+                tests.push(obstacle);
                 break;
             }
             on_progress(Progress::Command(&command.name));
             tests.extend(command::run(command, &self.host, &subjects.gpus, &mut stop).await?);
         }
-        let models = subjects.gpus.into_iter().filter_map(|gpu| Some((gpu.pci.into(), gpu.name?)));
-        Ok(Run { report: Report::new(tests), models: models.collect() })
+        Ok(Run { report: Report::new(tests), models: subjects.models(), speeds })
     }
 
     async fn built_in(
@@ -109,24 +115,36 @@ impl SelfTest {
         subjects: &Subjects,
         probe: &mut NvmlProbe,
         on_progress: OnProgress<'_>,
-    ) -> Vec<TestResult> {
-        let (gpus, mut tests) = (subjects.for_cuda(), subjects.left_out.clone());
+        on_failure: &dyn Fn(Run),
+    ) -> (Vec<TestResult>, Vec<Speed>) {
+        let gpus = &subjects.for_cuda();
         if gpus.is_empty() {
-            return tests;
+            return (subjects.left_out.clone(), Vec::new());
         }
+        // A file that cannot be read makes the node's verdict unknown, and says so there.
+        let record = hardware_file::load(&self.state_dir, None).unwrap_or_default().self_tests;
+        let judge = |measured: &Measurements| {
+            let (tests, speeds) = judge::results(gpus, measured, &record);
+            ([subjects.left_out.clone(), tests].concat(), speeds)
+        };
+        let before_case = &|measured: &Measurements, progress: Progress<'_>| {
+            let (tests, speeds) = judge(measured);
+            let report = Report::new(tests);
+            if report.result == Outcome::Failed {
+                on_failure(Run { report, models: subjects.models(), speeds });
+            }
+            on_progress(progress);
+        };
         on_progress(Progress::Starting);
         let (library, timeout) = (&self.cuda_library(), self.settings.timeout.get());
-        let test = BuiltIn { library, sysfs: &self.host.sysfs, gpus: &gpus, timeout, on_progress };
+        let test = BuiltIn { library, sysfs: &self.host.sysfs, gpus, timeout, before_case };
         let mut measured = test.run(self.other_work(probe)).await;
         probe.stop().await;
         // Work that began since the last look may have slowed the last copies.
         if measured.stop.is_none() {
             measured.stop = subject::busy_gpu(&self.read_nvml(probe).await, 0).map(Stop::Busy);
         }
-        // A file that cannot be read makes the node's verdict unknown, and says so there.
-        let record = hardware_file::load(&self.state_dir, None).unwrap_or_default().self_tests;
-        tests.extend(judge::results(&gpus, &measured, &record));
-        tests
+        judge(&measured)
     }
 
     /// Completes once a GPU has a process besides the built-in test's own.

@@ -3,8 +3,9 @@
 //!
 //! It reports a JSON line after each case, so its parent knows which one has hung.
 
-use std::fs::File;
+use std::fs::{DirEntry, File};
 use std::io::{self, Write};
+use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use nix::sys::prctl;
@@ -16,9 +17,15 @@ use serde::{Deserialize, Serialize};
 use super::cuda::{self, Cuda, Gpu, PeerAccess};
 use super::{load, topology};
 
-/// libcuda loads this by its name alone. The GPU operator's driver is not on the loader's path, and
-/// cannot be put there, since its folder has a C library too.
-const COMPILER: &str = "libnvidia-ptxjitcompiler.so.1";
+/// The PTX compiler's libraries, each before those that need it. libcuda loads them by name alone. The
+/// GPU operator's driver is not on the loader's path, and cannot be put there, since its folder has a
+/// C library too.
+const COMPILER: [&str; 4] = [
+    "libnvidia-gpucomp.so.",
+    "libnvidia-nvvm.so.",
+    "libnvidia-nvvm70.so.",
+    "libnvidia-ptxjitcompiler.so.",
+];
 
 #[derive(Debug, clap::Args)]
 pub struct Arguments {
@@ -62,7 +69,7 @@ fn run(
     Arguments { library, sysfs, gpus }: &Arguments,
     send: &mut impl FnMut(Message),
 ) -> Result<(), Stop> {
-    drop(cuda::load(&library.with_file_name(COMPILER)));
+    load_compiler_beside(library);
     let cuda = cuda::load(library).and_then(Cuda::bind).map_err(|error| {
         Stop::Other(format!("CUDA cannot be loaded: {error}; set `selfTest.cudaLibrary`"))
     })?;
@@ -73,6 +80,16 @@ fn run(
         send(Message::Read(node.run(case)?));
     }
     Ok(())
+}
+
+/// Which of the libraries a driver has depends on its release, so none is required.
+fn load_compiler_beside(library: &Path) {
+    let folder = library.parent().and_then(|folder| folder.read_dir().ok());
+    let files: Vec<_> = folder.into_iter().flatten().flatten().collect();
+    for prefix in COMPILER {
+        let is_part = |file: &&DirEntry| file.file_name().as_bytes().starts_with(prefix.as_bytes());
+        files.iter().filter(is_part).for_each(|file| drop(cuda::load(&file.path())));
+    }
 }
 
 struct Node<'a> {

@@ -4,7 +4,7 @@
 //! therefore loaded only in a short-lived child process: [`nvml`] is that process, which uses `read`,
 //! `raw` and `error`, and `child` runs it.
 
-pub(super) mod bus;
+pub(crate) mod bus;
 pub(super) mod child;
 mod driver;
 mod error;
