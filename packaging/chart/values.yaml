@@ -73,6 +73,8 @@ controller:
   # Power-cycle a node that never returns from its reboot. It is off while `nodes` is empty.
   power:
     maxPerHour: 2
+    # The least that a node must have been silent, such as 1h. Set it above your slowest boot.
+    minSilence: null
     # By name, as in the file of --power-config.
     nodes: {}
     # A Secret in the chart's namespace with passwords and certificates. Its keys are files in /secrets.

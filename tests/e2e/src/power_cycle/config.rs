@@ -8,6 +8,7 @@ fn a_mistake_stops_the_controller_with_its_file_place_and_cause() {
     machine.write("etc/password", "s3cret\n");
     machine.write("etc/empty", "\r\n");
     machine.write("etc/two", "ops\ns3cret\n");
+    machine.write("etc/junk", "-----BEGIN CERTIFICATE-----\nAAAA\n-----END CERTIFICATE-----\n");
     let entry =
         |url: &str, files: &str| format!("{{redfish: {{url: '{url}', username: ops, {files}}}}}");
     let node = |url: &str, files: &str| format!("nodes:\n  a: {}", entry(url, files));
@@ -27,6 +28,13 @@ fn a_mistake_stops_the_controller_with_its_file_place_and_cause() {
         (node(url, "passwordFile: empty"), &["etc/empty", "is empty"]),
         (node(url, "passwordFile: two"), &["etc/two", "several lines"]),
         (node(url, "passwordFile: password, caFile: password"), &["etc/password", "PEM"]),
+        (node(url, "passwordFile: password, caFile: junk"), &["etc/junk", "PEM"]),
+        (node("https://{name}.example/", password), &["line 2", "no placeholder but {node}"]),
+        ("nodes:\n  gpu-[1-9]: {command: [x]}".into(), &["nodes.gpu-[1-9] can match no node"]),
+        (
+            format!("{}\n  b: {}", node("https://{node}/", password), entry("https://A", password)),
+            &["nodes.b.redfish", "a has the same url"],
+        ),
         (
             format!("{}\n  b: {}", node(url, password), entry(url, password)),
             &["nodes.b.redfish", "a has the same url"],

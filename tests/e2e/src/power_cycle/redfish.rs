@@ -126,6 +126,17 @@ fn a_node_is_turned_on_though_the_reply_to_off_is_lost_and_on_is_refused_at_firs
 }
 
 #[test]
+fn a_busy_bmc_is_read_again() {
+    let Some((cluster, _a)) = one_hung_host(json!({})) else { return };
+    let bmc = Bmc::with_fault("GET", BmcFault::status(503));
+    let _controller = cluster.power_controller(&config(&cluster, &bmc));
+    wait_until("a second read", || bmc.state().requests.len() == 2);
+    bmc.state().fault = None;
+    await_record(&cluster, "a", "done");
+    assert_eq!(bmc.resets(), ONE_CYCLE);
+}
+
+#[test]
 fn a_late_off_is_undone_though_the_controller_the_node_and_the_slot_are_gone() {
     let Some((cluster, _a)) = one_hung_host(json!({})) else { return };
     let bmc = Bmc::with_fault("ForceOff", BmcFault::Hangs);

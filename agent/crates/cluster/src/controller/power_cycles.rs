@@ -18,11 +18,14 @@ use tokio::time::sleep;
 use crate::cache::Changed;
 use crate::clock;
 use crate::power::command;
-use crate::power::config::{Entry, PowerConfig};
-use crate::power::redfish::System;
+use crate::power::config::{Entry, PowerConfig, Redfish};
+use crate::power::redfish::{self, System};
 use crate::power::sequence::{self, outcome};
 
 const NO_ENTRY: &str = "the leader's --power-config has no Redfish entry for the node";
+/// A failed check uses up the slot's power cycle, so a busy BMC is asked again.
+const READS_OF_A_CHECK: u32 = 3;
+const PAUSE_BETWEEN_READS: Duration = Duration::from_secs(5);
 
 /// The end of one of the tasks.
 pub enum Update {
@@ -76,12 +79,13 @@ impl PowerCycles {
             tokio::spawn(async move {
                 let node = slot.node.clone();
                 let update = match action {
-                    Action::Check => Update::Checked(slot, check(entry, &node).await),
+                    Action::Check => {
+                        Update::Checked(slot, check(entry, &node, READS_OF_A_CHECK).await)
+                    }
                     Action::Cycle { at, until } => {
                         Update::Ended(slot, cycle(switch, &node, at, until).await)
                     }
-                    Action::TurnOn { pause, until } => {
-                        sleep(pause).await;
+                    Action::TurnOn { until } => {
                         Update::Ended(slot, turn_on(entry, &node, until).await)
                     }
                 };
@@ -92,14 +96,24 @@ impl PowerCycles {
     }
 }
 
-async fn check(entry: Option<Entry>, node: &str) -> Result<Switch, String> {
+async fn check(entry: Option<Entry>, node: &str, reads: u32) -> Result<Switch, String> {
     match entry.ok_or(NO_ENTRY)? {
-        Entry::Redfish(settings) => match System::open(settings, node).await {
+        Entry::Redfish(settings) => match open(&settings, node, reads).await {
             Ok(system) => Ok(Switch::Redfish(system.into())),
             Err(error) => Err(error.to_string()),
         },
         Entry::Command { argv, timeout } => Ok(Switch::Command(argv, timeout.get())),
     }
+}
+
+async fn open(settings: &Redfish, node: &str, reads: u32) -> Result<System, redfish::Error> {
+    for _ in 1..reads {
+        match System::open(settings.clone(), node).await {
+            Err(error) if error.may_pass() => sleep(PAUSE_BETWEEN_READS).await,
+            result => return result,
+        }
+    }
+    System::open(settings.clone(), node).await
 }
 
 async fn cycle(switch: Option<Switch>, node: &str, at: Moment, until: Moment) -> Outcome {
@@ -115,7 +129,7 @@ async fn cycle(switch: Option<Switch>, node: &str, at: Moment, until: Moment) ->
 }
 
 async fn turn_on(entry: Option<Entry>, node: &str, until: Moment) -> Outcome {
-    match check(entry, node).await {
+    match check(entry, node, 1).await {
         Ok(Switch::Redfish(system)) => sequence::turn_on(&system, until).await,
         Ok(Switch::Command(..)) => outcome(CycleState::MayBeOff, &NO_ENTRY),
         Err(cause) => outcome(CycleState::MayBeOff, &cause),

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::net::IpAddr;
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
+use std::time::Duration;
 
 use nodekeeper_core::model::argv::Argv;
 use nodekeeper_core::model::document::{BadFile, Source, or_default};
@@ -21,6 +22,7 @@ const NODE: &str = "{node}";
 
 pub struct PowerConfig {
     max_per_hour: NonZeroUsize,
+    min_silence: Duration,
     nodes: ByName<Entry>,
 }
 
@@ -28,6 +30,7 @@ pub struct PowerConfig {
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
 struct File {
     max_per_hour: Option<usize>,
+    min_silence: Option<Period>,
     #[serde(deserialize_with = "or_default")]
     nodes: BTreeMap<String, Entry>,
 }
@@ -64,7 +67,8 @@ pub struct SystemUrl(String);
 impl PowerConfig {
     /// Also reads each file that the config names, so that a mistake shows now and not when a node hangs.
     pub fn parse(source: &Source) -> Result<Self, BadFile> {
-        let Ok([File { max_per_hour, mut nodes }]) = <[File; 1]>::try_from(source.documents()?)
+        let Ok([File { max_per_hour, min_silence, mut nodes }]) =
+            <[File; 1]>::try_from(source.documents()?)
         else {
             return Err(source.error("a power config is one document, with the key `nodes`"));
         };
@@ -72,6 +76,11 @@ impl PowerConfig {
             .ok_or_else(|| source.error("maxPerHour must be at least 1"))?;
         let mut users_of_url = BTreeMap::new();
         for (name, entry) in &mut nodes {
+            if !name.chars().all(|c| matches!(c, 'a'..='z' | '0'..='9' | '-' | '.' | '*')) {
+                return Err(source.error(format!(
+                    "nodes.{name} can match no node; use a-z, 0-9, `-` and `.`, and `*` for any text"
+                )));
+            }
             let Entry::Redfish(redfish) = entry else { continue };
             for path in redfish.ca_file.iter_mut().chain([&mut redfish.password_file]) {
                 *path = source.folder().join(&path);
@@ -81,13 +90,14 @@ impl PowerConfig {
             if let Some(path) = &redfish.ca_file {
                 secrets::certificates(path).map_err(|bad| error(bad.to_string()))?;
             }
-            if redfish.url.is_fixed()
-                && let Some(other) = users_of_url.insert(redfish.url.0.clone(), name)
+            if (redfish.url.is_fixed() || !name.contains('*'))
+                && let Some(other) = users_of_url.insert(redfish.url.of(name).map_err(error)?, name)
             {
                 return Err(error(format!("{other} has the same url; give each node its own")));
             }
         }
-        Ok(Self { max_per_hour, nodes: ByName(nodes) })
+        let min_silence = min_silence.map(Period::get).unwrap_or_default();
+        Ok(Self { max_per_hour, min_silence, nodes: ByName(nodes) })
     }
 
     pub(crate) fn entry(&self, node: &str) -> Option<&Entry> {
@@ -100,7 +110,11 @@ impl PowerConfig {
             Entry::Command { timeout, .. } => Control::Command { timeout: timeout.get() },
         };
         let nodes = self.nodes.0.iter().map(|(name, entry)| (name.clone(), control(entry)));
-        Settings { max_per_hour: self.max_per_hour, nodes: ByName(nodes.collect()) }
+        Settings {
+            max_per_hour: self.max_per_hour,
+            min_silence: self.min_silence,
+            nodes: ByName(nodes.collect()),
+        }
     }
 }
 
@@ -151,6 +165,9 @@ impl TryFrom<String> for SystemUrl {
     type Error = String;
 
     fn try_from(text: String) -> Result<Self, String> {
+        if text.replace(NODE, "").contains(['{', '}']) {
+            return Err(format!("the url may have no placeholder but {NODE}"));
+        }
         let url = Self(text);
         url.of("node")?;
         Ok(url)

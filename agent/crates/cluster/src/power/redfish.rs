@@ -26,7 +26,10 @@ pub enum Error {
     Config(String),
     #[error("the BMC did not answer within {}s", TIMEOUT.as_secs())]
     Timeout,
-    #[error("the BMC's certificate is not trusted ({0}); put it, or its CA's, in caFile")]
+    #[error(
+        "the BMC's certificate is not trusted ({0}); it must be X.509 v3, and caFile must have it, \
+         or have its CA's if it names the url's host in a subjectAltName"
+    )]
     Untrusted(String),
     #[error("cannot reach the BMC: {0}")]
     Transport(String),
@@ -42,6 +45,16 @@ pub enum Error {
     ForeignTarget,
     #[error("the BMC does not offer both ForceOff and On; use a `command` for it")]
     Unsupported,
+}
+
+impl Error {
+    /// Whether the BMC may only be busy or restarting. A refused login is not, and could lock the account.
+    pub fn may_pass(&self) -> bool {
+        match self {
+            Self::Refused(status) => status.is_server_error(),
+            other => matches!(other, Self::Transport(_)),
+        }
+    }
 }
 
 fn hint(status: StatusCode) -> &'static str {

@@ -5,6 +5,7 @@ use std::io::Read;
 use std::path::Path;
 
 use nodekeeper_core::model::document::{BadFile, MAX_BYTES, Source};
+use rustls::RootCertStore;
 use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
 use secrecy::SecretString;
@@ -25,7 +26,10 @@ pub fn certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>, BadFile
     let text = read(path)?;
     let found: Option<Vec<_>> =
         CertificateDer::pem_slice_iter(text.as_bytes()).map(Result::ok).collect();
-    (found.filter(|found| !found.is_empty()))
+    let has_usable = |found: &Vec<CertificateDer>| {
+        found.iter().any(|certificate| RootCertStore::empty().add(certificate.clone()).is_ok())
+    };
+    (found.filter(has_usable))
         .ok_or_else(|| BadFile::new(path, "the file must have certificates in PEM format"))
 }
 

@@ -88,6 +88,7 @@ pub enum Blocked {
     AgentTooOld,
     LeftToOperator,
     OtherTool,
+    TooSoon,
     EarlierCycle,
     Limit,
     /// A newer controller has given a cause that this version does not know.

@@ -13,7 +13,7 @@ use super::protocol::edits;
 use super::protocol::recovery::new_slot;
 use super::{Write, plan};
 use crate::model::author::Author;
-use crate::model::power_cycle::{CycleState, Outcome};
+use crate::model::power_cycle::{Blocked, CycleState, Outcome};
 use crate::model::time::Moment;
 
 const HOUR: Duration = Duration::from_hours(1);
@@ -22,7 +22,7 @@ const HOUR: Duration = Duration::from_hours(1);
 fn hung(names: &[&str]) -> Fleet {
     let nodes = ByName([("*".into(), Control::Redfish { has_fixed_url: false })].into());
     let mut fleet = Fleet {
-        power: Some(Settings { max_per_hour: NonZeroUsize::MIN, nodes }.into()),
+        power: Some(Settings { max_per_hour: NonZeroUsize::MIN, min_silence: HOUR, nodes }.into()),
         power_tasks: Tasks::new("first".into()),
         ..Fleet::default()
     };
@@ -124,16 +124,39 @@ fn tries_at_turning_on_slow_down_and_end_with_a_quarantine() {
     let mut fleet = hung(&["a"]);
     end_cycle(&mut fleet, CycleState::MayBeOff);
     let mut pauses = Vec::new();
-    for _ in 0..10 {
-        let [(slot, Action::TurnOn { pause, .. })] = &steps(&mut fleet, 2)[..] else { panic!() };
-        pauses.push(pause.as_secs());
-        fleet.now = fleet.now.plus(*pause);
-        fleet.power_tasks.ended(slot.clone(), Outcome::new(CycleState::MayBeOff, fleet.now, ""));
+    for attempt in 0..10 {
+        let (seconds, slot) =
+            (1..=600).find_map(|seconds| Some((seconds, tick(&mut fleet)?))).unwrap();
+        pauses.push(seconds);
+        let outcome = Outcome::new(CycleState::MayBeOff, fleet.now, format!("cause {attempt}"));
+        fleet.power_tasks.ended(slot, outcome);
     }
     assert_eq!(pauses, [5, 5, 10, 20, 40, 80, 160, 320, 600, 600]);
 
+    // The quarantine comes during a pause.
+    assert_eq!(tick(&mut fleet), None);
     let decisions = edits::quarantine(&fleet, "a", Author { by: "ops".into(), note: None });
     fleet.states.get_mut("a").unwrap().spec.quarantine = decisions.unwrap();
-    assert_eq!(steps(&mut fleet, 3), []);
-    assert_eq!(states(&fleet), [("a", CycleState::Unconfirmed)]);
+    assert_eq!((0..700).find_map(|_| tick(&mut fleet)), None);
+    let outcome = &fleet.ledger.power_cycles.recent[0].outcome;
+    assert_eq!(outcome.state, CycleState::Unconfirmed);
+    assert_eq!(outcome.cause, "it may still be off, since cause 9");
+}
+
+/// Lets a second pass, and returns the slot whose node is then to be turned on.
+fn tick(fleet: &mut Fleet) -> Option<SlotId> {
+    fleet.now = fleet.now.plus(Duration::from_secs(1));
+    let (slot, action) = step(fleet).pop()?;
+    assert!(matches!(action, Action::TurnOn { .. }));
+    Some(slot)
+}
+
+#[test]
+fn a_lost_node_keeps_its_power_until_it_has_been_silent_for_the_configs_minimum() {
+    let mut fleet = hung(&["a"]);
+    fleet.now = Moment::default().plus(Duration::from_mins(59));
+    assert_eq!(steps(&mut fleet, 6), []);
+    assert_eq!(fleet.ledger.power_cycles.blocked["a"], Blocked::TooSoon);
+    fleet.now = Moment::default().plus(HOUR);
+    end_cycle(&mut fleet, CycleState::Done);
 }

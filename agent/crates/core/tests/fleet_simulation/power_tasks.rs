@@ -28,7 +28,11 @@ impl PowerConfig {
             Method::Command => Control::Command { timeout: Duration::from_mins(1) },
         };
         let max_per_hour = NonZeroUsize::new(self.max_per_hour).unwrap();
-        Settings { max_per_hour, nodes: ByName([("*".into(), control)].into()) }
+        Settings {
+            max_per_hour,
+            min_silence: Duration::ZERO,
+            nodes: ByName([("*".into(), control)].into()),
+        }
     }
 }
 
@@ -58,9 +62,7 @@ impl PowerTask {
         let bmc = &mut host_of(&slot, hosts).bmc;
         let (step, pause) = match action {
             Action::Check => (Step::Check, 0),
-            Action::TurnOn { pause, until } => {
-                (Step::AwaitOff { until }, pause.as_secs().try_into().unwrap())
-            }
+            Action::TurnOn { until } => (Step::AwaitOff { until }, 0),
             Action::Cycle { .. } if bmc.has(BmcTrouble::RefusesOff, now) => {
                 (Step::End(CycleState::Failed), 0)
             }

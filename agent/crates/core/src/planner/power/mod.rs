@@ -64,9 +64,7 @@ pub(super) fn plan(context: &Context) -> PowerPlan {
     let fleet = context.fleet;
     let mut plan = PowerPlan::default();
     for mut cycle in records::all(fleet) {
-        if let Some(outcome) = next_outcome(context, &cycle)
-            && outcome.state > cycle.state()
-        {
+        if let Some(outcome) = next_outcome(context, &cycle) {
             cycle.outcome = outcome;
         }
         if let Some(action) = next_action(fleet, &cycle) {
@@ -82,7 +80,10 @@ pub(super) fn plan(context: &Context) -> PowerPlan {
                 plan.awaited.insert(slot.grant);
                 plan.actions.insert(slot, Action::Check);
             }
-            Err(blocked) => drop(plan.cycles.blocked.insert(slot.node, blocked)),
+            Err(blocked) => {
+                plan.awaited.extend((blocked == Blocked::TooSoon).then_some(slot.grant));
+                plan.cycles.blocked.insert(slot.node, blocked);
+            }
         }
     }
     let awaited = context.holders().filter(|holder| is_awaited(fleet, holder));
@@ -117,7 +118,10 @@ fn is_candidate(fleet: &Fleet, holder: &Holder) -> bool {
 
 fn admit(fleet: &Fleet, holder: &Holder, recent: &[PowerCycle]) -> Result<Control, Blocked> {
     let control = candidates::control(fleet, holder)?;
-    if recent.iter().any(|cycle| cycle.node == holder.slot.node && !cycle.has_ended()) {
+    let min_silence = fleet.power.as_ref().map(|power| power.min_silence).unwrap_or_default();
+    if holder.state.is_some_and(|state| fleet.now.since(state.heard) < min_silence) {
+        Err(Blocked::TooSoon)
+    } else if recent.iter().any(|cycle| cycle.node == holder.slot.node && !cycle.has_ended()) {
         Err(Blocked::EarlierCycle)
     } else if records::fills_limit(fleet, recent) {
         Err(Blocked::Limit)
@@ -154,8 +158,17 @@ fn next_outcome(context: &Context, cycle: &PowerCycle) -> Option<Outcome> {
     let now = |state, cause: &str| Some(Outcome::new(state, fleet.now, cause));
     match (cycle.state(), tasks.outcome(&slot)) {
         (state, Some(outcome)) if outcome.state > state => Some(outcome.clone()),
-        (CycleState::MayBeOff, _) if is_past_turning_on(fleet, cycle) => {
+        (CycleState::MayBeOff, _) if has_reported_since(fleet, cycle) => {
             now(CycleState::Unconfirmed, &cycle.outcome.cause)
+        }
+        (CycleState::MayBeOff, _) if is_no_longer_ours(fleet, cycle) => now(
+            CycleState::Unconfirmed,
+            &format!("it may still be off, since {}", cycle.outcome.cause),
+        ),
+        (CycleState::MayBeOff, Some(latest))
+            if *latest > cycle.outcome && latest.cause != cycle.outcome.cause =>
+        {
+            Some(latest.clone())
         }
         (CycleState::Started, _) if tasks.is_running(&slot) => None,
         (CycleState::Started, _) if cycle.by == tasks.leader => {
@@ -184,16 +197,18 @@ fn may_begin(context: &Context, cycle: &PowerCycle) -> bool {
         && context.holders_named(&cycle.node).any(still_qualifies)
 }
 
-/// Whether a node that may be off has shown that it is on, or is no longer ours to turn on.
-fn is_past_turning_on(fleet: &Fleet, cycle: &PowerCycle) -> bool {
-    match fleet.states.get(&cycle.node) {
-        _ if super::quarantine::is_by_operator(fleet, &cycle.node) => true,
-        Some(state) => state.status.is_some() && state.heard > cycle.until,
-        None => {
-            !fleet.nodes.contains_key(&cycle.node)
-                && fleet.now.since(cycle.at) > DELETED_NODE_TRIED_FOR
-        }
-    }
+/// Whether a node that may be off has shown that it is on.
+fn has_reported_since(fleet: &Fleet, cycle: &PowerCycle) -> bool {
+    let state = fleet.states.get(&cycle.node);
+    state.is_some_and(|state| state.status.is_some() && state.heard > cycle.until)
+}
+
+/// Whether an operator has taken the node, or it has long left the cluster.
+fn is_no_longer_ours(fleet: &Fleet, cycle: &PowerCycle) -> bool {
+    let is_deleted =
+        !fleet.states.contains_key(&cycle.node) && !fleet.nodes.contains_key(&cycle.node);
+    super::quarantine::is_by_operator(fleet, &cycle.node)
+        || (is_deleted && fleet.now.since(cycle.at) > DELETED_NODE_TRIED_FOR)
 }
 
 fn next_action(fleet: &Fleet, cycle: &PowerCycle) -> Option<Action> {
@@ -203,12 +218,15 @@ fn next_action(fleet: &Fleet, cycle: &PowerCycle) -> Option<Action> {
             let is_recorded = records::has_both_copies(fleet, cycle);
             Some(if is_recorded { Action::Cycle { at: cycle.at, until } } else { Action::Check })
         }
-        (CycleState::Started, Method::Redfish) => {
-            Some(Action::TurnOn { pause: Duration::ZERO, until })
-        }
+        (CycleState::Started, Method::Redfish) => Some(Action::TurnOn { until }),
+        // The pause is the planner's and not the task's, so that a quarantine during it counts.
         (CycleState::MayBeOff, _) => {
-            let pause = fleet.now.since(cycle.outcome.since);
-            Some(Action::TurnOn { pause: pause.clamp(MIN_RETRY_PAUSE, MAX_RETRY_PAUSE), until })
+            let tried =
+                fleet.power_tasks.outcome(&SlotId::of(cycle)).unwrap_or(&cycle.outcome).since;
+            let pause = tried.since(cycle.at).clamp(MIN_RETRY_PAUSE, MAX_RETRY_PAUSE);
+            // A try in the future means that the clock was set back.
+            let waited = fleet.now.since(tried).max(tried.since(fleet.now));
+            (waited >= pause).then_some(Action::TurnOn { until })
         }
         _ => None,
     }

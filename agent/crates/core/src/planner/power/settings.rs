@@ -10,6 +10,8 @@ use crate::text::matches_glob;
 #[derive(Debug, Clone)]
 pub struct Settings {
     pub max_per_hour: NonZeroUsize,
+    /// How long a node must have been silent, whatever its `returnWithin`.
+    pub min_silence: Duration,
     pub nodes: ByName<Control>,
 }
 

@@ -1,7 +1,6 @@
 //! What one leader is doing to BMCs, and has done. It is kept only in memory, for one term.
 
 use std::collections::BTreeMap;
-use std::time::Duration;
 
 use crate::model::ledger::Slot;
 use crate::model::power_cycle::{Outcome, PowerCycle};
@@ -19,8 +18,8 @@ pub enum Action {
     Check,
     /// Turns the node off and on, or runs its command. `at` and `until` are those of the record.
     Cycle { at: Moment, until: Moment },
-    /// After `pause`, turns the node on if it is off, or goes off before `until`.
-    TurnOn { pause: Duration, until: Moment },
+    /// Turns the node on if it is off, or goes off before `until`.
+    TurnOn { until: Moment },
 }
 
 #[derive(Debug, Clone, Default)]

@@ -120,10 +120,13 @@ impl fmt::Display for Blocked {
             Self::AgentTooOld => "its agent or the CRDs are too old to tell whether that is safe",
             Self::LeftToOperator => "it is on hold, ignored, quarantined or being set aside",
             Self::OtherTool => "another tool has work under way on it",
+            Self::TooSoon => "it has not been silent for minSilence",
             Self::EarlierCycle => "its last one has not ended",
             Self::Limit => "the fleet has reached maxPerHour",
             Self::Other => "of a rule that this version does not know",
         };
-        write!(f, "the node gets no power cycle, because {cause}")
+        let is_put_off = matches!(self, Self::TooSoon | Self::EarlierCycle | Self::Limit);
+        let verb = if is_put_off { "waits for its" } else { "gets no" };
+        write!(f, "the node {verb} power cycle, because {cause}")
     }
 }
