@@ -1822,6 +1822,10 @@ spec:
                       changed since.
                     nullable: true
                     type: string
+                  rebootAskedIn:
+                    description: "While the job waits for its reboot: the id of the boot in which it asked for it."
+                    nullable: true
+                    type: string
                   reboots:
                     description: The job has failed, and is making a reboot that an operator has asked for since.
                     type: boolean

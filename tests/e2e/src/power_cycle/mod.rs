@@ -6,9 +6,12 @@ mod redfish;
 mod rules;
 mod slurm;
 
+use nix::sys::signal::Signal;
 use serde_json::{Value, json};
 
-use crate::rig::{BMC_LOGIN, Bmc, Cluster, Host, Process, merge, package, wait_for, wait_until};
+use crate::rig::{
+    BMC_LOGIN, Bmc, Cluster, Host, Process, merge, package, signal, wait_for, wait_until,
+};
 
 /// A command that notes its node in the trace of the controller's machine.
 fn noting_command() -> Value {
@@ -31,6 +34,10 @@ fn hang<'a>(cluster: &Cluster, hosts: impl IntoIterator<Item = &'a mut Host>) {
     for host in hosts {
         cluster.await_state(host.name, json!({"status": {"waitingCode": "reboot"}}));
         wait_until("the reboot command", || host.reboots() == 1);
+        // A shutdown stops the daemon, which sends a last report.
+        let agent = host.agent.as_mut().unwrap();
+        signal(agent.pid(), Signal::SIGTERM);
+        wait_until("the daemon to stop", || agent.has_ended());
         host.power_off();
     }
 }
@@ -44,7 +51,7 @@ fn hang_in_rollout<'a>(
     let controller = cluster.controller();
     roll_out(cluster, reboots(), spec);
     hang(cluster, hosts);
-    controller.end_with(nix::sys::signal::Signal::SIGTERM);
+    controller.end_with(Signal::SIGTERM);
 }
 
 /// A cluster whose one node, `a`, hangs in its reboot.

@@ -237,6 +237,9 @@ pub struct Job {
     /// Whether a package has `ifKilled: hold`, which forbids a power cycle. An older agent does not say.
     #[serde(default, rename = "holdsIfKilled", skip_serializing_if = "Option::is_none")]
     pub holds_if_killed: Option<bool>,
+    /// While the job waits for its reboot: the id of the boot in which it asked for it.
+    #[serde(default, rename = "rebootAskedIn", skip_serializing_if = "Option::is_none")]
+    pub reboot_asked_in: Option<String>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
@@ -333,6 +336,12 @@ impl Status {
     /// The job, from its claim until it is verified.
     pub fn job_under_way(&self) -> Option<&Job> {
         self.job.as_ref().filter(|_| self.under_way)
+    }
+
+    /// Whether the job has asked for a reboot, and this report is from before it. `waiting_code` cannot
+    /// tell, since the shutdown stops the daemon and its last report says so.
+    pub fn awaits_reboot(&self) -> bool {
+        self.job_under_way().is_some_and(|job| job.reboot_asked_in.as_ref() == Some(&self.boot_id))
     }
 
     pub fn job_in(&self, state: JobState) -> Option<&Job> {

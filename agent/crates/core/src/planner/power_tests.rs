@@ -28,8 +28,11 @@ fn hung(names: &[&str]) -> Fleet {
     };
     for (name, number) in names.iter().zip(1..) {
         let status = json!({
-            "nodeUid": name, "claim": number, "underWay": true, "waitingCode": "reboot",
-            "job": {"rollout": "r", "state": "running", "stage": "", "drains": true, "holdsIfKilled": false},
+            "nodeUid": name, "claim": number, "underWay": true, "bootId": "1", "waitingCode": "daemon_stopped",
+            "job": {
+                "rollout": "r", "state": "running", "stage": "interrupt", "drains": true,
+                "holdsIfKilled": false, "rebootAskedIn": "1",
+            },
         });
         let status = Some(serde_json::from_value(status).unwrap());
         let node = Node { uid: (*name).into(), ..Node::default() };
@@ -99,6 +102,14 @@ fn a_leader_that_is_late_or_sees_the_node_return_cancels() {
         assert_eq!(steps(&mut fleet, 6), []);
         assert_eq!(states(&fleet), [("a", CycleState::Cancelled)]);
     }
+}
+
+#[test]
+fn a_report_from_the_next_boot_shows_that_the_reboot_worked() {
+    let mut fleet = hung(&["a"]);
+    fleet.states.get_mut("a").unwrap().status.as_mut().unwrap().boot_id = "2".into();
+    assert_eq!(steps(&mut fleet, 6), []);
+    assert_eq!(fleet.ledger.power_cycles.blocked["a"], Blocked::NoRebootAsked);
 }
 
 #[test]

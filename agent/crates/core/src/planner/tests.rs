@@ -74,6 +74,7 @@ fn ask_for_slots(fleet: &mut Fleet) {
             cause: None,
             reboots: false,
             holds_if_killed: None,
+            reboot_asked_in: None,
         };
         state.spec.work = vec![work.clone()];
         state.status.as_mut().unwrap().job = Some(job);

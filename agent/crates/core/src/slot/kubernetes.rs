@@ -28,7 +28,6 @@ use crate::model::quarantine::{Decisions, Source};
 use crate::model::rollout::{Rollout, Verify};
 use crate::model::self_test::SelfTestRequest;
 use crate::model::time::Moment;
-use crate::model::wait::WaitCode;
 
 /// What this node's NodeState says, without whatever was meant for an earlier Node of this name.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Hash)]
@@ -220,7 +219,7 @@ pub fn may_be_power_cycled(local: &LocalState, assignment: Option<&Assignment>) 
         .journal
         .grant
         .is_some_and(|grant| grant.power_cycles && grant.state == GrantState::Claimed)
-        && assignment.is_none_or(|read| read.reported.waiting_code == Some(WaitCode::Reboot))
+        && assignment.is_none_or(|read| read.reported.awaits_reboot())
 }
 
 pub(super) fn needs_grant(local: &LocalState) -> bool {

@@ -14,7 +14,6 @@ use crate::model::finding::{Finding, Severity, Verdict};
 use crate::model::node_state::{self, JobState, Status};
 use crate::model::package::{IfKilled, Package, Stage};
 use crate::model::time::Moment;
-use crate::model::wait::WaitCode;
 
 const FINDINGS_REPORTED: usize = 10;
 
@@ -90,6 +89,9 @@ pub fn maintenance(local: Option<&LocalState>, assignment: &Assignment, enabled:
         cause: job.failure().map(|failure| failure.detail.clone()),
         reboots: job.failure().is_some() && job.requested_reboot().is_some(),
         holds_if_killed: Some(holds_if_killed(local, job)),
+        reboot_asked_in: (job.current())
+            .filter(|task| task.asked_for_reboot() && task.failure().is_none())
+            .map(|_| job.boot.0.clone()),
     });
     Status {
         claim,
@@ -245,9 +247,8 @@ pub fn is_urgent(before: &Status, after: &Status) -> bool {
             || (package.stage == Stage::Interrupt.to_string()
                 && package.state != State::Pending.to_string())
     };
-    let awaits_reboot = |status: &Status| status.waiting_code == Some(WaitCode::Reboot);
     before.node_uid != after.node_uid
-        || awaits_reboot(before) != awaits_reboot(after)
+        || before.awaits_reboot() != after.awaits_reboot()
         || before.claim != after.claim
         || before.under_way != after.under_way
         || before.watch_only != after.watch_only

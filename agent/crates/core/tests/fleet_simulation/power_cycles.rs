@@ -3,9 +3,10 @@
 use std::collections::BTreeSet;
 
 use nodekeeper_core::job::journal::{Task, Work};
+use nodekeeper_core::model::node_state::Status;
+use nodekeeper_core::model::package::Stage;
 use nodekeeper_core::model::power_cycle::PowerCycle;
 use nodekeeper_core::model::quarantine::Source;
-use nodekeeper_core::model::wait::WaitCode;
 use nodekeeper_core::planner::power::tasks::SlotId;
 
 use crate::api::Api;
@@ -91,9 +92,10 @@ impl PowerCycles {
         let mut earlier = self.cycles.iter().filter(|cycle| !cycle.is_forgotten);
         let counted = self.cycles.iter().filter(|cycle| now - cycle.at < COUNTED_FOR).count();
         let had_returned = world.api.states.get(name).is_some_and(|state| {
-            let waits = state.status.as_ref().map(|status| status.waiting_code);
-            state.heard < moment(now - MINUTE)
-                && waits.is_some_and(|code| code != Some(WaitCode::Reboot))
+            let has_gone_on = |status: &Status| {
+                status.job.as_ref().is_none_or(|job| job.stage != Stage::Interrupt.to_string())
+            };
+            state.heard < moment(now - MINUTE) && state.status.as_ref().is_some_and(has_gone_on)
         });
         let mut tasks = host.journal().job.iter().flat_map(|job| &job.tasks);
         if is_forgotten && !self.has_lost_objects {

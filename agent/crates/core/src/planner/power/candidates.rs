@@ -3,7 +3,6 @@
 use super::settings::{Control, Settings};
 use crate::model::package::IfKilled;
 use crate::model::power_cycle::Blocked;
-use crate::model::wait::WaitCode;
 use crate::planner::eligibility;
 use crate::planner::fleet::Fleet;
 use crate::planner::protocol::holders::Holder;
@@ -14,19 +13,19 @@ pub fn control(fleet: &Fleet, holder: &Holder) -> Result<Control, Blocked> {
     let settings = fleet.power.as_ref().ok_or(Blocked::NotConfigured)?;
     let (pattern, control) = settings.nodes.find(name).ok_or(Blocked::NotConfigured)?;
 
-    let status = holder.status.filter(|status| {
-        status.claim == holder.slot.number && status.waiting_code == Some(WaitCode::Reboot)
-    });
+    let status = holder.status.filter(|status| status.claim == holder.slot.number);
     let (status, node) = status.zip(holder.node).ok_or(Blocked::NoRebootAsked)?;
     let job = status.job_under_way().ok_or(Blocked::NoRebootAsked)?;
+    let holds_if_killed = job.holds_if_killed.ok_or(Blocked::AgentTooOld)?;
+    if !status.awaits_reboot() {
+        return Err(Blocked::NoRebootAsked);
+    }
     if node.boot_id.as_ref().is_some_and(|boot| *boot != status.boot_id) {
         return Err(Blocked::OtherBoot);
     }
     // A node that is only cut off may have gone on to an edit of its Rollout.
     let mut packages = holder.rollout.spec.packages.iter();
-    if packages.any(|package| package.if_killed == IfKilled::Hold)
-        || job.holds_if_killed.ok_or(Blocked::AgentTooOld)?
-    {
+    if packages.any(|package| package.if_killed == IfKilled::Hold) || holds_if_killed {
         return Err(Blocked::HoldPackage);
     }
     // Each of these may mean that someone has their hands in the machine.
