@@ -9,7 +9,9 @@ use nodekeeper_core::health::summary::Health;
 use nodekeeper_core::job::event::Event;
 use nodekeeper_core::job::journal::FailureReason;
 use nodekeeper_core::job::view::{PackageView, State, View};
+use nodekeeper_core::job::wait;
 use nodekeeper_core::model::finding::{Severity, Verdict};
+use nodekeeper_core::model::self_test::LastSelfTest;
 use nodekeeper_core::model::wait::WaitCode;
 use nodekeeper_core::selftest::result::{Outcome, Report};
 use nodekeeper_core::text::{brief, count, join};
@@ -140,7 +142,10 @@ fn maintenance(view: &View, now: Timestamp) -> [String; 2] {
     if let Some(reason) = &view.waiting_for {
         let text = match (view.waiting_until, view.waiting_code) {
             // The row above has the rest.
-            (_, Some(WaitCode::Quarantined)) => "`agent release`".to_owned(),
+            (_, Some(WaitCode::Quarantined)) => {
+                let has_failed = |last: &LastSelfTest| last.report.result == Outcome::Failed;
+                wait::way_back(view.self_test.as_ref().is_some_and(has_failed)).to_owned()
+            }
             // The text of a hold already says when it ends.
             (None, _) | (_, Some(WaitCode::OnHold)) => reason.clone(),
             (Some(until), _) => format!("{reason} (due by {})", clock(until)),

@@ -1829,6 +1829,11 @@ spec:
                   reboots:
                     description: The job has failed, and is making a reboot that an operator has asked for since.
                     type: boolean
+                  resumesAlone:
+                    description: >-
+                      The host resumes itself in Slurm even if it is cut off, since it expects no
+                      power cycle.
+                    type: boolean
                   rollout:
                     type: string
                   stage:

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use serde_json::json;
 
-use super::{await_lost, hang, noting_command, reboots};
+use super::{await_lost, hang, hang_in_rollout, noting_command, reboots};
 use crate::rig::{Cluster, Slurm, assert_stays};
 
 /// Longer than an agent otherwise waits for the cluster before it resumes its host.
@@ -30,4 +30,17 @@ fn a_host_that_is_cut_off_after_its_reboot_takes_no_job_that_a_power_cycle_could
     cluster.await_complete("r");
     slurm.await_node(&["State=IDLE "]);
     assert_eq!(cluster.workstation.trace(), ["a"]);
+}
+
+#[test]
+fn a_host_that_was_not_listed_when_it_took_its_slot_gets_no_power_cycle() {
+    let Some(cluster) = Cluster::start() else { return };
+    let Some(slurm) = Slurm::start("") else { return };
+    let host = cluster.host("a");
+    slurm.attach(&host);
+    let mut a = cluster.add_bare_host(host);
+    hang_in_rollout(&cluster, [&mut a], json!({}));
+    let _controller = cluster.power_controller(&json!({"nodes": {"a": noting_command()}}));
+    await_lost(&cluster, "a", "lost", &["may be back at work in Slurm"]);
+    assert!(cluster.workstation.trace().is_empty());
 }

@@ -40,8 +40,10 @@ fn a_repaired_node_with_a_slow_gpu_is_quarantined_until_a_later_self_test_passes
     });
     let numbers = "32.0 GB/s, 50% of the 64.0 GB/s";
     cluster.await_why("a", &["quarantined", numbers]);
-    let failure = json!({"name": "host_to_gpu", "device": gpu_address(2), "value": 32.0});
+    // The API server stores a whole number without its decimal point.
+    let mut failure = json!({"name": "host_to_gpu", "device": gpu_address(2), "value": 32});
     cluster.await_state("a", json!({"status": {"selfTest": {"last": {"tests": [failure]}}}}));
+    failure["value"] = 32.0.into();
     assert_mentions(&a.run("faults").stdout, &["selftest.host_to_gpu", numbers]);
     assert_mentions(&a.run("history").stdout, &["self_repair", numbers]);
 

@@ -349,7 +349,7 @@ impl fmt::Display for WaitReason {
 }
 
 /// What ends a quarantine. A release is refused while a self-test's failure stands.
-fn way_back(is_for_self_test: bool) -> &'static str {
+pub fn way_back(is_for_self_test: bool) -> &'static str {
     if is_for_self_test { "`agent selftest` to pass, or `agent accept`" } else { "`agent release`" }
 }
 

@@ -240,6 +240,9 @@ pub struct Job {
     /// While the job waits for its reboot: the id of the boot in which it asked for it.
     #[serde(default, rename = "rebootAskedIn", skip_serializing_if = "Option::is_none")]
     pub reboot_asked_in: Option<String>,
+    /// The host resumes itself in Slurm even if it is cut off, since it expects no power cycle.
+    #[serde(default, rename = "resumesAlone", skip_serializing_if = "std::ops::Not::not")]
+    pub resumes_alone: bool,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]

@@ -84,6 +84,7 @@ pub enum Blocked {
     SharedBmc,
     NoRebootAsked,
     OtherBoot,
+    MayHaveResumed,
     HoldPackage,
     AgentTooOld,
     LeftToOperator,

@@ -75,6 +75,7 @@ fn ask_for_slots(fleet: &mut Fleet) {
             reboots: false,
             holds_if_killed: None,
             reboot_asked_in: None,
+            resumes_alone: false,
         };
         state.spec.work = vec![work.clone()];
         state.status.as_mut().unwrap().job = Some(job);

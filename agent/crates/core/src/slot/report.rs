@@ -92,6 +92,8 @@ pub fn maintenance(local: Option<&LocalState>, assignment: &Assignment, enabled:
         reboot_asked_in: (job.current())
             .filter(|task| task.asked_for_reboot() && task.failure().is_none())
             .map(|_| job.boot.0.clone()),
+        resumes_alone: job.owns_slurm_drain
+            && !journal.grant.is_some_and(|grant| grant.power_cycles),
     });
     Status {
         claim,

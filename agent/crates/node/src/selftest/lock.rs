@@ -38,7 +38,7 @@ impl ForegroundLock {
             file.try_lock()
         });
         match locked {
-            Ok(()) => file.set_len(0).map(|()| Some(file)),
+            Ok(()) => fs::write(&self.path, "").map(|()| Some(file)),
             Err(TryLockError::WouldBlock) => Ok(None),
             Err(TryLockError::Error(error)) => Err(error),
         }

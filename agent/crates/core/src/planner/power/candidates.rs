@@ -23,6 +23,9 @@ pub fn control(fleet: &Fleet, holder: &Holder) -> Result<Control, Blocked> {
     if node.boot_id.as_ref().is_some_and(|boot| *boot != status.boot_id) {
         return Err(Blocked::OtherBoot);
     }
+    if job.resumes_alone {
+        return Err(Blocked::MayHaveResumed);
+    }
     // A node that is only cut off may have gone on to an edit of its Rollout.
     let mut packages = holder.rollout.spec.packages.iter();
     if packages.any(|package| package.if_killed == IfKilled::Hold) || holds_if_killed {

@@ -116,6 +116,9 @@ impl fmt::Display for Blocked {
             Self::SharedBmc => "--power-config gives other nodes the same Redfish URL",
             Self::NoRebootAsked => "its agent did not report that it had asked for a reboot",
             Self::OtherBoot => "its kubelet has reported from another boot",
+            Self::MayHaveResumed => {
+                "--power-config did not list it when it took its slot, so it may be back at work in Slurm"
+            }
             Self::HoldPackage => "its job has a package with `ifKilled: hold`",
             Self::AgentTooOld => "its agent or the CRDs are too old to tell whether that is safe",
             Self::LeftToOperator => "it is on hold, ignored, quarantined or being set aside",
