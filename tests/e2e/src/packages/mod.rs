@@ -91,7 +91,7 @@ fn bash_completes_public_commands_only() {
     let script = r#". ./completions; COMP_WORDS=(agent s); COMP_CWORD=1; _agent agent s agent; echo "${COMPREPLY[@]}""#;
     assert_eq!(
         output(machine.program("bash").args(["-c", script])),
-        "status slurm-check snapshot\n"
+        "status selftest slurm-check snapshot\n"
     );
 }
 

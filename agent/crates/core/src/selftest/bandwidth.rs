@@ -3,7 +3,6 @@
 use std::fmt;
 
 use super::measurement::{Case, Route};
-use super::record::Baseline;
 use crate::health::pci::PciAddress;
 
 /// Like GPUs agree to a few percent, and a link that has lost half its lanes or one generation runs
@@ -37,13 +36,17 @@ impl Reference {
 }
 
 impl Path<'_> {
-    /// `all` holds every copy of this one's test.
-    pub fn references(&self, all: &[Self], baseline: Option<&Baseline>) -> Vec<Reference> {
-        let is_accepted = baseline.is_some_and(|baseline| baseline.is_accepted);
+    /// `all` holds every copy of this one's test. An accepted copy is held only to its `earlier` speed.
+    pub fn references(
+        &self,
+        all: &[Self],
+        earlier: Option<f64>,
+        is_accepted: bool,
+    ) -> Vec<Reference> {
         // A slow GPU slows all of its copies, so each end is left out in turn.
         let ends = self.case.gpus().filter(|_| !is_accepted);
         let like = ends.filter_map(|gpu| self.of_like_copies(all, gpu)).map(Reference::LikeGpus);
-        like.chain(baseline.map(|baseline| Reference::EarlierTests(baseline.bandwidth))).collect()
+        like.chain(earlier.map(Reference::EarlierTests)).collect()
     }
 
     pub fn falls_short_of(&self, reference: Reference) -> bool {

@@ -42,7 +42,10 @@ impl<'a> Copies<'a> {
         };
         let paths: Vec<_> = transfers.clone().map(path).collect();
         let judge = |(&path, (_, transfer)): (&Path<'a>, &(Case, Transfer))| {
-            let references = path.references(&paths, record.baseline(path.case, gpus));
+            let baseline = record.baseline(path.case, gpus);
+            let is_accepted = baseline.is_some_and(|baseline| baseline.is_accepted);
+            let earlier = baseline.map(|baseline| baseline.bandwidth);
+            let references = path.references(&paths, earlier, is_accepted);
             JudgedCopy {
                 path,
                 wrong_words: transfer.wrong_words,
