@@ -250,8 +250,8 @@ pub fn reboot_in(job: &Job, reason: &str) -> Result<Transition, CommandError> {
     }
 }
 
-/// Lets a job that has no Rollout finish without the hardware that it lost: a repair, a requested
-/// reboot or an abandoned job. So too without a self-test that could not tell. A Rollout can instead
+/// Lets a repair, a requested reboot or an abandoned job finish, though it has lost hardware or its
+/// self-test could not tell. A job that has a Rollout is refused, since the Rollout can instead
 /// be edited to say `verify: checks`, or `selfTest: false`.
 pub fn accept_losses(journal: &Journal) -> Result<Transition, CommandError> {
     let has_no_rollout = |job: &&Job| job.kind().is_requested_by_node() || job.targets.is_empty();

@@ -514,7 +514,7 @@ impl Job {
             || self.targets.iter().any(|target| rollout.package(&target.name).is_some())
     }
 
-    /// Whether the job is not working on the node, and will not until it is let or told to.
+    /// Whether the job runs no step, and starts none until it gets a slot or an operator acts.
     pub fn is_at_rest(&self) -> bool {
         self.running.is_none() && (!self.has_begun() || self.may_be_stuck())
     }
@@ -536,10 +536,13 @@ impl Job {
         self.self_test().is_some_and(|task| task.failure().is_some())
     }
 
-    /// Whether the job has a self-test that has not been started.
+    pub fn has_unfinished_self_test(&self) -> bool {
+        self.self_test().is_some_and(|task| task.progress != Progress::Complete)
+    }
+
+    /// Whether the job has an unfinished self-test, and no step is running.
     pub fn awaits_self_test(&self) -> bool {
-        self.running.is_none()
-            && self.self_test().is_some_and(|task| task.progress != Progress::Complete)
+        self.running.is_none() && self.has_unfinished_self_test()
     }
 
     /// Whether the node must be drained for the job.

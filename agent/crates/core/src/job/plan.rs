@@ -175,8 +175,7 @@ impl<'a> Planner<'a> {
     fn inherits_self_test(&self) -> bool {
         self.earlier.is_some_and(|job| {
             let is_edited = job.rollout == self.rollout.name && job.revision != self.revision;
-            let is_owed = job.self_test().is_some_and(|task| task.progress != Progress::Complete);
-            job.has_begun() && is_owed && !is_edited
+            job.has_begun() && job.has_unfinished_self_test() && !is_edited
         })
     }
 

@@ -77,7 +77,9 @@ pub fn self_tested(job: &mut Job, report: &Report) {
 
 /// Leaves a job that is only a self-test with nothing to do but verify the node.
 pub fn call_off_self_test(job: &mut Job) {
-    job.halt.take_if(|halt| halt.reason == FailureReason::Aborted);
+    if job.is_aborted() {
+        job.halt = None;
+    }
     job.tasks.retain(|task| task.work != Work::SelfTest || task.progress == Progress::Complete);
 }
 

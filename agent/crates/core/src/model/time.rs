@@ -111,6 +111,11 @@ impl Moment {
         self.0.duration_since(earlier.0).try_into().unwrap_or_default()
     }
 
+    /// The time between the two, whichever is earlier.
+    pub fn abs_diff(self, other: Self) -> Duration {
+        self.0.duration_since(other.0).unsigned_abs()
+    }
+
     pub fn minus(self, duration: Duration) -> Self {
         Self(self.0.saturating_sub(duration).unwrap_or(Timestamp::MIN))
     }

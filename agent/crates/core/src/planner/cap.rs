@@ -64,8 +64,8 @@ pub fn admit_quarantines<'a>(fleet: &'a Fleet, cap: &mut Cap<'a>) -> SelfQuarant
         next.nodes.insert(name.clone());
     }
     for (name, _) in waiting {
-        // A taint is not listed first, so a lagging view can exceed the cap with those. That must not
-        // make room for a cordon.
+        // Taints are not recorded in the ledger, so a stale view can taint more nodes than the cap
+        // allows. The ledger's own count keeps those nodes from being cordoned too.
         if next.nodes.len() < cap.limit && cap.try_count(name) {
             next.nodes.insert(name.clone());
         } else {

@@ -423,7 +423,7 @@ pub fn admit(
     {
         return Admission::Wait(reason);
     }
-    // A pod that had landed unseen would be killed by the one, and starved by the other.
+    // An interrupt would kill a pod that had landed unseen, and a self-test would take its GPU's memory.
     if task.stage != Stage::Interrupt && task.work != Work::SelfTest {
         Admission::Allowed
     } else if contact.connected {

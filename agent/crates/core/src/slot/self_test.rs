@@ -47,9 +47,9 @@ pub fn scheduled(
 ) -> Option<Wanted> {
     let tests = &journal.self_tests;
     // A result from the future means that the clock was set back, which must not end the schedule.
-    let age = |at: Moment| Moment(now).since(at).max(at.since(Moment(now)));
-    let is_due = tests.last.as_ref().is_none_or(|last| age(last.at) >= every.get())
-        && tests.put_off_until(now).is_none();
+    let is_due =
+        tests.last.as_ref().is_none_or(|last| Moment(now).abs_diff(last.at) >= every.get())
+            && tests.put_off_until(now).is_none();
     let is_idle = match health {
         Some(health) => health.verdict == Verdict::Ready && health.busy_gpus() == 0,
         None => is_scheduled(journal),

@@ -218,7 +218,8 @@ impl Engine {
         author: Option<Author>,
     ) -> anyhow::Result<()> {
         let prepared = self.prepare_step(before, transition)?;
-        // The fault goes first: after a crash in between, the same result is recorded again.
+        // A self-test's failures are stored before the journal. After a crash between the two writes,
+        // the same result is recorded again.
         if let Some(run) = transition.self_test() {
             self.monitor.record_self_test(run).context("cannot store the self-test's result")?;
         }

@@ -55,6 +55,7 @@ impl ForegroundLock {
     pub fn ask_to_end(&self, limit: Duration) -> io::Result<()> {
         let asked = Instant::now();
         while self.is_held() && asked.elapsed() < limit {
+            // The write is repeated, since a self-test that is just starting empties the file.
             fs::write(&self.path, "end\n")?;
             sleep(POLL_INTERVAL);
         }

@@ -225,8 +225,7 @@ fn next_action(fleet: &Fleet, cycle: &PowerCycle) -> Option<Action> {
                 fleet.power_tasks.outcome(&SlotId::of(cycle)).unwrap_or(&cycle.outcome).since;
             let pause = tried.since(cycle.at).clamp(MIN_RETRY_PAUSE, MAX_RETRY_PAUSE);
             // A try in the future means that the clock was set back.
-            let waited = fleet.now.since(tried).max(tried.since(fleet.now));
-            (waited >= pause).then_some(Action::TurnOn { until })
+            (fleet.now.abs_diff(tried) >= pause).then_some(Action::TurnOn { until })
         }
         _ => None,
     }
