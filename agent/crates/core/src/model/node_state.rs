@@ -69,6 +69,20 @@ pub struct Spec {
     /// The node's latest power cycle. The ledger has the other copy.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub power_cycle: Option<Box<PowerCycle>>,
+    /// The node's latest few slots, oldest first.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub past_slots: Vec<PastSlot>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct PastSlot {
+    pub rollout: String,
+    pub from: Moment,
+    pub to: Moment,
+    /// The node gave the slot up in the middle of its job.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub set_aside: bool,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
