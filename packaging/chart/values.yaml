@@ -91,6 +91,12 @@ controller:
     requests: {cpu: 50m, memory: 128Mi}
   podAnnotations: {}
 
+# Who gets the roles nodekeeper-viewer and nodekeeper-on-call. Each entry is a subject, as in a
+# ClusterRoleBinding: {kind: Group, name: gpu-on-call}.
+access:
+  viewers: []
+  onCall: []
+
 monitoring:
   # The PodMonitor and the alerts need the Prometheus operator's CRDs.
   podMonitor: false

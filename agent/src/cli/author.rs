@@ -1,10 +1,8 @@
 //! Who runs a command and why, for the history.
 
 use nix::unistd::{User, getuid};
-use nodekeeper_core::model::author::Author;
-
-/// In characters. A reason is stored in the journal and in cluster objects, which must stay small.
-const LONGEST_REASON: usize = 256;
+use nodekeeper_core::model::author::{Author, OPERATOR_VARIABLE};
+use nodekeeper_core::model::command::LONGEST_REASON;
 
 #[derive(clap::Args)]
 pub struct Reason {
@@ -14,13 +12,14 @@ pub struct Reason {
 }
 
 impl Reason {
-    pub fn given_by(&self, by: String) -> Author {
-        Author { by, note: self.reason.clone() }
+    #[cfg(feature = "remote")]
+    pub fn text(&self) -> Option<String> {
+        self.reason.clone()
     }
 
     /// The author of a command on this node.
     pub fn author(&self) -> Author {
-        self.given_by(user())
+        Author { by: user(), note: self.reason.clone() }
     }
 }
 
@@ -36,9 +35,8 @@ pub fn parse_reason(text: &str) -> Result<String, String> {
 
 /// The name of the operator who runs this command. Under `sudo`, that is the user who invoked it.
 pub fn user() -> String {
-    if let Ok(name) = std::env::var("SUDO_USER")
-        && !name.is_empty()
-    {
+    let mut named = [OPERATOR_VARIABLE, "SUDO_USER"].into_iter().flat_map(std::env::var);
+    if let Some(name) = named.find(|name| !name.is_empty()) {
         return name;
     }
     match User::from_uid(getuid()) {

@@ -86,9 +86,9 @@ pub enum Public {
     /// Keep maintenance off this node for a time
     Hold(hold::Arguments),
     /// Keep this node out of service until it is released
-    Quarantine(quarantine::Arguments<quarantine::QuarantineTerms>),
+    Quarantine(quarantine::Arguments),
     /// End this node's quarantine
-    Release(quarantine::Arguments<quarantine::ReleaseTerms>),
+    Release(quarantine::ReleaseArguments),
     /// Drain or resume this node in Slurm as its health demands, for `HealthCheckProgram`, `Prolog` or `Epilog`
     SlurmCheck(Output),
     /// Set a corrupt or too new journal aside, and start an empty one

@@ -19,10 +19,10 @@ use crate::config::Config;
 pub struct Terms {
     /// A length of time (4h, 2d), or a moment (2027-01-04 08:00), in UTC unless it has an offset
     #[arg(long, value_name = "WHEN", value_parser = parse_until, required_unless_present = "release")]
-    until: Option<Timestamp>,
+    pub until: Option<Timestamp>,
     /// Why maintenance is held off. Shown in the status
     #[arg(long, value_name = "TEXT", value_parser = parse_reason, required_unless_present = "release")]
-    reason: Option<String>,
+    pub reason: Option<String>,
     /// End the hold now
     #[arg(long, conflicts_with = "until")]
     release: bool,
@@ -50,7 +50,7 @@ pub struct RebootArguments {
 
 impl Terms {
     /// The hold that the flags describe, or `None` for `--release`.
-    pub fn hold(&self, by: String) -> Option<Hold> {
+    fn hold(&self, by: String) -> Option<Hold> {
         Some(Hold { until: self.until?, reason: self.reason.clone()?, by })
     }
 }

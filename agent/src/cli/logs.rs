@@ -22,7 +22,7 @@ use crate::config::Config;
 const FOLLOW_INTERVAL: Duration = Duration::from_millis(100);
 
 /// Takes a stage's name, or `postInterrupt` as a Rollout spells it.
-fn stage_parser() -> impl TypedValueParser<Value = Stage> {
+pub fn stage_parser() -> impl TypedValueParser<Value = Stage> {
     const ALIAS: &str = "postInterrupt";
     let names = Stage::ALL.iter().map(|&stage| {
         let name = PossibleValue::new(<&str>::from(stage));

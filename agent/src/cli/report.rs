@@ -59,22 +59,28 @@ pub fn main(config: &Config, arguments: &Arguments) -> anyhow::Result<ExitCode> 
     for cause in &written.missing {
         terminal::note(&format!("warning: the report is incomplete: {}", plain(cause)));
     }
-    let archive = archive::pack(report)?;
-    if file == STANDARD_OUTPUT {
-        let mut stdout = io::stdout();
-        stdout
-            .write_all(&archive)
-            .and_then(|()| stdout.flush())
-            .context("cannot write the report")?;
-    } else {
-        files::replace_in_shared_folder(file, &archive)
-            .with_context(|| format!("cannot write {}", file.display()))?;
+    if write(file, &archive::pack(report)?)? {
         arguments.output.print(&written, sentence)?;
     }
     Ok(ExitCode::SUCCESS)
 }
 
-fn check_destination(file: &Path) -> anyhow::Result<()> {
+/// Returns whether standard output is still free for a message.
+pub fn write(file: &Path, archive: &[u8]) -> anyhow::Result<bool> {
+    if file == STANDARD_OUTPUT {
+        let mut stdout = io::stdout();
+        stdout
+            .write_all(archive)
+            .and_then(|()| stdout.flush())
+            .context("cannot write the report")?;
+        return Ok(false);
+    }
+    files::replace_in_shared_folder(file, archive)
+        .with_context(|| format!("cannot write {}", file.display()))?;
+    Ok(true)
+}
+
+pub fn check_destination(file: &Path) -> anyhow::Result<()> {
     if file == STANDARD_OUTPUT {
         if io::stdout().is_terminal() {
             bail!(CommandError::Usage("standard output is a terminal; name a file".into()));

@@ -2,8 +2,12 @@
 
 use std::path::{Path, PathBuf};
 
+use futures_util::future::BoxFuture;
+use nodekeeper_cluster::commands::calls::Printed;
 use nodekeeper_cluster::link::agent::{AgentState, LocalAgent};
 use nodekeeper_core::health::faults::record::FaultRecord;
+use nodekeeper_core::model::author::Author;
+use nodekeeper_core::model::node_call::NodeAction;
 use nodekeeper_core::model::selection::Labels;
 use nodekeeper_node::engine::handle::Handle;
 use nodekeeper_node::host::Host;
@@ -11,6 +15,7 @@ use nodekeeper_node::host::files::{self, Readers};
 use nodekeeper_node::nodewright::hosted::NODE_METADATA;
 use nodekeeper_node::probes::monitor::Monitor;
 
+use super::own_command::OwnCommands;
 use crate::config::Config;
 
 pub struct LinkedAgent {
@@ -18,6 +23,7 @@ pub struct LinkedAgent {
     monitor: Monitor,
     host: Host,
     state_dir: PathBuf,
+    commands: OwnCommands,
 }
 
 impl LinkedAgent {
@@ -27,6 +33,7 @@ impl LinkedAgent {
             monitor: monitor.clone(),
             host: config.host.clone(),
             state_dir: config.paths.state_dir.clone(),
+            commands: OwnCommands::new(config),
         }
     }
 }
@@ -57,6 +64,14 @@ impl LocalAgent for LinkedAgent {
 
     fn wake(&self) {
         self.engine.wake();
+    }
+
+    fn run_command(
+        &self,
+        action: &NodeAction,
+        author: &Author,
+    ) -> BoxFuture<'static, anyhow::Result<Printed>> {
+        Box::pin(self.commands.clone().run(action.clone(), author.clone()))
     }
 
     async fn store_metadata(&self, labels: Labels, annotations: Labels) {

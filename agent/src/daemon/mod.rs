@@ -19,6 +19,8 @@ mod coordinators;
 mod linked_agent;
 mod metrics;
 mod notify;
+#[cfg(feature = "remote")]
+mod own_command;
 pub mod protocol;
 pub mod requests;
 pub mod running_agent;

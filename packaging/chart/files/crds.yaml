@@ -1286,6 +1286,37 @@ spec:
                   type: string
                 nullable: true
                 type: array
+              calls:
+                additionalProperties:
+                  properties:
+                    action:
+                      description: >-
+                        A `NodeAction`, as JSON. An agent that does not know it can still read the rest
+                        of its NodeState.
+                      type: string
+                    by:
+                      type: string
+                    expires:
+                      description: The agent does not start on the call after this, even if its caller has died.
+                      format: date-time
+                      type: string
+                    note:
+                      description: The command's `--reason`.
+                      nullable: true
+                      type: string
+                    unclaimed:
+                      description: The `resourceVersion` of the answer while it is unclaimed.
+                      type: string
+                  required:
+                  - action
+                  - by
+                  - expires
+                  - unclaimed
+                  type: object
+                description: >-
+                  What `agent fleet` asks of the agent now, by the name of the object that is to
+                  hold the answer.
+                type: object
               closed:
                 default: 0
                 description: No grant up to this number may be delivered or claimed.
@@ -1383,6 +1414,27 @@ spec:
                   The UID of the Node that this spec is for. A later Node of the same name
                   ignores the spec.
                 type: string
+              pastSlots:
+                description: The node's latest few slots, oldest first.
+                items:
+                  properties:
+                    from:
+                      format: date-time
+                      type: string
+                    rollout:
+                      type: string
+                    setAside:
+                      description: The node gave the slot up in the middle of its job.
+                      type: boolean
+                    to:
+                      format: date-time
+                      type: string
+                  required:
+                  - from
+                  - rollout
+                  - to
+                  type: object
+                type: array
               powerCycle:
                 description: The node's latest power cycle. The ledger has the other copy.
                 nullable: true
@@ -2471,3 +2523,462 @@ spec:
         type: object
     served: true
     storage: true
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: fleetcommands.nodekeeper.dev
+spec:
+  group: nodekeeper.dev
+  names:
+    kind: FleetCommand
+    plural: fleetcommands
+    shortNames:
+    - nkcommand
+    - nkcommands
+    singular: fleetcommand
+  scope: Cluster
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .spec.by
+      name: By
+      type: string
+    - jsonPath: .status.phase
+      name: Phase
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    - jsonPath: .status.message
+      name: Message
+      type: string
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: One `agent fleet` command, and who ran it. Read them with `agent fleet audit`.
+        properties:
+          spec:
+            properties:
+              action:
+                oneOf:
+                - required:
+                  - pause
+                - required:
+                  - resume
+                - required:
+                  - retry
+                - required:
+                  - abandon
+                - required:
+                  - setAside
+                - required:
+                  - returnToService
+                - required:
+                  - hold
+                - required:
+                  - quarantine
+                - required:
+                  - release
+                - required:
+                  - selfTest
+                - required:
+                  - call
+                - required:
+                  - uninstall
+                properties:
+                  abandon:
+                    properties:
+                      nodes:
+                        items:
+                          maxLength: 253
+                          pattern: ^[A-Za-z0-9_](\.?[A-Za-z0-9_-])*\.?$
+                          type: string
+                        maxItems: 10000
+                        minItems: 1
+                        type: array
+                    required:
+                    - nodes
+                    type: object
+                  call:
+                    description: Has the agent of each node run one of its own commands.
+                    properties:
+                      action:
+                        description: One of the agent's own commands, with its flags.
+                        oneOf:
+                        - required:
+                          - logs
+                        - required:
+                          - history
+                        - required:
+                          - report
+                        - required:
+                          - reboot
+                        - required:
+                          - accept
+                        - required:
+                          - abort
+                        properties:
+                          abort:
+                            type: object
+                          accept:
+                            properties:
+                              device:
+                                maxLength: 253
+                                nullable: true
+                                type: string
+                            type: object
+                          history:
+                            properties:
+                              json:
+                                type: boolean
+                              last:
+                                format: uint32
+                                minimum: 0.0
+                                nullable: true
+                                type: integer
+                              name:
+                                maxLength: 253
+                                nullable: true
+                                pattern: ^[A-Za-z0-9_](\.?[A-Za-z0-9_-])*\.?$
+                                type: string
+                            required:
+                            - json
+                            type: object
+                          logs:
+                            properties:
+                              json:
+                                type: boolean
+                              package:
+                                maxLength: 253
+                                nullable: true
+                                pattern: ^[A-Za-z0-9_](\.?[A-Za-z0-9_-])*\.?$
+                                type: string
+                              stage:
+                                maxLength: 253
+                                nullable: true
+                                pattern: ^[A-Za-z0-9_](\.?[A-Za-z0-9_-])*\.?$
+                                type: string
+                              step:
+                                format: uint32
+                                minimum: 0.0
+                                nullable: true
+                                type: integer
+                            required:
+                            - json
+                            type: object
+                          reboot:
+                            properties:
+                              cancel:
+                                type: boolean
+                            required:
+                            - cancel
+                            type: object
+                          report:
+                            properties:
+                              anonymous:
+                                type: boolean
+                            required:
+                            - anonymous
+                            type: object
+                        type: object
+                      nodes:
+                        items:
+                          maxLength: 253
+                          pattern: ^[A-Za-z0-9_](\.?[A-Za-z0-9_-])*\.?$
+                          type: string
+                        maxItems: 10000
+                        minItems: 1
+                        type: array
+                    required:
+                    - action
+                    - nodes
+                    type: object
+                  hold:
+                    description: Without `nodes` it is on the whole fleet. Without `until` the hold ends.
+                    properties:
+                      nodes:
+                        items:
+                          maxLength: 253
+                          pattern: ^[A-Za-z0-9_](\.?[A-Za-z0-9_-])*\.?$
+                          type: string
+                        maxItems: 10000
+                        minItems: 1
+                        nullable: true
+                        type: array
+                      until:
+                        format: date-time
+                        nullable: true
+                        type: string
+                    type: object
+                  pause:
+                    properties:
+                      rollout:
+                        maxLength: 253
+                        pattern: ^[A-Za-z0-9_](\.?[A-Za-z0-9_-])*\.?$
+                        type: string
+                    required:
+                    - rollout
+                    type: object
+                  quarantine:
+                    properties:
+                      nodes:
+                        items:
+                          maxLength: 253
+                          pattern: ^[A-Za-z0-9_](\.?[A-Za-z0-9_-])*\.?$
+                          type: string
+                        maxItems: 10000
+                        minItems: 1
+                        type: array
+                    required:
+                    - nodes
+                    type: object
+                  release:
+                    properties:
+                      force:
+                        type: boolean
+                      nodes:
+                        items:
+                          maxLength: 253
+                          pattern: ^[A-Za-z0-9_](\.?[A-Za-z0-9_-])*\.?$
+                          type: string
+                        maxItems: 10000
+                        minItems: 1
+                        type: array
+                    required:
+                    - force
+                    - nodes
+                    type: object
+                  resume:
+                    properties:
+                      rollout:
+                        maxLength: 253
+                        pattern: ^[A-Za-z0-9_](\.?[A-Za-z0-9_-])*\.?$
+                        type: string
+                    required:
+                    - rollout
+                    type: object
+                  retry:
+                    description: Each name is a node's, or else a Rollout's.
+                    properties:
+                      names:
+                        items:
+                          maxLength: 253
+                          pattern: ^[A-Za-z0-9_](\.?[A-Za-z0-9_-])*\.?$
+                          type: string
+                        maxItems: 10000
+                        minItems: 1
+                        type: array
+                    required:
+                    - names
+                    type: object
+                  returnToService:
+                    properties:
+                      nodes:
+                        items:
+                          maxLength: 253
+                          pattern: ^[A-Za-z0-9_](\.?[A-Za-z0-9_-])*\.?$
+                          type: string
+                        maxItems: 10000
+                        minItems: 1
+                        type: array
+                    required:
+                    - nodes
+                    type: object
+                  selfTest:
+                    properties:
+                      cancel:
+                        type: boolean
+                      nodes:
+                        items:
+                          maxLength: 253
+                          pattern: ^[A-Za-z0-9_](\.?[A-Za-z0-9_-])*\.?$
+                          type: string
+                        maxItems: 10000
+                        minItems: 1
+                        type: array
+                    required:
+                    - cancel
+                    - nodes
+                    type: object
+                  setAside:
+                    properties:
+                      nodes:
+                        items:
+                          maxLength: 253
+                          pattern: ^[A-Za-z0-9_](\.?[A-Za-z0-9_-])*\.?$
+                          type: string
+                        maxItems: 10000
+                        minItems: 1
+                        type: array
+                    required:
+                    - nodes
+                    type: object
+                  uninstall:
+                    description: Only ever a record. The controller refuses it.
+                    properties:
+                      prepare:
+                        type: boolean
+                    required:
+                    - prepare
+                    type: object
+                type: object
+              by:
+                description: The user who created this object. An admission policy refuses any other name.
+                maxLength: 512
+                type: string
+              byClient:
+                description: >-
+                  The client carries the command out with its user's own rights, and this is only
+                  the record.
+                type: boolean
+              reason:
+                maxLength: 256
+                nullable: true
+                type: string
+              timeoutSeconds:
+                description: How long the controller has to take the command, and then each node to answer.
+                format: uint32
+                maximum: 600.0
+                minimum: 1.0
+                type: integer
+            required:
+            - action
+            - by
+            - timeoutSeconds
+            type: object
+          status:
+            nullable: true
+            properties:
+              message:
+                default: ""
+                description: What the command printed.
+                type: string
+              phase:
+                enum:
+                - done
+                - failed
+                - started
+                type: string
+            required:
+            - phase
+            type: object
+        required:
+        - spec
+        title: FleetCommand
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: nodeanswers.nodekeeper.dev
+spec:
+  group: nodekeeper.dev
+  names:
+    kind: NodeAnswer
+    plural: nodeanswers
+    singular: nodeanswer
+  scope: Cluster
+  versions:
+  - name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: A node's answer to an `agent fleet` command. It lasts a few minutes at most.
+        properties:
+          spec:
+            type: object
+          status:
+            description: >-
+              The status of a `NodeAnswer` or a `StepOutput`. It is absent until the agent
+              has claimed the call.
+            nullable: true
+            properties:
+              message:
+                default: ""
+                description: Its warnings, or why it failed.
+                maxLength: 2048
+                type: string
+              output:
+                default: ""
+                description: The command's standard output, in base64.
+                maxLength: 1048576
+                type: string
+              started:
+                default: false
+                type: boolean
+              succeeded:
+                description: Absent while the command runs.
+                nullable: true
+                type: boolean
+              truncated:
+                default: false
+                description: The start of the output is left out.
+                type: boolean
+            type: object
+        required:
+        - spec
+        title: NodeAnswer
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: stepoutputs.nodekeeper.dev
+spec:
+  group: nodekeeper.dev
+  names:
+    kind: StepOutput
+    plural: stepoutputs
+    singular: stepoutput
+  scope: Cluster
+  versions:
+  - name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: A node's answer to `agent fleet logs`. It lasts a few minutes at most.
+        properties:
+          spec:
+            type: object
+          status:
+            description: >-
+              The status of a `NodeAnswer` or a `StepOutput`. It is absent until the agent
+              has claimed the call.
+            nullable: true
+            properties:
+              message:
+                default: ""
+                description: Its warnings, or why it failed.
+                maxLength: 2048
+                type: string
+              output:
+                default: ""
+                description: The command's standard output, in base64.
+                maxLength: 1048576
+                type: string
+              started:
+                default: false
+                type: boolean
+              succeeded:
+                description: Absent while the command runs.
+                nullable: true
+                type: boolean
+              truncated:
+                default: false
+                description: The start of the output is left out.
+                type: boolean
+            type: object
+        required:
+        - spec
+        title: StepOutput
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}

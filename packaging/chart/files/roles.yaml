@@ -6,6 +6,7 @@ metadata:
 rules:
 - {apiGroups: [nodekeeper.dev], resources: [nodestates], verbs: [get, list, watch, create]}
 - {apiGroups: [nodekeeper.dev], resources: [nodestates/status], verbs: [update]}
+- {apiGroups: [nodekeeper.dev], resources: [nodeanswers/status, stepoutputs/status], verbs: [patch]}
 - {apiGroups: [""], resources: [nodes], verbs: [get]}
 - {apiGroups: [""], resources: [nodes/status], verbs: [patch]}
 ---
@@ -27,19 +28,23 @@ rules:
 - {apiGroups: [nodekeeper.dev], resources: [rollouts, budgets, nodestates, slotledgers], verbs: [list, watch]}
 - {apiGroups: [nodekeeper.dev], resources: [rollouts/status, budgets/status], verbs: [update]}
 - {apiGroups: [nodekeeper.dev], resources: [nodestates], verbs: [delete]}
+- {apiGroups: [nodekeeper.dev], resources: [fleetcommands, nodeanswers, stepoutputs], verbs: [list, watch, delete]}
+- {apiGroups: [nodekeeper.dev], resources: [fleetcommands/status], verbs: [patch]}
 - {apiGroups: [""], resources: [nodes], verbs: [list, watch]}
 - {apiGroups: [apps], resources: [daemonsets], resourceNames: [kured], verbs: [list, watch]}
 - {apiGroups: [resource.k8s.io], resources: [resourceslices], verbs: [list, watch]}
 - {apiGroups: [maintenance.nvidia.com], resources: [nodemaintenances], verbs: [list, watch]}
 - {apiGroups: [""], resources: [nodes/status], verbs: [patch]}
 ---
-# What a controller also needs to hand out work, cordon and drain.
+# What a controller also needs to hand out work, cordon and drain, and to carry out commands.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
   name: nodekeeper-controller
 rules:
-- {apiGroups: [nodekeeper.dev], resources: [nodestates], verbs: [update]}
+- {apiGroups: [nodekeeper.dev], resources: [nodestates], verbs: [get, create, update, patch]}
+- {apiGroups: [nodekeeper.dev], resources: [rollouts], verbs: [get, patch]}
+- {apiGroups: [nodekeeper.dev], resources: [nodeanswers, stepoutputs], verbs: [get, create]}
 - {apiGroups: [nodekeeper.dev], resources: [slotledgers], verbs: [create, update]}
 - {apiGroups: [""], resources: [nodes], verbs: [patch]}
 - {apiGroups: [""], resources: [pods], verbs: [list, watch]}
@@ -53,3 +58,36 @@ metadata:
 rules:
 - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
 - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [nodekeeper-controller], verbs: [get, patch, update]}
+---
+# For people who look at the fleet. It leaves out pods, whose specs are their owners' business.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: nodekeeper-viewer
+rules:
+- {apiGroups: [nodekeeper.dev], resources: [rollouts, budgets, nodestates, slotledgers, fleetcommands], verbs: [get, list, watch]}
+- {apiGroups: [""], resources: [nodes], verbs: [get, list, watch]}
+- {apiGroups: [apps], resources: [daemonsets], resourceNames: [kured], verbs: [list, watch]}
+- {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list]}
+- {apiGroups: [resource.k8s.io], resources: [resourceslices], verbs: [list, watch]}
+- {apiGroups: [maintenance.nvidia.com], resources: [nodemaintenances], verbs: [list, watch]}
+---
+# For people who steer it. Its only write is a FleetCommand, which the controller carries out.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: nodekeeper-on-call
+rules:
+- {apiGroups: [nodekeeper.dev], resources: [rollouts, budgets, nodestates, slotledgers, fleetcommands], verbs: [get, list, watch]}
+- {apiGroups: [""], resources: [nodes], verbs: [get, list, watch]}
+- {apiGroups: [apps], resources: [daemonsets], resourceNames: [kured], verbs: [list, watch]}
+- {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list]}
+- {apiGroups: [resource.k8s.io], resources: [resourceslices], verbs: [list, watch]}
+- {apiGroups: [maintenance.nvidia.com], resources: [nodemaintenances], verbs: [list, watch]}
+- {apiGroups: [nodekeeper.dev], resources: [fleetcommands], verbs: [create]}
+- {apiGroups: [nodekeeper.dev], resources: [nodeanswers], verbs: [get]}
+# What steps have printed, for `agent fleet logs`.
+- {apiGroups: [nodekeeper.dev], resources: [stepoutputs], verbs: [get]}
+# To name the pod that holds up a drain, and to count free GPUs.
+- {apiGroups: [""], resources: [pods], verbs: [list]}
+- {apiGroups: [resource.k8s.io], resources: [resourceclaims], verbs: [list]}

@@ -14,7 +14,7 @@ spec:
     objectSelector: {}
     resourceRules:
     - {apiGroups: [""], apiVersions: ["*"], operations: ["*"], resources: [nodes, nodes/status, events], scope: "*"}
-    - {apiGroups: [nodekeeper.dev], apiVersions: ["*"], operations: ["*"], resources: [nodestates, nodestates/status], scope: "*"}
+    - {apiGroups: [nodekeeper.dev], apiVersions: ["*"], operations: ["*"], resources: [nodestates, nodestates/status, nodeanswers/status, stepoutputs/status], scope: "*"}
   matchConditions:
   - name: an-agent
     expression: {{ quote $isAgent }}
@@ -39,6 +39,8 @@ spec:
     expression: >-
       variables.kind == 'events'
       ? variables.new.involvedObject.kind == 'Node' && variables.new.involvedObject.name == variables.node
+      : variables.kind in ['nodeanswers', 'stepoutputs']
+      ? request.name.substring(request.name.indexOf('.') + 1) == variables.node
       : request.name == variables.node
   - message: an agent may change only a status
     reason: Forbidden
@@ -90,7 +92,35 @@ spec:
         key == 'conditions' || variables.status[0][?key] == variables.status[1][?key])) &&
       size(variables.others[0]) == size(variables.others[1]) &&
       variables.others[1].all(it, it in variables.others[0])
-{{- range list "own-node" "own-condition" }}
+---
+# The record of who ran a command is only as good as this policy.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: nodekeeper-own-name
+  labels: {{- include "nodekeeper.labels" . | nindent 4 }}
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    matchPolicy: Equivalent
+    namespaceSelector: {}
+    objectSelector: {}
+    resourceRules:
+    - {apiGroups: [nodekeeper.dev], apiVersions: ["*"], operations: [CREATE, UPDATE], resources: [fleetcommands], scope: "*"}
+  validations:
+  - message: spec.by must be the name that the API server knows you by
+    reason: Forbidden
+    expression: request.operation != 'CREATE' || dyn(object).spec.by == request.userInfo.username
+  - message: a command cannot be edited
+    reason: Forbidden
+    expression: request.operation != 'UPDATE' || dyn(object).spec == dyn(oldObject).spec
+  # With an owner that does not exist, the garbage collector would delete the record.
+  - message: a command may have no owner or finalizer
+    reason: Forbidden
+    expression: >-
+      request.operation != 'CREATE' ||
+      !dyn(object).metadata.exists(key, key in ['finalizers', 'ownerReferences'])
+{{- range list "own-node" "own-condition" "own-name" }}
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding

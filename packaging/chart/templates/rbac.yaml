@@ -39,3 +39,17 @@ subjects:
 - {kind: ServiceAccount, name: nodekeeper-controller, namespace: {{ quote $.Release.Namespace }}}
 {{- end }}
 {{- end }}
+
+{{- $access := .Values.access | default dict }}
+{{- range $role, $subjects := dict "viewer" $access.viewers "on-call" $access.onCall }}
+{{- if $subjects }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: nodekeeper-{{ $role }}
+  labels: {{- include "nodekeeper.labels" $ | nindent 4 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: nodekeeper-{{ $role }}}
+subjects: {{ toJson $subjects }}
+{{- end }}
+{{- end }}

@@ -69,6 +69,7 @@ mod sources;
 mod stages;
 mod stalls;
 mod status;
+mod steering;
 mod steps;
 mod stored;
 mod tuning;

@@ -8,7 +8,9 @@ use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomRe
 use kube::api::ObjectMeta;
 use kube::{CustomResource, CustomResourceExt};
 use nodekeeper_core::model::node_state::BARE_METAL_LABEL;
-use nodekeeper_core::model::{budget, ledger, node_state, rollout, rollout_status};
+use nodekeeper_core::model::{
+    budget, command, ledger, node_call, node_state, rollout, rollout_status,
+};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -98,8 +100,53 @@ pub struct NodeStateSpec(pub node_state::Spec);
 #[serde(transparent)]
 pub struct SlotLedgerSpec(pub ledger::Ledger);
 
-pub fn definitions() -> [CustomResourceDefinition; 4] {
-    [Rollout::crd(), Budget::crd(), NodeState::crd(), SlotLedger::crd()]
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema, CustomResource)]
+#[kube(
+    group = "nodekeeper.dev",
+    version = "v1alpha1",
+    kind = "FleetCommand",
+    status = "command::Status"
+)]
+#[kube(shortname = "nkcommand", shortname = "nkcommands")]
+#[kube(doc = "One `agent fleet` command, and who ran it. Read them with `agent fleet audit`.")]
+#[kube(printcolumn(name = "By", type_ = "string", json_path = ".spec.by"))]
+#[kube(printcolumn(name = "Phase", type_ = "string", json_path = ".status.phase"))]
+#[kube(printcolumn(name = "Age", type_ = "date", json_path = ".metadata.creationTimestamp"))]
+#[kube(printcolumn(name = "Message", type_ = "string", json_path = ".status.message"))]
+#[serde(transparent)]
+pub struct FleetCommandSpec(pub command::Spec);
+
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema, CustomResource)]
+#[kube(
+    group = "nodekeeper.dev",
+    version = "v1alpha1",
+    kind = "NodeAnswer",
+    status = "node_call::Answer"
+)]
+#[kube(doc = "A node's answer to an `agent fleet` command. It lasts a few minutes at most.")]
+pub struct NodeAnswerSpec {}
+
+// A kind of its own, so that reading it is a right of its own.
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema, CustomResource)]
+#[kube(
+    group = "nodekeeper.dev",
+    version = "v1alpha1",
+    kind = "StepOutput",
+    status = "node_call::Answer"
+)]
+#[kube(doc = "A node's answer to `agent fleet logs`. It lasts a few minutes at most.")]
+pub struct StepOutputSpec {}
+
+pub fn definitions() -> Vec<CustomResourceDefinition> {
+    vec![
+        Rollout::crd(),
+        Budget::crd(),
+        NodeState::crd(),
+        SlotLedger::crd(),
+        FleetCommand::crd(),
+        NodeAnswer::crd(),
+        StepOutput::crd(),
+    ]
 }
 
 /// Whether a NodeState belongs to a machine that has no Node.

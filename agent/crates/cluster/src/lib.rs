@@ -8,6 +8,7 @@ pub mod cache;
 pub mod capacity;
 pub mod client;
 pub mod clock;
+pub mod commands;
 pub mod condition;
 pub mod controller;
 pub mod crd;

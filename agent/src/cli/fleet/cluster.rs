@@ -1,37 +1,35 @@
-//! The reads and writes that several `agent fleet` commands share.
+//! What every `agent fleet` command needs: the connection, and ways to read and steer the fleet.
 
-use anyhow::{Context, anyhow, bail};
-use k8s_openapi::api::authentication::v1::SelfSubjectReview;
-use kube::api::{Patch, PatchParams, PostParams};
-use kube::{Api, Client};
-use nodekeeper_cluster::cache::{Kind, Objects};
-use nodekeeper_cluster::client::call;
-use nodekeeper_cluster::controller::write::Request;
-use nodekeeper_cluster::object::Object;
-use nodekeeper_cluster::{client, drain};
-use nodekeeper_core::model::ledger::Ledger;
+use kube::Client;
+pub use nodekeeper_cluster::commands::read::{LEDGER_ATTEMPTS, cannot_read, read};
+use nodekeeper_cluster::commands::submit::{self, Submitted};
+use nodekeeper_cluster::drain;
+use nodekeeper_core::model::command::{Action, LONGEST_TIMEOUT_SECONDS, Spec};
+use nodekeeper_core::model::period::Period;
+use nodekeeper_core::planner;
 use nodekeeper_core::planner::fleet::Fleet;
-use nodekeeper_core::planner::protocol::edits::EditError;
-use nodekeeper_core::planner::{self, Write};
-use serde_json::{Value, json};
 
 use crate::cli::author;
+use crate::cli::output::Output;
+use crate::cli::terminal::{self, plain};
 
-/// How often an edit is tried. The controller may write the ledger between our read and our write.
-pub const LEDGER_ATTEMPTS: usize = 20;
-
-pub fn cannot_read(error: &client::Error) -> anyhow::Error {
-    let hint =
-        if error.is_not_found() { "; run `agent crds | kubectl apply -f -` first" } else { "" };
-    anyhow!("cannot read the cluster: {error}{hint}")
+#[derive(Clone, Copy, clap::Args)]
+pub struct Timeout {
+    /// How long the controller has to take the command, and a node to answer
+    #[arg(long = "timeout", value_name = "TIME", default_value = "30s", value_parser = parse_timeout)]
+    seconds: u32,
 }
 
-pub async fn read(client: &Client) -> anyhow::Result<Objects> {
-    let objects = Objects::list(client).await.map_err(|error| cannot_read(&error))?;
-    if let Some(cause) = &objects.ledger_error {
-        bail!("the ledger is damaged: {cause}");
-    }
-    Ok(objects)
+impl Timeout {
+    /// For a command that waits for neither.
+    pub const UNUSED: Self = Self { seconds: 1 };
+}
+
+fn parse_timeout(text: &str) -> Result<u32, String> {
+    let seconds = Period::try_from(text.to_owned())?.get().as_secs();
+    let seconds =
+        seconds.try_into().ok().filter(|seconds| (1..=LONGEST_TIMEOUT_SECONDS).contains(seconds));
+    seconds.ok_or_else(|| format!("a timeout is from 1s to {LONGEST_TIMEOUT_SECONDS}s"))
 }
 
 /// Reads the fleet, and lists the pods of the draining nodes that `picks` chooses, so that a wait for
@@ -51,43 +49,33 @@ pub async fn read_with_drains(
     Ok(fleet)
 }
 
-/// Writes the ledger that `edit` returns, by compare-and-swap, and returns its other result.
-pub async fn edit_ledger<T>(
+/// Puts the command on record, under the name that the API server knows the user by.
+pub async fn submit(
     client: &Client,
-    edit: impl Fn(&Fleet) -> Result<(Ledger, T), EditError>,
-) -> anyhow::Result<T> {
-    let mut objects = read(client).await?;
-    for _ in 0..LEDGER_ATTEMPTS {
-        let (ledger, outcome) = edit(&objects.fleet)?;
-        match Request::planned(Write::Ledger(ledger.into()), &objects).send(client).await {
-            Ok(_) => return Ok(outcome),
-            Err(error) if error.is_conflict() => {}
-            Err(error) => return Err(error).context("cannot write the ledger"),
-        }
-        // Only the ledger is read again, since it would change while a large fleet was being listed.
-        let keep = |object| Some(objects.insert(Kind::Ledger, object));
-        client::list(&Kind::Ledger.api(client), "", keep).await?;
+    action: Action,
+    reason: Option<String>,
+    timeout: Timeout,
+) -> anyhow::Result<Submitted> {
+    let by = submit::user(client).await.unwrap_or_else(author::user);
+    let has_reason = reason.is_some();
+    let spec = Spec { by, reason, action, timeout_seconds: timeout.seconds, by_client: false };
+    let submitted = Submitted::new(client, spec).await?;
+    if has_reason && let Some(cause) = &submitted.unrecorded {
+        terminal::note(&format!(
+            "warning: `agent fleet audit` will not show this: {}",
+            plain(cause)
+        ));
     }
-    bail!("the ledger keeps changing; try again")
+    Ok(submitted)
 }
 
-/// Returns the object as it is stored afterwards.
-pub async fn patch_spec(
+/// Runs a command that changes something, and prints what came of it.
+pub async fn steer(
     client: &Client,
-    kind: Kind,
-    name: &str,
-    spec: Value,
-) -> anyhow::Result<Object> {
-    let patch = Patch::Merge(json!({"spec": spec}));
-    call(kind.api(client).patch(name, &PatchParams::default(), &patch))
-        .await
-        .with_context(|| format!("cannot change {name}"))
-}
-
-/// The name that the API server knows the operator by, or else the local one.
-pub async fn user(client: &Client) -> String {
-    let api = Api::<SelfSubjectReview>::all(client.clone());
-    let review = call(api.create(&PostParams::default(), &SelfSubjectReview::default())).await;
-    let name = review.ok().and_then(|review| review.status?.user_info?.username);
-    name.unwrap_or_else(author::user)
+    action: Action,
+    reason: Option<String>,
+    timeout: Timeout,
+    output: Output,
+) -> anyhow::Result<()> {
+    output.say(&submit(client, action, reason, timeout).await?.finish(client).await?)
 }

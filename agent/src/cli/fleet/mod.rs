@@ -1,11 +1,13 @@
 //! `agent fleet`: each command reads the cluster, has the planner work out a view, and prints it.
 
+mod ask;
+mod audit;
 mod cluster;
 mod faults;
 mod holds;
 mod nodes;
+mod picks;
 mod plan;
-mod quarantine;
 mod selftest;
 mod slots;
 mod steer;
@@ -22,9 +24,8 @@ use nodekeeper_cluster::client;
 use nodekeeper_core::planner::{manifest, workload};
 use nodekeeper_node::host::document;
 
-use super::author::Reason;
+use self::picks::Filter;
 use super::output::Output;
-use super::quarantine::{QuarantineTerms, ReleaseTerms};
 use super::runtime::block_on;
 use crate::config::Config;
 
@@ -66,43 +67,18 @@ enum Command {
     Versions,
     /// Rank nodes and GPUs by their faults, or compare faults, drivers and labels
     Faults(faults::Arguments),
-    /// Start no more nodes. Jobs that have begun go on
-    Pause { rollout: String },
-    /// Undo a pause
-    Resume { rollout: String },
-    /// Keep maintenance off some nodes, or all, for a time
-    Hold(holds::Arguments),
     /// Show every hold, and who asked for it
-    Holds,
-    /// Retry the failed job of a node, or of every node of a Rollout
-    Retry {
-        #[arg(value_name = "NODE|ROLLOUT")]
-        name: String,
-        #[command(flatten)]
-        reason: Reason,
-    },
-    /// Keep nodes out of service until they are released, also nodes that are down
-    Quarantine(quarantine::Arguments<QuarantineTerms>),
-    /// End the quarantine of nodes
-    Release(quarantine::Arguments<ReleaseTerms>),
+    Holds(Filter),
+    /// Show who ran which fleet command, and why
+    Audit(audit::Arguments),
+    #[command(flatten)]
+    Ask(ask::Command),
+    #[command(flatten)]
+    Steer(steer::Command),
     /// Drain nodes and test their GPUs. Exits 0 passed, 1 failed, 2 could not tell
     Selftest(selftest::Arguments),
-    /// Take a node's slot back. It keeps any cordon, and counts as failed
-    SetAside { node: String },
-    /// Give up the failed job of a deleted Rollout. The node returns to service once it is verified
-    Abandon {
-        node: String,
-        #[command(flatten)]
-        reason: Reason,
-    },
-    /// Count a verified node as back in service, with the taints and GPUs that it has now
-    ReturnToService { node: String },
     /// Remove our conditions, taints and cordons, once the agents and the controller are stopped
-    Uninstall {
-        /// Before stopping them: only refuse if a job is under way, and let none start for 10m
-        #[arg(long)]
-        prepare: bool,
-    },
+    Uninstall(uninstall::Arguments),
 }
 
 pub fn main(config: &Config, arguments: &Arguments) -> anyhow::Result<ExitCode> {
@@ -129,27 +105,16 @@ pub fn main(config: &Config, arguments: &Arguments) -> anyhow::Result<ExitCode> 
             Command::Watch { rollout } => return watch::main(&client, rollout, output).await,
             Command::Versions => versions::main(&client, output).await,
             Command::Faults(arguments) => faults::main(&client, arguments, output).await,
-            Command::Pause { rollout } => steer::pause(&client, rollout, output).await,
-            Command::Resume { rollout } => steer::resume(&client, rollout, output).await,
-            Command::Hold(arguments) => holds::set(&client, arguments, output).await,
-            Command::Holds => holds::list(&client, output).await,
-            Command::Retry { name, reason } => steer::retry(&client, name, reason, output).await,
-            Command::Quarantine(arguments) => {
-                quarantine::quarantine(&client, arguments, output).await
+            Command::Holds(filter) => {
+                holds::main(&client, &filter.pick(&client).await?, output).await
             }
-            Command::Release(arguments) => quarantine::release(&client, arguments, output).await,
+            Command::Audit(arguments) => audit::main(&client, arguments, output).await,
+            Command::Ask(command) => ask::main(&client, command, output).await,
+            Command::Steer(command) => steer::main(&client, command, output).await,
             Command::Selftest(arguments) => {
                 return selftest::main(&client, arguments, output).await;
             }
-            Command::SetAside { node } => steer::set_aside(&client, node, output).await,
-            Command::Abandon { node, reason } => {
-                steer::abandon(&client, node, reason, output).await
-            }
-            Command::ReturnToService { node } => {
-                steer::return_to_service(&client, node, output).await
-            }
-            Command::Uninstall { prepare: true } => uninstall::prepare(&client, output).await,
-            Command::Uninstall { prepare: false } => uninstall::main(&client, output).await,
+            Command::Uninstall(arguments) => uninstall::main(&client, arguments, output).await,
         }
         .map(|()| ExitCode::SUCCESS)
     })?

@@ -3,31 +3,28 @@
 use std::process::ExitCode;
 use std::time::Duration;
 
-use anyhow::{anyhow, ensure};
 use kube::Client;
 use nodekeeper_cluster::cache::Kind;
 use nodekeeper_cluster::client::call;
-use nodekeeper_core::model::author::Author;
-use nodekeeper_core::model::node_state::Spec;
+use nodekeeper_core::model::command::Action;
+use nodekeeper_core::model::names::Name;
 use nodekeeper_core::planner::explain::self_test::Pending;
-use nodekeeper_core::planner::protocol::edits;
 use nodekeeper_core::selftest::result::{Outcome, Report};
-use nodekeeper_core::text::{count, first_few, join};
+use nodekeeper_core::text::{count, join};
 use serde::Serialize;
-use serde_json::json;
 
 use super::cluster;
-use crate::cli::author::Reason;
+use super::picks::Targets;
+use super::steer::Common;
 use crate::cli::output::Output;
 use crate::cli::{exit, render, terminal};
 
 const POLL_INTERVAL: Duration = Duration::from_secs(1);
-const NODES_NAMED: usize = 5;
 
 #[derive(clap::Args)]
 pub struct Arguments {
-    #[arg(value_name = "NODE", required = true)]
-    nodes: Vec<String>,
+    #[command(flatten)]
+    targets: Targets,
     /// Return once the nodes have been asked
     #[arg(long)]
     no_wait: bool,
@@ -35,19 +32,19 @@ pub struct Arguments {
     #[arg(long, conflicts_with = "no_wait")]
     cancel: bool,
     #[command(flatten)]
-    reason: Reason,
+    common: Common,
 }
 
 /// What `-o json` prints. Its keys are a contract.
 #[derive(Serialize)]
-struct Results<'a> {
+struct Results {
     result: Outcome,
-    nodes: Vec<NodeResult<'a>>,
+    nodes: Vec<NodeResult>,
 }
 
 #[derive(Serialize)]
-struct NodeResult<'a> {
-    node: &'a str,
+struct NodeResult {
+    node: Name,
     #[serde(flatten)]
     report: Report,
 }
@@ -57,21 +54,13 @@ pub async fn main(
     arguments: &Arguments,
     output: Output,
 ) -> anyhow::Result<ExitCode> {
-    let whom = first_few(arguments.nodes.iter(), NODES_NAMED);
-    if arguments.cancel {
-        for node in &arguments.nodes {
-            cluster::patch_spec(client, Kind::NodeState, node, json!({"selfTest": null})).await?;
-        }
-        output.say(&format!("{whom}: called off; a self-test that has begun goes on"))?;
-        return Ok(ExitCode::SUCCESS);
-    }
     let nodes = match ask(client, arguments).await {
-        Ok(_) if arguments.no_wait => {
-            output
-                .say(&format!("{whom}: asked for a self-test; follow it with `agent fleet why`"))?;
+        Ok((message, _)) if arguments.no_wait || arguments.cancel => {
+            output.say(&message)?;
             return Ok(ExitCode::SUCCESS);
         }
-        Ok(pending) => wait(client, pending).await,
+        Ok((_, pending)) => wait(client, pending).await,
+        Err(error) if arguments.cancel || exit::is_bad_input(&error) => return Err(error),
         // Exit code 1 must mean that the hardware has failed.
         Err(error) => {
             terminal::note(&format!("error: {}", terminal::plain(format!("{error:#}"))));
@@ -80,44 +69,30 @@ pub async fn main(
     };
     let result = nodes.iter().map(|node| node.report.result).min().unwrap_or(Outcome::Unknown);
     output.print(&Results { result, nodes }, |results| {
-        join(results.nodes.iter().map(|node| render::self_test(node.node, &node.report)), "\n")
+        join(results.nodes.iter().map(|node| render::self_test(&node.node, &node.report)), "\n")
     })?;
     Ok(exit::for_self_test(result))
 }
 
-/// If one node is refused, none is asked.
-async fn ask<'a>(
+/// Returns the message for the operator, and what tells each node's new result from its last one.
+async fn ask(
     client: &Client,
-    arguments: &'a Arguments,
-) -> anyhow::Result<Vec<(&'a str, Pending)>> {
-    let author = arguments.reason.given_by(cluster::user(client).await);
+    Arguments { targets, cancel, common, .. }: &Arguments,
+) -> anyhow::Result<(String, Vec<(Name, Pending)>)> {
+    let nodes = targets.resolve(client).await?;
     let fleet = cluster::read(client).await?.fleet;
-    let requests: Result<Vec<_>, _> =
-        arguments.nodes.iter().map(|node| edits::self_test(&fleet, node, author.clone())).collect();
-    let mut pending = Vec::new();
-    for (node, request) in arguments.nodes.iter().zip(requests?) {
-        // A merge patch would keep the note of an earlier request, unless this one's is null.
-        let Author { by, note } = request.author;
-        let patch = json!({"selfTest": {"number": request.number, "by": by, "note": note}});
-        let stored = cluster::patch_spec(client, Kind::NodeState, node, patch).await?;
-        let spec: Spec = stored
-            .spec()
-            .map_err(|cause| anyhow!("the NodeState of {node} cannot be read: {cause}"))?;
-        ensure!(
-            spec.self_test.is_some(),
-            "the cluster's CRDs are too old for a self-test; upgrade the chart, or run `agent crds | kubectl apply -f -`"
-        );
-        pending.push((node.as_str(), Pending::new(&fleet, node, request.number)));
-    }
-    Ok(pending)
+    let pending = nodes.0.iter().map(|node| (node.clone(), Pending::new(&fleet, node))).collect();
+    let action = Action::SelfTest { nodes, cancel: *cancel };
+    let submitted = cluster::submit(client, action, common.reason.text(), common.timeout).await?;
+    Ok((submitted.finish(client).await?, pending))
 }
 
 /// Reads only the NodeState of the first node that has no result yet, so a long list costs no more.
-async fn wait<'a>(client: &Client, pending: Vec<(&'a str, Pending)>) -> Vec<NodeResult<'a>> {
+async fn wait(client: &Client, pending: Vec<(Name, Pending)>) -> Vec<NodeResult> {
     let (total, mut results) = (pending.len(), Vec::new());
     for (node, pending) in pending {
         let report = loop {
-            let waits_for = match call(Kind::NodeState.api(client).get(node)).await {
+            let waits_for = match call(Kind::NodeState.api(client).get(&node)).await {
                 Ok(object) => match pending
                     .answer(&object.spec().unwrap_or_default(), object.readable_status().0)
                 {

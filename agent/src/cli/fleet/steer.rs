@@ -1,73 +1,129 @@
-//! `agent fleet pause`, `resume`, `retry`, `abandon`, `set-aside` and `return-to-service`
+//! The grammar of the fleet commands that change something, and the [`Action`] that each stands for.
 
-use anyhow::ensure;
 use kube::Client;
-use nodekeeper_cluster::cache::Kind;
-use nodekeeper_core::model::author::Author;
-use nodekeeper_core::planner::protocol::edits::{self, SetAside};
-use nodekeeper_core::text::join;
-use serde_json::{Value, json};
+use nodekeeper_core::model::command::Action;
+use nodekeeper_core::model::names::Name;
+use nodekeeper_core::model::node_call::NodeAction;
 
-use super::cluster::{self, patch_spec};
+use super::cluster::{self, Timeout};
+use super::picks::{Filter, Targets, parse_name};
 use crate::cli::author::Reason;
+use crate::cli::hold;
 use crate::cli::output::Output;
 
-pub async fn pause(client: &Client, rollout: &str, output: Output) -> anyhow::Result<()> {
-    patch_spec(client, Kind::Rollout, rollout, json!({"paused": true})).await?;
-    output.say(&format!("{rollout} is paused; jobs that have begun go on"))
+#[derive(clap::Args)]
+pub struct Common {
+    #[command(flatten)]
+    pub reason: Reason,
+    #[command(flatten)]
+    pub timeout: Timeout,
 }
 
-pub async fn resume(client: &Client, rollout: &str, output: Output) -> anyhow::Result<()> {
-    patch_spec(client, Kind::Rollout, rollout, json!({"paused": false})).await?;
-    output.say(&format!("{rollout} is resumed"))
+#[derive(clap::Args)]
+pub struct OnRollout {
+    #[arg(value_parser = parse_name)]
+    rollout: Name,
+    #[command(flatten)]
+    common: Common,
 }
 
-pub async fn retry(
-    client: &Client,
-    name: &str,
-    reason: &Reason,
-    output: Output,
-) -> anyhow::Result<()> {
-    let fleet = cluster::read(client).await?.fleet;
-    let retries = edits::retries(&fleet, name);
-    ensure!(!retries.is_empty(), "no node or Rollout named `{name}` has a failed job");
-    let author = reason.given_by(cluster::user(client).await);
-    for retry in &retries {
-        let spec = json!({"retry": retry.number, "requested": requested(retry.number, &author)});
-        patch_spec(client, Kind::NodeState, retry.node, spec).await?;
-    }
-    output.say(&format!("retrying on {}", join(retries.iter().map(|retry| retry.node), ", ")))
+#[derive(clap::Args)]
+pub struct OnNodes {
+    #[command(flatten)]
+    targets: Targets,
+    #[command(flatten)]
+    common: Common,
 }
 
-pub async fn abandon(
-    client: &Client,
-    node: &str,
-    reason: &Reason,
-    output: Output,
-) -> anyhow::Result<()> {
-    let number = edits::abandon(&cluster::read(client).await?.fleet, node)?;
-    let author = reason.given_by(cluster::user(client).await);
-    let spec = json!({"abandon": number, "requested": requested(number, &author)});
-    patch_spec(client, Kind::NodeState, node, spec).await?;
-    output.say(&format!("{node} gives up its job, and returns to service once it is verified"))
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// Start no more nodes. Jobs that have begun go on
+    Pause(OnRollout),
+    /// Undo a pause
+    Resume(OnRollout),
+    /// Keep maintenance off some nodes, or all, for a time
+    #[command(mut_arg("nodes", |nodes| nodes.required_unless_present_any(["all", "selector"])))]
+    Hold {
+        #[command(flatten)]
+        filter: Filter,
+        /// One hold on the whole fleet, also on nodes that join later
+        #[arg(long, conflicts_with_all = ["nodes", "selector"])]
+        all: bool,
+        #[command(flatten)]
+        terms: hold::Terms,
+        #[command(flatten)]
+        timeout: Timeout,
+    },
+    /// Retry the failed jobs of nodes, or of every node of a Rollout
+    #[command(mut_arg("nodes", |names| names.value_name("NODE|ROLLOUT")))]
+    Retry(OnNodes),
+    /// Fail the jobs of nodes, and stop their running steps
+    Abort(OnNodes),
+    /// Reboot nodes, each under a slot and a drain
+    #[command(mut_arg("reason", |reason| reason.required_unless_present("cancel")))]
+    Reboot {
+        #[command(flatten)]
+        on: OnNodes,
+        /// Cancel the request
+        #[arg(long)]
+        cancel: bool,
+    },
+    /// Make the hardware of nodes the expected hardware, and clear their logged errors
+    Accept {
+        #[command(flatten)]
+        on: OnNodes,
+        /// Only this device: a PCI address, an RDMA device or an interface
+        #[arg(long)]
+        device: Option<String>,
+    },
+    /// Keep nodes out of service until they are released, also nodes that are down
+    #[command(mut_arg("reason", |reason| reason.required(true)))]
+    Quarantine(OnNodes),
+    /// End the quarantine of nodes
+    Release {
+        #[command(flatten)]
+        on: OnNodes,
+        /// Release a node that is not ready
+        #[arg(long)]
+        force: bool,
+    },
+    /// Take the slots of nodes back. Each keeps any cordon, and counts as failed
+    SetAside(OnNodes),
+    /// Give up the failed jobs of a deleted Rollout. A node returns to service once it is verified
+    Abandon(OnNodes),
+    /// Count verified nodes as back in service, with the taints and GPUs that they have now
+    ReturnToService(OnNodes),
 }
 
-pub async fn return_to_service(client: &Client, node: &str, output: Output) -> anyhow::Result<()> {
-    cluster::edit_ledger(client, |fleet| Ok((edits::return_to_service(fleet, node)?, ()))).await?;
-    output.say(&format!("{node} returns to service as it is"))
-}
-
-pub async fn set_aside(client: &Client, node: &str, output: Output) -> anyhow::Result<()> {
-    let outcome = cluster::edit_ledger(client, |fleet| edits::set_aside(fleet, node)).await?;
-    output.say(&match outcome {
-        SetAside::Forgotten => format!("{node} was deleted, and is now forgotten"),
-        SetAside::Leaving => format!(
-            "{node} gives up its slot; it keeps any cordon, and counts as failed until it is back"
-        ),
-    })
-}
-
-/// The patch of `spec.requested`. With no reason it has a null, which removes an earlier one.
-fn requested(number: u64, author: &Author) -> Value {
-    json!({"number": number, "by": author.by, "note": author.note})
+pub async fn main(client: &Client, command: &Command, output: Output) -> anyhow::Result<()> {
+    let nodes = async |on: &OnNodes| on.targets.resolve(client).await;
+    let call =
+        async |on: &OnNodes, action| anyhow::Ok(Action::Call { nodes: nodes(on).await?, action });
+    let (action, common) = match command {
+        Command::Hold { filter, all, terms, timeout } => {
+            let nodes = if *all { None } else { Some(filter.resolve(client).await?) };
+            let action = Action::Hold { nodes, until: terms.until };
+            return cluster::steer(client, action, terms.reason.clone(), *timeout, output).await;
+        }
+        Command::Pause(on) => (Action::Pause { rollout: on.rollout.clone() }, &on.common),
+        Command::Resume(on) => (Action::Resume { rollout: on.rollout.clone() }, &on.common),
+        Command::Retry(on) => (Action::Retry { names: nodes(on).await? }, &on.common),
+        Command::Abort(on) => (call(on, NodeAction::Abort {}).await?, &on.common),
+        Command::Reboot { on, cancel } => {
+            (call(on, NodeAction::Reboot { cancel: *cancel }).await?, &on.common)
+        }
+        Command::Accept { on, device } => {
+            (call(on, NodeAction::Accept { device: device.clone() }).await?, &on.common)
+        }
+        Command::Quarantine(on) => (Action::Quarantine { nodes: nodes(on).await? }, &on.common),
+        Command::Release { on, force } => {
+            (Action::Release { nodes: nodes(on).await?, force: *force }, &on.common)
+        }
+        Command::SetAside(on) => (Action::SetAside { nodes: nodes(on).await? }, &on.common),
+        Command::Abandon(on) => (Action::Abandon { nodes: nodes(on).await? }, &on.common),
+        Command::ReturnToService(on) => {
+            (Action::ReturnToService { nodes: nodes(on).await? }, &on.common)
+        }
+    };
+    cluster::steer(client, action, common.reason.text(), common.timeout, output).await
 }

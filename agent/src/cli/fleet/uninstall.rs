@@ -9,6 +9,7 @@ use kube::Client;
 use nodekeeper_cluster::client::Error;
 use nodekeeper_cluster::clock;
 use nodekeeper_cluster::controller::write::Request;
+use nodekeeper_core::model::command::Action;
 use nodekeeper_core::model::ledger::Ledger;
 use nodekeeper_core::model::time::Moment;
 use nodekeeper_core::planner::Write;
@@ -16,7 +17,8 @@ use nodekeeper_core::planner::protocol::uninstall::{self, FREEZE};
 use nodekeeper_core::text::join;
 use serde::Serialize;
 
-use super::cluster::{self, LEDGER_ATTEMPTS};
+use super::cluster::{self, LEDGER_ATTEMPTS, Timeout};
+use crate::cli::author::Reason;
 use crate::cli::output::Output;
 use crate::cli::terminal::plain;
 
@@ -34,20 +36,38 @@ struct Report {
     left_cordoned: Vec<String>,
 }
 
-/// Refuses if a job is under way, and otherwise keeps any from starting for a while.
-pub async fn prepare(client: &Client, output: Output) -> anyhow::Result<()> {
-    let until = Some(clock::now().plus(FREEZE));
-    let left_cordoned = freeze(client, until).await?;
-    output.print(&Report { no_slots_until: until, left_cordoned }, text)
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// Before stopping them: only refuse if a job is under way, and let none start for 10m
+    #[arg(long)]
+    prepare: bool,
+    #[command(flatten)]
+    reason: Reason,
 }
 
-pub async fn main(client: &Client, output: Output) -> anyhow::Result<()> {
+pub async fn main(client: &Client, arguments: &Arguments, output: Output) -> anyhow::Result<()> {
+    let action = Action::Uninstall { prepare: arguments.prepare };
+    let submitted =
+        cluster::submit(client, action, arguments.reason.text(), Timeout::UNUSED).await?;
+    let report = if arguments.prepare { prepare(client).await } else { uninstall(client).await };
+    submitted.record_result(client, report.as_ref().map(text)).await;
+    output.print(&report?, text)
+}
+
+/// Refuses if a job is under way, and otherwise keeps any from starting for a while.
+async fn prepare(client: &Client) -> anyhow::Result<Report> {
+    let until = Some(clock::now().plus(FREEZE));
+    let left_cordoned = freeze(client, until).await?;
+    Ok(Report { no_slots_until: until, left_cordoned })
+}
+
+async fn uninstall(client: &Client) -> anyhow::Result<Report> {
     let left_cordoned = freeze(client, Some(clock::now().plus(FREEZE))).await?;
     // The freeze is lifted even if the clean-up fails.
     let cleaned = clean(client).await;
     freeze(client, None).await?;
     cleaned?;
-    output.print(&Report { no_slots_until: None, left_cordoned }, text)
+    Ok(Report { no_slots_until: None, left_cordoned })
 }
 
 fn text(report: &Report) -> String {

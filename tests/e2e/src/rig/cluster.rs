@@ -138,7 +138,11 @@ impl Cluster {
     }
 
     fn await_crds(self) -> Self {
-        for kind in ["rollouts", "budgets", "nodestates", "slotledgers"] {
+        let answers = ["nodeanswers", "stepoutputs"];
+        for kind in ["rollouts", "budgets", "nodestates", "slotledgers", "fleetcommands"]
+            .iter()
+            .chain(&answers)
+        {
             self.api.await_object(&format!("{OURS}/{kind}"), json!({"items": []}));
         }
         self

@@ -22,11 +22,14 @@ pub mod stats;
 mod statuses;
 pub mod write;
 
+use futures_util::future::join;
+
 pub use self::leader::LEASE_NAME;
 use self::reconciler::Reconciler;
 pub use self::settings::Settings;
 use self::stats::StatsSender;
 use crate::client::{self, Config};
+use crate::commands;
 
 /// Leads whenever it holds the Lease, until `stop` completes.
 ///
@@ -44,6 +47,9 @@ pub async fn run(
     let own_pod = format!("{}/{pod}", config.kube.default_namespace);
     let client = client::connect(config.clone()).await?;
 
-    let lead = || Reconciler::new(&client, own_pod.clone(), settings, stats.clone()).run(&client);
+    let lead = || {
+        let reconciler = Reconciler::new(&client, own_pod.clone(), settings, stats.clone());
+        join(reconciler.run(&client), commands::serve::serve(&client, settings.watch_only))
+    };
     leader::run(config, &pod, settings, lead, stop).await
 }

@@ -2,12 +2,17 @@
 
 use std::sync::Arc;
 
+use futures_util::future::BoxFuture;
 use nodekeeper_core::health::faults::record::FaultRecord;
 use nodekeeper_core::health::summary::Health;
 use nodekeeper_core::job::journal::LocalState;
 use nodekeeper_core::job::view::View;
+use nodekeeper_core::model::author::Author;
+use nodekeeper_core::model::node_call::NodeAction;
 use nodekeeper_core::model::selection::Labels;
 use nodekeeper_core::model::time::BootId;
+
+use crate::commands::calls::Printed;
 
 pub trait LocalAgent: Send + Sync + 'static {
     fn state(&self) -> AgentState;
@@ -20,6 +25,13 @@ pub trait LocalAgent: Send + Sync + 'static {
 
     /// Tells the engine that the cluster has news for it.
     fn wake(&self);
+
+    /// Runs one of the agent's own commands. Nothing happens until the future is polled.
+    fn run_command(
+        &self,
+        action: &NodeAction,
+        author: &Author,
+    ) -> BoxFuture<'static, anyhow::Result<Printed>>;
 
     /// Stores the Node's labels and annotations for steps to read.
     fn store_metadata(

@@ -4,6 +4,7 @@
 //! [`ClusterCoordinator`], and the rules are in `nodekeeper_core::slot`.
 
 pub mod agent;
+mod answers;
 mod api;
 pub mod channel;
 mod coordinator;

@@ -19,6 +19,7 @@ use nodekeeper_core::slot::{events, fault_report, report};
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use super::agent::{AgentState, LocalAgent};
+use super::answers::Answerer;
 use super::api::{self, NodeApi};
 use super::channel::{LinkRequest, TaskEnd};
 use super::settings::LinkOptions;
@@ -43,6 +44,7 @@ struct Task<A> {
     channel: TaskEnd,
     api: NodeApi,
     agent: A,
+    answerer: Answerer,
     /// `None` when the Node must be read.
     node: Option<OwnNode>,
     state: Option<NodeState>,
@@ -99,6 +101,7 @@ pub async fn run(options: LinkOptions, channel: TaskEnd, agent: impl LocalAgent)
         channel,
         api,
         agent,
+        answerer: Answerer::default(),
         node: None,
         state: None,
         must_read_state: true,
@@ -223,6 +226,7 @@ impl<A: LocalAgent> Task<A> {
                 self.retry_at = None;
             }
         }
+        self.answerer.notice(&state.spec.0.calls, &self.api.client, &self.agent);
         self.state = Some(state);
         self.publish_assignment();
     }

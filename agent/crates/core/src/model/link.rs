@@ -16,11 +16,13 @@ pub struct Kubernetes {
     #[schemars(skip)]
     pub kubeconfig: Option<PathBuf>,
     pub heartbeat: Period,
+    /// Whether `agent fleet logs` may fetch what steps have printed.
+    pub share_step_output: bool,
 }
 
 impl Default for Kubernetes {
     fn default() -> Self {
-        Self { kubeconfig: None, heartbeat: Period::minutes(5) }
+        Self { kubeconfig: None, heartbeat: Period::minutes(5), share_step_output: true }
     }
 }
 

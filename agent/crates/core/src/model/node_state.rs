@@ -14,6 +14,7 @@ use super::fault_summary::FaultSummary;
 use super::finding::{Finding, Verdict};
 use super::hold::Hold;
 use super::job_kind::JobKind;
+use super::node_call::Calls;
 use super::period::Period;
 use super::power_cycle::PowerCycle;
 use super::quarantine::Decisions;
@@ -72,6 +73,9 @@ pub struct Spec {
     /// The node's latest few slots, oldest first.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub past_slots: Vec<PastSlot>,
+    /// What `agent fleet` asks of the agent now, by the name of the object that is to hold the answer.
+    #[serde(skip_serializing_if = "Calls::is_empty")]
+    pub calls: Calls,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]

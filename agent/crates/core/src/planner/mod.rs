@@ -16,6 +16,7 @@
 //! [`plan`] looks at every node and leaves a [`CachedPlan`]. [`replan`] starts from that and looks
 //! only at the nodes where something is happening, so a slot costs the same in a fleet of any size.
 
+pub mod audit;
 mod availability;
 mod cap;
 pub mod cordon;

@@ -11,6 +11,7 @@ pub mod faults;
 pub mod holds;
 mod power;
 pub mod progress;
+pub mod resume;
 pub mod rollout_status;
 pub mod self_test;
 pub mod slots;

@@ -2,18 +2,23 @@
 
 use crate::model::node_state::{JobState, Spec, Status};
 use crate::model::self_test::LastSelfTest;
+use crate::model::time::Moment;
 use crate::planner::fleet::Fleet;
 use crate::selftest::result::Report;
 
 pub struct Pending {
+    /// The least number that the request can have. The controller may be the one to choose it.
     number: u64,
     /// The node's latest result from before the request.
     earlier: Option<LastSelfTest>,
 }
 
 impl Pending {
-    pub fn new(fleet: &Fleet, node: &str, number: u64) -> Self {
-        let status = fleet.states.get(node).and_then(|state| state.status.as_ref());
+    /// `fleet` is from before the request.
+    pub fn new(fleet: &Fleet, node: &str) -> Self {
+        let state = fleet.states.get(node);
+        let number = state.map_or(0, |state| state.next_self_test(Moment::default())).max(1);
+        let status = state.and_then(|state| state.status.as_ref());
         Self { number, earlier: status.and_then(|status| status.self_test.as_ref()?.last.clone()) }
     }
 
