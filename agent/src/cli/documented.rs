@@ -25,6 +25,7 @@ fn parse(line: &str) -> Option<Result<Cli, clap::Error>> {
     let arguments = arguments.split(['[', '>', '#']).next()?.trim_end_matches("...");
     let mut command = format!("agent {arguments}");
     for (placeholder, value) in [
+        ("NODE...", "NODE"),
         ("WHEN", "1h"),
         ("SHELL", "bash"),
         ("MODE", "apply"),
