@@ -28,6 +28,7 @@ rules:
 - {apiGroups: [nodekeeper.dev], resources: [rollouts, budgets, nodestates, slotledgers], verbs: [list, watch]}
 - {apiGroups: [nodekeeper.dev], resources: [rollouts/status, budgets/status], verbs: [update]}
 - {apiGroups: [nodekeeper.dev], resources: [nodestates], verbs: [delete]}
+- {apiGroups: [nodekeeper.dev], resources: [nodestates/status], verbs: [patch]}
 - {apiGroups: [nodekeeper.dev], resources: [fleetcommands, nodeanswers, stepoutputs], verbs: [list, watch, delete]}
 - {apiGroups: [nodekeeper.dev], resources: [fleetcommands/status], verbs: [patch]}
 - {apiGroups: [""], resources: [nodes], verbs: [list, watch]}

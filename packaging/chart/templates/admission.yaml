@@ -120,7 +120,34 @@ spec:
     expression: >-
       request.operation != 'CREATE' ||
       !dyn(object).metadata.exists(key, key in ['finalizers', 'ownerReferences'])
-{{- range list "own-node" "own-condition" "own-name" }}
+---
+# The controller marks the report of a silent agent. It must not be able to forge one.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: nodekeeper-only-silence
+  labels: {{- include "nodekeeper.labels" . | nindent 4 }}
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    matchPolicy: Equivalent
+    namespaceSelector: {}
+    objectSelector: {}
+    resourceRules:
+    - {apiGroups: [nodekeeper.dev], apiVersions: ["*"], operations: [UPDATE], resources: [nodestates/status], scope: "*"}
+  matchConditions:
+  - name: the-controller
+    expression: {{ printf "request.userInfo.username == '%scontroller'" $account | quote }}
+  variables:
+  - name: status
+    expression: "[dyn(object), dyn(oldObject)].map(it, it.status)"
+  validations:
+  - message: the controller may only mark a NodeState's status as silent
+    reason: Forbidden
+    expression: >-
+      variables.status.all(version, version.all(key,
+        key == 'silence' || variables.status[0][?key] == variables.status[1][?key]))
+{{- range list "own-node" "own-condition" "own-name" "only-silence" }}
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding

@@ -137,6 +137,7 @@ impl Objects {
         }
         objects.fleet.now = clock::now();
         objects.fleet.repair_limit.clone_from(&objects.fleet.ledger.repair_limit);
+        objects.fleet.tainting.startup_key.clone_from(&objects.fleet.ledger.startup_taint);
         Ok(objects)
     }
 

@@ -5,13 +5,14 @@ use std::collections::BTreeMap;
 use kube::{Api, Client, ResourceExt};
 use nodekeeper_core::model::selection::Toleration;
 use nodekeeper_core::planner::explain::capacity::{NodeCapacity, Report, Row};
+use nodekeeper_core::planner::explain::silence;
 use nodekeeper_core::planner::gpus::Resources;
 use nodekeeper_core::planner::quarantine;
 
 use crate::cache::{Kind, Objects};
 use crate::client::{self, Error};
 use crate::object::Object;
-use crate::{dra, node_object, pod_object};
+use crate::{clock, dra, node_object, pod_object};
 
 pub async fn report(client: &Client, tolerations: &[Toleration]) -> Result<Report, Error> {
     let mut objects = Objects::default();
@@ -19,6 +20,7 @@ pub async fn report(client: &Client, tolerations: &[Toleration]) -> Result<Repor
         let insert = |object| drop(objects.insert(kind, object));
         unless_denied(client::for_each(&kind.api(client), kind.fields(), insert).await)?;
     }
+    objects.fleet.now = clock::now();
     let requested = unless_denied(requested_gpus(client).await)?;
     let claimed = if objects.slices.is_empty() {
         None
@@ -33,6 +35,7 @@ pub async fn report(client: &Client, tolerations: &[Toleration]) -> Result<Repor
         let capacity = NodeCapacity {
             is_ready: status.condition("Ready") == Some("True"),
             quarantine: quarantine::in_force(&objects.fleet, &name, &node),
+            silent_since: silence::since(&objects.fleet, &name, &node),
             physical_gpus: node.gpus.physical(&node.labels, reported),
             requested: requested.as_ref().map(|all| all.get(&name).copied().unwrap_or_default()),
             free_under_dra: claimed.as_ref().map(|all| objects.slices.free_gpus(&name, all)),
@@ -41,9 +44,7 @@ pub async fn report(client: &Client, tolerations: &[Toleration]) -> Result<Repor
         };
         Some(Row::new(capacity, tolerations))
     };
-    let mut report = Report::new(client::list(&Kind::Node.api(client), "", row).await?);
-    report.add_quarantined_hosts(&objects.fleet);
-    Ok(report)
+    Ok(Report::new(client::list(&Kind::Node.api(client), "", row).await?, &objects.fleet))
 }
 
 /// `None` if the user may not list the kind, or the cluster does not have it.

@@ -14,6 +14,8 @@ use nodekeeper_core::model::{
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use crate::admission;
+
 #[derive(Debug, Clone, Serialize, Deserialize, JsonSchema, CustomResource)]
 #[kube(
     group = "nodekeeper.dev",
@@ -77,7 +79,12 @@ pub struct BudgetSpec(pub budget::Spec);
 )]
 #[kube(category = "nodekeeper", shortname = "nkstate", shortname = "nkstates")]
 #[kube(doc = "One node's work and slot, and what its agent reports.", derive = "Default")]
-#[kube(printcolumn(name = "Health", type_ = "string", json_path = ".status.health.verdict"))]
+// A column shows the first value that its path finds.
+#[kube(printcolumn(
+    name = "Health",
+    type_ = "string",
+    json_path = ".status['silence','health'].verdict"
+))]
 #[kube(printcolumn(name = "Slot", type_ = "integer", json_path = ".spec.grant.number"))]
 #[kube(printcolumn(name = "Rollout", type_ = "string", json_path = ".status.job.rollout"))]
 #[kube(printcolumn(name = "Stage", type_ = "string", json_path = ".status.job.stage"))]
@@ -139,8 +146,8 @@ pub struct StepOutputSpec {}
 
 pub fn definitions() -> Vec<CustomResourceDefinition> {
     vec![
-        Rollout::crd(),
-        Budget::crd(),
+        admission::tighten(Rollout::crd()),
+        admission::tighten(Budget::crd()),
         NodeState::crd(),
         SlotLedger::crd(),
         FleetCommand::crd(),

@@ -3,6 +3,7 @@
 //! The decisions are in `nodekeeper-core`, and the hardware is in `nodekeeper-node`. This crate is a
 //! private part of the `agent` binary, and promises no interface.
 
+mod admission;
 mod backoff;
 pub mod cache;
 pub mod capacity;

@@ -17,6 +17,9 @@ use serde_json::Value;
 use serde_json::value::{RawValue, to_raw_value};
 use serde_path_to_error::{Path, Segment};
 
+/// The field manager of the controller's mark on a silent agent's status. That write is no report.
+pub const SILENCE_MANAGER: &str = "nodekeeper-silence";
+
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[serde(from = "Wire")]
 pub struct Object {
@@ -60,6 +63,7 @@ struct Metadata {
 
 #[derive(Deserialize)]
 struct ManagedFields {
+    manager: Option<String>,
     subresource: Option<String>,
     time: Option<Moment>,
 }
@@ -69,7 +73,8 @@ impl From<Wire> for Object {
         let status_writes = metadata
             .managed_fields
             .iter()
-            .filter(|entry| entry.subresource.as_deref() == Some("status"));
+            .filter(|entry| entry.subresource.as_deref() == Some("status"))
+            .filter(|entry| entry.manager.as_deref() != Some(SILENCE_MANAGER));
         Self {
             types: TypeMeta::default(),
             status_written: status_writes.filter_map(|entry| entry.time).max(),

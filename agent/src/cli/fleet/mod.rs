@@ -13,6 +13,7 @@ mod slots;
 mod steer;
 mod tables;
 mod uninstall;
+mod validate;
 mod versions;
 mod watch;
 mod why;
@@ -61,6 +62,8 @@ enum Command {
         #[arg(short, long, alias = "filename", value_name = "FILE")]
         file: PathBuf,
     },
+    /// Check files of Rollouts and Budgets, with no cluster. Exits 64 if one has a mistake
+    Validate(validate::Arguments),
     /// Follow a Rollout. Exits 0 once it is complete, and 1 if it halts
     Watch { rollout: String },
     /// Show what is installed where, drivers and kernels included
@@ -83,6 +86,10 @@ enum Command {
 
 pub fn main(config: &Config, arguments: &Arguments) -> anyhow::Result<ExitCode> {
     let output = arguments.output;
+    // This comes before the kubeconfig is read, since a CI job has none.
+    if let Command::Validate(arguments) = &arguments.command {
+        return validate::main(arguments, output);
+    }
     block_on(async {
         let (kube_config, context) =
             client::user_config(arguments.kubeconfig.as_deref(), arguments.context.as_deref())
@@ -102,6 +109,7 @@ pub fn main(config: &Config, arguments: &Arguments) -> anyhow::Result<ExitCode> 
             Command::Plan { file } => {
                 plan::main(&client, manifest::read(&document::read(file)?)?, output).await
             }
+            Command::Validate(arguments) => return validate::main(arguments, output),
             Command::Watch { rollout } => return watch::main(&client, rollout, output).await,
             Command::Versions => versions::main(&client, output).await,
             Command::Faults(arguments) => faults::main(&client, arguments, output).await,

@@ -2,14 +2,16 @@
 
 use anyhow::Context;
 use kube::Client;
-use nodekeeper_cluster::capacity;
+use nodekeeper_cluster::{capacity, clock};
 use nodekeeper_core::model::selection::Toleration;
+use nodekeeper_core::model::time::Moment;
 use nodekeeper_core::planner::explain::capacity::{Devices, Report, Row};
 use nodekeeper_core::planner::gpus::DeviceKind;
 use nodekeeper_core::text::{count, first_few, join};
 
 use crate::cli::output::Output;
-use crate::cli::terminal::{self, BAD, BOLD, GOOD, cell, header, plain, table};
+use crate::cli::render;
+use crate::cli::terminal::{self, BAD, BOLD, Cell, GOOD, WARY, cell, header, plain, table};
 
 const NODES_NAMED: usize = 5;
 
@@ -20,7 +22,7 @@ pub async fn main(
 ) -> anyhow::Result<()> {
     let report = capacity::report(client, tolerations).await.context("cannot list nodes")?;
     note_what_is_unknown(&report);
-    output.print(&report, render)
+    output.print(&report, |report| text(report, clock::now()))
 }
 
 fn note_what_is_unknown(report: &Report) {
@@ -33,7 +35,8 @@ fn note_what_is_unknown(report: &Report) {
             "note: free GPUs under DRA are not known without the right to list ResourceClaims",
         );
     }
-    let uncounted = report.nodes.iter().filter(|row| row.physical_gpus.is_none());
+    let uncounted =
+        report.nodes.iter().filter(|row| row.physical_gpus.is_none() && !row.bare_metal);
     let uncounted: Vec<_> = uncounted.map(|row| &row.name).collect();
     if !uncounted.is_empty() {
         terminal::note(&format!(
@@ -64,15 +67,24 @@ fn describe_free(all: &[Devices]) -> String {
     join(parts, " + ")
 }
 
-fn render(report: &Report) -> String {
+fn status(row: &Row, now: Moment) -> Cell {
+    let words = if row.usable { "usable".to_owned() } else { join(&row.reasons, ",") };
+    let Some(since) = row.silent_since else {
+        return cell(words, if row.usable { GOOD } else { BAD });
+    };
+    let words = format!("{words} (silent for {})", render::age(since.0, now.0));
+    cell(words, if row.usable { WARY } else { BAD })
+}
+
+fn text(report: &Report, now: Moment) -> String {
     let row = |row: &Row| {
         let untolerated =
             row.taints.iter().filter(|judged| !judged.tolerated).map(|judged| &judged.taint);
         vec![
             plain(&row.name),
-            if row.usable { cell("usable", GOOD) } else { cell(join(&row.reasons, ","), BAD) },
+            status(row, now),
             plain(or_unknown(row.physical_gpus)),
-            plain(describe_free(&row.devices)),
+            plain(if row.bare_metal { "no Node".to_owned() } else { describe_free(&row.devices) }),
             plain(join(untolerated, ", ")),
         ]
     };

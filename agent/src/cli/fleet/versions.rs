@@ -1,5 +1,7 @@
 //! `agent fleet versions`
 
+use std::fmt::Write;
+
 use kube::Client;
 use nodekeeper_core::planner::explain::versions::{self, Group, InstallState, Report};
 use nodekeeper_core::text::{count, first_few};
@@ -15,14 +17,18 @@ pub async fn main(client: &Client, output: Output) -> anyhow::Result<()> {
     output.print(&versions::report(&fleet), text)
 }
 
-fn text(Report { versions, unreported }: &Report) -> String {
+fn text(Report { versions, unreported, silent }: &Report) -> String {
     let titles = header(&["KIND", "NAME", "VERSION", "STATE", "COUNT", "NODES"]);
-    let text = table("", [titles].into_iter().chain(versions.iter().map(row)));
-    if unreported.is_empty() {
-        return text;
+    let mut text = table("", [titles].into_iter().chain(versions.iter().map(row)));
+    let gaps = [
+        ("No agent has reported from", unreported),
+        ("The rows may be out of date, since the agent is silent on", silent),
+    ];
+    for (statement, nodes) in gaps.into_iter().filter(|(_, nodes)| !nodes.is_empty()) {
+        let names = plain(first_few(nodes.iter(), NODES_NAMED));
+        let _ = writeln!(text, "\n{statement} {}: {names}", count(nodes.len(), "node"));
     }
-    let names = plain(first_few(unreported.iter(), NODES_NAMED));
-    format!("{text}\nNo agent has reported from {}: {names}\n", count(unreported.len(), "node"))
+    text
 }
 
 fn row(Group { software, nodes }: &Group) -> Vec<Cell> {

@@ -169,5 +169,6 @@ fn notes(frame: &Frame) -> impl Iterator<Item = String> {
     let errors = frame.error.iter();
     let errors =
         errors.map(|error| format!("the cluster was not heard in the last minute: {error}"));
-    frame.waiting_for.iter().cloned().chain(errors)
+    let warnings = frame.warnings.iter().map(|warning| format!("warning: {warning}"));
+    frame.waiting_for.iter().cloned().chain(errors).chain(warnings)
 }

@@ -45,6 +45,14 @@ fn text(report: &Report, now: Moment) -> String {
     if let Some(wait) = &report.agent {
         let _ = writeln!(text, "  Its agent is {}", plain(wait.text()));
     }
+    if let Some(since) = report.silent_since {
+        let age = render::age(since.0, now.0);
+        let _ = writeln!(text, "  Its agent has been silent for {age}; run `agent status` there");
+    }
+    if let Some(taint) = &report.startup_taint {
+        let (key, reason) = (plain(taint.key), plain(&taint.reason));
+        let _ = writeln!(text, "  It keeps the start-up taint {key}: {reason}");
+    }
     for left in report.pods_left {
         let _ = writeln!(text, "  Its drain {}", plain(left));
     }

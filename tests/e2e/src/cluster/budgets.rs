@@ -187,6 +187,7 @@ fn a_budget_that_cannot_be_understood_allows_nothing_and_says_why() {
         &cluster.kubectl("create -f input", &bare.to_string()).exited(1).stderr,
         &["needs maxSlots, maxDomains or both"],
     );
+    super::admission::admit_anything(&cluster);
     cluster.set_budget(
         json!({"windows": [{"start": "00:00", "duration": "1d", "timeZone": "America/Chicag"}]}),
     );

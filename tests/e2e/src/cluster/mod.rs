@@ -1,5 +1,6 @@
 //! Real agents and the real controller, each test against an API server of its own.
 
+mod admission;
 mod agent;
 mod agreement;
 mod batches;
@@ -9,6 +10,7 @@ mod edits;
 mod failures;
 mod fleet_faults;
 mod gpu_counts;
+mod honest_views;
 mod late_pods;
 mod lingering_pods;
 mod manifests;
@@ -21,6 +23,7 @@ mod reasons;
 mod requests;
 mod rollouts;
 mod service;
+mod silence;
 mod slots;
 mod ties;
 mod views;

@@ -69,6 +69,7 @@ fn why_names_the_pause_or_the_invalid_field_that_keeps_an_edit_from_a_node() {
     cluster.fleet("resume r").exited(0);
     cluster.await_complete("r");
 
+    super::admission::admit_anything(&cluster);
     cluster.edit("r", json!({"returnWithin": "0s"}));
     await_reason(&cluster, &a, "invalid_rollout", &["spec.returnWithin"]);
     cluster.edit("r", json!({"returnWithin": "1h", "drain": {"skip": {"matchLabels": {}}}}));

@@ -7,7 +7,7 @@ use super::{gated_package, start_with};
 use crate::rig::{Cluster, assert_mentions, merge, package, repository, rollout, wait_until};
 
 #[test]
-fn the_server_refuses_a_wrong_rollout_and_takes_every_example() {
+fn the_server_refuses_a_wrong_rollout_and_takes_every_example_for_a_cluster() {
     let Some(cluster) = Cluster::start() else { return };
     let with = |extra| json!({"packages": [package("p", &[], extra)]});
     let cases = [
@@ -41,7 +41,13 @@ fn the_server_refuses_a_wrong_rollout_and_takes_every_example() {
     }
     let examples = std::fs::read_dir(repository().join("examples")).unwrap();
     for example in examples.map(|entry| entry.unwrap().path()).filter(|path| path.is_file()) {
-        cluster.kubectl("apply -f input", &std::fs::read_to_string(example).unwrap()).exited(0);
+        let applied =
+            cluster.kubectl("apply -f input", &std::fs::read_to_string(&example).unwrap());
+        if example.ends_with(super::admission::EXAMPLE_FOR_ONE_HOST) {
+            assert_mentions(&applied.exited(1).stderr, &["source.path"]);
+        } else {
+            applied.exited(0);
+        }
     }
     // `agent apply` accepts the same document, even with the fields that the server has added.
     cluster

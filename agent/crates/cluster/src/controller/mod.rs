@@ -18,6 +18,7 @@ mod outbox;
 mod power_cycles;
 mod reconciler;
 mod settings;
+mod silence;
 pub mod stats;
 mod statuses;
 pub mod write;

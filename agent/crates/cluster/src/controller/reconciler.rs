@@ -17,6 +17,7 @@ use super::heartbeat::{Answer, Heartbeat};
 use super::outbox::Outbox;
 use super::power_cycles::PowerCycles;
 use super::settings::Settings;
+use super::silence::SilenceMarks;
 use super::stats::{Stats, StatsSender};
 use super::statuses::Statuses;
 use super::write::Request;
@@ -42,6 +43,7 @@ pub struct Reconciler {
     drains: Drains,
     power_cycles: PowerCycles,
     statuses: Statuses,
+    silence_marks: SilenceMarks,
     stats: StatsSender,
     /// `None` once a change has made the last full plan useless.
     full_plan: Option<FullPlan>,
@@ -81,6 +83,7 @@ impl Reconciler {
             drains: Drains::new(client.clone(), own_pod),
             power_cycles: PowerCycles::new(settings.power.clone()),
             statuses: Statuses::default(),
+            silence_marks: SilenceMarks::new(client.clone()),
             stats,
             full_plan: None,
             planned_at: Instant::now(),
@@ -216,6 +219,7 @@ impl Reconciler {
         let plan = planner::plan(&self.objects.fleet);
         self.publish_stats(&plan);
         let statuses = self.statuses.due(&self.objects, &plan, self.watch_only);
+        self.silence_marks.reconcile(&self.objects);
         let Plan { orders, cache, .. } = plan;
         if !self.watch_only {
             let next = cache.next_to_drain(&self.objects.fleet);

@@ -52,6 +52,9 @@ pub struct Ledger {
     /// The controller's `--repair-limit`, kept here so that `agent fleet why` judges as the controller does.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub repair_limit: Option<Share>,
+    /// The controller's `--startup-taint`, kept here for the same reason.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub startup_taint: Option<String>,
     /// An uninstall is under way, and nothing is granted before this.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub frozen_until: Option<Moment>,

@@ -6,7 +6,7 @@ use std::ops::Deref;
 use serde::{Deserialize, Serialize};
 
 /// Linux refuses a longer environment string, and the name needs room too.
-const MAX_ENV_VALUE: usize = 127 * 1024;
+pub const MAX_ENV_VALUE: usize = 127 * 1024;
 
 /// Defines a string type that only `$check` can make. The keywords go into the schema of the CRDs.
 macro_rules! validated_string {

@@ -225,6 +225,17 @@ pub struct Status {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub self_test: Option<Box<SelfTestStatus>>,
     pub packages: Vec<Package>,
+    /// The controller's mark on the report of an agent that has gone silent. The next report drops it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub silence: Option<Silence>,
+}
+
+/// It has the key of [`Health`]'s verdict, so that one column of `kubectl get` can show either.
+#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
+#[schemars(description = "")]
+pub struct Silence {
+    /// Always `silent`.
+    pub verdict: String,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]

@@ -20,11 +20,13 @@ use serde::{Deserialize, Serialize};
     schemars::JsonSchema,
 )]
 #[serde(try_from = "String", into = "String")]
-#[schemars(description = "A duration, such as 90s or 1h 30m.", extend("pattern" = "^ *[0-9P].*[A-Za-z]$"))]
+#[schemars(description = "A duration, such as 90s or 1h 30m.", extend("pattern" = Period::PATTERN))]
 pub struct Period(Duration);
 
 impl Period {
-    const MAX: Duration = Duration::from_hours(366 * 24);
+    /// A loose pattern, by which the CRDs' schemas know a field of this type.
+    pub const PATTERN: &str = "^ *[0-9P].*[A-Za-z]$";
+    pub const MAX: Duration = Duration::from_hours(366 * 24);
 
     pub const fn seconds(seconds: u64) -> Self {
         Self(Duration::from_secs(seconds))

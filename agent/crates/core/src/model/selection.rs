@@ -62,6 +62,17 @@ impl Selector {
         self.match_labels.keys().chain(expression_keys).map(String::as_str)
     }
 
+    /// Each label that a node must have, with the values that it may have. No values means any.
+    pub fn required(&self) -> impl Iterator<Item = (&str, &[String])> {
+        let labels =
+            self.match_labels.iter().map(|(key, value)| (key, std::slice::from_ref(value)));
+        let expressions = self.match_expressions.iter().filter(|requirement| {
+            matches!(requirement.operator, SelectorOperator::In | SelectorOperator::Exists)
+        });
+        let expressions = expressions.map(|Requirement { key, values, .. }| (key, &**values));
+        labels.chain(expressions).map(|(key, values)| (key.as_str(), values))
+    }
+
     pub fn matches(&self, labels: &Labels) -> bool {
         let meets = |Requirement { key, operator, values }: &Requirement| {
             let listed = labels.get(key).is_some_and(|value| values.contains(value));

@@ -97,6 +97,7 @@ pub enum WaitCode {
     SetAside,
     RolloutDeleted,
     InvalidRollout,
+    StartupTaint,
 
     /// An agent of another version reported a code that this one does not know, or reported none.
     #[serde(other)]

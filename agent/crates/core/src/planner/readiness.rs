@@ -39,10 +39,8 @@ pub fn writes<'a>(
             let key = NOT_READY_TAINT.into();
             taints.push(Taint { key, effect: Effect::NoSchedule, ..Taint::default() });
         }
-        // A quarantined node has skipped its Rollouts, and must catch up before it takes work.
-        let is_quarantined = || quarantine::in_force(fleet, name, node).is_some();
-        let is_new = new_nodes::has_startup_taint(fleet, node);
-        if is_new && is_ready && has_no_work_left(progress, name) && !is_quarantined() {
+        if new_nodes::has_startup_taint(fleet, node) && unfit(fleet, progress, name, node).is_none()
+        {
             match new_nodes::proof(fleet, name, node) {
                 Proof::Given => {
                     taints.retain(|taint| Some(&taint.key) != fleet.tainting.startup_key.as_ref());
@@ -65,11 +63,37 @@ fn may_taint(fleet: &Fleet, name: &str, node: &Node) -> bool {
         || fleet.report(name, &node.uid).is_some_and(|(_, status)| status.needs_person.is_some())
 }
 
+/// Why a new node is not fit for work yet, apart from its self-test.
+pub enum Unfit<'a> {
+    /// Its verdict is not `ready`.
+    Hardware,
+    /// It has skipped its Rollouts, and must catch up before it takes work.
+    Quarantined,
+    /// It has not done this Rollout.
+    Work(&'a str),
+}
+
+pub fn unfit<'a>(
+    fleet: &Fleet,
+    progress: &FleetProgress<'a>,
+    name: &str,
+    node: &Node,
+) -> Option<Unfit<'a>> {
+    if node.hardware != Some(Verdict::Ready) {
+        Some(Unfit::Hardware)
+    } else if quarantine::in_force(fleet, name, node).is_some() {
+        Some(Unfit::Quarantined)
+    } else {
+        work_left(progress, name).map(Unfit::Work)
+    }
+}
+
 /// A scheduled self-test is no work that the node must do first.
-fn has_no_work_left(progress: &FleetProgress, name: &str) -> bool {
-    let work = progress.iter().filter(|(name, _)| JobKind::of(name) != JobKind::ScheduledSelfTest);
-    let mut in_rollouts = work.filter_map(|(_, nodes)| nodes.get(name));
-    in_rollouts.all(|progress| matches!(progress, Progress::Done | Progress::Ignored(_)))
+fn work_left<'a>(progress: &FleetProgress<'a>, name: &str) -> Option<&'a str> {
+    let is_left = |progress: &Progress| !matches!(progress, Progress::Done | Progress::Ignored(_));
+    let mut work =
+        progress.iter().filter(|(name, _)| JobKind::of(name) != JobKind::ScheduledSelfTest);
+    work.find(|(_, nodes)| nodes.get(name).is_some_and(is_left)).map(|(rollout, _)| *rollout)
 }
 
 fn changes_node(write: &Write, name: &str) -> bool {

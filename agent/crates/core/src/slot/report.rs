@@ -33,6 +33,7 @@ pub struct Agent<'a> {
 /// The status and the Node's condition as they should be now, apart from who reports them and when.
 pub fn compose(agent: &Agent, assignment: &Assignment) -> (Status, Option<HardwareReady>) {
     let mut status = maintenance(agent.local, assignment, agent.is_maintenance_enabled);
+    status.silence = None;
     status.drains_itself = agent.drains_itself;
     if agent.tests_new_nodes || status.self_test.is_some() {
         status.self_test.get_or_insert_default().new_nodes = agent.tests_new_nodes;

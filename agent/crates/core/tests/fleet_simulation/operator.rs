@@ -161,6 +161,7 @@ fn answer(world: &mut World, host: HostName, code: WaitCode, rollout: Option<Rol
         | WaitCode::LinksSettling
         | WaitCode::LockServer
         | WaitCode::MaintenanceDisabled
+        | WaitCode::StartupTaint
         | WaitCode::Other
         | WaitCode::SentinelLimit
         | WaitCode::SentinelStuck

@@ -6,9 +6,11 @@ use std::fmt;
 
 use serde::Serialize;
 
+use super::silence;
 use crate::model::finding::Verdict;
 use crate::model::quarantine::Quarantine;
 use crate::model::selection::Toleration;
+use crate::model::time::Moment;
 use crate::planner::fleet::{Fleet, Node};
 use crate::planner::gpus::{DeviceKind, Gpus, Resources};
 use crate::planner::quarantine;
@@ -26,6 +28,7 @@ pub struct NodeCapacity {
     /// The Node's `Ready` condition is there, and is `True`.
     pub is_ready: bool,
     pub quarantine: Option<Quarantine>,
+    pub silent_since: Option<Moment>,
     pub physical_gpus: Option<u64>,
     /// The sum over the node's pods, or `None` without the right to list pods.
     pub requested: Option<Resources>,
@@ -47,6 +50,12 @@ pub struct Row {
     pub reasons: Vec<Reason>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub quarantine: Option<Quarantine>,
+    /// The host has no Node, so what could use it is another scheduler's jobs.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub bare_metal: bool,
+    /// When the agent last reported, if it has missed its heartbeats since.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub silent_since: Option<Moment>,
     /// The capacity of `nvidia.com/gpu`, whatever that stands for on this node.
     pub gpus: u64,
     /// What is left of `nvidia.com/gpu`. `None` without the right to list pods.
@@ -98,6 +107,9 @@ pub enum Reason {
     Hardware,
     Maintenance,
     Quarantined,
+    /// This and the next are only for a host with no Node, of which nothing else says that it is up.
+    AgentSilent,
+    NoAgent,
 }
 
 impl fmt::Display for Reason {
@@ -113,6 +125,7 @@ impl Row {
             node,
             is_ready,
             quarantine,
+            silent_since,
             physical_gpus,
             requested,
             free_under_dra,
@@ -144,12 +157,47 @@ impl Row {
             usable,
             reasons,
             quarantine,
+            bare_metal: false,
+            silent_since,
             gpus: gpu_resource.count,
             free_gpus: gpu_resource.free,
             physical_gpus,
             devices,
             taints,
             evicts_after_seconds: taints::eviction_delay(&node.taints, tolerations),
+        }
+    }
+
+    /// The row of a host with no Node, which is judged by its agent's report.
+    fn of_bare_metal(fleet: &Fleet, name: &str, node: &Node) -> Self {
+        let status = fleet.report(name, &node.uid).map(|(_, status)| status);
+        let verdict = status.and_then(|status| Some(status.health.as_ref()?.verdict));
+        let has_grant =
+            fleet.states.get(name).is_some_and(|state| state.spec.open_grant().is_some());
+        let quarantine = quarantine::in_force(fleet, name, node);
+        let silent_since = silence::since(fleet, name, node);
+        let reasons = [
+            (Reason::Hardware, verdict == Some(Verdict::NotReady)),
+            (Reason::Maintenance, has_grant || status.is_some_and(|status| status.under_way)),
+            (Reason::Quarantined, quarantine.is_some()),
+            (Reason::AgentSilent, silent_since.is_some()),
+            (Reason::NoAgent, status.is_none()),
+        ];
+        let reasons: Vec<_> =
+            reasons.into_iter().filter_map(|(reason, applies)| applies.then_some(reason)).collect();
+        Self {
+            name: name.to_owned(),
+            usable: reasons.is_empty(),
+            reasons,
+            quarantine,
+            bare_metal: true,
+            silent_since,
+            gpus: 0,
+            free_gpus: Some(0),
+            physical_gpus: status.map(|status| status.gpus.unwrap_or(0).into()),
+            devices: Vec::new(),
+            taints: Vec::new(),
+            evicts_after_seconds: None,
         }
     }
 }
@@ -196,7 +244,14 @@ fn reasons(node: &Node, is_ready: bool, taints: &[JudgedTaint]) -> Vec<Reason> {
 }
 
 impl Report {
-    pub fn new(nodes: Vec<Row>) -> Self {
+    /// `of_nodes` has a row for each Node. This adds the fleet's hosts that have none.
+    pub fn new(of_nodes: Vec<Row>, fleet: &Fleet) -> Self {
+        let mut by_name: BTreeMap<_, _> =
+            of_nodes.into_iter().map(|row| (row.name.clone(), row)).collect();
+        for (name, node) in fleet.nodes.iter().filter(|(_, node)| node.is_bare_metal) {
+            by_name.entry(name.clone()).or_insert_with(|| Row::of_bare_metal(fleet, name, node));
+        }
+        let nodes: Vec<_> = by_name.into_values().collect();
         let usable = || nodes.iter().filter(|row| row.usable);
         let totals = Totals {
             gpus: nodes.iter().map(|row| row.gpus).sum(),
@@ -207,26 +262,5 @@ impl Report {
             devices: sum_by_kind(nodes.iter().flat_map(|row| &row.devices).copied()),
         };
         Self { nodes, totals }
-    }
-
-    /// Lists the quarantined hosts that have no Node. No pod can use them, so they are in no total.
-    pub fn add_quarantined_hosts(&mut self, fleet: &Fleet) {
-        for (name, node) in fleet.nodes.iter().filter(|(_, node)| node.is_bare_metal) {
-            let quarantine = quarantine::in_force(fleet, name, node);
-            if quarantine.is_none() || self.nodes.iter().any(|row| row.name == *name) {
-                continue;
-            }
-            let gpus = fleet.report(name, &node.uid).and_then(|(_, status)| status.gpus);
-            let capacity = NodeCapacity {
-                name: name.clone(),
-                node: node.clone(),
-                is_ready: true,
-                quarantine,
-                physical_gpus: Some(gpus.unwrap_or(0).into()),
-                requested: None,
-                free_under_dra: None,
-            };
-            self.nodes.push(Row::new(capacity, &[]));
-        }
     }
 }

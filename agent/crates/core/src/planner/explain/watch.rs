@@ -6,9 +6,9 @@ use serde::Serialize;
 
 use super::dry_run::simulation;
 use super::progress::{self, Progress, RolloutProgress};
-use super::rollout_status;
 use super::slots::Row;
 use super::stored_status::StoredStatus;
+use super::{rollout_status, selectors};
 use crate::model::rollout_status::{Batch, Counts, Phase};
 use crate::planner;
 use crate::planner::fleet::Fleet;
@@ -25,6 +25,7 @@ pub struct Frame<'a> {
     /// While no node holds a slot: the node that most needs attention, and its reason.
     pub waiting_for: Option<String>,
     pub seconds_left: Option<u64>,
+    pub warnings: Vec<String>,
     /// The caller sets this while it cannot reach the cluster. The rest is then as it was last seen.
     pub error: Option<String>,
 }
@@ -50,6 +51,7 @@ pub fn frame<'a>(fleet: &'a Fleet, rollout: &'a ValidRollout) -> Frame<'a> {
         waiting_for: if holders.is_empty() { most_urgent(fleet, name, &nodes) } else { None },
         holders,
         seconds_left: time_left.map(|time| time.as_secs()),
+        warnings: selectors::warnings(fleet, rollout),
         error: None,
     }
 }

@@ -3,7 +3,10 @@
 use serde::Serialize;
 
 use super::progress::{self, Explanation, ProgressState};
+use super::silence;
+use super::startup_taint::{self, StartupTaint};
 use crate::model::hold::Hold;
+use crate::model::node_state::Status;
 use crate::model::quarantine::Quarantine;
 use crate::model::time::Moment;
 use crate::model::wait::WaitCode;
@@ -35,6 +38,11 @@ pub struct Report<'a> {
     /// The pods that the node's drain goes on without.
     #[serde(skip_serializing_if = "<[_]>::is_empty")]
     pub pods_left: &'a [LeftPod],
+    /// When the agent last reported, if it has missed its heartbeats since.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub silent_since: Option<Moment>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub startup_taint: Option<StartupTaint<'a>>,
 }
 
 #[derive(Serialize)]
@@ -49,7 +57,8 @@ pub struct Row<'a> {
 /// `None` if there is no such node, and the ledger has no record of one.
 pub fn report<'a>(fleet: &'a Fleet, name: &'a str) -> Option<Report<'a>> {
     let mut rollouts = Vec::new();
-    for (rollout, nodes) in planner::plan(fleet).progress {
+    let all_progress = planner::plan(fleet).progress;
+    for (&rollout, nodes) in &all_progress {
         let Some(progress) = nodes.get(name) else { continue };
         let explanation = Explanation(progress::exact_reason(fleet, rollout, name, progress));
         rollouts.push(Row { name: rollout, state: progress.state(), explanation });
@@ -76,7 +85,9 @@ pub fn report<'a>(fleet: &'a Fleet, name: &'a str) -> Option<Report<'a>> {
     let is_told = |reason: &Reason| {
         matches!(reason.code(), WaitCode::OnHold | WaitCode::Quarantined | WaitCode::NeedsOperator)
     };
-    let idle_wait = status.filter(|status| status.job.is_none()).and_then(Reason::from_agent);
+    let silent_since = node.and_then(|node| silence::since(fleet, name, node));
+    let is_idle_and_heard = |status: &&Status| status.job.is_none() && silent_since.is_none();
+    let idle_wait = status.filter(is_idle_and_heard).and_then(Reason::from_agent);
     Some(Report {
         node: name,
         holds_slot_since: slot.map(|slot| slot.since),
@@ -87,5 +98,7 @@ pub fn report<'a>(fleet: &'a Fleet, name: &'a str) -> Option<Report<'a>> {
         needs_operator: status.and_then(|status| status.needs_person.as_deref()),
         agent: idle_wait.filter(|reason| !is_told(reason)).map(|reason| Explanation(Some(reason))),
         pods_left: drain.map_or(&[], |drain| &drain.left),
+        silent_since,
+        startup_taint: node.and_then(|node| startup_taint::of(fleet, &all_progress, name, node)),
     })
 }

@@ -28,6 +28,7 @@ pub fn next<'a>(
         draft.ledger
     });
     ledger.repair_limit.clone_from(&fleet.repair_limit);
+    ledger.startup_taint.clone_from(&fleet.tainting.startup_key);
     ledger.holds.retain(|_, hold| fleet.now.0 < hold.until);
     record_terms(fleet, &mut ledger);
     record_labels(fleet, &mut ledger);

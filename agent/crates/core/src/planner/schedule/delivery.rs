@@ -68,7 +68,7 @@ pub fn work_for(
 }
 
 /// Whether the Rollout has a package that the node's failed job has left unverified.
-fn can_take_over(rollout: &ValidRollout, status: &Status) -> bool {
+pub fn can_take_over(rollout: &ValidRollout, status: &Status) -> bool {
     let mut unverified = status.packages.iter().filter(|package| package.settings.is_none());
     unverified.any(|package| rollout.has_package(&package.name))
 }

@@ -1,25 +1,30 @@
 //! The view behind `agent fleet plan`: all that a Rollout would do, before anything moves.
 
 mod job;
+mod rows;
 pub(in crate::planner) mod simulation;
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, HashMap};
 
 use serde::Serialize;
 
+use self::rows::Row;
 use self::simulation::Outcome;
-use super::progress::{Progress, ProgressState, RolloutProgress};
+use super::{selectors, silence};
 use crate::job::journal::{Change, Job, Work};
 use crate::planner;
-use crate::planner::fleet::Fleet;
+use crate::planner::fleet::{Fleet, Node};
 use crate::planner::validated::ValidRollout;
+use crate::text::{count, first_few};
 
 const SECONDS_PER_HOUR: f64 = 3600.0;
+const NODES_NAMED: usize = 5;
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct DryRun {
     pub rollout: String,
+    /// Each of these nodes is in exactly one of `changes`, `done`, `ignored` and `blocked`.
     pub selected: usize,
     /// Why the Rollout would start nothing now. The rest assumes that this has been dealt with.
     pub stopped: Option<String>,
@@ -28,6 +33,10 @@ pub struct DryRun {
     pub done: Vec<String>,
     pub ignored: Vec<String>,
     pub blocked: Vec<BlockedNodes>,
+    /// The selected nodes that someone else has cordoned.
+    pub cordoned: Vec<String>,
+    /// The selected nodes whose agent has missed its heartbeats.
+    pub silent: Vec<String>,
     /// The nodes that hold a slot for the Rollout already.
     pub under_way: Vec<String>,
     pub batches: Vec<Vec<String>>,
@@ -102,14 +111,28 @@ pub fn report(
     let progress = planner::plan(fleet).progress.remove(rollout.name()).unwrap_or_default();
     let outcome =
         simulation::run(fleet, rollout, &undrainable.keys().map(String::as_str).collect());
+    let rows = rows::by_node(fleet, rollout, &progress, &outcome, undrainable);
+    let nodes_in = |wanted: Row| -> Vec<&str> {
+        rows.iter().filter(|(_, row)| **row == wanted).map(|(name, _)| *name).collect()
+    };
     let going: Vec<_> =
         outcome.under_way.iter().chain(outcome.batches.iter().flatten()).copied().collect();
-    let changes = group(going.iter().filter_map(|name| Some((*name, work.get(name)?))));
-    let blocked = group(blocked_causes(&progress, &outcome, &going, undrainable));
-    let nodes_that_are = |wanted: ProgressState| {
-        let matching = progress.iter().filter(|(_, progress)| progress.state() == wanted);
-        matching.map(|(name, _)| (*name).to_owned()).collect()
+    let no_work = NodeWork::default();
+    let changes = group(going.iter().map(|name| (*name, work.get(name).unwrap_or(&no_work))));
+    let blocked = group(rows.iter().filter_map(|(name, row)| match row {
+        Row::Blocked(cause) => Some((*name, cause.clone())),
+        Row::Change | Row::Done | Row::Ignored => None,
+    }));
+    let picked = |picks: &dyn Fn(&str, &Node) -> bool| -> Vec<&str> {
+        let is_picked = |name: &&str| fleet.nodes.get(*name).is_some_and(|node| picks(name, node));
+        rows.keys().copied().filter(is_picked).collect()
     };
+    let cordoned = picked(&|_, node| is_cordoned_by_another(node));
+    let silent = picked(&|name, node| silence::since(fleet, name, node).is_some());
+    let mut warnings = selectors::warnings(fleet, rollout);
+    warnings.extend(cordon_warning(&cordoned, &rows));
+    warnings.extend(silence_warning(&silent, &rows));
+    warnings.extend(spec_warnings(fleet, rollout, undrainable));
     let drained = going.iter().filter(|name| work.get(*name).is_some_and(|work| work.drains));
     let gpus_of = |name: &&str| {
         let status = fleet.states.get(*name).and_then(|state| state.status.as_ref());
@@ -120,17 +143,19 @@ pub fn report(
     let owned = |names: &[&str]| names.iter().map(|name| (*name).to_owned()).collect();
     DryRun {
         rollout: rollout.name().to_owned(),
-        selected: progress.len(),
+        selected: rows.len(),
         stopped: outcome.stop.map(|stop| stop.reason(rollout.name()).to_string()),
-        warnings: warnings(fleet, rollout, undrainable),
+        warnings,
         reboots: changes.iter().map(|(work, nodes)| work.reboots_per_node * nodes.len()).sum(),
         changes: changes
             .into_iter()
             .map(|(work, nodes)| ChangedNodes { work: work.clone(), nodes })
             .collect(),
-        done: nodes_that_are(ProgressState::Done),
-        ignored: nodes_that_are(ProgressState::Ignored),
+        done: owned(&nodes_in(Row::Done)),
+        ignored: owned(&nodes_in(Row::Ignored)),
         blocked: blocked.into_iter().map(|(cause, nodes)| BlockedNodes { cause, nodes }).collect(),
+        cordoned: owned(&cordoned),
+        silent: owned(&silent),
         under_way: owned(&outcome.under_way),
         batches: outcome.batches.iter().map(|batch| owned(batch)).collect(),
         estimate: estimate(&outcome, drained_gpus),
@@ -159,30 +184,6 @@ fn group<'a, T: Ord>(nodes: impl IntoIterator<Item = (&'a str, T)>) -> BTreeMap<
     groups
 }
 
-/// Why each node would not go. What blocks a node now comes before its drain, and that before a limit.
-fn blocked_causes<'a>(
-    progress: &RolloutProgress<'a>,
-    outcome: &Outcome<'a>,
-    going: &[&str],
-    undrainable: &'a BTreeMap<String, String>,
-) -> BTreeMap<&'a str, String> {
-    let mut causes = BTreeMap::new();
-    causes.extend(outcome.stranded.iter().map(|(name, reason)| (*name, reason.to_string())));
-    causes.extend(undrainable.iter().map(|(name, cause)| (name.as_str(), cause.clone())));
-    let going: BTreeSet<_> = going.iter().collect();
-    for (name, progress) in progress.iter().filter(|(name, _)| !going.contains(name)) {
-        let cause = match progress {
-            Progress::Blocked(reason) => reason.to_string(),
-            Progress::Failed(reason) | Progress::Lost(reason) => {
-                format!("{}: {reason}", progress.state())
-            }
-            _ => continue,
-        };
-        causes.insert(name, cause);
-    }
-    causes
-}
-
 fn estimate(outcome: &Outcome, drained_gpus: u64) -> Option<Estimate> {
     let timing = outcome.timing?;
     let job_time = timing.median()?;
@@ -196,7 +197,42 @@ fn estimate(outcome: &Outcome, drained_gpus: u64) -> Option<Estimate> {
     })
 }
 
-fn warnings(
+fn is_cordoned_by_another(Node { cordon, .. }: &Node) -> bool {
+    cordon.unschedulable && !cordon.is_ours() && !cordon.is_for_quarantine()
+}
+
+/// `2 nodes (a, b)`
+fn counted(nodes: &[&str]) -> String {
+    format!("{} ({})", count(nodes.len(), "node"), first_few(nodes.iter(), NODES_NAMED))
+}
+
+fn those_in<'a>(wanted: &Row, nodes: &[&'a str], rows: &BTreeMap<&str, Row>) -> Vec<&'a str> {
+    nodes.iter().copied().filter(|name| rows.get(name) == Some(wanted)).collect()
+}
+
+fn cordon_warning(cordoned: &[&str], rows: &BTreeMap<&str, Row>) -> Option<String> {
+    if cordoned.is_empty() {
+        return None;
+    }
+    let effect = match those_in(&Row::Change, cordoned, rows).as_slice() {
+        [] => "The Rollout would change nothing there".to_owned(),
+        changed => format!(
+            "The Rollout would change {} all the same, and leave the cordon",
+            first_few(changed.iter(), NODES_NAMED)
+        ),
+    };
+    Some(format!("Someone else has cordoned {}. {effect}.", counted(cordoned)))
+}
+
+/// A silent node that still has work is blocked, and its row says why.
+fn silence_warning(silent: &[&str], rows: &BTreeMap<&str, Row>) -> Option<String> {
+    let done = those_in(&Row::Done, silent, rows);
+    (!done.is_empty()).then(|| {
+        format!("The agent is silent on {}, so `done` is only its last report.", counted(&done))
+    })
+}
+
+fn spec_warnings(
     fleet: &Fleet,
     rollout: &ValidRollout,
     undrainable: &BTreeMap<String, String>,

@@ -5,17 +5,17 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use crate::model::ledger::{Batch, Ledger, Timing};
-use crate::model::node_state::JobState;
+use crate::model::node_state::{Job, JobState, Status};
 use crate::model::time::Moment;
 use crate::planner::counts::FleetCounts;
 use crate::planner::eligibility;
 use crate::planner::fleet::Fleet;
 use crate::planner::protocol::limits::Limits;
 use crate::planner::reason::{Limit, Reason, Stop};
-use crate::planner::schedule::admission;
 use crate::planner::schedule::order::{self, Candidate};
 use crate::planner::schedule::scheduler::Scheduler;
 use crate::planner::schedule::stops::Start;
+use crate::planner::schedule::{admission, delivery};
 use crate::planner::validated::ValidRollout;
 use crate::planner::windows::Opening;
 
@@ -93,7 +93,7 @@ fn closest_timing<'a>(ledger: &'a Ledger, rollout: &ValidRollout) -> Option<&'a 
 }
 
 /// The eligible nodes that have yet to begin the Rollout as it is now, in their order. That includes
-/// a node that is busy with an earlier edit or with another Rollout.
+/// a node that is busy with an earlier edit or with another Rollout, unless it has failed there.
 fn candidates<'a>(scheduler: &Scheduler<'a, '_>, rollout: &'a ValidRollout) -> Vec<Candidate<'a>> {
     let fleet = scheduler.context.fleet;
     let mut candidates = Vec::new();
@@ -106,6 +106,7 @@ fn candidates<'a>(scheduler: &Scheduler<'a, '_>, rollout: &'a ValidRollout) -> V
         });
         if !has_begun
             && rollout.has_work_on(&node.labels, status)
+            && failed_job_in_the_way(rollout, status).is_none()
             && eligibility::before_claim(fleet, rollout, name, node).is_none()
         {
             candidates.push(Candidate { rollout, name, node, state, status });
@@ -113,6 +114,12 @@ fn candidates<'a>(scheduler: &Scheduler<'a, '_>, rollout: &'a ValidRollout) -> V
     }
     order::sort(scheduler, &mut candidates);
     candidates
+}
+
+/// A failed job that this Rollout would not take over, and that only an operator can end.
+pub fn failed_job_in_the_way<'a>(rollout: &ValidRollout, status: &'a Status) -> Option<&'a Job> {
+    let job = status.job_in(JobState::Failed)?;
+    (job.rollout != rollout.name() && !delivery::can_take_over(rollout, status)).then_some(job)
 }
 
 struct Simulation<'a> {

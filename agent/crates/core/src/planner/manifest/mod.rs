@@ -1,9 +1,13 @@
 //! Reads a file of Rollouts and Budgets, as `kubectl apply` would be given it.
 
+mod schema;
+mod tree;
+
 use serde::Deserialize;
 use serde::de::{DeserializeOwned, IgnoredAny};
 use serde_saphyr::Spanned;
 
+use self::tree::Tree;
 use super::validated::{ValidBudget, ValidRollout};
 use crate::model::document::{BadFile, Source, or_default};
 use crate::model::names::Name;
@@ -68,8 +72,48 @@ fn objects<S: DeserializeOwned>(
     Ok(objects)
 }
 
+/// Reads a file that has at least one Rollout.
 pub fn read(source: &Source) -> Result<Manifest, BadFile> {
-    let bad = |name: &Spanned<Name>, cause| source.error(cause).at(Some(name.referenced));
+    let manifest = read_any(source)?;
+    if manifest.rollouts.is_empty() {
+        return Err(source.error("the file holds no Rollout"));
+    }
+    Ok(manifest)
+}
+
+/// Checks a file as the API server and the controller would. Documents of other APIs are skipped,
+/// since a repository mixes them with ours.
+pub fn validate(source: &Source) -> Result<Manifest, BadFile> {
+    let documents = source.documents::<Spanned<Tree>>()?;
+    let is_foreign = |document: &&Spanned<Tree>| !tree::objects(document).any(is_ours);
+    let foreign = documents.iter().filter(is_foreign).map(tree::start);
+    let manifest = read_any(&source.without_documents_at(&foreign.collect::<Vec<_>>()))?;
+    for object in documents.iter().flat_map(tree::objects).filter(|object| is_ours(object)) {
+        schema::check(&object.value)
+            .map_err(|violation| source.error(violation.cause).at(Some(violation.location)))?;
+    }
+    Ok(manifest)
+}
+
+/// A misspelt `apiVersion` must be an error, and not make an object pass for another API's.
+fn is_ours(object: &Spanned<Tree>) -> bool {
+    const MAX_TYPOS: usize = 3;
+    let text = |key| object.value.get(key)?.value.text();
+    match text("apiVersion") {
+        Some(version) => {
+            let group = version.split('/').next().unwrap_or_default();
+            group.starts_with("nodekeeper")
+                || strsim::osa_distance(group, "nodekeeper.dev") <= MAX_TYPOS
+        }
+        None => matches!(text("kind"), Some("Rollout" | "Budget")),
+    }
+}
+
+fn read_any(source: &Source) -> Result<Manifest, BadFile> {
+    let bad = |name: &Spanned<Name>, cause: String| {
+        let location = tree::locate(source, name.referenced, &cause).unwrap_or(name.referenced);
+        source.error(cause).at(Some(location))
+    };
     let mut manifest = Manifest { rollouts: Vec::new(), budgets: Vec::new() };
     for (name, spec) in objects(source, Kind::Rollout)? {
         if manifest.rollouts.iter().any(|rollout| rollout.name() == &*name.value) {
@@ -83,9 +127,6 @@ pub fn read(source: &Source) -> Result<Manifest, BadFile> {
         let budget = ValidBudget::new(&name.value, spec);
         budget.windows.as_ref().map_err(|cause| bad(&name, cause.clone()))?;
         manifest.budgets.push(budget);
-    }
-    if manifest.rollouts.is_empty() {
-        return Err(source.error("the file holds no Rollout"));
     }
     Ok(manifest)
 }
