@@ -14,13 +14,18 @@ use crate::client::{self, Error};
 use crate::object::Object;
 use crate::{clock, dra, node_object, pod_object};
 
-pub async fn report(client: &Client, tolerations: &[Toleration]) -> Result<Report, Error> {
+pub async fn report(
+    client: &Client,
+    tolerations: &[Toleration],
+    picks: impl Fn(&str) -> bool,
+) -> Result<Report, Error> {
     let mut objects = Objects::default();
     for kind in [Kind::NodeState, Kind::ResourceSlice] {
         let insert = |object| drop(objects.insert(kind, object));
         unless_denied(client::for_each(&kind.api(client), kind.fields(), insert).await)?;
     }
     objects.fleet.now = clock::now();
+    objects.fleet.nodes.retain(|name, _| picks(name));
     let requested = unless_denied(requested_gpus(client).await)?;
     let claimed = if objects.slices.is_empty() {
         None
@@ -28,7 +33,7 @@ pub async fn report(client: &Client, tolerations: &[Toleration]) -> Result<Repor
         unless_denied(dra::claimed_devices(client).await)?
     };
     let row = |mut object: Object| {
-        let name = object.name_any();
+        let name = Some(object.name_any()).filter(|name| picks(name))?;
         let (mut node, status) = node_object::read(&mut object).ok()?;
         node.gpus.dra = objects.slices.gpus(&name);
         let reported = objects.fleet.states.get(&name).and_then(|state| state.status.as_ref());

@@ -13,6 +13,7 @@ use nodekeeper_core::planner::explain::faults::{self, Report};
 use nodekeeper_core::text::{brief, count, first_few, join};
 
 use super::cluster;
+use super::picks::Filter;
 use crate::cli::output::Output;
 use crate::cli::terminal::{BAD, BOLD, Cell, DIM, WARY, cell, header, plain, table};
 
@@ -21,6 +22,8 @@ const FAULTS_NAMED: usize = 3;
 
 #[derive(clap::Args)]
 pub struct Arguments {
+    #[command(flatten)]
+    filter: Filter,
     /// How far to look back
     #[arg(long, value_name = "DURATION", default_value = "30d")]
     #[arg(value_parser = |text: &str| Period::try_from(text.to_owned()))]
@@ -36,6 +39,7 @@ pub struct Arguments {
 pub async fn main(client: &Client, arguments: &Arguments, output: Output) -> anyhow::Result<()> {
     let listed = nodekeeper_cluster::faults::list(client).await;
     let (fleet, summaries) = listed.map_err(|error| cluster::cannot_read(&error))?;
+    let fleet = arguments.filter.pick(client).await?.narrow(fleet);
     let report = faults::report(&fleet, &summaries, arguments.since, &arguments.by)?;
     output.print(&report, |report| render(report, arguments.top.get()))
 }

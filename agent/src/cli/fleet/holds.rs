@@ -5,12 +5,13 @@ use nodekeeper_core::model::ledger::EVERY_NODE;
 use nodekeeper_core::planner::explain::holds::{self, Report, Row};
 
 use super::cluster;
-use super::picks::Picked;
+use super::picks::Filter;
 use crate::cli::output::Output;
 use crate::cli::render;
 use crate::cli::terminal::{header, plain, table};
 
-pub async fn main(client: &Client, picked: &Picked, output: Output) -> anyhow::Result<()> {
+pub async fn main(client: &Client, filter: &Filter, output: Output) -> anyhow::Result<()> {
+    let picked = filter.pick(client).await?;
     let fleet = cluster::read(client).await?.fleet;
     let mut report = holds::report(&fleet);
     report.holds.retain(|row| row.node == EVERY_NODE || picked.has(row.node));

@@ -25,7 +25,7 @@ use nodekeeper_cluster::client;
 use nodekeeper_core::planner::{manifest, workload};
 use nodekeeper_node::host::document;
 
-use self::picks::Filter;
+use self::picks::{Filter, Targets};
 use super::output::Output;
 use super::runtime::block_on;
 use crate::config::Config;
@@ -48,14 +48,16 @@ pub struct Arguments {
 enum Command {
     /// Show nodes and GPUs as your workloads would meet them
     Nodes {
+        #[command(flatten)]
+        filter: Filter,
         /// A list of tolerations, or a Pod or workload manifest [default: from the config]
         #[arg(long, value_name = "FILE")]
         tolerations: Option<PathBuf>,
     },
     /// Show who holds a slot, and who is set aside
-    Slots,
+    Slots(Filter),
     /// Say what a node is waiting for
-    Why { node: String },
+    Why(Targets),
     /// Show what a Rollout would do, and change nothing
     Plan {
         /// The file with one or more Rollouts and any Budgets, or - for standard input
@@ -67,7 +69,7 @@ enum Command {
     /// Follow a Rollout. Exits 0 once it is complete, and 1 if it halts
     Watch { rollout: String },
     /// Show what is installed where, drivers and kernels included
-    Versions,
+    Versions(Filter),
     /// Rank nodes and GPUs by their faults, or compare faults, drivers and labels
     Faults(faults::Arguments),
     /// Show every hold, and who asked for it
@@ -96,26 +98,24 @@ pub fn main(config: &Config, arguments: &Arguments) -> anyhow::Result<ExitCode> 
                 .await?;
         let client = client::connect(kube_config).await?;
         match &arguments.command {
-            Command::Nodes { tolerations } => {
+            Command::Nodes { filter, tolerations } => {
                 let given = tolerations
                     .as_deref()
                     .map(|file| workload::tolerations(&document::read(file)?))
                     .transpose()?;
-                nodes::main(&client, &config.fleet.tolerations(given, context.as_deref()), output)
-                    .await
+                let tolerations = config.fleet.tolerations(given, context.as_deref());
+                nodes::main(&client, filter, &tolerations, output).await
             }
-            Command::Slots => slots::main(&client, output).await,
-            Command::Why { node } => why::main(&client, node, output).await,
+            Command::Slots(filter) => slots::main(&client, filter, output).await,
+            Command::Why(targets) => why::main(&client, &targets.filter, output).await,
             Command::Plan { file } => {
                 plan::main(&client, manifest::read(&document::read(file)?)?, output).await
             }
             Command::Validate(arguments) => return validate::main(arguments, output),
             Command::Watch { rollout } => return watch::main(&client, rollout, output).await,
-            Command::Versions => versions::main(&client, output).await,
+            Command::Versions(filter) => versions::main(&client, filter, output).await,
             Command::Faults(arguments) => faults::main(&client, arguments, output).await,
-            Command::Holds(filter) => {
-                holds::main(&client, &filter.pick(&client).await?, output).await
-            }
+            Command::Holds(filter) => holds::main(&client, filter, output).await,
             Command::Audit(arguments) => audit::main(&client, arguments, output).await,
             Command::Ask(command) => ask::main(&client, command, output).await,
             Command::Steer(command) => steer::main(&client, command, output).await,

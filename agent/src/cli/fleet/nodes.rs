@@ -9,6 +9,7 @@ use nodekeeper_core::planner::explain::capacity::{Devices, Report, Row};
 use nodekeeper_core::planner::gpus::DeviceKind;
 use nodekeeper_core::text::{count, first_few, join};
 
+use super::picks::Filter;
 use crate::cli::output::Output;
 use crate::cli::render;
 use crate::cli::terminal::{self, BAD, BOLD, Cell, GOOD, WARY, cell, header, plain, table};
@@ -17,10 +18,13 @@ const NODES_NAMED: usize = 5;
 
 pub async fn main(
     client: &Client,
+    filter: &Filter,
     tolerations: &[Toleration],
     output: Output,
 ) -> anyhow::Result<()> {
-    let report = capacity::report(client, tolerations).await.context("cannot list nodes")?;
+    let picked = filter.pick(client).await?;
+    let report = capacity::report(client, tolerations, |node| picked.has(node)).await;
+    let report = report.context("cannot list nodes")?;
     note_what_is_unknown(&report);
     output.print(&report, |report| text(report, clock::now()))
 }

@@ -10,6 +10,7 @@ use nodekeeper_core::job::commands::CommandError;
 use nodekeeper_core::model::command::Nodes;
 use nodekeeper_core::model::host_list::HostList;
 use nodekeeper_core::model::names::Name;
+use nodekeeper_core::planner::fleet::Fleet;
 
 const BAD_REQUEST: u16 = 400;
 
@@ -47,6 +48,13 @@ pub struct Picked(Option<BTreeSet<String>>);
 impl Picked {
     pub fn has(&self, node: &str) -> bool {
         self.0.as_ref().is_none_or(|nodes| nodes.contains(node))
+    }
+
+    /// For a view that plans nothing. What a node waits for depends on the nodes that this leaves out.
+    pub fn narrow(&self, mut fleet: Fleet) -> Fleet {
+        fleet.nodes.retain(|name, _| self.has(name));
+        fleet.states.retain(|name, _| self.has(name));
+        fleet
     }
 }
 

@@ -7,13 +7,14 @@ use nodekeeper_core::planner::explain::versions::{self, Group, InstallState, Rep
 use nodekeeper_core::text::{count, first_few};
 
 use super::cluster;
+use super::picks::Filter;
 use crate::cli::output::Output;
 use crate::cli::terminal::{BAD, Cell, DIM, PLAIN, cell, header, plain, table};
 
 const NODES_NAMED: usize = 5;
 
-pub async fn main(client: &Client, output: Output) -> anyhow::Result<()> {
-    let fleet = cluster::read(client).await?.fleet;
+pub async fn main(client: &Client, filter: &Filter, output: Output) -> anyhow::Result<()> {
+    let fleet = filter.pick(client).await?.narrow(cluster::read(client).await?.fleet);
     output.print(&versions::report(&fleet), text)
 }
 

@@ -5,17 +5,34 @@ use std::fmt::Write;
 use anyhow::Context;
 use kube::Client;
 use nodekeeper_core::model::time::Moment;
+use nodekeeper_core::planner;
 use nodekeeper_core::planner::explain::why::{self, Report};
 
+use super::picks::Filter;
 use super::{cluster, tables};
 use crate::cli::output::Output;
 use crate::cli::render;
 use crate::cli::terminal::{BOLD, DIM, cell, plain, table};
 
-pub async fn main(client: &Client, node: &str, output: Output) -> anyhow::Result<()> {
-    let fleet = cluster::read_with_drains(client, |draining| draining == node).await?;
-    let report = why::report(&fleet, node).with_context(|| format!("there is no node `{node}`"))?;
-    output.print(&report, |report| text(report, fleet.now))
+#[derive(serde::Serialize)]
+struct Reports<'a> {
+    nodes: Vec<Report<'a>>,
+}
+
+pub async fn main(client: &Client, filter: &Filter, output: Output) -> anyhow::Result<()> {
+    let names = filter.resolve(client).await?;
+    let is_picked = |draining: &str| names.iter().any(|name| name == draining);
+    let fleet = cluster::read_with_drains(client, is_picked).await?;
+    let plan = planner::plan(&fleet);
+    let report =
+        |node| why::of(&fleet, &plan, node).with_context(|| format!("there is no node `{node}`"));
+    let nodes = names.iter().map(report).collect::<Result<Vec<_>, _>>()?;
+    match &*nodes {
+        [report] if filter.is_one_name() => output.print(report, |report| text(report, fleet.now)),
+        _ => output.print(&Reports { nodes }, |Reports { nodes }| {
+            nodes.iter().map(|report| text(report, fleet.now)).collect()
+        }),
+    }
 }
 
 fn text(report: &Report, now: Moment) -> String {

@@ -27,6 +27,16 @@ fn host_lists_and_selectors_pick_nodes_and_hosts_alike() {
     }
     let listed = cluster.fleet("holds -l pool=cpu -o json").exited(0).json();
     assert_eq!(listed["holds"].as_array().unwrap().len(), 1);
+    for (view, shown, left_out) in [
+        ("nodes -l pool=gpu", "hpc-009", "hpc-011"),
+        ("nodes hpc-[010-011]", "hpc-011", "hpc-009"),
+        ("versions hpc-009", "hpc-009", "hpc-010"),
+        ("faults -l pool=cpu", "hpc-011", "hpc-009"),
+        ("why -l pool=gpu", "hpc-010", "hpc-011"),
+    ] {
+        let text = cluster.fleet(view).exited(0).stdout;
+        assert!(text.contains(shown) && !text.contains(left_out), "{view}: {text}");
+    }
     let histories = cluster.fleet("history -l pool=gpu -o json").exited(0).json();
     assert_eq!(
         histories["nodes"].as_object().unwrap().keys().collect::<Vec<_>>(),

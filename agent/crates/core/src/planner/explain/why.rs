@@ -56,9 +56,13 @@ pub struct Row<'a> {
 
 /// `None` if there is no such node, and the ledger has no record of one.
 pub fn report<'a>(fleet: &'a Fleet, name: &'a str) -> Option<Report<'a>> {
+    of(fleet, &planner::plan(fleet), name)
+}
+
+/// For a caller that asks about many nodes, and plans once.
+pub fn of<'a>(fleet: &'a Fleet, plan: &planner::Plan<'a>, name: &'a str) -> Option<Report<'a>> {
     let mut rollouts = Vec::new();
-    let all_progress = planner::plan(fleet).progress;
-    for (&rollout, nodes) in &all_progress {
+    for (&rollout, nodes) in &plan.progress {
         let Some(progress) = nodes.get(name) else { continue };
         let explanation = Explanation(progress::exact_reason(fleet, rollout, name, progress));
         rollouts.push(Row { name: rollout, state: progress.state(), explanation });
@@ -99,6 +103,6 @@ pub fn report<'a>(fleet: &'a Fleet, name: &'a str) -> Option<Report<'a>> {
         agent: idle_wait.filter(|reason| !is_told(reason)).map(|reason| Explanation(Some(reason))),
         pods_left: drain.map_or(&[], |drain| &drain.left),
         silent_since,
-        startup_taint: node.and_then(|node| startup_taint::of(fleet, &all_progress, name, node)),
+        startup_taint: node.and_then(|node| startup_taint::of(fleet, &plan.progress, name, node)),
     })
 }
