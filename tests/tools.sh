@@ -97,6 +97,11 @@ find_ptxas() {
     ln -sr target/ptxas/lib/python*/site-packages/nvidia/cuda_nvcc/bin target/ptxas/nvidia
 }
 
+# A browser and its WebDriver. They need many libraries, so only CI installs them.
+find_chromium() {
+  has chromium chromedriver || { [ -n "${CI:-}" ] && from_debian chromium chromium-driver fonts-dejavu-core; }
+}
+
 find_cargo_deny() {
   PATH=$PATH:$PWD/target/cargo-deny/bin
   has cargo-deny || from_conda_forge "$PWD/target/cargo-deny" cargo-deny=0.19

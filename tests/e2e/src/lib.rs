@@ -37,6 +37,7 @@ mod doctor;
 mod endurance;
 mod fabric;
 mod faults;
+mod fleet_views;
 mod gpu_health;
 mod gpu_reset;
 mod gpus;

@@ -4,14 +4,17 @@ mod ask;
 mod audit;
 mod cluster;
 mod faults;
+mod fit;
 mod holds;
 mod nodes;
 mod picks;
 mod plan;
 mod selftest;
 mod slots;
+mod status;
 mod steer;
 mod tables;
+mod ui;
 mod uninstall;
 mod validate;
 mod versions;
@@ -46,6 +49,10 @@ pub struct Arguments {
 
 #[derive(clap::Subcommand)]
 enum Command {
+    /// Show the whole fleet on one screen: totals by cause, Rollouts, and what needs an operator
+    Status(Filter),
+    /// Serve a live, read-only page of the fleet on loopback
+    Ui(ui::Arguments),
     /// Show nodes and GPUs as your workloads would meet them
     Nodes {
         #[command(flatten)]
@@ -97,7 +104,15 @@ pub fn main(config: &Config, arguments: &Arguments) -> anyhow::Result<ExitCode> 
             client::user_config(arguments.kubeconfig.as_deref(), arguments.context.as_deref())
                 .await?;
         let client = client::connect(kube_config).await?;
+        let kubeconfig = arguments.kubeconfig.as_deref();
         match &arguments.command {
+            Command::Status(filter) => {
+                let commands = status::commands(kubeconfig, arguments.context.as_deref());
+                status::main(&client, &commands, filter, output).await
+            }
+            Command::Ui(arguments) => {
+                ui::main(&client, arguments, kubeconfig, context.as_deref()).await
+            }
             Command::Nodes { filter, tolerations } => {
                 let given = tolerations
                     .as_deref()

@@ -1,6 +1,7 @@
 //! A made-up machine for the real binary, with helpers to wait for it and check its output.
 
 mod bmc;
+mod browser;
 mod cluster;
 mod control_plane;
 mod gateway;
@@ -26,6 +27,7 @@ use std::time::{Duration, Instant};
 use serde_json::{Value, json};
 
 pub use bmc::{Bmc, Fault as BmcFault, LOGIN as BMC_LOGIN};
+pub use browser::Browser;
 pub use cluster::{Cluster, Host};
 pub use control_plane::Api;
 pub use gateway::{Gateway, Reply, Request};

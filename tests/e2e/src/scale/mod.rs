@@ -3,35 +3,18 @@
 //! As a test it is small and asserts no time. `tests/bench fleet` runs it large.
 
 mod observer;
+mod setup;
+mod views;
 
 use std::time::{Duration, Instant};
 
 use serde_json::json;
 
-use crate::rig::{
-    Cluster, Process, built, cpu_time, http, package, set_timeout, setting, wait_for, wait_until,
-};
+use crate::rig::{Cluster, http, set_timeout, setting, wait_for, wait_until};
 use observer::{Observer, Peaks};
+use setup::{Controller, roll_out, simulate};
 
 const ROLLOUT: &str = "/apis/nodekeeper.dev/v1alpha1/rollouts/r";
-
-struct Controller(Process);
-
-impl Controller {
-    fn start(cluster: &Cluster) -> Self {
-        let mut command = cluster.workstation.program(built("agent"));
-        command.args(["controller", "--lease-duration=8s", "--listen=127.0.0.1:0", "--kubeconfig"]);
-        Self(Process::start(command.arg(cluster.kubeconfig("controller"))).quiet())
-    }
-
-    fn cpu(&self) -> Duration {
-        cpu_time(self.0.pid())
-    }
-
-    fn peak_kib(&self) -> u64 {
-        crate::rig::peak_kib(self.0.pid())
-    }
-}
 
 #[test]
 fn no_limit_is_exceeded_at_any_moment() {
@@ -50,16 +33,9 @@ fn no_limit_is_exceeded_at_any_moment() {
         ],
     }));
     let at = |percent: usize| nodes * percent / 100;
-    let mut simulation = cluster.workstation.program(built("examples/simulated-nodes"));
-    simulation.arg(cluster.kubeconfig("admin")).arg(nodes.to_string()).arg("--lost-for=40");
-    let mut simulation = Process::start(simulation.args([
-        format!("--failing={},{}", at(10), at(60)),
-        format!("--lost={},{}", at(5), at(30)),
-    ]));
-    wait_until("the nodes to join", || {
-        assert!(!simulation.has_ended());
-        simulation.stdout().contains("ready")
-    });
+    let fates =
+        [format!("--failing={},{}", at(10), at(60)), format!("--lost={},{}", at(5), at(30))];
+    let _simulation = simulate(&cluster, nodes, &fates);
 
     let leader = Controller::start(&cluster);
     let is_listed = format!("nodekeeper_controller_nodes{{verdict=\"ready\"}} {nodes}");
@@ -68,16 +44,7 @@ fn no_limit_is_exceeded_at_any_moment() {
     let cordoned_by_admin = format!("gpu-{:05}", at(90));
     cluster.patch_node(&cordoned_by_admin, json!({"spec": {"unschedulable": true}}));
     let (started, idle_cpu) = (Instant::now(), leader.cpu());
-    let driver = package(
-        "driver",
-        &["prepare", "apply", "postInterrupt"],
-        json!({"attempts": 1, "interrupt": {"type": "reboot"}}),
-    );
-    cluster.create(
-        "r",
-        &[driver],
-        json!({"budget": {"percent": 100}, "failureLimit": 10, "returnWithin": "15s"}),
-    );
+    roll_out(&cluster);
     let await_done = |count: usize| {
         wait_for(&format!("{count} nodes to be done"), || {
             let status = cluster.api.get(ROLLOUT)["status"].take();

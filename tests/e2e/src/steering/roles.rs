@@ -90,9 +90,17 @@ fn a_viewer_has_every_view() {
     let Some(cluster) = cluster_with_roles() else { return };
     let _a = cluster.add_confined_host("a");
     cluster.workstation.write("r.yaml", rollout("r", &running("true")).to_string());
-    for view in
-        ["nodes", "slots", "why a", "versions", "faults", "holds", "audit", "plan -f r.yaml"]
-    {
+    for view in [
+        "status",
+        "nodes",
+        "slots",
+        "why a",
+        "versions",
+        "faults",
+        "holds",
+        "audit",
+        "plan -f r.yaml",
+    ] {
         fleet_as(&cluster, VIEWER, view).exited(0);
     }
 }

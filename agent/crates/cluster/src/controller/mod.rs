@@ -12,7 +12,7 @@
 //! | `stats` | the numbers behind `/metrics` |
 
 mod drains;
-mod heartbeat;
+pub(crate) mod heartbeat;
 mod leader;
 mod outbox;
 mod power_cycles;

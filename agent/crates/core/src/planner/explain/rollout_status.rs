@@ -50,7 +50,7 @@ pub fn of_stopped(reason: &str, cause: &str, stored: &StoredStatus<Status>, now:
     }
 }
 
-fn count(nodes: &RolloutProgress) -> Counts {
+pub(super) fn count(nodes: &RolloutProgress) -> Counts {
     let mut counts = Counts::default();
     for progress in nodes.values() {
         counts.selected += 1;

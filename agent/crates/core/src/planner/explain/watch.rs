@@ -56,7 +56,7 @@ pub fn frame<'a>(fleet: &'a Fleet, rollout: &'a ValidRollout) -> Frame<'a> {
     }
 }
 
-fn most_urgent(fleet: &Fleet, rollout: &str, nodes: &RolloutProgress) -> Option<String> {
+pub(super) fn most_urgent(fleet: &Fleet, rollout: &str, nodes: &RolloutProgress) -> Option<String> {
     let (node, progress) = nodes.iter().min_by_key(|(_, progress)| match progress {
         Progress::Failed(_) | Progress::Lost(_) => 0,
         Progress::Waiting(_) | Progress::InProgress(_) => 1,

@@ -1,0 +1,85 @@
+//! Lists the whole cluster as fast as it can be, for a view on which no write depends.
+//!
+//! [`Objects::list`] asks for the latest version, a page at a time. For that a server may decode every
+//! object from etcd, which takes three times as long as an answer from its cache. The cache can lag,
+//! normally by milliseconds, and it does not page, so its answer is asked for compressed.
+
+use std::io::Read;
+
+use flate2::read::GzDecoder;
+use futures_util::future::try_join_all;
+use http::HeaderValue;
+use http::header::{ACCEPT_ENCODING, CONTENT_ENCODING};
+use http_body_util::BodyExt;
+use kube::Client;
+use kube::api::ListParams;
+use kube::client::Body;
+use kube::core::{ObjectList, Request};
+use tokio::task::spawn_blocking;
+
+use crate::cache::{Kind, Objects};
+use crate::client::{self, Error, call};
+use crate::clock;
+use crate::object::Object;
+
+pub async fn list(client: &Client) -> Result<Objects, Error> {
+    let kinds = Kind::ALL.into_iter().filter(|kind| *kind != Kind::Ledger);
+    let lists = kinds.map(|kind| async move {
+        match cached(client, kind).await {
+            Err(Error::Refused(status)) if kind.is_optional() && Error::is_denied(&status) => {
+                Ok((kind, Vec::new()))
+            }
+            listed => listed.map(|list| (kind, list)),
+        }
+    });
+    let mut lists = try_join_all(lists).await?;
+    // The ledger is listed last, so that it has every grant that another object refers to.
+    lists.push((Kind::Ledger, latest(client, Kind::Ledger).await?));
+
+    let mut objects = Objects::default();
+    for (kind, list) in lists {
+        for object in list {
+            objects.insert(kind, object);
+        }
+    }
+    objects.fleet.now = clock::now();
+    objects.fleet.repair_limit.clone_from(&objects.fleet.ledger.repair_limit);
+    Ok(objects)
+}
+
+async fn latest(client: &Client, kind: Kind) -> Result<Vec<Object>, Error> {
+    client::list(&kind.api(client), kind.fields(), Some).await
+}
+
+async fn cached(client: &Client, kind: Kind) -> Result<Vec<Object>, Error> {
+    let params = ListParams::default().fields(kind.fields()).match_any();
+    let request = Request::new(kind.api(client).resource_url()).list(&params);
+    let mut request = request.map_err(kube::Error::BuildRequest)?.map(Body::from);
+    request.headers_mut().insert(ACCEPT_ENCODING, HeaderValue::from_static("gzip"));
+    let (head, mut body) = call(client.send(request)).await?.into_parts();
+    if !head.status.is_success() {
+        // A server whose cache is still filling answers only a paged list. Any other refusal comes again.
+        return latest(client, kind).await;
+    }
+    // The deadline is for each part, so that a slow link is not taken for a dead one.
+    let mut bytes = Vec::new();
+    while let Some(frame) = call(async { body.frame().await.transpose() }).await? {
+        bytes.extend_from_slice(frame.data_ref().map_or(&[], |data| data));
+    }
+    let is_compressed = head.headers.get(CONTENT_ENCODING).is_some_and(|name| name == "gzip");
+    let decoded = spawn_blocking(move || decode(&bytes, is_compressed)).await;
+    decoded.unwrap_or_else(|error| Err(error.into())).map_err(|error| {
+        Error::Unreadable(format!("the list of {}: {error}", kind.resource().plural))
+    })
+}
+
+fn decode(bytes: &[u8], is_compressed: bool) -> anyhow::Result<Vec<Object>> {
+    let mut inflated = Vec::new();
+    let json = if is_compressed {
+        GzDecoder::new(bytes).read_to_end(&mut inflated)?;
+        &inflated
+    } else {
+        bytes
+    };
+    Ok(serde_json::from_slice::<ObjectList<Object>>(json)?.items)
+}
