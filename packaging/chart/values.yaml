@@ -40,6 +40,8 @@ agent:
   config: {}
   # Environment variables, written as on a container. Steps inherit them.
   env: []
+  # The Secrets in the chart's namespace that a package's `secretEnv` may name. Every agent can read them.
+  secrets: []
   # The port for probes and metrics, on the host's network.
   port: 9847
   nodeSelector: {}

@@ -13,6 +13,7 @@ mod doctor;
 #[cfg(test)]
 mod documented;
 mod exit;
+mod failed_step;
 mod faults;
 #[cfg(feature = "remote")]
 mod fleet;

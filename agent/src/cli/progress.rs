@@ -8,10 +8,9 @@ use jiff::Timestamp;
 use nodekeeper_core::job::commands::CommandError;
 use nodekeeper_core::job::event::Event;
 use nodekeeper_core::job::journal::{Ending, Revision, StepId};
-use nodekeeper_core::text;
-use nodekeeper_node::step::Step;
 
 use super::client::{Agent, UNEXPECTED_RESPONSE};
+use super::failed_step::FailedStep;
 use super::output::Output;
 use super::render;
 use super::terminal::{self, DIM, cell, plain};
@@ -21,7 +20,6 @@ use crate::daemon::protocol::{Outcome, Progress, Request, Response};
 /// Long enough for a restart or an upgrade of the daemon.
 const RECONNECT_TIMEOUT: Duration = Duration::from_mins(1);
 const RECONNECT_INTERVAL: Duration = Duration::from_millis(200);
-const OUTPUT_LINES_SHOWN: usize = 15;
 
 /// Prints progress. With `-o json` it goes to standard error, so that standard output stays JSON.
 pub fn say(output: Output, text: &str) -> std::io::Result<()> {
@@ -49,17 +47,23 @@ pub async fn follow(
             break;
         }
     }
-    if problem.is_some()
-        && let Some(step) = follower.failed_step
-    {
-        say(output, &last_output(config, step))?;
-    }
     let status = agent.status().await?;
-    output.print(&status, |status| format!("\n{}", render::status(status, Timestamp::now())))?;
-    if let Some(problem) = problem {
-        bail!(problem);
+    let state_dir = &config.paths.state_dir;
+    // A job that had failed before this command has no event to tell of it.
+    let failed = match follower.failed_step {
+        _ if problem.is_none() => None,
+        Some((step, statement)) => Some(FailedStep::read(state_dir, step, &statement)),
+        None => FailedStep::of_job(state_dir, &status.maintenance),
+    };
+    if let Some(failed) = &failed {
+        say(output, &failed.output())?;
     }
-    Ok(ExitCode::SUCCESS)
+    output.print(&status, |status| format!("\n{}", render::status(status, Timestamp::now())))?;
+    match (problem, failed) {
+        (None, _) => Ok(ExitCode::SUCCESS),
+        (Some(problem), None) => bail!(problem),
+        (Some(problem), Some(failed)) => bail!("{}; {problem}", failed.headline()),
+    }
 }
 
 /// The error to end the command with, or `None` if the job completed.
@@ -83,7 +87,8 @@ struct Follower<'a> {
     seen: usize,
     /// The wait that was shown last.
     waiting_for: Option<String>,
-    failed_step: Option<StepId>,
+    /// The step that failed the job, with what the history says of it.
+    failed_step: Option<(StepId, String)>,
 }
 
 impl Follower<'_> {
@@ -93,8 +98,10 @@ impl Follower<'_> {
             self.seen = seen;
             for event in &events {
                 say(self.output, &event_line(event))?;
-                if event.failed && event.step.is_some() {
-                    self.failed_step = event.step;
+                if event.failed
+                    && let Some(step) = event.step
+                {
+                    self.failed_step = Some((step, event.message.clone()));
                 }
             }
             if let Some(outcome) = outcome {
@@ -149,18 +156,4 @@ fn event_line(event: &Event) -> String {
         None => vec![time, plain(&event.rollout).padded(12), message],
     };
     terminal::table("  ", [cells])
-}
-
-fn last_output(config: &Config, step: StepId) -> String {
-    let output = Step::new(&config.paths.state_dir, step).output().more(true).unwrap_or_default();
-    let output = text::printable_lines(&output);
-    let lines: Vec<_> = output.lines().collect();
-    if lines.is_empty() {
-        return String::new();
-    }
-    let last = lines.iter().skip(lines.len().saturating_sub(OUTPUT_LINES_SHOWN));
-    format!(
-        "\nThe step's last output (`agent logs` has more):\n  | {}\n",
-        text::join(last, "\n  | ")
-    )
 }

@@ -1,6 +1,7 @@
 //! `agent status`: asks the daemon, or reads the state folder if none answers.
 
 use std::io::{self, IsTerminal};
+use std::path::Path;
 use std::process::ExitCode;
 use std::thread::sleep;
 use std::time::Duration;
@@ -9,6 +10,7 @@ use jiff::Timestamp;
 use nodekeeper_node::store;
 
 use super::exit;
+use super::failed_step::FailedStep;
 use super::output::Output;
 use super::{client, render, terminal};
 use crate::config::Config;
@@ -30,20 +32,27 @@ pub fn main(config: &Config, arguments: &Arguments) -> anyhow::Result<ExitCode> 
     if arguments.watch {
         return watch(config, arguments.output);
     }
-    let status = fetch(config);
-    arguments.output.print(&status, |status| render::status(status, Timestamp::now()))?;
+    let (status, state_dir) = fetch(config);
+    arguments.output.print(&status, |status| text(status, state_dir))?;
     Ok(exit::for_verdict(status.health.verdict))
 }
 
-/// The status from the user's own agent, or else from the system's, or else from a state folder.
-fn fetch(config: &Config) -> Status {
-    let socket = config.all_paths().find_map(client::find);
-    let why = match socket.map(|socket| client::status(&socket)) {
-        Some(Ok(status)) => return status,
-        Some(Err(error)) => format!("{error:#}"),
+fn text(status: &Status, state_dir: &Path) -> String {
+    let failed = FailedStep::of_job(state_dir, &status.maintenance);
+    render::status(status, Timestamp::now()) + &failed.map(|step| step.output()).unwrap_or_default()
+}
+
+/// The status from the user's own agent, or else from the system's, or else from a state folder. Also
+/// returns the state folder that it is about.
+fn fetch(config: &Config) -> (Status, &Path) {
+    let agent = config.all_paths().find_map(|paths| Some((client::find(paths)?, paths)));
+    let why = match agent.map(|(socket, paths)| (client::status(&socket), paths)) {
+        Some((Ok(status), paths)) => return (status, &paths.state_dir),
+        Some((Err(error), _)) => format!("{error:#}"),
         None => "the daemon is not running".to_owned(),
     };
-    Status::without_daemon(config, &paths_to_show(config).state_dir, &why)
+    let state_dir = &paths_to_show(config).state_dir;
+    (Status::without_daemon(config, state_dir, &why), state_dir)
 }
 
 /// Chooses between the user's state folder and the system's. One with a job or an unusable journal
@@ -65,8 +74,8 @@ fn watch(config: &Config, output: Output) -> anyhow::Result<ExitCode> {
     let redraws = io::stdout().is_terminal() && !output.is_json();
     let mut shown = None;
     loop {
-        let status = fetch(config);
-        let text = || render::status(&status, Timestamp::now()) + "\n";
+        let (status, state_dir) = fetch(config);
+        let text = || text(&status, state_dir) + "\n";
         if redraws {
             terminal::redraw(&text())?;
         } else if shown.as_ref() != Some(&status) {

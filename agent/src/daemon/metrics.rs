@@ -7,6 +7,7 @@ use nodekeeper_core::job::view::{State, View};
 use nodekeeper_core::model::finding::{Severity, Verdict};
 use nodekeeper_core::model::quarantine::Source;
 use nodekeeper_core::model::time::Moment;
+use nodekeeper_core::model::wait::WaitCode;
 use nodekeeper_core::selftest::result::Outcome;
 use nodekeeper_node::host::clock;
 use nodekeeper_node::probes::monitor::Monitor;
@@ -63,9 +64,11 @@ fn add_readings(metrics: &mut Metrics, monitor: &Monitor) {
 fn add_maintenance(metrics: &mut Metrics, view: &View, now: Timestamp) {
     let has_failed = view.job.as_ref().is_some_and(|job| job.failed);
     let needs_operator = view.needs_person.is_some();
+    let is_overdue = view.waiting_code == Some(WaitCode::StepOverdue);
     for (name, help, value) in [
         ("slot_held", "1 while the node holds a slot", view.holds_slot),
         ("job_failed", "1 while the node has a failed job", has_failed),
+        ("step_overdue", "1 while a step runs past its timeout", is_overdue),
         ("held", "1 while an operator holds maintenance off", view.hold.is_some()),
         ("needs_person", "1 while the node has a fault that it will not repair", needs_operator),
     ] {

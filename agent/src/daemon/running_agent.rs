@@ -5,6 +5,8 @@ use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
 use anyhow::Context as _;
+#[cfg(feature = "remote")]
+use nodekeeper_cluster::secrets::ClusterSecrets;
 use nodekeeper_core::health::summary::Health;
 use nodekeeper_core::model::check::Check;
 use nodekeeper_core::model::time::Uptime;
@@ -74,6 +76,11 @@ impl RunningAgent {
             host: config.host.clone(),
             settings: config.maintenance.clone(),
             self_test: config.self_test(),
+            #[cfg(feature = "remote")]
+            secret_store: (config.kubernetes.clone())
+                .map(|settings| Arc::new(ClusterSecrets(settings)) as _),
+            #[cfg(not(feature = "remote"))]
+            secret_store: None,
         };
         let Assembly {
             coordinator,

@@ -25,4 +25,5 @@ mod node_object;
 pub mod object;
 mod pod_object;
 pub mod power;
+pub mod secrets;
 pub mod watch;

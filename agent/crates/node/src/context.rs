@@ -1,7 +1,9 @@
 //! What the engine, its coordinators and its steps all need to know about this node.
 
 use std::path::PathBuf;
+use std::sync::Arc;
 
+use nodekeeper_core::job::secrets::SecretStore;
 use nodekeeper_core::job::settings::MaintenanceSettings;
 
 use crate::host::Host;
@@ -14,4 +16,6 @@ pub struct Context {
     pub host: Host,
     pub settings: MaintenanceSettings,
     pub self_test: SelfTest,
+    /// `None` outside a cluster.
+    pub secret_store: Option<Arc<dyn SecretStore>>,
 }

@@ -16,7 +16,7 @@ fn a_failed_node_keeps_its_slot_and_halts_the_rollout_until_it_is_retried() {
         .await_rollout("r", json!({"phase": "halted", "counts": {"failed": 1, "waiting": 1}}));
     assert_mentions(
         &status["conditions"][0]["message"].to_string(),
-        &["a is failed: the job failed in apply: `run` exited with 1", "agent fleet retry a"],
+        &["a is failed: p 1 failed in apply (exit 1)", "agent fleet retry a"],
     );
     assert_has(
         &cluster.fleet("slots -o json").json(),

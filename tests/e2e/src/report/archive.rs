@@ -71,7 +71,7 @@ fn no_secret_of_a_package_a_step_a_check_or_the_kernels_command_line_is_in_it() 
     assert_eq!(report.files_with("secret"), [""; 0]);
     assert_eq!(report.evidence("before_reboot").len(), 1);
     assert_has(&report.json("report.json"), json!({"packages": {"driver": "1"}}));
-    assert_mentions(report.text("history.jsonl"), &["exited with 1"]);
+    assert_mentions(report.text("history.jsonl"), &["failed in apply (exit 1)"]);
 }
 
 #[test]

@@ -7,6 +7,7 @@ mod needed;
 mod nodewright;
 mod operator;
 mod registries;
+mod secrets;
 
 use serde_json::{Value, json};
 

@@ -345,7 +345,7 @@ impl<A: LocalAgent> Task<A> {
 
     async fn write_status(&mut self, assignment: &Assignment, status: Status) -> Result<(), Error> {
         let Some(read) = &self.state else { return Ok(()) };
-        let events = events::between(&assignment.reported, &status);
+        let events = events::between(&self.api.name, &assignment.reported, &status);
         // Before the first probe the last count stands, or a restart would make a busy node look idle.
         let health = self.agent.state().health;
         let busy_gpus = health.as_ref().map_or(status.busy_gpus, Health::busy_gpus);

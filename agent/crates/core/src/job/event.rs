@@ -373,6 +373,8 @@ fn starting(task: &Task) -> String {
         parts.push(interruption);
     } else if task.work == Work::SelfTest {
         parts.push("self-test".into());
+    } else if task.work == Work::Secrets {
+        parts.push("reading its secrets".into());
     } else if task.recheck {
         parts.push("checking again".into());
     }

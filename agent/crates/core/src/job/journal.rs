@@ -55,6 +55,19 @@ impl LocalState {
         Some(self.contents.get(&id?)?)
     }
 
+    /// The package as the job's steps run it, completed with what was fetched for it.
+    pub fn package_in_job(&self, job: &Job, target: &Target) -> Option<Package> {
+        let content = self.content(target.content);
+        let mut package = self.package(target.revision, &target.name)?.filled(content);
+        // An uninstall removes the installed version, whichever version its Rollout names. It may run
+        // that version's scripts, whose secrets may have moved since.
+        package.version = target.version.clone();
+        if let Some(declared) = self.package(job.revision, &target.name) {
+            package.secret_env.extend(declared.secret_env.clone());
+        }
+        Some(package)
+    }
+
     /// The installed package, completed with what was fetched for it.
     pub fn installed_package(&self, name: &Name) -> Option<Package> {
         let installed = self.journal.installed.get(name)?;
@@ -307,6 +320,8 @@ pub enum Work {
     Fetch,
     /// Runs the package's `needed` check. The job is then planned again.
     Needed,
+    /// Finds out, before the node is drained, that the package's `secretEnv` can be read.
+    Secrets,
     Script {
         has_check: bool,
         if_killed: IfKilled,
@@ -341,11 +356,17 @@ pub struct Failure {
     pub reason: FailureReason,
     /// Never a step's output, which may hold secrets.
     pub detail: String,
+    /// The exit code of a stage's `run`, if there is no more to say than that.
+    #[serde(default, rename = "exitCode", skip_serializing_if = "Option::is_none")]
+    pub exit_code: Option<i32>,
+    /// The package's step that failed. `detail` then names the package and the stage.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub step: Option<StepId>,
 }
 
 impl Failure {
     pub fn new(reason: FailureReason, detail: impl Into<String>) -> Self {
-        Self { reason, detail: detail.into() }
+        Self { reason, detail: detail.into(), exit_code: None, step: None }
     }
 }
 
@@ -599,6 +620,11 @@ impl Task {
 }
 
 impl Work {
+    /// Whether the work is a process under a supervisor. The engine does the rest by itself.
+    pub fn is_step(&self) -> bool {
+        !matches!(self, Self::Secrets | Self::Verify)
+    }
+
     /// `reboot` or `restart a, b`, for an interrupt.
     pub fn interruption(&self) -> Option<String> {
         match self {
@@ -606,9 +632,12 @@ impl Work {
             Self::Restart { services, .. } => {
                 Some(format!("restart {}", text::join(services, ", ")))
             }
-            Self::Fetch | Self::Needed | Self::Script { .. } | Self::SelfTest | Self::Verify => {
-                None
-            }
+            Self::Fetch
+            | Self::Needed
+            | Self::Secrets
+            | Self::Script { .. }
+            | Self::SelfTest
+            | Self::Verify => None,
         }
     }
 }

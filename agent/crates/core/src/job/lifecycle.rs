@@ -11,7 +11,7 @@ use super::self_tests::ABORTED;
 use super::settings::MaintenanceSettings;
 use super::transition::Transition;
 use super::wait::WaitReason;
-use super::{plan, progress, quarantine, slot_state};
+use super::{failure, plan, progress, quarantine, slot_state};
 use crate::health::inventory::Inventory;
 use crate::model::package::Stage;
 use crate::model::rollout::Verify;
@@ -112,6 +112,11 @@ pub fn next(local: &LocalState, settings: &MaintenanceSettings, seen: &Observed)
         | Work::Script { .. }
         | Work::Restart { .. }
         | Work::SelfTest => start_step(job, task, seen),
+        // The engine records the end of this task only once it has read the secrets.
+        Work::Secrets if task.progress == Progress::InProgress => {
+            Move::Record(Transition::Complete)
+        }
+        Work::Secrets => Move::Record(Transition::Start),
         Work::Reboot => reboot(job, task, settings, seen),
         Work::Verify => verify(job, task, settings, seen),
     }
@@ -172,7 +177,8 @@ fn follow_step(
     seen: &Observed,
 ) -> Option<Move> {
     let step = job.running?;
-    let killed = |detail| after_failure(task, Failure::new(FailureReason::Killed, detail), seen);
+    let killed =
+        |detail| after_failure(job, task, Failure::new(FailureReason::Killed, detail), seen);
     let transition = match seen.step.as_ref()? {
         Observation::Running if job.halt.is_some() && !task.is_requested_reboot() => {
             return Some(Move::Stop(step));
@@ -197,15 +203,18 @@ fn follow_step(
         Observation::Succeeded => Transition::Complete,
         Observation::Found(discovery) => Transition::Found(discovery.clone()),
         Observation::SelfTested(run) => Transition::SelfTested(Arc::clone(run)),
-        Observation::Failed(failure) => after_failure(task, failure.clone(), seen),
+        Observation::Failed(failure) => after_failure(job, task, failure.clone(), seen),
     };
     Some(Move::Record(transition))
 }
 
 /// Decides whether a step's failure is tried again, or fails the job.
-fn after_failure(task: &Task, mut failure: Failure, seen: &Observed) -> Transition {
+fn after_failure(job: &Job, task: &Task, mut failure: Failure, seen: &Observed) -> Transition {
     if task.work == Work::Reboot {
         // The host may be going down all the same, so only the wait for the reboot can fail.
+        if failure.reason == FailureReason::Exit {
+            failure = failure::of_step(job, task, failure);
+        }
         return Transition::Error { failure, failed: false };
     }
     if seen.shutting_down && failure.reason == FailureReason::Exit {
@@ -221,7 +230,7 @@ fn after_failure(task: &Task, mut failure: Failure, seen: &Observed) -> Transiti
         FailureReason::Timeout if must_not_rerun => true,
         _ => task.tries >= task.attempts,
     };
-    Transition::Error { failure, failed }
+    Transition::Error { failure: failure::of_step(job, task, failure), failed }
 }
 
 /// Whether the task only brings the node back from what was already done. Such tasks run even with

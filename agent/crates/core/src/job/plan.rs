@@ -29,6 +29,9 @@ pub fn job(
     let has_self_test = rollout.self_test || planner.inherits_self_test();
     let mut tasks = tasks::in_order(&packages, has_self_test);
     planner.carry_over(&mut tasks);
+    if !earlier.is_some_and(Job::has_begun) {
+        tasks::add_secret_checks(&mut tasks, &packages);
+    }
     Job {
         rollout: rollout.name.clone(),
         revision,

@@ -75,7 +75,7 @@ fn requirements(
         Work::Reboot => of_command(&settings.reboot_command, "rebootCommand"),
         Work::Restart { .. } => of_command(&settings.service_command, "serviceCommand"),
         Work::Script { .. } => of_stage(local, job, task).unwrap_or_default(),
-        Work::Fetch | Work::Needed | Work::SelfTest | Work::Verify => Vec::new(),
+        Work::Fetch | Work::Needed | Work::Secrets | Work::SelfTest | Work::Verify => Vec::new(),
     }
 }
 

@@ -15,8 +15,7 @@ pub fn start(job: &mut Job, step: StepId) {
     task.progress = Progress::InProgress;
     task.tries = task.tries.saturating_add(1);
     let (stage, packages) = (task.stage, task.packages.clone());
-    // The engine verifies by itself, with no step.
-    if task.work == Work::Verify {
+    if !task.work.is_step() {
         return;
     }
     job.running = Some(step);

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::journal::{Change, Target, Task, Work};
+use super::journal::{Change, Progress, Target, Task, Work};
 use crate::model::package::{Interrupt, InterruptKind, Package, Stage};
 
 /// One package of the Rollout. A package with no target still orders the packages around it.
@@ -35,6 +35,25 @@ pub fn in_order(packages: &[PlannedPackage], has_self_test: bool) -> Vec<Task> {
     tasks
 }
 
+/// Ends `prepare` by reading the secrets that later stages need, so that no node is drained for a job
+/// that would then wait for one.
+pub fn add_secret_checks(tasks: &mut Vec<Task>, packages: &[PlannedPackage]) {
+    let has_script_left = |package: &PlannedPackage| {
+        tasks.iter().any(|task| {
+            matches!(task.work, Work::Script { .. })
+                && task.stage != Stage::Prepare
+                && task.progress != Progress::Complete
+                && task.packages.contains(&package.declared.name)
+        })
+    };
+    let checks: Vec<_> = (packages.iter())
+        .filter(|package| package.has_secrets() && has_script_left(package))
+        .map(|package| task(Stage::Prepare, &[package], Work::Secrets))
+        .collect();
+    let prepares = tasks.iter().take_while(|task| task.stage == Stage::Prepare).count();
+    tasks.splice(prepares..prepares, checks);
+}
+
 impl PlannedPackage<'_> {
     pub fn needs_drain(&self) -> bool {
         self.change().is_some()
@@ -44,6 +63,10 @@ impl PlannedPackage<'_> {
     /// `None` if no stage of the package is to run.
     fn change(&self) -> Option<Change> {
         self.target.as_ref().map(|target| target.change).filter(|change| *change != Change::Verify)
+    }
+
+    fn has_secrets(&self) -> bool {
+        !self.declared.secret_env.is_empty() || !self.effective.secret_env.is_empty()
     }
 
     fn needs_fetch(&self) -> bool {

@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::journal::{
-    Failure, FailureReason, Installed, Job, Journal, Progress, Target, Task, Unsettled,
+    Failure, FailureReason, Installed, Job, Journal, Progress, StepId, Target, Task, Unsettled,
 };
 use super::quarantine;
 use super::requests::Trigger;
@@ -82,6 +82,9 @@ pub struct PackageView {
     pub reason: Option<FailureReason>,
     pub failed: bool,
     pub detail: Option<String>,
+    /// The step that failed, as `agent logs --step` takes it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub step: Option<StepId>,
     pub since: Option<Timestamp>,
 }
 
@@ -254,12 +257,13 @@ impl PackageView {
             reason: None,
             failed: false,
             detail: None,
+            step: None,
             since: None,
         }
     }
 
     fn erroring(self, failure: &Failure, failed: bool) -> Self {
-        let detail = Some(failure.detail.clone());
-        Self { state: State::Erroring, reason: Some(failure.reason), failed, detail, ..self }
+        let (reason, detail) = (Some(failure.reason), Some(failure.detail.clone()));
+        Self { state: State::Erroring, reason, failed, detail, step: failure.step, ..self }
     }
 }

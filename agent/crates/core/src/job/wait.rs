@@ -1,13 +1,16 @@
 //! Every reason for which a node's maintenance can wait, with its code, its deadline and its text.
 
 use std::fmt;
+use std::time::Duration;
 
 use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
 
 use super::journal::{Task, Work};
 use crate::model::hold::Hold;
-use crate::model::names::Name;
+use crate::model::names::{EnvName, Name};
 use crate::model::package::Stage;
+use crate::model::period::Period;
 use crate::model::quarantine::Quarantine;
 use crate::model::time::Now;
 use crate::model::wait::WaitCode;
@@ -23,6 +26,23 @@ pub enum WaitReason {
         work: Work,
         stage: Stage,
         packages: Vec<Name>,
+    },
+    /// A script is past its timeout, and is not killed. `minutes` is how far past, rounded down.
+    StepOverdue {
+        stage: Stage,
+        packages: Vec<Name>,
+        deadline: Deadline,
+        minutes: u64,
+    },
+    ReadingSecrets {
+        package: Name,
+    },
+    /// At `until` the job fails.
+    Secret {
+        package: Name,
+        variable: EnvName,
+        cause: String,
+        until: Option<Timestamp>,
     },
     /// A fetch is waiting out a transient failure. At `until` it times out.
     Registry {
@@ -159,14 +179,35 @@ pub enum LockCall {
     Unlock,
 }
 
+/// When a script under `onTimeout: wait` becomes overdue. It is stored in the step's folder.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Deadline {
+    pub at: Now,
+    pub timeout: Period,
+}
+
 impl WaitReason {
     pub fn step(task: &Task) -> Self {
         Self::Step { work: task.work.clone(), stage: task.stage, packages: task.packages.clone() }
     }
 
+    /// `None` until the deadline has passed. The text counts whole minutes, since each change of it is
+    /// a write to the cluster.
+    pub fn overdue(stage: Stage, packages: &[Name], deadline: Deadline, now: Now) -> Option<Self> {
+        let minutes = now.uptime.since(deadline.at.uptime).as_secs() / 60;
+        (now.uptime >= deadline.at.uptime).then(|| Self::StepOverdue {
+            stage,
+            packages: packages.to_vec(),
+            deadline,
+            minutes,
+        })
+    }
+
     pub fn code(&self) -> WaitCode {
         match self {
-            Self::Step { .. } | Self::AbortedStep => WaitCode::Step,
+            Self::Step { .. } | Self::ReadingSecrets { .. } | Self::AbortedStep => WaitCode::Step,
+            Self::StepOverdue { .. } => WaitCode::StepOverdue,
+            Self::Secret { .. } => WaitCode::Secret,
             Self::Registry { .. } => WaitCode::Registry,
             Self::Flush => WaitCode::Flush,
             Self::Backoff { .. } => WaitCode::Backoff,
@@ -212,6 +253,7 @@ impl WaitReason {
     pub fn since(&self) -> Option<Timestamp> {
         match self {
             Self::Quarantined { quarantine, .. } => Some(quarantine.since),
+            Self::StepOverdue { deadline, .. } => Some(deadline.at.wall),
             _ => None,
         }
     }
@@ -220,7 +262,7 @@ impl WaitReason {
     pub fn until(&self) -> Option<Timestamp> {
         match self {
             Self::Backoff { until, .. } => Some(until.wall),
-            Self::Reboot { until } => *until,
+            Self::Reboot { until } | Self::Secret { until, .. } => *until,
             Self::Hardware { until, .. } | Self::Registry { until, .. } => Some(*until),
             Self::OnHold(hold) => Some(hold.until),
             _ => None,
@@ -239,6 +281,11 @@ impl WaitReason {
         )
     }
 
+    /// Whether the job has not failed but may need an operator, which is logged as a warning.
+    pub fn is_warning(&self) -> bool {
+        matches!(self, Self::StepOverdue { .. } | Self::Secret { .. })
+    }
+
     /// Whether the engine itself cannot work, which is logged as an error.
     pub fn is_error(&self) -> bool {
         matches!(self, Self::HostError { .. } | Self::JournalUnusable { .. })
@@ -249,6 +296,13 @@ impl fmt::Display for WaitReason {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Step { work, stage, packages } => describe_step(work, *stage, packages, f),
+            Self::StepOverdue { stage, packages, deadline, minutes } => {
+                describe_overdue(*stage, packages, deadline.timeout, *minutes, f)
+            }
+            Self::ReadingSecrets { package } => write!(f, "the secrets of {package} to be read"),
+            Self::Secret { package, variable, cause, .. } => {
+                write!(f, "the secret {variable} of {package}: {cause}")
+            }
             Self::Registry { cause, .. } => write!(f, "the registry to recover: {cause}"),
             Self::AbortedStep => f.write_str("the aborted step to end"),
             Self::Flush => f.write_str("the flush of the filesystem to end"),
@@ -297,14 +351,7 @@ impl fmt::Display for WaitReason {
             Self::AgentTooOld { rollout } => {
                 write!(f, "an agent new enough to read the Rollout {rollout}")
             }
-            Self::LockServer { call, cause } => {
-                f.write_str(match call {
-                    LockCall::Lock => "a slot from the lock server",
-                    LockCall::Confirm => "the lock server to confirm this node's slot",
-                    LockCall::Unlock => "the lock server to take the slot back",
-                })?;
-                cause.as_ref().map_or(Ok(()), |cause| write!(f, ": {cause}"))
-            }
+            Self::LockServer { call, cause } => describe_lock_call(*call, cause.as_deref(), f),
             Self::SlurmDrain { jobs } if jobs.is_empty() => f.write_str("the drain in Slurm"),
             Self::SlurmDrain { jobs } => {
                 let jobs = text::first_few(jobs.iter(), SLURM_JOBS_NAMED);
@@ -353,6 +400,39 @@ pub fn way_back(is_for_self_test: bool) -> &'static str {
     if is_for_self_test { "`agent selftest` to pass, or `agent accept`" } else { "`agent release`" }
 }
 
+fn describe_lock_call(
+    call: LockCall,
+    cause: Option<&str>,
+    f: &mut fmt::Formatter<'_>,
+) -> fmt::Result {
+    f.write_str(match call {
+        LockCall::Lock => "a slot from the lock server",
+        LockCall::Confirm => "the lock server to confirm this node's slot",
+        LockCall::Unlock => "the lock server to take the slot back",
+    })?;
+    cause.map_or(Ok(()), |cause| write!(f, ": {cause}"))
+}
+
+fn describe_overdue(
+    stage: Stage,
+    packages: &[Name],
+    timeout: Period,
+    minutes: u64,
+    f: &mut fmt::Formatter<'_>,
+) -> fmt::Result {
+    let by = match minutes {
+        0 => "less than 1m".to_owned(),
+        _ => text::brief(Duration::from_mins(minutes)),
+    };
+    write!(
+        f,
+        "the {stage} stage of {} to end: it is {by} past its timeout of {}, and `onTimeout: wait` \
+         lets it run. If it hangs, `agent abort` kills it",
+        text::join(packages, ", "),
+        text::brief(timeout.get()),
+    )
+}
+
 fn describe_step(
     work: &Work,
     stage: Stage,
@@ -366,4 +446,17 @@ fn describe_step(
         Work::SelfTest => f.write_str("the self-test to end"),
         _ => write!(f, "the {stage} stage of {packages} to end"),
     }
+}
+
+#[test]
+fn an_overdue_step_says_by_how_many_whole_minutes() {
+    let timeout = Period::minutes(60);
+    let deadline = Deadline { at: Now::default() + timeout.get(), timeout };
+    let after = |seconds| {
+        let now = Now::default() + Duration::from_secs(seconds);
+        WaitReason::overdue(Stage::Apply, &[], deadline, now).map(|reason| reason.to_string())
+    };
+    assert_eq!(after(3599), None);
+    assert!(after(3659).unwrap().contains("less than 1m past its timeout of 1h"));
+    assert!(after(7559).unwrap().contains("is 1h 5m past its timeout of 1h"));
 }

@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::names::Name;
 use super::period::Period;
 
 /// The `kubernetes` section of the config.
@@ -15,6 +16,10 @@ pub struct Kubernetes {
     /// Absent in a pod, which has a service account.
     #[schemars(skip)]
     pub kubeconfig: Option<PathBuf>,
+    /// The chart's namespace, which has the Secrets of `secretEnv`. A pod is in it.
+    #[schemars(skip)]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub namespace: Option<Name>,
     pub heartbeat: Period,
     /// Whether `agent fleet logs` may fetch what steps have printed.
     pub share_step_output: bool,
@@ -22,7 +27,12 @@ pub struct Kubernetes {
 
 impl Default for Kubernetes {
     fn default() -> Self {
-        Self { kubeconfig: None, heartbeat: Period::minutes(5), share_step_output: true }
+        Self {
+            kubeconfig: None,
+            namespace: None,
+            heartbeat: Period::minutes(5),
+            share_step_output: true,
+        }
     }
 }
 

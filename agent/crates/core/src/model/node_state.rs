@@ -260,6 +260,9 @@ pub struct Job {
     /// Why the job failed.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub cause: Option<String>,
+    /// The number of the step that failed. `cause` then names its package and its stage.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub step: Option<u64>,
     /// The job has failed, and is making a reboot that an operator has asked for since.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub reboots: bool,

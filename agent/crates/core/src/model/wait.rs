@@ -44,6 +44,7 @@ pub enum WaitCode {
     Probe,
     Reboot,
     Registry,
+    Secret,
     SelfTest,
     SentinelLimit,
     SentinelStuck,
@@ -56,6 +57,7 @@ pub enum WaitCode {
     SlurmResume,
     SlurmUnreachable,
     Step,
+    StepOverdue,
     StoppedByController,
 
     // The controller gives these.

@@ -72,6 +72,7 @@ fn ask_for_slots(fleet: &mut Fleet) {
             stage: String::new(),
             drains: false,
             cause: None,
+            step: None,
             reboots: false,
             holds_if_killed: None,
             reboot_asked_in: None,

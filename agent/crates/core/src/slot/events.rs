@@ -3,6 +3,7 @@
 use crate::model::finding::Verdict;
 use crate::model::node_state::{JobState, Status};
 use crate::model::quarantine::Decision;
+use crate::model::wait::WaitCode;
 
 #[derive(Debug, PartialEq, Eq)]
 pub struct NodeEvent {
@@ -11,7 +12,7 @@ pub struct NodeEvent {
     pub message: String,
 }
 
-pub fn between(before: &Status, after: &Status) -> Vec<NodeEvent> {
+pub fn between(node: &str, before: &Status, after: &Status) -> Vec<NodeEvent> {
     let normal = |reason, message| NodeEvent { is_warning: false, reason, message };
     let warning = |reason, message| NodeEvent { is_warning: true, reason, message };
     let mut events = Vec::new();
@@ -21,8 +22,25 @@ pub fn between(before: &Status, after: &Status) -> Vec<NodeEvent> {
     }
     if let (None, Some(job)) = (before.job_in(JobState::Failed), after.job_in(JobState::Failed)) {
         let cause = job.cause.as_deref().unwrap_or_default();
-        let message = format!("Rollout {} failed at {}: {cause}", job.rollout, job.stage);
+        let message = match job.step {
+            Some(_) => {
+                format!(
+                    "Rollout {}: {cause}; `agent fleet logs {node}` has its output",
+                    job.rollout
+                )
+            }
+            None => format!("Rollout {} failed at {}: {cause}", job.rollout, job.stage),
+        };
         events.push(warning("MaintenanceFailed", message));
+    }
+    for (code, reason) in
+        [(WaitCode::StepOverdue, "StepOverdue"), (WaitCode::Secret, "SecretUnreadable")]
+    {
+        if after.waiting_code == Some(code) && before.waiting_code != Some(code) {
+            let wait = after.waiting_for.as_deref().unwrap_or_default();
+            events
+                .push(warning(reason, format!("Rollout {} is waiting for {wait}", rollout(after))));
+        }
     }
     if before.under_way && !after.under_way {
         let message = format!("Rollout {} is done and verified", rollout(before));

@@ -88,6 +88,7 @@ pub fn maintenance(local: Option<&LocalState>, assignment: &Assignment, enabled:
         stage: job.current().map_or(Stage::Verify, |task| task.stage).to_string(),
         drains: job.drains(),
         cause: job.failure().map(|failure| failure.detail.clone()),
+        step: job.failure().and_then(|failure| failure.step).map(|step| step.0),
         reboots: job.failure().is_some() && job.requested_reboot().is_some(),
         holds_if_killed: Some(holds_if_killed(local, job)),
         reboot_asked_in: (job.current())

@@ -163,6 +163,7 @@ fn answer(world: &mut World, host: HostName, code: WaitCode, rollout: Option<Rol
         | WaitCode::MaintenanceDisabled
         | WaitCode::StartupTaint
         | WaitCode::Other
+        | WaitCode::Secret
         | WaitCode::SentinelLimit
         | WaitCode::SentinelStuck
         | WaitCode::SentinelUnreadable
@@ -171,6 +172,7 @@ fn answer(world: &mut World, host: HostName, code: WaitCode, rollout: Option<Rol
         | WaitCode::SlurmPower
         | WaitCode::SlurmResume
         | WaitCode::SlurmUnreachable
+        | WaitCode::StepOverdue
         | WaitCode::TooManyNodes
         | WaitCode::Uninstall => panic!("nothing in the simulation is a cause for {code}"),
     }

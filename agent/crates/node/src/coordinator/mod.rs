@@ -1,7 +1,7 @@
 //! The coordinators that talk to this host or to a server other than Kubernetes. Their rules are in
 //! `nodekeeper_core::slot`.
 
-mod background;
+pub(crate) mod background;
 #[cfg(feature = "remote")]
 pub mod fleet_lock;
 pub mod quarantine;

@@ -6,11 +6,13 @@ use std::time::Duration;
 
 use nodekeeper_core::job::journal::LocalState;
 use nodekeeper_core::job::observation::{Discovery, Observation};
+use nodekeeper_core::job::secrets::{ReadError, Unreadable};
 use nodekeeper_core::model::check::Check;
 use nodekeeper_core::model::finding::{Action, Finding};
 use nodekeeper_core::model::names::Name;
 use nodekeeper_core::model::time::Uptime;
 
+use super::secret_reader::{Reading, SecretReader};
 use crate::context::Context;
 use crate::host::clock;
 use crate::step::Step;
@@ -56,6 +58,7 @@ impl Drift {
         &mut self,
         context: &Context,
         local: &LocalState,
+        secrets: &mut SecretReader,
         ended: impl FnOnce() + Send + 'static,
     ) -> Duration {
         let has_check = |name: &Name| {
@@ -88,8 +91,22 @@ impl Drift {
             });
             return Duration::ZERO;
         }
-        let launched = Prepared::for_drift(context, local, name)
-            .and_then(|step| Ok(step.launch(&context.host, ended)?));
+        let variables = local.installed_package(name).map(|package| package.secret_env);
+        let launched = match secrets.read(&variables.unwrap_or_default()) {
+            Reading::Pending => return POLL_WHILE_RUNNING,
+            Reading::Read(values) => Prepared::for_drift(context, local, name)
+                .and_then(|step| Ok(step.launch(&context.host, &values, ended)?)),
+            // An outage says nothing about the package, so its finding stays as it is.
+            Reading::Failed {
+                unreadable: Unreadable { error: ReadError::Outage(_), .. }, ..
+            } => {
+                self.remaining.pop();
+                secrets.forget();
+                return Duration::ZERO;
+            }
+            Reading::Failed { unreadable, .. } => Err(unreadable.error.into()),
+        };
+        secrets.forget();
         match launched {
             Ok(()) => self.is_checking = true,
             Err(error) => {

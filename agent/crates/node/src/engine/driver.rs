@@ -9,9 +9,9 @@ use nodekeeper_core::job::event::Event;
 use nodekeeper_core::job::journal::{Job, LocalState, Work};
 use nodekeeper_core::job::lifecycle::{self, Move, Observed};
 use nodekeeper_core::job::probing::{self, Probing};
-use nodekeeper_core::job::programs;
 use nodekeeper_core::job::transition::Transition;
 use nodekeeper_core::job::wait::WaitReason;
+use nodekeeper_core::job::{programs, secrets};
 use nodekeeper_core::model::author::Author;
 use nodekeeper_core::model::time::BootId;
 use nodekeeper_core::slot::coordinator::Coordinator;
@@ -20,6 +20,7 @@ use nodekeeper_core::slot::self_test;
 use super::drift::Drift;
 use super::handle::Message;
 use super::publisher::Publisher;
+use super::secret_reader::{Reading, SecretReader};
 use crate::context::Context;
 use crate::history;
 use crate::host::{clock, files};
@@ -27,6 +28,7 @@ use crate::probes::monitor::Monitor;
 use crate::step::Step;
 use crate::step::launch::Prepared;
 use crate::step::remove_package_folder;
+use crate::step::secrets::Secrets;
 use crate::store::{self, Store, Unusable};
 
 /// How often a waiting job looks at what sends no signal: timers, the boot id, the disk.
@@ -47,6 +49,7 @@ pub struct Engine {
     /// The same as what is on disk. `None` while the journal is unusable.
     local: Option<Arc<LocalState>>,
     drift: Drift,
+    secrets: SecretReader,
     inbox: mpsc::Sender<Message>,
 }
 
@@ -62,6 +65,7 @@ impl Engine {
         publisher: Publisher,
     ) -> Self {
         let drift = Drift::new(&context);
+        let secrets = SecretReader::spawn(&context, inbox.clone());
         let mut engine = Self {
             context,
             store,
@@ -72,6 +76,7 @@ impl Engine {
             stopping,
             local: None,
             drift,
+            secrets,
             inbox,
         };
         let waiting = engine.local().err().map(|error| unusable(&error));
@@ -81,6 +86,12 @@ impl Engine {
 
     /// Makes one move, and returns how long to wait for a wake-up before the next.
     pub fn turn(&mut self) -> Duration {
+        let timeout = self.make_move();
+        self.secrets.end_turn();
+        timeout
+    }
+
+    fn make_move(&mut self) -> Duration {
         let waiting = match self.local() {
             Err(error) => unusable(&error),
             Ok(local) if !self.is_active || self.is_stopping() => {
@@ -106,7 +117,8 @@ impl Engine {
     }
 
     fn idle(&mut self, local: &LocalState) -> Duration {
-        let timeout = self.drift.turn(&self.context, local, self.waker());
+        let ended = self.waker();
+        let timeout = self.drift.turn(&self.context, local, &mut self.secrets, ended);
         self.direct_probes(None);
         self.publish(None);
         // A hold ends by the wall clock, which may jump.
@@ -169,15 +181,23 @@ impl Engine {
                 format!("the disk of {folder} cannot take the result of the step")
             })?;
         }
-        if let Move::Wait(WaitReason::Step { work: Work::Fetch, .. }) = next_move
-            && let Some(reason) = running.as_ref().and_then(Step::registry_wait)
+        if let (Move::Wait(WaitReason::Step { work, stage, packages }), Some(step)) =
+            (&next_move, &running)
         {
-            return Ok(Move::Wait(reason));
+            let noted = match work {
+                Work::Fetch => step.registry_wait(),
+                _ => (step.deadline())
+                    .and_then(|deadline| WaitReason::overdue(*stage, packages, deadline, seen.now)),
+            };
+            return Ok(noted.map_or(next_move, Move::Wait));
         }
         let Move::Record(transition) = &next_move else { return Ok(next_move) };
         if let Err(reason) = self.ask_coordinators(local, transition) {
             let instead = self_test::instead_of_waiting(&local.journal, &reason);
             return Ok(instead.map_or(Move::Wait(reason), Move::Record));
+        }
+        if let Err(instead) = self.read_secrets(local, transition) {
+            return Ok(*instead);
         }
         // Asking systemd costs a process, so it is asked only when a shutdown would change the move.
         let depends_on_shutdown = matches!(
@@ -200,6 +220,25 @@ impl Engine {
         self.coordinator.confirm(local, transition)
     }
 
+    /// The secrets that `transition` needs, or the move to make for as long as they are not here.
+    fn read_secrets(
+        &mut self,
+        local: &LocalState,
+        transition: &Transition,
+    ) -> Result<Secrets, Box<Move>> {
+        let Some(package) = secrets::needed_for(local, transition) else {
+            return Ok(Secrets::default());
+        };
+        let instead = match self.secrets.read(&package.secret_env) {
+            Reading::Read(secrets) => return Ok(secrets),
+            Reading::Pending => Move::Wait(WaitReason::ReadingSecrets { package: package.name }),
+            Reading::Failed { unreadable, since } => {
+                secrets::instead(&package, &unreadable, since, clock::now())
+            }
+        };
+        Err(instead.into())
+    }
+
     fn flush(&mut self) -> anyhow::Result<()> {
         // If this move is being retried after an error, the error stays on show.
         if !matches!(self.publisher.waiting(), Some(WaitReason::HostError { .. })) {
@@ -217,6 +256,7 @@ impl Engine {
         boot: &BootId,
         author: Option<Author>,
     ) -> anyhow::Result<()> {
+        let secrets = self.read_secrets(before, transition).ok().context("a secret is unread")?;
         let prepared = self.prepare_step(before, transition)?;
         // A self-test's failures are stored before the journal. After a crash between the two writes,
         // the same result is recorded again.
@@ -238,7 +278,8 @@ impl Engine {
         self.store.commit(before, &mut after)?;
 
         let launched =
-            prepared.map_or(Ok(()), |step| step.launch(&self.context.host, self.waker()));
+            prepared.map_or(Ok(()), |step| step.launch(&self.context.host, &secrets, self.waker()));
+        self.secrets.forget();
         for event in events {
             self.add_to_history(event);
         }
@@ -264,7 +305,7 @@ impl Engine {
         let (Transition::Start, Some(job)) = (transition, &local.journal.job) else {
             return Ok(None);
         };
-        if job.current().is_none_or(|task| task.work == Work::Verify) {
+        if job.current().is_none_or(|task| !task.work.is_step()) {
             return Ok(None);
         }
         let prepared = Prepared::new(&self.context, local)?;

@@ -7,6 +7,7 @@ mod drift;
 mod driver;
 pub mod handle;
 mod publisher;
+mod secret_reader;
 
 use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, mpsc};
@@ -21,7 +22,7 @@ use crate::context::Context;
 use crate::probes::monitor::Monitor;
 use crate::store::Store;
 
-/// Starts the engine's thread. Once `stopping` is set, it starts nothing more. Unless `resumes_jobs`
+/// Starts the engine's thread, from inside the runtime. Once `stopping` is set, it starts nothing more. Unless `resumes_jobs`
 /// is true, it leaves an unfinished job alone until a command asks for work.
 pub fn spawn(
     context: Context,

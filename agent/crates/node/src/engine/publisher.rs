@@ -9,6 +9,7 @@ use nodekeeper_core::job::quarantine;
 use nodekeeper_core::job::view::View;
 use nodekeeper_core::job::wait::WaitReason;
 use nodekeeper_core::model::finding::Finding;
+use nodekeeper_core::text;
 use tokio::sync::watch;
 
 use super::handle::Published;
@@ -59,6 +60,12 @@ impl Publisher {
         let idle = local.filter(|local| local.journal.is_idle());
         let waiting = waiting.or(idle_reason).or_else(|| quarantine::wait_reason(&idle?.journal));
         if self.waiting() != waiting.as_ref() {
+            // The text of such a wait goes on changing, so only its start is logged.
+            if let Some(reason) = waiting.as_ref().filter(|reason| reason.is_warning())
+                && self.waiting().map(WaitReason::code) != Some(reason.code())
+            {
+                tracing::warn!("waiting for {}", text::printable(&reason.to_string()));
+            }
             self.waiting = waiting.map(|reason| begin_wait(reason, local));
         }
         let mut view =

@@ -34,13 +34,19 @@ impl Root<'_> {
     /// The text of a file. Anything but a regular file reads as empty, since a pipe might never end.
     pub fn text(self, path: &Path) -> io::Result<String> {
         let bytes = self.access(path, |resolved| {
-            let mut bytes = Vec::new();
-            if fs::metadata(&resolved)?.is_file() {
-                File::open(resolved)?.take(MAX_BYTES).read_to_end(&mut bytes)?;
-            }
-            Ok(bytes)
+            if fs::metadata(&resolved)?.is_file() { read_start(&resolved) } else { Ok(Vec::new()) }
         })?;
         Ok(String::from_utf8_lossy(&bytes.unwrap_or_default()).into_owned())
+    }
+
+    /// The contents of a regular file, or `None` if nothing is there.
+    pub fn bytes(self, path: &Path) -> io::Result<Option<Vec<u8>>> {
+        self.access(path, |resolved| {
+            if !fs::metadata(&resolved)?.is_file() {
+                return Err(io::Error::other("it is not a regular file"));
+            }
+            read_start(&resolved)
+        })
     }
 
     /// The names in a folder. A missing folder has none.
@@ -110,6 +116,12 @@ impl Root<'_> {
         }
         Ok(())
     }
+}
+
+fn read_start(file: &Path) -> io::Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    File::open(file)?.take(MAX_BYTES).read_to_end(&mut bytes)?;
+    Ok(bytes)
 }
 
 #[cfg(test)]

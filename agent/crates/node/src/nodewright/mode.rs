@@ -16,6 +16,7 @@ use super::records::{self, Records};
 use super::{config, copy};
 use crate::host::{self, Host, files, mounts};
 use crate::step::runner::{self, Runner, error_of};
+use crate::step::secrets;
 
 pub(super) struct PackageRunner {
     /// The package's files, with its `configmaps`.
@@ -128,6 +129,11 @@ impl PackageRunner {
     /// An argument `env:NAME` stands for the value of that variable.
     fn expand_argument(&self, argument: &str, title: &str) -> anyhow::Result<OsString> {
         let Some(name) = argument.strip_prefix("env:") else { return Ok(argument.into()) };
+        ensure!(
+            !secrets::is_secret(name),
+            "{title} takes the secret {name} as an argument, which any user could read; \
+             have it read the variable instead"
+        );
         let from_operator = self.operator_env.iter().find(|(key, _)| *key == name);
         from_operator
             .map(|(_, value)| value.clone())

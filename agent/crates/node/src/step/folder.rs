@@ -5,9 +5,10 @@
 //! | `label.json` | the job and the stage that the step belongs to |
 //! | `orders.json` | what to run; removed once read |
 //! | `lock` | the supervisor's process id; locked from before the supervisor starts until it ends |
-//! | `output.N` | what the step printed |
+//! | `output.N` | what the step printed, with its secrets masked |
 //! | `request.json` | what a fetch is to get; removed once read, since it may hold a password |
 //! | `waiting.json` | why a fetch is waiting for its registry, while it is |
+//! | `deadline.json` | when the running script is overdue, under `onTimeout: wait` |
 //! | `found.json` | what a fetch or a `needed` check found out |
 //! | `selftest.json` | the settings of a self-test; removed once read |
 //! | `tested.json` | what a self-test found |

@@ -14,6 +14,7 @@ use nodekeeper_core::model::names::Name;
 use super::folder::{FORMAT_VERSION, LABEL, Label, ORDERS, Step};
 use super::orders::Orders;
 use super::prepare;
+use super::secrets::Secrets;
 use crate::context::Context;
 use crate::host::{self, Host, files};
 
@@ -71,10 +72,16 @@ impl Prepared {
     }
 
     /// Starts the supervisor. `ended` is called, on another thread, once the supervisor is gone.
-    pub fn launch(self, host: &Host, ended: impl FnOnce() + Send + 'static) -> io::Result<()> {
+    pub(crate) fn launch(
+        self,
+        host: &Host,
+        secrets: &Secrets,
+        ended: impl FnOnce() + Send + 'static,
+    ) -> io::Result<()> {
         let Self { step, lock } = self;
         let mut command = supervisor_command(host);
         command.arg("supervise").arg(&step.dir);
+        secrets.give_to_supervisor(&mut command);
         // The child inherits the lock, so at no moment is it alive and the lock free. The daemon keeps
         // its own copy until the child has ended, so that a failed start is recorded before it is seen.
         command.stdin(lock.try_clone()?).stdout(Stdio::null()).stderr(Stdio::piped());

@@ -4,6 +4,7 @@
 //! The two share nothing but the step's folder, which [`Step`] describes, so any later daemon can
 //! adopt the step.
 
+mod deadline;
 mod folder;
 pub mod launch;
 mod orders;
@@ -13,6 +14,7 @@ mod package_folder;
 mod prepare;
 mod registry_wait;
 pub(crate) mod runner;
+pub(crate) mod secrets;
 pub mod supervisor;
 
 pub use self::folder::{FOLDER, Label, Step};

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
+use nodekeeper_core::model::package::OnTimeout;
 use nodekeeper_core::model::period::Period;
 use serde::{Deserialize, Serialize};
 
@@ -15,6 +16,8 @@ pub struct Orders {
     pub work_dir: PathBuf,
     /// The time limit for each program.
     pub timeout: Period,
+    #[serde(default)]
+    pub on_timeout: OnTimeout,
     /// If this is set, the step runs nothing and fails with this message.
     #[serde(rename = "refusal")]
     pub error: Option<String>,
@@ -29,6 +32,9 @@ pub struct Program {
     /// Whether this is a `needed` check, whose exit codes 0 and 1 are both answers.
     #[serde(rename = "isQuestion", default)]
     pub is_needed_check: bool,
+    /// Whether this is a stage's `run`, which a failure need not name.
+    #[serde(default)]
+    pub is_run: bool,
     /// Whether the step goes on after this program has failed.
     #[serde(rename = "mayFail", default)]
     pub may_fail: bool,
@@ -36,7 +42,7 @@ pub struct Program {
 
 impl Program {
     pub fn new(title: &str, argv: Vec<String>) -> Self {
-        Self { title: title.into(), argv, is_needed_check: false, may_fail: false }
+        Self { title: title.into(), argv, is_needed_check: false, is_run: false, may_fail: false }
     }
 }
 
@@ -48,6 +54,7 @@ impl Orders {
             env: BTreeMap::new(),
             work_dir: "/".into(),
             timeout,
+            on_timeout: OnTimeout::Kill,
             error: None,
         }
     }

@@ -28,6 +28,9 @@ impl Writer {
 
     /// Output that cannot be written is dropped: a full disk must not block the step.
     pub fn write(&mut self, bytes: &[u8]) {
+        if bytes.is_empty() {
+            return;
+        }
         if self.size >= CHUNK_BYTES {
             self.start_next_chunk();
         }

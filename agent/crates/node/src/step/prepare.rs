@@ -4,14 +4,14 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use anyhow::{Context as _, ensure};
+use anyhow::{Context as _, bail, ensure};
 use nodekeeper_core::job::journal::{Job, LocalState, StepId, Task, Work};
 use nodekeeper_core::job::programs::interpreter;
 use nodekeeper_core::job::settings::MaintenanceSettings;
 use nodekeeper_core::model::argv::Argv;
 use nodekeeper_core::model::names::{Name, Script, ServiceName, Version};
 use nodekeeper_core::model::package::content::Dialect;
-use nodekeeper_core::model::package::{Package, Stage};
+use nodekeeper_core::model::package::{OnTimeout, Package, Stage};
 use nodekeeper_core::model::period::Period;
 
 use super::folder::{FETCH_REQUEST, SELF_TEST, Step};
@@ -57,7 +57,8 @@ pub fn for_task(
         Work::Fetch => fetch(context, &package_run()?.package, local.journal.next_step(), step),
         Work::SelfTest => self_test(context, step),
         Work::Needed => run_scripts(&[ScriptKind::Needed]),
-        Work::Script { .. } | Work::Verify => {
+        Work::Secrets | Work::Verify => bail!("the task has no step"),
+        Work::Script { .. } => {
             let scripts: &[_] = if task.recheck {
                 &[ScriptKind::Check]
             } else {
@@ -184,12 +185,8 @@ struct PackageRun<'a> {
 impl<'a> PackageRun<'a> {
     fn of_task(context: &Context, local: &LocalState, job: &'a Job, task: &Task) -> Option<Self> {
         let target = job.targets.iter().find(|target| task.packages.contains(&target.name))?;
-        let mut package =
-            local.package(target.revision, &target.name)?.filled(local.content(target.content));
-        // An uninstall removes the installed version, whichever version its Rollout names.
-        package.version = target.version.clone();
         Some(Self {
-            package,
+            package: local.package_in_job(job, target)?,
             rollout: &job.rollout,
             previous_version: target.previous.as_ref(),
             content: target.content,
@@ -221,13 +218,19 @@ impl<'a> PackageRun<'a> {
             let mut argv = interpreter(script);
             argv.push(path.display().to_string());
             let title = format!("`{}`", kind.name());
-            let is_needed_check = kind == ScriptKind::Needed;
-            programs.push(Program { is_needed_check, ..Program::new(&title, argv) });
+            let (is_needed_check, is_run) = (kind == ScriptKind::Needed, kind == ScriptKind::Run);
+            programs.push(Program { is_needed_check, is_run, ..Program::new(&title, argv) });
         }
         ensure!(!programs.is_empty(), "the journal names a script that its Rollout lacks");
 
         let env = self.environment(context, &work_dir);
-        Ok(Orders { programs, env, work_dir, timeout: self.package.timeout(), error: None })
+        let on_timeout = match kinds {
+            // It changes nothing, so it is always safe to kill.
+            [ScriptKind::Needed] => OnTimeout::Kill,
+            _ => self.package.on_timeout.unwrap_or_default(),
+        };
+        let timeout = self.package.timeout();
+        Ok(Orders { programs, env, work_dir, timeout, on_timeout, error: None })
     }
 
     /// The program that gives a job back the package's files, unless a stage has already worked on

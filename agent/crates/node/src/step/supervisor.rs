@@ -3,19 +3,23 @@
 use std::io;
 use std::os::fd::AsFd;
 use std::path::Path;
+use std::process::ExitStatus;
 use std::thread::sleep;
 use std::time::Duration;
 
 use anyhow::Context;
 use nix::unistd;
 use nodekeeper_core::job::journal::{Failure, FailureReason};
+use nodekeeper_core::job::mask::Masker;
 use nodekeeper_core::job::observation::Discovery;
+use nodekeeper_core::model::package::OnTimeout;
 
 use super::folder::{CAUSE, DISCOVERY, FETCH_REQUEST, ORDERS, Step};
 use super::orders::{Orders, Program};
 use super::orphans::STEP_DIR_VARIABLE;
 use super::output::Writer;
 use super::runner::{self, OnStop, Runner};
+use super::secrets::Secrets;
 use crate::host;
 
 /// Killing orphans is bounded, since one that is stuck in the kernel would hold back the result for ever.
@@ -57,11 +61,16 @@ fn run_all(orders: &Orders, step: &Step, runner: &mut Runner) -> Result<(), Fail
     if let Some(error) = &orders.error {
         return Err(Failure::new(FailureReason::Exit, error));
     }
-    let mut output = Writer::new(&step.dir);
+    let secrets = Secrets::received();
+    let masker =
+        secrets.masker().map_err(|error| Failure::new(FailureReason::Exit, error.to_string()))?;
+    let output = Writer::new(&step.dir);
+    let mut supervision = Supervision { orders, step, runner, secrets, masker, output };
     for program in &orders.programs {
-        match run(program, orders, step, runner, &mut output) {
+        match supervision.run(program) {
             Err(failure) if program.may_fail && failure.reason == FailureReason::Exit => {
-                output.write(format!("{}; going on without it\n", failure.detail).as_bytes());
+                let note = format!("{}; going on without it\n", failure.detail);
+                supervision.output.write(note.as_bytes());
             }
             result => result?,
         }
@@ -69,33 +78,63 @@ fn run_all(orders: &Orders, step: &Step, runner: &mut Runner) -> Result<(), Fail
     Ok(())
 }
 
-fn run(
-    program: &Program,
-    orders: &Orders,
-    step: &Step,
-    runner: &mut Runner,
-    output: &mut Writer,
-) -> Result<(), Failure> {
-    let Program { title, argv, is_needed_check, .. } = program;
-    let mut command = host::command(argv.first().map_or("", String::as_str));
-    command.args(argv.iter().skip(1)).envs(&orders.env).current_dir(&orders.work_dir);
-    command.env(STEP_DIR_VARIABLE, &step.dir);
-    // By this path a script on the host can run the agent, even if the agent came in an image.
-    command.env("NODEKEEPER_AGENT", format!("/proc/{}/exe", std::process::id()));
-    let status =
-        runner.run(command, title, orders.timeout.get(), &mut |bytes| output.write(bytes))?;
-    if *is_needed_check && let Some(code @ (0 | 1)) = status.code() {
-        return step.write(DISCOVERY, &Discovery::Needed(code == 0)).map_err(|error| {
-            Failure::new(
-                FailureReason::Exit,
-                format!("the answer of {title} cannot be written: {error}"),
-            )
-        });
+/// What the programs of one step share.
+struct Supervision<'a> {
+    orders: &'a Orders,
+    step: &'a Step,
+    runner: &'a mut Runner,
+    secrets: Secrets,
+    masker: Masker,
+    output: Writer,
+}
+
+impl Supervision<'_> {
+    fn run(&mut self, program: &Program) -> Result<(), Failure> {
+        let title = &program.title;
+        let status = self.run_to_end(program)?;
+        if program.is_needed_check
+            && let Some(code @ (0 | 1)) = status.code()
+        {
+            return self.step.write(DISCOVERY, &Discovery::Needed(code == 0)).map_err(|error| {
+                Failure::new(
+                    FailureReason::Exit,
+                    format!("the answer of {title} cannot be written: {error}"),
+                )
+            });
+        }
+        runner::check_status(title, status).map_err(|failure| {
+            match self.step.read::<String>(CAUSE) {
+                // Anyone may read the journal, which this goes to.
+                Some(cause) => Failure { detail: self.masker.text(&cause), ..failure },
+                None if program.is_run && failure.reason == FailureReason::Exit => {
+                    Failure { exit_code: status.code(), ..failure }
+                }
+                None => failure,
+            }
+        })
     }
-    runner::check_status(title, status).map_err(|failure| Failure {
-        detail: step.read(CAUSE).unwrap_or(failure.detail),
-        ..failure
-    })
+
+    /// Nothing that the program prints is stored before it has been masked.
+    fn run_to_end(&mut self, program: &Program) -> Result<ExitStatus, Failure> {
+        let Self { orders, step, runner, secrets, masker, output } = self;
+        let mut command = host::command(program.argv.first().map_or("", String::as_str));
+        command.args(program.argv.iter().skip(1)).envs(&orders.env).current_dir(&orders.work_dir);
+        secrets.give_to_program(&mut command);
+        command.env(STEP_DIR_VARIABLE, &step.dir);
+        // By this path a script on the host can run the agent, even if the agent came in an image.
+        command.env("NODEKEEPER_AGENT", format!("/proc/{}/exe", std::process::id()));
+        let timeout = match orders.on_timeout {
+            OnTimeout::Kill => orders.timeout.get(),
+            OnTimeout::Wait => {
+                step.note_deadline(orders.timeout);
+                runner::NO_TIMEOUT
+            }
+        };
+        let mut store = |bytes: &[u8]| output.write(&masker.push(bytes));
+        let ended = runner.run(command, &program.title, timeout, &mut store);
+        output.write(&masker.finish());
+        ended
+    }
 }
 
 /// Programs such as `timeout` leave the step's process group, and would overlap its rerun.

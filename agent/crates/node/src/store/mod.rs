@@ -2,6 +2,7 @@
 
 #[cfg(test)]
 mod fuzz;
+mod version;
 
 use std::fs::{self, File, TryLockError};
 use std::io;
@@ -16,12 +17,11 @@ use nodekeeper_core::job::journal::{Journal, LocalState, Revision, StepId};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+use self::version::{Format, LATEST};
 use crate::host::files::{self, Readers};
 use crate::host::{Host, lock_holder};
 use crate::step;
 
-/// The format version of the journal and of each document. Raise it when an older agent would misread the new files.
-const VERSION: u32 = 1;
 const JOURNAL: &str = "journal.json";
 const CONTENTS: &str = "content";
 const DOCUMENTS: &str = "rollouts";
@@ -45,7 +45,7 @@ pub enum Unusable {
     )]
     Corrupt { path: PathBuf, cause: String },
     #[error(
-        "{} is too new: it has version {version}, and this agent reads up to {VERSION}. \
+        "{} is too new: it has version {version}, and this agent reads up to {LATEST}. \
          Upgrade the agent again, or run `agent reset-journal` to set it aside",
         path.display()
     )]
@@ -100,15 +100,16 @@ fn read<T: DeserializeOwned>(path: &Path) -> Result<Option<T>, Unusable> {
         cause: format!("at line {}, column {}", error.line(), error.column()),
     };
     let Header { version } = serde_json::from_slice(&bytes).map_err(corrupt)?;
-    if version > VERSION.into() {
+    if version > LATEST.into() {
         return Err(Unusable::TooNew { path: path.to_owned(), version });
     }
     let stored: Versioned<T> = serde_json::from_slice(&bytes).map_err(corrupt)?;
     Ok(Some(stored.content))
 }
 
-fn write(path: &Path, content: &impl Serialize, readers: Readers) -> anyhow::Result<()> {
-    let text = serde_json::to_string_pretty(&Versioned { version: VERSION, content })? + "\n";
+fn write(path: &Path, content: &(impl Serialize + Format), readers: Readers) -> anyhow::Result<()> {
+    let stored = Versioned { version: content.version(), content };
+    let text = serde_json::to_string_pretty(&stored)? + "\n";
     files::replace(path, text.as_bytes(), readers)
         .with_context(|| format!("cannot write {}", path.display()))
 }

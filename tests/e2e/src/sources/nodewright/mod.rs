@@ -84,7 +84,7 @@ fn steps_get_their_arguments_variables_files_and_return_codes() {
     );
     apply(json!({"c": "c\n"})).exited(1);
     machine.await_package(
-        json!({"stage": "config", "detail": "the package expects the config file b"}),
+        json!({"stage": "config", "detail": "p 1.0.0 failed in config: the package expects the config file b"}),
     );
 }
 
@@ -105,7 +105,7 @@ fn a_retry_skips_the_steps_that_have_run_unless_they_guard_themselves_or_their_c
         machine.apply(&sourced("1.0.0", json!({"path": "p"}), json!({"attempts": 2}))).exited(1);
         assert_eq!(take_trace(&machine).replace("1.0.0 ", ""), expected);
         machine.await_package(
-            json!({"detail": "note.sh exited with 0, which is not among its returncodes"}),
+            json!({"detail": "p 1.0.0 failed in apply: note.sh exited with 0, which is not among its returncodes"}),
         );
     }
 }

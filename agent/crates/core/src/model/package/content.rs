@@ -6,7 +6,8 @@ use std::num::NonZeroU32;
 
 use serde::{Deserialize, Serialize};
 
-use super::spec::{IfKilled, Interrupt, Package, Stages};
+use super::secret::SecretEnv;
+use super::spec::{IfKilled, Interrupt, OnTimeout, Package, Stages};
 use crate::model::document::or_default;
 use crate::model::names::{EnvName, EnvValue, FileName, Name, Script, Version};
 use crate::model::period::Period;
@@ -21,9 +22,13 @@ pub struct Manifest {
     pub version: Option<Version>,
     #[serde(deserialize_with = "or_default")]
     pub env: BTreeMap<EnvName, EnvValue>,
+    #[serde(deserialize_with = "or_default", skip_serializing_if = "BTreeMap::is_empty")]
+    pub secret_env: SecretEnv,
     #[serde(deserialize_with = "or_default")]
     pub config: BTreeMap<FileName, String>,
     pub timeout: Option<Period>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub on_timeout: Option<OnTimeout>,
     pub attempts: Option<NonZeroU32>,
     pub if_killed: IfKilled,
     pub drain: bool,
@@ -66,10 +71,17 @@ impl Package {
         let (Some(_), Some(Content { manifest, .. })) = (&self.source, content) else {
             return self.clone();
         };
+        // The Rollout's variable wins, whichever of the two maps each has it in.
+        let mut env = merged(&manifest.env, &self.env);
+        env.retain(|name, _| !self.secret_env.contains_key(name));
+        let mut secret_env = merged(&manifest.secret_env, &self.secret_env);
+        secret_env.retain(|name, _| !self.env.contains_key(name));
         Self {
-            env: merged(&manifest.env, &self.env),
+            env,
+            secret_env,
             config: merged(&manifest.config, &self.config),
             timeout: self.timeout.or(manifest.timeout),
+            on_timeout: self.on_timeout.or(manifest.on_timeout),
             attempts: self.attempts.or(manifest.attempts),
             if_killed: match self.if_killed {
                 IfKilled::Hold => IfKilled::Hold,

@@ -6,11 +6,13 @@ pub mod nodewright;
 pub mod nodewright_id;
 pub mod nodewright_import;
 mod origin;
+mod secret;
 mod spec;
 pub mod validate;
 
 pub use self::origin::Origin;
+pub use self::secret::{SecretEnv, SecretKey, SecretSource};
 pub use self::spec::{
-    DEFAULT_ATTEMPTS, IfKilled, Interrupt, InterruptKind, MAX_PACKAGES, Package, Scripts, Stage,
-    Stages,
+    DEFAULT_ATTEMPTS, IfKilled, Interrupt, InterruptKind, MAX_PACKAGES, OnTimeout, Package,
+    Scripts, Stage, Stages,
 };

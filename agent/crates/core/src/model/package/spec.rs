@@ -8,6 +8,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::origin::Origin;
+use super::secret::{SecretEnv, SourceFields};
 use crate::model::document::{or_default, present, without_nulls};
 use crate::model::names::{EnvName, EnvValue, FileName, Name, Script, ServiceName, Version};
 use crate::model::period::Period;
@@ -35,6 +36,14 @@ pub struct Package {
     )]
     #[schemars(with = "BTreeMap<String, String>")]
     pub env: BTreeMap<EnvName, EnvValue>,
+    /// Variables that the node reads from a Secret or a file when a step starts. No change runs a stage.
+    #[serde(
+        default,
+        deserialize_with = "without_nulls",
+        skip_serializing_if = "BTreeMap::is_empty"
+    )]
+    #[schemars(with = "BTreeMap<String, SourceFields>")]
+    pub secret_env: SecretEnv,
     #[serde(
         default,
         deserialize_with = "without_nulls",
@@ -45,6 +54,9 @@ pub struct Package {
     /// The time limit for each step. The default is 1h.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(super) timeout: Option<Period>,
+    /// What becomes of a stage's script at its timeout. The default is kill.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub on_timeout: Option<OnTimeout>,
     /// How many times a failing stage is tried. The default is 3.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(super) attempts: Option<NonZeroU32>,
@@ -78,8 +90,10 @@ impl Package {
             version,
             depends_on: Vec::new(),
             env: BTreeMap::new(),
+            secret_env: BTreeMap::new(),
             config: BTreeMap::new(),
             timeout: None,
+            on_timeout: None,
             attempts: None,
             if_killed: IfKilled::default(),
             drain: false,
@@ -116,6 +130,14 @@ pub enum IfKilled {
     #[default]
     Rerun,
     Hold,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum OnTimeout {
+    #[default]
+    Kill,
+    Wait,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
@@ -219,5 +241,24 @@ impl Stage {
 impl fmt::Display for Stage {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.serialize(f)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_package_keeps_its_released_form_and_its_secrets_change_no_digest() {
+        let released = r#"{"name":"p","version":"1","env":{"A":"b"},"ifKilled":"rerun","drain":false,"uninstall":false,"stages":{}}"#;
+        let package: Package = serde_json::from_str(released).unwrap();
+        assert_eq!(serde_json::to_string(&package).unwrap(), released);
+
+        let secret_env = serde_json::from_value(json!({"T": {"file": "/t"}})).unwrap();
+        let with_secret = Package { secret_env, ..package.clone() };
+        let digest = text::digest(r#"[{"A":"b"},{}]"#);
+        assert_eq!([package.settings_digest(), with_secret.settings_digest()], [&*digest; 2]);
     }
 }

@@ -42,6 +42,9 @@ pub fn package(package: &Package) -> Result<(), String> {
         }
     }
     package.interrupt.iter().chain(package.config_interrupts.values()).try_for_each(interrupt)?;
+    if let Some(name) = package.secret_env.keys().find(|name| package.env.contains_key(name)) {
+        return Err(format!("`{name}` is in both `env` and `secretEnv`; keep one"));
+    }
     if let Some(source) = &package.source {
         source.validate(&package.version)?;
         if package.stages != Stages::default() {

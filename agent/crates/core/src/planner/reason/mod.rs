@@ -143,6 +143,8 @@ pub enum Reason {
 pub struct JobFailure {
     stage: String,
     cause: Option<String>,
+    /// A package's step has failed, so `cause` is a whole statement and there is output to read.
+    is_of_step: bool,
 }
 
 /// Why a verified node is not back in service. The text completes "waiting for ...".
@@ -318,7 +320,7 @@ impl Reason {
 
 impl From<&Job> for JobFailure {
     fn from(job: &Job) -> Self {
-        Self { stage: job.stage.clone(), cause: job.cause.clone() }
+        Self { stage: job.stage.clone(), cause: job.cause.clone(), is_of_step: job.step.is_some() }
     }
 }
 

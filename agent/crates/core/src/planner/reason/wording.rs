@@ -87,9 +87,7 @@ impl fmt::Display for Reason {
                 "{tool} has work under way on the node, and relies on our cordon; let it finish, or run `kubectl uncordon {node}`"
             ),
 
-            Self::JobFailed { node, failure } => {
-                write!(f, "{failure}; fix the cause and run `agent fleet retry {node}`")
-            }
+            Self::JobFailed { node, failure } => failure.describe_retry(node, f),
             Self::HardwareLost(failure) => write!(
                 f,
                 "{failure}; it ends by itself once the hardware is back, so fix that or run `agent reboot` on the node"
@@ -151,8 +149,21 @@ impl Stop {
     }
 }
 
+impl JobFailure {
+    fn describe_retry(&self, node: &str, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{self}; ")?;
+        if self.is_of_step {
+            write!(f, "read `agent fleet logs {node}`, ")?;
+        }
+        write!(f, "fix the cause and run `agent fleet retry {node}`")
+    }
+}
+
 impl fmt::Display for JobFailure {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if let (true, Some(statement)) = (self.is_of_step, &self.cause) {
+            return f.write_str(statement);
+        }
         write!(f, "the job failed in {}", self.stage)?;
         self.cause.as_ref().map_or(Ok(()), |cause| write!(f, ": {cause}"))
     }
