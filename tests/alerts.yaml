@@ -14,6 +14,7 @@ tests:
   - {series: 'nodekeeper_controller_power_cycles{state="done"}', values: 1+0x120}
   - {series: nodekeeper_controller_power_cycle_limit_reached, values: 0+0x120}
   - {series: 'nodekeeper_controller_rollout_nodes{rollout="r", state="waiting"}', values: 9+0x120}
+  - {series: 'nodekeeper_controller_alert_nodes{alert="TaintLimit"}', values: 0+0x120}
   promql_expr_test:
   - {expr: ALERTS, eval_time: 2h, exp_samples: []}
 - name: a node that an operator has quarantined is quiet
@@ -71,3 +72,118 @@ tests:
     - {labels: '{alertname="NodekeeperQuarantineLimit"}', value: 1}
     - {labels: '{alertname="NodekeeperPowerCycleLimit"}', value: 1}
     - {labels: '{alertname="NodekeeperPowerCycleFailed"}', value: 1}
+- name: the controller's alerts name their nodes, and not the node that the controller runs on
+  interval: 1m
+  input_series:
+  - {series: 'nodekeeper_controller_alert{node="own", alert="RolloutHalted", rollout="r", subject="b"}', values: 1+0x5}
+  - {series: 'nodekeeper_controller_alert{node="own", alert="RolloutHalted", rollout="r", subject="a"}', values: 1+0x5}
+  - {series: 'nodekeeper_controller_alert{node="own", alert="RolloutHalted", rollout="other", subject="c"}', values: 1+0x5}
+  - {series: 'nodekeeper_controller_alert{node="own", alert="DrainStuck", rollout="r", subject="d"}', values: 1+0x5}
+  - {series: 'nodekeeper_controller_alert{node="own", alert="SlotOverdue", rollout="r", subject="e"}', values: 1+0x5}
+  - {series: 'nodekeeper_controller_alert{node="own", alert="StepOverdue", rollout="r", subject="f"}', values: 1+0x5}
+  - {series: 'nodekeeper_controller_alert{node="own", alert="TaintLimit", rollout="", subject="g"}', values: 1+0x5}
+  - {series: 'nodekeeper_controller_alert_nodes{alert="TaintLimit"}', values: 1+0x5}
+  - {series: 'nodekeeper_controller_alert{node="own", alert="RepairsStopped", rollout="", subject="h"}', values: 1+0x5}
+  - {series: 'nodekeeper_controller_repairs_stopped', values: 1+0x5}
+  - {series: 'nodekeeper_controller_alert{node="own", alert="SelfTestsStopped", rollout="", subject="i"}', values: 1+0x5}
+  - {series: 'nodekeeper_controller_self_tests_stopped', values: 1+0x5}
+  - {series: 'nodekeeper_controller_alert{node="own", alert="SlurmDrainLimit", rollout="", subject="j"}', values: 1+0x5}
+  - {series: 'nodekeeper_controller_slurm_drains_refused', values: 1+0x5}
+  - {series: 'nodekeeper_controller_alert{node="own", alert="QuarantineLimit", rollout="", subject="k"}', values: 1+0x5}
+  - {series: 'nodekeeper_controller_quarantines_refused', values: 1+0x5}
+  - {series: 'nodekeeper_controller_alert{node="own", alert="PowerCycleLimit", rollout="", subject="l"}', values: 1+0x5}
+  - {series: 'nodekeeper_controller_power_cycle_limit_reached', values: 1+0x5}
+  alert_rule_test:
+  - alertname: NodekeeperRolloutHalted
+    eval_time: 2m
+    exp_alerts:
+    - exp_labels: {severity: critical, rollout: r}
+      exp_annotations:
+        nodes: a, b
+        summary: "The Rollout r is halted, since too many of its nodes have failed or are lost"
+        description: "`agent fleet why NODE` has the cause on each, and the command that helps."
+        runbook_url: docs/runbook.md#nodekeeperrollouthalted
+    - exp_labels: {severity: critical, rollout: other}
+      exp_annotations:
+        nodes: c
+        summary: "The Rollout other is halted, since too many of its nodes have failed or are lost"
+        description: "`agent fleet why NODE` has the cause on each, and the command that helps."
+        runbook_url: docs/runbook.md#nodekeeperrollouthalted
+  - alertname: NodekeeperDrainStuck
+    eval_time: 2m
+    exp_alerts:
+    - exp_labels: {severity: warning, rollout: r, node: d}
+      exp_annotations:
+        summary: "The drain of d for r does not end"
+        description: "`agent fleet why d` names what holds it up."
+        runbook_url: docs/runbook.md#nodekeeperdrainstuck
+  - alertname: NodekeeperSlotOverdue
+    eval_time: 2m
+    exp_alerts:
+    - exp_labels: {severity: warning, rollout: r, node: e}
+      exp_annotations:
+        summary: "e is overdue from its slot for r"
+        description: "`agent fleet why e` says what it waits for."
+        runbook_url: docs/runbook.md#nodekeeperslotoverdue
+  - alertname: NodekeeperStepOverdue
+    eval_time: 2m
+    exp_alerts:
+    - exp_labels: {severity: warning, rollout: r, node: f}
+      exp_annotations:
+        summary: "A step of r on f is past its timeout, and still runs"
+        description: "`agent logs --follow` on the node shows its output."
+        runbook_url: docs/runbook.md#nodekeeperstepoverdue
+  - alertname: NodekeeperTaintLimit
+    eval_time: 2m
+    exp_alerts:
+    - exp_labels: {severity: critical}
+      exp_annotations:
+        nodes: g
+        summary: "1 nodes are not fit for work and still take pods, because so many are tainted"
+        description: "Look for a bad check, or a fault in the fabric."
+        runbook_url: docs/runbook.md#nodekeepertaintlimit
+  - alertname: NodekeeperRepairsStopped
+    eval_time: 2m
+    exp_alerts:
+    - exp_labels: {severity: critical}
+      exp_annotations:
+        nodes: h
+        summary: "So many nodes want a repair that none is granted"
+        description: "Look for a bad probe, or a fault in the fabric."
+        runbook_url: docs/runbook.md#nodekeeperrepairsstopped
+  - alertname: NodekeeperSelfTestsStopped
+    eval_time: 2m
+    exp_alerts:
+    - exp_labels: {severity: critical}
+      exp_annotations:
+        nodes: i
+        summary: "So many nodes have failed a self-test that no scheduled one is granted"
+        description: "Run `agent fleet faults`, and check whether the test itself is wrong."
+        runbook_url: docs/runbook.md#nodekeeperselftestsstopped
+  - alertname: NodekeeperSlurmDrainLimit
+    eval_time: 2m
+    exp_alerts:
+    - exp_labels: {severity: critical}
+      exp_annotations:
+        nodes: j
+        summary: "1 faulty hosts may not drain themselves, because so many are drained in Slurm"
+        description: "Look for a bad check, or a fault in the fabric."
+        runbook_url: docs/runbook.md#nodekeeperslurmdrainlimit
+  - alertname: NodekeeperQuarantineLimit
+    eval_time: 2m
+    exp_alerts:
+    - exp_labels: {severity: critical}
+      exp_annotations:
+        nodes: k
+        summary: "1 nodes have quarantined themselves and stay in service, because so many are out"
+        description: "Look for a bad check, or a fault in the fabric."
+        runbook_url: docs/runbook.md#nodekeeperquarantinelimit
+  - alertname: NodekeeperPowerCycleLimit
+    eval_time: 2m
+    exp_alerts:
+    - exp_labels: {severity: critical}
+      exp_annotations:
+        nodes: l
+        summary: "So many nodes were power-cycled in the last hour that no other is"
+        description: "Look for a package that keeps nodes from booting, or a fault in the network."
+        runbook_url: docs/runbook.md#nodekeeperpowercyclelimit

@@ -103,6 +103,8 @@ monitoring:
   # The PodMonitor and the alerts need the Prometheus operator's CRDs.
   podMonitor: false
   alerts: false
+  # Where you have published docs/runbook.md. Each alert links to its own heading there.
+  runbookUrl: ""
   # A ConfigMap that Grafana's sidecar picks up.
   dashboard: false
   # Labels for the PodMonitor, the alerts and the dashboard.

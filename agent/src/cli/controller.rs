@@ -6,6 +6,7 @@ use std::process::ExitCode;
 use nodekeeper_cluster::controller::{self, Settings};
 use nodekeeper_cluster::power::PowerConfig;
 use nodekeeper_cluster::{client, crd};
+use nodekeeper_core::model::ledger::AlertAfter;
 use nodekeeper_core::model::period::Period;
 use nodekeeper_core::model::selection::Share;
 use nodekeeper_core::planner::fleet::{CLAIM_WITHIN, Tainting};
@@ -46,6 +47,12 @@ pub struct Arguments {
     /// Let no more hosts than this drain themselves in Slurm for a fault: 3, or 10% [default: half]
     #[arg(long, value_name = "LIMIT")]
     slurm_drain_limit: Option<Share>,
+    /// Raise an alert for a drain that lasts longer [default: 1h, and 24h in Slurm]
+    #[arg(long, value_name = "DURATION", value_parser = parse::<Period>)]
+    drain_alert_after: Option<Period>,
+    /// Raise an alert for a slot that is held for longer after its drain [default: 2h]
+    #[arg(long, value_name = "DURATION", value_parser = parse::<Period>)]
+    slot_alert_after: Option<Period>,
     /// Power-cycle a node that never returns from its reboot, through the BMCs that this file lists
     #[arg(long, value_name = "FILE")]
     power_config: Option<PathBuf>,
@@ -77,6 +84,10 @@ pub fn main(config: &Config, arguments: &Arguments) -> anyhow::Result<ExitCode> 
         },
         repair_limit: arguments.repair_limit.clone(),
         slurm_drain_limit: arguments.slurm_drain_limit.clone(),
+        alert_after: AlertAfter {
+            drain: arguments.drain_alert_after,
+            slot: arguments.slot_alert_after,
+        },
         power,
         watch_only: arguments.watch_only,
         own_node: config.kubernetes_node_name(),

@@ -1,9 +1,11 @@
 //! What the controller serves on its HTTP port.
 
-use nodekeeper_cluster::controller::stats::StatsSender;
+use nodekeeper_cluster::controller::stats::{NamedNode, Stats, StatsSender};
 use nodekeeper_core::model::finding::Verdict;
 use nodekeeper_core::model::power_cycle::CycleState;
 use nodekeeper_core::model::quarantine::Source;
+use nodekeeper_core::planner::explain::alerts::AlertKind;
+use nodekeeper_core::planner::explain::out_of_service::Cause;
 
 use super::metrics::Metrics;
 use super::server::{Readiness, Site};
@@ -91,6 +93,36 @@ impl Site for ControllerSite {
                 );
             }
         }
+        add_alerts(&mut metrics, &stats);
+        add_lost_gpu_time(&mut metrics, &stats);
         metrics
+    }
+}
+
+fn add_alerts(metrics: &mut Metrics, stats: &Stats) {
+    for kind in AlertKind::ALL {
+        let nodes = stats.alert_nodes.get(kind).copied().unwrap_or(0);
+        let help = "Nodes in each kind of alert";
+        metrics.count("controller_alert_nodes", help, &[("alert", kind)], nodes as u64);
+    }
+    for NamedNode { kind, rollout, node } in &stats.named {
+        // Prometheus would rename a label `node`, since the PodMonitor sets that to the controller's own.
+        metrics.flag(
+            "controller_alert",
+            "1 for each of the first few nodes in an alert",
+            &[("alert", kind), ("rollout", &rollout.as_deref().unwrap_or("")), ("subject", node)],
+            true,
+        );
+    }
+}
+
+fn add_lost_gpu_time(metrics: &mut Metrics, stats: &Stats) {
+    for cause in Cause::ALL {
+        metrics.total(
+            "controller_lost_gpu_seconds",
+            "GPU time out of service since this controller began to lead, by cause",
+            &[("cause", cause)],
+            stats.lost.seconds.get(cause).copied().unwrap_or(0.0),
+        );
     }
 }

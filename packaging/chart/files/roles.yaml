@@ -10,7 +10,7 @@ rules:
 - {apiGroups: [""], resources: [nodes], verbs: [get]}
 - {apiGroups: [""], resources: [nodes/status], verbs: [patch]}
 ---
-# For the agent, and for a controller with --power-config. It is bound in the namespace `default` alone,
+# For the agent, and for a controller without --watch-only. It is bound in the namespace `default` alone,
 # where Kubernetes keeps the Events of Nodes.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole

@@ -30,7 +30,7 @@ kind: PrometheusRule
 metadata:
   name: nodekeeper
   {{- include "nodekeeper.monitoring" . | nindent 2 }}
-spec: {{- .Files.Get "files/alerts.yaml" | nindent 2 }}
+spec: {{- .Files.Get "files/alerts.yaml" | replace "docs/runbook.md" (.Values.monitoring.runbookUrl | default "docs/runbook.md") | nindent 2 }}
 {{- end }}
 
 {{- if .Values.monitoring.dashboard }}

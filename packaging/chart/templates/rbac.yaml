@@ -35,7 +35,7 @@ subjects:
 {{- if eq (index . 1) "agent" }}
 - {apiGroup: rbac.authorization.k8s.io, kind: Group, name: "nodekeeper:agents"}
 {{- end }}
-{{- if and (eq (index . 0) "events") (include "nodekeeper.powerConfig" $) }}
+{{- if and (eq (index . 0) "events") (not $.Values.watchOnly) }}
 - {kind: ServiceAccount, name: nodekeeper-controller, namespace: {{ quote $.Release.Namespace }}}
 {{- end }}
 {{- end }}

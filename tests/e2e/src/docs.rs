@@ -100,7 +100,7 @@ fn every_yaml_example_is_a_valid_object_package_or_config() {
 fn every_link_leads_to_a_file_and_a_heading() {
     let anchor = |heading: &str| {
         let words = heading.trim_start_matches('#').trim().to_lowercase().replace(' ', "-");
-        words.replace(|c: char| !c.is_alphanumeric() && c != '-', "")
+        words.replace(|c: char| !c.is_alphanumeric() && !matches!(c, '-' | '_'), "")
     };
     for (page, text) in pages() {
         let links = text.split("](").skip(1).filter_map(|rest| Some(rest.split_once(')')?.0));

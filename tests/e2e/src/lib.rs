@@ -56,6 +56,7 @@ mod links;
 mod nvml_start;
 mod overdue;
 mod packages;
+mod paging;
 mod pcie;
 mod power_cycle;
 mod quarantine;

@@ -10,6 +10,7 @@ use nodekeeper_core::model::ledger::{self, Ledger};
 use nodekeeper_core::model::node_state::{Spec, Status};
 use nodekeeper_core::model::time::Moment;
 use nodekeeper_core::model::{budget, rollout_status, selection};
+use nodekeeper_core::planner::explain::overview::Runs;
 use nodekeeper_core::planner::explain::stored_status::StoredStatus;
 use nodekeeper_core::planner::fleet::{Fleet, Node, State};
 use nodekeeper_core::planner::other_tools;
@@ -136,14 +137,19 @@ impl Objects {
             }
         }
         objects.fleet.now = clock::now();
-        objects.fleet.repair_limit.clone_from(&objects.fleet.ledger.repair_limit);
-        objects.fleet.tainting.startup_key.clone_from(&objects.fleet.ledger.startup_taint);
+        objects.fleet.adopt_recorded_settings();
         Ok(objects)
     }
 
     /// An object's metadata as it was last read.
     pub fn version(&self, kind: Kind, name: &str) -> Option<&ObjectMeta> {
         Some(self.versions.get(&kind)?.get(name)?)
+    }
+
+    /// The latest run of each Rollout, as its status has it.
+    pub fn runs(&self) -> Runs {
+        let run = |rollout: &RolloutObject| rollout.stored.status.run.clone();
+        self.rollouts.iter().map(|(name, rollout)| (name.clone(), run(rollout))).collect()
     }
 
     pub fn names(&self, kind: Kind) -> impl Iterator<Item = &String> {

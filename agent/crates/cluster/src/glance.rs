@@ -43,7 +43,7 @@ pub async fn list(client: &Client) -> Result<Objects, Error> {
         }
     }
     objects.fleet.now = clock::now();
-    objects.fleet.repair_limit.clone_from(&objects.fleet.ledger.repair_limit);
+    objects.fleet.adopt_recorded_settings();
     Ok(objects)
 }
 

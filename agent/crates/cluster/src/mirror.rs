@@ -10,6 +10,7 @@ use kube::runtime::watcher;
 use nodekeeper_core::model::fault_summary::FaultSummary;
 use nodekeeper_core::model::time::Moment;
 use nodekeeper_core::planner::explain::faults::reporting::Summaries;
+use nodekeeper_core::planner::explain::overview::Runs;
 use nodekeeper_core::planner::fleet::Fleet;
 use serde::Deserialize;
 use tokio::time::Instant;
@@ -96,6 +97,10 @@ pub struct Mirror {
 
 impl Mirror {
     /// Its `now` is when the copy was last known to be current.
+    pub fn runs(&self) -> Runs {
+        self.objects.runs()
+    }
+
     pub fn fleet(&self) -> &Fleet {
         &self.objects.fleet
     }
@@ -133,7 +138,7 @@ impl Mirror {
             fleet.now = clock::now();
             // As for a command, an agent's silence counts whenever we began to watch.
             fleet.awake_since = Moment::default();
-            fleet.repair_limit.clone_from(&fleet.ledger.repair_limit);
+            fleet.adopt_recorded_settings();
         }
         has_changed
     }

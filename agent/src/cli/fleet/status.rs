@@ -49,7 +49,7 @@ pub async fn main(
     if let Some(cause) = &objects.ledger_error {
         bail!("the ledger is damaged: {cause}");
     }
-    let overview = Overview::of(&objects.fleet, commands);
+    let overview = Overview::of(&objects.fleet, &objects.runs(), commands);
     output.print(&overview.report(&objects.fleet, |name, _| picked.has(name)), screen)
 }
 
@@ -114,6 +114,7 @@ fn rollouts(rows: &[RolloutRow]) -> String {
             cell(rollout.phase, phase_style(rollout.phase)),
             plain(format!("[{:-<1$}]", "#".repeat(filled as usize), BAR_WIDTH as usize)),
             plain(format!("{}/{}", counts.done, counts.not_ignored())),
+            plain(rollout.cost().unwrap_or_default()),
         ]
     });
     let before = table("  ", lines);

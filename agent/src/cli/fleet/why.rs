@@ -5,8 +5,8 @@ use std::fmt::Write;
 use anyhow::Context;
 use kube::Client;
 use nodekeeper_core::model::time::Moment;
-use nodekeeper_core::planner;
-use nodekeeper_core::planner::explain::why::{self, Report};
+use nodekeeper_core::planner::explain::progress::Explanation;
+use nodekeeper_core::planner::explain::why::{self, Report, Row};
 
 use super::picks::Filter;
 use super::{cluster, tables};
@@ -23,9 +23,8 @@ pub async fn main(client: &Client, filter: &Filter, output: Output) -> anyhow::R
     let names = filter.resolve(client).await?;
     let is_picked = |draining: &str| names.iter().any(|name| name == draining);
     let fleet = cluster::read_with_drains(client, is_picked).await?;
-    let plan = planner::plan(&fleet);
-    let report =
-        |node| why::of(&fleet, &plan, node).with_context(|| format!("there is no node `{node}`"));
+    let mut reporter = why::reporter(&fleet);
+    let report = |node| reporter(node).with_context(|| format!("there is no node `{node}`"));
     let nodes = names.iter().map(report).collect::<Result<Vec<_>, _>>()?;
     match &*nodes {
         [report] if filter.is_one_name() => output.print(report, |report| text(report, fleet.now)),
@@ -41,10 +40,19 @@ fn text(report: &Report, now: Moment) -> String {
         None if report.rollouts.is_empty() => "is selected by no Rollout".to_owned(),
         None => "holds no slot".to_owned(),
     };
-    let rows = report.rollouts.iter().map(|row| {
-        vec![cell(row.name, DIM), tables::state(row.state), plain(row.explanation.text())]
+    let rows = report.rollouts.iter().flat_map(|row| {
+        let wait =
+            vec![cell(row.name, DIM), tables::state(row.state), plain(row.explanation.text())];
+        let below = details(row, now).map(|detail| vec![plain(""), plain(""), cell(detail, DIM)]);
+        std::iter::once(wait).chain(below)
     });
     let mut text = format!("{} {slot}\n{}", cell(report.node, BOLD), table("  ", rows));
+    if let Some(until) = report.claim_by {
+        let _ = writeln!(text, "  It loses the slot unless it starts by {}", deadline(until, now));
+    }
+    if let Some(until) = report.return_by {
+        let _ = writeln!(text, "  It counts as lost unless it reports by {}", deadline(until, now));
+    }
     if let Some(hold) = report.hold {
         let _ = writeln!(text, "  It is on hold {}", plain(hold));
     }
@@ -61,6 +69,9 @@ fn text(report: &Report, now: Moment) -> String {
     }
     if let Some(wait) = &report.agent {
         let _ = writeln!(text, "  Its agent is {}", plain(wait.text()));
+        if let Some(line) = deadline_of(wait, now) {
+            let _ = writeln!(text, "    {line}");
+        }
     }
     if let Some(since) = report.silent_since {
         let age = render::age(since.0, now.0);
@@ -74,4 +85,25 @@ fn text(report: &Report, now: Moment) -> String {
         let _ = writeln!(text, "  Its drain {}", plain(left));
     }
     text
+}
+
+/// The lines under a row's reason.
+fn details(row: &Row, now: Moment) -> impl Iterator<Item = String> {
+    let place =
+        row.queue.map(|queue| format!("place in the queue: {} of {}", queue.place, queue.length));
+    deadline_of(&row.explanation, now).into_iter().chain(place)
+}
+
+fn deadline_of(explanation: &Explanation, now: Moment) -> Option<String> {
+    Some(format!("deadline: {}", deadline(explanation.0.as_ref()?.until()?, now)))
+}
+
+/// `2027-01-04 08:00:00 UTC (in 3m 20s)`
+fn deadline(until: Moment, now: Moment) -> String {
+    let clock = render::clock(until.0);
+    if now <= until {
+        format!("{clock} (in {})", render::age(now.0, until.0))
+    } else {
+        format!("{clock} ({} ago)", render::age(until.0, now.0))
+    }
 }

@@ -59,7 +59,10 @@ impl Live {
                     label_keys.insert(key.clone());
                 }
             }
-            View { overview: Overview::of(self.fleet(), &self.commands), label_keys }
+            View {
+                overview: Overview::of(self.fleet(), &self.mirror.runs(), &self.commands),
+                label_keys,
+            }
         })
     }
 }

@@ -59,6 +59,7 @@ fn one_bad_check_on_every_host_drains_half_of_them(release: Release) {
         let refused = json!({"maintenance": {"waitingCode": "slurm_drain_limit"}});
         host.await_status(refused.clone());
         assert_mentions(&controller.stderr(), &[&format!("{name} is faulty and may not drain")]);
+        crate::rig::await_paged(&cluster, &controller, "SlurmDrainLimit", name);
         // No restart, health check or Prolog gets round the cap.
         host.power_off();
         host.start_agent();

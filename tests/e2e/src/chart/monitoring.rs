@@ -9,7 +9,8 @@ use crate::rig::{
 
 fn panel_queries() -> Vec<String> {
     let dashboard: Value = serde_json::from_str(&file("files/dashboard.json")).unwrap();
-    let query = |panel: &Value| panel["targets"][0]["expr"].as_str().unwrap().to_owned();
+    let query =
+        |panel: &Value| panel["targets"][0]["expr"].as_str().unwrap().replace("$__range", "6h");
     dashboard["panels"].as_array().unwrap().iter().map(query).collect()
 }
 
@@ -51,6 +52,13 @@ fn every_metric_in_the_alerts_and_the_dashboard_is_served() {
         json!({}),
     );
 
+    // A series that names a node is there only during an alert, so another Rollout halts.
+    cluster.add_node("b", json!({"metadata": {"labels": {"pool": "other"}}}));
+    let mut b = cluster.host("b");
+    b.start_agent();
+    let fails = package("q", &[], json!({"attempts": 1, "stages": {"apply": {"run": "false"}}}));
+    cluster.create("q", &[fails], json!({"nodeSelector": {"matchLabels": {"pool": "other"}}}));
+
     let queries = panel_queries().join("\n") + &file("files/alerts.yaml");
     let words = queries.split(|c: char| !c.is_ascii_alphanumeric() && c != '_');
     let names: Vec<_> = words.filter(|word| word.starts_with("nodekeeper_")).collect();
@@ -59,7 +67,7 @@ fn every_metric_in_the_alerts_and_the_dashboard_is_served() {
         wait_until(name, || {
             let served =
                 [a.agent.as_ref().unwrap(), &controller].map(|server| http(server, "GET /metrics"));
-            served.concat().contains(&format!("# TYPE {name} "))
+            served.concat().contains(&format!("# TYPE {} ", name.trim_end_matches("_total")))
         });
     }
 }

@@ -78,6 +78,7 @@ fn the_limit_outlasts_the_slot_the_controller_and_the_ledger() {
     let metrics = http(&second, "GET /metrics");
     assert_mentions(&metrics, &["limit_reached 1.0", r#"power_cycles{state="done"} 1"#]);
     assert_valid_metrics(&metrics);
+    crate::rig::await_paged(&cluster, &second, "PowerCycleLimit", refused.name);
     assert_eq!(cluster.workstation.trace(), [cycled.name]);
 }
 

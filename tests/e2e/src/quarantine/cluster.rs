@@ -285,6 +285,7 @@ fn no_more_nodes_quarantine_themselves_than_the_cap_allows() {
     cluster.await_why("b", &["stays in service"]);
     await_release(&b);
     assert_mentions(&controller.stderr(), &["b has quarantined itself and stays in service"]);
+    crate::rig::await_paged(&cluster, &controller, "QuarantineLimit", "b");
     assert_eq!(cluster.most_cordoned(), 1);
 
     // A Rollout that includes quarantined nodes may not wipe the fault of one that is refused.

@@ -30,11 +30,20 @@ pub fn http_at(address: &str, method_and_path: &str) -> String {
     response
 }
 
+/// promtool reads only the format before OpenMetrics, whose comments name a counter with its `_total`.
+fn as_older_format(metrics: &str) -> String {
+    let types = metrics.lines().filter_map(|line| line.strip_prefix("# TYPE "));
+    let counters = types.filter_map(|line| line.strip_suffix(" counter"));
+    counters.fold(metrics.to_owned(), |text, name| {
+        text.replace(&format!(" {name} "), &format!(" {name}_total "))
+    })
+}
+
 #[track_caller]
 pub fn assert_valid_metrics(response: &str) {
     if needs("promtool", Command::new("promtool").arg("--version").output().is_ok()) {
         let body = tempfile::NamedTempFile::new().unwrap();
-        std::fs::write(&body, response.split_once("\r\n\r\n").unwrap().1).unwrap();
+        std::fs::write(&body, as_older_format(response.split_once("\r\n\r\n").unwrap().1)).unwrap();
         let mut check = Command::new("sh");
         Process::start(check.args(["-c", "promtool check metrics < \"$0\""]).arg(body.path()))
             .finish()

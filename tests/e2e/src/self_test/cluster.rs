@@ -180,6 +180,8 @@ fn a_wrong_scheduled_test_cannot_fail_a_whole_fleet() {
     let untested = || hosts.iter().filter(|host| host.status()["health"]["verdict"] == "ready");
     assert_stays("two are untested", A_WHILE, || untested().count() == 2);
     cluster.await_why(untested().next().unwrap().name, &["scheduled self-tests are stopped"]);
+    let failed = hosts.iter().find(|host| host.status()["health"]["verdict"] != "ready");
+    crate::rig::await_paged(&cluster, &controller, "SelfTestsStopped", failed.unwrap().name);
     wait_until("only one to be out", || {
         names.iter().filter(|name| cluster.is_cordoned(name)).count() == 1
     });

@@ -9,12 +9,14 @@
 //! | `drains` | the tasks that evict and count pods |
 //! | `power_cycles` | the tasks that talk to BMCs |
 //! | `statuses` | when the statuses of Rollouts and Budgets are written |
+//! | `paging` | the log lines and Events of alerts |
 //! | `stats` | the numbers behind `/metrics` |
 
 mod drains;
 pub(crate) mod heartbeat;
 mod leader;
 mod outbox;
+mod paging;
 mod power_cycles;
 mod reconciler;
 mod settings;

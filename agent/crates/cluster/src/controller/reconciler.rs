@@ -15,10 +15,11 @@ use tokio::time::{Instant, sleep_until};
 use super::drains::Drains;
 use super::heartbeat::{Answer, Heartbeat};
 use super::outbox::Outbox;
+use super::paging::Paging;
 use super::power_cycles::PowerCycles;
 use super::settings::Settings;
 use super::silence::SilenceMarks;
-use super::stats::{Stats, StatsSender};
+use super::stats::StatsSender;
 use super::statuses::Statuses;
 use super::write::Request;
 use crate::cache::{Changed, Objects};
@@ -44,7 +45,7 @@ pub struct Reconciler {
     power_cycles: PowerCycles,
     statuses: Statuses,
     silence_marks: SilenceMarks,
-    stats: StatsSender,
+    paging: Paging,
     /// `None` once a change has made the last full plan useless.
     full_plan: Option<FullPlan>,
     planned_at: Instant,
@@ -57,12 +58,6 @@ struct FullPlan {
     made_at: Instant,
 }
 
-impl Drop for Reconciler {
-    fn drop(&mut self) {
-        self.stats.send_replace(None);
-    }
-}
-
 impl Reconciler {
     pub fn new(client: &Client, own_pod: String, settings: &Settings, stats: StatsSender) -> Self {
         let mut objects = Objects::default();
@@ -70,6 +65,7 @@ impl Reconciler {
         objects.fleet.tainting = settings.tainting.clone();
         objects.fleet.repair_limit.clone_from(&settings.repair_limit);
         objects.fleet.slurm_drain_limit.clone_from(&settings.slurm_drain_limit);
+        objects.fleet.alert_after = settings.alert_after;
         objects.fleet.own_node = Some(settings.own_node.clone());
         objects.fleet.pods = Some(BTreeMap::new());
         objects.fleet.power = settings.power.as_ref().map(|config| config.for_planner().into());
@@ -84,7 +80,7 @@ impl Reconciler {
             power_cycles: PowerCycles::new(settings.power.clone()),
             statuses: Statuses::default(),
             silence_marks: SilenceMarks::new(client.clone()),
-            stats,
+            paging: Paging::new(client.clone(), stats, settings.watch_only),
             full_plan: None,
             planned_at: Instant::now(),
             changed_since_plan: false,
@@ -217,7 +213,7 @@ impl Reconciler {
     /// Plans for every node, and caches the plan. Also returns the status writes that are due.
     fn plan_in_full(&mut self) -> (Orders, Vec<Request>) {
         let plan = planner::plan(&self.objects.fleet);
-        self.publish_stats(&plan);
+        self.paging.publish(&self.objects, &plan);
         let statuses = self.statuses.due(&self.objects, &plan, self.watch_only);
         self.silence_marks.reconcile(&self.objects);
         let Plan { orders, cache, .. } = plan;
@@ -228,16 +224,5 @@ impl Reconciler {
         self.full_plan = Some(FullPlan { cache, made_at: Instant::now() });
         self.changed_since_full_plan = false;
         (orders, statuses)
-    }
-
-    /// Also logs when repairs stop, and when they resume.
-    fn publish_stats(&self, plan: &Plan) {
-        let previous = self.stats.send_replace(Some(Stats::of(&self.objects.fleet, plan)));
-        let were_stopped = previous.is_some_and(|stats| stats.are_repairs_stopped);
-        match &plan.repair_stop {
-            Some(why) if !were_stopped => tracing::warn!("{why}"),
-            None if were_stopped => tracing::info!("repairs are granted again"),
-            _ => {}
-        }
     }
 }

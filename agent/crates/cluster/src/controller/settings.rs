@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use nodekeeper_core::model::ledger::AlertAfter;
 use nodekeeper_core::model::selection::Share;
 use nodekeeper_core::planner::fleet::Tainting;
 
@@ -20,6 +21,7 @@ pub struct Settings {
     pub repair_limit: Option<Share>,
     /// The most hosts that may drain themselves in Slurm for a fault.
     pub slurm_drain_limit: Option<Share>,
+    pub alert_after: AlertAfter,
     /// `None` power-cycles no node.
     pub power: Option<Arc<PowerConfig>>,
     /// Runs no Rollout: only marks nodes whose agent is silent, and deletes the NodeStates of nodes

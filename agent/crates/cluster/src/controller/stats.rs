@@ -5,8 +5,15 @@ use std::collections::BTreeMap;
 use nodekeeper_core::model::finding::Verdict;
 use nodekeeper_core::model::power_cycle::CycleState;
 use nodekeeper_core::model::quarantine::Source;
+use nodekeeper_core::planner::explain::alerts::{Alert, AlertKind};
+use nodekeeper_core::planner::explain::out_of_service::{self, Cause};
 use nodekeeper_core::planner::fleet::{Fleet, State};
 use nodekeeper_core::planner::{Plan, power, quarantine};
+use tokio::time::Instant;
+
+/// The most nodes that the metrics name for one kind of alert, so that one bad check does not add a
+/// series for every node. Each halted Rollout has this many to itself.
+const MAX_NAMED: usize = 20;
 
 /// Holds `None` unless this controller leads.
 pub type StatsSender = tokio::sync::watch::Sender<Option<Stats>>;
@@ -33,12 +40,60 @@ pub struct Stats {
     pub verdicts: [usize; 3],
     /// For each Rollout, the number of its nodes in each state.
     pub rollouts: BTreeMap<String, BTreeMap<&'static str, u64>>,
+    /// How many nodes each kind of alert has.
+    pub alert_nodes: BTreeMap<AlertKind, usize>,
+    /// The first few of those nodes.
+    pub named: Vec<NamedNode>,
+    pub lost: LostGpuTime,
+}
+
+#[derive(Clone)]
+pub struct NamedNode {
+    pub kind: AlertKind,
+    pub rollout: Option<String>,
+    pub node: String,
+}
+
+/// The GPU time that has been out of service since this controller began to lead.
+#[derive(Clone)]
+pub struct LostGpuTime {
+    pub seconds: BTreeMap<Cause, f64>,
+    /// The GPUs that were out at `counted_at`.
+    gpus: BTreeMap<Cause, u64>,
+    counted_at: Instant,
+}
+
+impl LostGpuTime {
+    /// The GPUs that the last plan found count until this one.
+    #[expect(clippy::cast_precision_loss, reason = "Prometheus keeps every value as a float")]
+    fn after(earlier: Option<&Self>, fleet: &Fleet) -> Self {
+        let counted_at = Instant::now();
+        let mut seconds = earlier.map(|earlier| earlier.seconds.clone()).unwrap_or_default();
+        if let Some(earlier) = earlier {
+            let elapsed = counted_at.duration_since(earlier.counted_at).as_secs_f64();
+            for (cause, gpus) in &earlier.gpus {
+                *seconds.entry(*cause).or_default() += *gpus as f64 * elapsed;
+            }
+        }
+        Self { seconds, gpus: out_of_service::gpus_by_cause(fleet), counted_at }
+    }
 }
 
 impl Stats {
-    pub(super) fn of(fleet: &Fleet, plan: &Plan) -> Self {
-        let nodes_with =
-            |verdict| fleet.nodes.values().filter(|node| node.hardware == Some(verdict)).count();
+    pub(super) fn of(fleet: &Fleet, plan: &Plan, alerts: &[Alert], earlier: Option<&Self>) -> Self {
+        let verdicts: Vec<_> = (fleet.nodes.iter())
+            .filter_map(|(name, node)| out_of_service::verdict(fleet, name, node))
+            .collect();
+        let nodes_with = |verdict| verdicts.iter().filter(|other| **other == verdict).count();
+        let (mut alert_nodes, mut named) = (BTreeMap::<_, usize>::new(), Vec::new());
+        for Alert { kind, rollout, nodes, .. } in alerts {
+            let counted = alert_nodes.entry(*kind).or_default();
+            let taken = if *kind == AlertKind::RolloutHalted { 0 } else { *counted };
+            named.extend(nodes.iter().take(MAX_NAMED.saturating_sub(taken)).map(|node| {
+                NamedNode { kind: *kind, rollout: rollout.clone(), node: node.clone() }
+            }));
+            *counted += nodes.len();
+        }
         let is_silent = |(name, state): &(&String, &State)| {
             state.status.as_ref().is_some_and(|status| {
                 !status.under_way
@@ -77,6 +132,9 @@ impl Stats {
             silent: fleet.states.iter().filter(is_silent).count(),
             verdicts: Verdict::ALL.map(nodes_with),
             rollouts,
+            alert_nodes,
+            named,
+            lost: LostGpuTime::after(earlier.map(|stats| &stats.lost), fleet),
         }
     }
 }

@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::finding::Finding;
 use super::hold::Hold;
+use super::period::Period;
 use super::power_cycle::PowerCycles;
 use super::selection::{Labels, Share};
 use super::strategy::Strategy;
@@ -64,6 +65,47 @@ pub struct Ledger {
     pub self_quarantined: SelfQuarantined,
     #[serde(skip_serializing_if = "PowerCycles::is_empty")]
     pub power_cycles: PowerCycles,
+    /// The controller's `--taint-unready` while it leaves a node untainted, so that a client can tell which.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub taint_limit: Option<Share>,
+    #[serde(skip_serializing_if = "AlertAfter::is_empty")]
+    pub alert_after: AlertAfter,
+    #[serde(skip_serializing_if = "GpuTime::is_empty")]
+    pub gpu_time: GpuTime,
+}
+
+/// The controller's `--drain-alert-after` and `--slot-alert-after`, kept here so that a client judges as it does.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct AlertAfter {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub drain: Option<Period>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub slot: Option<Period>,
+}
+
+impl AlertAfter {
+    fn is_empty(&self) -> bool {
+        *self == Self::default()
+    }
+}
+
+/// What the slots that have ended have cost.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct GpuTime {
+    /// GPU-seconds, by Rollout.
+    pub seconds: BTreeMap<String, u64>,
+    /// The slots that are still set aside, and were added to `seconds` when an operator quarantined their nodes.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    #[schemars(with = "Vec<u64>")]
+    pub stopped: BTreeSet<u64>,
+}
+
+impl GpuTime {
+    fn is_empty(&self) -> bool {
+        *self == Self::default()
+    }
 }
 
 /// The Nodes that have quarantined themselves within the fleet's cap, and may be cordoned for it.

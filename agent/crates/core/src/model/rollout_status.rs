@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use super::time::Moment;
 
-#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Status {
     pub observed_generation: i64,
@@ -15,6 +15,51 @@ pub struct Status {
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub batches: Vec<Batch>,
     pub conditions: Vec<Condition>,
+    #[serde(flatten)]
+    pub run: Run,
+}
+
+// A doc comment here would become the description of the whole status.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Run {
+    /// When the latest run began. A run lasts until one set of packages is complete and has soaked.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub started_at: Option<Moment>,
+    /// When the run's last node was done. Absent while the Rollout is not complete.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub finished_at: Option<Moment>,
+    /// The GPUs of each node that the run has drained, times the hours that it was out.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub gpu_hours: Option<f64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub previous_run: Option<EndedRun>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub accounting: Option<Accounting>,
+}
+
+/// The run before the latest.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct EndedRun {
+    pub started_at: Moment,
+    /// Absent if the edit came while a node that had joined later was catching up.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub finished_at: Option<Moment>,
+    pub gpu_hours: f64,
+}
+
+/// What the next controller needs to go on counting.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Accounting {
+    /// The cost of the run's slots that have ended.
+    pub gpu_seconds: u64,
+    /// The Rollout's sum in the ledger, when it was last added to that.
+    pub ledger_seconds: u64,
+    /// The digest of the packages with which the run was complete and had soaked.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub completed: Option<String>,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]

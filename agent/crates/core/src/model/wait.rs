@@ -114,6 +114,7 @@ fn the_runbook_has_a_heading_for_each_code() {
     let mut headings: Vec<_> = runbook
         .lines()
         .filter_map(|line| line.strip_prefix("### "))
+        .filter(|heading| !heading.starts_with("Nodekeeper"))
         .map(|code| code.trim_matches('`'))
         .collect();
     let mut codes: Vec<_> = WaitCode::VARIANTS.iter().map(ToString::to_string).collect();

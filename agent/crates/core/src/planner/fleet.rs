@@ -19,7 +19,7 @@ use super::windows::Opening;
 use crate::model::finding::Verdict;
 use crate::model::hold::Hold;
 use crate::model::job_kind::JobKind;
-use crate::model::ledger::{self, Ledger, MAX_GRANT, Slot};
+use crate::model::ledger::{self, AlertAfter, Ledger, MAX_GRANT, Slot};
 use crate::model::node_state::{Displaced, JobState, Spec, Status};
 use crate::model::selection::{Labels, Share};
 use crate::model::time::Moment;
@@ -40,6 +40,8 @@ pub struct Fleet {
     pub repair_limit: Option<Share>,
     /// The most hosts that may drain themselves in Slurm for a fault. `None` is half of them.
     pub slurm_drain_limit: Option<Share>,
+    /// The controller's flags, on their way to the ledger. Alerts go by the ledger's copy.
+    pub alert_after: AlertAfter,
     /// `None` unless the controller may power-cycle nodes.
     pub power: Option<Arc<PowerSettings>>,
     pub power_tasks: PowerTasks,
@@ -73,6 +75,7 @@ impl Default for Fleet {
             tainting: Tainting::default(),
             repair_limit: None,
             slurm_drain_limit: None,
+            alert_after: AlertAfter::default(),
             power: None,
             power_tasks: PowerTasks::default(),
             rollouts: Vec::new(),
@@ -181,6 +184,13 @@ pub struct PodCount {
 }
 
 impl Fleet {
+    /// For a client, which has no flags of the controller's: takes those that the ledger records.
+    pub fn adopt_recorded_settings(&mut self) {
+        self.repair_limit.clone_from(&self.ledger.repair_limit);
+        self.tainting.startup_key.clone_from(&self.ledger.startup_taint);
+        self.tainting.unready_cap.clone_from(&self.ledger.taint_limit);
+    }
+
     pub fn rollout(&self, name: &str) -> Option<&ValidRollout> {
         self.rollouts.iter().find(|rollout| rollout.name() == name)
     }

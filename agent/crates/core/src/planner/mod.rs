@@ -26,6 +26,7 @@ pub mod eligibility;
 pub mod explain;
 mod fault_drains;
 pub mod fleet;
+mod gpu_time;
 pub mod gpus;
 pub mod manifest;
 mod new_nodes;
@@ -37,6 +38,7 @@ pub mod protocol;
 pub mod quarantine;
 mod readiness;
 pub mod reason;
+mod refused_taints;
 mod schedule;
 pub mod settings;
 pub mod taints;
@@ -170,6 +172,7 @@ fn decide<'a, 'n>(
     if let Some(Capped { fault_drains, self_quarantined }) = capped {
         next_ledger.fault_drains = fault_drains;
         next_ledger.self_quarantined = self_quarantined;
+        next_ledger.taint_limit = refused_taints::reached_limit(context.fleet);
     }
     next_ledger.power_cycles = power.cycles;
     let mut writes = Vec::new();

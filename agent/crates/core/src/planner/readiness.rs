@@ -58,7 +58,7 @@ pub fn writes<'a>(
     writes
 }
 
-fn may_taint(fleet: &Fleet, name: &str, node: &Node) -> bool {
+pub fn may_taint(fleet: &Fleet, name: &str, node: &Node) -> bool {
     fleet.tainting.unready_cap.is_some()
         || fleet.report(name, &node.uid).is_some_and(|(_, status)| status.needs_person.is_some())
 }

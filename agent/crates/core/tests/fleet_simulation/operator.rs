@@ -148,6 +148,7 @@ fn answer(world: &mut World, host: HostName, code: WaitCode, rollout: Option<Rol
         | WaitCode::SlotUnconfirmed
         | WaitCode::Soak
         | WaitCode::Step
+        | WaitCode::StepOverdue
         | WaitCode::Registry
         | WaitCode::StoppedByController
         | WaitCode::WindowClosed => return false,
@@ -172,7 +173,6 @@ fn answer(world: &mut World, host: HostName, code: WaitCode, rollout: Option<Rol
         | WaitCode::SlurmPower
         | WaitCode::SlurmResume
         | WaitCode::SlurmUnreachable
-        | WaitCode::StepOverdue
         | WaitCode::TooManyNodes
         | WaitCode::Uninstall => panic!("nothing in the simulation is a cause for {code}"),
     }

@@ -44,6 +44,13 @@ pub fn page(live: &Live, name: &str, filter: &Filter) -> Result<Page, String> {
         section {
             h2 { "Progress " span .note { (text(join(&rollout.packages, ", "))) } }
             (parts::progress(&counts))
+            @if let (Some(started), Some(cost)) = (rollout.run.started_at, rollout.cost()) {
+                p .note {
+                    "Started " (started)
+                    @if let Some(finished) = rollout.run.finished_at { ", finished " (finished) }
+                    "; " (cost)
+                }
+            }
             @for batch in &rollout.batches { p .note { (text(describe(batch))) } }
             @if let Some(reason) = &rollout.waiting_for { p { (message(reason)) } }
             (parts::command(&live.commands.fleet(&["watch", name])))

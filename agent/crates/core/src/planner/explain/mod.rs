@@ -3,6 +3,7 @@
 //! Each view is a function of the Fleet that returns a serialisable value, so that a terminal and a
 //! web page can show the same facts.
 
+pub mod alerts;
 pub mod budget_status;
 pub mod capacity;
 pub mod dry_run;
@@ -10,11 +11,14 @@ mod failure;
 pub mod faults;
 pub mod holds;
 pub mod node_history;
+pub mod out_of_service;
 pub mod overview;
 mod power;
 pub mod progress;
+pub mod queue_place;
 pub mod resume;
 pub mod rollout_status;
+pub mod run;
 pub mod selectors;
 pub mod self_test;
 pub mod silence;

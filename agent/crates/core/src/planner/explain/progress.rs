@@ -272,7 +272,7 @@ fn drain_wait(holder: &Holder) -> Option<Reason> {
 }
 
 /// When an unclaimed slot is taken back: at `drain.timeout`, or when a window closes.
-fn drain_deadline(holder: &Holder) -> Option<Moment> {
+pub(super) fn drain_deadline(holder: &Holder) -> Option<Moment> {
     if holder.phase != Phase::Granted {
         return None;
     }

@@ -12,7 +12,9 @@ use crate::planner::validated::ValidRollout;
 use crate::text::join;
 
 const NODES_NAMED: usize = 5;
+pub(super) const SELECTS_NODES: &str = "SelectsNodes";
 
+/// The run is left as it is stored. `run::next` moves it on.
 pub fn of(
     fleet: &Fleet,
     rollout: &ValidRollout,
@@ -24,8 +26,13 @@ pub fn of(
         return of_stopped("TooManyNodes", &cause, stored, fleet.now);
     }
     let counts = count(nodes);
-    let phase = phase(rollout, &counts);
-    let conditions = [ready(fleet, rollout, nodes, &counts, phase), taint_not_tolerable(nodes)];
+    let phase = phase_of(fleet, rollout, nodes);
+    let conditions = [
+        ready(fleet, rollout, nodes, &counts, phase),
+        taint_not_tolerable(nodes),
+        soaked(fleet, rollout, phase),
+        selects_nodes(fleet, rollout),
+    ];
     let conditions = conditions.map(|condition| {
         condition.replacing(&stored.status.conditions, stored.generation, fleet.now)
     });
@@ -36,6 +43,7 @@ pub fn of(
         counts,
         batches: batches.map(batch_status).collect(),
         conditions: conditions.into(),
+        run: stored.status.run.clone(),
     }
 }
 
@@ -46,6 +54,7 @@ pub fn of_stopped(reason: &str, cause: &str, stored: &StoredStatus<Status>, now:
         observed_generation: stored.generation,
         phase: Phase::Blocked,
         conditions: vec![ready.replacing(&stored.status.conditions, stored.generation, now)],
+        run: stored.status.run.clone(),
         ..Status::default()
     }
 }
@@ -67,7 +76,8 @@ pub(super) fn count(nodes: &RolloutProgress) -> Counts {
     counts
 }
 
-fn phase(rollout: &ValidRollout, counts: &Counts) -> Phase {
+pub fn phase_of(fleet: &Fleet, rollout: &ValidRollout, nodes: &RolloutProgress) -> Phase {
+    let counts = count(nodes);
     if counts.done == counts.not_ignored() {
         Phase::Complete
     } else if rollout.spec.paused {
@@ -76,11 +86,60 @@ fn phase(rollout: &ValidRollout, counts: &Counts) -> Phase {
         Phase::Halted
     } else if counts.in_progress > 0 {
         Phase::InProgress
-    } else if counts.blocked > 0 {
+    } else if counts.blocked > 0 && !has_more_to_do(fleet, rollout, nodes, &counts) {
         Phase::Blocked
     } else {
         Phase::Waiting
     }
+}
+
+/// Whether the Rollout goes on by itself, whatever its blocked nodes do. A blocked node that holds
+/// a slot may be what the others wait for.
+fn has_more_to_do(
+    fleet: &Fleet,
+    rollout: &ValidRollout,
+    nodes: &RolloutProgress,
+    counts: &Counts,
+) -> bool {
+    let mut slots = fleet.ledger.slots.iter().filter(|slot| slot.rollout == rollout.name());
+    let has_blocked_holder =
+        slots.any(|slot| matches!(nodes.get(&*slot.node), Some(Progress::Blocked(_))));
+    !has_blocked_holder && (counts.waiting > 0 || is_soaking(fleet, rollout))
+}
+
+/// Whether some batch has a soak that is running or still to come.
+pub(super) fn is_soaking(fleet: &Fleet, rollout: &ValidRollout) -> bool {
+    let has_soak = |batch: &ledger::Batch| {
+        let mut owners = rollout.compartments().filter(|index| rollout.owns_batch(*index, batch));
+        owners.any(|index| rollout.strategy(index).is_some_and(|strategy| strategy.soak.is_some()))
+    };
+    fleet
+        .ledger
+        .batches
+        .iter()
+        .filter(|batch| has_soak(batch))
+        .any(|batch| !batch.members.is_empty() && batch.soak_ends.is_none_or(|end| fleet.now < end))
+}
+
+fn soaked(fleet: &Fleet, rollout: &ValidRollout, phase: Phase) -> NewCondition<'static> {
+    let (is_true, reason, message) = if phase != Phase::Complete {
+        (false, "NotComplete", "some nodes are not done")
+    } else if is_soaking(fleet, rollout) {
+        (false, "Soaking", "every node is done, and the last batch soaks until its soakEnds")
+    } else {
+        (true, "Soaked", "every node is done, and no soak is left")
+    };
+    NewCondition { kind: "Soaked", is_true, reason, message: message.to_owned() }
+}
+
+fn selects_nodes(fleet: &Fleet, rollout: &ValidRollout) -> NewCondition<'static> {
+    let is_true = fleet.nodes.values().any(|node| rollout.selects(&node.labels));
+    let (reason, message) = if is_true {
+        ("NodesSelected", "")
+    } else {
+        ("NoNodeSelected", "spec.nodeSelector matches no node; check its keys and values for case")
+    };
+    NewCondition { kind: SELECTS_NODES, is_true, reason, message: message.to_owned() }
 }
 
 fn batch_status(batch: &ledger::Batch) -> Batch {

@@ -3,6 +3,7 @@
 use serde::Serialize;
 
 use super::progress::{self, Explanation, ProgressState};
+use super::queue_place::{QueuePlace, Queues};
 use super::silence;
 use super::startup_taint::{self, StartupTaint};
 use crate::model::hold::Hold;
@@ -13,6 +14,7 @@ use crate::model::wait::WaitCode;
 use crate::planner;
 use crate::planner::drain::report::LeftPod;
 use crate::planner::fleet::Fleet;
+use crate::planner::protocol::holders::{Holder, Phase};
 use crate::planner::quarantine;
 use crate::planner::reason::Reason;
 
@@ -21,6 +23,12 @@ use crate::planner::reason::Reason;
 pub struct Report<'a> {
     pub node: &'a str,
     pub holds_slot_since: Option<Moment>,
+    /// When the slot is taken back, unless the node has drained and claimed it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub claim_by: Option<Moment>,
+    /// When a node that is rebooting counts as lost, unless it has reported.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub return_by: Option<Moment>,
     pub rollouts: Vec<Row<'a>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub hold: Option<&'a Hold>,
@@ -52,20 +60,36 @@ pub struct Row<'a> {
     pub state: ProgressState,
     #[serde(flatten)]
     pub explanation: Explanation,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub queue: Option<QueuePlace>,
 }
 
 /// `None` if there is no such node, and the ledger has no record of one.
 pub fn report<'a>(fleet: &'a Fleet, name: &'a str) -> Option<Report<'a>> {
-    of(fleet, &planner::plan(fleet), name)
+    reporter(fleet)(name)
 }
 
-/// For a caller that asks about many nodes, and plans once.
-pub fn of<'a>(fleet: &'a Fleet, plan: &planner::Plan<'a>, name: &'a str) -> Option<Report<'a>> {
+/// Like [`report`], for many nodes. It plans once.
+pub fn reporter<'a>(fleet: &'a Fleet) -> impl FnMut(&'a str) -> Option<Report<'a>> {
+    let (plan, mut queues) = (planner::plan(fleet), Queues::default());
+    move |name| of(fleet, &plan, &mut queues, name)
+}
+
+fn of<'a>(
+    fleet: &'a Fleet,
+    plan: &planner::Plan<'a>,
+    queues: &mut Queues,
+    name: &'a str,
+) -> Option<Report<'a>> {
     let mut rollouts = Vec::new();
+    let holder = plan.holders.iter().find(|holder| holder.slot.node == name);
     for (&rollout, nodes) in &plan.progress {
         let Some(progress) = nodes.get(name) else { continue };
         let explanation = Explanation(progress::exact_reason(fleet, rollout, name, progress));
-        rollouts.push(Row { name: rollout, state: progress.state(), explanation });
+        let state = progress.state();
+        let is_waiting = state == ProgressState::Waiting;
+        let queue = is_waiting.then(|| queues.place(fleet, rollout, name)).flatten();
+        rollouts.push(Row { name: rollout, state, explanation, queue });
     }
     let node = fleet.nodes.get(name);
     for (rollout, invalid) in &fleet.invalid {
@@ -74,7 +98,12 @@ pub fn of<'a>(fleet: &'a Fleet, plan: &planner::Plan<'a>, name: &'a str) -> Opti
             let reason =
                 Reason::InvalidRollout { rollout: rollout.clone(), cause: invalid.cause.clone() };
             let explanation = Explanation(Some(reason));
-            rollouts.push(Row { name: rollout, state: ProgressState::Blocked, explanation });
+            rollouts.push(Row {
+                name: rollout,
+                state: ProgressState::Blocked,
+                explanation,
+                queue: None,
+            });
         }
     }
     let is_refused = fleet.states.get(name).is_some_and(|state| state.spec.quarantine_refused);
@@ -82,7 +111,7 @@ pub fn of<'a>(fleet: &'a Fleet, plan: &planner::Plan<'a>, name: &'a str) -> Opti
     if node.is_none() && rollouts.is_empty() && quarantine.is_none() {
         return None;
     }
-    let slot = fleet.ledger.slots.iter().find(|slot| slot.node == name);
+    let slot = holder.map(|holder| holder.slot);
     let status = fleet.states.get(name).and_then(|state| state.status.as_ref());
     let drain = slot.and_then(|slot| fleet.drains.get(&slot.number));
     // A hold, a quarantine and a fault that needs an operator have fields of their own.
@@ -95,6 +124,8 @@ pub fn of<'a>(fleet: &'a Fleet, plan: &planner::Plan<'a>, name: &'a str) -> Opti
     Some(Report {
         node: name,
         holds_slot_since: slot.map(|slot| slot.since),
+        claim_by: holder.and_then(progress::drain_deadline),
+        return_by: holder.and_then(return_by),
         rollouts,
         hold: node.and_then(|node| fleet.hold_on(name, node)),
         quarantine,
@@ -105,4 +136,10 @@ pub fn of<'a>(fleet: &'a Fleet, plan: &planner::Plan<'a>, name: &'a str) -> Opti
         silent_since,
         startup_taint: node.and_then(|node| startup_taint::of(fleet, &plan.progress, name, node)),
     })
+}
+
+fn return_by(holder: &Holder) -> Option<Moment> {
+    let is_rebooting = holder.phase == Phase::Working && holder.status?.awaits_reboot();
+    let heard = holder.state?.heard.max(holder.slot.since);
+    is_rebooting.then(|| heard.plus(holder.rollout.spec.return_within.get()))
 }

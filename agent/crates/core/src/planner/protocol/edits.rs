@@ -13,6 +13,7 @@ use crate::model::quarantine::{Decisions, Source};
 use crate::model::self_test::SelfTestRequest;
 use crate::planner::eligibility::IGNORE_LABEL;
 use crate::planner::fleet::Fleet;
+use crate::planner::gpu_time;
 use crate::planner::quarantine;
 
 /// Keeps the ledger well inside what etcd stores.
@@ -169,6 +170,7 @@ pub fn set_aside(fleet: &Fleet, node: &str) -> Result<(Ledger, SetAside), EditEr
     ledger.slots.retain(|slot| !is_deleted(slot) || may_be_back(slot));
     ledger.set_aside.retain(|slot| !is_deleted(slot));
     if ledger != fleet.ledger {
+        gpu_time::record(fleet, &mut ledger);
         return Ok((ledger, SetAside::Forgotten));
     }
     let Some(slot) = ledger.slots.iter_mut().find(|slot| slot.node == node) else {

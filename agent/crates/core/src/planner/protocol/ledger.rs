@@ -9,7 +9,7 @@ use super::recovery::{self, Unlisted};
 use super::service;
 use crate::model::ledger::{Batch, Ledger, Slot};
 use crate::planner::fleet::{Fleet, Node};
-use crate::planner::quarantine;
+use crate::planner::{gpu_time, quarantine};
 
 /// Releases the slots that have ended, and lets `schedule` fill the room. A ledger that has been
 /// lost is only rebuilt, and nothing is granted until that write has been read back.
@@ -29,7 +29,9 @@ pub fn next<'a>(
     });
     ledger.repair_limit.clone_from(&fleet.repair_limit);
     ledger.startup_taint.clone_from(&fleet.tainting.startup_key);
+    ledger.alert_after = fleet.alert_after;
     ledger.holds.retain(|_, hold| fleet.now.0 < hold.until);
+    gpu_time::record(fleet, &mut ledger);
     record_terms(fleet, &mut ledger);
     record_labels(fleet, &mut ledger);
     ledger

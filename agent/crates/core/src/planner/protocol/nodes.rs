@@ -5,7 +5,7 @@ use super::holders::{Holder, Phase};
 use super::recovery::Unlisted;
 use super::{quarantined, service};
 use crate::model::finding::Verdict;
-use crate::model::node_state::{Displaced, Grant, JobState, Spec, Status, Work};
+use crate::model::node_state::{Displaced, Grant, JobState, PastSlot, Spec, Status, Work};
 use crate::planner::cordon::Cordon;
 use crate::planner::drain::report::Drained;
 use crate::planner::fault_drains;
@@ -14,6 +14,9 @@ use crate::planner::new_nodes;
 use crate::planner::power::records;
 use crate::planner::quarantine;
 use crate::planner::writes::Write;
+
+/// How many of its past slots a NodeState lists.
+const PAST_SLOTS: usize = 5;
 
 /// At most one write for the Node of this name, and one for its NodeState. `work` gives the
 /// Rollouts that the schedule wants the node to have.
@@ -151,6 +154,9 @@ fn deliver_or_close(context: &Context, name: &str, state: &State, spec: &mut Spe
         let new_node = fleet.nodes.get(name).filter(|_| holder.node.is_none());
         let is_other_machine = new_node.is_some_and(|node| fleet.report(name, &node.uid).is_some())
             && fleet.registered_again(holder.slot).is_none();
+        if holder.is_ending() && number > spec.closed {
+            record_past_slot(fleet, holder, spec);
+        }
         if holder.is_ending() || is_other_machine {
             // Even an undelivered number is closed, or a stalled controller could deliver it later.
             spec.closed = spec.closed.max(number);
@@ -175,6 +181,17 @@ fn deliver_or_close(context: &Context, name: &str, state: &State, spec: &mut Spe
             _ => {}
         }
     }
+}
+
+/// Called only for the write that closes the slot's number, so that it costs no write of its own.
+fn record_past_slot(fleet: &Fleet, holder: &Holder, spec: &mut Spec) {
+    spec.past_slots.push(PastSlot {
+        rollout: holder.rollout_name.to_owned(),
+        from: holder.slot.since,
+        to: fleet.now,
+        set_aside: holder.is_out_of_service(),
+    });
+    spec.past_slots.drain(..spec.past_slots.len().saturating_sub(PAST_SLOTS));
 }
 
 /// Closes a grant or a claim whose slot has left the ledger, as when a deleted Node was forgotten.

@@ -144,7 +144,7 @@ pub struct JobFailure {
     stage: String,
     cause: Option<String>,
     /// A package's step has failed, so `cause` is a whole statement and there is output to read.
-    is_of_step: bool,
+    pub is_of_step: bool,
 }
 
 /// Why a verified node is not back in service. The text completes "waiting for ...".

@@ -11,6 +11,8 @@ use super::commands::Commands;
 use crate::model::node_state::JobState;
 use crate::model::quarantine::Source;
 use crate::model::wait::WaitCode;
+use crate::planner::Plan;
+use crate::planner::explain::alerts::{self, Alert, AlertKind};
 use crate::planner::explain::failure;
 use crate::planner::explain::progress::{FleetProgress, Progress};
 use crate::planner::fleet::{Fleet, Node};
@@ -24,8 +26,12 @@ use crate::planner::reason::{Limit, Reason};
 pub enum Kind {
     /// A Rollout or a Budget cannot be used.
     Invalid,
+    /// A fleet-wide cap is reached.
+    Limit,
     Failed,
     Lost,
+    /// A drain, a slot or a step has lasted too long.
+    Overdue,
     /// The node has given up repairing itself, or has failed a self-test.
     Unrepaired,
     Hardware,
@@ -68,15 +74,18 @@ impl Item {
 /// The most urgent first. A node has at most one item, so that one fault is not told many times.
 pub(super) fn all<'a>(
     fleet: &'a Fleet,
-    progress: &FleetProgress,
+    plan: &Plan,
     causes: impl Iterator<Item = (&'a str, &'a Node, Cause)>,
     commands: &Commands,
 ) -> Vec<Item> {
     let of_nodes = causes.filter_map(|(name, node, cause)| {
         Some(of_node(fleet, name, node, cause, commands)?.on(name))
     });
-    let mut items: Vec<_> =
-        invalid(fleet, commands).chain(in_rollouts(progress, commands)).chain(of_nodes).collect();
+    let mut items: Vec<_> = invalid(fleet, commands)
+        .chain(of_alerts(fleet, plan, commands))
+        .chain(in_rollouts(&plan.progress, commands))
+        .chain(of_nodes)
+        .collect();
     items.sort_by_key(|item| item.kind);
     let mut told = BTreeSet::new();
     items.retain(|item| item.node.clone().is_none_or(|node| told.insert(node)));
@@ -117,6 +126,30 @@ fn invalid(fleet: &Fleet, commands: &Commands) -> impl Iterator<Item = Item> {
     rollouts.chain(budgets)
 }
 
+fn of_alerts(fleet: &Fleet, plan: &Plan, commands: &Commands) -> impl Iterator<Item = Item> {
+    alerts::firing(fleet, plan).into_iter().filter_map(
+        |Alert { kind, rollout, nodes, message, .. }| {
+            let first = nodes.first()?;
+            let item = |kind, verb| Item::new(kind, message, commands.fleet(&[verb, first]));
+            let item = match kind {
+                // The Rollout's own row shows a halt, and each node that caused it has an item.
+                AlertKind::RolloutHalted => return None,
+                AlertKind::StepOverdue => item(Kind::Overdue, "logs").on(first),
+                AlertKind::SlotOverdue | AlertKind::DrainStuck => {
+                    item(Kind::Overdue, "why").on(first)
+                }
+                AlertKind::RepairsStopped
+                | AlertKind::SelfTestsStopped
+                | AlertKind::TaintLimit
+                | AlertKind::QuarantineLimit
+                | AlertKind::SlurmDrainLimit
+                | AlertKind::PowerCycleLimit => item(Kind::Limit, "why"),
+            };
+            Some(Item { rollout, ..item })
+        },
+    )
+}
+
 fn in_rollouts(progress: &FleetProgress, commands: &Commands) -> impl Iterator<Item = Item> {
     progress.iter().flat_map(move |(rollout, nodes)| {
         nodes.iter().filter_map(move |(node, progress)| {
@@ -138,6 +171,8 @@ fn in_rollouts(progress: &FleetProgress, commands: &Commands) -> impl Iterator<I
 fn remedy(reason: &Reason, node: &str, commands: &Commands) -> String {
     let verb = match reason {
         Reason::SetAside(Some(detail)) => return remedy(detail, node, commands),
+        // A retry is of no use before the cause is known.
+        Reason::JobFailed { failure, .. } if failure.is_of_step => "logs",
         Reason::JobFailed { .. } => "retry",
         Reason::RolloutDeleted { .. } => "abandon",
         Reason::NodeDeleted { .. } | Reason::SilentTooLong { .. } => "set-aside",

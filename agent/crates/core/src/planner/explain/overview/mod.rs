@@ -19,11 +19,14 @@ use self::commands::Commands;
 use super::progress::{Progress, RolloutProgress};
 use super::stored_status::StoredStatus;
 use super::{rollout_status, watch};
-use crate::model::rollout_status::{Batch, Counts, Phase};
+use crate::model::rollout_status::{Batch, Counts, Phase, Run};
 use crate::model::time::Moment;
 use crate::planner;
 use crate::planner::fleet::{Fleet, Node};
 use crate::planner::validated::ValidRollout;
+
+/// The latest run of each Rollout, by name. Only the controller counts what one has cost.
+pub type Runs = BTreeMap<String, Run>;
 
 #[derive(Default)]
 pub struct Overview {
@@ -50,6 +53,8 @@ pub struct RolloutSummary {
     pub batches: Vec<Batch>,
     /// While no node is in progress: the node that most needs attention, and its reason.
     pub waiting_for: Option<String>,
+    #[serde(flatten)]
+    pub run: Run,
     #[serde(skip)]
     pub nodes: BTreeMap<String, Progress>,
 }
@@ -90,8 +95,9 @@ pub struct RolloutRow<'a> {
 }
 
 impl Overview {
-    pub fn of(fleet: &Fleet, commands: &Commands) -> Self {
-        let progress = planner::plan(fleet).progress;
+    pub fn of(fleet: &Fleet, runs: &Runs, commands: &Commands) -> Self {
+        let plan = planner::plan(fleet);
+        let progress = &plan.progress;
         let summary = |name: &str, node: &Node| {
             let states: Vec<_> = progress
                 .values()
@@ -105,10 +111,11 @@ impl Overview {
             fleet.nodes.iter().map(|(name, node)| (name.clone(), summary(name, node))).collect();
         let causes = (fleet.nodes.iter().zip(nodes.values()))
             .map(|((name, node), summary)| (name.as_str(), node, summary.cause));
-        let attention = attention::all(fleet, &progress, causes, commands);
+        let attention = attention::all(fleet, &plan, causes, commands);
         let mut rollouts: Vec<_> = (fleet.rollouts.iter())
             .filter_map(|rollout| {
-                Some(RolloutSummary::of(fleet, rollout, progress.get(rollout.name())?))
+                let run = runs.get(rollout.name()).cloned().unwrap_or_default();
+                Some(RolloutSummary::of(fleet, rollout, progress.get(rollout.name())?, run))
             })
             .collect();
         rollouts.sort_by_key(|rollout| rollout.phase == Phase::Complete);
@@ -156,7 +163,7 @@ impl Overview {
 }
 
 impl RolloutSummary {
-    fn of(fleet: &Fleet, rollout: &ValidRollout, nodes: &RolloutProgress) -> Self {
+    fn of(fleet: &Fleet, rollout: &ValidRollout, nodes: &RolloutProgress, run: Run) -> Self {
         let status = rollout_status::of(fleet, rollout, nodes, &StoredStatus::default());
         let packages = rollout.spec.packages.iter();
         let waiting_for = if status.counts.in_progress == 0 {
@@ -172,8 +179,15 @@ impl RolloutSummary {
                 .collect(),
             batches: status.batches,
             waiting_for,
+            run: Run { accounting: None, ..run },
             nodes: nodes.iter().map(|(&name, progress)| (name.into(), progress.clone())).collect(),
         }
+    }
+
+    /// What the latest run has cost, once it has begun.
+    pub fn cost(&self) -> Option<String> {
+        let hours = self.run.gpu_hours.filter(|_| self.run.started_at.is_some())?;
+        Some(format!("{hours:.1} GPU-hours"))
     }
 }
 

@@ -76,7 +76,7 @@ fn one_of_each() -> Fleet {
 #[test]
 fn each_node_is_counted_under_one_cause() {
     let fleet = one_of_each();
-    let overview = Overview::of(&fleet, &Commands::default());
+    let overview = Overview::of(&fleet, &Runs::new(), &Commands::default());
     for (name, node) in &overview.nodes {
         assert_eq!(node.cause.to_string(), *name);
     }
@@ -88,7 +88,7 @@ fn each_node_is_counted_under_one_cause() {
 
 #[test]
 fn a_node_needs_an_operator_once_and_not_after_one_has_quarantined_it() {
-    let overview = Overview::of(&one_of_each(), &Commands::default());
+    let overview = Overview::of(&one_of_each(), &Runs::new(), &Commands::default());
     let items = overview.attention.iter().map(|item| format!("{}: {}", item.kind, item.command));
     assert_eq!(
         items.collect::<Vec<_>>(),
@@ -108,7 +108,7 @@ fn a_node_needs_an_operator_once_and_not_after_one_has_quarantined_it() {
 fn a_filter_narrows_the_totals_and_the_items_but_not_a_phase() {
     let mut fleet = one_of_each();
     fleet.nodes.remove("lost");
-    let overview = Overview::of(&fleet, &Commands::default());
+    let overview = Overview::of(&fleet, &Runs::new(), &Commands::default());
     let report = overview.report(&fleet, |name, _| ["ready", "lost"].contains(&name));
     let json = serde_json::to_value(&report).unwrap();
     assert_eq!(json["totals"], json!({"nodes": 1, "gpus": 8}));
