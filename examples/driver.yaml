@@ -1,13 +1,16 @@
 # Changes the NVIDIA driver on Debian or Ubuntu, and reboots once for it and a module setting.
+# Keep this one Rollout for the driver, and edit `version` for each upgrade.
 # See what it would do with: agent apply -f examples/driver.yaml --dry-run
 apiVersion: nodekeeper.dev/v1alpha1
 kind: Rollout
 metadata:
-  name: driver-580
+  name: driver
 spec:
   nodeSelector:
     matchLabels: {pool: h100}
   budget: {count: 1}
+  # In a cluster, two healthy nodes go first. The rest wait for: agent fleet promote driver
+  canary: {count: 2}
   packages:
   - name: driver
     version: "580.65.06"

@@ -60,6 +60,7 @@ spec:
                 properties:
                   count:
                     format: uint32
+                    maximum: 4294967295.0
                     minimum: 1.0
                     nullable: true
                     type: integer
@@ -74,6 +75,58 @@ spec:
                 x-kubernetes-validations:
                 - message: give count or percent, not both
                   rule: "!(has(self.count) && has(self.percent))"
+              canary:
+                description: >-
+                  Healthy nodes that go first. The rest wait for `agent fleet promote`, after
+                  each edit of the packages.
+                nullable: true
+                properties:
+                  count:
+                    description: >-
+                      The default is every healthy node that `nodeSelector` selects, or 1 without a
+                      selector.
+                    format: uint32
+                    maximum: 4294967295.0
+                    minimum: 1.0
+                    nullable: true
+                    type: integer
+                  nodeSelector:
+                    default: {}
+                    description: Which of the Rollout's nodes may be canaries.
+                    properties:
+                      matchExpressions:
+                        items:
+                          properties:
+                            key:
+                              type: string
+                            operator:
+                              enum:
+                              - In
+                              - NotIn
+                              - Exists
+                              - DoesNotExist
+                              type: string
+                            values:
+                              items:
+                                type: string
+                              type: array
+                          required:
+                          - key
+                          - operator
+                          type: object
+                          x-kubernetes-validations:
+                          - message: In and NotIn need values, and the other operators take none
+                            rule: >-
+                              (self.operator in ['In', 'NotIn']) == (has(self.values) && size(self.values) >
+                              0)
+                        maxItems: 100
+                        type: array
+                      matchLabels:
+                        additionalProperties:
+                          type: string
+                        type: object
+                    type: object
+                type: object
               compartments:
                 default: []
                 items:
@@ -87,6 +140,7 @@ spec:
                       properties:
                         count:
                           format: uint32
+                          maximum: 4294967295.0
                           minimum: 1.0
                           nullable: true
                           type: integer
@@ -146,27 +200,43 @@ spec:
                         delta:
                           description: What a linear strategy adds to each batch. The default is 1.
                           format: uint32
+                          maximum: 4294967295.0
                           minimum: 1.0
                           nullable: true
                           type: integer
                         growthFactor:
                           description: What an exponential strategy multiplies each batch by. The default is 2.
                           format: uint32
+                          maximum: 4294967295.0
                           minimum: 2.0
                           nullable: true
                           type: integer
                         initialBatch:
                           default: 1
                           format: uint32
+                          maximum: 4294967295.0
                           minimum: 1.0
                           type: integer
                         soak:
                           description: >-
                             The pause after each batch. Until it ends, a new hardware fault on a finished
                             node is a failure.
+                          maxLength: 256
                           nullable: true
-                          pattern: ^ *[0-9P].*[A-Za-z]$
                           type: string
+                          x-kubernetes-validations:
+                          - message: "this is not a duration; write one with a unit: 30s, 10m, 1h 30m"
+                            rule: >-
+                              self.matches(r'^\+?((0+\s*(y|yrs?|years?)(,\s)?\s*)?(0+\s*(mos?|months?)(,\s)?\s*)?(\d+\s*(w|wks?|weeks?)(,\s)?\s*)?(\d+\s*(d|days?)(,\s)?\s*)?(\d+:\d+:\d+([.,]\d{1,9})?\s*|(\d+([.,]\d{1,9})?\s*(h|hrs?|hours?)(,\s)?\s*)?(\d+([.,]\d{1,9})?\s*(m|mins?|minutes?)(,\s)?\s*)?(\d+([.,]\d{1,9})?\s*(s|secs?|seconds?)(,\s)?\s*)?(\d+([.,]\d{1,9})?\s*(ms|msecs?|millis?|milliseconds?)(,\s)?\s*)?(\d+([.,]\d{1,9})?\s*([uµ]s|[uµ]secs?|micros?|microseconds?)(,\s)?\s*)?(\d+\s*(ns|nsecs?|nanos?|nanoseconds?)(,\s)?\s*)?)|(?i:P(0+Y)?(0+M)?(\d+W)?(\d+D)?(T(\d+([.,]\d{1,9})?H)?(\d+([.,]\d{1,9})?M)?(\d+([.,]\d{1,9})?S)?)?))$') && !self.matches(r',\s*$|[Tt]$|\d[.,]\d+\D+\d')
+                          - message: this duration must be above zero
+                            rule: self.matches('[1-9]')
+                          - message: this duration is longer than the limit of 366d
+                            rule: >-
+                              double('0' + self.find(r'(?i)[\d.,]+\s*w').find(r'^\d+')) * 604800.0 +
+                              double('0' + self.find(r'(?i)[\d.,]+\s*d').find(r'^\d+')) * 86400.0 + double('0' +
+                              self.find(r'(?i)[\d.,]+\s*h').find(r'^\d+')) * 3600.0 + double('0' +
+                              self.find(r'(?i)[\d.,]+\s*m($|[^a-z]|in)').find(r'^\d+')) * 60.0 + double('0' +
+                              self.find(r'(?i)[\d.,]+\s*s').find(r'^\d+')) * 1.0 <= 31622400.0
                         type:
                           enum:
                           - fixed
@@ -187,6 +257,9 @@ spec:
                   type: object
                 maxItems: 32
                 type: array
+                x-kubernetes-validations:
+                - message: two compartments have the same name
+                  rule: self.all(a, self.exists_one(b, a.name == b.name))
               drain:
                 default:
                   evictEmptyDir: false
@@ -205,8 +278,21 @@ spec:
                   retryAfter:
                     default: 10m
                     description: How long after a timeout the node is tried again.
-                    pattern: ^ *[0-9P].*[A-Za-z]$
+                    maxLength: 256
                     type: string
+                    x-kubernetes-validations:
+                    - message: "this is not a duration; write one with a unit: 30s, 10m, 1h 30m"
+                      rule: >-
+                        self.matches(r'^\+?((0+\s*(y|yrs?|years?)(,\s)?\s*)?(0+\s*(mos?|months?)(,\s)?\s*)?(\d+\s*(w|wks?|weeks?)(,\s)?\s*)?(\d+\s*(d|days?)(,\s)?\s*)?(\d+:\d+:\d+([.,]\d{1,9})?\s*|(\d+([.,]\d{1,9})?\s*(h|hrs?|hours?)(,\s)?\s*)?(\d+([.,]\d{1,9})?\s*(m|mins?|minutes?)(,\s)?\s*)?(\d+([.,]\d{1,9})?\s*(s|secs?|seconds?)(,\s)?\s*)?(\d+([.,]\d{1,9})?\s*(ms|msecs?|millis?|milliseconds?)(,\s)?\s*)?(\d+([.,]\d{1,9})?\s*([uµ]s|[uµ]secs?|micros?|microseconds?)(,\s)?\s*)?(\d+\s*(ns|nsecs?|nanos?|nanoseconds?)(,\s)?\s*)?)|(?i:P(0+Y)?(0+M)?(\d+W)?(\d+D)?(T(\d+([.,]\d{1,9})?H)?(\d+([.,]\d{1,9})?M)?(\d+([.,]\d{1,9})?S)?)?))$') && !self.matches(r',\s*$|[Tt]$|\d[.,]\d+\D+\d')
+                    - message: this duration must be above zero
+                      rule: self.matches('[1-9]')
+                    - message: this duration is longer than the limit of 366d
+                      rule: >-
+                        double('0' + self.find(r'(?i)[\d.,]+\s*w').find(r'^\d+')) * 604800.0 +
+                        double('0' + self.find(r'(?i)[\d.,]+\s*d').find(r'^\d+')) * 86400.0 + double('0' +
+                        self.find(r'(?i)[\d.,]+\s*h').find(r'^\d+')) * 3600.0 + double('0' +
+                        self.find(r'(?i)[\d.,]+\s*m($|[^a-z]|in)').find(r'^\d+')) * 60.0 + double('0' +
+                        self.find(r'(?i)[\d.,]+\s*s').find(r'^\d+')) * 1.0 <= 31622400.0
                   skip:
                     description: Pods to leave on the node. They are neither evicted nor waited for.
                     nullable: true
@@ -243,20 +329,53 @@ spec:
                           type: string
                         type: object
                     type: object
+                    x-kubernetes-validations:
+                    - message: >-
+                        skip is empty, so it would leave every pod on the node; give it a label, or
+                        remove it
+                      rule: >-
+                        has(self.matchLabels) && size(self.matchLabels) > 0 ||
+                        has(self.matchExpressions) && size(self.matchExpressions) > 0
                   skipWaitForDelete:
                     description: |-
                       Go on without a pod that is still terminating this long after its grace period. The default
                       is never for a Rollout, and 5m for a repair or a requested reboot.
+                    maxLength: 256
                     nullable: true
-                    pattern: ^ *[0-9P].*[A-Za-z]$
                     type: string
+                    x-kubernetes-validations:
+                    - message: "this is not a duration; write one with a unit: 30s, 10m, 1h 30m"
+                      rule: >-
+                        self.matches(r'^\+?((0+\s*(y|yrs?|years?)(,\s)?\s*)?(0+\s*(mos?|months?)(,\s)?\s*)?(\d+\s*(w|wks?|weeks?)(,\s)?\s*)?(\d+\s*(d|days?)(,\s)?\s*)?(\d+:\d+:\d+([.,]\d{1,9})?\s*|(\d+([.,]\d{1,9})?\s*(h|hrs?|hours?)(,\s)?\s*)?(\d+([.,]\d{1,9})?\s*(m|mins?|minutes?)(,\s)?\s*)?(\d+([.,]\d{1,9})?\s*(s|secs?|seconds?)(,\s)?\s*)?(\d+([.,]\d{1,9})?\s*(ms|msecs?|millis?|milliseconds?)(,\s)?\s*)?(\d+([.,]\d{1,9})?\s*([uµ]s|[uµ]secs?|micros?|microseconds?)(,\s)?\s*)?(\d+\s*(ns|nsecs?|nanos?|nanoseconds?)(,\s)?\s*)?)|(?i:P(0+Y)?(0+M)?(\d+W)?(\d+D)?(T(\d+([.,]\d{1,9})?H)?(\d+([.,]\d{1,9})?M)?(\d+([.,]\d{1,9})?S)?)?))$') && !self.matches(r',\s*$|[Tt]$|\d[.,]\d+\D+\d')
+                    - message: this duration must be above zero
+                      rule: self.matches('[1-9]')
+                    - message: this duration is longer than the limit of 366d
+                      rule: >-
+                        double('0' + self.find(r'(?i)[\d.,]+\s*w').find(r'^\d+')) * 604800.0 +
+                        double('0' + self.find(r'(?i)[\d.,]+\s*d').find(r'^\d+')) * 86400.0 + double('0' +
+                        self.find(r'(?i)[\d.,]+\s*h').find(r'^\d+')) * 3600.0 + double('0' +
+                        self.find(r'(?i)[\d.,]+\s*m($|[^a-z]|in)').find(r'^\d+')) * 60.0 + double('0' +
+                        self.find(r'(?i)[\d.,]+\s*s').find(r'^\d+')) * 1.0 <= 31622400.0
                   timeout:
                     description: >-
                       After this long the node is returned to service, and tried later. The default
                       is to keep waiting.
+                    maxLength: 256
                     nullable: true
-                    pattern: ^ *[0-9P].*[A-Za-z]$
                     type: string
+                    x-kubernetes-validations:
+                    - message: "this is not a duration; write one with a unit: 30s, 10m, 1h 30m"
+                      rule: >-
+                        self.matches(r'^\+?((0+\s*(y|yrs?|years?)(,\s)?\s*)?(0+\s*(mos?|months?)(,\s)?\s*)?(\d+\s*(w|wks?|weeks?)(,\s)?\s*)?(\d+\s*(d|days?)(,\s)?\s*)?(\d+:\d+:\d+([.,]\d{1,9})?\s*|(\d+([.,]\d{1,9})?\s*(h|hrs?|hours?)(,\s)?\s*)?(\d+([.,]\d{1,9})?\s*(m|mins?|minutes?)(,\s)?\s*)?(\d+([.,]\d{1,9})?\s*(s|secs?|seconds?)(,\s)?\s*)?(\d+([.,]\d{1,9})?\s*(ms|msecs?|millis?|milliseconds?)(,\s)?\s*)?(\d+([.,]\d{1,9})?\s*([uµ]s|[uµ]secs?|micros?|microseconds?)(,\s)?\s*)?(\d+\s*(ns|nsecs?|nanos?|nanoseconds?)(,\s)?\s*)?)|(?i:P(0+Y)?(0+M)?(\d+W)?(\d+D)?(T(\d+([.,]\d{1,9})?H)?(\d+([.,]\d{1,9})?M)?(\d+([.,]\d{1,9})?S)?)?))$') && !self.matches(r',\s*$|[Tt]$|\d[.,]\d+\D+\d')
+                    - message: this duration must be above zero
+                      rule: self.matches('[1-9]')
+                    - message: this duration is longer than the limit of 366d
+                      rule: >-
+                        double('0' + self.find(r'(?i)[\d.,]+\s*w').find(r'^\d+')) * 604800.0 +
+                        double('0' + self.find(r'(?i)[\d.,]+\s*d').find(r'^\d+')) * 86400.0 + double('0' +
+                        self.find(r'(?i)[\d.,]+\s*h').find(r'^\d+')) * 3600.0 + double('0' +
+                        self.find(r'(?i)[\d.,]+\s*m($|[^a-z]|in)').find(r'^\d+')) * 60.0 + double('0' +
+                        self.find(r'(?i)[\d.,]+\s*s').find(r'^\d+')) * 1.0 <= 31622400.0
                   waitFor:
                     description: Pods to wait for rather than evict. Nothing is evicted until they have ended.
                     nullable: true
@@ -298,11 +417,25 @@ spec:
                 default: 0
                 description: How many failed or lost nodes may be set aside before the rollout halts.
                 format: uint32
+                maximum: 4294967295.0
                 minimum: 0.0
                 type: integer
+              forgetDeletedNodes:
+                description: >-
+                  A Node that is deleted in the middle of its job gives up its slot, and does not
+                  count as lost.
+                type: boolean
               includeQuarantined:
                 description: Also run on quarantined nodes, which stay out of service afterwards.
                 type: boolean
+              newNodes:
+                description: >-
+                  With `immediately`, a node that still has the start-up taint waits for no
+                  window, batch or canary.
+                enum:
+                - inTurn
+                - immediately
+                type: string
               nodeSelector:
                 default: {}
                 description: The nodes to run on. An empty selector selects every node.
@@ -345,18 +478,24 @@ spec:
                     attempts:
                       description: How many times a failing stage is tried. The default is 3.
                       format: uint32
+                      maximum: 4294967295.0
                       minimum: 1.0
                       nullable: true
                       type: integer
                     config:
                       additionalProperties:
                         type: string
+                      maxProperties: 5000
                       type: object
+                      x-kubernetes-validations:
+                      - message: a file's name has up to 253 bytes, with no / or ..
+                        rule: self.all(key, key.matches(r'^[^/\p{Cc}]{1,253}$') && !key.matches(r'^\.$|\.\.'))
                     configInterrupts:
                       additionalProperties:
                         properties:
                           services:
                             items:
+                              maxLength: 253
                               pattern: ^[A-Za-z0-9_.:@\\][A-Za-z0-9_.:@\\*?\[\]-]*$
                               type: string
                             type: array
@@ -387,8 +526,18 @@ spec:
                       type: boolean
                     env:
                       additionalProperties:
+                        maxLength: 130048
+                        pattern: ^[^\x00]*$
                         type: string
+                      maxProperties: 5000
                       type: object
+                      x-kubernetes-validations:
+                      - message: >-
+                          a variable's name has letters, digits and _, with no digit or NODEKEEPER_ in
+                          front
+                        rule: >-
+                          self.all(key, key.matches('^[A-Za-z_][A-Za-z0-9_]{0,252}$') &&
+                          !key.startsWith('NODEKEEPER_'))
                     ifKilled:
                       default: rerun
                       enum:
@@ -400,6 +549,7 @@ spec:
                       properties:
                         services:
                           items:
+                            maxLength: 253
                             pattern: ^[A-Za-z0-9_.:@\\][A-Za-z0-9_.:@\\*?\[\]-]*$
                             type: string
                           type: array
@@ -425,7 +575,48 @@ spec:
                         there is none.
                       minLength: 1
                       nullable: true
+                      pattern: ^\s*[^\s\x00][^\x00]*$
                       type: string
+                    onTimeout:
+                      description: What becomes of a stage's script at its timeout. The default is kill.
+                      enum:
+                      - kill
+                      - wait
+                      - null
+                      nullable: true
+                      type: string
+                    secretEnv:
+                      additionalProperties:
+                        description: Either a Secret or a file.
+                        maxProperties: 1
+                        minProperties: 1
+                        properties:
+                          file:
+                            description: The absolute path of a file on the node.
+                            nullable: true
+                            pattern: ^/
+                            type: string
+                          secret:
+                            description: A key of a Secret in the chart's namespace.
+                            nullable: true
+                            properties:
+                              key:
+                                maxLength: 253
+                                pattern: ^[-._a-zA-Z0-9]+$
+                                type: string
+                              name:
+                                maxLength: 253
+                                pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                                type: string
+                            required:
+                            - key
+                            - name
+                            type: object
+                        type: object
+                      description: >-
+                        Variables that the node reads from a Secret or a file when a step starts. No
+                        change runs a stage.
+                      type: object
                     source:
                       description: A folder or an image that holds the stages, in place of `stages`.
                       nullable: true
@@ -433,10 +624,12 @@ spec:
                         image:
                           description: An OCI image. With neither a tag nor a digest, the package's version is the tag.
                           nullable: true
+                          pattern: ^[^\s/]+(/[^\s/]+)*$
                           type: string
                         path:
                           description: A folder on the node.
                           nullable: true
+                          pattern: ^/
                           type: string
                       type: object
                       x-kubernetes-validations:
@@ -451,10 +644,12 @@ spec:
                             check:
                               minLength: 1
                               nullable: true
+                              pattern: ^\s*[^\s\x00][^\x00]*$
                               type: string
                             run:
                               minLength: 1
                               nullable: true
+                              pattern: ^\s*[^\s\x00][^\x00]*$
                               type: string
                           type: object
                           x-kubernetes-validations:
@@ -466,10 +661,12 @@ spec:
                             check:
                               minLength: 1
                               nullable: true
+                              pattern: ^\s*[^\s\x00][^\x00]*$
                               type: string
                             run:
                               minLength: 1
                               nullable: true
+                              pattern: ^\s*[^\s\x00][^\x00]*$
                               type: string
                           type: object
                           x-kubernetes-validations:
@@ -481,10 +678,12 @@ spec:
                             check:
                               minLength: 1
                               nullable: true
+                              pattern: ^\s*[^\s\x00][^\x00]*$
                               type: string
                             run:
                               minLength: 1
                               nullable: true
+                              pattern: ^\s*[^\s\x00][^\x00]*$
                               type: string
                           type: object
                           x-kubernetes-validations:
@@ -496,10 +695,12 @@ spec:
                             check:
                               minLength: 1
                               nullable: true
+                              pattern: ^\s*[^\s\x00][^\x00]*$
                               type: string
                             run:
                               minLength: 1
                               nullable: true
+                              pattern: ^\s*[^\s\x00][^\x00]*$
                               type: string
                           type: object
                           x-kubernetes-validations:
@@ -511,10 +712,12 @@ spec:
                             check:
                               minLength: 1
                               nullable: true
+                              pattern: ^\s*[^\s\x00][^\x00]*$
                               type: string
                             run:
                               minLength: 1
                               nullable: true
+                              pattern: ^\s*[^\s\x00][^\x00]*$
                               type: string
                           type: object
                           x-kubernetes-validations:
@@ -526,10 +729,12 @@ spec:
                             check:
                               minLength: 1
                               nullable: true
+                              pattern: ^\s*[^\s\x00][^\x00]*$
                               type: string
                             run:
                               minLength: 1
                               nullable: true
+                              pattern: ^\s*[^\s\x00][^\x00]*$
                               type: string
                           type: object
                           x-kubernetes-validations:
@@ -538,9 +743,22 @@ spec:
                       type: object
                     timeout:
                       description: The time limit for each step. The default is 1h.
+                      maxLength: 256
                       nullable: true
-                      pattern: ^ *[0-9P].*[A-Za-z]$
                       type: string
+                      x-kubernetes-validations:
+                      - message: "this is not a duration; write one with a unit: 30s, 10m, 1h 30m"
+                        rule: >-
+                          self.matches(r'^\+?((0+\s*(y|yrs?|years?)(,\s)?\s*)?(0+\s*(mos?|months?)(,\s)?\s*)?(\d+\s*(w|wks?|weeks?)(,\s)?\s*)?(\d+\s*(d|days?)(,\s)?\s*)?(\d+:\d+:\d+([.,]\d{1,9})?\s*|(\d+([.,]\d{1,9})?\s*(h|hrs?|hours?)(,\s)?\s*)?(\d+([.,]\d{1,9})?\s*(m|mins?|minutes?)(,\s)?\s*)?(\d+([.,]\d{1,9})?\s*(s|secs?|seconds?)(,\s)?\s*)?(\d+([.,]\d{1,9})?\s*(ms|msecs?|millis?|milliseconds?)(,\s)?\s*)?(\d+([.,]\d{1,9})?\s*([uµ]s|[uµ]secs?|micros?|microseconds?)(,\s)?\s*)?(\d+\s*(ns|nsecs?|nanos?|nanoseconds?)(,\s)?\s*)?)|(?i:P(0+Y)?(0+M)?(\d+W)?(\d+D)?(T(\d+([.,]\d{1,9})?H)?(\d+([.,]\d{1,9})?M)?(\d+([.,]\d{1,9})?S)?)?))$') && !self.matches(r',\s*$|[Tt]$|\d[.,]\d+\D+\d')
+                      - message: this duration must be above zero
+                        rule: self.matches('[1-9]')
+                      - message: this duration is longer than the limit of 366d
+                        rule: >-
+                          double('0' + self.find(r'(?i)[\d.,]+\s*w').find(r'^\d+')) * 604800.0 +
+                          double('0' + self.find(r'(?i)[\d.,]+\s*d').find(r'^\d+')) * 86400.0 + double('0' +
+                          self.find(r'(?i)[\d.,]+\s*h').find(r'^\d+')) * 3600.0 + double('0' +
+                          self.find(r'(?i)[\d.,]+\s*m($|[^a-z]|in)').find(r'^\d+')) * 60.0 + double('0' +
+                          self.find(r'(?i)[\d.,]+\s*s').find(r'^\d+')) * 1.0 <= 31622400.0
                     uninstall:
                       default: false
                       type: boolean
@@ -548,6 +766,9 @@ spec:
                       maxLength: 253
                       minLength: 1
                       type: string
+                      x-kubernetes-validations:
+                      - message: a version is one line of text
+                        rule: "!self.matches(r'\\p{Cc}')"
                   required:
                   - name
                   - version
@@ -555,11 +776,20 @@ spec:
                   x-kubernetes-validations:
                   - message: a package cannot depend on itself
                     rule: "!has(self.dependsOn) || !(self.name in self.dependsOn)"
+                  - message: give stages or source, not both
+                    rule: "!has(self.source) || !has(self.stages) || !(has(self.stages.apply) || has(self.stages.config) || has(self.stages.postInterrupt) || has(self.stages.prepare) || has(self.stages.uninstall) || has(self.stages.upgrade))"
                 maxItems: 100
                 type: array
                 x-kubernetes-list-map-keys:
                 - name
                 x-kubernetes-list-type: map
+                x-kubernetes-validations:
+                - message: dependsOn names a package that is not in this Rollout
+                  messageExpression: "[self.filter(p, has(p.dependsOn) && !sets.contains(self.map(q, q.name), p.dependsOn))[0]].map(p, 'dependsOn names a package that is not in this Rollout: %s has %s'.format([p.name, p.dependsOn]))[0]"
+                  rule: "!self.exists(p, has(p.dependsOn) && !sets.contains(self.map(q, q.name), p.dependsOn))"
+                - message: dependsOn names a package that is being uninstalled
+                  messageExpression: "[self.filter(p, has(p.dependsOn) && !p.uninstall && sets.intersects(self.map(q, q.uninstall, q.name), p.dependsOn))[0]].map(p, 'dependsOn names a package that is being uninstalled: %s has %s'.format([p.name, p.dependsOn]))[0]"
+                  rule: "!self.exists(p, has(p.dependsOn) && !p.uninstall && sets.intersects(self.map(q, q.uninstall, q.name), p.dependsOn))"
               paused:
                 default: false
                 description: No node starts while this is set. Jobs that have begun go on.
@@ -570,16 +800,34 @@ spec:
                   A Rollout with a higher priority goes first, on a node and for a slot. No slot
                   is revoked.
                 format: int32
+                maximum: 2147483647.0
+                minimum: -2147483648.0
                 type: integer
               returnWithin:
                 default: 30m
                 description: A node that holds a slot and does not report for this long counts as lost.
-                pattern: ^ *[0-9P].*[A-Za-z]$
+                maxLength: 256
                 type: string
+                x-kubernetes-validations:
+                - message: "this is not a duration; write one with a unit: 30s, 10m, 1h 30m"
+                  rule: >-
+                    self.matches(r'^\+?((0+\s*(y|yrs?|years?)(,\s)?\s*)?(0+\s*(mos?|months?)(,\s)?\s*)?(\d+\s*(w|wks?|weeks?)(,\s)?\s*)?(\d+\s*(d|days?)(,\s)?\s*)?(\d+:\d+:\d+([.,]\d{1,9})?\s*|(\d+([.,]\d{1,9})?\s*(h|hrs?|hours?)(,\s)?\s*)?(\d+([.,]\d{1,9})?\s*(m|mins?|minutes?)(,\s)?\s*)?(\d+([.,]\d{1,9})?\s*(s|secs?|seconds?)(,\s)?\s*)?(\d+([.,]\d{1,9})?\s*(ms|msecs?|millis?|milliseconds?)(,\s)?\s*)?(\d+([.,]\d{1,9})?\s*([uµ]s|[uµ]secs?|micros?|microseconds?)(,\s)?\s*)?(\d+\s*(ns|nsecs?|nanos?|nanoseconds?)(,\s)?\s*)?)|(?i:P(0+Y)?(0+M)?(\d+W)?(\d+D)?(T(\d+([.,]\d{1,9})?H)?(\d+([.,]\d{1,9})?M)?(\d+([.,]\d{1,9})?S)?)?))$') && !self.matches(r',\s*$|[Tt]$|\d[.,]\d+\D+\d')
+                - message: this duration must be above zero
+                  rule: self.matches('[1-9]')
+                - message: this duration is longer than the limit of 366d
+                  rule: >-
+                    double('0' + self.find(r'(?i)[\d.,]+\s*w').find(r'^\d+')) * 604800.0 +
+                    double('0' + self.find(r'(?i)[\d.,]+\s*d').find(r'^\d+')) * 86400.0 + double('0' +
+                    self.find(r'(?i)[\d.,]+\s*h').find(r'^\d+')) * 3600.0 + double('0' +
+                    self.find(r'(?i)[\d.,]+\s*m($|[^a-z]|in)').find(r'^\d+')) * 60.0 + double('0' +
+                    self.find(r'(?i)[\d.,]+\s*s').find(r'^\d+')) * 1.0 <= 31622400.0
               selfTest:
                 description: >-
                   Drain each node that changes, and have it pass its self-test before it returns
                   to service.
+                type: boolean
+              skipCordoned:
+                description: Leave the nodes that someone else has cordoned, or drained in Slurm.
                 type: boolean
               strategy:
                 description: >-
@@ -590,27 +838,43 @@ spec:
                   delta:
                     description: What a linear strategy adds to each batch. The default is 1.
                     format: uint32
+                    maximum: 4294967295.0
                     minimum: 1.0
                     nullable: true
                     type: integer
                   growthFactor:
                     description: What an exponential strategy multiplies each batch by. The default is 2.
                     format: uint32
+                    maximum: 4294967295.0
                     minimum: 2.0
                     nullable: true
                     type: integer
                   initialBatch:
                     default: 1
                     format: uint32
+                    maximum: 4294967295.0
                     minimum: 1.0
                     type: integer
                   soak:
                     description: >-
                       The pause after each batch. Until it ends, a new hardware fault on a finished
                       node is a failure.
+                    maxLength: 256
                     nullable: true
-                    pattern: ^ *[0-9P].*[A-Za-z]$
                     type: string
+                    x-kubernetes-validations:
+                    - message: "this is not a duration; write one with a unit: 30s, 10m, 1h 30m"
+                      rule: >-
+                        self.matches(r'^\+?((0+\s*(y|yrs?|years?)(,\s)?\s*)?(0+\s*(mos?|months?)(,\s)?\s*)?(\d+\s*(w|wks?|weeks?)(,\s)?\s*)?(\d+\s*(d|days?)(,\s)?\s*)?(\d+:\d+:\d+([.,]\d{1,9})?\s*|(\d+([.,]\d{1,9})?\s*(h|hrs?|hours?)(,\s)?\s*)?(\d+([.,]\d{1,9})?\s*(m|mins?|minutes?)(,\s)?\s*)?(\d+([.,]\d{1,9})?\s*(s|secs?|seconds?)(,\s)?\s*)?(\d+([.,]\d{1,9})?\s*(ms|msecs?|millis?|milliseconds?)(,\s)?\s*)?(\d+([.,]\d{1,9})?\s*([uµ]s|[uµ]secs?|micros?|microseconds?)(,\s)?\s*)?(\d+\s*(ns|nsecs?|nanos?|nanoseconds?)(,\s)?\s*)?)|(?i:P(0+Y)?(0+M)?(\d+W)?(\d+D)?(T(\d+([.,]\d{1,9})?H)?(\d+([.,]\d{1,9})?M)?(\d+([.,]\d{1,9})?S)?)?))$') && !self.matches(r',\s*$|[Tt]$|\d[.,]\d+\D+\d')
+                    - message: this duration must be above zero
+                      rule: self.matches('[1-9]')
+                    - message: this duration is longer than the limit of 366d
+                      rule: >-
+                        double('0' + self.find(r'(?i)[\d.,]+\s*w').find(r'^\d+')) * 604800.0 +
+                        double('0' + self.find(r'(?i)[\d.,]+\s*d').find(r'^\d+')) * 86400.0 + double('0' +
+                        self.find(r'(?i)[\d.,]+\s*h').find(r'^\d+')) * 3600.0 + double('0' +
+                        self.find(r'(?i)[\d.,]+\s*m($|[^a-z]|in)').find(r'^\d+')) * 60.0 + double('0' +
+                        self.find(r'(?i)[\d.,]+\s*s').find(r'^\d+')) * 1.0 <= 31622400.0
                   type:
                     enum:
                     - fixed
@@ -660,6 +924,10 @@ spec:
                     rule: has(self.key) && size(self.key) > 0 || self.operator == 'Exists'
                   - message: the operator Exists takes no value
                     rule: self.operator != 'Exists' || !has(self.value) || size(self.value) == 0
+                  - message: Gt and Lt need a plain whole number
+                    rule: "!(self.operator in ['Gt', 'Lt']) || has(self.value) && type(int(self.value)) == int"
+                  - message: tolerationSeconds needs the effect NoExecute
+                    rule: "!has(self.tolerationSeconds) || self.effect == 'NoExecute'"
                 maxItems: 100
                 type: array
               verify:
@@ -674,6 +942,27 @@ spec:
           status:
             nullable: true
             properties:
+              accounting:
+                description: What the next controller needs to go on counting.
+                nullable: true
+                properties:
+                  completed:
+                    description: The digest of the packages with which the run was complete and had soaked.
+                    nullable: true
+                    type: string
+                  gpuSeconds:
+                    default: 0
+                    description: The cost of the run's slots that have ended.
+                    format: uint64
+                    minimum: 0.0
+                    type: integer
+                  ledgerSeconds:
+                    default: 0
+                    description: The Rollout's sum in the ledger, when it was last added to that.
+                    format: uint64
+                    minimum: 0.0
+                    type: integer
+                type: object
               batches:
                 description: The current batch of each compartment that has a strategy.
                 items:
@@ -777,6 +1066,16 @@ spec:
                     minimum: 0.0
                     type: integer
                 type: object
+              finishedAt:
+                description: When the run's last node was done. Absent while the Rollout is not complete.
+                format: date-time
+                nullable: true
+                type: string
+              gpuHours:
+                description: The GPUs of each node that the run has drained, times the hours that it was out.
+                format: double
+                nullable: true
+                type: number
               observedGeneration:
                 default: 0
                 format: int64
@@ -790,6 +1089,32 @@ spec:
                 - in_progress
                 - blocked
                 - waiting
+                type: string
+              previousRun:
+                description: The run before the latest.
+                nullable: true
+                properties:
+                  finishedAt:
+                    description: Absent if the edit came while a node that had joined later was catching up.
+                    format: date-time
+                    nullable: true
+                    type: string
+                  gpuHours:
+                    format: double
+                    type: number
+                  startedAt:
+                    format: date-time
+                    type: string
+                required:
+                - gpuHours
+                - startedAt
+                type: object
+              startedAt:
+                description: >-
+                  When the latest run began. A run lasts until one set of packages is complete
+                  and has soaked.
+                format: date-time
+                nullable: true
                 type: string
             type: object
         required:
@@ -865,12 +1190,14 @@ spec:
                     maxDomains:
                       description: The most domains that may have a slot holder at once.
                       format: uint32
+                      maximum: 4294967295.0
                       minimum: 1.0
                       nullable: true
                       type: integer
                     maxSlots:
                       description: The most nodes that may hold a slot at once, in each domain.
                       format: uint32
+                      maximum: 4294967295.0
                       minimum: 1.0
                       nullable: true
                       type: integer
@@ -897,8 +1224,21 @@ spec:
                   retryAfter:
                     default: 10m
                     description: How long after a timeout the node is tried again.
-                    pattern: ^ *[0-9P].*[A-Za-z]$
+                    maxLength: 256
                     type: string
+                    x-kubernetes-validations:
+                    - message: "this is not a duration; write one with a unit: 30s, 10m, 1h 30m"
+                      rule: >-
+                        self.matches(r'^\+?((0+\s*(y|yrs?|years?)(,\s)?\s*)?(0+\s*(mos?|months?)(,\s)?\s*)?(\d+\s*(w|wks?|weeks?)(,\s)?\s*)?(\d+\s*(d|days?)(,\s)?\s*)?(\d+:\d+:\d+([.,]\d{1,9})?\s*|(\d+([.,]\d{1,9})?\s*(h|hrs?|hours?)(,\s)?\s*)?(\d+([.,]\d{1,9})?\s*(m|mins?|minutes?)(,\s)?\s*)?(\d+([.,]\d{1,9})?\s*(s|secs?|seconds?)(,\s)?\s*)?(\d+([.,]\d{1,9})?\s*(ms|msecs?|millis?|milliseconds?)(,\s)?\s*)?(\d+([.,]\d{1,9})?\s*([uµ]s|[uµ]secs?|micros?|microseconds?)(,\s)?\s*)?(\d+\s*(ns|nsecs?|nanos?|nanoseconds?)(,\s)?\s*)?)|(?i:P(0+Y)?(0+M)?(\d+W)?(\d+D)?(T(\d+([.,]\d{1,9})?H)?(\d+([.,]\d{1,9})?M)?(\d+([.,]\d{1,9})?S)?)?))$') && !self.matches(r',\s*$|[Tt]$|\d[.,]\d+\D+\d')
+                    - message: this duration must be above zero
+                      rule: self.matches('[1-9]')
+                    - message: this duration is longer than the limit of 366d
+                      rule: >-
+                        double('0' + self.find(r'(?i)[\d.,]+\s*w').find(r'^\d+')) * 604800.0 +
+                        double('0' + self.find(r'(?i)[\d.,]+\s*d').find(r'^\d+')) * 86400.0 + double('0' +
+                        self.find(r'(?i)[\d.,]+\s*h').find(r'^\d+')) * 3600.0 + double('0' +
+                        self.find(r'(?i)[\d.,]+\s*m($|[^a-z]|in)').find(r'^\d+')) * 60.0 + double('0' +
+                        self.find(r'(?i)[\d.,]+\s*s').find(r'^\d+')) * 1.0 <= 31622400.0
                   skip:
                     description: Pods to leave on the node. They are neither evicted nor waited for.
                     nullable: true
@@ -935,20 +1275,53 @@ spec:
                           type: string
                         type: object
                     type: object
+                    x-kubernetes-validations:
+                    - message: >-
+                        skip is empty, so it would leave every pod on the node; give it a label, or
+                        remove it
+                      rule: >-
+                        has(self.matchLabels) && size(self.matchLabels) > 0 ||
+                        has(self.matchExpressions) && size(self.matchExpressions) > 0
                   skipWaitForDelete:
                     description: |-
                       Go on without a pod that is still terminating this long after its grace period. The default
                       is never for a Rollout, and 5m for a repair or a requested reboot.
+                    maxLength: 256
                     nullable: true
-                    pattern: ^ *[0-9P].*[A-Za-z]$
                     type: string
+                    x-kubernetes-validations:
+                    - message: "this is not a duration; write one with a unit: 30s, 10m, 1h 30m"
+                      rule: >-
+                        self.matches(r'^\+?((0+\s*(y|yrs?|years?)(,\s)?\s*)?(0+\s*(mos?|months?)(,\s)?\s*)?(\d+\s*(w|wks?|weeks?)(,\s)?\s*)?(\d+\s*(d|days?)(,\s)?\s*)?(\d+:\d+:\d+([.,]\d{1,9})?\s*|(\d+([.,]\d{1,9})?\s*(h|hrs?|hours?)(,\s)?\s*)?(\d+([.,]\d{1,9})?\s*(m|mins?|minutes?)(,\s)?\s*)?(\d+([.,]\d{1,9})?\s*(s|secs?|seconds?)(,\s)?\s*)?(\d+([.,]\d{1,9})?\s*(ms|msecs?|millis?|milliseconds?)(,\s)?\s*)?(\d+([.,]\d{1,9})?\s*([uµ]s|[uµ]secs?|micros?|microseconds?)(,\s)?\s*)?(\d+\s*(ns|nsecs?|nanos?|nanoseconds?)(,\s)?\s*)?)|(?i:P(0+Y)?(0+M)?(\d+W)?(\d+D)?(T(\d+([.,]\d{1,9})?H)?(\d+([.,]\d{1,9})?M)?(\d+([.,]\d{1,9})?S)?)?))$') && !self.matches(r',\s*$|[Tt]$|\d[.,]\d+\D+\d')
+                    - message: this duration must be above zero
+                      rule: self.matches('[1-9]')
+                    - message: this duration is longer than the limit of 366d
+                      rule: >-
+                        double('0' + self.find(r'(?i)[\d.,]+\s*w').find(r'^\d+')) * 604800.0 +
+                        double('0' + self.find(r'(?i)[\d.,]+\s*d').find(r'^\d+')) * 86400.0 + double('0' +
+                        self.find(r'(?i)[\d.,]+\s*h').find(r'^\d+')) * 3600.0 + double('0' +
+                        self.find(r'(?i)[\d.,]+\s*m($|[^a-z]|in)').find(r'^\d+')) * 60.0 + double('0' +
+                        self.find(r'(?i)[\d.,]+\s*s').find(r'^\d+')) * 1.0 <= 31622400.0
                   timeout:
                     description: >-
                       After this long the node is returned to service, and tried later. The default
                       is to keep waiting.
+                    maxLength: 256
                     nullable: true
-                    pattern: ^ *[0-9P].*[A-Za-z]$
                     type: string
+                    x-kubernetes-validations:
+                    - message: "this is not a duration; write one with a unit: 30s, 10m, 1h 30m"
+                      rule: >-
+                        self.matches(r'^\+?((0+\s*(y|yrs?|years?)(,\s)?\s*)?(0+\s*(mos?|months?)(,\s)?\s*)?(\d+\s*(w|wks?|weeks?)(,\s)?\s*)?(\d+\s*(d|days?)(,\s)?\s*)?(\d+:\d+:\d+([.,]\d{1,9})?\s*|(\d+([.,]\d{1,9})?\s*(h|hrs?|hours?)(,\s)?\s*)?(\d+([.,]\d{1,9})?\s*(m|mins?|minutes?)(,\s)?\s*)?(\d+([.,]\d{1,9})?\s*(s|secs?|seconds?)(,\s)?\s*)?(\d+([.,]\d{1,9})?\s*(ms|msecs?|millis?|milliseconds?)(,\s)?\s*)?(\d+([.,]\d{1,9})?\s*([uµ]s|[uµ]secs?|micros?|microseconds?)(,\s)?\s*)?(\d+\s*(ns|nsecs?|nanos?|nanoseconds?)(,\s)?\s*)?)|(?i:P(0+Y)?(0+M)?(\d+W)?(\d+D)?(T(\d+([.,]\d{1,9})?H)?(\d+([.,]\d{1,9})?M)?(\d+([.,]\d{1,9})?S)?)?))$') && !self.matches(r',\s*$|[Tt]$|\d[.,]\d+\D+\d')
+                    - message: this duration must be above zero
+                      rule: self.matches('[1-9]')
+                    - message: this duration is longer than the limit of 366d
+                      rule: >-
+                        double('0' + self.find(r'(?i)[\d.,]+\s*w').find(r'^\d+')) * 604800.0 +
+                        double('0' + self.find(r'(?i)[\d.,]+\s*d').find(r'^\d+')) * 86400.0 + double('0' +
+                        self.find(r'(?i)[\d.,]+\s*h').find(r'^\d+')) * 3600.0 + double('0' +
+                        self.find(r'(?i)[\d.,]+\s*m($|[^a-z]|in)').find(r'^\d+')) * 60.0 + double('0' +
+                        self.find(r'(?i)[\d.,]+\s*s').find(r'^\d+')) * 1.0 <= 31622400.0
                   waitFor:
                     description: Pods to wait for rather than evict. Nothing is evicted until they have ended.
                     nullable: true
@@ -992,6 +1365,7 @@ spec:
                 properties:
                   count:
                     format: uint32
+                    maximum: 4294967295.0
                     minimum: 1.0
                     nullable: true
                     type: integer
@@ -1012,6 +1386,7 @@ spec:
                 properties:
                   count:
                     format: uint32
+                    maximum: 4294967295.0
                     minimum: 1.0
                     nullable: true
                     type: integer
@@ -1062,6 +1437,12 @@ spec:
                       type: string
                     type: object
                 type: object
+              repairs:
+                description: Whether a repair waits for a window.
+                enum:
+                - inWindows
+                - anytime
+                type: string
               windows:
                 default: []
                 description: >-
@@ -1073,6 +1454,8 @@ spec:
                       default: []
                       description: The days on which the window opens, such as Sat. The default is every day.
                       items:
+                        pattern: >-
+                          (?i)^(mon(d|da|day)?|tue(s|sd|sda|sday)?|wed(n|ne|nes|nesd|nesda|nesday)?|thu(r|rs|rsd|rsda|rsday)?|fri(d|da|day)?|sat(u|ur|urd|urda|urday)?|sun(d|da|day)?)$
                         type: string
                       type: array
                     duration:
@@ -1080,16 +1463,167 @@ spec:
                         Elapsed time, so a change of the clocks makes the window neither longer nor
                         shorter.
                       maxLength: 64
-                      pattern: ^ *[0-9P].*[A-Za-z]$
                       type: string
+                      x-kubernetes-validations:
+                      - message: "this is not a duration; write one with a unit: 30s, 10m, 1h 30m"
+                        rule: >-
+                          self.matches(r'^\+?((0+\s*(y|yrs?|years?)(,\s)?\s*)?(0+\s*(mos?|months?)(,\s)?\s*)?(\d+\s*(w|wks?|weeks?)(,\s)?\s*)?(\d+\s*(d|days?)(,\s)?\s*)?(\d+:\d+:\d+([.,]\d{1,9})?\s*|(\d+([.,]\d{1,9})?\s*(h|hrs?|hours?)(,\s)?\s*)?(\d+([.,]\d{1,9})?\s*(m|mins?|minutes?)(,\s)?\s*)?(\d+([.,]\d{1,9})?\s*(s|secs?|seconds?)(,\s)?\s*)?(\d+([.,]\d{1,9})?\s*(ms|msecs?|millis?|milliseconds?)(,\s)?\s*)?(\d+([.,]\d{1,9})?\s*([uµ]s|[uµ]secs?|micros?|microseconds?)(,\s)?\s*)?(\d+\s*(ns|nsecs?|nanos?|nanoseconds?)(,\s)?\s*)?)|(?i:P(0+Y)?(0+M)?(\d+W)?(\d+D)?(T(\d+([.,]\d{1,9})?H)?(\d+([.,]\d{1,9})?M)?(\d+([.,]\d{1,9})?S)?)?))$') && !self.matches(r',\s*$|[Tt]$|\d[.,]\d+\D+\d')
+                      - message: this duration must be above zero
+                        rule: self.matches('[1-9]')
+                      - message: this duration is longer than the limit of 7d
+                        rule: >-
+                          double('0' + self.find(r'(?i)[\d.,]+\s*w').find(r'^\d+')) * 604800.0 +
+                          double('0' + self.find(r'(?i)[\d.,]+\s*d').find(r'^\d+')) * 86400.0 + double('0' +
+                          self.find(r'(?i)[\d.,]+\s*h').find(r'^\d+')) * 3600.0 + double('0' +
+                          self.find(r'(?i)[\d.,]+\s*m($|[^a-z]|in)').find(r'^\d+')) * 60.0 + double('0' +
+                          self.find(r'(?i)[\d.,]+\s*s').find(r'^\d+')) * 1.0 <= 604800.0
                     start:
                       description: When the window opens, on the local clock, such as 22:00.
                       pattern: ^([01]?[0-9]|2[0-3]):[0-5][0-9]$
                       type: string
                     timeZone:
                       description: An IANA name. The default is UTC.
+                      maxLength: 64
                       nullable: true
                       type: string
+                      x-kubernetes-validations:
+                      - message: this is not a time zone, such as America/Chicago
+                        rule: >-
+                          self.lowerAscii() in ['africa/abidjan', 'africa/accra', 'africa/addis_ababa',
+                          'africa/algiers', 'africa/asmara', 'africa/asmera', 'africa/bamako',
+                          'africa/bangui', 'africa/banjul', 'africa/bissau', 'africa/blantyre', 'africa/brazzaville',
+                          'africa/bujumbura', 'africa/cairo', 'africa/casablanca', 'africa/ceuta',
+                          'africa/conakry', 'africa/dakar', 'africa/dar_es_salaam', 'africa/djibouti',
+                          'africa/douala', 'africa/el_aaiun', 'africa/freetown', 'africa/gaborone', 'africa/harare',
+                          'africa/johannesburg', 'africa/juba', 'africa/kampala', 'africa/khartoum',
+                          'africa/kigali', 'africa/kinshasa', 'africa/lagos', 'africa/libreville', 'africa/lome',
+                          'africa/luanda', 'africa/lubumbashi', 'africa/lusaka', 'africa/malabo',
+                          'africa/maputo', 'africa/maseru', 'africa/mbabane', 'africa/mogadishu', 'africa/monrovia',
+                          'africa/nairobi', 'africa/ndjamena', 'africa/niamey', 'africa/nouakchott',
+                          'africa/ouagadougou', 'africa/porto-novo', 'africa/sao_tome', 'africa/timbuktu',
+                          'africa/tripoli', 'africa/tunis', 'africa/windhoek', 'america/adak', 'america/anchorage',
+                          'america/anguilla', 'america/antigua', 'america/araguaina',
+                          'america/argentina/buenos_aires', 'america/argentina/catamarca', 'america/argentina/comodrivadavia',
+                          'america/argentina/cordoba', 'america/argentina/jujuy',
+                          'america/argentina/la_rioja', 'america/argentina/mendoza', 'america/argentina/rio_gallegos',
+                          'america/argentina/salta', 'america/argentina/san_juan', 'america/argentina/san_luis',
+                          'america/argentina/tucuman', 'america/argentina/ushuaia', 'america/aruba',
+                          'america/asuncion', 'america/atikokan', 'america/atka', 'america/bahia',
+                          'america/bahia_banderas', 'america/barbados', 'america/belem', 'america/belize',
+                          'america/blanc-sablon', 'america/boa_vista', 'america/bogota', 'america/boise',
+                          'america/buenos_aires', 'america/cambridge_bay', 'america/campo_grande', 'america/cancun',
+                          'america/caracas', 'america/catamarca', 'america/cayenne', 'america/cayman',
+                          'america/chicago', 'america/chihuahua', 'america/ciudad_juarez', 'america/coral_harbour',
+                          'america/cordoba', 'america/costa_rica', 'america/coyhaique', 'america/creston',
+                          'america/cuiaba', 'america/curacao', 'america/danmarkshavn', 'america/dawson',
+                          'america/dawson_creek', 'america/denver', 'america/detroit', 'america/dominica',
+                          'america/edmonton', 'america/eirunepe', 'america/el_salvador', 'america/ensenada',
+                          'america/fort_nelson', 'america/fort_wayne', 'america/fortaleza', 'america/glace_bay',
+                          'america/godthab', 'america/goose_bay', 'america/grand_turk', 'america/grenada',
+                          'america/guadeloupe', 'america/guatemala', 'america/guayaquil', 'america/guyana',
+                          'america/halifax', 'america/havana', 'america/hermosillo',
+                          'america/indiana/indianapolis', 'america/indiana/knox', 'america/indiana/marengo',
+                          'america/indiana/petersburg', 'america/indiana/tell_city', 'america/indiana/vevay',
+                          'america/indiana/vincennes', 'america/indiana/winamac', 'america/indianapolis', 'america/inuvik',
+                          'america/iqaluit', 'america/jamaica', 'america/jujuy', 'america/juneau',
+                          'america/kentucky/louisville', 'america/kentucky/monticello', 'america/knox_in',
+                          'america/kralendijk', 'america/la_paz', 'america/lima', 'america/los_angeles',
+                          'america/louisville', 'america/lower_princes', 'america/maceio', 'america/managua',
+                          'america/manaus', 'america/marigot', 'america/martinique', 'america/matamoros',
+                          'america/mazatlan', 'america/mendoza', 'america/menominee', 'america/merida',
+                          'america/metlakatla', 'america/mexico_city', 'america/miquelon', 'america/moncton',
+                          'america/monterrey', 'america/montevideo', 'america/montreal', 'america/montserrat',
+                          'america/nassau', 'america/new_york', 'america/nipigon', 'america/nome',
+                          'america/noronha', 'america/north_dakota/beulah', 'america/north_dakota/center',
+                          'america/north_dakota/new_salem', 'america/nuuk', 'america/ojinaga', 'america/panama',
+                          'america/pangnirtung', 'america/paramaribo', 'america/phoenix',
+                          'america/port-au-prince', 'america/port_of_spain', 'america/porto_acre', 'america/porto_velho',
+                          'america/puerto_rico', 'america/punta_arenas', 'america/rainy_river',
+                          'america/rankin_inlet', 'america/recife', 'america/regina', 'america/resolute',
+                          'america/rio_branco', 'america/rosario', 'america/santa_isabel', 'america/santarem',
+                          'america/santiago', 'america/santo_domingo', 'america/sao_paulo', 'america/scoresbysund',
+                          'america/shiprock', 'america/sitka', 'america/st_barthelemy', 'america/st_johns',
+                          'america/st_kitts', 'america/st_lucia', 'america/st_thomas', 'america/st_vincent',
+                          'america/swift_current', 'america/tegucigalpa', 'america/thule',
+                          'america/thunder_bay', 'america/tijuana', 'america/toronto', 'america/tortola', 'america/vancouver',
+                          'america/virgin', 'america/whitehorse', 'america/winnipeg', 'america/yakutat',
+                          'america/yellowknife', 'antarctica/casey', 'antarctica/davis',
+                          'antarctica/dumontdurville', 'antarctica/macquarie', 'antarctica/mawson', 'antarctica/mcmurdo',
+                          'antarctica/palmer', 'antarctica/rothera', 'antarctica/south_pole',
+                          'antarctica/syowa', 'antarctica/troll', 'antarctica/vostok', 'arctic/longyearbyen', 'asia/aden',
+                          'asia/almaty', 'asia/amman', 'asia/anadyr', 'asia/aqtau', 'asia/aqtobe',
+                          'asia/ashgabat', 'asia/ashkhabad', 'asia/atyrau', 'asia/baghdad', 'asia/bahrain',
+                          'asia/baku', 'asia/bangkok', 'asia/barnaul', 'asia/beirut', 'asia/bishkek', 'asia/brunei',
+                          'asia/calcutta', 'asia/chita', 'asia/choibalsan', 'asia/chongqing',
+                          'asia/chungking', 'asia/colombo', 'asia/dacca', 'asia/damascus', 'asia/dhaka', 'asia/dili',
+                          'asia/dubai', 'asia/dushanbe', 'asia/famagusta', 'asia/gaza', 'asia/harbin',
+                          'asia/hebron', 'asia/ho_chi_minh', 'asia/hong_kong', 'asia/hovd', 'asia/irkutsk',
+                          'asia/istanbul', 'asia/jakarta', 'asia/jayapura', 'asia/jerusalem', 'asia/kabul',
+                          'asia/kamchatka', 'asia/karachi', 'asia/kashgar', 'asia/kathmandu', 'asia/katmandu',
+                          'asia/khandyga', 'asia/kolkata', 'asia/krasnoyarsk', 'asia/kuala_lumpur',
+                          'asia/kuching', 'asia/kuwait', 'asia/macao', 'asia/macau', 'asia/magadan',
+                          'asia/makassar', 'asia/manila', 'asia/muscat', 'asia/nicosia', 'asia/novokuznetsk',
+                          'asia/novosibirsk', 'asia/omsk', 'asia/oral', 'asia/phnom_penh', 'asia/pontianak',
+                          'asia/pyongyang', 'asia/qatar', 'asia/qostanay', 'asia/qyzylorda', 'asia/rangoon',
+                          'asia/riyadh', 'asia/saigon', 'asia/sakhalin', 'asia/samarkand', 'asia/seoul',
+                          'asia/shanghai', 'asia/singapore', 'asia/srednekolymsk', 'asia/taipei', 'asia/tashkent',
+                          'asia/tbilisi', 'asia/tehran', 'asia/tel_aviv', 'asia/thimbu', 'asia/thimphu',
+                          'asia/tokyo', 'asia/tomsk', 'asia/ujung_pandang', 'asia/ulaanbaatar',
+                          'asia/ulan_bator', 'asia/urumqi', 'asia/ust-nera', 'asia/vientiane', 'asia/vladivostok',
+                          'asia/yakutsk', 'asia/yangon', 'asia/yekaterinburg', 'asia/yerevan',
+                          'atlantic/azores', 'atlantic/bermuda', 'atlantic/canary', 'atlantic/cape_verde',
+                          'atlantic/faeroe', 'atlantic/faroe', 'atlantic/jan_mayen', 'atlantic/madeira',
+                          'atlantic/reykjavik', 'atlantic/south_georgia', 'atlantic/st_helena', 'atlantic/stanley',
+                          'australia/act', 'australia/adelaide', 'australia/brisbane', 'australia/broken_hill',
+                          'australia/canberra', 'australia/currie', 'australia/darwin', 'australia/eucla',
+                          'australia/hobart', 'australia/lhi', 'australia/lindeman', 'australia/lord_howe',
+                          'australia/melbourne', 'australia/north', 'australia/nsw', 'australia/perth',
+                          'australia/queensland', 'australia/south', 'australia/sydney', 'australia/tasmania',
+                          'australia/victoria', 'australia/west', 'australia/yancowinna', 'brazil/acre',
+                          'brazil/denoronha', 'brazil/east', 'brazil/west', 'canada/atlantic',
+                          'canada/central', 'canada/eastern', 'canada/mountain', 'canada/newfoundland', 'canada/pacific',
+                          'canada/saskatchewan', 'canada/yukon', 'cet', 'chile/continental',
+                          'chile/easterisland', 'cst6cdt', 'cuba', 'eet', 'egypt', 'eire', 'est', 'est5edt', 'etc/gmt',
+                          'etc/gmt+0', 'etc/gmt+1', 'etc/gmt+10', 'etc/gmt+11', 'etc/gmt+12', 'etc/gmt+2',
+                          'etc/gmt+3', 'etc/gmt+4', 'etc/gmt+5', 'etc/gmt+6', 'etc/gmt+7', 'etc/gmt+8',
+                          'etc/gmt+9', 'etc/gmt-0', 'etc/gmt-1', 'etc/gmt-10', 'etc/gmt-11', 'etc/gmt-12',
+                          'etc/gmt-13', 'etc/gmt-14', 'etc/gmt-2', 'etc/gmt-3', 'etc/gmt-4', 'etc/gmt-5',
+                          'etc/gmt-6', 'etc/gmt-7', 'etc/gmt-8', 'etc/gmt-9', 'etc/gmt0', 'etc/greenwich',
+                          'etc/uct', 'etc/universal', 'etc/unknown', 'etc/utc', 'etc/zulu', 'europe/amsterdam',
+                          'europe/andorra', 'europe/astrakhan', 'europe/athens', 'europe/belfast',
+                          'europe/belgrade', 'europe/berlin', 'europe/bratislava', 'europe/brussels',
+                          'europe/bucharest', 'europe/budapest', 'europe/busingen', 'europe/chisinau',
+                          'europe/copenhagen', 'europe/dublin', 'europe/gibraltar', 'europe/guernsey', 'europe/helsinki',
+                          'europe/isle_of_man', 'europe/istanbul', 'europe/jersey', 'europe/kaliningrad',
+                          'europe/kiev', 'europe/kirov', 'europe/kyiv', 'europe/lisbon', 'europe/ljubljana',
+                          'europe/london', 'europe/luxembourg', 'europe/madrid', 'europe/malta',
+                          'europe/mariehamn', 'europe/minsk', 'europe/monaco', 'europe/moscow', 'europe/nicosia',
+                          'europe/oslo', 'europe/paris', 'europe/podgorica', 'europe/prague', 'europe/riga',
+                          'europe/rome', 'europe/samara', 'europe/san_marino', 'europe/sarajevo',
+                          'europe/saratov', 'europe/simferopol', 'europe/skopje', 'europe/sofia', 'europe/stockholm',
+                          'europe/tallinn', 'europe/tirane', 'europe/tiraspol', 'europe/ulyanovsk',
+                          'europe/uzhgorod', 'europe/vaduz', 'europe/vatican', 'europe/vienna', 'europe/vilnius',
+                          'europe/volgograd', 'europe/warsaw', 'europe/zagreb', 'europe/zaporozhye',
+                          'europe/zurich', 'factory', 'gb', 'gb-eire', 'gmt', 'gmt+0', 'gmt-0', 'gmt0',
+                          'greenwich', 'hongkong', 'hst', 'iceland', 'indian/antananarivo', 'indian/chagos',
+                          'indian/christmas', 'indian/cocos', 'indian/comoro', 'indian/kerguelen', 'indian/mahe',
+                          'indian/maldives', 'indian/mauritius', 'indian/mayotte', 'indian/reunion', 'iran',
+                          'israel', 'jamaica', 'japan', 'kwajalein', 'libya', 'met', 'mexico/bajanorte',
+                          'mexico/bajasur', 'mexico/general', 'mst', 'mst7mdt', 'navajo', 'nz', 'nz-chat',
+                          'pacific/apia', 'pacific/auckland', 'pacific/bougainville', 'pacific/chatham',
+                          'pacific/chuuk', 'pacific/easter', 'pacific/efate', 'pacific/enderbury',
+                          'pacific/fakaofo', 'pacific/fiji', 'pacific/funafuti', 'pacific/galapagos',
+                          'pacific/gambier', 'pacific/guadalcanal', 'pacific/guam', 'pacific/honolulu', 'pacific/johnston',
+                          'pacific/kanton', 'pacific/kiritimati', 'pacific/kosrae', 'pacific/kwajalein',
+                          'pacific/majuro', 'pacific/marquesas', 'pacific/midway', 'pacific/nauru',
+                          'pacific/niue', 'pacific/norfolk', 'pacific/noumea', 'pacific/pago_pago',
+                          'pacific/palau', 'pacific/pitcairn', 'pacific/pohnpei', 'pacific/ponape',
+                          'pacific/port_moresby', 'pacific/rarotonga', 'pacific/saipan', 'pacific/samoa', 'pacific/tahiti',
+                          'pacific/tarawa', 'pacific/tongatapu', 'pacific/truk', 'pacific/wake',
+                          'pacific/wallis', 'pacific/yap', 'poland', 'portugal', 'prc', 'pst8pdt', 'roc', 'rok',
+                          'singapore', 'turkey', 'uct', 'universal', 'us/alaska', 'us/aleutian', 'us/arizona',
+                          'us/central', 'us/east-indiana', 'us/eastern', 'us/hawaii', 'us/indiana-starke',
+                          'us/michigan', 'us/mountain', 'us/pacific', 'us/samoa', 'utc', 'w-su', 'wet', 'zulu']
                   required:
                   - duration
                   - start
@@ -1243,7 +1777,7 @@ spec:
   scope: Cluster
   versions:
   - additionalPrinterColumns:
-    - jsonPath: .status.health.verdict
+    - jsonPath: .status['silence','health'].verdict
       name: Health
       type: string
     - jsonPath: .spec.grant.number
@@ -1622,6 +2156,11 @@ spec:
                       description: When the node was given this Rollout.
                       format: date-time
                       type: string
+                    skipCordoned:
+                      description: >-
+                        The node claims no slot for the Rollout while someone else has it drained in
+                        Slurm.
+                      type: boolean
                   type: object
                 type: array
             type: object
@@ -1648,6 +2187,9 @@ spec:
                 format: uint64
                 minimum: 0.0
                 type: integer
+              drainedByOther:
+                description: When the agent last asked Slurm, someone else had the node drained or down.
+                type: boolean
               drainedForFault:
                 description: >-
                   The agent has drained the node in Slurm for a fault. Absent from one that would
@@ -1897,6 +2439,14 @@ spec:
                     - running
                     - failed
                     type: string
+                  step:
+                    description: >-
+                      The number of the step that failed. `cause` then names its package and its
+                      stage.
+                    format: uint64
+                    minimum: 0.0
+                    nullable: true
+                    type: integer
                 required:
                 - drains
                 - rollout
@@ -2096,6 +2646,18 @@ spec:
                     description: "The agent's config has `selfTest.newNodes: true`."
                     type: boolean
                 type: object
+              silence:
+                description: >-
+                  The controller's mark on the report of an agent that has gone silent. The next
+                  report drops it.
+                nullable: true
+                properties:
+                  verdict:
+                    description: Always `silent`.
+                    type: string
+                required:
+                - verdict
+                type: object
               underWay:
                 default: false
                 description: True from the claim until the job is verified, whatever state its stages are in.
@@ -2153,6 +2715,22 @@ spec:
         properties:
           spec:
             properties:
+              alertAfter:
+                description: >-
+                  The controller's `--drain-alert-after` and `--slot-alert-after`, kept here so
+                  that a client judges as it does.
+                properties:
+                  drain:
+                    description: A duration, such as 90s or 1h 30m.
+                    nullable: true
+                    pattern: ^ *[0-9P].*[A-Za-z]$
+                    type: string
+                  slot:
+                    description: A duration, such as 90s or 1h 30m.
+                    nullable: true
+                    pattern: ^ *[0-9P].*[A-Za-z]$
+                    type: string
+                type: object
               batches:
                 description: Batches are kept here so that a grant and its place in a batch are one write.
                 items:
@@ -2226,6 +2804,27 @@ spec:
                 format: date-time
                 nullable: true
                 type: string
+              gpuTime:
+                description: What the slots that have ended have cost.
+                properties:
+                  seconds:
+                    additionalProperties:
+                      format: uint64
+                      minimum: 0.0
+                      type: integer
+                    default: {}
+                    description: GPU-seconds, by Rollout.
+                    type: object
+                  stopped:
+                    description: >-
+                      The slots that are still set aside, and were added to `seconds` when an
+                      operator quarantined their nodes.
+                    items:
+                      format: uint64
+                      minimum: 0.0
+                      type: integer
+                    type: array
+                type: object
               holds:
                 additionalProperties:
                   properties:
@@ -2487,6 +3086,32 @@ spec:
                       type: string
                   type: object
                 type: array
+              startupTaint:
+                description: The controller's `--startup-taint`, kept here for the same reason.
+                nullable: true
+                type: string
+              taintLimit:
+                description: >-
+                  The controller's `--taint-unready` while it leaves a node untainted, so that a
+                  client can tell which.
+                nullable: true
+                properties:
+                  count:
+                    format: uint32
+                    minimum: 1.0
+                    nullable: true
+                    type: integer
+                  percent:
+                    description: A percentage of the selected nodes, rounded down, and at least one node.
+                    format: uint32
+                    maximum: 100.0
+                    minimum: 1.0
+                    nullable: true
+                    type: integer
+                type: object
+                x-kubernetes-validations:
+                - message: give count or percent, not both
+                  rule: "!(has(self.count) && has(self.percent))"
               terms:
                 additionalProperties:
                   type: string
@@ -2520,6 +3145,123 @@ spec:
         required:
         - spec
         title: SlotLedger
+        type: object
+    served: true
+    storage: true
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: rolloutrevisions.nodekeeper.dev
+spec:
+  group: nodekeeper.dev
+  names:
+    kind: RolloutRevision
+    plural: rolloutrevisions
+    shortNames:
+    - nkrevision
+    - nkrevisions
+    singular: rolloutrevision
+  scope: Cluster
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .spec.rollout
+      name: Rollout
+      type: string
+    - jsonPath: .spec.number
+      name: Revision
+      type: integer
+    - jsonPath: .spec.promotion
+      name: Promotion
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: Packages that a Rollout has had. Read them with `agent fleet revisions`.
+        properties:
+          spec:
+            description: A revision as it is stored.
+            properties:
+              beganWithoutCanary:
+                description: >-
+                  The Rollout had no canary when this was recorded, whatever it has been given
+                  since.
+                type: boolean
+              created:
+                default: "1970-01-01T00:00:00Z"
+                format: date-time
+                type: string
+              digest:
+                default: ""
+                description: A digest of the packages.
+                type: string
+              generation:
+                default: 0
+                description: The Rollout's generation when this was recorded.
+                format: int64
+                type: integer
+              number:
+                default: 0
+                description: Each edit of the packages takes the next number, a rollback too.
+                format: uint64
+                minimum: 0.0
+                type: integer
+              packages:
+                description: The Rollout's `spec.packages`, as JSON.
+                type: string
+                x-kubernetes-validations:
+                - message: the packages of a revision cannot be changed
+                  rule: self == oldSelf
+              promotion:
+                default: awaited
+                enum:
+                - awaited
+                - given
+                - not_needed
+                type: string
+              reappliedAfter:
+                description: The rollback that had withdrawn these packages before they were applied again.
+                format: uint64
+                minimum: 0.0
+                nullable: true
+                type: integer
+              rollbackTo:
+                description: The earlier revision that this one returns to. Those in between are withdrawn.
+                format: uint64
+                minimum: 0.0
+                nullable: true
+                type: integer
+              rollout:
+                default: ""
+                type: string
+              versions:
+                default: []
+                items:
+                  description: What tells from a node's report whether it has one package of a revision.
+                  properties:
+                    name:
+                      default: ""
+                      type: string
+                    settings:
+                      default: ""
+                      description: A digest of the package's `env` and `config`.
+                      type: string
+                    uninstall:
+                      type: boolean
+                    version:
+                      default: ""
+                      type: string
+                  type: object
+                type: array
+            required:
+            - packages
+            type: object
+        required:
+        - spec
+        title: RolloutRevision
         type: object
     served: true
     storage: true
@@ -2565,6 +3307,10 @@ spec:
                   - pause
                 - required:
                   - resume
+                - required:
+                  - promote
+                - required:
+                  - rollback
                 - required:
                   - retry
                 - required:
@@ -2719,6 +3465,18 @@ spec:
                     required:
                     - rollout
                     type: object
+                  promote:
+                    properties:
+                      force:
+                        type: boolean
+                      rollout:
+                        maxLength: 253
+                        pattern: ^[A-Za-z0-9_](\.?[A-Za-z0-9_-])*\.?$
+                        type: string
+                    required:
+                    - force
+                    - rollout
+                    type: object
                   quarantine:
                     properties:
                       nodes:
@@ -2783,6 +3541,23 @@ spec:
                         type: array
                     required:
                     - nodes
+                    type: object
+                  rollback:
+                    description: >-
+                      Without `to` it returns to the last revision that was promoted and not
+                      withdrawn.
+                    properties:
+                      rollout:
+                        maxLength: 253
+                        pattern: ^[A-Za-z0-9_](\.?[A-Za-z0-9_-])*\.?$
+                        type: string
+                      to:
+                        format: uint64
+                        minimum: 0.0
+                        nullable: true
+                        type: integer
+                    required:
+                    - rollout
                     type: object
                   selfTest:
                     properties:

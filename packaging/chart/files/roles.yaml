@@ -25,7 +25,7 @@ kind: ClusterRole
 metadata:
   name: nodekeeper-watcher
 rules:
-- {apiGroups: [nodekeeper.dev], resources: [rollouts, budgets, nodestates, slotledgers], verbs: [list, watch]}
+- {apiGroups: [nodekeeper.dev], resources: [rollouts, rolloutrevisions, budgets, nodestates, slotledgers], verbs: [list, watch]}
 - {apiGroups: [nodekeeper.dev], resources: [rollouts/status, budgets/status], verbs: [update]}
 - {apiGroups: [nodekeeper.dev], resources: [nodestates], verbs: [delete]}
 - {apiGroups: [nodekeeper.dev], resources: [nodestates/status], verbs: [patch]}
@@ -47,6 +47,7 @@ rules:
 - {apiGroups: [nodekeeper.dev], resources: [rollouts], verbs: [get, patch]}
 - {apiGroups: [nodekeeper.dev], resources: [nodeanswers, stepoutputs], verbs: [get, create]}
 - {apiGroups: [nodekeeper.dev], resources: [slotledgers], verbs: [create, update]}
+- {apiGroups: [nodekeeper.dev], resources: [rolloutrevisions], verbs: [get, create, patch, delete]}
 - {apiGroups: [""], resources: [nodes], verbs: [patch]}
 - {apiGroups: [""], resources: [pods], verbs: [list, watch]}
 - {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
@@ -66,7 +67,7 @@ kind: ClusterRole
 metadata:
   name: nodekeeper-viewer
 rules:
-- {apiGroups: [nodekeeper.dev], resources: [rollouts, budgets, nodestates, slotledgers, fleetcommands], verbs: [get, list, watch]}
+- {apiGroups: [nodekeeper.dev], resources: [rollouts, rolloutrevisions, budgets, nodestates, slotledgers, fleetcommands], verbs: [get, list, watch]}
 - {apiGroups: [""], resources: [nodes], verbs: [get, list, watch]}
 - {apiGroups: [apps], resources: [daemonsets], resourceNames: [kured], verbs: [list, watch]}
 - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list]}
@@ -79,7 +80,7 @@ kind: ClusterRole
 metadata:
   name: nodekeeper-on-call
 rules:
-- {apiGroups: [nodekeeper.dev], resources: [rollouts, budgets, nodestates, slotledgers, fleetcommands], verbs: [get, list, watch]}
+- {apiGroups: [nodekeeper.dev], resources: [rollouts, rolloutrevisions, budgets, nodestates, slotledgers, fleetcommands], verbs: [get, list, watch]}
 - {apiGroups: [""], resources: [nodes], verbs: [get, list, watch]}
 - {apiGroups: [apps], resources: [daemonsets], resourceNames: [kured], verbs: [list, watch]}
 - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list]}

@@ -8,11 +8,13 @@ use kube::api::{ApiResource, ObjectMeta};
 use kube::{Api, Client, Resource, ResourceExt};
 use nodekeeper_core::model::ledger::{self, Ledger};
 use nodekeeper_core::model::node_state::{Spec, Status};
+use nodekeeper_core::model::revision::{PROMOTED_ANNOTATION, Revision};
 use nodekeeper_core::model::time::Moment;
 use nodekeeper_core::model::{budget, rollout_status, selection};
 use nodekeeper_core::planner::explain::overview::Runs;
 use nodekeeper_core::planner::explain::stored_status::StoredStatus;
 use nodekeeper_core::planner::fleet::{Fleet, Node, State};
+use nodekeeper_core::planner::history::History;
 use nodekeeper_core::planner::other_tools;
 use nodekeeper_core::planner::validated::{InvalidRollout, ValidBudget, ValidRollout};
 
@@ -20,13 +22,14 @@ use crate::client::{self, Error};
 use crate::crd::{self, NodeState, SlotLedger};
 use crate::dra::{self, Slices};
 use crate::object::Object;
-use crate::{clock, node_maintenance, node_object};
+use crate::{clock, node_maintenance, node_object, revisions};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Kind {
     Node,
     NodeState,
     Rollout,
+    Revision,
     Budget,
     /// The DaemonSet that carries kured's lock.
     Kured,
@@ -38,10 +41,11 @@ pub enum Kind {
 }
 
 impl Kind {
-    pub const ALL: [Self; 8] = [
+    pub const ALL: [Self; 9] = [
         Self::Node,
         Self::NodeState,
         Self::Rollout,
+        Self::Revision,
         Self::Budget,
         Self::Kured,
         Self::ResourceSlice,
@@ -60,7 +64,7 @@ impl Kind {
 
     /// Whether we can do without this kind if we may not read it.
     pub fn is_optional(self) -> bool {
-        matches!(self, Self::Kured | Self::ResourceSlice | Self::NodeMaintenance)
+        matches!(self, Self::Revision | Self::Kured | Self::ResourceSlice | Self::NodeMaintenance)
     }
 
     pub fn resource(self) -> ApiResource {
@@ -71,6 +75,7 @@ impl Kind {
             Self::Node => erase::<core::Node>(),
             Self::NodeState => erase::<NodeState>(),
             Self::Rollout => erase::<crd::Rollout>(),
+            Self::Revision => erase::<crd::RolloutRevision>(),
             Self::Budget => erase::<crd::Budget>(),
             Self::Kured => erase::<k8s_openapi::api::apps::v1::DaemonSet>(),
             Self::ResourceSlice => dra::resource("ResourceSlice"),
@@ -91,7 +96,7 @@ pub enum Changed {
     /// This node's Node, NodeState, ResourceSlices or NodeMaintenance.
     Node(String),
     Ledger,
-    /// A Rollout, a Budget or kured's lock, which may affect any node, or a whole new list.
+    /// A Rollout, a revision, a Budget or kured's lock, which may affect any node, or a whole new list.
     Everything,
 }
 
@@ -111,6 +116,8 @@ pub struct Objects {
     /// Set while the ledger exists and cannot be parsed. Nothing may be planned then.
     pub ledger_error: Option<String>,
     pub(crate) slices: Slices,
+    /// Each revision without its packages, by the name of its object.
+    revisions: BTreeMap<String, Revision>,
     /// Each object's metadata as it was read, for writing it back by compare-and-swap.
     versions: BTreeMap<Kind, BTreeMap<String, Box<ObjectMeta>>>,
 }
@@ -152,6 +159,26 @@ impl Objects {
         self.rollouts.iter().map(|(name, rollout)| (name.clone(), run(rollout))).collect()
     }
 
+    /// What is on record of the Rollout that has this name now, and of no earlier one.
+    pub fn history(&self, rollout: &str) -> History {
+        let Some(metadata) = self.version(Kind::Rollout, rollout) else {
+            return History::default();
+        };
+        let own = self.revisions.iter().filter(|(name, revision)| {
+            revision.rollout == rollout && **name == revisions::name(metadata, revision.number)
+        });
+        let mut recorded: Vec<_> = own.map(|(_, revision)| revision.clone()).collect();
+        recorded.sort_by_key(|revision| revision.number);
+        let generation = metadata.generation.unwrap_or(0);
+        History { recorded, generation, promoted: promoted(metadata).cloned() }
+    }
+
+    /// The name of the object that records this revision of the Rollout.
+    pub(crate) fn revision_name(&self, rollout: &str, number: u64) -> String {
+        let metadata = self.version(Kind::Rollout, rollout);
+        metadata.map(|metadata| revisions::name(metadata, number)).unwrap_or_default()
+    }
+
     pub fn names(&self, kind: Kind) -> impl Iterator<Item = &String> {
         self.versions.get(&kind).into_iter().flat_map(BTreeMap::keys)
     }
@@ -163,6 +190,13 @@ impl Objects {
             Kind::Node => self.insert_node(&name, &mut object),
             Kind::NodeState => self.insert_state(&name, &object),
             Kind::Rollout => self.insert_rollout(&name, &object),
+            Kind::Revision => {
+                match object.spec() {
+                    Ok(revision) => drop(self.revisions.insert(name.clone(), revision)),
+                    Err(cause) => tracing::warn!("the revision {name} cannot be read: {cause}"),
+                }
+                Changed::Everything
+            }
             Kind::Budget => {
                 self.budgets.insert(name.clone(), read_stored_status(&object));
                 self.set_budget(read_budget(&name, &object))
@@ -185,6 +219,9 @@ impl Objects {
             Kind::Ledger => Changed::Nothing,
         };
         self.versions.entry(kind).or_default().insert(name.clone(), object.metadata.into());
+        if matches!(kind, Kind::Rollout | Kind::Revision) && changed == Changed::Everything {
+            self.order_rollouts();
+        }
         if self.refresh_bare_metal(kind, &name) { Changed::Node(name) } else { changed }
     }
 
@@ -275,7 +312,9 @@ impl Objects {
         let created = object.creation_timestamp().map(|time| Moment(time.0)).unwrap_or_default();
         let stored = read_stored_status(object);
         let has_same_spec = self.version(Kind::Rollout, name).is_some_and(|known| {
-            known.uid == object.metadata.uid && known.generation == object.metadata.generation
+            known.uid == object.metadata.uid
+                && known.generation == object.metadata.generation
+                && promoted(known) == promoted(&object.metadata)
         });
         if has_same_spec && let Some(known) = self.rollouts.get_mut(name) {
             known.stored = stored;
@@ -284,7 +323,7 @@ impl Objects {
         let validated = (object.spec().and_then(|spec| ValidRollout::new(name, spec)))
             .map_err(|cause| InvalidRollout { cause, selector: read_selector(object) });
         self.rollouts.insert(name.to_owned(), RolloutObject { created, validated, stored });
-        self.order_rollouts()
+        Changed::Everything
     }
 
     /// For the dry run: adds a Rollout as if it had been applied. An edited one keeps its age.
@@ -317,6 +356,10 @@ impl Objects {
             Kind::NodeState => drop(self.fleet.states.remove(name)),
             Kind::Rollout => {
                 self.rollouts.remove(name);
+                return self.order_rollouts();
+            }
+            Kind::Revision => {
+                self.revisions.remove(name);
                 return self.order_rollouts();
             }
             Kind::Budget => {
@@ -359,8 +402,15 @@ impl Objects {
         if before == self.fleet.kured_holders { Changed::Nothing } else { Changed::Everything }
     }
 
-    /// Rebuilds the fleet's list of valid Rollouts, oldest first, and its set of invalid ones.
+    /// Gives each Rollout its history, and rebuilds the fleet's list of valid ones, oldest first, and
+    /// its set of invalid ones.
     fn order_rollouts(&mut self) -> Changed {
+        let histories: Vec<_> = self.rollouts.keys().map(|name| self.history(name)).collect();
+        for (rollout, history) in self.rollouts.values_mut().zip(histories) {
+            if let Ok(valid) = &mut rollout.validated {
+                valid.set_history(history);
+            }
+        }
         let mut rollouts: Vec<_> = self.rollouts.values().collect();
         rollouts.sort_by_key(|rollout| rollout.created);
         self.fleet.rollouts =
@@ -372,6 +422,10 @@ impl Objects {
             .collect();
         Changed::Everything
     }
+}
+
+fn promoted(rollout: &ObjectMeta) -> Option<&String> {
+    rollout.annotations.as_ref()?.get(PROMOTED_ANNOTATION)
 }
 
 /// A Budget that cannot be parsed blocks the nodes that it selects.

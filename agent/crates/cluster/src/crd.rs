@@ -9,7 +9,7 @@ use kube::api::ObjectMeta;
 use kube::{CustomResource, CustomResourceExt};
 use nodekeeper_core::model::node_state::BARE_METAL_LABEL;
 use nodekeeper_core::model::{
-    budget, command, ledger, node_call, node_state, rollout, rollout_status,
+    budget, command, ledger, node_call, node_state, revision, rollout, rollout_status,
 };
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -108,6 +108,17 @@ pub struct NodeStateSpec(pub node_state::Spec);
 pub struct SlotLedgerSpec(pub ledger::Ledger);
 
 #[derive(Debug, Clone, Serialize, Deserialize, JsonSchema, CustomResource)]
+#[kube(group = "nodekeeper.dev", version = "v1alpha1", kind = "RolloutRevision")]
+#[kube(shortname = "nkrevision", shortname = "nkrevisions")]
+#[kube(doc = "Packages that a Rollout has had. Read them with `agent fleet revisions`.")]
+#[kube(printcolumn(name = "Rollout", type_ = "string", json_path = ".spec.rollout"))]
+#[kube(printcolumn(name = "Revision", type_ = "integer", json_path = ".spec.number"))]
+#[kube(printcolumn(name = "Promotion", type_ = "string", json_path = ".spec.promotion"))]
+#[kube(printcolumn(name = "Age", type_ = "date", json_path = ".metadata.creationTimestamp"))]
+#[serde(transparent)]
+pub struct RolloutRevisionSpec(pub revision::Record);
+
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema, CustomResource)]
 #[kube(
     group = "nodekeeper.dev",
     version = "v1alpha1",
@@ -150,6 +161,7 @@ pub fn definitions() -> Vec<CustomResourceDefinition> {
         admission::tighten(Budget::crd()),
         NodeState::crd(),
         SlotLedger::crd(),
+        RolloutRevision::crd(),
         FleetCommand::crd(),
         NodeAnswer::crd(),
         StepOutput::crd(),

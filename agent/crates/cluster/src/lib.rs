@@ -25,5 +25,6 @@ mod node_object;
 pub mod object;
 mod pod_object;
 pub mod power;
+mod revisions;
 pub mod secrets;
 pub mod watch;

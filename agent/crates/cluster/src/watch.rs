@@ -30,6 +30,8 @@ pub struct Watches {
     listing: BTreeMap<Kind, BTreeSet<String>>,
     /// The kinds whose list is complete.
     listed: BTreeSet<Kind>,
+    /// The optional kinds that we could not read at the last attempt.
+    unreadable: BTreeSet<Kind>,
     /// The optional kinds that the log has already said we cannot read.
     denied: BTreeSet<Kind>,
 }
@@ -38,6 +40,11 @@ impl Watches {
     /// Nothing may be planned until this holds: a Node that has not been listed yet looks deleted.
     pub fn are_complete(&self) -> bool {
         self.listed.len() == Kind::ALL.len()
+    }
+
+    /// False for an optional kind that the cluster lacks, or that we may not read.
+    pub fn can_read(&self, kind: Kind) -> bool {
+        !self.unreadable.contains(&kind)
     }
 
     pub fn apply(&mut self, objects: &mut Objects, kind: Kind, event: Event) -> Changed {
@@ -71,6 +78,7 @@ impl Watches {
                 Changed::Everything
             }
             Ok(watcher::Event::InitDone) => {
+                self.unreadable.remove(&kind);
                 let seen = self.listing.remove(&kind).unwrap_or_default();
                 let gone: Vec<_> =
                     objects.names(kind).filter(|name| !seen.contains(*name)).cloned().collect();
@@ -84,6 +92,7 @@ impl Watches {
             }
             Err(error) if kind.is_optional() && denial(&error).is_some() => {
                 self.listed.insert(kind);
+                self.unreadable.insert(kind);
                 // A kind that the cluster does not have hides nothing from us.
                 let is_forbidden = denial(&error).is_some_and(|status| status.code == 403);
                 if is_forbidden && self.denied.insert(kind) {

@@ -9,6 +9,7 @@ mod holds;
 mod nodes;
 mod picks;
 mod plan;
+mod revisions;
 mod selftest;
 mod slots;
 mod status;
@@ -79,6 +80,8 @@ enum Command {
     Versions(Filter),
     /// Rank nodes and GPUs by their faults, or compare faults, drivers and labels
     Faults(faults::Arguments),
+    /// List the packages that a Rollout has had
+    Revisions { rollout: String },
     /// Show every hold, and who asked for it
     Holds(Filter),
     /// Show who ran which fleet command, and why
@@ -130,6 +133,7 @@ pub fn main(config: &Config, arguments: &Arguments) -> anyhow::Result<ExitCode> 
             Command::Watch { rollout } => return watch::main(&client, rollout, output).await,
             Command::Versions(filter) => versions::main(&client, filter, output).await,
             Command::Faults(arguments) => faults::main(&client, arguments, output).await,
+            Command::Revisions { rollout } => revisions::main(&client, rollout, output).await,
             Command::Holds(filter) => holds::main(&client, filter, output).await,
             Command::Audit(arguments) => audit::main(&client, arguments, output).await,
             Command::Ask(command) => ask::main(&client, command, output).await,

@@ -34,7 +34,9 @@ pub async fn main(client: &Client, manifest: Manifest, output: Output) -> anyhow
         objects.insert_unapplied(rollout.clone());
     }
     let mut rollouts = Vec::new();
-    for rollout in &manifest.rollouts {
+    // The Fleet's copy of each Rollout knows its earlier revisions.
+    for rollout in manifest.rollouts.iter().filter_map(|given| objects.fleet.rollout(given.name()))
+    {
         let work = dry_run::work_by_node(&objects.fleet, rollout, &earlier);
         let undrainable = undrainable(client, rollout, &work).await;
         rollouts.push(dry_run::report(&objects.fleet, rollout, &work, &undrainable));

@@ -41,6 +41,22 @@ pub enum Command {
     Pause(OnRollout),
     /// Undo a pause
     Resume(OnRollout),
+    /// Let the rest of a Rollout's nodes follow its canaries
+    Promote {
+        #[command(flatten)]
+        on: OnRollout,
+        /// Promote even if the canaries have not finished
+        #[arg(long)]
+        force: bool,
+    },
+    /// Return a Rollout to earlier packages, and resume it
+    Rollback {
+        #[command(flatten)]
+        on: OnRollout,
+        /// The revision to return to [default: the last that was promoted and not withdrawn]
+        #[arg(long, value_name = "N")]
+        to: Option<u64>,
+    },
     /// Keep maintenance off some nodes, or all, for a time
     #[command(mut_arg("nodes", |nodes| nodes.required_unless_present_any(["all", "selector"])))]
     Hold {
@@ -107,6 +123,12 @@ pub async fn main(client: &Client, command: &Command, output: Output) -> anyhow:
         }
         Command::Pause(on) => (Action::Pause { rollout: on.rollout.clone() }, &on.common),
         Command::Resume(on) => (Action::Resume { rollout: on.rollout.clone() }, &on.common),
+        Command::Promote { on, force } => {
+            (Action::Promote { rollout: on.rollout.clone(), force: *force }, &on.common)
+        }
+        Command::Rollback { on, to } => {
+            (Action::Rollback { rollout: on.rollout.clone(), to: *to }, &on.common)
+        }
         Command::Retry(on) => (Action::Retry { names: nodes(on).await? }, &on.common),
         Command::Abort(on) => (call(on, NodeAction::Abort {}).await?, &on.common),
         Command::Reboot { on, cancel } => {

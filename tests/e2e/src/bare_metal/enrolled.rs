@@ -58,7 +58,7 @@ fn a_host_that_slurm_does_not_take_back_is_lost_and_can_be_rebooted_under_its_sl
     slurm.reboot_node();
     slurm.await_node(&["INVALID_REG"]);
     a.start_agent();
-    cluster.await_why("a", &["refused slurmd's registration", "agent reboot"]);
+    cluster.await_why("a", &["refused slurmd's registration", "agent fleet reboot a"]);
     cluster.await_rollout("r", json!({"phase": "halted", "counts": {"lost": 1}}));
 
     a.run("reboot --reason gres").exited(0);

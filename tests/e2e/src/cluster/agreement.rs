@@ -61,7 +61,7 @@ fn a_job_that_an_xid_has_failed_reboots_under_the_slot_that_it_holds() {
     a.power_off();
     a.log_xid(0, 79);
     a.start_agent();
-    await_reason(&cluster, &a, "hardware_lost", &["Xid 79", "agent reboot"]);
+    await_reason(&cluster, &a, "hardware_lost", &["Xid 79", "agent fleet reboot a"]);
 
     a.run("reboot --reason xid").exited(0);
     a.perform_reboot(2);

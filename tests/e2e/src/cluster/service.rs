@@ -131,7 +131,7 @@ fn a_node_that_waits_for_an_operator_is_skipped_by_a_rollout_that_would_wipe_its
     cluster.create("r", &reboots("p"), json!({}));
     b.perform_reboot(1);
     cluster.await_rollout("r", json!({"phase": "complete", "counts": {"done": 1, "ignored": 1}}));
-    await_reason(&cluster, &a, "needs_operator", &["gpu.xid", "agent accept"]);
+    await_reason(&cluster, &a, "needs_operator", &["gpu.xid", "agent fleet accept a"]);
     assert_has(&cluster.node("a"), tainted);
     assert!(a.trace().is_empty());
 

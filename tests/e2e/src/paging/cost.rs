@@ -2,7 +2,6 @@
 
 use std::time::Duration;
 
-use jiff::{SignedDuration, Timestamp};
 use serde_json::{Value, json};
 
 use super::{await_metric, controller, driver, drop_from_crd};
@@ -12,14 +11,6 @@ const OURS: &str = "/apis/nodekeeper.dev/v1alpha1";
 
 fn add_host_with_eight_gpus(cluster: &Cluster) -> Host {
     cluster.enrol(cluster.host_on("a", Machine::with_gpus(8)))
-}
-
-/// Makes the first entry in the ledger's `list` look as if it had been granted that long ago.
-fn backdate(cluster: &Cluster, list: &str, hours: i64) {
-    let since = format!("{:.0}", Timestamp::now() - SignedDuration::from_hours(hours));
-    let patch = json!([{"op": "replace", "path": format!("/spec/{list}/0/since"), "value": since}]);
-    let command = "patch slotledger slots --type=json --patch-file=input";
-    cluster.kubectl(command, &patch.to_string()).exited(0);
 }
 
 /// Waits until the Rollout has this phase and has cost `hours`, plus the little that the test takes.
@@ -45,7 +36,7 @@ fn a_failed_change_and_its_rollback_are_one_run_through_a_restart() {
     let first = controller(&cluster, "");
     cluster.create("r", &driver("1"), json!({}));
     a.await_trace(1);
-    backdate(&cluster, "slots", 1);
+    cluster.backdate("slots", 1);
     let held = await_cost(&cluster, "in_progress", 8.0);
     assert!(held["finishedAt"].is_null());
     let writes = status_writes(&cluster);
@@ -60,7 +51,7 @@ fn a_failed_change_and_its_rollback_are_one_run_through_a_restart() {
 
     cluster.edit("r", json!({"packages": driver("bad")}));
     let halted = await_cost(&cluster, "halted", 0.0);
-    backdate(&cluster, "slots", 2);
+    cluster.backdate("slots", 2);
     drop(first);
     let _second = controller(&cluster, "");
     cluster.edit("r", json!({"packages": driver("1")}));
@@ -87,13 +78,13 @@ fn time_set_aside_counts_until_an_operator_quarantines_the_node() {
     cluster.create("r", &driver("bad"), json!({"failureLimit": 1}));
     let ledger = format!("{OURS}/slotledgers/slots");
     cluster.api.await_object(&ledger, json!({"spec": {"setAside": [{"node": "a"}]}}));
-    backdate(&cluster, "setAside", 3);
+    cluster.backdate("setAside", 3);
     await_cost(&cluster, "waiting", 24.0);
 
     cluster.fleet("quarantine a --reason RMA").exited(0);
     cluster.api.await_object(&ledger, json!({"spec": {"gpuTime": {"stopped": [1]}}}));
     await_metric(&controller, "lost_gpu_seconds_total{cause=\"quarantine\"}", |lost| lost > 0.0);
-    backdate(&cluster, "setAside", 100);
+    cluster.backdate("setAside", 100);
     cluster.edit("r", json!({"packages": driver("1")}));
     cluster.fleet("release a").exited(0);
     let state = cluster.await_state("a", json!({"spec": {"closed": 2}}));

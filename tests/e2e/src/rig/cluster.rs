@@ -138,11 +138,8 @@ impl Cluster {
     }
 
     fn await_crds(self) -> Self {
-        let answers = ["nodeanswers", "stepoutputs"];
-        for kind in ["rollouts", "budgets", "nodestates", "slotledgers", "fleetcommands"]
-            .iter()
-            .chain(&answers)
-        {
+        let fleet = ["rollouts", "rolloutrevisions", "budgets", "nodestates", "slotledgers"];
+        for kind in fleet.iter().chain(&["fleetcommands", "nodeanswers", "stepoutputs"]) {
             self.api.await_object(&format!("{OURS}/{kind}"), json!({"items": []}));
         }
         self

@@ -1,5 +1,6 @@
 //! What an operator is told: a real Prometheus with the shipped rules, and the controller's Events.
 
+use jiff::{SignedDuration, Timestamp};
 use serde_json::{Value, json};
 
 use super::{
@@ -84,6 +85,17 @@ impl Prometheus {
         wait_for(&format!("{rule} to end"), || {
             self.firing(rule).first().map_or(Ok(()), |alert| Err(alert.to_string()))
         });
+    }
+}
+
+impl Cluster {
+    /// Makes the first entry in the ledger's `list` look as if it had been granted that long ago.
+    pub fn backdate(&self, list: &str, hours: i64) {
+        let since = format!("{:.0}", Timestamp::now() - SignedDuration::from_hours(hours));
+        let patch =
+            json!([{"op": "replace", "path": format!("/spec/{list}/0/since"), "value": since}]);
+        let command = "patch slotledger slots --type=json --patch-file=input";
+        self.kubectl(command, &patch.to_string()).exited(0);
     }
 }
 

@@ -3,6 +3,7 @@
 mod picks;
 mod remote;
 mod roles;
+mod story;
 
 use std::fs;
 

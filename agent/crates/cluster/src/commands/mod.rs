@@ -11,12 +11,14 @@
 //! | `run` | what each command does, and the right that it takes |
 //! | `read` | the fleet, and the nodes that a selector picks |
 //! | `steer` | the writes to Rollouts, NodeStates and the ledger |
+//! | `revise` | promotions and rollbacks |
 //! | `calls` | calls to nodes, and their answers |
 //! | `record` | the `FleetCommand` object |
 
 pub mod calls;
 pub mod read;
 pub mod record;
+mod revise;
 mod run;
 pub(crate) mod serve;
 mod steer;

@@ -5,7 +5,7 @@ use kube::Client;
 use kube::api::ApiResource;
 use nodekeeper_core::model::command::{Action, Spec};
 
-use super::{calls, steer};
+use super::{calls, revise, steer};
 use crate::cache::Kind;
 
 /// Carries out the command that is on record as `name`. Returns the message for the operator.
@@ -14,6 +14,8 @@ pub(super) async fn run(client: &Client, name: &str, spec: &Spec) -> anyhow::Res
     match &spec.action {
         Action::Pause { rollout } => steer::pause(client, rollout).await,
         Action::Resume { rollout } => steer::resume(client, rollout).await,
+        Action::Promote { rollout, force } => revise::promote(client, rollout, *force).await,
+        Action::Rollback { rollout, to } => revise::rollback(client, rollout, *to).await,
         Action::Retry { names } => steer::retry(client, names, author).await,
         Action::Abandon { nodes } => steer::abandon(client, nodes, author).await,
         Action::SetAside { nodes } => steer::set_aside(client, nodes).await,
@@ -31,7 +33,10 @@ pub(super) async fn run(client: &Client, name: &str, spec: &Spec) -> anyhow::Res
 /// The verb and the resource of the write that the action depends on.
 pub(super) fn right_for(action: &Action) -> (&'static str, ApiResource) {
     match action {
-        Action::Pause { .. } | Action::Resume { .. } => ("patch", Kind::Rollout.resource()),
+        Action::Pause { .. } | Action::Resume { .. } | Action::Rollback { .. } => {
+            ("patch", Kind::Rollout.resource())
+        }
+        Action::Promote { .. } => ("patch", Kind::Revision.resource()),
         Action::Retry { .. }
         | Action::Abandon { .. }
         | Action::Quarantine { .. }

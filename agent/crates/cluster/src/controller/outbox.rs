@@ -55,6 +55,7 @@ impl Response {
             Kind::Node | Kind::NodeState => Changed::Node(self.target.name.clone()),
             Kind::Ledger => Changed::Ledger,
             Kind::Rollout
+            | Kind::Revision
             | Kind::Budget
             | Kind::Kured
             | Kind::ResourceSlice
@@ -96,7 +97,7 @@ impl Outbox {
         self.failed.retain(|_, failed| failed.retry_at.elapsed() < BACKOFF_RESET_AFTER);
         let mut deferred = Vec::new();
         for write in writes {
-            let target = Target::of(&write);
+            let target = Target::of(&write, objects);
             let cached = objects.version(target.kind, &target.name);
             if !self.may_write(&target, cached.and_then(|cached| cached.resource_version.as_ref()))
             {
@@ -115,6 +116,11 @@ impl Outbox {
         if self.may_write(&request.target, request.read.resource_version.as_ref()) {
             self.start(request);
         }
+    }
+
+    /// Whether the latest write to some object of this kind has failed.
+    pub fn is_failing(&self, kind: Kind) -> bool {
+        self.failed.keys().any(|target| target.kind == kind)
     }
 
     fn may_write(&self, target: &Target, version: Option<&String>) -> bool {

@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use futures_util::StreamExt;
 use kube::Client;
+use nodekeeper_core::planner::fleet::Recording;
 use nodekeeper_core::planner::power::tasks::Tasks;
 use nodekeeper_core::planner::{self, CachedPlan, Orders, Plan, Write};
 use tokio::time::{Instant, sleep_until};
@@ -22,7 +23,7 @@ use super::silence::SilenceMarks;
 use super::stats::StatsSender;
 use super::statuses::Statuses;
 use super::write::Request;
-use crate::cache::{Changed, Objects};
+use crate::cache::{Changed, Kind, Objects};
 use crate::clock;
 use crate::watch::{self, Watches};
 
@@ -183,6 +184,7 @@ impl Reconciler {
             return;
         }
         self.objects.fleet.now = clock::now();
+        self.objects.fleet.recording = self.recording();
         // Our own outage is not the agents' silence.
         if self.heartbeat.is_silent() {
             self.objects.fleet.awake_since = self.objects.fleet.now;
@@ -207,6 +209,17 @@ impl Reconciler {
             // The outbox was full, so the next plan must come back to this node.
             self.replan_node(&deferred);
             self.changed_since_full_plan = true;
+        }
+    }
+
+    /// Rollouts must go on under CRDs or roles that have no place for their revisions.
+    fn recording(&self) -> Recording {
+        if self.watch_only || !self.watches.can_read(Kind::Revision) {
+            Recording::Off
+        } else if self.outbox.is_failing(Kind::Revision) {
+            Recording::Failing
+        } else {
+            Recording::Required
         }
     }
 

@@ -8,7 +8,7 @@ use nodekeeper_core::model::condition::HardwareReady;
 use nodekeeper_core::model::ledger::{self, Ledger, Slot};
 use nodekeeper_core::model::node_state::Spec;
 use nodekeeper_core::planner::taints::Taint;
-use nodekeeper_core::planner::{Write, power};
+use nodekeeper_core::planner::{RevisionChange, Write, power};
 use nodekeeper_core::slot::events::NodeEvent;
 use nodekeeper_core::text;
 use serde::Serialize;
@@ -19,6 +19,7 @@ use crate::client::{Error, call};
 use crate::condition::{self, NodeRef};
 use crate::event;
 use crate::object::Object;
+use crate::revisions;
 
 /// The object that a request writes.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
@@ -28,8 +29,14 @@ pub(super) struct Target {
 }
 
 impl Target {
-    pub fn of(write: &Write) -> Self {
+    pub fn of(write: &Write, objects: &Objects) -> Self {
         let (kind, name) = match write {
+            Write::Revision { rollout, number, .. } => {
+                return Self {
+                    kind: Kind::Revision,
+                    name: objects.revision_name(rollout, *number),
+                };
+            }
             Write::Ledger(_) => (Kind::Ledger, ledger::NAME),
             Write::Spec { node, .. } | Write::Forget { node } => (Kind::NodeState, node.as_str()),
             Write::Cordon { node, .. }
@@ -71,7 +78,7 @@ enum Verb {
 impl Request {
     pub fn planned(write: Write, objects: &Objects) -> Self {
         let fleet = &objects.fleet;
-        let target = Target::of(&write);
+        let target = Target::of(&write, objects);
         let read = target.metadata(objects);
         let version = read.resource_version.as_deref();
         let object = || Object::new(&target.kind.resource(), read.clone());
@@ -119,7 +126,19 @@ impl Request {
             }
             Write::Silent { .. } => Verb::SetCondition(HardwareReady::agent_silent()),
             Write::NoCondition { .. } => Verb::RemoveCondition,
-            Write::Forget { .. } => Verb::Delete,
+            Write::Forget { .. } | Write::Revision { change: RevisionChange::Delete, .. } => {
+                Verb::Delete
+            }
+            Write::Revision { change: RevisionChange::Create(record), .. } => {
+                let owner = objects.version(Kind::Rollout, &record.revision.rollout);
+                let mut created = object().with_spec(&record);
+                created.metadata.owner_references =
+                    owner.map(|owner| vec![revisions::owned_by(owner)]);
+                Verb::Replace(created.into())
+            }
+            Write::Revision { change: RevisionChange::SetPromotion(promotion), .. } => Verb::Patch(
+                json!({"metadata": {"resourceVersion": version}, "spec": {"promotion": promotion}}),
+            ),
         };
         Self { target, read, verb, log_lines, events }
     }

@@ -210,6 +210,7 @@ impl Event {
             | Transition::Withdraw(_)
             | Transition::HoldTimer(_)
             | Transition::OwnSlurmDrain(_)
+            | Transition::NoteOthersDrain(_)
             | Transition::ForgetGrant => None,
         };
         let mut event = Self::of_task(news, job?, after.journal.job.as_ref(), at)?;

@@ -112,6 +112,9 @@ pub struct Journal {
     /// [`Journal::drain_ownership`].
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub slurm_fault_drain: bool,
+    /// When Slurm was last asked, someone else had the node drained or down.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub slurm_drained_by_other: bool,
     #[serde(default, skip_serializing_if = "SelfTests::is_empty")]
     pub self_tests: SelfTests,
 }

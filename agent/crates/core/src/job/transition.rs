@@ -109,6 +109,8 @@ pub enum Transition {
     HoldTimer(Timer),
     /// Whether the node's drain in Slurm is ours.
     OwnSlurmDrain(DrainOwnership),
+    /// Whether someone else has the node out of service in Slurm.
+    NoteOthersDrain(bool),
     /// The cluster shows that this node claimed a grant, and the journal has no record of it.
     JournalLost {
         rollout: Arc<Rollout>,
@@ -204,6 +206,7 @@ impl Transition {
             Self::Hold(hold) => set_hold(journal, hold.as_ref(), boot, now),
             Self::HoldTimer(timer) => journal.hold_timer = Some(timer.clone()),
             Self::OwnSlurmDrain(owned) => journal.set_drain_ownership(*owned),
+            Self::NoteOthersDrain(is_drained) => journal.slurm_drained_by_other = *is_drained,
             Self::Requests(requests) => journal.set_requests(NodeRequests::clone(requests)),
             Self::RequestReboot { reason } => request_reboot(journal, reason, boot),
             Self::CancelReboot => journal.requests.reboot = None,

@@ -29,9 +29,27 @@ pub struct Spec {
     #[serde(deserialize_with = "or_default")]
     #[schemars(length(max = 64))]
     pub windows: Vec<Window>,
+    /// Whether a repair waits for a window.
+    #[serde(skip_serializing_if = "Repairs::is_default")]
+    pub repairs: Repairs,
     /// How the selected nodes are drained for a repair or a requested reboot.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub drain: Option<Drain>,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub enum Repairs {
+    #[default]
+    InWindows,
+    Anytime,
+}
+
+impl Repairs {
+    #[expect(clippy::trivially_copy_pass_by_ref, reason = "serde passes a reference")]
+    fn is_default(&self) -> bool {
+        *self == Self::default()
+    }
 }
 
 /// Each value of the label is a domain. The nodes without the label make one more domain.

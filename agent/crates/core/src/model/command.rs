@@ -46,6 +46,16 @@ pub enum Action {
     Resume {
         rollout: Name,
     },
+    Promote {
+        rollout: Name,
+        force: bool,
+    },
+    /// Without `to` it returns to the last revision that was promoted and not withdrawn.
+    Rollback {
+        rollout: Name,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        to: Option<u64>,
+    },
     /// Each name is a node's, or else a Rollout's.
     Retry {
         names: Nodes,
@@ -132,7 +142,10 @@ impl Action {
     /// The nodes or the Rollout that the command names.
     pub fn subjects(&self) -> &[Name] {
         match self {
-            Self::Pause { rollout } | Self::Resume { rollout } => std::slice::from_ref(rollout),
+            Self::Pause { rollout }
+            | Self::Resume { rollout }
+            | Self::Promote { rollout, .. }
+            | Self::Rollback { rollout, .. } => std::slice::from_ref(rollout),
             Self::Retry { names: nodes }
             | Self::Abandon { nodes }
             | Self::SetAside { nodes }
@@ -154,6 +167,9 @@ impl Action {
         match self {
             Self::Pause { .. } => "pause".into(),
             Self::Resume { .. } => "resume".into(),
+            Self::Promote { force, .. } => with("promote", "--force", *force),
+            Self::Rollback { to: None, .. } => "rollback".into(),
+            Self::Rollback { to: Some(number), .. } => format!("rollback --to {number}"),
             Self::Retry { .. } => "retry".into(),
             Self::Abandon { .. } => "abandon".into(),
             Self::SetAside { .. } => "set-aside".into(),

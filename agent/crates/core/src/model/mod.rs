@@ -23,6 +23,7 @@ pub mod period;
 pub mod pod;
 pub mod power_cycle;
 pub mod quarantine;
+pub mod revision;
 pub mod rollout;
 pub mod rollout_status;
 pub mod selection;

@@ -123,6 +123,9 @@ pub struct Work {
     /// The Rollout runs on a quarantined node too. This is not in the document, so that setting it is no edit of the packages.
     #[serde(rename = "includeQuarantined", skip_serializing_if = "std::ops::Not::not")]
     pub include_quarantined: bool,
+    /// The node claims no slot for the Rollout while someone else has it drained in Slurm.
+    #[serde(rename = "skipCordoned", skip_serializing_if = "std::ops::Not::not")]
+    pub skip_cordoned: bool,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
@@ -166,6 +169,7 @@ pub struct Displaced {
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
+#[expect(clippy::struct_excessive_bools, reason = "each is a field of the API")]
 pub struct Status {
     pub node_uid: String,
     pub boot_id: String,
@@ -185,6 +189,9 @@ pub struct Status {
     /// The agent has drained the node in Slurm for a fault. Absent from one that would not ask first.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub drained_for_fault: Option<bool>,
+    /// When the agent last asked Slurm, someone else had the node drained or down.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub drained_by_other: bool,
     /// A repair, a reboot or a self-test that the node wants a slot for. It becomes the job once it is granted.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub request: Option<Request>,

@@ -14,7 +14,7 @@ use super::package::validate::{self, ValidationError};
 use super::package::{MAX_PACKAGES, Origin, Package};
 use super::period::Period;
 use super::selection::{Drain, Selector, Share, Toleration};
-use super::strategy::{Compartment, MAX_COMPARTMENTS, Strategy};
+use super::strategy::{Canary, Compartment, MAX_COMPARTMENTS, Strategy};
 
 /// What a Rollout asks of one node.
 #[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -70,6 +70,21 @@ pub enum Verify {
     Checks,
 }
 
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub enum NewNodes {
+    #[default]
+    InTurn,
+    Immediately,
+}
+
+impl NewNodes {
+    #[expect(clippy::trivially_copy_pass_by_ref, reason = "serde passes a reference")]
+    fn is_default(&self) -> bool {
+        *self == Self::default()
+    }
+}
+
 /// A Rollout as it is written in a file.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -105,6 +120,7 @@ struct Metadata {
 /// What to install, on which nodes, and how many of them may be out of service at once.
 #[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
+#[expect(clippy::struct_excessive_bools, reason = "each is a field of the API")]
 pub struct Spec<P = Package> {
     /// The nodes to run on. An empty selector selects every node.
     #[serde(default, deserialize_with = "or_default")]
@@ -115,6 +131,8 @@ pub struct Spec<P = Package> {
     /// How many of the selected nodes may hold a slot at once.
     #[serde(default, deserialize_with = "or_default")]
     pub budget: Share,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub canary: Option<Canary>,
     /// How nodes are grouped into batches. Without a strategy, a freed slot is refilled at once.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub strategy: Option<Strategy>,
@@ -136,6 +154,15 @@ pub struct Spec<P = Package> {
     /// Also run on quarantined nodes, which stay out of service afterwards.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub include_quarantined: bool,
+    /// Leave the nodes that someone else has cordoned, or drained in Slurm.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub skip_cordoned: bool,
+    /// With `immediately`, a node that still has the start-up taint waits for no window, batch or canary.
+    #[serde(default, skip_serializing_if = "NewNodes::is_default")]
+    pub new_nodes: NewNodes,
+    /// A Node that is deleted in the middle of its job gives up its slot, and does not count as lost.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub forget_deleted_nodes: bool,
     #[serde(default, deserialize_with = "or_default")]
     pub drain: Drain,
     #[serde(default)]
@@ -158,6 +185,7 @@ impl Default for Spec {
             node_selector: Selector::default(),
             tolerations: Vec::new(),
             budget: Share::default(),
+            canary: None,
             strategy: None,
             compartments: Vec::new(),
             priority: 0,
@@ -165,6 +193,9 @@ impl Default for Spec {
             return_within: default_return_within(),
             paused: false,
             include_quarantined: false,
+            skip_cordoned: false,
+            new_nodes: NewNodes::default(),
+            forget_deleted_nodes: false,
             drain: Drain::default(),
             verify: Verify::default(),
             self_test: false,

@@ -1,4 +1,4 @@
-//! How a Rollout is split into batches and compartments.
+//! How a Rollout is split into canaries, batches and compartments.
 
 use std::num::NonZeroU32;
 
@@ -49,6 +49,17 @@ const fn one() -> NonZeroU32 {
 }
 
 impl Strategy {
+    /// Batches of one size, with no soak.
+    pub fn fixed(size: NonZeroU32) -> Self {
+        Self {
+            growth: Growth::Fixed,
+            initial_batch: size,
+            delta: None,
+            growth_factor: None,
+            soak: None,
+        }
+    }
+
     /// The size of the batch that follows one of `last` nodes. After a failure it shrinks.
     pub fn next_size(&self, last: u32, had_failure: bool) -> u32 {
         let delta = self.delta.map_or(1, NonZeroU32::get);
@@ -90,4 +101,29 @@ pub struct Compartment {
     /// The default is the Rollout's strategy.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub strategy: Option<Strategy>,
+}
+
+/// Healthy nodes that go first. The rest wait for `agent fleet promote`, after each edit of the packages.
+#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
+pub struct Canary {
+    /// The default is every healthy node that `nodeSelector` selects, or 1 without a selector.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    count: Option<NonZeroU32>,
+    /// Which of the Rollout's nodes may be canaries.
+    #[serde(default, deserialize_with = "or_default")]
+    pub node_selector: Selector,
+}
+
+impl Canary {
+    /// How many nodes may be canaries.
+    pub fn most(&self) -> NonZeroU32 {
+        let has_selector = self.node_selector != Selector::default();
+        self.count.unwrap_or(if has_selector { NonZeroU32::MAX } else { one() })
+    }
+
+    /// How many must have finished before a promotion.
+    pub fn needed(&self) -> usize {
+        self.count.map_or(1, |count| count.get() as usize)
+    }
 }

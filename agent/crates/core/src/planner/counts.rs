@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::availability::is_unavailable;
 use super::fleet::{Fleet, State};
-use super::quarantine;
 use super::validated::{CompartmentIndex, ValidBudget, ValidRollout};
+use super::{canaries, quarantine};
 use crate::model::node_state::Status;
 
 /// The most nodes that one Rollout may select: twice what has been measured.
@@ -19,6 +19,8 @@ pub struct FleetCounts {
     pub budgets: Vec<usize>,
     /// The smallest `maxSlots` of the Budgets that cover all of a Rollout's nodes, by Rollout.
     shared_max_slots: BTreeMap<String, usize>,
+    /// The Rollouts that await a promotion, and have a node left that could be a canary.
+    pub with_canary_candidate: BTreeSet<String>,
     /// The nodes that were down or cordoned, and all that have changed since.
     pub maybe_unavailable: BTreeSet<String>,
     /// The nodes that had work, a job or an annotation of ours, and all that have changed since.
@@ -40,6 +42,9 @@ impl FleetCounts {
             counts
                 .compartments
                 .insert(rollout.name().to_owned(), compartment_sizes(fleet, rollout));
+            if rollout.awaits_promotion() && canaries::has_candidate(fleet, rollout) {
+                counts.with_canary_candidate.insert(rollout.name().to_owned());
+            }
             if let Some(max_slots) = shared_max_slots(fleet, rollout, &counts.budgets) {
                 counts.shared_max_slots.insert(rollout.name().to_owned(), max_slots);
             }

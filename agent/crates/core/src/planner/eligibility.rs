@@ -61,12 +61,16 @@ pub fn node_blocker(
         && !is_under_way()
     {
         Some(reason)
+    } else if let Some(reason) = others_cordon(fleet, rollout, name, node)
+        && !is_under_way()
+    {
+        Some(reason)
     } else if let Some(hold) = fleet.hold_on(name, node) {
         Some(Reason::OnHold(hold.clone()))
     } else if let Some(tool) = fleet.other_tool_on(name, node) {
         Some(Reason::OtherTool(tool))
     } else if let Some(cause) = unseen_fault(fleet, rollout, name, node) {
-        Some(Reason::NeedsOperator(cause.to_owned()))
+        Some(Reason::NeedsOperator { node: name.to_owned(), cause: cause.to_owned() })
     } else {
         untolerated(rollout, node.taints.iter()).cloned().map(Reason::UntoleratedTaint)
     }
@@ -87,9 +91,24 @@ pub fn quarantine_reason(
         return None;
     }
     Some(match fleet.report(name, &node.uid).and_then(|(_, status)| status.needs_person.clone()) {
-        Some(cause) if quarantine.source == Source::Automatic => Reason::NeedsOperator(cause),
+        Some(cause) if quarantine.source == Source::Automatic => {
+            Reason::NeedsOperator { node: name.to_owned(), cause }
+        }
         _ => Reason::Quarantined { node: name.to_owned(), quarantine: quarantine.into() },
     })
+}
+
+/// Someone else's cordon or drain, if the Rollout has `skipCordoned`.
+fn others_cordon(fleet: &Fleet, rollout: &ValidRollout, name: &str, node: &Node) -> Option<Reason> {
+    if !rollout.spec.skip_cordoned {
+        return None;
+    }
+    let cordon = &node.cordon;
+    if cordon.unschedulable && !cordon.is_ours() && !cordon.is_for_quarantine() {
+        return Some(Reason::Cordoned { node: name.to_owned() });
+    }
+    let (_, status) = fleet.report(name, &node.uid)?;
+    status.drained_by_other.then_some(Reason::DrainedInSlurm)
 }
 
 /// The fault that the node has left for an operator, if the Rollout could wipe it. A reboot empties

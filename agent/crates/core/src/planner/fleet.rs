@@ -49,6 +49,7 @@ pub struct Fleet {
     pub rollouts: Vec<ValidRollout>,
     /// The Rollouts that are not valid, by name.
     pub invalid: BTreeMap<String, InvalidRollout>,
+    pub recording: Recording,
     /// Sorted by name.
     pub budgets: Vec<ValidBudget>,
     /// The nodes that hold kured's lock.
@@ -80,6 +81,7 @@ impl Default for Fleet {
             power_tasks: PowerTasks::default(),
             rollouts: Vec::new(),
             invalid: BTreeMap::new(),
+            recording: Recording::default(),
             budgets: Vec::new(),
             own_node: None,
             kured_holders: BTreeSet::new(),
@@ -91,6 +93,18 @@ impl Default for Fleet {
             drains: BTreeMap::new(),
         }
     }
+}
+
+/// Whether the revisions of Rollouts are written down.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub enum Recording {
+    /// The cluster has older CRDs or roles, or the reader is no controller.
+    #[default]
+    Off,
+    /// A write has just failed. It is tried again, and no node waits for it.
+    Failing,
+    /// No node is given packages before they are on record.
+    Required,
 }
 
 #[derive(Debug, Clone, Default)]
@@ -262,6 +276,21 @@ impl Fleet {
         let node = self.nodes.get(&slot.node).filter(|node| node.uid != slot.node_uid)?;
         let (_, status) = self.report(&slot.node, &node.uid)?;
         (1..=slot.number).contains(&status.claim).then_some(node)
+    }
+
+    /// Whether the slot's Node is gone, and its Rollout has `forgetDeletedNodes`. A new Node of that
+    /// name may be the same machine, until its agent shows otherwise.
+    pub fn is_forgotten(&self, slot: &Slot) -> bool {
+        // A host with no Node goes by the UID of its NodeState, and is still there if that is deleted.
+        let had_node = slot.node_uid != slot.state_uid;
+        let is_gone = self.nodes.get(&slot.node).is_none_or(|node| {
+            node.uid != slot.node_uid
+                && self.report(&slot.node, &node.uid).is_some()
+                && self.registered_again(slot).is_none()
+        });
+        is_gone
+            && had_node
+            && self.rollout(&slot.rollout).is_some_and(|rollout| rollout.spec.forget_deleted_nodes)
     }
 
     /// The NodeState and its status, if its agent has reported as the Node with this UID.

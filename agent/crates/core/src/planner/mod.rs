@@ -11,13 +11,15 @@
 //! The files beside this one are what the parts share: the [`Fleet`] as it was read, the
 //! [`validated`] Rollouts and Budgets, the [`eligibility`] of a node, and each [`reason`] to wait.
 //! [`drain`] decides which pods must leave a node once it is cordoned, and [`power`] which lost
-//! nodes are power-cycled.
+//! nodes are power-cycled. [`history`] tells a rollback from any other edit, and [`steering`] has the
+//! commands that promote and roll back.
 //!
 //! [`plan`] looks at every node and leaves a [`CachedPlan`]. [`replan`] starts from that and looks
 //! only at the nodes where something is happening, so a slot costs the same in a fleet of any size.
 
 pub mod audit;
 mod availability;
+mod canaries;
 mod cap;
 pub mod cordon;
 mod counts;
@@ -28,6 +30,7 @@ mod fault_drains;
 pub mod fleet;
 mod gpu_time;
 pub mod gpus;
+pub mod history;
 pub mod manifest;
 mod new_nodes;
 pub mod other_tools;
@@ -38,12 +41,15 @@ pub mod protocol;
 pub mod quarantine;
 mod readiness;
 pub mod reason;
+mod recording;
 mod refused_taints;
 mod schedule;
 pub mod settings;
+pub mod steering;
 pub mod taints;
 #[cfg(test)]
 mod tests;
+mod urgency;
 pub mod validated;
 mod windows;
 pub mod workload;
@@ -63,7 +69,7 @@ use self::schedule::grants::{self, Refusals};
 use self::schedule::queue::Queue;
 use self::schedule::scheduler::Scheduler;
 use self::schedule::{batches, delivery};
-pub use self::writes::{DrainOrder, Orders, Write};
+pub use self::writes::{DrainOrder, Orders, RevisionChange, Write};
 use crate::model::ledger::{FaultDrains, SelfQuarantined};
 
 /// The result of looking at every node.
@@ -123,6 +129,8 @@ pub fn plan(fleet: &Fleet) -> Plan<'_> {
         self_quarantined: cap::admit_quarantines(fleet, &mut cap),
     };
     let mut orders = decide(&scheduler, &queue, names, Some(capped), Some(&mut refusals));
+    // These come first, since a Rollout's nodes wait for its revision to be on record.
+    orders.writes.splice(..0, recording::writes(fleet));
     let progress = progress::of_fleet(&scheduler, &refusals);
     orders.writes.extend(readiness::writes(fleet, cap, &progress, &orders.writes));
     Plan {
@@ -165,7 +173,7 @@ fn decide<'a, 'n>(
     let power = power::plan(context);
     let mut next_ledger = ledger::next(context, &power.awaited, |draft| {
         batches::advance(context, &scheduler.batches, draft, |rollout, compartment| {
-            queue.has_more(rollout, compartment)
+            queue.backlog(rollout, compartment)
         });
         grants::grant(scheduler, queue, draft, refusals);
     });

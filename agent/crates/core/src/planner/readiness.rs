@@ -8,6 +8,7 @@ use super::explain::progress::{FleetProgress, Progress};
 use super::fleet::{Fleet, Node};
 use super::new_nodes::{self, Proof};
 use super::quarantine;
+use super::reason::Reason;
 use super::taints::{NOT_READY_TAINT, Taint};
 use super::writes::Write;
 use crate::model::finding::Verdict;
@@ -88,9 +89,13 @@ pub fn unfit<'a>(
     }
 }
 
-/// A scheduled self-test is no work that the node must do first.
+/// A scheduled self-test is no work that the node must do first. A Rollout that has skipped it for a
+/// cordon is, or pods would land on it as soon as that was lifted.
 fn work_left<'a>(progress: &FleetProgress<'a>, name: &str) -> Option<&'a str> {
-    let is_left = |progress: &Progress| !matches!(progress, Progress::Done | Progress::Ignored(_));
+    let is_left = |progress: &Progress| match progress {
+        Progress::Ignored(reason) => matches!(reason, Reason::Cordoned { .. }),
+        other => *other != Progress::Done,
+    };
     let mut work =
         progress.iter().filter(|(name, _)| JobKind::of(name) != JobKind::ScheduledSelfTest);
     work.find(|(_, nodes)| nodes.get(name).is_some_and(is_left)).map(|(rollout, _)| *rollout)

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use super::history::History;
 use super::taints;
 use super::windows::Windows;
 use crate::model::done::{self, Comparison};
@@ -9,9 +10,10 @@ use crate::model::job_kind::JobKind;
 use crate::model::ledger::Batch;
 use crate::model::names::Name;
 use crate::model::node_state::{self, Job, Status, Work};
+use crate::model::revision::{PackageVersion, Promotion, Revision};
 use crate::model::selection::{Drain, Effect, Labels, Selector};
 use crate::model::strategy::Strategy;
-use crate::model::{budget, package, rollout};
+use crate::model::{budget, rollout};
 use crate::text::digest;
 
 /// The largest document of a Rollout.
@@ -36,9 +38,12 @@ pub struct ValidRollout {
     work: Option<Work>,
     /// Includes the tolerations that every Rollout has.
     pub spec: rollout::Spec,
-    /// Of each package's settings, in order.
-    digests: Vec<String>,
     stored_bytes: usize,
+    history: History,
+    /// The revision that `spec.packages` is, given the history.
+    revision: Revision,
+    /// What that revision takes off the nodes, if it is a rollback.
+    withdrawn: Vec<PackageVersion>,
 }
 
 /// A compartment's index in its Rollout's list. The index after the last is for the nodes in none.
@@ -80,11 +85,21 @@ impl ValidRollout {
             id,
             document: document.into(),
             include_quarantined: spec.include_quarantined,
+            skip_cordoned: spec.skip_cordoned,
             ..Work::default()
         };
-        let digests = spec.packages.iter().map(package::Package::settings_digest).collect();
-        let (name, kind) = (name.to_owned(), JobKind::of(name));
-        Ok(Self { name, kind, work: Some(work), spec, digests, stored_bytes })
+        let revision = Revision::first(name, &spec.packages);
+        let mut valid =
+            Self { work: Some(work), spec, stored_bytes, revision, ..Self::stand_in(name, None) };
+        valid.set_history(History::default());
+        Ok(valid)
+    }
+
+    /// Places the Rollout among its earlier revisions.
+    pub fn set_history(&mut self, history: History) {
+        self.revision = history.current(&self.revision, self.spec.canary.is_some());
+        self.withdrawn = history.withdrawn_versions(&self.revision);
+        self.history = history;
     }
 
     /// Stands in for a Rollout that was deleted or made invalid while one of its jobs was under way.
@@ -98,8 +113,10 @@ impl ValidRollout {
             kind: JobKind::of(name),
             work: None,
             spec,
-            digests: Vec::new(),
             stored_bytes: 0,
+            history: History::default(),
+            revision: Revision::default(),
+            withdrawn: Vec::new(),
         }
     }
 
@@ -134,6 +151,36 @@ impl ValidRollout {
     /// A digest of the document, which changes with each edit of the packages.
     pub fn id(&self) -> Option<&str> {
         Some(&self.work.as_ref()?.id)
+    }
+
+    pub fn history(&self) -> &History {
+        &self.history
+    }
+
+    pub fn revision(&self) -> &Revision {
+        &self.revision
+    }
+
+    /// Whether only canaries may go.
+    pub fn awaits_promotion(&self) -> bool {
+        self.spec.canary.is_some() && self.revision.promotion == Promotion::Awaited
+    }
+
+    pub fn is_rollback(&self) -> bool {
+        self.revision.rollback_to.is_some()
+    }
+
+    /// Whether this is a rollback, and the node has some of what it withdraws, if only half.
+    pub fn rolls_back(&self, status: &Status) -> bool {
+        (self.is_rollback() && self.has_begun_on(status))
+            || self.withdrawn.iter().any(|package| package.is_on(status))
+    }
+
+    /// Whether this is a rollback, and the node has only prepared a job for other packages. It must
+    /// drop that job: one that took over from it would need a slot, even with nothing to change.
+    pub fn calls_off_job(&self, status: &Status) -> bool {
+        let is_outdated = |job: &Job| job.rollout == self.name && !self.is_current(job);
+        self.is_rollback() && !status.under_way && status.job.as_ref().is_some_and(is_outdated)
     }
 
     /// What the document takes in a stored NodeState.
@@ -175,10 +222,12 @@ impl ValidRollout {
     /// Judged from the agent's report alone, so that a node that is done needs no copy of the Rollout.
     pub fn is_done(&self, status: &Status) -> bool {
         let packages =
-            self.spec.packages.iter().zip(&self.digests).map(|(wanted, digest)| Comparison {
-                wanted,
-                wanted_settings: digest.as_str(),
-                present: status.presence(&wanted.name),
+            self.spec.packages.iter().zip(&self.revision.versions).map(|(wanted, version)| {
+                Comparison {
+                    wanted,
+                    wanted_settings: version.settings.as_str(),
+                    present: status.presence(&wanted.name),
+                }
             });
         done::is_done(self.name(), status.job.as_ref().map(|job| job.rollout.as_str()), packages)
     }

@@ -8,6 +8,7 @@ use super::power::tasks::{Action, SlotId};
 use super::taints::Taint;
 use crate::model::ledger::Ledger;
 use crate::model::node_state::Spec;
+use crate::model::revision::{Promotion, Record};
 use crate::model::selection::Drain;
 
 pub struct Orders {
@@ -36,6 +37,16 @@ pub enum Write {
     NoCondition { node: String },
     /// Deletes the NodeState.
     Forget { node: String },
+    /// Changes the record of one revision of a Rollout.
+    Revision { rollout: String, number: u64, change: RevisionChange },
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+pub enum RevisionChange {
+    /// Fails if another controller has recorded a revision with this number.
+    Create(Box<Record>),
+    SetPromotion(Promotion),
+    Delete,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]

@@ -33,14 +33,10 @@ pub fn between(node: &str, before: &Status, after: &Status) -> Vec<NodeEvent> {
         };
         events.push(warning("MaintenanceFailed", message));
     }
-    for (code, reason) in
-        [(WaitCode::StepOverdue, "StepOverdue"), (WaitCode::Secret, "SecretUnreadable")]
-    {
-        if after.waiting_code == Some(code) && before.waiting_code != Some(code) {
-            let wait = after.waiting_for.as_deref().unwrap_or_default();
-            events
-                .push(warning(reason, format!("Rollout {} is waiting for {wait}", rollout(after))));
-        }
+    if after.waiting_code == Some(WaitCode::Secret) && before.waiting_code != after.waiting_code {
+        let wait = after.waiting_for.as_deref().unwrap_or_default();
+        let message = format!("Rollout {} is waiting for {wait}", rollout(after));
+        events.push(warning("SecretUnreadable", message));
     }
     if before.under_way && !after.under_way {
         let message = format!("Rollout {} is done and verified", rollout(before));

@@ -53,6 +53,7 @@ pub struct Assignment {
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
+#[expect(clippy::struct_excessive_bools, reason = "each is a fact of its own")]
 pub(super) struct AssignedRollout {
     pub id: String,
     rollout: Arc<Rollout>,
@@ -61,6 +62,7 @@ pub(super) struct AssignedRollout {
     /// The node had this before its job failed, so it is no answer to the failure.
     predates_failure: bool,
     include_quarantined: bool,
+    skip_cordoned: bool,
 }
 
 impl AssignedRollout {
@@ -88,6 +90,7 @@ impl Assignment {
                     rollout: rollout.into(),
                     held: entry.held,
                     include_quarantined: entry.include_quarantined,
+                    skip_cordoned: entry.skip_cordoned,
                     predates_failure: spec
                         .before_failure
                         .iter()
@@ -142,11 +145,16 @@ impl Assignment {
         (may_claim && !self.must_stay_untouched(local, job)).then_some(grant.number)
     }
 
-    /// Whether a quarantine, or a fault that the job could wipe, keeps the job from beginning. The
-    /// controller takes such a grant back, but may not have heard of either yet.
+    /// Whether a quarantine, another's drain, or a fault that the job could wipe keeps the job from
+    /// beginning. The controller takes such a grant back, but may not have heard of the cause yet.
     fn must_stay_untouched(&self, local: &LocalState, job: &Job) -> bool {
         if job.kind() != JobKind::Rollout || job.has_begun() {
             false
+        } else if self.reported.drains_itself
+            && local.journal.slurm_drained_by_other
+            && self.work_of(local, job).is_some_and(|assigned| assigned.skip_cordoned)
+        {
+            true
         } else if local.journal.quarantine.in_force().is_some() {
             self.work_of(local, job).is_none_or(|assigned| assigned.awaits_release(local))
         } else {

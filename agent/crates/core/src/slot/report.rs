@@ -43,6 +43,10 @@ pub fn compose(agent: &Agent, assignment: &Assignment) -> (Status, Option<Hardwa
         None => status.drained_for_fault == Some(true),
     };
     status.drained_for_fault = agent.drains_itself.then_some(is_drained);
+    status.drained_by_other = agent.drains_itself
+        && agent
+            .local
+            .map_or(status.drained_by_other, |local| local.journal.slurm_drained_by_other);
     add_wait(&mut status, agent.view, assignment);
     let condition = add_health(&mut status, agent.health);
     (status, condition)
@@ -257,6 +261,7 @@ pub fn is_urgent(before: &Status, after: &Status) -> bool {
         || before.under_way != after.under_way
         || before.watch_only != after.watch_only
         || before.hold != after.hold
+        || before.drained_by_other != after.drained_by_other
         || before.quarantine != after.quarantine
         || before.request != after.request
         || before.self_test != after.self_test

@@ -104,6 +104,12 @@ pub fn reconcile_owner(
     (owned != recorded).then_some(Transition::OwnSlurmDrain(owned))
 }
 
+/// Records whether someone else has the node out of service, if that has changed.
+pub fn note_others_drain(journal: &Journal, node: &SlurmNode) -> Option<Transition> {
+    let is_others = node.is_out() && slurm::our_drain(node, journal.drain_ownership()).is_none();
+    (is_others != journal.slurm_drained_by_other).then_some(Transition::NoteOthersDrain(is_others))
+}
+
 /// Whether a verified job may end: Slurm can use the node again, or it stays out for a fault or for
 /// someone else.
 pub fn check_back(exchange: Option<(&SlurmRequest, &Answer)>) -> Result<(), WaitReason> {

@@ -5,7 +5,9 @@ use std::collections::BTreeMap;
 use nodekeeper_core::model::ledger::{self, Ledger};
 use nodekeeper_core::model::node_state::{self, Status};
 use nodekeeper_core::model::quarantine::Decisions;
+use nodekeeper_core::model::revision::Record;
 use nodekeeper_core::planner::fleet::{Node, State};
+use nodekeeper_core::planner::history::History;
 use nodekeeper_core::planner::validated::{InvalidRollout, ValidBudget, ValidRollout};
 
 use crate::manifests::{Manifest, RolloutName};
@@ -82,8 +84,31 @@ impl<T: Clone + PartialEq> Table<T> {
 #[derive(Clone, PartialEq)]
 pub struct StoredRollout {
     pub created: Version,
+    pub generation: i64,
+    /// The annotation for a promotion.
+    pub promoted: Option<String>,
     pub manifest: Manifest,
     pub validated: Result<ValidRollout, InvalidRollout>,
+}
+
+impl StoredRollout {
+    pub fn revision_name(&self, number: u64) -> String {
+        format!("{}-{number}", self.created)
+    }
+
+    pub fn history<'r>(&self, records: impl Iterator<Item = &'r StoredRevision>) -> History {
+        let own = records.filter(|stored| stored.owner == self.created);
+        let mut recorded: Vec<_> = own.map(|stored| stored.record.revision.clone()).collect();
+        recorded.sort_by_key(|revision| revision.number);
+        History { recorded, generation: self.generation, promoted: self.promoted.clone() }
+    }
+}
+
+#[derive(Clone, PartialEq)]
+pub struct StoredRevision {
+    /// The version at which its Rollout was created.
+    pub owner: Version,
+    pub record: Record,
 }
 
 #[derive(Clone, Default)]
@@ -91,6 +116,9 @@ pub struct Api {
     pub nodes: Table<Node>,
     pub states: Table<State>,
     pub rollouts: Table<StoredRollout>,
+    /// False for a cluster whose CRDs are from before there were revisions.
+    pub has_revisions: bool,
+    pub revisions: Table<StoredRevision>,
     pub budgets: Table<ValidBudget>,
     pub ledgers: Table<Ledger>,
     pub down_until: Seconds,
@@ -130,15 +158,20 @@ impl Api {
 
     pub fn apply(&mut self, manifest: Manifest) {
         let name = manifest.name.into();
-        let created = self.rollouts.get(name).map_or(self.rollouts.revision, |old| old.created);
+        let old = self.rollouts.get(name);
+        let created = old.map_or(self.rollouts.revision, |old| old.created);
+        let generation = old.map_or(1, |old| old.generation + i64::from(old.manifest != manifest));
+        let promoted = old.and_then(|old| old.promoted.clone());
         let validated = manifest.validate();
-        self.rollouts.put(name, StoredRollout { created, manifest, validated });
+        self.rollouts
+            .put(name, StoredRollout { created, generation, promoted, manifest, validated });
     }
 
     pub fn restore(&mut self, backup: Self) {
         self.nodes.restore(backup.nodes);
         self.states.restore(backup.states);
         self.rollouts.restore(backup.rollouts);
+        self.revisions.restore(backup.revisions);
         self.budgets.restore(backup.budgets);
         self.ledgers.restore(backup.ledgers);
     }

@@ -6,7 +6,7 @@ use nodekeeper_core::planner::CachedPlan;
 use nodekeeper_core::planner::fleet::{Fleet, State};
 use strum::VariantArray;
 
-use crate::api::{Api, Table, Version};
+use crate::api::{Api, StoredRevision, StoredRollout, Table, Version};
 use crate::kubelet::STARTUP_TAINT;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, VariantArray)]
@@ -16,6 +16,7 @@ pub enum Kind {
     Rollout,
     Budget,
     Ledger,
+    Revision,
 }
 
 /// How far the watch of one kind has come.
@@ -51,6 +52,9 @@ pub struct Cache {
     pub fleet: Fleet,
     /// `None` once a change has made the last full plan useless.
     pub plan: Option<CachedPlan>,
+    /// Oldest first.
+    rollouts: Vec<StoredRollout>,
+    revisions: BTreeMap<String, StoredRevision>,
     watches: [Watch; Kind::VARIANTS.len()],
 }
 
@@ -75,6 +79,7 @@ impl Cache {
             Kind::Rollout => api.rollouts.revision(),
             Kind::Budget => api.budgets.revision(),
             Kind::Ledger => api.ledgers.revision(),
+            Kind::Revision => api.revisions.revision(),
         };
         self.watches[kind as usize].revision == revision
     }
@@ -87,6 +92,7 @@ impl Cache {
             Kind::Rollout => watch.behind(&api.rollouts),
             Kind::Budget => watch.behind(&api.budgets),
             Kind::Ledger => watch.behind(&api.ledgers),
+            Kind::Revision => watch.behind(&api.revisions),
         };
         for name in behind {
             self.read(api, kind, &name);
@@ -104,7 +110,15 @@ impl Cache {
                 self.mark_changed(name);
             }
             Kind::NodeState => self.read_state(name, api.states.get(name)),
-            Kind::Rollout => self.read_rollouts(api),
+            Kind::Rollout => {
+                self.rollouts = api.rollouts.objects().cloned().collect();
+                self.rollouts.sort_by_key(|rollout| rollout.created);
+                self.list_rollouts();
+            }
+            Kind::Revision => {
+                set(&mut self.revisions, name, api.revisions.get(name));
+                self.list_rollouts();
+            }
             Kind::Budget => {
                 self.fleet.budgets = api.budgets.objects().cloned().collect();
                 self.plan = None;
@@ -131,15 +145,20 @@ impl Cache {
         self.mark_changed(name);
     }
 
-    fn read_rollouts(&mut self, api: &Api) {
-        let mut stored: Vec<_> = api.rollouts.objects().collect();
-        stored.sort_by_key(|rollout| rollout.created);
+    pub fn rollout(&self, name: &str) -> &StoredRollout {
+        self.rollouts.iter().find(|stored| <&str>::from(stored.manifest.name) == name).unwrap()
+    }
+
+    fn list_rollouts(&mut self) {
         self.fleet.rollouts.clear();
         self.fleet.invalid.clear();
-        for rollout in stored {
+        for rollout in &self.rollouts {
             let name: &str = rollout.manifest.name.into();
             match rollout.validated.clone() {
-                Ok(valid) => self.fleet.rollouts.push(valid),
+                Ok(mut valid) => {
+                    valid.set_history(rollout.history(self.revisions.values()));
+                    self.fleet.rollouts.push(valid);
+                }
                 Err(invalid) => drop(self.fleet.invalid.insert(name.to_owned(), invalid)),
             }
         }
@@ -154,6 +173,7 @@ pub fn version(api: &Api, kind: Kind, name: &str) -> Option<Version> {
         Kind::Rollout => api.rollouts.version(name),
         Kind::Budget => api.budgets.version(name),
         Kind::Ledger => api.ledgers.version(name),
+        Kind::Revision => api.revisions.version(name),
     }
 }
 

@@ -9,10 +9,10 @@ use crate::controller::Mishap;
 use crate::event::Trace;
 use crate::gpus::SelfTestConfig;
 use crate::machine::{BootTrouble, Xid};
-use crate::manifests::{Batches, Manifest, RolloutName};
+use crate::manifests::{Batches, ExtraLimits, FleetLimits, Manifest, RolloutName};
 use crate::power_tasks::PowerConfig;
 use crate::run::{self, Counts};
-use crate::scenario::{Disturbance, Scenario, Target};
+use crate::scenario::{Disturbance, Edit, Scenario, Target};
 use crate::time::{MINUTE, Seconds};
 
 /// Three hosts, and a Rollout with two reboots.
@@ -25,6 +25,7 @@ fn calm(seed: u64) -> Scenario {
         limits: None,
         power: None,
         self_test: SelfTestConfig::default(),
+        has_revisions: false,
         first_rollout: Manifest {
             name: RolloutName::Stack,
             version: 1,
@@ -32,6 +33,7 @@ fn calm(seed: u64) -> Scenario {
             budget: 1,
             failure_limit: 0,
             batches: Batches::None,
+            canaries: None,
             has_drain_timeout: false,
             includes_quarantined: false,
             has_self_test: false,
@@ -131,5 +133,32 @@ fn a_repaired_node_that_fails_its_self_test_returns_once_it_has_passed_another()
             ..calm(seed)
         });
         assert_eq!(counts.self_tests, [(Outcome::Failed, 1), (Outcome::Passed, 1)].into());
+    }
+}
+
+/// The window closes for five minutes once every host has version 2. It is then rolled back, and a
+/// GitOps tool undoes that.
+#[test]
+fn a_rollback_waits_for_no_window_or_soak_and_what_it_withdrew_does() {
+    let (name, target) = (RolloutName::Sysctl, Target { index: 0, prefers_busy: false });
+    for seed in 0..10 {
+        let first_rollout = Manifest { name, budget: 2, ..calm(seed).first_rollout };
+        let soaked = Manifest { version: 2, batches: Batches::Soaked, ..first_rollout };
+        let closes = ExtraLimits { window_closes_in: Some(1), ..ExtraLimits::default() };
+        let disturbances = [
+            (4 * MINUTE, Disturbance::Edit(name, Edit::Version(2))),
+            (8 * MINUTE, Disturbance::EditBudget(closes)),
+            (8 * MINUTE, Disturbance::Apply(soaked)),
+            (8 * MINUTE + 5, Disturbance::RollBack(name)),
+            (12 * MINUTE + 30, Disturbance::SelfHeal),
+        ];
+        let counts = play(&Scenario {
+            has_revisions: true,
+            limits: Some(FleetLimits { max_slots: 2, has_one_slot_per_rack: false }),
+            first_rollout,
+            disturbances: disturbances.map(|(time, one)| (time, target, one)).into(),
+            ..calm(seed)
+        });
+        assert_eq!(counts.grants_outside_windows, 3, "seed {seed}");
     }
 }

@@ -6,13 +6,13 @@ use fastrand::Rng;
 use nodekeeper_core::model::finding::Verdict;
 use nodekeeper_core::model::ledger::{self, Ledger, Slot};
 use nodekeeper_core::model::node_state::{Spec, Work};
-use nodekeeper_core::planner::fleet::Fleet;
+use nodekeeper_core::planner::fleet::{Fleet, Recording};
 use nodekeeper_core::planner::power::tasks::{Action, SlotId, Tasks};
 use nodekeeper_core::planner::taints::NOT_READY_TAINT;
-use nodekeeper_core::planner::{self, DrainOrder, Orders, Write};
+use nodekeeper_core::planner::{self, DrainOrder, Orders, RevisionChange, Write};
 use strum::VariantArray;
 
-use crate::api::{Api, Version};
+use crate::api::{Api, StoredRevision, Version};
 use crate::cache::{self, Cache, Kind};
 use crate::event::{Event, Trace};
 use crate::host::Host;
@@ -23,6 +23,9 @@ use crate::time::{Seconds, on_clock};
 /// A write that has been sent, with the version that it was planned from.
 struct InFlight {
     write: Write,
+    target: (Kind, String),
+    /// For a revision: the version at which its Rollout was created.
+    owner: Version,
     read: Option<Version>,
 }
 
@@ -57,15 +60,19 @@ pub struct Mishap {
     pub length: Seconds,
 }
 
-fn target(write: &Write) -> (Kind, &str) {
-    match write {
+fn target(write: &Write, cache: &Cache) -> (Kind, String) {
+    let (kind, name) = match write {
+        Write::Revision { rollout, number, .. } => {
+            return (Kind::Revision, cache.rollout(rollout).revision_name(*number));
+        }
         Write::Ledger(_) => (Kind::Ledger, ledger::NAME),
-        Write::Spec { node, .. } | Write::Forget { node } => (Kind::NodeState, node),
+        Write::Spec { node, .. } | Write::Forget { node } => (Kind::NodeState, node.as_str()),
         Write::Cordon { node, .. }
         | Write::Taints { node, .. }
         | Write::Silent { node }
-        | Write::NoCondition { node } => (Kind::Node, node),
-    }
+        | Write::NoCondition { node } => (Kind::Node, node.as_str()),
+    };
+    (kind, name.to_owned())
 }
 
 impl Controller {
@@ -107,6 +114,9 @@ impl Controller {
         let mut cache = self.cache.take().unwrap_or_else(|| {
             let mut cache = Cache::listed(api);
             cache.fleet.awake_since = time;
+            if api.has_revisions {
+                cache.fleet.recording = Recording::Required;
+            }
             cache.fleet.power = self.power.map(|config| config.settings().into());
             cache.fleet.power_tasks = Tasks::new(format!("{}-{now}", self.index));
             cache
@@ -114,11 +124,15 @@ impl Controller {
         cache.fleet.now = time;
 
         let arrived: Vec<_> = self.in_flight.extract_if(.., |_| rng.u8(..4) > 0).collect();
-        for InFlight { write, read } in arrived {
-            let (kind, name) = target(&write);
-            let (name, is_lost) = (name.to_owned(), rng.u8(..32) == 0);
+        for InFlight { write, target: (kind, name), owner, read } in arrived {
+            let is_lost = rng.u8(..32) == 0;
             if !is_lost && cache::version(api, kind, &name) == read {
-                land(write, api, trace);
+                match write {
+                    Write::Revision { change, .. } => {
+                        land_revision(&name, owner, change, api, trace);
+                    }
+                    write => land(write, api, trace),
+                }
                 cache.read(api, kind, &name);
             }
             if matches!(kind, Kind::Node | Kind::NodeState) {
@@ -126,7 +140,8 @@ impl Controller {
             }
         }
         for (kind, lags_until) in Kind::VARIANTS.iter().zip(self.lags_until) {
-            if now >= lags_until && rng.u8(..6) > 0 {
+            let is_served = *kind != Kind::Revision || api.has_revisions;
+            if is_served && now >= lags_until && rng.u8(..6) > 0 {
                 cache.catch_up(api, *kind);
             }
         }
@@ -204,7 +219,8 @@ impl Controller {
             trace.events.push(Event::PlannedToTakeOut { hosts });
         }
         for write in writes {
-            if self.in_flight.iter().any(|sent| target(&sent.write) == target(&write)) {
+            let target = target(&write, cache);
+            if self.in_flight.iter().any(|sent| sent.target == target) {
                 continue;
             }
             if let Write::Ledger(next) = &write
@@ -212,8 +228,12 @@ impl Controller {
             {
                 note_new_jobs(&cache.fleet, next, trace);
             }
-            let (kind, name) = target(&write);
-            self.in_flight.push(InFlight { read: cache.version(kind, name), write });
+            let owner = match &write {
+                Write::Revision { rollout, .. } => cache.rollout(rollout).created,
+                _ => 0,
+            };
+            let read = cache.version(target.0, &target.1);
+            self.in_flight.push(InFlight { write, target, owner, read });
         }
         power
     }
@@ -227,7 +247,10 @@ fn new_slots<'a>(before: &'a Ledger, after: &'a Ledger) -> impl Iterator<Item = 
 fn note_new_jobs(fleet: &Fleet, next: &Ledger, trace: &mut Trace) {
     for slot in new_slots(&fleet.ledger, next) {
         if fleet.report(&slot.node, &slot.node_uid).is_some_and(|(_, status)| !status.under_way) {
-            trace.events.push(Event::PlannedNewJob { rollout: slot.rollout.clone() });
+            let (rollout, host) = (slot.rollout.clone(), slot.node.clone());
+            let is_window_closed =
+                fleet.openings(fleet.now).iter().any(|opening| opening.opens().is_some());
+            trace.events.push(Event::PlannedNewJob { rollout, host, is_window_closed });
         }
     }
 }
@@ -245,6 +268,27 @@ fn taken_out(fleet: &Fleet, write: &Write) -> Vec<String> {
             vec![node.clone()]
         }
         _ => Vec::new(),
+    }
+}
+
+fn land_revision(
+    name: &str,
+    owner: Version,
+    change: RevisionChange,
+    api: &mut Api,
+    trace: &mut Trace,
+) {
+    match change {
+        RevisionChange::Create(record) => {
+            trace.note("controller", format_args!("records {:?}", record.revision));
+            let packages = serde_json::from_str(&record.packages).unwrap();
+            trace.events.push(Event::Recorded { owner, packages });
+            api.revisions.put(name, StoredRevision { owner, record: *record });
+        }
+        RevisionChange::SetPromotion(promotion) => {
+            api.revisions.edit(name, |stored| stored.record.revision.promotion = promotion);
+        }
+        RevisionChange::Delete => api.revisions.delete(name),
     }
 }
 
@@ -275,6 +319,11 @@ fn land(write: Write, api: &mut Api, trace: &mut Trace) {
             if trace.is_on() && work(&spec) != work(&state.spec) {
                 trace.note(WHO, format_args!("gives {node} the work {:?}", work(&spec)));
             }
+            for work in spec.work.iter().filter(|work| !state.spec.work.contains(work)) {
+                trace
+                    .events
+                    .push(Event::Delivered { host: node.clone(), document: work.document.clone() });
+            }
             state.spec = *spec;
         }),
         Write::Cordon { node: host, cordon } => api.nodes.edit(&host.clone(), |node| {
@@ -297,6 +346,7 @@ fn land(write: Write, api: &mut Api, trace: &mut Trace) {
             api.nodes.edit(&node, |node| node.hardware = Some(Verdict::Unknown));
         }
         Write::NoCondition { node } => api.nodes.edit(&node, |node| node.hardware = None),
+        Write::Revision { .. } => unreachable!("it has a function of its own"),
         Write::Forget { node } => {
             trace.note(WHO, format_args!("deletes the NodeState {node}"));
             api.states.delete(&node);

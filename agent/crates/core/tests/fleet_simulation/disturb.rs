@@ -38,6 +38,14 @@ pub fn apply(world: &mut World, target: Target, disturbance: Disturbance) {
                 world.api.budgets.put("fleet", manifests::budget(limits, extra, now));
             }
         }
+        Disturbance::Promote { rollout, is_forced } => world.promote(rollout, is_forced),
+        Disturbance::PromoteInGit(name) => world.promote_in_git(name),
+        Disturbance::RollBack(name) => drop(world.roll_back(name)),
+        Disturbance::SelfHeal => {
+            if let Some(manifest) = world.withdrawn.take() {
+                world.apply(manifest);
+            }
+        }
         Disturbance::Retry => world.retry(host),
         Disturbance::SetAside => world.set_aside(host),
         Disturbance::HoldInLedger(length) => {

@@ -5,12 +5,15 @@ use std::sync::Arc;
 
 use nodekeeper_core::job::journal::Task;
 use nodekeeper_core::model::job_kind::JobKind;
+use nodekeeper_core::model::package::Package;
 use nodekeeper_core::model::power_cycle::PowerCycle;
 use nodekeeper_core::model::quarantine::{Decision, Source};
 use nodekeeper_core::model::rollout::Rollout;
 use nodekeeper_core::planner::power::tasks::SlotId;
 use nodekeeper_core::selftest::result::Outcome;
 
+use crate::api::Version;
+use crate::manifests::RolloutName;
 use crate::time::Seconds;
 
 pub type HostName = &'static str;
@@ -19,6 +22,22 @@ pub enum Event {
     /// A controller that has seen every object plans a slot for a new job.
     PlannedNewJob {
         rollout: String,
+        host: String,
+        is_window_closed: bool,
+    },
+    /// A controller has recorded a revision of the Rollout that was created at the version `owner`.
+    Recorded {
+        owner: Version,
+        packages: Vec<Package>,
+    },
+    /// A controller has written a Rollout to a NodeState.
+    Delivered {
+        host: String,
+        document: Arc<str>,
+    },
+    /// An operator has promoted the packages that the Rollout has now.
+    Promoted {
+        rollout: RolloutName,
     },
     /// A controller that has seen every object plans to take these nodes out on their own word.
     PlannedToTakeOut {

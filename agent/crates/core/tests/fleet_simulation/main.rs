@@ -2,7 +2,7 @@
 //! and its lifecycle, on several nodes, over a model of the API server.
 //!
 //! A seed draws a [`Scenario`] of disturbances. The [`promises`], and those on [`quarantines`],
-//! [`self_tests`] and [`power_cycles`], are checked after every step.
+//! [`self_tests`], [`power_cycles`] and [`revisions`], are checked after every step.
 //! Once the disturbances have stopped, an [`operator`] who goes only by
 //! each reason's code must be able to bring every node back to service. `docs/testing.md` says how
 //! to run more seeds, or one.
@@ -40,6 +40,7 @@ mod power_cycles;
 mod power_tasks;
 mod promises;
 mod quarantines;
+mod revisions;
 mod run;
 mod scenario;
 mod self_tests;

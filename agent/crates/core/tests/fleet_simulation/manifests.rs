@@ -54,6 +54,7 @@ pub struct Manifest {
     pub budget: u8,
     pub failure_limit: u8,
     pub batches: Batches,
+    pub canaries: Option<u8>,
     pub has_drain_timeout: bool,
     pub includes_quarantined: bool,
     pub has_self_test: bool,
@@ -103,6 +104,7 @@ impl Manifest {
         let spec = json!({
             "nodeSelector": {"matchLabels": {POOL_LABEL: "gpu"}},
             "budget": {"count": self.budget},
+            "canary": self.canaries.map(|count| json!({"count": count})),
             "failureLimit": self.failure_limit,
             "returnWithin": "4m",
             "includeQuarantined": self.includes_quarantined,

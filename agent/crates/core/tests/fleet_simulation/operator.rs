@@ -68,11 +68,15 @@ fn answer(world: &mut World, host: HostName, code: WaitCode, rollout: Option<Rol
             replace_slow_gpu(world, host);
             let manifest = rollout.and_then(|name| world.api.manifest(name));
             if manifest.is_some_and(|manifest| manifest.version == BROKEN_VERSION) {
-                edit(world, |manifest| manifest.version = 1);
+                if !rollout.is_some_and(|name| world.roll_back(name)) {
+                    edit(world, |manifest| manifest.version = 1);
+                }
             } else {
                 world.retry(host);
             }
         }
+        WaitCode::Promotion => world.promote(rollout.unwrap(), false),
+        WaitCode::NoCanary => world.promote(rollout.unwrap(), true),
         WaitCode::RolloutDeleted => world.abandon(host),
         WaitCode::Lost | WaitCode::NodeDeleted => world.set_aside(host),
         // The message says that the controller keeps trying.
@@ -120,6 +124,7 @@ fn answer(world: &mut World, host: HostName, code: WaitCode, rollout: Option<Rol
         | WaitCode::AgentSilent
         | WaitCode::Backoff
         | WaitCode::Batch
+        | WaitCode::Canary
         | WaitCode::ClusterUnreachable
         | WaitCode::Displaced
         | WaitCode::DomainLimit
@@ -155,6 +160,7 @@ fn answer(world: &mut World, host: HostName, code: WaitCode, rollout: Option<Rol
 
         WaitCode::AgentTooOld
         | WaitCode::ClusterNotConfigured
+        | WaitCode::Cordoned
         | WaitCode::DaemonStopped
         | WaitCode::InvalidBudget
         | WaitCode::JournalUnusable

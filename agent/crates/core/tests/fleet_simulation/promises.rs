@@ -9,6 +9,7 @@ use nodekeeper_core::model::node_state::JobState;
 use nodekeeper_core::model::package::Stage;
 use nodekeeper_core::model::quarantine::Source;
 use nodekeeper_core::model::rollout::Rollout;
+use nodekeeper_core::planner::fleet::Fleet;
 
 use crate::api::Version;
 use crate::cache::Kind;
@@ -20,6 +21,7 @@ use crate::machine::Pod;
 use crate::manifests::RACK_LABEL;
 use crate::power_cycles::{PowerCycles, PowerViolation};
 use crate::quarantines::Quarantines;
+use crate::revisions::{RevisionViolation, Revisions};
 use crate::self_tests::{SelfTestViolation, SelfTests};
 use crate::time::Seconds;
 use crate::world::World;
@@ -70,6 +72,8 @@ pub enum Violation {
     Power(#[from] PowerViolation),
     #[error(transparent)]
     SelfTest(#[from] SelfTestViolation),
+    #[error(transparent)]
+    Revision(#[from] RevisionViolation),
     #[error("the fleet does not come to rest: {0}")]
     NeverSettles(String),
 }
@@ -120,16 +124,19 @@ pub struct Promises {
     quarantines: Quarantines,
     pub power_cycles: PowerCycles,
     pub self_tests: SelfTests,
+    pub revisions: Revisions,
 }
 
 impl Promises {
     /// Judges the events of the last step, and the world as they left it.
     pub fn check(&mut self, world: &mut World) -> Result<(), Violation> {
         self.note_rollouts(world);
+        self.revisions.follow(world);
         for event in std::mem::take(&mut world.trace.events) {
             self.quarantines.judge(&event, world)?;
             self.power_cycles.judge(&event, world)?;
             self.self_tests.judge(&event, world)?;
+            self.revisions.judge(&event, world)?;
             self.judge(event, world)?;
         }
         self.quarantines.follow(world)?;
@@ -166,7 +173,7 @@ impl Promises {
 
     fn judge(&mut self, event: Event, world: &World) -> Result<(), Violation> {
         match event {
-            Event::PlannedNewJob { rollout } => check_halt(rollout, world)?,
+            Event::PlannedNewJob { rollout, .. } => check_halt(rollout, world)?,
             Event::Granted { host, grant } => {
                 let record = self.record(world, &host);
                 record.known_at_grant.insert(grant, oldest_known(world));
@@ -240,6 +247,9 @@ impl Promises {
                 self.record(world, host).may_be_set_aside |= source == Source::Operator;
             }
             Event::PlannedToTakeOut { .. }
+            | Event::Recorded { .. }
+            | Event::Delivered { .. }
+            | Event::Promoted { .. }
             | Event::PowerCycled { .. }
             | Event::SelfTested { .. }
             | Event::EndedJobWithSelfTest { .. }
@@ -448,7 +458,11 @@ impl HostRecord {
 /// controller has yet to see also looks like one that came after the next failure.
 fn is_answer_under_way(host: HostName, world: &World) -> bool {
     let mut caches = world.controllers.iter().filter_map(|controller| controller.cache.as_ref());
-    caches.any(|cache| !cache.is_current(&world.api, Kind::Rollout))
+    let is_unrecorded = |fleet: &Fleet| {
+        let mut rollouts = fleet.rollouts.iter().filter(|_| world.api.has_revisions);
+        rollouts.any(|rollout| rollout.history().record_of(rollout.revision()).is_none())
+    };
+    caches.any(|cache| !cache.is_current(&world.api, Kind::Rollout) || is_unrecorded(&cache.fleet))
         || world.api.status(host).is_some_and(|status| status.job_in(JobState::Failed).is_some())
 }
 
@@ -473,13 +487,20 @@ fn check_no_upgrade(host: HostName, world: &World) -> Result<(), Violation> {
 }
 
 /// A failure counts against its Rollout whether or not the ledger knows of it, until an operator
-/// quarantines the node. The node's own quarantine changes nothing.
+/// quarantines the node. The node's own quarantine changes nothing. A rollback counts only its own.
 fn check_halt(rollout: String, world: &World) -> Result<(), Violation> {
     let Some(stored) = world.api.rollouts.get(&rollout) else { return Ok(()) };
     let hosts = world.hosts.iter().map(Host::name);
     let hosts = hosts.filter(|host| !world.api.decisions(host).has(Source::Operator));
     let jobs = hosts.filter_map(|host| world.api.status(host)?.job_under_way());
     let failed = jobs.filter(|job| job.rollout == rollout && job.state == JobState::Failed);
+    let latest = stored.history(world.api.revisions.objects()).recorded.pop();
+    let rollback = stored
+        .validated
+        .as_ref()
+        .ok()
+        .filter(|_| latest.is_some_and(|latest| latest.rollback_to.is_some()));
+    let failed = failed.filter(|job| rollback.is_none_or(|rollback| rollback.is_current(job)));
     if failed.count() > stored.manifest.failure_limit.into() {
         return Err(Violation::HaltIgnored(rollout));
     }

@@ -37,6 +37,8 @@ struct Run<'t> {
 pub struct Counts {
     pub power_cycles: usize,
     pub self_tests: BTreeMap<Outcome, usize>,
+    /// In a cluster that has revisions.
+    pub grants_outside_windows: usize,
 }
 
 pub fn run(scenario: &Scenario, trace: &mut Trace) -> Result<Counts, Violation> {
@@ -52,13 +54,17 @@ pub fn run(scenario: &Scenario, trace: &mut Trace) -> Result<Counts, Violation> 
     }
     run.until(LAST_DISTURBANCE)?;
     run.settle()?;
-    let Promises { power_cycles, self_tests, .. } = run.promises;
-    Ok(Counts { power_cycles: power_cycles.count(), self_tests: self_tests.results })
+    let Promises { power_cycles, self_tests, revisions, .. } = run.promises;
+    Ok(Counts {
+        power_cycles: power_cycles.count(),
+        self_tests: self_tests.results,
+        grants_outside_windows: revisions.grants_outside_windows,
+    })
 }
 
 impl<'t> Run<'t> {
     fn new(scenario: &Scenario, trace: &'t mut Trace) -> Self {
-        let mut api = Api::default();
+        let mut api = Api { has_revisions: scenario.has_revisions, ..Api::default() };
         if let Some(limits) = scenario.limits {
             api.budgets.put("fleet", manifests::budget(limits, ExtraLimits::default(), 0));
         }
@@ -75,6 +81,7 @@ impl<'t> Run<'t> {
                 .collect(),
             limits: scenario.limits,
             power: scenario.power,
+            withdrawn: None,
             trace,
         };
         Self { seed: scenario.seed, world, promises: Promises::default() }

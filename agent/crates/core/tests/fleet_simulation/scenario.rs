@@ -49,6 +49,14 @@ pub enum Disturbance {
     Edit(RolloutName, Edit),
     DeleteRollout(RolloutName),
     EditBudget(ExtraLimits),
+    Promote {
+        rollout: RolloutName,
+        is_forced: bool,
+    },
+    PromoteInGit(RolloutName),
+    RollBack(RolloutName),
+    /// A GitOps tool undoes the latest rollback.
+    SelfHeal,
     Retry,
     SetAside,
     HoldInLedger(Seconds),
@@ -168,7 +176,12 @@ const DRAWS: &[Draw] = &[
     |rng, _| Disturbance::SetClock { ahead: one_of(rng, &[-5, 0, 5]) * 3600 },
     |rng, _| Disturbance::KillController(a_while(rng)),
     |rng, _| Disturbance::StallController(a_while(rng)),
-    |rng, _| Disturbance::LagWatch(one_of(rng, Kind::VARIANTS), a_while(rng)),
+    |rng, _| {
+        Disturbance::LagWatch(
+            one_of(rng, &[Kind::Node, Kind::NodeState, Kind::Rollout, Kind::Budget, Kind::Ledger]),
+            a_while(rng),
+        )
+    },
     |rng, _| Disturbance::PutOffFullPlans(a_while(rng)),
     |rng, _| Disturbance::SetControllerClock { ahead: rng.i32(-15..=15) },
     |rng, _| Disturbance::Outage(a_while(rng)),
@@ -211,6 +224,26 @@ const SELF_TEST_DRAWS: &[fn(&mut Rng) -> Disturbance] = &[
     |rng| Disturbance::LogXid(one_of(rng, &[Xid::DoubleBitError, Xid::FallenOffTheBus])),
 ];
 
+/// A run with revisions has these too, all for its first Rollout.
+const REVISION_DRAWS: &[Draw] = &[
+    |rng, name| Disturbance::Edit(name, Edit::Version(rng.u8(BROKEN_VERSION..=3))),
+    |rng, name| Disturbance::Edit(name, Edit::Version(rng.u8(1..=2))),
+    |rng, rollout| Disturbance::Promote { rollout, is_forced: rng.bool() },
+    |_, name| Disturbance::PromoteInGit(name),
+    |_, name| Disturbance::RollBack(name),
+    |rng, name| one_of(rng, &[Disturbance::RollBack(name), Disturbance::SelfHeal]),
+    |rng, _| {
+        Disturbance::EditBudget(ExtraLimits {
+            max_unavailable: None,
+            window_closes_in: Some(rng.u32(1..MINUTE)),
+        })
+    },
+    |rng, _| {
+        let lag = Disturbance::LagWatch(Kind::Revision, a_while(rng));
+        one_of(rng, &[lag, Disturbance::LogXid(Xid::DoubleBitError)])
+    },
+];
+
 /// Which host or controller a disturbance comes to.
 #[derive(Debug, Clone, Copy)]
 pub struct Target {
@@ -230,6 +263,7 @@ pub struct Scenario {
     pub limits: Option<FleetLimits>,
     pub power: Option<PowerConfig>,
     pub self_test: SelfTestConfig,
+    pub has_revisions: bool,
     pub first_rollout: Manifest,
     /// In order of time.
     pub disturbances: Vec<(Seconds, Target, Disturbance)>,
@@ -252,6 +286,7 @@ fn manifest(rng: &mut Rng) -> Manifest {
         budget: one_of(rng, &[1, 1, 2]),
         failure_limit: one_of(rng, &[0, 0, 1]),
         batches: one_of(rng, &[Batches::None, Batches::None, Batches::Growing, Batches::Soaked]),
+        canaries: None,
         has_drain_timeout: rng.bool(),
         includes_quarantined: rng.u8(..4) == 0,
         has_self_test: false,
@@ -268,6 +303,7 @@ impl Scenario {
             1 => scenario.with_power_cycles(rng),
             5 => scenario.with_power_cycles(rng).with_self_tests(rng),
             2 | 6 => scenario.with_self_tests(rng),
+            3 | 7 => scenario.with_revisions(rng),
             _ => scenario,
         }
     }
@@ -300,6 +336,7 @@ impl Scenario {
             limits: rng.bool().then_some(limits),
             power: None,
             self_test: SelfTestConfig::default(),
+            has_revisions: false,
             first_rollout,
             disturbances,
         }
@@ -313,7 +350,14 @@ impl Scenario {
         };
         self.first_rollout.has_self_test = rng.bool();
         let count = rng.u8(2..12);
-        self.with_some(count, SELF_TEST_DRAWS, rng)
+        self.with_some(count, rng, |rng| one_of(rng, SELF_TEST_DRAWS)(rng))
+    }
+
+    fn with_revisions(mut self, rng: &mut Rng) -> Self {
+        self.has_revisions = true;
+        self.first_rollout.canaries = one_of(rng, &[None, Some(1), Some(1), Some(2)]);
+        let (count, name) = (rng.u8(3..12), self.first_rollout.name);
+        self.with_some(count, rng, |rng| one_of(rng, REVISION_DRAWS)(rng, name))
     }
 
     fn with_power_cycles(mut self, rng: &mut Rng) -> Self {
@@ -324,19 +368,19 @@ impl Scenario {
             self.disturbances.push((0, Target { index, prefers_busy: false }, hangs));
         }
         let count = rng.u8(..6);
-        self.with_some(count, POWER_DRAWS, rng)
+        self.with_some(count, rng, |rng| one_of(rng, POWER_DRAWS)(rng))
     }
 
     fn with_some(
         mut self,
         count: u8,
-        draws: &[fn(&mut Rng) -> Disturbance],
         rng: &mut Rng,
+        draw: impl Fn(&mut Rng) -> Disturbance,
     ) -> Self {
         for _ in 0..count {
             let time = rng.u32(FIRST_DISTURBANCE..LAST_DISTURBANCE);
             let target = Target { index: rng.usize(..12), prefers_busy: true };
-            self.disturbances.push((time, target, one_of(rng, draws)(rng)));
+            self.disturbances.push((time, target, draw(rng)));
         }
         self.disturbances.sort_by_key(|(time, ..)| *time);
         self
@@ -357,7 +401,7 @@ impl fmt::Display for Scenario {
             f,
             "hosts {hosts}, controllers {controllers}, repairs {repairs}, {limits:?}, {power:?}"
         )?;
-        writeln!(f, "{self_test:?}\n{first_rollout:?}")?;
+        writeln!(f, "{self_test:?}, revisions {}\n{first_rollout:?}", self.has_revisions)?;
         for (time, _, disturbance) in &self.disturbances {
             writeln!(f, "{time:>5}s {disturbance:?}")?;
         }

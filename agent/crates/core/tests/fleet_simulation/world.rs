@@ -6,10 +6,14 @@ use nodekeeper_core::job::journal::{Job, Journal};
 use nodekeeper_core::job::transition::Transition;
 use nodekeeper_core::model::author::Author;
 use nodekeeper_core::model::ledger::{self, Ledger};
+use nodekeeper_core::model::package::Package;
 use nodekeeper_core::model::quarantine::{Decisions, Source};
+use nodekeeper_core::model::revision::Promotion;
 use nodekeeper_core::model::self_test::SelfTestRequest;
 use nodekeeper_core::planner::fleet::Fleet;
 use nodekeeper_core::planner::protocol::edits::{self, EditError};
+use nodekeeper_core::planner::steering::{self, Rollback};
+use nodekeeper_core::planner::validated::ValidRollout;
 
 use crate::api::Api;
 use crate::cache::Cache;
@@ -32,6 +36,8 @@ pub struct World<'t> {
     /// `None` if the fleet has no Budget.
     pub limits: Option<FleetLimits>,
     pub power: Option<PowerConfig>,
+    /// What a Rollout was before the latest `agent fleet rollback`, as git still has it.
+    pub withdrawn: Option<Manifest>,
     pub trace: &'t mut Trace,
 }
 
@@ -64,6 +70,52 @@ impl World<'_> {
     /// Says whether the command was accepted.
     pub fn edit_ledger(&mut self, edit: impl FnOnce(&Fleet) -> Result<Ledger, EditError>) -> bool {
         edit(&self.fleet()).map(|ledger| self.api.ledgers.put(ledger::NAME, ledger)).is_ok()
+    }
+
+    /// `agent fleet promote`
+    pub fn promote(&mut self, name: RolloutName, is_forced: bool) {
+        let fleet = self.fleet();
+        let Ok(rollout) = steering::promotable(&fleet, name.into(), is_forced) else { return };
+        let Some(recorded) = rollout.history().record_of(rollout.revision()) else {
+            return self.promote_in_git(name);
+        };
+        let record = self.api.rollouts.get(name.into()).unwrap().revision_name(recorded.number);
+        self.api
+            .revisions
+            .edit(&record, |stored| stored.record.revision.promotion = Promotion::Given);
+        self.trace.events.push(Event::Promoted { rollout: name });
+    }
+
+    /// Sets the annotation to the id of the Rollout's revision.
+    pub fn promote_in_git(&mut self, name: RolloutName) {
+        let Some(id) = self.fleet().rollout(name.into()).map(|rollout| rollout.revision().id())
+        else {
+            return;
+        };
+        self.api.rollouts.edit(name.into(), |stored| stored.promoted = Some(id));
+        self.trace.events.push(Event::Promoted { rollout: name });
+    }
+
+    /// `agent fleet rollback`. Says whether it changed the packages.
+    pub fn roll_back(&mut self, name: RolloutName) -> bool {
+        let Some(stored) = self.api.rollouts.get(name.into()) else { return false };
+        let (fleet, history) = (self.fleet(), stored.history(self.api.revisions.objects()));
+        let current = fleet.rollout(name.into()).map(ValidRollout::revision);
+        let Ok(rollback) = Rollback::plan(name.into(), &history, current, None) else {
+            return false;
+        };
+        let mut manifest = Manifest { is_paused: false, ..stored.manifest };
+        if rollback.changes_packages() {
+            let target = self.api.revisions.get(&stored.revision_name(rollback.target.number));
+            let packages: Vec<Package> =
+                serde_json::from_str(&target.unwrap().record.packages).unwrap();
+            let package = packages.last().unwrap();
+            manifest.version = package.version.parse().unwrap();
+            manifest.timeout_minutes = (package.timeout().get().as_secs() / 60).try_into().unwrap();
+            self.withdrawn = Some(stored.manifest);
+        }
+        self.apply(manifest);
+        rollback.changes_packages()
     }
 
     /// `agent fleet retry`

@@ -17,7 +17,7 @@ pub fn reason(fleet: &Fleet, name: &str, node: &Node, status: &Status, job: &Job
         return Reason::EditBlocked { failure, cause: cause.into() };
     }
     if status.waiting_code == Some(WaitCode::HardwareLost) {
-        Reason::HardwareLost(failure)
+        Reason::HardwareLost { node: name.to_owned(), failure }
     } else if fleet.is_deleted(&job.rollout) {
         Reason::RolloutDeleted { node: name.to_owned(), failure }
     } else {

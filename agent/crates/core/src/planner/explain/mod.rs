@@ -17,6 +17,7 @@ mod power;
 pub mod progress;
 pub mod queue_place;
 pub mod resume;
+pub mod revisions;
 pub mod rollout_status;
 pub mod run;
 pub mod selectors;

@@ -175,7 +175,7 @@ pub(in crate::planner) fn of_fleet<'a>(
         let progress = of_holder(fleet, holder);
         all.entry(holder.rollout_name).or_default().insert(&holder.slot.node, progress);
     }
-    for slot in &fleet.ledger.set_aside {
+    for slot in fleet.ledger.set_aside.iter().filter(|slot| !fleet.is_forgotten(slot)) {
         let progress = of_set_aside(fleet, slot, refusals);
         all.entry(&slot.rollout).or_default().insert(&slot.node, progress);
     }
@@ -346,8 +346,10 @@ fn without_slot(
         (
             Some(
                 reason @ (Reason::Ignored { .. }
-                | Reason::NeedsOperator(_)
-                | Reason::Quarantined { .. }),
+                | Reason::NeedsOperator { .. }
+                | Reason::Quarantined { .. }
+                | Reason::Cordoned { .. }
+                | Reason::DrainedInSlurm),
             ),
             _,
         ) => Progress::Ignored(reason),
@@ -370,6 +372,9 @@ fn of_eligible(
 ) -> Progress {
     if let Some(stop) = scheduler.stops.of(rollout, Start::NewJob) {
         return Progress::Waiting(stop.reason(rollout.name()));
+    }
+    if let Some(reason) = scheduler.canary_reason(rollout, name, node) {
+        return Progress::Waiting(reason);
     }
     if let Some(job) = rollout.current_job(status) {
         return if job.state == JobState::NeedsSlot {

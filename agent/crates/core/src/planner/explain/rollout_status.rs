@@ -8,6 +8,7 @@ use crate::model::time::Moment;
 use crate::planner::counts::MAX_NODES;
 use crate::planner::fleet::Fleet;
 use crate::planner::reason::Reason;
+use crate::planner::schedule::stops;
 use crate::planner::validated::ValidRollout;
 use crate::text::join;
 
@@ -76,13 +77,21 @@ pub(super) fn count(nodes: &RolloutProgress) -> Counts {
     counts
 }
 
+/// How many nodes count against `failureLimit`.
+fn failures(fleet: &Fleet, rollout: &ValidRollout, nodes: &RolloutProgress) -> usize {
+    let failed = nodes
+        .iter()
+        .filter(|(_, progress)| matches!(progress, Progress::Failed(_) | Progress::Lost(_)));
+    failed.filter(|(name, _)| !stops::failed_before_rollback(fleet, rollout, name)).count()
+}
+
 pub fn phase_of(fleet: &Fleet, rollout: &ValidRollout, nodes: &RolloutProgress) -> Phase {
     let counts = count(nodes);
     if counts.done == counts.not_ignored() {
         Phase::Complete
     } else if rollout.spec.paused {
         Phase::Paused
-    } else if counts.failed + counts.lost > rollout.spec.failure_limit {
+    } else if failures(fleet, rollout, nodes) > rollout.spec.failure_limit as usize {
         Phase::Halted
     } else if counts.in_progress > 0 {
         Phase::InProgress

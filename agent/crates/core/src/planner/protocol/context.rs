@@ -7,6 +7,7 @@ use super::holders::{Holder, Phase};
 use crate::planner::counts::FleetCounts;
 use crate::planner::fleet::{Fleet, Node};
 use crate::planner::reason::Displacement;
+use crate::planner::urgency;
 use crate::planner::validated::ValidBudget;
 use crate::planner::windows::Opening;
 
@@ -25,9 +26,11 @@ pub struct Context<'a, 'c> {
 
 impl<'a, 'c> Context<'a, 'c> {
     pub fn new(fleet: &'a Fleet, counts: &'c FleetCounts) -> Self {
-        let slots = &fleet.ledger.slots;
+        // A forgotten slot has no holder, so the next ledger leaves it out.
+        let slots = fleet.ledger.slots.iter().filter(|slot| !fleet.is_forgotten(slot));
+        let holders: Vec<_> = slots.map(|slot| Holder::new(fleet, slot)).collect();
         let mut holders_by_name: Vec<_> =
-            slots.iter().map(|slot| slot.node.as_str()).zip(0..).collect();
+            holders.iter().map(|holder| holder.slot.node.as_str()).zip(0..).collect();
         holders_by_name.sort_unstable();
         let set_aside = (fleet.ledger.set_aside.iter())
             .map(|slot| ((&*slot.node, &*slot.node_uid), slot.number));
@@ -35,7 +38,7 @@ impl<'a, 'c> Context<'a, 'c> {
             fleet,
             counts,
             openings: fleet.openings(fleet.now),
-            holders: slots.iter().map(|slot| Holder::new(fleet, slot)).collect(),
+            holders,
             holders_by_name,
             set_aside: set_aside.collect(),
         }
@@ -86,12 +89,22 @@ impl<'a, 'c> Context<'a, 'c> {
         self.set_aside.get(&(name, &*node.uid)).copied()
     }
 
-    /// Each Budget that counts the holder's slot, and whether its window is open.
+    /// Each Budget whose windows apply to the holder, and whether one is open.
     pub fn windows_of(&self, holder: &Holder) -> impl Iterator<Item = (&'a ValidBudget, Opening)> {
         let budgets = self.fleet.budgets.iter().zip(self.openings.iter().copied());
         budgets.filter(|(budget, _)| {
-            budget.selects(&holder.slot.labels)
-                || holder.node.is_some_and(|node| budget.selects(&node.labels))
+            let is_selected = budget.selects(&holder.slot.labels)
+                || holder.node.is_some_and(|node| budget.selects(&node.labels));
+            let is_exempt = |node| {
+                urgency::ignores_windows(
+                    self.fleet,
+                    budget,
+                    &holder.rollout,
+                    &holder.slot.node,
+                    node,
+                )
+            };
+            is_selected && !holder.node.is_some_and(is_exempt)
         })
     }
 }

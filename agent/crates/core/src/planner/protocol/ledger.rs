@@ -93,6 +93,7 @@ fn release(context: &Context, awaited: &BTreeSet<u64>) -> Ledger {
     // A node that has registered again is unlisted for a moment, so that its new Node is cordoned.
     (ledger.set_aside)
         .retain(|slot| !has_recovered(fleet, slot) && fleet.registered_again(slot).is_none());
+    ledger.set_aside.retain(|slot| !fleet.is_forgotten(slot));
     for slot in &mut ledger.set_aside {
         slot.rollout = fleet.failed_rollout(slot).to_owned();
     }

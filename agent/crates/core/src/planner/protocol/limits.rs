@@ -12,8 +12,9 @@ use crate::model::selection::Labels;
 use crate::model::time::Moment;
 use crate::planner::availability::is_unavailable;
 use crate::planner::counts::FleetCounts;
-use crate::planner::fleet::Node;
+use crate::planner::fleet::{Fleet, Node};
 use crate::planner::reason::{BusyDomain, Holders, Limit, Names, Reason, Scope};
+use crate::planner::urgency;
 use crate::planner::validated::{CompartmentIndex, ValidBudget, ValidRollout};
 use crate::planner::windows::Opening;
 
@@ -25,6 +26,7 @@ const UNAVAILABLE_NAMED: usize = 5;
 
 #[derive(Clone)]
 pub struct Limits<'a> {
+    pub fleet: &'a Fleet,
     quotas: Vec<Quota<'a>>,
     budgets: Vec<BudgetUsage<'a>>,
     slots: Vec<CountedSlot<'a>>,
@@ -102,6 +104,7 @@ impl<'a> Limits<'a> {
     pub fn empty(context: &Context<'a, '_>) -> Self {
         let Context { fleet, counts, .. } = *context;
         let mut limits = Self {
+            fleet,
             quotas: fleet.rollouts.iter().flat_map(|rollout| Quota::all(rollout, counts)).collect(),
             budgets: (fleet.budgets.iter().zip(&counts.budgets).zip(&context.openings))
                 .map(|((budget, selected), opening)| BudgetUsage::new(budget, *selected, *opening))
@@ -152,7 +155,10 @@ impl<'a> Limits<'a> {
         node: &'a Node,
     ) -> Option<Reached<'_, 'a>> {
         for usage in self.budgets.iter().filter(|usage| usage.budget.selects(&node.labels)) {
-            if let Some(limit) = usage.reached(name, node) {
+            let is_exempt = usage.opening.opens().is_some()
+                && urgency::ignores_windows(self.fleet, usage.budget, rollout, name, node);
+            let opening = if is_exempt { Opening::Always } else { usage.opening };
+            if let Some(limit) = usage.reached(name, node, opening) {
                 return Some(Reached::Budget(usage, limit));
             }
         }
@@ -328,9 +334,13 @@ impl<'a> BudgetUsage<'a> {
 
     /// The limit that refuses every node that is in service, whatever its domain.
     pub fn reached_overall(&self) -> Option<BudgetLimit<'_, 'a>> {
+        self.reached_during(self.opening)
+    }
+
+    fn reached_during(&self, opening: Opening) -> Option<BudgetLimit<'_, 'a>> {
         if let Err(cause) = &self.budget.windows {
             Some(BudgetLimit::Invalid { cause })
-        } else if let Opening::From(opens) = self.opening {
+        } else if let Opening::From(opens) = opening {
             Some(BudgetLimit::WindowClosed { opens })
         } else if let Some(max) = self.max_slots().filter(|max| self.slots.len() >= *max) {
             Some(BudgetLimit::MaxSlots(max))
@@ -340,8 +350,8 @@ impl<'a> BudgetUsage<'a> {
         }
     }
 
-    fn reached(&self, name: &str, node: &'a Node) -> Option<BudgetLimit<'_, 'a>> {
-        let overall = match self.reached_overall() {
+    fn reached(&self, name: &str, node: &'a Node, opening: Opening) -> Option<BudgetLimit<'_, 'a>> {
+        let overall = match self.reached_during(opening) {
             // A slot for a node that is down already makes no more nodes unavailable.
             Some(BudgetLimit::MaxUnavailable(_)) if self.down.contains(name) => None,
             other => other,

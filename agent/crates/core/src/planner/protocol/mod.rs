@@ -24,7 +24,8 @@
 //!    claim and the close are compare-and-swaps on that one object, so one of them sees the other: a
 //!    claimed grant is not taken back, and a closed number is never delivered or claimed. The one
 //!    exception is a slot whose NodeState or Node is gone. It leaves only by being set aside, or, if
-//!    its Node is gone, when an operator has it forgotten ([`edits::set_aside`]).
+//!    its Node is gone, when an operator has it forgotten ([`edits::set_aside`], or the Rollout's
+//!    `forgetDeletedNodes`).
 //! 4. **A claimed number is closed only when the node is verified and back, or is set aside**
 //!    (`holders`, `service`). A reboot, a taint, silence, a failure, a deleted Rollout and a Node that
 //!    registers again all keep the slot, and a slot counts under the labels that its node had at the

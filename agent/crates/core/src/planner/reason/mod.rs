@@ -2,11 +2,15 @@
 //!
 //! The rest of the planner only picks a [`Reason`]. Its text is in `wording`.
 
+mod canary;
+mod names;
 mod power;
 mod wording;
 
 use std::time::Duration;
 
+pub use self::canary::CanaryWait;
+pub use self::names::Names;
 pub use self::power::PowerWait;
 use super::drain::report::Drained;
 use super::taints::Taint;
@@ -33,6 +37,10 @@ pub enum Reason {
         node: String,
         quarantine: Box<Quarantine>,
     },
+    Cordoned {
+        node: String,
+    },
+    DrainedInSlurm,
     NoAgent,
     AgentSilent,
     MaintenanceDisabled,
@@ -40,7 +48,10 @@ pub enum Reason {
         package: String,
         owner: String,
     },
-    NeedsOperator(String),
+    NeedsOperator {
+        node: String,
+        cause: String,
+    },
     InvalidRollout {
         rollout: String,
         cause: String,
@@ -77,6 +88,10 @@ pub enum Reason {
         batch: u32,
         until: Moment,
     },
+    Canaries {
+        rollout: String,
+        wait: CanaryWait,
+    },
 
     // A limit is reached.
     Limit(Box<Limit>),
@@ -107,7 +122,10 @@ pub enum Reason {
         node: String,
         failure: JobFailure,
     },
-    HardwareLost(JobFailure),
+    HardwareLost {
+        node: String,
+        failure: JobFailure,
+    },
     RolloutDeleted {
         node: String,
         failure: JobFailure,
@@ -195,13 +213,6 @@ pub enum Scope {
     OutsideCompartments,
 }
 
-/// The first few of some nodes, so that a reason stays small in a fleet of any size.
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Names {
-    first: Vec<String>,
-    total: usize,
-}
-
 /// The nodes that hold the slots under a limit.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Holders {
@@ -234,6 +245,8 @@ pub enum Displacement {
         budget: String,
     },
     BatchesRestarted,
+    RolledBack,
+    UnfitCanary,
     NoLongerNeeded,
     DrainTimedOut {
         limit: Duration,
@@ -263,11 +276,12 @@ impl Reason {
             Self::OtherTool(_) | Self::CordonKept { .. } => WaitCode::OtherTool,
             Self::OnHold(_) => WaitCode::OnHold,
             Self::Quarantined { .. } => WaitCode::Quarantined,
+            Self::Cordoned { .. } | Self::DrainedInSlurm => WaitCode::Cordoned,
             Self::NoAgent => WaitCode::NoAgent,
             Self::AgentSilent => WaitCode::AgentSilent,
             Self::MaintenanceDisabled => WaitCode::MaintenanceDisabled,
             Self::PackageOwned { .. } => WaitCode::PackageOwned,
-            Self::NeedsOperator(_) => WaitCode::NeedsOperator,
+            Self::NeedsOperator { .. } => WaitCode::NeedsOperator,
             Self::InvalidRollout { .. } => WaitCode::InvalidRollout,
             Self::Stopped { cause, .. } => cause.code(),
             Self::Queued | Self::BehindPreparingNode => WaitCode::Queued,
@@ -276,6 +290,7 @@ impl Reason {
             Self::Uninstall { .. } => WaitCode::Uninstall,
             Self::BatchNotEnded { .. } => WaitCode::Batch,
             Self::Soak { .. } => WaitCode::Soak,
+            Self::Canaries { wait, .. } => wait.code(),
             Self::Limit(limit) => limit.code(),
             Self::WorkNotTakenUp
             | Self::NotClaimed
@@ -289,7 +304,7 @@ impl Reason {
             Self::Returning { .. } => WaitCode::Returning,
             Self::Releasing => WaitCode::Releasing,
             Self::JobFailed { .. } => WaitCode::JobFailed,
-            Self::HardwareLost(_) => WaitCode::HardwareLost,
+            Self::HardwareLost { .. } => WaitCode::HardwareLost,
             Self::RolloutDeleted { .. } => WaitCode::RolloutDeleted,
             Self::EditBlocked { cause, .. } | Self::SetAside(Some(cause)) => cause.code(),
             Self::SoakFault { .. } => WaitCode::SoakFault,
@@ -365,13 +380,5 @@ impl Limit {
             Self::WindowClosed { opens, .. } => Some(*opens),
             _ => None,
         }
-    }
-}
-
-impl Names {
-    /// Keeps the first `most` names.
-    pub fn first<'a>(most: usize, mut names: impl Iterator<Item = &'a str>) -> Self {
-        let first: Vec<_> = names.by_ref().take(most).map(String::from).collect();
-        Self { total: first.len() + names.count(), first }
     }
 }

@@ -6,14 +6,12 @@
 use std::fmt;
 use std::time::Duration;
 
-use super::{
-    BusyDomain, Displacement, Holders, IGNORE_LABEL, JobFailure, Limit, Names, NotBack, Reason,
-    Scope, Stop,
-};
+use super::{BusyDomain, Displacement, Holders, JobFailure, Limit, NotBack, Reason, Scope, Stop};
 use crate::planner::drain::report::Drained;
 use crate::text::{brief, count, join};
 
 impl fmt::Display for Reason {
+    #[expect(clippy::too_many_lines, reason = "one match has the text of every reason")]
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Ignored { label } => write!(f, "the node has the label {label}=true"),
@@ -24,17 +22,24 @@ impl fmt::Display for Reason {
                 f,
                 "the node is quarantined {quarantine}; once it is fit, run `agent fleet release {node}`"
             ),
+            Self::Cordoned { node } => write!(
+                f,
+                "someone else has cordoned the node, and the Rollout has skipCordoned; once they are done, run `kubectl uncordon {node}`"
+            ),
+            Self::DrainedInSlurm => f.write_str(
+                "someone else has the node drained or down in Slurm, and the Rollout has skipCordoned; once they are done, resume it with `scontrol update`",
+            ),
             Self::NoAgent => f.write_str("no agent has reported from the node"),
             Self::AgentSilent => f.write_str("its agent is silent"),
             Self::MaintenanceDisabled => {
                 f.write_str("its agent has maintenance.enabled set to false")
             }
             Self::PackageOwned { package, owner } => {
-                write!(f, "the older Rollout {owner} owns the package {package}")
+                write!(f, "the older Rollout {owner} owns the package {package}, so this Rollout is blocked; edit {owner} instead, and delete this one")
             }
-            Self::NeedsOperator(cause) => write!(
+            Self::NeedsOperator { node, cause } => write!(
                 f,
-                "the node needs an operator: {cause}; see to it, and run `agent accept` or `agent reboot` there"
+                "the node needs an operator: {cause}; see to it, and run `agent fleet accept {node}` or `agent fleet reboot {node} --reason TEXT`"
             ),
             Self::InvalidRollout { rollout, cause } => {
                 write!(f, "the Rollout {rollout} does nothing until it is corrected: {cause}")
@@ -69,6 +74,7 @@ impl fmt::Display for Reason {
             Self::Soak { batch, until } => {
                 write!(f, "waiting for the next batch: batch {batch} soaks until {until}")
             }
+            Self::Canaries { rollout, wait } => wait.describe(rollout, f),
             Self::Limit(limit) => limit.fmt(f),
 
             Self::WorkNotTakenUp => f.write_str("waiting for its agent to take up the work"),
@@ -88,9 +94,9 @@ impl fmt::Display for Reason {
             ),
 
             Self::JobFailed { node, failure } => failure.describe_retry(node, f),
-            Self::HardwareLost(failure) => write!(
+            Self::HardwareLost { node, failure } => write!(
                 f,
-                "{failure}; it ends by itself once the hardware is back, so fix that or run `agent reboot` on the node"
+                "{failure}; it ends by itself once the hardware is back, so fix that or run `agent fleet reboot {node} --reason TEXT`"
             ),
             Self::RolloutDeleted { node, failure } => write!(
                 f,
@@ -101,7 +107,7 @@ impl fmt::Display for Reason {
             }
             Self::SoakFault { node, fault } => write!(
                 f,
-                "there is a new fault during the soak: {fault}; fix it, or label {node} {IGNORE_LABEL}=true"
+                "there is a new fault during the soak: {fault}; fix it, or if it is unrelated run `agent fleet quarantine {node} --reason TEXT`"
             ),
             Self::NodeDeleted { node } => {
                 write!(f, "its Node was deleted; run `agent fleet set-aside {node}` to forget it")
@@ -174,7 +180,10 @@ impl NotBack {
         write!(f, "the node is verified, but is still waiting for {self}; ")?;
         match self {
             Self::Slurm(_) => {
-                f.write_str("fix that and restart slurmd, or run `agent reboot` on the node")
+                write!(
+                    f,
+                    "fix that and restart slurmd, or run `agent fleet reboot {node} --reason TEXT`"
+                )
             }
             _ => write!(
                 f,
@@ -261,6 +270,8 @@ impl fmt::Display for Displacement {
                 write!(f, "the window of the Budget {budget} has closed")
             }
             Self::BatchesRestarted => f.write_str("the batches have started afresh"),
+            Self::RolledBack => f.write_str("the Rollout was rolled back"),
+            Self::UnfitCanary => f.write_str("it is no longer fit to be a canary"),
             Self::NoLongerNeeded => f.write_str("it no longer needs the slot"),
             Self::DrainTimedOut { limit, progress } => {
                 let detail = drain_detail(progress.as_ref(), "was");
@@ -280,16 +291,6 @@ fn drain_detail(progress: Option<&Drained>, verb: &str) -> String {
         Some(Drained::Soon(pod)) => format!(": pod {pod} {verb} still there"),
         Some(Drained::Obstructed(cause)) => format!(": {cause}"),
         Some(Drained::Yes) | None => String::new(),
-    }
-}
-
-impl fmt::Display for Names {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.first.join(", "))?;
-        match self.total - self.first.len() {
-            0 => Ok(()),
-            rest => write!(f, " and {rest} more"),
-        }
     }
 }
 

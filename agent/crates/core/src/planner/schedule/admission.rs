@@ -4,9 +4,10 @@
 use super::batches;
 use super::order::Candidate;
 use crate::model::ledger::Batch;
+use crate::planner::canaries;
 use crate::planner::fleet::Node;
 use crate::planner::protocol::limits::{Limits, Reached};
-use crate::planner::reason::Reason;
+use crate::planner::reason::{CanaryWait, Reason};
 use crate::planner::validated::ValidRollout;
 
 /// Why there is no room. Most refusals are never shown, so making one allocates nothing.
@@ -14,6 +15,8 @@ use crate::planner::validated::ValidRollout;
 pub enum Refusal<'l, 'a> {
     Limit(Reached<'l, 'a>),
     Batch(&'l Batch),
+    /// The node cannot be one of these canaries.
+    Canaries(&'l Batch),
 }
 
 impl Refusal<'_, '_> {
@@ -24,6 +27,9 @@ impl Refusal<'_, '_> {
                 Some(until) => Reason::Soak { batch: batch.number, until },
                 None => Reason::BatchNotEnded { batch: batch.number, nodes: batch.members.len() },
             },
+            Self::Canaries(batch) => {
+                Reason::Canaries { rollout: batch.rollout.clone(), wait: CanaryWait::NotStarted }
+            }
         }
     }
 }
@@ -39,13 +45,14 @@ pub fn check<'l, 'a>(
     if let Some(reached) = limits.reached(rollout, name, node) {
         return Err(Refusal::Limit(reached));
     }
-    let compartment = rollout.compartment_of(&node.labels);
-    match batches.iter().find(|batch| rollout.owns_batch(compartment, batch)) {
-        Some(batch) if !batch.has_room(limits.max_batch(rollout, compartment)) => {
-            Err(Refusal::Batch(batch))
-        }
-        _ => Ok(()),
+    let index = batches::position(limits.fleet, batches, rollout, name, node);
+    let Some(batch) = index.and_then(|index| batches.get(index)) else { return Ok(()) };
+    if canaries::is_batch_of(rollout, batch) {
+        let is_admitted = canaries::admits(limits.fleet, rollout, batch, name, node);
+        return if is_admitted { Ok(()) } else { Err(Refusal::Canaries(batch)) };
     }
+    let max_size = limits.max_batch(rollout, rollout.compartment_of(&node.labels));
+    if batch.has_room(max_size) { Ok(()) } else { Err(Refusal::Batch(batch)) }
 }
 
 /// For looking ahead: if [`check`] admits the candidate, counts it as if it had a slot.
@@ -59,6 +66,6 @@ pub fn try_admit<'a>(
         return false;
     }
     limits.count_new(rollout.name(), name, node);
-    batches::add_member(batches, rollout, name, node, status);
+    batches::add_member(limits.fleet, batches, rollout, name, node, status);
     true
 }

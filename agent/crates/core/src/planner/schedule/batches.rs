@@ -1,20 +1,32 @@
-//! Batches: how they fill, end and soak, and which new faults count against them.
+//! Batches: which one a node joins, and how they fill, end and soak.
 
 use std::collections::BTreeSet;
 
-use crate::model::finding::{Severity, Verdict};
-use crate::model::ledger::{Batch, NodeFault, Slot};
+use super::canary_batch;
+use super::new_faults::{faults, status_of, update_faults};
+use crate::model::ledger::{Batch, Slot};
 use crate::model::node_state::Status;
 use crate::model::strategy::Strategy;
-use crate::planner::eligibility;
+use crate::model::time::Moment;
+use crate::planner::canaries;
 use crate::planner::fleet::{Fleet, Node};
 use crate::planner::protocol::context::Context;
 use crate::planner::protocol::ledger::Draft;
-use crate::planner::quarantine;
+use crate::planner::urgency::{self, Urgency};
 use crate::planner::validated::{CompartmentIndex, ValidRollout};
 use crate::text::digest;
 
+/// The nodes of a compartment that could go.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Backlog {
+    Empty,
+    Ordinary,
+    /// Some have a version that a rollback has withdrawn.
+    Rollback,
+}
+
 /// The batch of each compartment that has a strategy: the ledger's, or a first one after an edit.
+/// The canaries of each Rollout that awaits a promotion are a batch too.
 pub fn current(fleet: &Fleet) -> Vec<Batch> {
     let stored = &fleet.ledger.batches;
     // An invalid Rollout keeps its batches, so that a typo in an edit does not end a soak.
@@ -33,15 +45,49 @@ pub fn current(fleet: &Fleet) -> Vec<Batch> {
         batches.push(batch);
     }
     batches
+        .extend(fleet.rollouts.iter().filter_map(|rollout| canary_batch::current(fleet, rollout)));
+    batches
 }
 
-/// Moves the `current` batches on, now that `draft` has only the slots that are left. `has_more`
-/// says whether a compartment still has a node that could go.
+/// The index of the batch that the node must join, if any. Until a promotion that is the canaries'.
+pub fn position(
+    fleet: &Fleet,
+    batches: &[Batch],
+    rollout: &ValidRollout,
+    name: &str,
+    node: &Node,
+) -> Option<usize> {
+    let of_canaries = match urgency::of(fleet, rollout, name, node) {
+        Some(Urgency::NewNode) => return None,
+        Some(Urgency::Rollback) => None,
+        None => batches.iter().position(|batch| canaries::is_batch_of(rollout, batch)),
+    };
+    let compartment = rollout.compartment_of(&node.labels);
+    of_canaries.or_else(|| batches.iter().position(|batch| rollout.owns_batch(compartment, batch)))
+}
+
+/// The canaries' batch, if that is the one that the node must join.
+pub fn of_canaries<'b>(
+    fleet: &Fleet,
+    batches: &'b [Batch],
+    rollout: &ValidRollout,
+    name: &str,
+    node: &Node,
+) -> Option<&'b Batch> {
+    canaries::batch(batches, rollout).filter(|_| urgency::of(fleet, rollout, name, node).is_none())
+}
+
+/// Ends the batch's soak now, if it is in one.
+pub fn cut_soak_short(batch: &mut Batch, now: Moment) {
+    batch.soak_ends = batch.soak_ends.map(|end| end.min(now));
+}
+
+/// Moves the `current` batches on, now that `draft` has only the slots that are left.
 pub fn advance(
     context: &Context,
     current: &[Batch],
     draft: &mut Draft,
-    has_more: impl Fn(&ValidRollout, CompartmentIndex) -> bool,
+    backlog_of: impl Fn(&ValidRollout, CompartmentIndex) -> Backlog,
 ) {
     let fleet = context.fleet;
     let mut batches = current.to_vec();
@@ -50,6 +96,7 @@ pub fn advance(
         else {
             continue;
         };
+        let backlog = backlog_of(rollout, compartment);
         let max_size = draft.limits().max_batch(rollout, compartment);
         let failed = context.holders().filter(|holder| holder.counts_against_failure_limit());
         let mut failed = failed.map(|holder| &holder.slot.node).chain(batch.faults.keys());
@@ -65,25 +112,30 @@ pub fn advance(
                     || status_of(fleet, name).is_some_and(|status| rollout.is_done(status))
             });
             let has_holder = batch.members.keys().any(|name| holding.contains(name));
-            if !has_holder && (batch.is_full(max_size) || !has_more(rollout, compartment)) {
+            if !has_holder && (batch.is_full(max_size) || backlog == Backlog::Empty) {
                 batch.start_soak(strategy, fleet.now);
             }
         }
+        if backlog == Backlog::Rollback {
+            cut_soak_short(batch, fleet.now);
+        }
         batch.start_next_if_soaked(strategy, max_size, fleet.now);
     }
+    canary_batch::drop_displaced(context, &mut batches, &draft.ledger().slots);
     *draft.batches_mut() = batches;
 }
 
 /// Adds the node to its batch, if it has one, with the faults that it has before the job.
 pub fn add_member(
+    fleet: &Fleet,
     batches: &mut [Batch],
     rollout: &ValidRollout,
     name: &str,
     node: &Node,
     status: &Status,
 ) {
-    let compartment = rollout.compartment_of(&node.labels);
-    if let Some(batch) = batches.iter_mut().find(|batch| rollout.owns_batch(compartment, batch)) {
+    let index = position(fleet, batches, rollout, name, node);
+    if let Some(batch) = index.and_then(|index| batches.get_mut(index)) {
         batch.members.insert(name.to_owned(), faults(node, status).collect());
     }
 }
@@ -97,46 +149,4 @@ fn strategies(fleet: &Fleet) -> impl Iterator<Item = (&ValidRollout, Compartment
 
 fn nodes_of<'a>(rollout: &ValidRollout, slots: &'a [Slot]) -> BTreeSet<&'a String> {
     slots.iter().filter(|slot| slot.rollout == rollout.name()).map(|slot| &slot.node).collect()
-}
-
-fn status_of<'a>(fleet: &'a Fleet, name: &str) -> Option<&'a Status> {
-    let (_, status) = fleet.report(name, &fleet.nodes.get(name)?.uid)?;
-    Some(status)
-}
-
-/// The node's fatal findings. Being down counts too, since a host that hangs reports no finding.
-fn faults<'a>(node: &Node, status: &'a Status) -> impl Iterator<Item = NodeFault> + use<'a> {
-    let findings = status.health.iter().flat_map(|health| &health.findings);
-    let fatal = findings.filter(|finding| finding.severity == Severity::Fatal);
-    fatal.map(NodeFault::of_finding).chain(node.is_down().then(NodeFault::down))
-}
-
-/// Drops the batch's faults that have cleared, and adds those that are new on a finished member.
-/// What the Rollout did to a member counts whatever the member's labels become.
-fn update_faults(batch: &mut Batch, fleet: &Fleet, rollout: &ValidRollout) {
-    let watched = |name: &str| {
-        let node = fleet.nodes.get(name)?;
-        (!eligibility::is_ignored(node) && !quarantine::is_by_operator(fleet, name)).then_some(node)
-    };
-    batch.faults.retain(|name, fault| {
-        let Some(node) = watched(name) else { return false };
-        status_of(fleet, name).is_none_or(|status| may_still_have(node, status, fault))
-    });
-    // A node that has a slot, for whichever Rollout, is judged by its job instead.
-    let in_ledger: BTreeSet<_> = fleet.ledger.all().map(|slot| &slot.node).collect();
-    for (name, known) in batch.members.iter().filter(|(name, _)| !in_ledger.contains(name)) {
-        if let Some(node) = watched(name)
-            && let Some(status) = status_of(fleet, name)
-            && let Some(fault) = faults(node, status).find(|fault| !known.contains(fault))
-            && rollout.is_done(status)
-        {
-            batch.faults.entry(name.clone()).or_insert(fault);
-        }
-    }
-}
-
-/// Hardware that cannot be read has not shown that its fault is gone.
-fn may_still_have(node: &Node, status: &Status, fault: &NodeFault) -> bool {
-    let is_unread = status.health.as_ref().is_none_or(|health| health.verdict == Verdict::Unknown);
-    (is_unread && !fault.is_down()) || faults(node, status).any(|present| present == *fault)
 }

@@ -4,10 +4,9 @@ use super::queue::Queue;
 use super::scheduler::Scheduler;
 use super::stops::Start;
 use crate::model::node_state::{JobState, Status, Work};
-use crate::planner::eligibility;
 use crate::planner::fleet::{Node, State};
-use crate::planner::quarantine;
 use crate::planner::validated::{MAX_STORED_BYTES, ValidRollout};
+use crate::planner::{eligibility, quarantine, recording};
 
 /// The Rollouts that the node has been queued for and has not done, in the order to do them in.
 ///
@@ -35,12 +34,30 @@ pub fn work_for(
         {
             continue;
         }
+        if recording::is_awaited(fleet, rollout) {
+            // The node keeps the document that it has, and starts nothing for the moment.
+            let earlier = state.spec.work.iter().find(|work| work.rollout == rollout.name());
+            all_work.extend(
+                earlier.map(|work| (Work { held: true, ..work.clone() }, work.document.len())),
+            );
+            is_outranked = true;
+            continue;
+        }
+        if rollout.calls_off_job(status) {
+            continue;
+        }
         let blocked_reason = if status.under_way {
             eligibility::after_claim(rollout, node)
         } else {
             eligibility::node_blocker(fleet, rollout, name, node)
         };
-        let is_stopped = blocked_reason.is_some() || scheduler.stops.of(rollout, start).is_some();
+        // Even `prepare` runs new scripts, so no other node is sent them ahead of a promotion.
+        let is_for_canaries = !status.under_way
+            && scheduler.context.holder(name, node).is_none()
+            && scheduler.must_be_canary(rollout, name, node);
+        let is_stopped = blocked_reason.is_some()
+            || scheduler.stops.of(rollout, start).is_some()
+            || (is_for_canaries && scheduler.is_behind_canaries(rollout, name, node));
         // Only a failed job may be taken over. Any other work needs a slot of its own, or it would
         // slip past a window, or into a batch that it was not part of.
         let needs_own_slot =
@@ -49,10 +66,14 @@ pub fn work_for(
         let awaits_release = has_failed
             && !rollout.spec.include_quarantined
             && quarantine::is_by_operator(fleet, name);
-        let is_due = state.spec.work.iter().any(|work| work.rollout == rollout.name())
-            || job.is_some_and(|job| job.rollout == rollout.name())
-            || (has_failed && can_take_over(rollout, status))
-            || queue.contains(name, rollout);
+        let was_due = if is_for_canaries {
+            rollout.delivered_to(&state.spec).is_some()
+        } else {
+            state.spec.work.iter().any(|work| work.rollout == rollout.name())
+                || job.is_some_and(|job| job.rollout == rollout.name())
+                || (has_failed && can_take_over(rollout, status))
+        };
+        let is_due = was_due || queue.contains(name, rollout);
         if is_due && let Some(work) = rollout.work() {
             let held =
                 is_stopped || needs_own_slot || awaits_release || (is_outranked && !has_begun);

@@ -2,14 +2,15 @@
 
 use std::time::Duration;
 
+use super::batches;
 use super::stops::{Start, Stops};
 use crate::model::ledger::Batch;
 use crate::model::node_state::{JobState, Status};
-use crate::planner::eligibility;
 use crate::planner::fleet::{Fleet, Node};
 use crate::planner::protocol::context::Context;
 use crate::planner::protocol::holders::Holder;
 use crate::planner::reason::Displacement;
+use crate::planner::{canaries, eligibility};
 
 /// Why the holder is to lose its slot, and how long it must then wait for another.
 pub fn of(
@@ -26,10 +27,14 @@ pub fn of(
             Displacement::Refused(reason)
         } else if let Some(stop) = stops.of(rollout, Start::of(status)) {
             Displacement::Refused(stop.reason(rollout.name()))
+        } else if rollout.calls_off_job(status) {
+            Displacement::RolledBack
         } else if let Some((budget, _)) = windows.find(|(_, opening)| opening.opens().is_some()) {
             Displacement::WindowClosed { budget: budget.name.clone() }
-        } else if has_lost_its_batch(batches, holder, node, status) {
+        } else if has_lost_its_batch(fleet, batches, holder, node, status) {
             Displacement::BatchesRestarted
+        } else if is_unfit_canary(fleet, batches, holder, node, status) {
+            Displacement::UnfitCanary
         } else if !needs_slot(holder, node, status) {
             Displacement::NoLongerNeeded
         } else {
@@ -40,13 +45,38 @@ pub fn of(
 }
 
 /// An edit starts the batches afresh. A slot from before the edit must not let a node skip them.
-fn has_lost_its_batch(batches: &[Batch], holder: &Holder, node: &Node, status: &Status) -> bool {
-    let rollout = &holder.rollout;
+fn has_lost_its_batch(
+    fleet: &Fleet,
+    batches: &[Batch],
+    holder: &Holder,
+    node: &Node,
+    status: &Status,
+) -> bool {
+    let (rollout, name) = (&*holder.rollout, &holder.slot.node);
+    let is_member =
+        |batch: &Batch| batch.rollout == rollout.name() && batch.members.contains_key(name);
+    if status.under_way {
+        false
+    } else if let Some(canaries) = batches::of_canaries(fleet, batches, rollout, name, node) {
+        !is_member(canaries)
+    } else {
+        batches::position(fleet, batches, rollout, name, node).is_some()
+            && !batches.iter().any(is_member)
+    }
+}
+
+/// Whether the holder is a canary that has stopped being fit for that, before its job has begun.
+fn is_unfit_canary(
+    fleet: &Fleet,
+    batches: &[Batch],
+    holder: &Holder,
+    node: &Node,
+    status: &Status,
+) -> bool {
+    let (rollout, name) = (&*holder.rollout, &holder.slot.node);
     !status.under_way
-        && rollout.strategy(rollout.compartment_of(&node.labels)).is_some()
-        && !batches.iter().any(|batch| {
-            batch.rollout == rollout.name() && batch.members.contains_key(&holder.slot.node)
-        })
+        && batches::of_canaries(fleet, batches, rollout, name, node)
+            .is_some_and(|batch| !canaries::admits(fleet, rollout, batch, name, node))
 }
 
 fn needs_slot(holder: &Holder, node: &Node, status: &Status) -> bool {

@@ -74,7 +74,7 @@ pub fn grant<'a>(
                 continue;
             }
             if start == Start::NewJob {
-                batches::add_member(draft.batches_mut(), &rollout, name, node, status);
+                batches::add_member(fleet, draft.batches_mut(), &rollout, name, node, status);
             }
         } else if keeps_place(fleet, queue, entry)
             && let Some(rollout) = fleet.rollout(&entry.rollout)
@@ -86,7 +86,7 @@ pub fn grant<'a>(
         }
         admitted.insert(name);
         if start == Start::NewJob {
-            batches::add_member(&mut reserved_batches, &rollout, name, node, status);
+            batches::add_member(fleet, &mut reserved_batches, &rollout, name, node, status);
         }
     }
 }

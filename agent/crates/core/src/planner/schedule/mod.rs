@@ -8,9 +8,11 @@
 
 pub mod admission;
 pub mod batches;
+mod canary_batch;
 pub mod delivery;
 mod displacement;
 pub mod grants;
+mod new_faults;
 pub mod order;
 pub mod queue;
 pub mod requests;

@@ -30,6 +30,8 @@ impl Candidate<'_> {
 #[expect(clippy::struct_excessive_bools, reason = "each is one key of the sort")]
 struct NodeRank {
     rollout: Option<usize>,
+    /// False for a node that has a version which a rollback has withdrawn.
+    can_wait: bool,
     /// Such a node would hold its slot without making progress.
     cannot_be_drained: bool,
     displaced_at: Option<Moment>,
@@ -68,6 +70,7 @@ pub fn sort<'a>(scheduler: &Scheduler<'a, '_>, candidates: &mut [Candidate<'a>])
         let pods = fleet.pods.as_ref().and_then(|pods| pods.get(name)).copied().unwrap_or_default();
         NodeRank {
             rollout: scheduler.by_priority.iter().position(|other| other.name() == rollout.name()),
+            can_wait: !rollout.rolls_back(status),
             cannot_be_drained: pods.cannot_be_drained,
             displaced_at: state.displaced_at(),
             domain: domain_of(fleet, node)

@@ -3,15 +3,17 @@
 //! Only these nodes are given their Rollout. They prepare while the nodes before them work, and a
 //! large document is never in every NodeState at once.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::time::Duration;
 
+use super::batches::Backlog;
 use super::order::{self, Candidate};
 use super::scheduler::Scheduler;
 use super::{admission, requests};
 use crate::model::job_kind::JobKind;
 use crate::model::node_state::{JobState, Status};
 use crate::model::time::Moment;
+use crate::planner::canaries;
 use crate::planner::fleet::{Fleet, Node, State};
 use crate::planner::protocol::limits::Limits;
 use crate::planner::validated::{CompartmentIndex, ValidRollout};
@@ -32,7 +34,7 @@ pub struct Queue {
     /// The index in `entries` of the Rollout that each node is to prepare.
     index_by_node: BTreeMap<String, usize>,
     /// The compartments that have a node that could go, each with the name of its Rollout.
-    unfinished: BTreeSet<(String, CompartmentIndex)>,
+    backlogs: BTreeMap<(String, CompartmentIndex), Backlog>,
 }
 
 pub struct QueueEntry {
@@ -98,7 +100,7 @@ impl Queue {
         for kind in [JobKind::Reboot, JobKind::SelfTest, JobKind::ScheduledSelfTest] {
             entries.extend(requested(kind));
         }
-        Self { entries, index_by_node, unfinished: unfinished(&candidates) }
+        Self { entries, index_by_node, backlogs: backlogs(&candidates) }
     }
 
     /// Whether the node is to prepare this Rollout.
@@ -107,9 +109,9 @@ impl Queue {
         entry.is_some_and(|entry| entry.rollout == rollout.name())
     }
 
-    /// Whether the compartment has a node that could go.
-    pub fn has_more(&self, rollout: &ValidRollout, compartment: CompartmentIndex) -> bool {
-        self.unfinished.contains(&(rollout.name().to_owned(), compartment))
+    pub fn backlog(&self, rollout: &ValidRollout, compartment: CompartmentIndex) -> Backlog {
+        let key = (rollout.name().to_owned(), compartment);
+        self.backlogs.get(&key).copied().unwrap_or(Backlog::Empty)
     }
 }
 
@@ -129,15 +131,19 @@ fn next_rollout<'a>(
     rollouts.find(|rollout| scheduler.is_runnable(rollout, name, node, status))
 }
 
-fn unfinished(candidates: &[Candidate]) -> BTreeSet<(String, CompartmentIndex)> {
+fn backlogs(candidates: &[Candidate]) -> BTreeMap<(String, CompartmentIndex), Backlog> {
     // Duplicates go before the names are copied, since every node of the fleet may be a candidate.
-    let distinct: BTreeSet<_> = candidates
-        .iter()
-        .map(|Candidate { rollout, node, .. }| {
-            (rollout.name(), rollout.compartment_of(&node.labels))
-        })
-        .collect();
-    distinct.into_iter().map(|(rollout, compartment)| (rollout.to_owned(), compartment)).collect()
+    let mut distinct = BTreeMap::new();
+    for Candidate { rollout, node, status, .. } in candidates {
+        let own = if rollout.rolls_back(status) { Backlog::Rollback } else { Backlog::Ordinary };
+        let key = (rollout.name(), rollout.compartment_of(&node.labels));
+        let backlog = distinct.entry(key).or_insert(own);
+        *backlog = own.max(*backlog);
+    }
+    let owned = |((rollout, compartment), backlog): ((&str, _), _)| {
+        ((rollout.to_owned(), compartment), backlog)
+    };
+    distinct.into_iter().map(owned).collect()
 }
 
 /// The candidates that are to prepare, in their order. A node that has its Rollout keeps it.
@@ -149,7 +155,16 @@ fn front<'a, 'c>(
     candidates: &'c [Candidate<'a>],
 ) -> Vec<&'c Candidate<'a>> {
     let context = &scheduler.context;
-    let mut is_picked: Vec<_> = candidates.iter().map(Candidate::has_work).collect();
+    // To have prepared for earlier packages does not make a node a canary.
+    let was_picked = |candidate: &Candidate| {
+        let &Candidate { rollout, name, node, state, .. } = candidate;
+        if scheduler.must_be_canary(rollout, name, node) {
+            rollout.delivered_to(&state.spec).is_some()
+        } else {
+            candidate.has_work()
+        }
+    };
+    let mut is_picked: Vec<_> = candidates.iter().map(was_picked).collect();
     let mut delivered = bytes_delivered(scheduler, candidates);
     let mut waiting: Vec<_> = candidates.iter().zip(&mut is_picked).collect();
     waiting.retain(|(candidate, _)| !is_stalled(candidate, context.fleet.now));
@@ -160,7 +175,7 @@ fn front<'a, 'c>(
     for wave in 0.. {
         if wave == WAVES_AHEAD {
             // The nodes that can go soon are picked. The rest prepare for a later batch or window.
-            batches.clear();
+            batches.retain(|batch| batch.compartment() == Some(canaries::COMPARTMENT));
             later_limits.set_openings(std::iter::repeat(Opening::Always));
         }
         let mut limits = if wave == 0 { Limits::current(context) } else { later_limits.clone() };

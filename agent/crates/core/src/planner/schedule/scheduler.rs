@@ -1,17 +1,18 @@
 //! What the parts of the schedule share, worked out once for each plan.
 
 use std::cmp::Reverse;
+use std::collections::BTreeMap;
 
 use super::stops::{Start, Stops};
 use super::{batches, displacement};
 use crate::model::ledger::Batch;
 use crate::model::node_state::Status;
 use crate::planner::counts::FleetCounts;
-use crate::planner::eligibility;
 use crate::planner::fleet::{Fleet, Node};
 use crate::planner::protocol::context::Context;
-use crate::planner::reason::Reason;
+use crate::planner::reason::{CanaryWait, Reason};
 use crate::planner::validated::ValidRollout;
+use crate::planner::{canaries, eligibility, recording};
 
 pub struct Scheduler<'a, 'c> {
     pub context: Context<'a, 'c>,
@@ -20,6 +21,8 @@ pub struct Scheduler<'a, 'c> {
     /// The ledger's batches, with every edit and fault that has come since it was written.
     pub batches: Vec<Batch>,
     pub stops: Stops<'a, 'c>,
+    /// For each Rollout that awaits a promotion.
+    canary_waits: BTreeMap<&'a str, CanaryWait>,
 }
 
 impl<'a, 'c> Scheduler<'a, 'c> {
@@ -30,7 +33,37 @@ impl<'a, 'c> Scheduler<'a, 'c> {
         context.displace(|context, holder| displacement::of(context, &stops, &batches, holder));
         let mut by_priority: Vec<_> = fleet.rollouts.iter().collect();
         by_priority.sort_by_key(|rollout| Reverse(rollout.spec.priority));
-        Self { context, by_priority, batches, stops }
+        let canary_waits = fleet.rollouts.iter().filter_map(|rollout| {
+            let batch = canaries::batch(&batches, rollout)?;
+            let has_candidate = counts.with_canary_candidate.contains(rollout.name());
+            Some((rollout.name(), canaries::wait(fleet, rollout, batch, has_candidate)))
+        });
+        let canary_waits = canary_waits.collect();
+        Self { context, by_priority, batches, stops, canary_waits }
+    }
+
+    /// How far the Rollout's canaries have come, unless it needs no promotion.
+    pub fn canary_wait(&self, rollout: &ValidRollout) -> Option<&CanaryWait> {
+        self.canary_waits.get(rollout.name())
+    }
+
+    /// Whether the node may go only as a canary.
+    pub fn must_be_canary(&self, rollout: &ValidRollout, name: &str, node: &Node) -> bool {
+        batches::of_canaries(self.context.fleet, &self.batches, rollout, name, node).is_some()
+    }
+
+    /// Whether the node must wait for a promotion, because it is no canary and cannot become one.
+    pub fn is_behind_canaries(&self, rollout: &ValidRollout, name: &str, node: &Node) -> bool {
+        let fleet = self.context.fleet;
+        batches::of_canaries(fleet, &self.batches, rollout, name, node)
+            .is_some_and(|batch| !canaries::admits(fleet, rollout, batch, name, node))
+    }
+
+    /// The reason of a node that [is behind the canaries](Self::is_behind_canaries).
+    pub fn canary_reason(&self, rollout: &ValidRollout, name: &str, node: &Node) -> Option<Reason> {
+        let wait =
+            self.canary_wait(rollout).filter(|_| self.is_behind_canaries(rollout, name, node))?;
+        Some(Reason::Canaries { rollout: rollout.name().to_owned(), wait: wait.clone() })
     }
 
     /// Whether the Rollout has work on the node, and only the order and the limits could delay it.
@@ -43,6 +76,8 @@ impl<'a, 'c> Scheduler<'a, 'c> {
     ) -> bool {
         rollout.has_work_on(&node.labels, status)
             && self.stops.of(rollout, Start::NewJob).is_none()
+            && !rollout.calls_off_job(status)
+            && !self.is_behind_canaries(rollout, name, node)
             && eligibility::before_claim(self.context.fleet, rollout, name, node).is_none()
     }
 
@@ -60,6 +95,15 @@ impl<'a, 'c> Scheduler<'a, 'c> {
         }
         if let Some(stop) = self.stops.of(rollout, start) {
             return Some(stop.reason(rollout.name()));
+        }
+        if start == Start::NewJob
+            && let Some(reason) = self.canary_reason(rollout, name, node)
+        {
+            return Some(reason);
+        }
+        // This lasts for one write, so it has no reason of its own.
+        if recording::is_awaited(fleet, rollout) {
+            return Some(Reason::Queued);
         }
         if let Some(displaced) = fleet.states.get(name).and_then(|state| state.backoff(fleet.now)) {
             let cause = displaced.reason.clone();

@@ -133,22 +133,38 @@ fn wants_repair(fleet: &Fleet, name: &str) -> bool {
 fn count_failures(context: &Context, batches: &[Batch]) -> BTreeMap<String, u32> {
     let fleet = context.fleet;
     let holding = context.holders().filter(|holder| holder.counts_against_failure_limit());
-    let holding = holding.map(|holder| holder.rollout_name);
+    let holding = holding.map(|holder| (holder.rollout_name, &*holder.slot.node));
     let counts = |name: &str| !quarantine::is_by_operator(fleet, name);
     let set_aside = fleet.ledger.set_aside.iter().filter(|slot| counts(&slot.node));
-    let set_aside = set_aside.map(|slot| fleet.failed_rollout(slot));
+    let set_aside = set_aside.filter(|slot| !fleet.is_forgotten(slot));
+    let set_aside = set_aside.map(|slot| (fleet.failed_rollout(slot), &*slot.node));
     let unlisted = Unlisted::all(context).filter(|node| counts(node.name));
-    let unlisted = unlisted.map(|node| node.job.rollout.as_str());
+    let unlisted = unlisted.map(|node| (node.job.rollout.as_str(), node.name));
+    let in_jobs = holding.chain(set_aside).chain(unlisted).filter_map(|(rollout, node)| {
+        let is_earlier = fleet
+            .rollout(rollout)
+            .is_some_and(|rollout| failed_before_rollback(fleet, rollout, node));
+        (!is_earlier).then_some(rollout)
+    });
     let in_soak =
         batches.iter().flat_map(|batch| std::iter::repeat_n(&*batch.rollout, batch.faults.len()));
     let in_prepare =
         context.counts.maybe_active.iter().filter_map(|name| failed_prepare(fleet, name));
 
     let mut failures = BTreeMap::new();
-    for rollout in holding.chain(set_aside).chain(unlisted).chain(in_soak).chain(in_prepare) {
+    for rollout in in_jobs.chain(in_soak).chain(in_prepare) {
         *failures.entry(rollout.to_owned()).or_default() += 1;
     }
     failures
+}
+
+/// For a node that has failed or is lost: whether that was on packages that the Rollout has since been
+/// rolled back from. A rollback counts only its own failures.
+pub fn failed_before_rollback(fleet: &Fleet, rollout: &ValidRollout, name: &str) -> bool {
+    let status = fleet.states.get(name).and_then(|state| state.status.as_ref());
+    rollout.is_rollback()
+        && status
+            .is_some_and(|status| rollout.current_job(status).is_none() && !rollout.is_done(status))
 }
 
 /// The Rollout whose `prepare` has failed on the node. That happens before the node has any slot.

@@ -170,6 +170,7 @@ impl SlurmCoordinator {
         let (journal, is_job_draining) = (&local.journal, self.draining_job(local).is_some());
         slurm_drain::recover_quarantine(journal, &reply.node, now.wall)
             .or_else(|| slurm_drain::reconcile_owner(journal, is_job_draining, &reply.node))
+            .or_else(|| slurm_drain::note_others_drain(journal, &reply.node))
     }
 
     fn check_back(&self, local: &LocalState) -> Result<(), WaitReason> {

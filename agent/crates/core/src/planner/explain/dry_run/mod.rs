@@ -40,6 +40,9 @@ pub struct DryRun {
     /// The nodes that hold a slot for the Rollout already.
     pub under_way: Vec<String>,
     pub batches: Vec<Vec<String>>,
+    /// The nodes that go before the promotion, if any other node would wait for one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub canaries: Option<Vec<String>>,
     pub reboots: usize,
     pub estimate: Option<Estimate>,
 }
@@ -133,6 +136,7 @@ pub fn report(
     warnings.extend(cordon_warning(&cordoned, &rows));
     warnings.extend(silence_warning(&silent, &rows));
     warnings.extend(spec_warnings(fleet, rollout, undrainable));
+    warnings.extend(super::revisions::warnings(rollout, outcome.canaries.as_deref()));
     let drained = going.iter().filter(|name| work.get(*name).is_some_and(|work| work.drains));
     let gpus_of = |name: &&str| {
         let status = fleet.states.get(*name).and_then(|state| state.status.as_ref());
@@ -158,6 +162,7 @@ pub fn report(
         silent: owned(&silent),
         under_way: owned(&outcome.under_way),
         batches: outcome.batches.iter().map(|batch| owned(batch)).collect(),
+        canaries: outcome.canaries.as_deref().map(owned),
         estimate: estimate(&outcome, drained_gpus),
     }
 }

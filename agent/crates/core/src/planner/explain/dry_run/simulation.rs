@@ -8,16 +8,16 @@ use crate::model::ledger::{Batch, Ledger, Timing};
 use crate::model::node_state::{Job, JobState, Status};
 use crate::model::time::Moment;
 use crate::planner::counts::FleetCounts;
-use crate::planner::eligibility;
 use crate::planner::fleet::Fleet;
 use crate::planner::protocol::limits::Limits;
 use crate::planner::reason::{Limit, Reason, Stop};
 use crate::planner::schedule::order::{self, Candidate};
 use crate::planner::schedule::scheduler::Scheduler;
 use crate::planner::schedule::stops::Start;
-use crate::planner::schedule::{admission, delivery};
+use crate::planner::schedule::{admission, batches, delivery};
 use crate::planner::validated::ValidRollout;
 use crate::planner::windows::Opening;
+use crate::planner::{canaries, eligibility};
 
 /// The most waits in a row that let no node go. Windows that never overlap would go on for ever.
 const MAX_WAITS: usize = 200;
@@ -28,6 +28,8 @@ pub struct Outcome<'a> {
     /// The nodes that hold a slot for the Rollout now, and are working.
     pub under_way: Vec<&'a str>,
     pub batches: Vec<Vec<&'a str>>,
+    /// The canaries, if any other node would wait for their promotion.
+    pub canaries: Option<Vec<&'a str>>,
     /// The nodes that are eligible, but that some limit would never let go.
     pub stranded: Vec<(&'a str, Reason)>,
     /// The record of earlier jobs that the times are based on.
@@ -58,6 +60,7 @@ pub fn run<'a>(
         rollout,
         limits: Limits::empty(context),
         batches: scheduler.batches.clone(),
+        canaries: None,
         waiting: candidates(&scheduler, rollout),
         now: working
             .iter()
@@ -78,6 +81,7 @@ pub fn run<'a>(
         stop: scheduler.stops.of(rollout, Start::NewJob),
         under_way: under_way.map(|holder| holder.slot.node.as_str()).collect(),
         batches,
+        canaries: simulation.canaries.take(),
         stranded: simulation.into_stranded(),
         timing,
         time_left: known_job_time.map(|_| end.since(fleet.now)),
@@ -128,6 +132,8 @@ struct Simulation<'a> {
     /// The limits between two waves, with only the slots that will not be given up.
     limits: Limits<'a>,
     batches: Vec<Batch>,
+    /// Set once the canaries have been promoted.
+    canaries: Option<Vec<&'a str>>,
     waiting: Vec<Candidate<'a>>,
     now: Moment,
 }
@@ -142,6 +148,10 @@ impl<'a> Simulation<'a> {
         while !self.waiting.is_empty() && waits < MAX_WAITS {
             let wave = self.next_wave();
             if wave.is_empty() {
+                if self.promote() {
+                    last_numbers = None;
+                    continue;
+                }
                 let Some(later) = self.next_change() else { break };
                 self.now = later;
                 waits += 1;
@@ -161,6 +171,23 @@ impl<'a> Simulation<'a> {
         (batches, end)
     }
 
+    /// Ends the canaries' batch if no node that is left could go before that, and says whether it did.
+    fn promote(&mut self) -> bool {
+        let fleet = self.fleet;
+        let Some(batch) = canaries::batch(&self.batches, self.rollout) else { return false };
+        let can_go = |&Candidate { rollout, name, node, .. }: &Candidate<'a>| {
+            batches::of_canaries(fleet, &self.batches, rollout, name, node)
+                .is_none_or(|batch| canaries::admits(fleet, rollout, batch, name, node))
+        };
+        if self.waiting.iter().any(can_go) && self.next_change().is_some() {
+            return false;
+        }
+        let members = batch.members.keys().filter_map(|name| fleet.nodes.get_key_value(name));
+        self.canaries = Some(members.map(|(name, _)| name.as_str()).collect());
+        self.batches.retain(|batch| !canaries::is_batch_of(self.rollout, batch));
+        true
+    }
+
     /// The nodes that go now, when every job before them has ended.
     fn next_wave(&mut self) -> Vec<&'a str> {
         let rollout = self.rollout;
@@ -173,6 +200,9 @@ impl<'a> Simulation<'a> {
             let max_size = self.limits.max_batch(rollout, compartment);
             if batch.soak_ends.is_none() && batch.is_full(max_size) {
                 batch.start_soak(strategy, self.now);
+            }
+            if self.waiting.iter().any(|candidate| rollout.rolls_back(candidate.status)) {
+                batches::cut_soak_short(batch, self.now);
             }
             batch.start_next_if_soaked(strategy, max_size, self.now);
         }

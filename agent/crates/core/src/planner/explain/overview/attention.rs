@@ -32,6 +32,8 @@ pub enum Kind {
     Lost,
     /// A drain, a slot or a step has lasted too long.
     Overdue,
+    /// A Rollout's canaries are done.
+    Promotion,
     /// The node has given up repairing itself, or has failed a self-test.
     Unrepaired,
     Hardware,
@@ -84,6 +86,7 @@ pub(super) fn all<'a>(
     let mut items: Vec<_> = invalid(fleet, commands)
         .chain(of_alerts(fleet, plan, commands))
         .chain(in_rollouts(&plan.progress, commands))
+        .chain(promotions(&plan.progress, commands))
         .chain(of_nodes)
         .collect();
     items.sort_by_key(|item| item.kind);
@@ -167,6 +170,21 @@ fn in_rollouts(progress: &FleetProgress, commands: &Commands) -> impl Iterator<I
     })
 }
 
+/// One item for each Rollout, however many of its nodes wait.
+fn promotions(progress: &FleetProgress, commands: &Commands) -> impl Iterator<Item = Item> {
+    progress.iter().filter_map(|(rollout, nodes)| {
+        nodes.values().find_map(|progress| {
+            let Progress::Waiting(reason) = progress else { return None };
+            let (kind, command) = match reason.code() {
+                WaitCode::Promotion => (Kind::Promotion, commands.fleet(&["promote", rollout])),
+                WaitCode::NoCanary => (Kind::Blocked, commands.fleet(&["watch", rollout])),
+                _ => return None,
+            };
+            Some(Item::of_reason(kind, reason, command).in_rollout(rollout))
+        })
+    })
+}
+
 /// The command that the reason's text names, if it names one and leaves no choice.
 fn remedy(reason: &Reason, node: &str, commands: &Commands) -> String {
     let verb = match reason {
@@ -204,7 +222,8 @@ fn of_node(
         return Some(item.in_rollout(&job.rollout));
     }
     if let Some(cause) = status.and_then(|status| status.needs_person.clone()) {
-        return Some(Item::of_reason(Kind::Unrepaired, &Reason::NeedsOperator(cause), history()));
+        let reason = Reason::NeedsOperator { node: name.to_owned(), cause };
+        return Some(Item::of_reason(Kind::Unrepaired, &reason, history()));
     }
     let worst_finding = || {
         let finding = status.and_then(|status| status.health.as_ref()?.findings.first());

@@ -2,6 +2,7 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 
+use super::Runs;
 use super::attention::{Item, Kind, shortlist};
 use super::cause::Cause;
 use super::commands::Commands;
