@@ -42,14 +42,18 @@ fn await_attention(cluster: &Cluster, kind: &str) -> Value {
     })
 }
 
-/// Each version of the driver that a node's history names, without repeats in a row.
-fn versions_in_history(cluster: &Cluster, node: &str) -> Vec<String> {
+/// The version of each run of `apply` in a node's history.
+fn versions_applied(cluster: &Cluster, node: &str) -> Vec<String> {
     let history = fleet_as(cluster, ON_CALL, &format!("history {node} -o json")).exited(0).json();
     let events = history["events"].as_array().unwrap().iter();
-    let mut versions: Vec<_> =
-        events.filter_map(|event| Some(event["version"].as_str()?.to_owned())).collect();
-    versions.dedup();
-    versions
+    let (mut planned, mut applied) = (&Value::Null, Vec::new());
+    for event in events {
+        planned = event.pointer("/changes/0/to").unwrap_or(planned);
+        if event["stage"] == "apply" && event["state"] == "in_progress" {
+            applied.push(planned.as_str().unwrap().to_owned());
+        }
+    }
+    applied
 }
 
 #[test]
@@ -115,11 +119,11 @@ fn on_call_promotes_a_driver_is_paged_reads_why_and_rolls_back_only_the_changed_
     prometheus.await_quiet("NodekeeperRolloutHalted");
 
     for changed in [&gpu_1, &gpu_2, &hpc_1] {
-        assert_eq!(versions_in_history(&cluster, changed.name), [OLD, NEW, OLD]);
+        assert_eq!(versions_applied(&cluster, changed.name), [OLD, NEW, OLD]);
         assert_eq!(changed.trace(), [OLD, NEW, OLD]);
     }
     for untouched in [&gpu_3, &hpc_2] {
-        assert_eq!(versions_in_history(&cluster, untouched.name), [OLD]);
+        assert_eq!(versions_applied(&cluster, untouched.name), [OLD]);
         assert_eq!(untouched.trace(), [OLD]);
     }
     let drains =
