@@ -22,7 +22,7 @@ fn manual() -> String {
 /// `None` if `line` is not an `agent` command.
 fn parse(line: &str) -> Option<Result<Cli, clap::Error>> {
     let arguments = line.trim().trim_start_matches("sudo ").strip_prefix("agent ")?;
-    let arguments = arguments.split(['[', '>', '#']).next()?.trim_end_matches("...");
+    let arguments = arguments.split(['>', '#']).next()?.split(" [").next()?.trim_end_matches("...");
     let mut command = format!("agent {arguments}");
     for (placeholder, value) in [
         ("NODE...", "NODE"),
@@ -34,7 +34,7 @@ fn parse(line: &str) -> Option<Result<Cli, clap::Error>> {
     ] {
         command = command.replace(placeholder, value);
     }
-    let words = command.split('"').enumerate().flat_map(|(index, part)| {
+    let words = command.split(['"', '\'']).enumerate().flat_map(|(index, part)| {
         let is_quoted = index % 2 == 1;
         if is_quoted { vec![part] } else { part.split_whitespace().collect() }
     });

@@ -7,12 +7,16 @@ use std::io;
 use std::path::Path;
 
 use nodekeeper_core::job::journal::StepId;
+use nodekeeper_core::job::mask::Masker;
 use nodekeeper_core::job::view::View;
 use nodekeeper_core::text;
 use nodekeeper_node::step::Step;
+use nodekeeper_node::store;
 
 const LINES_SHOWN: usize = 15;
 const LINE_CHARS_SHOWN: usize = 300;
+/// In bytes. A shorter value, such as `1` or `true`, is no secret, and turns up all over the output.
+const SHORTEST_SETTING_MASKED: usize = 6;
 const CUT: &str = "...";
 
 pub struct FailedStep {
@@ -25,7 +29,8 @@ pub struct FailedStep {
 impl FailedStep {
     pub fn read(state_dir: &Path, id: StepId, statement: &str) -> Self {
         let output = Step::new(state_dir, id).output().more(true);
-        let last_lines = output.map(|output| last_lines(&output));
+        let last_lines =
+            output.and_then(|output| Ok(last_lines(&without_settings(state_dir, &output)?)));
         Self { id, statement: text::printable(statement), last_lines }
     }
 
@@ -64,6 +69,18 @@ impl FailedStep {
             Err(error) => format!("\nThe failed step's output cannot be read: {error}\n"),
         }
     }
+}
+
+/// A status gets pasted into tickets, and some packages have a token in their `env` or `config`.
+fn without_settings(state_dir: &Path, output: &str) -> io::Result<String> {
+    let local = store::read_local_state(state_dir).map_err(io::Error::other)?;
+    let packages = local.documents.values().flat_map(|rollout| &rollout.packages);
+    let values = packages.flat_map(|package| {
+        let env = package.env.values().map(|value| value.as_bytes());
+        env.chain(package.config.values().map(String::as_bytes))
+    });
+    let masker = Masker::new(values.filter(|value| value.len() >= SHORTEST_SETTING_MASKED));
+    Ok(masker.map_err(io::Error::other)?.text(output))
 }
 
 fn last_lines(output: &str) -> Vec<String> {

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use anyhow::{Context, ensure};
 use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
-use nodekeeper_core::job::journal::StepId;
+use nodekeeper_core::job::journal::{Journal, StepId};
 use nodekeeper_core::model::package::Stage;
 use nodekeeper_core::text;
 use nodekeeper_node::host::files;
@@ -97,6 +97,14 @@ fn show(state_dir: &Path, arguments: &Arguments) -> anyhow::Result<bool> {
         steps: Vec<Log<'a>>,
     }
     let labels = arguments.select(state_dir);
+    if let Ok(Some(Journal { job: Some(job), .. })) = store::read_journal(state_dir)
+        && arguments.step.is_none()
+        && labels.last().is_some_and(|label| label.revision != job.revision)
+    {
+        terminal::note(
+            "warning: the current job has run no such step, so this is an earlier job's output",
+        );
+    }
     let mut steps = Vec::new();
     for label in &labels {
         steps.push(Log { label, output: Step::new(state_dir, label.step).output().more(true)? });

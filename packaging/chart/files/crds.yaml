@@ -2799,6 +2799,13 @@ spec:
                       type: string
                     type: array
                 type: object
+              forgotten:
+                additionalProperties:
+                  format: uint
+                  minimum: 0.0
+                  type: integer
+                description: "By Rollout: how many deleted Nodes it has forgotten. Each job that is done takes one off."
+                type: object
               frozenUntil:
                 description: An uninstall is under way, and nothing is granted before this.
                 format: date-time
@@ -3198,6 +3205,9 @@ spec:
                 default: ""
                 description: A digest of the packages.
                 type: string
+              followsHalt:
+                description: The revision before had halted the Rollout when this one replaced it.
+                type: boolean
               generation:
                 default: 0
                 description: The Rollout's generation when this was recorded.

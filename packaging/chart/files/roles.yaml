@@ -70,6 +70,7 @@ rules:
 - {apiGroups: [nodekeeper.dev], resources: [rollouts, rolloutrevisions, budgets, nodestates, slotledgers, fleetcommands], verbs: [get, list, watch]}
 - {apiGroups: [""], resources: [nodes], verbs: [get, list, watch]}
 - {apiGroups: [apps], resources: [daemonsets], resourceNames: [kured], verbs: [list, watch]}
+- {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [nodekeeper-controller], verbs: [list]}
 - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list]}
 - {apiGroups: [resource.k8s.io], resources: [resourceslices], verbs: [list, watch]}
 - {apiGroups: [maintenance.nvidia.com], resources: [nodemaintenances], verbs: [list, watch]}
@@ -83,6 +84,7 @@ rules:
 - {apiGroups: [nodekeeper.dev], resources: [rollouts, rolloutrevisions, budgets, nodestates, slotledgers, fleetcommands], verbs: [get, list, watch]}
 - {apiGroups: [""], resources: [nodes], verbs: [get, list, watch]}
 - {apiGroups: [apps], resources: [daemonsets], resourceNames: [kured], verbs: [list, watch]}
+- {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [nodekeeper-controller], verbs: [list]}
 - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list]}
 - {apiGroups: [resource.k8s.io], resources: [resourceslices], verbs: [list, watch]}
 - {apiGroups: [maintenance.nvidia.com], resources: [nodemaintenances], verbs: [list, watch]}

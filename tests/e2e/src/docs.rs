@@ -85,6 +85,9 @@ fn every_yaml_example_is_a_valid_object_package_or_config() {
             machine.write("example.yaml", example);
             let refused = machine.run("controller --kubeconfig=none --power-config=example.yaml");
             assert_mentions(&refused.exited(64).stderr, &["/secrets/", "No such file"]);
+        } else if example.starts_with("access:") {
+            fs::write(cluster.path("example.yaml"), example).unwrap();
+            cluster.helm("template CHART --values=example.yaml", &json!({})).exited(0);
         } else if packages.starts_with("- name") {
             let head = "apiVersion: nodekeeper.dev/v1alpha1\nkind: Rollout\nmetadata: {name: r}\nspec:\n packages:";
             machine.write("example.yaml", format!("{head}\n {}", packages.replace('\n', "\n ")));

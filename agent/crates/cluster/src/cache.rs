@@ -170,7 +170,11 @@ impl Objects {
         let mut recorded: Vec<_> = own.map(|(_, revision)| revision.clone()).collect();
         recorded.sort_by_key(|revision| revision.number);
         let generation = metadata.generation.unwrap_or(0);
-        History { recorded, generation, promoted: promoted(metadata).cloned() }
+        let is_halted = self
+            .rollouts
+            .get(rollout)
+            .is_some_and(|known| known.stored.status.is_stopped_by_failures());
+        History { recorded, generation, promoted: promoted(metadata).cloned(), is_halted }
     }
 
     /// The name of the object that records this revision of the Rollout.

@@ -18,6 +18,7 @@ pub mod drain;
 mod event;
 pub mod faults;
 pub mod glance;
+pub mod leases;
 pub mod link;
 pub mod mirror;
 mod node_maintenance;

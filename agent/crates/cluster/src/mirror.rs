@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use futures_util::StreamExt;
-use futures_util::stream::BoxStream;
+use futures_util::stream::{self, BoxStream};
 use kube::Client;
 use kube::runtime::watcher;
 use nodekeeper_core::model::fault_summary::FaultSummary;
@@ -13,23 +13,26 @@ use nodekeeper_core::planner::explain::faults::reporting::Summaries;
 use nodekeeper_core::planner::explain::overview::Runs;
 use nodekeeper_core::planner::fleet::Fleet;
 use serde::Deserialize;
-use tokio::time::Instant;
+use tokio::time::{Instant, sleep};
 
 use crate::cache::{Changed, Kind, Objects};
 use crate::client::Error;
-use crate::clock;
 use crate::controller::heartbeat::{Answer, Heartbeat};
 use crate::watch::{self, Event, Watches};
+use crate::{clock, leases};
 
 /// A watch that fails is tried again within half of this. One that then succeeds may have no event
 /// to show for it, so only the lack of another failure tells.
 const FAILURE_LASTS: Duration = Duration::from_mins(1);
+const LEASE_INTERVAL: Duration = Duration::from_secs(5);
 
 /// The watches, and the heartbeat that notices a server which has hung.
 pub struct Feed {
     client: Client,
     events: BoxStream<'static, (Kind, Event)>,
     heartbeat: Heartbeat,
+    /// Polled, since a watch would bring every renewal and still not tell when one is missed.
+    is_leaderless: BoxStream<'static, bool>,
 }
 
 pub struct Update(Heard);
@@ -37,16 +40,23 @@ pub struct Update(Heard);
 enum Heard {
     Event(Kind, Box<Event>),
     Heartbeat,
+    Leaderless(bool),
     /// The watches have been started afresh.
     Restart,
 }
 
 impl Feed {
     pub fn new(client: &Client) -> Self {
+        let is_leaderless =
+            stream::unfold((client.clone(), Duration::ZERO), async |(client, pause)| {
+                sleep(pause).await;
+                Some((leases::is_leaderless(&client).await, (client, LEASE_INTERVAL)))
+            });
         Self {
             client: client.clone(),
             events: watch::events(client),
             heartbeat: Heartbeat::new(client),
+            is_leaderless: is_leaderless.boxed(),
         }
     }
 
@@ -58,6 +68,7 @@ impl Feed {
     pub async fn next(&mut self) -> Update {
         Update(tokio::select! {
             Some((kind, event)) = self.events.next() => Heard::Event(kind, event.into()),
+            Some(is_leaderless) = self.is_leaderless.next() => Heard::Leaderless(is_leaderless),
             answer = self.heartbeat.next() => {
                 if answer == Answer::AsUsual {
                     return Update(Heard::Heartbeat);
@@ -88,6 +99,7 @@ pub struct Mirror {
     objects: Objects,
     /// By node. A [`Fleet`] leaves them out.
     pub faults: Summaries,
+    pub is_leaderless: bool,
     watches: Watches,
     /// Unlike [`Watches::are_complete`], this stays set while a kind that the cluster lacks is tried again.
     is_listed: bool,
@@ -96,11 +108,11 @@ pub struct Mirror {
 }
 
 impl Mirror {
-    /// Its `now` is when the copy was last known to be current.
     pub fn runs(&self) -> Runs {
         self.objects.runs()
     }
 
+    /// Its `now` is when the copy was last known to be current.
     pub fn fleet(&self) -> &Fleet {
         &self.objects.fleet
     }
@@ -125,6 +137,7 @@ impl Mirror {
         let has_changed = match heard {
             Heard::Event(kind, event) => self.apply_event(kind, *event),
             Heard::Heartbeat => false,
+            Heard::Leaderless(now) => std::mem::replace(&mut self.is_leaderless, now) != now,
             Heard::Restart => {
                 self.watches = Watches::default();
                 self.is_listed = false;

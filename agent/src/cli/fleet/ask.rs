@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::fmt::Write;
 use std::path::PathBuf;
 
-use anyhow::{Context, bail};
+use anyhow::Context;
 use kube::Client;
 use nodekeeper_cluster::commands::calls::{self, Printed};
 use nodekeeper_core::job::commands::CommandError;
@@ -19,9 +19,6 @@ use super::picks::{Filter, Targets, parse_name};
 use crate::cli::output::Output;
 use crate::cli::terminal::{self, BOLD, cell, plain};
 use crate::cli::{logs, report};
-
-/// Each answer may be a megabyte in etcd.
-const MOST_NODES: usize = 32;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -106,12 +103,7 @@ async fn show(
     output: Output,
 ) -> anyhow::Result<()> {
     let nodes = filter.resolve(client).await?;
-    if nodes.0.len() > MOST_NODES {
-        let count = nodes.0.len();
-        bail!(CommandError::Usage(format!(
-            "that is {count} nodes; ask at most {MOST_NODES} at once"
-        )));
-    }
+    action.check_count(nodes.0.len()).map_err(CommandError::Usage)?;
     let (answers, result) = ask(client, nodes, action, timeout).await?;
     let text = if output.is_json() {
         json(&answers, filter.is_one_name())?

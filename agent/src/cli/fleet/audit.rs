@@ -8,10 +8,13 @@ use nodekeeper_core::planner::audit::{Outcome, Row};
 use nodekeeper_core::text::{count, first_few};
 use serde::Serialize;
 
+use super::fit::cut;
 use super::picks::Filter;
 use crate::cli::output::Output;
 use crate::cli::render;
 use crate::cli::terminal::{self, BAD, Cell, PLAIN, cell, header, plain, table};
+
+const MESSAGE_COLUMNS: usize = 60;
 
 #[derive(clap::Args)]
 #[command(mut_arg("nodes", |names| names.value_name("NODE|ROLLOUT")))]
@@ -29,7 +32,7 @@ struct Report {
 }
 
 pub async fn main(client: &Client, arguments: &Arguments, output: Output) -> anyhow::Result<()> {
-    let picked = arguments.filter.pick(client).await?;
+    let picked = arguments.filter.pick_any_name(client).await?;
     let (mut commands, unread) = record::rows(client).await.context("cannot list the commands")?;
     if unread > 0 {
         terminal::note(&format!(
@@ -45,7 +48,7 @@ pub async fn main(client: &Client, arguments: &Arguments, output: Output) -> any
         if commands.is_empty() {
             return "No command is on record.\n".into();
         }
-        let titles = header(&["TIME", "BY", "COMMAND", "ON", "RESULT", "REASON"]);
+        let titles = header(&["TIME", "BY", "COMMAND", "ON", "RESULT", "REASON", "MESSAGE"]);
         table("", [titles].into_iter().chain(commands.iter().map(row)))
     })
 }
@@ -58,5 +61,6 @@ fn row(row: &Row) -> Vec<Cell> {
         plain(first_few(row.subjects.iter(), NODES_NAMED)),
         cell(row.result, if row.result == Outcome::Failed { BAD } else { PLAIN }),
         plain(row.reason.as_deref().unwrap_or_default()),
+        plain(cut(&row.message, MESSAGE_COLUMNS)),
     ]
 }

@@ -3,10 +3,12 @@
 use kube::Client;
 pub use nodekeeper_cluster::commands::read::{LEDGER_ATTEMPTS, cannot_read, read};
 use nodekeeper_cluster::commands::submit::{self, Submitted};
-use nodekeeper_cluster::drain;
+use nodekeeper_cluster::{drain, leases};
 use nodekeeper_core::model::command::{Action, LONGEST_TIMEOUT_SECONDS, Spec};
 use nodekeeper_core::model::period::Period;
 use nodekeeper_core::planner;
+use nodekeeper_core::planner::explain::overview::attention::{self, Item};
+use nodekeeper_core::planner::explain::overview::commands::Commands;
 use nodekeeper_core::planner::fleet::Fleet;
 
 use crate::cli::author;
@@ -47,6 +49,14 @@ pub async fn read_with_drains(
         }
     }
     Ok(fleet)
+}
+
+/// For a view of what the controller would do next, which is true only while there is one.
+pub async fn warn_if_leaderless(client: &Client) {
+    if leases::is_leaderless(client).await {
+        let Item { message, command, .. } = attention::no_controller(&Commands::default());
+        terminal::note(&format!("warning: {message}; run `{command}`"));
+    }
 }
 
 /// Puts the command on record, under the name that the API server knows the user by.

@@ -108,6 +108,10 @@ pub fn main(config: &Config, arguments: &Arguments) -> anyhow::Result<ExitCode> 
                 .await?;
         let client = client::connect(kube_config).await?;
         let kubeconfig = arguments.kubeconfig.as_deref();
+        if matches!(arguments.command, Command::Why(_) | Command::Slots(_) | Command::Watch { .. })
+        {
+            cluster::warn_if_leaderless(&client).await;
+        }
         match &arguments.command {
             Command::Status(filter) => {
                 let commands = status::commands(kubeconfig, arguments.context.as_deref());

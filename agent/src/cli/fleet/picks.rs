@@ -7,10 +7,13 @@ use kube::Client;
 use nodekeeper_cluster::client::Error;
 use nodekeeper_cluster::commands::read;
 use nodekeeper_core::job::commands::CommandError;
-use nodekeeper_core::model::command::Nodes;
+use nodekeeper_core::model::command::{NODES_NAMED, Nodes};
 use nodekeeper_core::model::host_list::HostList;
 use nodekeeper_core::model::names::Name;
 use nodekeeper_core::planner::fleet::Fleet;
+use nodekeeper_core::text::first_few;
+
+use crate::cli::terminal;
 
 const BAD_REQUEST: u16 = 400;
 
@@ -84,12 +87,30 @@ impl Filter {
             } else {
                 names.retain(|name| selected.contains(&**name));
             }
-            ensure!(!names.is_empty(), "no node matches `{selector}`");
+            let named = if self.nodes.is_empty() { "" } else { " that is named" };
+            ensure!(!names.is_empty(), "no node{named} matches `{selector}`");
         }
         Ok(Nodes(names))
     }
 
+    /// Warns of each name that no node has, since a typo would look like a node with nothing to show.
+    /// That is no error: a Node that was deleted may still have a slot or a hold.
     pub async fn pick(&self, client: &Client) -> anyhow::Result<Picked> {
+        if !self.nodes.is_empty()
+            && let Ok(known) = read::known(client).await
+        {
+            let named = self.nodes.iter().flat_map(|list| &list.names);
+            let unknown: Vec<_> = named.filter(|name| !known.contains(&***name)).collect();
+            if !unknown.is_empty() {
+                let names = first_few(unknown.iter(), NODES_NAMED);
+                terminal::note(&format!("warning: the cluster has no node named {names}"));
+            }
+        }
+        self.pick_any_name(client).await
+    }
+
+    /// For a listing whose names need not be those of nodes.
+    pub async fn pick_any_name(&self, client: &Client) -> anyhow::Result<Picked> {
         if self.nodes.is_empty() && self.selector.is_none() {
             return Ok(Picked(None));
         }

@@ -50,6 +50,7 @@ fn notes(row: &Row) -> String {
         row.current.then(|| "current".to_owned()),
         row.rollback_to.map(|number| format!("rollback to {number}")),
         promotion,
+        row.halted.then(|| "halted".to_owned()),
         row.withdrawn_by.map(|number| format!("withdrawn by {number}")),
     ];
     join(notes.into_iter().flatten(), ", ")

@@ -6,7 +6,7 @@ use std::path::Path;
 use anstyle::Style;
 use anyhow::bail;
 use kube::Client;
-use nodekeeper_cluster::glance;
+use nodekeeper_cluster::{glance, leases};
 use nodekeeper_core::model::rollout_status::{Counts, Phase};
 use nodekeeper_core::planner::explain::overview::attention::{self, Item};
 use nodekeeper_core::planner::explain::overview::cause::Cause;
@@ -45,11 +45,16 @@ pub async fn main(
     output: Output,
 ) -> anyhow::Result<()> {
     let picked = filter.pick(client).await?;
-    let objects = glance::list(client).await.map_err(|error| cannot_read(&error))?;
+    let (objects, is_leaderless) =
+        tokio::join!(glance::list(client), leases::is_leaderless(client));
+    let objects = objects.map_err(|error| cannot_read(&error))?;
     if let Some(cause) = &objects.ledger_error {
         bail!("the ledger is damaged: {cause}");
     }
-    let overview = Overview::of(&objects.fleet, &objects.runs(), commands);
+    let mut overview = Overview::of(&objects.fleet, &objects.runs(), commands);
+    if is_leaderless {
+        overview.note_no_controller(commands);
+    }
     output.print(&overview.report(&objects.fleet, |name, _| picked.has(name)), screen)
 }
 

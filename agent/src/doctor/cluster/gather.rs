@@ -1,22 +1,17 @@
 //! Reads the facts about a cluster that the doctor judges. Each kind is listed separately, so that
 //! one missing permission hides as little as possible.
 
-use std::time::Duration;
-
 use k8s_openapi::api::apps::v1::{DaemonSet, Deployment};
-use k8s_openapi::api::coordination::v1 as coordination;
 use k8s_openapi::api::core::v1::PodTemplateSpec;
 use kube::api::ObjectMeta;
 use kube::{Api, Client};
 use nodekeeper_cluster::cache::{Kind, Objects};
 use nodekeeper_cluster::client::{self, Error};
-use nodekeeper_cluster::clock;
-use nodekeeper_cluster::controller::LEASE_NAME;
 use nodekeeper_cluster::crd::definitions;
 use nodekeeper_cluster::object::Object;
-use nodekeeper_core::model::time::Moment;
+use nodekeeper_cluster::{clock, leases};
 
-use super::judge::{Facts, Lease, ListError};
+use super::judge::{Facts, ListError};
 use super::replacers::Replacers;
 use super::workloads::Workload;
 
@@ -32,9 +27,7 @@ pub async fn facts(client: &Client) -> Result<Facts, String> {
     let mut objects = Objects::default();
     // Read the clock first, so that a slow list cannot make a heartbeat or a Lease look old.
     objects.fleet.now = clock::now();
-    let by_name = format!("metadata.name={LEASE_NAME}");
-    let leases =
-        client::list(&Api::all(client.clone()), &by_name, |object| Some(lease(object))).await;
+    let leases = leases::list(client).await;
     let mut replacers = Replacers::default();
     let mut read = async |kind: Kind| {
         let keep = |object: Object| {
@@ -91,21 +84,6 @@ async fn missing_crds(client: &Client) -> Result<Vec<String>, Error> {
     };
     let wanted = definitions().into_iter().map(|crd| crd.spec.names.plural);
     Ok(wanted.filter(|plural| served.iter().all(|resource| resource.name != *plural)).collect())
-}
-
-fn lease(lease: coordination::Lease) -> Lease {
-    let spec = lease.spec.unwrap_or_default();
-    let seconds = spec.lease_duration_seconds.and_then(|seconds| seconds.try_into().ok());
-    Lease {
-        namespace: lease.metadata.namespace.unwrap_or_default(),
-        holder: spec.holder_identity.filter(|holder| !holder.is_empty()),
-        renewed: spec
-            .renew_time
-            .or(spec.acquire_time)
-            .map(|time| Moment(time.0))
-            .unwrap_or_default(),
-        duration: Duration::from_secs(seconds.unwrap_or(0)),
-    }
 }
 
 /// `None` unless the workload is a rebooter or a driver, so that the others are not kept in memory.

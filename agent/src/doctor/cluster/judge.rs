@@ -1,8 +1,8 @@
 //! Judges a cluster's set-up. Pure.
 
 use std::collections::BTreeMap;
-use std::time::Duration;
 
+use nodekeeper_core::model::lease::Lease;
 use nodekeeper_core::model::selection::Effect;
 use nodekeeper_core::model::time::Moment;
 use nodekeeper_core::planner::eligibility::{IGNORE_LABEL, TOLERATED_PREFIXES, is_ignored};
@@ -17,8 +17,6 @@ use crate::doctor::report::Row;
 const DRIVER_TAINTS: &str = "driver_taints";
 /// How many nodes or objects a row names.
 const MAX_NAMES: usize = 5;
-/// Allowed because a Lease is stamped by the controller's clock, and judged by ours.
-const CLOCK_SKEW: Duration = Duration::from_secs(10);
 
 /// Why a list could not be read.
 pub struct ListError {
@@ -46,13 +44,6 @@ pub struct Facts {
     pub replacers: Replacers,
     pub daemon_sets: Listed<Vec<Workload>>,
     pub deployments: Listed<Vec<Workload>>,
-}
-
-pub struct Lease {
-    pub namespace: String,
-    pub holder: Option<String>,
-    pub renewed: Moment,
-    pub duration: Duration,
 }
 
 pub fn rows(facts: &Facts) -> Vec<Row> {
@@ -91,10 +82,9 @@ fn controller(leases: &Listed<Vec<Lease>>, now: Moment) -> Row {
         Ok(leases) => leases,
         Err(error) => return error.row(CHECK),
     };
-    let live =
-        leases.iter().filter(|lease| now.since(lease.renewed) <= lease.duration + CLOCK_SKEW);
-    let leaders: Vec<_> = live
-        .filter_map(|lease| Some(format!("{} in {}", lease.holder.as_ref()?, lease.namespace)))
+    let leaders: Vec<_> = leases
+        .iter()
+        .filter_map(|lease| Some(format!("{} in {}", lease.leader(now)?, lease.namespace)))
         .collect();
     let seen = match (&leaders[..], leases.iter().max_by_key(|lease| lease.renewed)) {
         ([leader], _) => return Row::ok(CHECK, format!("the leader is {leader}")),
@@ -262,6 +252,8 @@ fn our_taints(fleet: &Fleet) -> Vec<TaintInUse<'_>> {
 
 #[test]
 fn exactly_one_lease_should_be_held_and_fresh() {
+    use std::time::Duration;
+
     use crate::doctor::report::Outcome;
     let lease = |holder: Option<&str>| Lease {
         namespace: "nk".into(),

@@ -59,10 +59,11 @@ impl Live {
                     label_keys.insert(key.clone());
                 }
             }
-            View {
-                overview: Overview::of(self.fleet(), &self.mirror.runs(), &self.commands),
-                label_keys,
+            let mut overview = Overview::of(self.fleet(), &self.mirror.runs(), &self.commands);
+            if self.mirror.is_leaderless {
+                overview.note_no_controller(&self.commands);
             }
+            View { overview, label_keys }
         })
     }
 }

@@ -56,6 +56,45 @@ fn healthy_canaries_go_first_and_each_edit_of_the_packages_needs_its_own_promoti
 }
 
 #[test]
+fn a_node_that_still_holds_a_slot_for_earlier_packages_does_not_prepare_unpromoted_ones() {
+    let Some(cluster) = Cluster::start() else { return };
+    let (a, b) = (cluster.add_host("a"), cluster.add_host("b"));
+    cluster.label("b", json!({"canary": "yes"}));
+    let pod = cluster.add_pod("training", "a", json!({}));
+    let _controller = cluster.controller();
+    cluster.create("r", &prepared("1"), json!({"budget": {"count": 2}}));
+    b.await_trace(2);
+    cluster.await_holders(&["a"]);
+
+    let canary = json!({"nodeSelector": {"matchLabels": {"canary": "yes"}}});
+    cluster.edit("r", json!({"packages": prepared("2"), "canary": canary}));
+    await_code(&cluster, &a, "promotion");
+    cluster.remove_pod(&pod);
+    assert_eq!(a.trace(), ["p 1"]);
+}
+
+#[test]
+fn a_plan_warns_of_canaries_that_would_protect_nothing_and_of_a_promotion_that_names_nothing() {
+    let Some(cluster) = Cluster::start() else { return };
+    let hosts = ["a", "b"].map(|name| cluster.add_host(name));
+    let plan = |canary: Value| {
+        let mut file = rollout("r", &prepared("1"));
+        file["spec"]["canary"] = canary;
+        cluster.workstation.write("r.json", file.to_string());
+        cluster.fleet("plan -f r.json").exited(0).stdout
+    };
+    assert_mentions(&plan(json!({"count": 9})), &["No node would wait for a promotion"]);
+    let misspelt = plan(json!({"nodeSelector": {"matchLabels": {"poll": "gpu"}}}));
+    assert_mentions(&misspelt, &["canary's nodeSelector selects no node", "some have pool"]);
+
+    let _controller = cluster.controller();
+    cluster.create("r", &prepared("1"), with_canaries(1));
+    await_code(&cluster, &hosts[1], "promotion");
+    cluster.kubectl("annotate nkrollout r nodekeeper.dev/promoted=1", "").exited(0);
+    assert_mentions(&plan(json!({"count": 1})), &["is `1`, which is no revision's id"]);
+}
+
+#[test]
 fn a_promotion_is_refused_until_the_canaries_have_finished_and_one_that_is_deleted_is_replaced() {
     let Some(cluster) = Cluster::start() else { return };
     let [mut a, b, c] = ["a", "b", "c"].map(|name| cluster.add_host(name));

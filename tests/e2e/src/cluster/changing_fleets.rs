@@ -4,7 +4,7 @@ use serde_json::json;
 
 use super::rollbacks::closed_window;
 use super::{await_code, await_reason, gated_package, versioned};
-use crate::rig::{Cluster, Release, Slurm, assert_mentions, wait_until};
+use crate::rig::{Cluster, Release, Slurm, assert_mentions, await_paged, wait_until};
 
 const STARTUP_TAINT: &str = "--startup-taint=nodekeeper.dev/new";
 
@@ -114,6 +114,29 @@ fn a_rollout_may_forget_a_node_that_is_reclaimed_in_the_middle_of_its_job() {
     cluster.fleet("watch r").exited(0);
     cluster.await_rollout("r", json!({"counts": {"selected": 1, "done": 1}}));
     cluster.await_holders(&[]);
+}
+
+#[test]
+fn a_package_that_kills_its_machines_halts_a_rollout_that_forgets_deleted_nodes() {
+    let Some(cluster) = Cluster::start() else { return };
+    let [a, b, c, d] = ["a", "b", "c", "d"].map(|name| cluster.add_host(name));
+    let controller = cluster.controller_with("--listen=127.0.0.1:0");
+    cluster.create("r", &gated_package("p"), json!({"forgetDeletedNodes": true}));
+    // The default cap is two in a fleet this small.
+    for mut killed in [a, b, c] {
+        killed.await_trace(1);
+        killed.power_off();
+        cluster.delete("nodes", killed.name);
+    }
+    await_paged(&cluster, &controller, "RolloutHalted", "c");
+    await_code(&cluster, &d, "halted");
+    assert!(d.trace().is_empty());
+
+    cluster.fleet("set-aside c").exited(0);
+    d.open_gate();
+    cluster.await_complete("r");
+    let ledger = "/apis/nodekeeper.dev/v1alpha1/slotledgers/slots";
+    cluster.api.await_object(ledger, json!({"spec": {"forgotten": {"r": 1}}}));
 }
 
 #[test]

@@ -123,6 +123,75 @@ fn an_edit_back_is_a_rollback_that_keeps_the_pause_and_the_budget_and_forgets_ea
 }
 
 #[test]
+fn a_node_that_a_bad_version_left_without_gpus_takes_the_rollback_once_it_is_set_aside() {
+    let Some(cluster) = Cluster::start() else { return };
+    let (mut a, b) = (cluster.add_host("a"), cluster.add_host("b"));
+    let _controller = cluster.controller();
+    let offer =
+        |gpus| cluster.set_node_status("a", json!({"allocatable": {"nvidia.com/gpu": gpus}}));
+    offer("8");
+    cluster.create("r", &[versioned("p", "1")], json!({"returnWithin": "6s"}));
+    cluster.await_complete("r");
+    let mut second = versioned("p", "2");
+    second["interrupt"] = json!({"type": "reboot"});
+    cluster.edit("r", json!({"packages": [second]}));
+    a.await_trace(3);
+    offer("0");
+    a.reboot();
+    await_code(&cluster, &a, "not_returned");
+    cluster.fleet("set-aside a").exited(0);
+    cluster.await_holders(&[]);
+
+    cluster.fleet("rollback r").exited(0);
+    a.await_trace(4);
+    offer("8");
+    cluster.await_complete("r");
+    assert_eq!(a.trace(), ["p 1", "p 2", "reboot", "p 1"]);
+    assert_eq!(b.trace(), ["p 1"]);
+}
+
+#[test]
+fn a_rollback_asks_where_to_go_if_the_revision_before_has_the_same_version() {
+    let Some(cluster) = Cluster::start() else { return };
+    let _controller = cluster.controller();
+    cluster.create("r", &[versioned("p", "1")], json!({}));
+    await_revision(&cluster, 1);
+    let mut bad = versioned("p", "bad");
+    cluster.edit("r", json!({"packages": [bad]}));
+    await_revision(&cluster, 2);
+    bad["timeout"] = "2h".into();
+    cluster.edit("r", json!({"packages": [bad], "paused": true}));
+    await_revision(&cluster, 3);
+
+    assert_mentions(&cluster.fleet("rollback r").exited(1).stderr, &["revision 2", "--to"]);
+    assert_eq!(cluster.api.get(ROLLOUT)["spec"]["paused"], true);
+    assert_mentions(&cluster.fleet("rollback r --to 1").exited(0).stdout, &["(p 1)"]);
+}
+
+#[test]
+fn a_rollback_after_a_failed_fix_does_not_return_to_the_first_failure_unasked() {
+    let Some(cluster) = Cluster::start() else { return };
+    let a = cluster.add_host("a");
+    let _controller = cluster.controller();
+    cluster.create("r", &[versioned("p", "1")], json!({}));
+    cluster.await_complete("r");
+    for (runs, fix) in [(2, "first"), (3, "second")] {
+        let mut bad = versioned("p", "bad");
+        bad["env"] = json!({"FIX": fix});
+        cluster.edit("r", json!({"packages": [bad]}));
+        a.await_trace(runs);
+        cluster.await_rollout("r", json!({"phase": "halted"}));
+    }
+    let revisions = await_revision(&cluster, 3);
+    assert_eq!([0, 1].map(|index| &revisions[index]["halted"]), [false, true]);
+    let refusal = cluster.fleet("rollback r").exited(1).stderr;
+    assert_mentions(&refusal, &["revision 2 (p bad) had halted r too", "--to"]);
+    cluster.fleet("rollback r --to 1").exited(0);
+    cluster.await_complete("r");
+    assert_eq!(a.trace(), ["p 1", "p bad", "p bad", "p 1"]);
+}
+
+#[test]
 fn ten_revisions_are_kept_with_their_packages_and_go_with_their_rollout() {
     let Some(cluster) = Cluster::with_scheduler() else { return };
     let _controller = cluster.controller();

@@ -118,7 +118,7 @@ fn a_failure_counts_and_its_node_stays_out_after_the_node_registers_again() {
             cluster.fleet("set-aside a").exited(0);
         }
 
-        cluster.await_why("a", &["set aside", "the job failed"]);
+        cluster.await_why("a", &["set aside", "failed in apply"]);
         await_code(&cluster, &b, "halted");
         assert_has(
             &cluster.fleet("slots -o json").json(),

@@ -61,6 +61,7 @@ fn nodes_and_hosts_add_up_and_each_command_works_as_it_is_printed() {
         assert_mentions(&text, &[command]);
         Process::start(cluster.workstation.program("sh").args(["-c", command])).finish().exited(0);
     }
+    cluster.fleet("retry a").exited(0);
     await_status(&cluster, json!({"causes": [one("maintenance", 1)]}));
     a.open_gate();
     let ready = json!({"cause": "ready", "nodes": 2});

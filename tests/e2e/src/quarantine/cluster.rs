@@ -135,11 +135,13 @@ fn quarantining_a_lost_node_frees_its_slot_and_lifts_the_halt() {
     cluster.await_rollout("r", json!({"phase": "halted", "counts": {"lost": 1}}));
     cluster.edit("r", json!({"returnWithin": "10s"}));
     cluster.await_rollout("r", json!({"phase": "halted", "counts": {"lost": 1}}));
+    let counts_as_lost = || http(&controller, "GET /metrics").contains(r#""lost""#);
+    wait_until("the alert's metric", counts_as_lost);
 
     cluster.fleet("quarantine a --reason dead").exited(0);
     b.perform_reboot(1);
     cluster.await_rollout("r", json!({"phase": "complete", "counts": {"done": 1, "ignored": 1}}));
-    wait_until("the alert's metric to go", || !http(&controller, "GET /metrics").contains("lost"));
+    wait_until("the alert's metric to go", || !counts_as_lost());
 
     a.start_agent();
     await_quarantine(&a, "operator");

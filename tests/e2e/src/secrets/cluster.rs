@@ -82,6 +82,8 @@ fn a_node_is_not_drained_until_it_can_read_its_secret_and_no_object_gets_the_val
     cluster.create("r", &packages, json!({}));
 
     cluster.await_why("a", &["the Secret nodekeeper/repo", "`kubernetes.namespace`"]);
+    let attention = cluster.fleet("status -o json").json()["attention"].take();
+    assert_has(&attention, json!([{"kind": "blocked", "node": "a", "code": "secret"}]));
     a.configure(json!({"kubernetes": {"namespace": "nk"}}));
     a.start_agent();
     cluster.await_why(

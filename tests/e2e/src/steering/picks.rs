@@ -37,6 +37,8 @@ fn host_lists_and_selectors_pick_nodes_and_hosts_alike() {
         let text = cluster.fleet(view).exited(0).stdout;
         assert!(text.contains(shown) && !text.contains(left_out), "{view}: {text}");
     }
+    let mistyped = cluster.fleet("status hpc-[9-10] hpc-011").stderr;
+    assert_mentions(&mistyped, &["no node named hpc-9, hpc-10\n"]);
     let histories = cluster.fleet("history -l pool=gpu -o json").exited(0).json();
     assert_eq!(
         histories["nodes"].as_object().unwrap().keys().collect::<Vec<_>>(),

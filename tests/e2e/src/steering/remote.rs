@@ -185,7 +185,7 @@ fn on_call_aborts_accepts_and_reboots_under_their_own_name() {
     cluster.create("r", &running(&gated()), json!({}));
     b.await_trace(1);
     let aborted = fleet_as(&cluster, ON_CALL, "abort a b --reason=wrong").exited(1);
-    assert_mentions(&aborted.stderr, &["a: ", "On the other 1: the job is aborted"]);
+    assert_mentions(&aborted.stderr, &["a: ", "did work on the rest. b: the job is aborted"]);
     cluster.await_rollout("r", json!({"phase": "halted"}));
     assert_has(
         &cluster.fleet("audit b -o json").json(),

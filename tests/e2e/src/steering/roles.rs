@@ -6,7 +6,7 @@ use super::{
     ON_CALL, VIEWER, add_person, cluster_with_roles, command, controller, fleet_as, kubectl_as,
     running,
 };
-use crate::rig::{Cluster, assert_has, assert_mentions, package, rollout, wait_for};
+use crate::rig::{Cluster, assert_has, assert_mentions, package, rollout, wait_for, wait_until};
 
 const COMMANDS: &str = "/apis/nodekeeper.dev/v1alpha1/fleetcommands";
 
@@ -83,6 +83,30 @@ fn neither_role_can_run_code_on_a_node() {
         assert_mentions(done["status"]["message"].as_str().unwrap(), &[&device]);
     }
     assert!(!marker.exists() && a.trace().is_empty());
+}
+
+#[test]
+fn the_controller_bounds_the_answers_of_a_command_that_no_client_has_checked() {
+    let Some(cluster) = cluster_with_roles() else { return };
+    let _controller = controller(&cluster);
+    let nodes: Vec<_> = (0..33).map(|number| format!("n{number}")).collect();
+    let logs = json!({"call": {"nodes": nodes, "action": {"logs": {"json": false}}}});
+    kubectl_as(&cluster, ON_CALL, "create -f input", &command(ON_CALL, logs)).exited(0);
+    let refused = json!({"phase": "failed", "message": "that is 33 nodes; ask at most 32 at once"});
+    cluster.api.await_object(COMMANDS, json!({"items": [{"status": refused}]}));
+}
+
+#[test]
+fn a_viewer_is_told_when_no_controller_leads() {
+    let Some(cluster) = cluster_with_roles() else { return };
+    let _a = cluster.add_confined_host("a");
+    let attention = || fleet_as(&cluster, VIEWER, "status -o json").json()["attention"].take();
+    assert_has(&attention(), json!([{"kind": "no_controller"}]));
+    assert_mentions(&fleet_as(&cluster, VIEWER, "why a").stderr, &["no controller leads"]);
+
+    let _controller = controller(&cluster);
+    wait_until("the item to go", || attention() == json!([]));
+    assert_eq!(fleet_as(&cluster, VIEWER, "why a").stderr, "");
 }
 
 #[test]
@@ -204,6 +228,7 @@ fn resuming_a_halted_rollout_says_why_it_is_halted_and_what_lifts_that() {
         &resumed,
         &["still halted: 1 failed or lost (a)", "failureLimit is 0", "`agent fleet retry r`"],
     );
+    assert!(!resumed.contains("rollback"), "there is no earlier revision: {resumed}");
     a.open_gate();
     fleet_as(&cluster, ON_CALL, "retry r").exited(0);
     cluster.await_complete("r");

@@ -4,8 +4,8 @@ use serde_json::{Value, json};
 
 use super::{ON_CALL, cluster_with_roles, fleet_as};
 use crate::rig::{
-    Cluster, Host, Machine, Prometheus, Release, Slurm, assert_has, assert_mentions, merge,
-    package, rollout, wait_for,
+    Cluster, Host, Machine, Prometheus, Release, Slurm, assert_has, assert_mentions, await_paged,
+    merge, package, rollout, wait_for,
 };
 
 const SLURM_HOSTS: [&str; 2] = ["hpc-1", "hpc-2"];
@@ -107,6 +107,8 @@ fn on_call_promotes_a_driver_is_paged_reads_why_and_rolls_back_only_the_changed_
     let alert = prometheus.await_firing("NodekeeperRolloutHalted", "gpu-2");
     assert_mentions(alert["annotations"]["runbook_url"].as_str().unwrap(), &["runbook.md#"]);
     on_call("watch driver").exited(1);
+    let event = await_paged(&cluster, &controller, "RolloutHalted", "gpu-2");
+    assert_mentions(event["message"].as_str().unwrap(), &["`agent fleet rollback driver`"]);
     let failure = await_attention(&cluster, "failed");
     assert_mentions(failure["message"].as_str().unwrap(), &["driver 580", "exit 100"]);
     assert_mentions(&run_item(&failure).exited(0).stdout, &["dkms: bad return status"]);

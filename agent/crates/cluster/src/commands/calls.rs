@@ -55,14 +55,16 @@ pub(super) async fn call_all(
     nodes: &Nodes,
     action: &NodeAction,
 ) -> anyhow::Result<String> {
+    action.check_count(nodes.0.len()).map_err(anyhow::Error::msg)?;
     let names: Vec<_> = nodes.iter().map(str::to_owned).collect();
     let call_one = |node: String| async move {
         let caller = Caller { client, spec, action, answer: answer_name(command, &node), node };
-        caller.call().await.with_context(|| caller.node.clone()).err()
+        caller.call().await.with_context(|| caller.node.clone()).map(|()| caller.node)
     };
-    let failures: Vec<_> =
-        stream::iter(names).map(call_one).buffered(CALLS_AT_ONCE).collect().await;
-    let failures: Vec<_> = failures.iter().flatten().map(|error| format!("{error:#}")).collect();
+    let results: Vec<_> = stream::iter(names).map(call_one).buffered(CALLS_AT_ONCE).collect().await;
+    let served: Vec<_> = results.iter().flatten().collect();
+    let failures = results.iter().filter_map(|result| result.as_ref().err());
+    let failures: Vec<_> = failures.map(|error| format!("{error:#}")).collect();
     let done = match action {
         NodeAction::Logs { .. } | NodeAction::History { .. } | NodeAction::Report { .. } => {
             "answered"
@@ -75,11 +77,10 @@ pub(super) async fn call_all(
         NodeAction::Abort {} => "the job is aborted; `agent fleet why` says how to go on",
     };
     let causes = first_few(failures.iter(), NODES_NAMED);
-    match nodes.0.len() - failures.len() {
-        _ if failures.is_empty() => Ok(format!("{nodes}: {done}")),
-        0 => bail!(causes),
-        others => bail!("{causes}. On the other {others}: {done}"),
-    }
+    let outcome = format!("{}: {done}", first_few(served.iter(), NODES_NAMED));
+    ensure!(!served.is_empty(), causes);
+    ensure!(failures.is_empty(), "{causes}. The command did work on the rest. {outcome}");
+    Ok(outcome)
 }
 
 /// Reads what a node has answered to the command on record as `command`. `None` if it has not succeeded.

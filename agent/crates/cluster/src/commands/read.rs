@@ -45,6 +45,13 @@ pub async fn selected(client: &Client, selector: &str) -> Result<BTreeSet<String
     Ok(nodes)
 }
 
+/// The names that have a Node or a NodeState.
+pub async fn known(client: &Client) -> Result<BTreeSet<String>, client::Error> {
+    let mut known = names(client, Kind::Node, "").await?;
+    known.extend(names(client, Kind::NodeState, "").await?);
+    Ok(known)
+}
+
 async fn names(
     client: &Client,
     kind: Kind,

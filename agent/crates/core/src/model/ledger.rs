@@ -72,6 +72,9 @@ pub struct Ledger {
     pub alert_after: AlertAfter,
     #[serde(skip_serializing_if = "GpuTime::is_empty")]
     pub gpu_time: GpuTime,
+    /// By Rollout: how many deleted Nodes it has forgotten. Each job that is done takes one off.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub forgotten: BTreeMap<String, usize>,
 }
 
 /// The controller's `--drain-alert-after` and `--slot-alert-after`, kept here so that a client judges as it does.

@@ -13,6 +13,7 @@ pub mod finding;
 pub mod hold;
 pub mod host_list;
 pub mod job_kind;
+pub mod lease;
 pub mod ledger;
 pub mod link;
 pub mod names;

@@ -15,6 +15,8 @@ use super::time::Moment;
 
 /// The most output in one answer. In base64 that is 1 MiB, of the 1.5 MiB that etcd stores.
 pub const MAX_OUTPUT: usize = 768 * 1024;
+/// The most nodes in one call that reads, since each answer stays in etcd for a while.
+const MAX_NODES_READ: usize = 32;
 /// The most that an answer keeps of the command's standard error.
 pub const MAX_MESSAGE: usize = 2048;
 
@@ -93,6 +95,14 @@ pub fn answer_name(command: &str, node: &str) -> String {
 }
 
 impl NodeAction {
+    /// Refuses a call to more nodes than there is room for the answers of.
+    pub fn check_count(&self, nodes: usize) -> Result<(), String> {
+        if self.only_reads() && nodes > MAX_NODES_READ {
+            return Err(format!("that is {nodes} nodes; ask at most {MAX_NODES_READ} at once"));
+        }
+        Ok(())
+    }
+
     pub fn only_reads(&self) -> bool {
         matches!(self, Self::Logs { .. } | Self::History { .. } | Self::Report { .. })
     }

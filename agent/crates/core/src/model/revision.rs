@@ -40,6 +40,9 @@ pub struct Revision {
     /// The Rollout had no canary when this was recorded, whatever it has been given since.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub began_without_canary: bool,
+    /// The revision before had halted the Rollout when this one replaced it.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub follows_halt: bool,
     /// The earlier revision that this one returns to. Those in between are withdrawn.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub rollback_to: Option<u64>,

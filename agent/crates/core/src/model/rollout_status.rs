@@ -124,3 +124,11 @@ pub struct Condition {
     pub observed_generation: i64,
     pub last_transition_time: Moment,
 }
+
+impl Status {
+    /// A pause hides a halt, so it counts too if some node has failed or is lost.
+    pub fn is_stopped_by_failures(&self) -> bool {
+        matches!(self.phase, Phase::Halted | Phase::Paused)
+            && self.counts.failed + self.counts.lost > 0
+    }
+}

@@ -280,6 +280,9 @@ impl Fleet {
 
     /// Whether the slot's Node is gone, and its Rollout has `forgetDeletedNodes`. A new Node of that
     /// name may be the same machine, until its agent shows otherwise.
+    ///
+    /// Many deletions have a common cause, such as a package that stops machines from booting. So beyond
+    /// the repair limit a deleted Node counts as lost, and halts the Rollout.
     pub fn is_forgotten(&self, slot: &Slot) -> bool {
         // A host with no Node goes by the UID of its NodeState, and is still there if that is deleted.
         let had_node = slot.node_uid != slot.state_uid;
@@ -291,6 +294,11 @@ impl Fleet {
         is_gone
             && had_node
             && self.rollout(&slot.rollout).is_some_and(|rollout| rollout.spec.forget_deleted_nodes)
+            && self
+                .ledger
+                .forgotten
+                .get(&slot.rollout)
+                .is_none_or(|count| *count < self.most_repairs())
     }
 
     /// The NodeState and its status, if its agent has reported as the Node with this UID.

@@ -17,6 +17,8 @@ pub struct History {
     pub generation: i64,
     /// The value of the Rollout's annotation for a promotion.
     pub promoted: Option<String>,
+    /// By the status that the Rollout had when it was read, its failures had stopped it.
+    pub is_halted: bool,
 }
 
 impl History {
@@ -42,6 +44,7 @@ impl History {
             generation: self.generation,
             number: self.recorded.last().map_or(1, |latest| latest.number.saturating_add(1)),
             promotion: Promotion::Awaited,
+            follows_halt: self.is_halted,
             rollback_to: None,
             reapplied_after: None,
             ..packages.clone()
@@ -77,6 +80,12 @@ impl History {
     pub fn withdrawn_by(&self, revision: &Revision) -> Option<u64> {
         let rollback = self.recorded.iter().rfind(|later| withdraws(later, revision))?;
         Some(rollback.number)
+    }
+
+    /// Whether the Rollout was halted when the next edit replaced this revision.
+    pub fn ended_in_halt(&self, revision: &Revision) -> bool {
+        let next = self.recorded.iter().find(|next| next.number > revision.number);
+        next.is_some_and(|next| next.follows_halt)
     }
 
     /// The packages that `current` takes off the nodes. Empty unless it is a rollback.

@@ -30,6 +30,14 @@ pub enum Refusal {
     NothingRecorded(String),
     #[error("{0} has no earlier revision to return to; see `agent fleet revisions {0}`")]
     NothingEarlier(String),
+    #[error(
+        "revision {number}, the one before, has the same versions and settings as {rollout} has now. Pick one from `agent fleet revisions {rollout}`, and pass --to"
+    )]
+    SameVersions { rollout: String, number: u64 },
+    #[error(
+        "{earlier} had halted {rollout} too, so it may be no better. Pick one from `agent fleet revisions {rollout}`, and pass --to"
+    )]
+    HaltedToo { rollout: String, earlier: String },
     #[error("{rollout} has no revision {number}; see `agent fleet revisions {rollout}`")]
     NoSuchRevision { rollout: String, number: u64 },
 }
@@ -91,9 +99,25 @@ impl<'a> Rollback<'a> {
                 found.ok_or(Refusal::NoSuchRevision { rollout, number })?
             }
             (None, Some(current)) if current.rollback_to.is_some() => current,
-            (None, _) => history.fallback(current).ok_or(Refusal::NothingEarlier(rollout))?,
+            (None, _) => match history.fallback(current) {
+                None => return Err(Refusal::NothingEarlier(rollout)),
+                // Only the operator knows whether the version is bad, or just the latest edit of its script.
+                Some(earlier) if current.is_some_and(|now| now.versions == earlier.versions) => {
+                    return Err(Refusal::SameVersions { rollout, number: earlier.number });
+                }
+                Some(earlier) if history.ended_in_halt(earlier) => {
+                    return Err(Refusal::HaltedToo { rollout, earlier: describe(earlier) });
+                }
+                Some(earlier) => earlier,
+            },
         };
         Ok(Self { target, history, current })
+    }
+
+    /// Whether `agent fleet rollback` with no `--to` would change the packages.
+    pub fn is_on_offer(rollout: &ValidRollout) -> bool {
+        Rollback::plan(rollout.name(), rollout.history(), Some(rollout.revision()), None)
+            .is_ok_and(|rollback| rollback.changes_packages())
     }
 
     /// False if the Rollout has the target's packages already.
@@ -107,7 +131,7 @@ impl<'a> Rollback<'a> {
         let resumed = if was_paused { ", and is resumed" } else { "" };
         if !self.changes_packages() {
             return format!(
-                "{rollout} is at {target} already{resumed}. To go further back, pass --to"
+                "{rollout} is at {target} already{resumed}. To go elsewhere, pass --to with another number from `agent fleet revisions {rollout}`"
             );
         }
         let mut sentences = vec![format!("{rollout} returns to {target}{resumed}")];

@@ -100,7 +100,12 @@ impl StoredRollout {
         let own = records.filter(|stored| stored.owner == self.created);
         let mut recorded: Vec<_> = own.map(|stored| stored.record.revision.clone()).collect();
         recorded.sort_by_key(|revision| revision.number);
-        History { recorded, generation: self.generation, promoted: self.promoted.clone() }
+        History {
+            recorded,
+            generation: self.generation,
+            promoted: self.promoted.clone(),
+            ..History::default()
+        }
     }
 }
 

@@ -27,6 +27,8 @@ pub struct Row<'a> {
     pub packages: &'a [PackageVersion],
     pub current: bool,
     pub promotion: Promotion,
+    /// It had halted the Rollout when the next edit replaced it.
+    pub halted: bool,
     pub rollback_to: Option<u64>,
     pub withdrawn_by: Option<u64>,
 }
@@ -46,6 +48,7 @@ pub fn report<'a>(
             packages: &revision.versions,
             current: current.is_some(),
             promotion: current.unwrap_or(revision).promotion,
+            halted: history.ended_in_halt(revision),
             rollback_to: revision.rollback_to,
             withdrawn_by: history.withdrawn_by(revision),
         }
@@ -53,8 +56,13 @@ pub fn report<'a>(
     Report { rollout, revisions: history.recorded.iter().map(row).collect() }
 }
 
-/// The dry run's warnings. `canaries` are the nodes that would go before the promotion.
-pub(super) fn warnings(rollout: &ValidRollout, canaries: Option<&[&str]>) -> Vec<String> {
+/// The dry run's warnings. `canaries` are the nodes that would go before the promotion, and
+/// `any_goes` is whether any node would go at all.
+pub(super) fn warnings(
+    rollout: &ValidRollout,
+    canaries: Option<&[&str]>,
+    any_goes: bool,
+) -> Vec<String> {
     let (name, revision) = (rollout.name(), rollout.revision());
     let mut warnings = Vec::new();
     if let Some(number) = revision.rollback_to {
@@ -74,6 +82,21 @@ pub(super) fn warnings(rollout: &ValidRollout, canaries: Option<&[&str]>) -> Vec
             "{first}. The rest wait for `agent fleet promote {name}`, or the annotation {PROMOTED_ANNOTATION}={}. No estimate counts that wait.",
             revision.id()
         ));
+    } else if rollout.awaits_promotion() && !rollout.is_rollback() && any_goes {
+        warnings.push("No node would wait for a promotion, since spec.canary takes in every one that has work to do.".into());
     }
+    warnings.extend(unknown_promotion(rollout));
     warnings
+}
+
+/// An annotation that names an earlier revision is left over, and gets no warning.
+pub(super) fn unknown_promotion(rollout: &ValidRollout) -> Option<String> {
+    let History { promoted, recorded, .. } = rollout.history();
+    let promoted = promoted.as_ref().filter(|_| rollout.awaits_promotion())?;
+    recorded.iter().all(|revision| revision.id() != *promoted).then(|| {
+        format!(
+            "The annotation {PROMOTED_ANNOTATION} is `{promoted}`, which is no revision's id. The current one's is {}.",
+            rollout.revision().id()
+        )
+    })
 }

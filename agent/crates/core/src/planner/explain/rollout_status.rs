@@ -77,12 +77,17 @@ pub(super) fn count(nodes: &RolloutProgress) -> Counts {
     counts
 }
 
-/// How many nodes count against `failureLimit`.
-fn failures(fleet: &Fleet, rollout: &ValidRollout, nodes: &RolloutProgress) -> usize {
-    let failed = nodes
-        .iter()
-        .filter(|(_, progress)| matches!(progress, Progress::Failed(_) | Progress::Lost(_)));
-    failed.filter(|(name, _)| !stops::failed_before_rollback(fleet, rollout, name)).count()
+/// The nodes that count against `failureLimit`, by name, each with its reason.
+pub(super) fn failures<'n>(
+    fleet: &Fleet,
+    rollout: &ValidRollout,
+    nodes: &'n RolloutProgress,
+) -> Vec<(&'n str, &'n Reason)> {
+    let failed = nodes.iter().filter_map(|(name, progress)| match progress {
+        Progress::Failed(reason) | Progress::Lost(reason) => Some((*name, reason)),
+        _ => None,
+    });
+    failed.filter(|(name, _)| !stops::failed_before_rollback(fleet, rollout, name)).collect()
 }
 
 pub fn phase_of(fleet: &Fleet, rollout: &ValidRollout, nodes: &RolloutProgress) -> Phase {
@@ -91,7 +96,7 @@ pub fn phase_of(fleet: &Fleet, rollout: &ValidRollout, nodes: &RolloutProgress) 
         Phase::Complete
     } else if rollout.spec.paused {
         Phase::Paused
-    } else if failures(fleet, rollout, nodes) > rollout.spec.failure_limit as usize {
+    } else if failures(fleet, rollout, nodes).len() > rollout.spec.failure_limit as usize {
         Phase::Halted
     } else if counts.in_progress > 0 {
         Phase::InProgress

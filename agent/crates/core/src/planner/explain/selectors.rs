@@ -24,16 +24,19 @@ struct Miss {
 pub fn warnings(fleet: &Fleet, rollout: &ValidRollout) -> Vec<String> {
     let own = &rollout.spec.node_selector;
     let mut warnings = Vec::new();
-    if fleet.nodes.values().any(|node| own.matches(&node.labels)) {
+    let selects_any =
+        |selector: &Selector| fleet.nodes.values().any(|node| selector.matches(&node.labels));
+    if selects_any(own) {
         warnings.extend(wrong_case(fleet, "the nodeSelector", own));
     } else {
-        let misses = misses(fleet, own).into_iter().map(|miss| miss.description);
-        let cause = match join(misses, "; ") {
-            _ if fleet.nodes.is_empty() => "the cluster has none".to_owned(),
-            cause if cause.is_empty() => "none meets all of its terms".to_owned(),
-            cause => cause,
-        };
-        warnings.push(format!("The nodeSelector selects no node: {cause}."));
+        warnings.push(format!("The nodeSelector selects no node: {}.", why_none(fleet, own)));
+    }
+    let of_canaries = rollout.spec.canary.as_ref().map(|canary| &canary.node_selector);
+    if let Some(selector) = of_canaries.filter(|selector| !selects_any(selector)) {
+        warnings.push(format!(
+            "The canary's nodeSelector selects no node: {}.",
+            why_none(fleet, selector)
+        ));
     }
     for compartment in &rollout.spec.compartments {
         let subject = format!("the compartment {}", compartment.name);
@@ -44,6 +47,14 @@ pub fn warnings(fleet: &Fleet, rollout: &ValidRollout) -> Vec<String> {
         warnings.extend(wrong_case(fleet, &subject, &budget.spec.node_selector));
     }
     warnings
+}
+
+fn why_none(fleet: &Fleet, selector: &Selector) -> String {
+    match join(misses(fleet, selector).into_iter().map(|miss| miss.description), "; ") {
+        _ if fleet.nodes.is_empty() => "the cluster has none".to_owned(),
+        cause if cause.is_empty() => "none meets all of its terms".to_owned(),
+        cause => cause,
+    }
 }
 
 /// A label that is merely absent gets no warning here, since its pool may be scaled to zero.

@@ -8,10 +8,11 @@ use super::dry_run::simulation;
 use super::progress::{self, Progress, RolloutProgress};
 use super::slots::Row;
 use super::stored_status::StoredStatus;
-use super::{rollout_status, selectors};
+use super::{revisions, rollout_status, selectors};
 use crate::model::rollout_status::{Batch, Counts, Phase};
 use crate::planner;
 use crate::planner::fleet::Fleet;
+use crate::planner::reason::Reason;
 use crate::planner::validated::ValidRollout;
 
 #[derive(Serialize)]
@@ -39,10 +40,14 @@ pub fn frame<'a>(fleet: &'a Fleet, rollout: &'a ValidRollout) -> Frame<'a> {
     let holders: Vec<_> = holders.map(|holder| Row::of_holder(fleet, holder)).collect();
     let time_left = match status.phase {
         Phase::InProgress | Phase::Waiting => {
-            simulation::run(fleet, rollout, &BTreeSet::new()).time_left
+            let outcome = simulation::run(fleet, rollout, &BTreeSet::new());
+            // Nobody can say when a promotion will come.
+            outcome.time_left.filter(|_| outcome.canaries.is_none())
         }
         Phase::Complete | Phase::Paused | Phase::Halted | Phase::Blocked => None,
     };
+    let mut warnings = selectors::warnings(fleet, rollout);
+    warnings.extend(revisions::unknown_promotion(rollout));
     Frame {
         rollout: name,
         phase: status.phase,
@@ -51,7 +56,7 @@ pub fn frame<'a>(fleet: &'a Fleet, rollout: &'a ValidRollout) -> Frame<'a> {
         waiting_for: if holders.is_empty() { most_urgent(fleet, name, &nodes) } else { None },
         holders,
         seconds_left: time_left.map(|time| time.as_secs()),
-        warnings: selectors::warnings(fleet, rollout),
+        warnings,
         error: None,
     }
 }
@@ -63,8 +68,10 @@ pub(super) fn most_urgent(fleet: &Fleet, rollout: &str, nodes: &RolloutProgress)
         Progress::Queued | Progress::Blocked(_) => 2,
         Progress::Done | Progress::Ignored(_) => 3,
     })?;
-    if matches!(progress, Progress::Done | Progress::Ignored(_)) {
-        return None;
+    match progress {
+        Progress::Done | Progress::Ignored(_) => None,
+        // This is the whole Rollout's wait, and names the nodes that matter.
+        Progress::Waiting(reason @ Reason::Canaries { .. }) => Some(reason.to_string()),
+        _ => Some(format!("{node}: {}", progress::exact_reason(fleet, rollout, node, progress)?)),
     }
-    Some(format!("{node}: {}", progress::exact_reason(fleet, rollout, node, progress)?))
 }

@@ -31,6 +31,7 @@ pub fn next<'a>(
     ledger.startup_taint.clone_from(&fleet.tainting.startup_key);
     ledger.alert_after = fleet.alert_after;
     ledger.holds.retain(|_, hold| fleet.now.0 < hold.until);
+    ledger.forgotten.retain(|rollout, count| *count > 0 && !fleet.is_deleted(rollout));
     gpu_time::record(fleet, &mut ledger);
     record_terms(fleet, &mut ledger);
     record_labels(fleet, &mut ledger);
@@ -94,6 +95,9 @@ fn release(context: &Context, awaited: &BTreeSet<u64>) -> Ledger {
     (ledger.set_aside)
         .retain(|slot| !has_recovered(fleet, slot) && fleet.registered_again(slot).is_none());
     ledger.set_aside.retain(|slot| !fleet.is_forgotten(slot));
+    for slot in fleet.ledger.all().filter(|slot| fleet.is_forgotten(slot)) {
+        *ledger.forgotten.entry(slot.rollout.clone()).or_default() += 1;
+    }
     for slot in &mut ledger.set_aside {
         slot.rollout = fleet.failed_rollout(slot).to_owned();
     }
@@ -103,7 +107,7 @@ fn release(context: &Context, awaited: &BTreeSet<u64>) -> Ledger {
         let is_uncordoned = holder.node.is_some_and(|node| node.cordon == node.cordon.released());
         match holder.phase {
             Phase::Closed if holder.is_out_of_service() => ledger.set_aside.push(slot),
-            Phase::Closed if is_uncordoned => record_timing(fleet, &mut ledger, holder),
+            Phase::Closed if is_uncordoned => record_done(fleet, &mut ledger, holder),
             Phase::Lost(_) | Phase::Unreported if slot.leaving && !is_claimable(fleet, &slot) => {
                 ledger.set_aside.push(slot);
             }
@@ -159,12 +163,15 @@ fn set_aside_within_failure_limit(fleet: &Fleet, ledger: &mut Ledger, holder: &H
     }
 }
 
-/// A slot that was never claimed says nothing about how long a job takes.
-fn record_timing(fleet: &Fleet, ledger: &mut Ledger, holder: &Holder) {
+/// A slot that was never claimed says nothing about how long a job takes, or whether nodes survive it.
+fn record_done(fleet: &Fleet, ledger: &mut Ledger, holder: &Holder) {
     if holder.status.is_some_and(|status| status.claim == holder.slot.number) {
         let packages = holder.rollout.spec.packages.iter().map(|package| package.name.to_string());
         let held = fleet.now.since(holder.slot.since);
         ledger.record_timing(holder.rollout_name, packages.collect(), held);
+        if let Some(forgotten) = ledger.forgotten.get_mut(holder.rollout_name) {
+            *forgotten = forgotten.saturating_sub(1);
+        }
     }
 }
 

@@ -187,7 +187,7 @@ impl NotBack {
             }
             _ => write!(
                 f,
-                "if it is fine as it is, run `agent fleet return-to-service {node}`; if it needs a repair or a reboot, run `agent fleet set-aside {node}`"
+                "if it is fine as it is, run `agent fleet return-to-service {node}`; if it needs a repair, a reboot or a rollback, run `agent fleet set-aside {node}`"
             ),
         }
     }

@@ -1,5 +1,6 @@
 //! Which Rollouts a NodeState carries, and which of them the node may start.
 
+use super::batches;
 use super::queue::Queue;
 use super::scheduler::Scheduler;
 use super::stops::Start;
@@ -53,8 +54,12 @@ pub fn work_for(
         };
         // Even `prepare` runs new scripts, so no other node is sent them ahead of a promotion.
         let is_for_canaries = !status.under_way
-            && scheduler.context.holder(name, node).is_none()
-            && scheduler.must_be_canary(rollout, name, node);
+            && batches::of_canaries(fleet, &scheduler.batches, rollout, name, node).is_some_and(
+                |canaries| {
+                    !canaries.members.contains_key(name)
+                        || scheduler.context.holder(name, node).is_none()
+                },
+            );
         let is_stopped = blocked_reason.is_some()
             || scheduler.stops.of(rollout, start).is_some()
             || (is_for_canaries && scheduler.is_behind_canaries(rollout, name, node));

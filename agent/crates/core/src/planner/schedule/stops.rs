@@ -161,10 +161,13 @@ fn count_failures(context: &Context, batches: &[Batch]) -> BTreeMap<String, u32>
 /// For a node that has failed or is lost: whether that was on packages that the Rollout has since been
 /// rolled back from. A rollback counts only its own failures.
 pub fn failed_before_rollback(fleet: &Fleet, rollout: &ValidRollout, name: &str) -> bool {
+    // A node that is set aside prepares the rollback and asks for a slot, and has not tried it yet.
+    let has_tried = |status: &Status| {
+        let state = rollout.current_job(status).map(|job| job.state);
+        matches!(state, Some(JobState::Running | JobState::Failed)) || rollout.is_done(status)
+    };
     let status = fleet.states.get(name).and_then(|state| state.status.as_ref());
-    rollout.is_rollback()
-        && status
-            .is_some_and(|status| rollout.current_job(status).is_none() && !rollout.is_done(status))
+    rollout.is_rollback() && status.is_some_and(|status| !has_tried(status))
 }
 
 /// The Rollout whose `prepare` has failed on the node. That happens before the node has any slot.

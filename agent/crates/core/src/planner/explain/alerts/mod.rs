@@ -9,11 +9,12 @@ mod caps;
 mod overdue;
 
 pub use self::alert::{Alert, AlertKind};
-use super::progress::{Progress, RolloutProgress};
+use super::progress::RolloutProgress;
 use super::rollout_status;
 use crate::model::rollout_status::Phase;
 use crate::planner::Plan;
 use crate::planner::fleet::Fleet;
+use crate::planner::steering::Rollback;
 use crate::planner::validated::ValidRollout;
 use crate::text::first_few;
 
@@ -32,11 +33,7 @@ fn halt(fleet: &Fleet, rollout: &ValidRollout, nodes: &RolloutProgress) -> Optio
     if rollout_status::phase_of(fleet, rollout, nodes) != Phase::Halted {
         return None;
     }
-    let failed = nodes.iter().filter_map(|(name, progress)| match progress {
-        Progress::Failed(reason) | Progress::Lost(reason) => Some((*name, reason)),
-        _ => None,
-    });
-    let failed: Vec<_> = failed.collect();
+    let failed = rollout_status::failures(fleet, rollout, nodes);
     let (first, reason) = failed.first()?;
     let (name, limit) = (rollout.name(), rollout.spec.failure_limit);
     let names = first_few(failed.iter().map(|(name, _)| name), caps::NODES_NAMED);
@@ -44,13 +41,18 @@ fn halt(fleet: &Fleet, rollout: &ValidRollout, nodes: &RolloutProgress) -> Optio
     let slots = fleet.ledger.all().filter(|slot| {
         slot.rollout == name && failed.binary_search_by_key(&&*slot.node, |(name, _)| name).is_ok()
     });
+    let rollback = if Rollback::is_on_offer(rollout) {
+        format!(". If the packages are at fault, run `agent fleet rollback {name}`")
+    } else {
+        String::new()
+    };
     Some(Alert {
         kind: AlertKind::RolloutHalted,
         rollout: Some(name.to_owned()),
         nodes: failed.iter().map(|(name, _)| (*name).to_owned()).collect(),
         since: slots.map(|slot| slot.since).max(),
         message: format!(
-            "the Rollout {name} is halted, with failureLimit {limit} and {} failed or lost ({names}); on {first}, {reason}",
+            "the Rollout {name} is halted, with failureLimit {limit} and {} failed or lost ({names}); on {first}, {reason}{rollback}",
             failed.len()
         ),
     })

@@ -110,7 +110,7 @@ fn overdue_step(fleet: &Fleet, name: &str, state: &State) -> Option<Alert> {
     }
     let rollout = &status.job.as_ref()?.rollout;
     let what = format!(
-        "has a step of {rollout} that is past its timeout: {}",
+        "has a step of {rollout} that is past its timeout: {}, as does `agent fleet abort {name}`",
         Reason::from_agent(status)?
     );
     let since = status.waiting_until.filter(|timeout| *timeout <= fleet.now);

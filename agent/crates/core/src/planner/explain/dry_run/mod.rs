@@ -136,7 +136,11 @@ pub fn report(
     warnings.extend(cordon_warning(&cordoned, &rows));
     warnings.extend(silence_warning(&silent, &rows));
     warnings.extend(spec_warnings(fleet, rollout, undrainable));
-    warnings.extend(super::revisions::warnings(rollout, outcome.canaries.as_deref()));
+    warnings.extend(super::revisions::warnings(
+        rollout,
+        outcome.canaries.as_deref(),
+        !outcome.batches.is_empty(),
+    ));
     let drained = going.iter().filter(|name| work.get(*name).is_some_and(|work| work.drains));
     let gpus_of = |name: &&str| {
         let status = fleet.states.get(*name).and_then(|state| state.status.as_ref());

@@ -24,6 +24,7 @@ use crate::planner::reason::{Limit, Reason};
 #[serde(rename_all = "snake_case")]
 #[strum(serialize_all = "snake_case")]
 pub enum Kind {
+    NoController,
     /// A Rollout or a Budget cannot be used.
     Invalid,
     /// A fleet-wide cap is reached.
@@ -71,6 +72,11 @@ impl Item {
     fn in_rollout(self, rollout: &str) -> Self {
         Self { rollout: Some(rollout.to_owned()), ..self }
     }
+}
+
+pub fn no_controller(commands: &Commands) -> Item {
+    let message = "no controller leads, so no node is given work or a slot".to_owned();
+    Item::new(Kind::NoController, message, commands.cluster_doctor())
 }
 
 /// The most urgent first. A node has at most one item, so that one fault is not told many times.
@@ -133,20 +139,22 @@ fn of_alerts(fleet: &Fleet, plan: &Plan, commands: &Commands) -> impl Iterator<I
     alerts::firing(fleet, plan).into_iter().filter_map(
         |Alert { kind, rollout, nodes, message, .. }| {
             let first = nodes.first()?;
-            let item = |kind, verb| Item::new(kind, message, commands.fleet(&[verb, first]));
+            let item =
+                |kind, message, verb| Item::new(kind, message, commands.fleet(&[verb, first]));
+            // Such a message starts with its node, which an item has apart.
+            let overdue =
+                |verb| item(Kind::Overdue, message.replacen(first, "it", 1), verb).on(first);
             let item = match kind {
                 // The Rollout's own row shows a halt, and each node that caused it has an item.
                 AlertKind::RolloutHalted => return None,
-                AlertKind::StepOverdue => item(Kind::Overdue, "logs").on(first),
-                AlertKind::SlotOverdue | AlertKind::DrainStuck => {
-                    item(Kind::Overdue, "why").on(first)
-                }
+                AlertKind::StepOverdue => overdue("logs"),
+                AlertKind::SlotOverdue | AlertKind::DrainStuck => overdue("why"),
                 AlertKind::RepairsStopped
                 | AlertKind::SelfTestsStopped
                 | AlertKind::TaintLimit
                 | AlertKind::QuarantineLimit
                 | AlertKind::SlurmDrainLimit
-                | AlertKind::PowerCycleLimit => item(Kind::Limit, "why"),
+                | AlertKind::PowerCycleLimit => item(Kind::Limit, message, "why"),
             };
             Some(Item { rollout, ..item })
         },
@@ -224,6 +232,12 @@ fn of_node(
     if let Some(cause) = status.and_then(|status| status.needs_person.clone()) {
         let reason = Reason::NeedsOperator { node: name.to_owned(), cause };
         return Some(Item::of_reason(Kind::Unrepaired, &reason, history()));
+    }
+    if let Some(status) = status.filter(|status| status.waiting_code == Some(WaitCode::Secret))
+        && cause != Cause::Silent
+        && let Some(reason) = Reason::from_agent(status)
+    {
+        return Some(Item::of_reason(Kind::Blocked, &reason, commands.fleet(&["why", name])));
     }
     let worst_finding = || {
         let finding = status.and_then(|status| status.health.as_ref()?.findings.first());

@@ -15,6 +15,10 @@ impl Commands {
         self.for_cluster("agent fleet", arguments)
     }
 
+    pub fn cluster_doctor(&self) -> String {
+        self.for_cluster("agent doctor", &["--cluster"])
+    }
+
     pub fn kubectl(&self, arguments: &[&str]) -> String {
         self.for_cluster("kubectl", arguments)
     }

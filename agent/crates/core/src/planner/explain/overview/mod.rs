@@ -122,6 +122,11 @@ impl Overview {
         Self { nodes, rollouts, attention }
     }
 
+    /// For when no controller leads, which a [`Fleet`] does not show.
+    pub fn note_no_controller(&mut self, commands: &Commands) {
+        self.attention.insert(0, attention::no_controller(commands));
+    }
+
     /// The report on the nodes that `picks` chooses. It leaves out a Rollout that selects only others.
     pub fn report(&self, fleet: &Fleet, picks: impl Fn(&str, &Node) -> bool) -> Report<'_> {
         let is_picked = |name: &str| {

@@ -96,6 +96,7 @@ fn a_node_needs_an_operator_once_and_not_after_one_has_quarantined_it() {
         [
             "failed: agent fleet retry failed",
             "lost: agent fleet set-aside lost",
+            "overdue: agent fleet why maintenance",
             "hardware: agent fleet history hardware",
             "down: kubectl describe node down",
             "silent: kubectl get pods -A --field-selector 'spec.nodeName=silent'",
