@@ -109,11 +109,12 @@ fn a_node_that_quarantines_itself_in_a_job_stays_cordoned_until_the_cap_has_answ
 }
 
 /// These seeds bring about a second reboot command over a new fault, a node that quarantines itself
-/// again beyond the cap, and an edit while a failed job waits for the slot for a reboot.
+/// again beyond the cap, an edit while a failed job waits for the slot for a reboot, a canary that
+/// finishes while it is set aside, and a grant before an edit is on record.
 #[test]
 fn rare_seeds_keep_the_promises() {
     let basic = [1326, 2194, 3060].map(|seed| Scenario::basic(seed, &mut Rng::with_seed(seed)));
-    for scenario in basic.into_iter().chain([626, 2262].map(Scenario::draw)) {
+    for scenario in basic.into_iter().chain([626, 2262, 2211, 3907].map(Scenario::draw)) {
         if let Err(violation) = run::run(&scenario, &mut Trace::off()) {
             panic!("seed {}: {violation}", scenario.seed);
         }

@@ -13,6 +13,7 @@ use crate::planner::fleet::{Fleet, Node, State};
 use crate::planner::new_nodes;
 use crate::planner::power::records;
 use crate::planner::quarantine;
+use crate::planner::recording;
 use crate::planner::writes::Write;
 
 /// How many of its past slots a NodeState lists.
@@ -231,6 +232,13 @@ fn wanted_grant(context: &Context, holder: &Holder, stored: Option<&Grant>) -> O
     // Waiting for the cordon and for the first list of pods saves a write.
     if delivered.is_none()
         && (!holder.has_wanted_cordon() || (is_being_drained && holder.drain.is_none()))
+    {
+        return None;
+    }
+    // Until an edit is on record the node has the earlier packages, and would claim the slot for those.
+    if delivered.is_none()
+        && holder.phase == Phase::Granted
+        && recording::is_awaited(context.fleet, &holder.rollout)
     {
         return None;
     }

@@ -39,7 +39,8 @@ pub fn current(fleet: &Fleet, rollout: &ValidRollout) -> Option<Batch> {
 pub fn drop_displaced(context: &Context, batches: &mut [Batch], remaining: &[Slot]) {
     let was_displaced = |holder: &&Holder| {
         holder.phase == Phase::Closed
-            && holder.status.is_some_and(|status| status.claim < holder.slot.number)
+            // A canary that was set aside may finish its job before it claims a second slot.
+            && holder.status.is_some_and(|status| status.claim < holder.slot.number && !holder.rollout.is_done(status))
             && !holder.is_out_of_service()
             && !remaining.iter().any(|slot| slot.number == holder.slot.number)
     };
