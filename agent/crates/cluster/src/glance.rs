@@ -4,9 +4,10 @@
 //! object from etcd, which takes three times as long as an answer from its cache. The cache can lag,
 //! normally by milliseconds, and it does not page, so its answer is asked for compressed.
 
-use std::io::Read;
+use std::fmt::Display;
+use std::io::Write;
 
-use flate2::read::GzDecoder;
+use flate2::write::GzDecoder;
 use futures_util::future::try_join_all;
 use http::HeaderValue;
 use http::header::{ACCEPT_ENCODING, CONTENT_ENCODING};
@@ -61,25 +62,20 @@ async fn cached(client: &Client, kind: Kind) -> Result<Vec<Object>, Error> {
         // A server whose cache is still filling answers only a paged list. Any other refusal comes again.
         return latest(client, kind).await;
     }
-    // The deadline is for each part, so that a slow link is not taken for a dead one.
-    let mut bytes = Vec::new();
-    while let Some(frame) = call(async { body.frame().await.transpose() }).await? {
-        bytes.extend_from_slice(frame.data_ref().map_or(&[], |data| data));
-    }
-    let is_compressed = head.headers.get(CONTENT_ENCODING).is_some_and(|name| name == "gzip");
-    let decoded = spawn_blocking(move || decode(&bytes, is_compressed)).await;
-    decoded.unwrap_or_else(|error| Err(error.into())).map_err(|error| {
+    let unreadable = |error: &dyn Display| {
         Error::Unreadable(format!("the list of {}: {error}", kind.resource().plural))
-    })
-}
-
-fn decode(bytes: &[u8], is_compressed: bool) -> anyhow::Result<Vec<Object>> {
-    let mut inflated = Vec::new();
-    let json = if is_compressed {
-        GzDecoder::new(bytes).read_to_end(&mut inflated)?;
-        &inflated
-    } else {
-        bytes
     };
-    Ok(serde_json::from_slice::<ObjectList<Object>>(json)?.items)
+    let is_compressed = head.headers.get(CONTENT_ENCODING).is_some_and(|name| name == "gzip");
+    // Each part is inflated as it comes, while the server is still encoding the next.
+    let mut json = Vec::new();
+    let mut sink: Box<dyn Write + Send> =
+        if is_compressed { Box::new(GzDecoder::new(&mut json)) } else { Box::new(&mut json) };
+    // The deadline is for each part, so that a slow link is not taken for a dead one.
+    while let Some(frame) = call(async { body.frame().await.transpose() }).await? {
+        let part = frame.data_ref().map_or(&[][..], |data| data);
+        sink.write_all(part).and_then(|()| sink.flush()).map_err(|error| unreadable(&error))?;
+    }
+    drop(sink);
+    let parsed = spawn_blocking(move || serde_json::from_slice::<ObjectList<Object>>(&json)).await;
+    Ok(parsed.map_err(|error| unreadable(&error))?.map_err(|error| unreadable(&error))?.items)
 }
