@@ -51,7 +51,10 @@ fn nodes_and_hosts_add_up_and_each_command_works_as_it_is_printed() {
     );
     assert_has(&items[1], json!({"kind": "silent", "node": "quiet"}));
     let text = cluster.fleet("status").exited(0).stdout;
-    assert_mentions(&text, &["4 nodes, 10 GPUs (3 in Kubernetes, 1 bare metal)", "1/2  1 failed"]);
+    assert_mentions(
+        &text,
+        &["4 nodes, 10 GPUs (3 in Kubernetes, 1 bare metal)", "]  1/2  ", "  1 failed"],
+    );
 
     a.write("fit", "");
     fs::create_dir(cluster.workstation.path("bin")).unwrap();
