@@ -38,9 +38,11 @@ pub fn current(fleet: &Fleet, rollout: &ValidRollout) -> Option<Batch> {
 /// certain that the node has not begun, since a copy of its NodeState may be old.
 pub fn drop_displaced(context: &Context, batches: &mut [Batch], remaining: &[Slot]) {
     let was_displaced = |holder: &&Holder| {
+        // A canary that was set aside may finish its job before it claims a second slot.
+        let has_not_run =
+            |status| !holder.rollout.is_done(status) && status.claim < holder.slot.number;
         holder.phase == Phase::Closed
-            // A canary that was set aside may finish its job before it claims a second slot.
-            && holder.status.is_some_and(|status| status.claim < holder.slot.number && !holder.rollout.is_done(status))
+            && holder.status.is_some_and(has_not_run)
             && !holder.is_out_of_service()
             && !remaining.iter().any(|slot| slot.number == holder.slot.number)
     };

@@ -31,10 +31,8 @@ pub fn of(
             Displacement::RolledBack
         } else if let Some((budget, _)) = windows.find(|(_, opening)| opening.opens().is_some()) {
             Displacement::WindowClosed { budget: budget.name.clone() }
-        } else if has_lost_its_batch(fleet, batches, holder, node, status) {
-            Displacement::BatchesRestarted
-        } else if is_unfit_canary(fleet, batches, holder, node, status) {
-            Displacement::UnfitCanary
+        } else if let Some(cause) = lost_place(fleet, batches, holder, node, status) {
+            cause
         } else if !needs_slot(holder, node, status) {
             Displacement::NoLongerNeeded
         } else {
@@ -44,39 +42,31 @@ pub fn of(
     Some((cause, Duration::ZERO))
 }
 
-/// An edit starts the batches afresh. A slot from before the edit must not let a node skip them.
-fn has_lost_its_batch(
+/// Why a holder that has not begun has no place in its batch: an edit has started the batches afresh,
+/// which a slot from before it must not skip, or the holder is no longer fit to be a canary.
+fn lost_place(
     fleet: &Fleet,
     batches: &[Batch],
     holder: &Holder,
     node: &Node,
     status: &Status,
-) -> bool {
+) -> Option<Displacement> {
+    if status.under_way {
+        return None;
+    }
     let (rollout, name) = (&*holder.rollout, &holder.slot.node);
     let is_member =
         |batch: &Batch| batch.rollout == rollout.name() && batch.members.contains_key(name);
-    if status.under_way {
-        false
-    } else if let Some(canaries) = batches::of_canaries(fleet, batches, rollout, name, node) {
-        !is_member(canaries)
-    } else {
-        batches::position(fleet, batches, rollout, name, node).is_some()
-            && !batches.iter().any(is_member)
+    match batches::of_canaries(fleet, batches, rollout, name, node) {
+        Some(batch) if !is_member(batch) => Some(Displacement::BatchesRestarted),
+        Some(batch) => (!canaries::admits(fleet, rollout, batch, name, node))
+            .then_some(Displacement::UnfitCanary),
+        None => {
+            let needs_batch = batches::position(fleet, batches, rollout, name, node).is_some();
+            (needs_batch && !batches.iter().any(is_member))
+                .then_some(Displacement::BatchesRestarted)
+        }
     }
-}
-
-/// Whether the holder is a canary that has stopped being fit for that, before its job has begun.
-fn is_unfit_canary(
-    fleet: &Fleet,
-    batches: &[Batch],
-    holder: &Holder,
-    node: &Node,
-    status: &Status,
-) -> bool {
-    let (rollout, name) = (&*holder.rollout, &holder.slot.node);
-    !status.under_way
-        && batches::of_canaries(fleet, batches, rollout, name, node)
-            .is_some_and(|batch| !canaries::admits(fleet, rollout, batch, name, node))
 }
 
 fn needs_slot(holder: &Holder, node: &Node, status: &Status) -> bool {
