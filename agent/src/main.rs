@@ -1,5 +1,5 @@
 //! nodekeeper says whether a GPU node's hardware is fit for work, and carries the node through
-//! maintenance, reboots included. `docs/architecture.md` is the map of the code.
+//! maintenance, reboots included. `docs/contribute/architecture.md` is the map of the code.
 //!
 //! This crate is the binary: the command line, the config, the doctor, the daemon's wiring and HTTP.
 

@@ -11,12 +11,17 @@ use super::grammar::Cli;
 /// The README and every page under `docs/`, as one text.
 fn manual() -> String {
     let repository = Path::new(env!("CARGO_MANIFEST_DIR")).join("..");
-    let mut pages = vec![repository.join("README.md")];
-    for folder in ["docs", "docs/install"] {
-        let entries = fs::read_dir(repository.join(folder)).unwrap();
-        pages.extend(entries.map(|entry| entry.unwrap().path()).filter(|path| path.is_file()));
+    text_under(&repository.join("README.md")) + &text_under(&repository.join("docs"))
+}
+
+fn text_under(path: &Path) -> String {
+    if path.is_dir() {
+        fs::read_dir(path).unwrap().map(|entry| text_under(&entry.unwrap().path())).collect()
+    } else if path.extension().is_some_and(|extension| extension == "md") {
+        fs::read_to_string(path).unwrap()
+    } else {
+        String::new()
     }
-    pages.iter().map(|page| fs::read_to_string(page).unwrap()).collect()
 }
 
 /// `None` if `line` is not an `agent` command.

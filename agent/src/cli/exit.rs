@@ -1,4 +1,4 @@
-//! The program's exit codes. Scripts depend on them: see `docs/commands.md`.
+//! The program's exit codes. Scripts depend on them: see `docs/reference/commands.md`.
 
 use std::process::ExitCode;
 

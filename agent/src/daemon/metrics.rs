@@ -1,4 +1,4 @@
-//! The agent's `/metrics`. Names and labels are a contract: see `docs/commands.md`.
+//! The agent's `/metrics`. Names and labels are a contract: see `docs/reference/commands.md`.
 
 use jiff::Timestamp;
 use nodekeeper_core::health::summary::Health;

@@ -15,6 +15,7 @@ fn files_under(folder: &Path) -> Vec<PathBuf> {
 fn pages() -> impl Iterator<Item = (PathBuf, String)> {
     let paths = files_under(&repository().join("docs")).into_iter();
     let read = |path: PathBuf| (path.clone(), fs::read_to_string(path).unwrap());
+    let paths = paths.filter(|path| path.extension().is_some_and(|extension| extension == "md"));
     paths.chain([repository().join("README.md")]).map(read)
 }
 

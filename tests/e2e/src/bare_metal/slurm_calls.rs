@@ -68,7 +68,7 @@ fn the_end_of_the_last_job_on_a_mixed_node_is_noticed(release: Release) {
     machine.await_trace(2);
 }
 
-/// Prints the figures in docs/bare-metal.md. The first ten minutes are counted apart, since the pauses
+/// Prints the figures in docs/operate/bare-metal.md. The first ten minutes are counted apart, since the pauses
 /// are still growing then.
 #[test]
 #[ignore = "takes 40 minutes"]

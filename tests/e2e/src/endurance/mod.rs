@@ -1,4 +1,4 @@
-//! Long or heavy use must not make the daemon grow. `docs/performance.md` has the long runs.
+//! Long or heavy use must not make the daemon grow. `docs/reference/performance.md` has the long runs.
 
 mod footprint;
 mod heap;

@@ -188,7 +188,7 @@ fn every_rule_links_to_its_own_heading_of_the_runbook() {
     let command = "template CHART --values=values --show-only=templates/monitoring.yaml";
     let rules = cluster.helm(command, &values).exited(0).stdout;
     let page = |name| fs::read_to_string(repository().join("docs").join(name)).unwrap();
-    let (runbook, monitoring) = (page("runbook.md"), page("monitoring.md"));
+    let (runbook, monitoring) = (page("runbook.md"), page("operate/monitoring.md"));
     let rules: Vec<_> = rules.split("- alert: ").skip(1).collect();
     assert_eq!(rules.len(), runbook.matches("### Nodekeeper").count());
     for rule in rules {

@@ -1,4 +1,4 @@
-//! One bad GPU, from its first Xid to its replacement, as `docs/bad-gpu.md` tells it.
+//! One bad GPU, from its first Xid to its replacement, as `docs/start/bad-gpu.md` tells it.
 
 use serde_json::json;
 

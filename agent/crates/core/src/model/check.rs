@@ -1,6 +1,6 @@
 //! The name of every health check, and the groups of checks that other code treats alike.
 //!
-//! The names are public: they appear in JSON, metrics, the config and `docs/checks.md`.
+//! The names are public: they appear in JSON, metrics, the config and `docs/reference/checks.md`.
 
 use serde::{Deserialize, Serialize};
 use strum::{Display, EnumIter, EnumString, IntoEnumIterator};
@@ -355,7 +355,7 @@ mod tests {
 
     #[test]
     fn the_manual_lists_every_check() {
-        let manual = include_str!("../../../../../docs/checks.md");
+        let manual = include_str!("../../../../../docs/reference/checks.md");
         for check in Check::built_in() {
             assert!(manual.contains(&format!("`{check}`")), "{check}");
         }
