@@ -66,6 +66,9 @@ fn present(tls: &mut rustls::ClientConfig, identity: &Identity) -> anyhow::Resul
 fn dialer(proxy: Option<&Uri>, tls: &rustls::ClientConfig) -> anyhow::Result<Dialer> {
     let mut tcp = HttpConnector::new();
     tcp.enforce_http(false);
+    // With Nagle's algorithm, a request that follows the TLS handshake waits 40 ms for the server's
+    // delayed acknowledgement.
+    tcp.set_nodelay(true);
     let Some(proxy) = proxy else {
         return Ok(Dialer::new(tcp.map_response(MaybeHttpsStream::Http).map_err(BoxError::from)));
     };
