@@ -1,4 +1,5 @@
-//! Long or heavy use must not make the daemon grow. `docs/reference/performance.md` has the long runs.
+//! Long or heavy use must not make the daemon grow.
+//! `docs/contribute/long-runs.md` has the long form.
 
 mod footprint;
 mod heap;

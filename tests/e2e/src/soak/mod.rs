@@ -1,5 +1,5 @@
 //! Runs job after job on the real binary while its processes are killed at seeded moments, its host
-//! boots, its disk fills and its clock jumps. `docs/reference/performance.md` has the long form.
+//! boots, its disk fills and its clock jumps. `docs/contribute/long-runs.md` has the long form.
 //!
 //! A seed fixes the disruptions and the pauses between them, but not how far the agent gets in
 //! each.

@@ -3,9 +3,9 @@
 //!
 //! A seed draws a [`Scenario`] of disturbances. The [`promises`], and those on [`quarantines`],
 //! [`self_tests`], [`power_cycles`] and [`revisions`], are checked after every step.
-//! Once the disturbances have stopped, an [`operator`] who goes only by
-//! each reason's code must be able to bring every node back to service. `docs/contribute/testing.md` says how
-//! to run more seeds, or one.
+//! Once the disturbances have stopped, an [`operator`] who goes only by each reason's code must be
+//! able to bring every node back to service. `docs/contribute/long-runs.md` says how to run more
+//! seeds, or one.
 //!
 //! | Model of | In | Calls the real |
 //! |---|---|---|
