@@ -8,7 +8,7 @@ use nodekeeper_core::model::time::Moment;
 use nodekeeper_core::planner::explain::faults::groups::{Affected, Group, GroupBy, Grouping};
 use nodekeeper_core::planner::explain::faults::ranking::{GpuRow, NodeRow};
 use nodekeeper_core::planner::explain::faults::reporting::Gaps;
-use nodekeeper_core::planner::explain::faults::tally::{FaultCount, Tally};
+use nodekeeper_core::planner::explain::faults::totals::{FaultCount, Totals};
 use nodekeeper_core::planner::explain::faults::{self, Report};
 use nodekeeper_core::text::{brief, count, first_few, join};
 
@@ -92,7 +92,7 @@ fn top_rows(titles: &[&str], rows: impl ExactSizeIterator<Item = Vec<Cell>>, top
 }
 
 fn node_row(node: &NodeRow, now: Moment) -> Vec<Cell> {
-    [plain(node.name)].into_iter().chain(tally_cells(&node.tally, now)).collect()
+    [plain(node.name)].into_iter().chain(totals_cells(&node.totals, now)).collect()
 }
 
 fn gpu_row(gpu: &GpuRow, now: Moment) -> Vec<Cell> {
@@ -107,12 +107,12 @@ fn gpu_row(gpu: &GpuRow, now: Moment) -> Vec<Cell> {
         plain(node),
         plain(format!("{}{replaced}", gpu.device.unwrap_or("-"))),
     ];
-    place.into_iter().chain(tally_cells(&gpu.tally, now)).collect()
+    place.into_iter().chain(totals_cells(&gpu.totals, now)).collect()
 }
 
-fn tally_cells(tally: &Tally, now: Moment) -> [Cell; 4] {
-    let latest = match tally.last_began {
-        _ if tally.active => cell("active", if tally.fatal > 0 { BAD } else { WARY }),
+fn totals_cells(totals: &Totals, now: Moment) -> [Cell; 4] {
+    let latest = match totals.last_began {
+        _ if totals.active => cell("active", if totals.fatal > 0 { BAD } else { WARY }),
         Some(began) => plain(format!("{} ago", brief(now.since(began)))),
         None => plain("-"),
     };
@@ -120,8 +120,8 @@ fn tally_cells(tally: &Tally, now: Moment) -> [Cell; 4] {
         1 => fault.name.clone(),
         times => format!("{} ({times})", fault.name),
     };
-    let faults = first_few(tally.faults.iter().map(name), FAULTS_NAMED);
-    [plain(tally.fatal), plain(tally.warnings), latest, plain(faults)]
+    let faults = first_few(totals.faults.iter().map(name), FAULTS_NAMED);
+    [plain(totals.fatal), plain(totals.warnings), latest, plain(faults)]
 }
 
 fn group_row(group: &Group) -> Vec<Cell> {
@@ -138,7 +138,7 @@ fn group_row(group: &Group) -> Vec<Cell> {
         plain(group.size),
         affected(group.with_fatal),
         affected(group.with_warnings),
-        plain(group.tally.fatal),
+        plain(group.totals.fatal),
         plain(format!("{:.2}", group.fatal_per_node)),
         plain(worst.unwrap_or_default()),
     ]

@@ -48,8 +48,8 @@ pub fn answer(fleet: &Fleet, name: &str, state: &State) -> Option<FaultDrain> {
     let drains = &fleet.ledger.fault_drains;
     let allowed = drains.hosts.contains(name);
     let is_refused = !allowed && drains.is_full && is_faulty(status);
-    let standing = state.spec.refused_drain_until();
-    let until = standing.filter(|until| until.since(fleet.now) > REFUSAL_LIFETIME / 2);
+    let current = state.spec.refused_drain_until();
+    let until = current.filter(|until| until.since(fleet.now) > REFUSAL_LIFETIME / 2);
     let refused_until = is_refused.then(|| until.unwrap_or(fleet.now.plus(REFUSAL_LIFETIME)));
     Some(FaultDrain { allowed, refused_until })
 }

@@ -110,11 +110,12 @@ impl History {
             let latest = self.recorded.iter().rfind(|other| other.digest == revision.digest);
             latest.is_some_and(|latest| latest.number == revision.number)
         };
-        let standing = self.recorded.iter().filter(is_latest_of_its_packages).filter(|revision| {
-            current.is_none_or(|current| current.digest != revision.digest)
-                && self.withdrawn_by(revision).is_none()
-        });
-        standing.max_by_key(|revision| (was_released(revision), revision.number))
+        let candidates =
+            self.recorded.iter().filter(is_latest_of_its_packages).filter(|revision| {
+                current.is_none_or(|current| current.digest != revision.digest)
+                    && self.withdrawn_by(revision).is_none()
+            });
+        candidates.max_by_key(|revision| (was_released(revision), revision.number))
     }
 
     /// The oldest revision, if there are too many. A run of failed edits does not push out the one

@@ -80,12 +80,12 @@ impl SelfTest {
         let mut stop = std::pin::pin!(stop);
         let mut probe = NvmlProbe::new(Prober::lock_file(&self.state_dir));
         let bus = bus::read(&self.host.sysfs);
-        let obstacle = |nvml: &NvmlFacts| {
+        let why_not_run = |nvml: &NvmlFacts| {
             subject::unreadable(nvml, &bus).or_else(|| subject::busy_gpu(nvml, 0).map(judge::busy))
         };
         let nvml = unless(&mut stop, self.read_nvml(&mut probe)).await?;
-        if let Some(obstacle) = obstacle(&nvml) {
-            return Ok(Report::new(vec![obstacle]).into());
+        if let Some(not_run) = why_not_run(&nvml) {
+            return Ok(Report::new(vec![not_run]).into());
         }
         let product = machine::product(&self.host.sysfs);
         let subjects = Subjects::of(&nvml, &bus, &self.health, product.as_deref());
@@ -99,9 +99,9 @@ impl SelfTest {
             if tests.iter().any(|test| test.result == Outcome::Failed) {
                 break;
             }
-            if let Some(obstacle) = obstacle(&unless(&mut stop, self.read_nvml(&mut probe)).await?)
-            {
-                tests.push(obstacle);
+            let nvml = unless(&mut stop, self.read_nvml(&mut probe)).await?;
+            if let Some(not_run) = why_not_run(&nvml) {
+                tests.push(not_run);
                 break;
             }
             on_progress(Progress::Command(&command.name));

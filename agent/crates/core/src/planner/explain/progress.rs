@@ -181,8 +181,8 @@ pub(in crate::planner) fn of_fleet<'a>(
     }
     for (rollout, nodes) in &mut all {
         for (name, progress) in nodes {
-            if let Some(excused) = of_quarantined_failure(fleet, rollout, name, progress) {
-                *progress = excused;
+            if let Some(quarantined) = of_quarantined_failure(fleet, rollout, name, progress) {
+                *progress = quarantined;
             }
         }
     }
@@ -298,7 +298,7 @@ fn of_set_aside(fleet: &Fleet, slot: &Slot, refusals: &Refusals) -> Progress {
     };
     let rollout = fleet.rollout_or_stand_in(&slot.rollout);
     let detail = if !status.under_way {
-        let cause = service::obstacle(fleet, &rollout, slot, node, status);
+        let cause = service::why_not_back(fleet, &rollout, slot, node, status);
         let not_returned =
             cause.map(|cause| Reason::NotReturned { node: slot.node.clone(), cause });
         not_returned.or_else(|| cordon_kept(fleet, slot))

@@ -121,7 +121,7 @@ impl<'a> Holder<'a> {
     fn find_not_back(&self, fleet: &Fleet) -> Option<NotBack> {
         let status = self.status.filter(|status| status.claim >= self.slot.number)?;
         if !status.under_way {
-            return service::obstacle(fleet, &self.rollout, self.slot, self.node?, status);
+            return service::why_not_back(fleet, &self.rollout, self.slot, self.node?, status);
         }
         // An agent that drains its node in Slurm ends its job only once Slurm has the node back.
         let is_resuming = status.waiting_code == Some(WaitCode::SlurmResume);

@@ -145,7 +145,7 @@ fn has_recovered(fleet: &Fleet, slot: &Slot) -> bool {
     let rollout = fleet.rollout_or_stand_in(&slot.rollout);
     !status.under_way
         && state.spec.closed >= slot.number
-        && service::obstacle(fleet, &rollout, slot, node, status).is_none()
+        && service::why_not_back(fleet, &rollout, slot, node, status).is_none()
         && service::tool_under_our_cordon(fleet, &slot.node, node).is_none()
 }
 

@@ -9,7 +9,7 @@ use crate::planner::reason::NotBack;
 use crate::planner::taints::{OUR_PREFIX, SCHEDULING, Taint, UNSCHEDULABLE};
 use crate::planner::validated::ValidRollout;
 
-/// The node as it is now, for [`obstacle`] to compare with later.
+/// The node as it is now, for [`why_not_back`] to compare with later.
 pub fn record(node: &Node) -> NodeBefore {
     NodeBefore {
         up: !node.is_down(),
@@ -19,7 +19,7 @@ pub fn record(node: &Node) -> NodeBefore {
 }
 
 /// The first thing that keeps Kubernetes from using the slot's node as it did at the grant.
-pub fn obstacle(
+pub fn why_not_back(
     fleet: &Fleet,
     rollout: &ValidRollout,
     slot: &Slot,

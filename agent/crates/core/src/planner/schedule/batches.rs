@@ -57,13 +57,14 @@ pub fn position(
     name: &str,
     node: &Node,
 ) -> Option<usize> {
-    let of_canaries = match urgency::of(fleet, rollout, name, node) {
-        Some(Urgency::NewNode) => return None,
-        Some(Urgency::Rollback) => None,
-        None => batches.iter().position(|batch| canaries::is_batch_of(rollout, batch)),
-    };
+    if urgency::of(fleet, rollout, name, node) == Some(Urgency::NewNode) {
+        return None;
+    }
+    if of_canaries(fleet, batches, rollout, name, node).is_some() {
+        return batches.iter().position(|batch| canaries::is_batch_of(rollout, batch));
+    }
     let compartment = rollout.compartment_of(&node.labels);
-    of_canaries.or_else(|| batches.iter().position(|batch| rollout.owns_batch(compartment, batch)))
+    batches.iter().position(|batch| rollout.owns_batch(compartment, batch))
 }
 
 /// The canaries' batch, if that is the one that the node must join.

@@ -11,7 +11,7 @@ use std::str::FromStr;
 use serde::Serialize;
 
 use super::reporting::ReportingNode;
-use super::tally::{Counted, Tally};
+use super::totals::{Counted, Totals};
 use crate::planner::fleet::Fleet;
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
@@ -108,7 +108,7 @@ pub struct Group<'a> {
     /// The node with the most faults, which shows when a group's count is all one node's.
     pub worst_node: Option<WorstNode<'a>>,
     #[serde(flatten)]
-    pub tally: Tally,
+    pub totals: Totals,
 }
 
 /// The nodes of a group that had a fault.
@@ -147,7 +147,7 @@ pub(super) fn group<'a>(nodes: &[ReportingNode<'a>], by: &GroupBy) -> Grouping<'
     groups.sort_by(|a, b| {
         (b.with_fatal.lowest_rate.total_cmp(&a.with_fatal.lowest_rate))
             .then(b.with_warnings.lowest_rate.total_cmp(&a.with_warnings.lowest_rate))
-            .then_with(|| a.tally.rank().cmp(&b.tally.rank()))
+            .then_with(|| a.totals.rank().cmp(&b.totals.rank()))
     });
     Grouping { by: by.clone(), groups }
 }
@@ -156,25 +156,25 @@ impl<'a> Group<'a> {
     #[expect(clippy::cast_precision_loss, reason = "a rate needs no more than a few digits")]
     fn new(value: Option<String>, size: usize, members: &[Member<'a>]) -> Self {
         let faulty = members.iter().filter(|(_, faults)| !faults.is_empty());
-        let faulty: Vec<_> = faulty.map(|(name, faults)| (*name, Tally::of(faults))).collect();
-        let affected = |count: fn(&Tally) -> u64| {
-            Affected::new(faulty.iter().filter(|(_, tally)| count(tally) > 0).count(), size)
+        let faulty: Vec<_> = faulty.map(|(name, faults)| (*name, Totals::of(faults))).collect();
+        let affected = |count: fn(&Totals) -> u64| {
+            Affected::new(faulty.iter().filter(|(_, totals)| count(totals) > 0).count(), size)
         };
-        let worst = faulty.iter().min_by_key(|(_, tally)| tally.rank());
+        let worst = faulty.iter().min_by_key(|(_, totals)| totals.rank());
         let all: Vec<_> = members.iter().flat_map(|(_, faults)| faults).copied().collect();
-        let tally = Tally::of(&all);
+        let totals = Totals::of(&all);
         Self {
             value,
             size,
-            with_fatal: affected(|tally| tally.fatal),
-            with_warnings: affected(|tally| tally.warnings),
-            fatal_per_node: tally.fatal as f64 / size as f64,
-            worst_node: worst.map(|&(name, Tally { fatal, warnings, .. })| WorstNode {
+            with_fatal: affected(|totals| totals.fatal),
+            with_warnings: affected(|totals| totals.warnings),
+            fatal_per_node: totals.fatal as f64 / size as f64,
+            worst_node: worst.map(|&(name, Totals { fatal, warnings, .. })| WorstNode {
                 name,
                 fatal,
                 warnings,
             }),
-            tally,
+            totals,
         }
     }
 }

@@ -3,23 +3,23 @@
 //! | Module | Owns |
 //! |---|---|
 //! | [`reporting`] | which nodes count, and which may have faults that are missing |
-//! | [`tally`] | the sums that every row has |
+//! | [`totals`] | the sums that every row has |
 //! | [`ranking`] | the rows for nodes and GPUs |
 //! | [`groups`] | the rows for faults, drivers and labels, with their rates |
 
 pub mod groups;
 pub mod ranking;
 pub mod reporting;
-pub mod tally;
 #[cfg(test)]
 mod tests;
+pub mod totals;
 
 use serde::Serialize;
 
 use self::groups::{GroupBy, Grouping, UnknownLabel};
 use self::ranking::{GpuRow, NodeRow};
 use self::reporting::{Gaps, Summaries};
-use self::tally::Counted;
+use self::totals::Counted;
 use crate::model::finding::Severity;
 use crate::model::period::Period;
 use crate::model::time::Moment;

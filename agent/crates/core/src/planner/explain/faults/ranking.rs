@@ -5,14 +5,14 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::Serialize;
 
 use super::reporting::ReportingNode;
-use super::tally::{Counted, Tally};
+use super::totals::{Counted, Totals};
 use crate::model::check::Component;
 
 #[derive(Debug, Serialize)]
 pub struct NodeRow<'a> {
     pub name: &'a str,
     #[serde(flatten)]
-    pub tally: Tally,
+    pub totals: Totals,
 }
 
 #[derive(Debug, Serialize)]
@@ -28,7 +28,7 @@ pub struct GpuRow<'a> {
     /// The other nodes in which it had a fault.
     pub other_nodes: BTreeSet<&'a str>,
     #[serde(flatten)]
-    pub tally: Tally,
+    pub totals: Totals,
 }
 
 /// What tells one GPU from another. Only a GPU that was never identified goes by its place.
@@ -57,10 +57,10 @@ pub(super) fn nodes<'a>(nodes: &[ReportingNode<'a>]) -> Vec<NodeRow<'a>> {
     let row = |node: &ReportingNode<'a>| {
         let own: Vec<_> =
             node.faults.iter().filter(|fault| !fault.entry.replaced).copied().collect();
-        (!own.is_empty()).then(|| NodeRow { name: node.name, tally: Tally::of(&own) })
+        (!own.is_empty()).then(|| NodeRow { name: node.name, totals: Totals::of(&own) })
     };
     let mut rows: Vec<_> = nodes.iter().filter_map(row).collect();
-    rows.sort_by_key(|row| row.tally.rank());
+    rows.sort_by_key(|row| row.totals.rank());
     rows
 }
 
@@ -72,7 +72,7 @@ pub(super) fn gpus<'a>(nodes: &[ReportingNode<'a>]) -> Vec<GpuRow<'a>> {
         }
     }
     let mut rows: Vec<_> = by_gpu.values().filter_map(|faults| gpu_row(faults)).collect();
-    rows.sort_by_key(|row| row.tally.rank());
+    rows.sort_by_key(|row| row.totals.rank());
     rows
 }
 
@@ -86,6 +86,6 @@ fn gpu_row<'a>(faults: &[Counted<'a>]) -> Option<GpuRow<'a>> {
         device: latest.entry.device.as_deref(),
         replaced: latest.entry.replaced,
         other_nodes: nodes.filter(|node| *node != latest.node).collect(),
-        tally: Tally::of(faults),
+        totals: Totals::of(faults),
     })
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::Serialize;
 
-use super::tally::Counted;
+use super::totals::Counted;
 use crate::model::fault_summary::FaultSummary;
 use crate::model::selection::Labels;
 use crate::model::time::Moment;

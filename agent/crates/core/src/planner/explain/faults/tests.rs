@@ -80,7 +80,7 @@ impl Cluster {
 
     fn ranking(&self, days: u64) -> Vec<(&str, u64, u64)> {
         let nodes = self.report(days, &[]).nodes;
-        nodes.iter().map(|row| (row.name, row.tally.fatal, row.tally.warnings)).collect()
+        nodes.iter().map(|row| (row.name, row.totals.fatal, row.totals.warnings)).collect()
     }
 }
 
@@ -103,7 +103,8 @@ fn a_fault_from_before_the_period_counts_if_it_lasted_into_it() {
         cluster.add(name, &[Entry { ended_at: ended, ..xid(name, &[60, 50]) }]);
     }
     assert_eq!(cluster.ranking(30), [("dead", 1, 0), ("late", 1, 0)]);
-    let active: Vec<_> = cluster.report(30, &[]).nodes.iter().map(|row| row.tally.active).collect();
+    let active: Vec<_> =
+        cluster.report(30, &[]).nodes.iter().map(|row| row.totals.active).collect();
     assert_eq!(active, [true, false]);
 }
 
@@ -115,7 +116,7 @@ fn a_gpu_keeps_its_faults_when_it_is_replaced_or_moved() {
     cluster.add("b", &[xid("moved", &[3]), warning(Check::NicErrors, &[1])]);
     cluster.add("c", &[removed(xid("returned", &[7, 6]))]);
     let row = |gpu: &GpuRow| {
-        json!([gpu.serial, gpu.node, gpu.replaced, gpu.other_nodes, gpu.tally.fatal])
+        json!([gpu.serial, gpu.node, gpu.replaced, gpu.other_nodes, gpu.totals.fatal])
     };
     let expected = json!([
         ["serial of moved", "b", false, ["a"], 3],

@@ -32,7 +32,7 @@ impl<'a> Counted<'a> {
 
 #[derive(Debug, Default, Serialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Tally {
+pub struct Totals {
     pub fatal: u64,
     pub warnings: u64,
     /// One of the faults has not ended.
@@ -51,21 +51,21 @@ pub struct FaultCount {
     pub occurrences: u64,
 }
 
-impl Tally {
+impl Totals {
     pub(super) fn of(counted: &[Counted]) -> Self {
-        let mut tally = Self::default();
+        let mut totals = Self::default();
         let mut by_name = BTreeMap::<_, u64>::new();
         for fault in counted {
-            let sum = if fault.entry.is_fatal() { &mut tally.fatal } else { &mut tally.warnings };
+            let sum = if fault.entry.is_fatal() { &mut totals.fatal } else { &mut totals.warnings };
             *sum += fault.occurrences;
-            tally.active |= fault.entry.ended_at.is_none();
-            tally.last_began = tally.last_began.max(Some(fault.entry.last_began()));
+            totals.active |= fault.entry.ended_at.is_none();
+            totals.last_began = totals.last_began.max(Some(fault.entry.last_began()));
             *by_name.entry((fault.name(), fault.entry.severity)).or_default() += fault.occurrences;
         }
         let row = |((name, severity), occurrences)| FaultCount { name, severity, occurrences };
-        tally.faults = by_name.into_iter().map(row).collect();
-        tally.faults.sort_by_key(|fault| (fault.severity, Reverse(fault.occurrences)));
-        tally
+        totals.faults = by_name.into_iter().map(row).collect();
+        totals.faults.sort_by_key(|fault| (fault.severity, Reverse(fault.occurrences)));
+        totals
     }
 
     /// A key that sorts the worst first. No number of warnings outweighs a fatal fault.
