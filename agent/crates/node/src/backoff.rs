@@ -1,4 +1,4 @@
-//! Pauses between retries, within the limits of [`nodekeeper_core::backoff`].
+//! Pauses between retries, by default within the limits of [`nodekeeper_core::backoff`].
 
 use std::time::Duration;
 
@@ -10,13 +10,15 @@ pub struct Backoff(ExponentialBackoff);
 
 impl Default for Backoff {
     fn default() -> Self {
-        Self::starting_at(FIRST_BASE)
+        Self::between(FIRST_BASE, MAX_BASE)
     }
 }
 
 impl Backoff {
-    pub fn starting_at(base: Duration) -> Self {
-        let pauses = ExponentialBuilder::new().with_min_delay(base).with_max_delay(MAX_BASE);
+    /// The base doubles from `first` to `longest`. Each pause adds a random part to it, so that a
+    /// fleet whose agents started together does not call in step.
+    pub fn between(first: Duration, longest: Duration) -> Self {
+        let pauses = ExponentialBuilder::new().with_min_delay(first).with_max_delay(longest);
         Self(pauses.with_jitter().without_max_times().build())
     }
 

@@ -3,7 +3,6 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use backon::{BackoffBuilder, ExponentialBackoff, ExponentialBuilder};
 use tokio::sync::{Notify, watch};
 use tokio::time::sleep;
 
@@ -114,8 +113,8 @@ async fn run<S: Server>(
                     Repeat::WithBackoff => backoff.next_pause(),
                     Repeat::Slowly(longest) => {
                         backoff = Backoff::default();
-                        let pauses = slow_pauses.get_or_insert_with(|| growing_to(longest));
-                        pauses.next().unwrap_or(longest)
+                        let slow = || Backoff::between(FIRST_SLOW_PAUSE, longest);
+                        slow_pauses.get_or_insert_with(slow).next_pause()
                     }
                     Repeat::Never => break,
                 };
@@ -127,10 +126,4 @@ async fn run<S: Server>(
             }
         }
     }
-}
-
-/// The jitter keeps a fleet whose agents started together from calling in step.
-fn growing_to(longest: Duration) -> ExponentialBackoff {
-    let pauses = ExponentialBuilder::new().with_min_delay(FIRST_SLOW_PAUSE).with_max_delay(longest);
-    pauses.with_jitter().without_max_times().build()
 }

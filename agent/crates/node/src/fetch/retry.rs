@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use nodekeeper_core::backoff::MAX_BASE;
 use nodekeeper_core::text::{brief, printable};
 
 use super::on_wait::OnWait;
@@ -29,7 +30,7 @@ pub struct Retry<'a> {
 
 impl<'a> Retry<'a> {
     pub fn new(on_wait: OnWait<'a>) -> Self {
-        Self { on_wait, backoff: Backoff::starting_at(FIRST_PAUSE) }
+        Self { on_wait, backoff: Backoff::between(FIRST_PAUSE, MAX_BASE) }
     }
 
     /// Repeats `request` until it succeeds, or fails with an error that is not [`Transient`].
