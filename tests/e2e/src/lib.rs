@@ -2,7 +2,7 @@
 
 #![cfg(test)]
 
-mod rig;
+use rig;
 
 /// Makes two tests of each function that takes a [`Release`](crate::rig::Release).
 macro_rules! on_both_releases {

@@ -1,5 +1,13 @@
 //! A made-up machine for the real binary, with helpers to wait for it and check its output.
 
+#![expect(
+    clippy::expect_used,
+    clippy::indexing_slicing,
+    clippy::panic,
+    clippy::unwrap_used,
+    reason = "a failure of the rig is a failure of the test that uses it"
+)]
+
 mod bmc;
 mod browser;
 mod cluster;
