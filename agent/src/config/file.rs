@@ -9,7 +9,7 @@ use nodekeeper_core::model::document::{or_default, present};
 use nodekeeper_core::model::link::Kubernetes;
 use nodekeeper_core::planner::settings::FleetSettings;
 use nodekeeper_core::selftest::settings::SelfTestSettings;
-use nodekeeper_core::slot::repair::Repair;
+use nodekeeper_core::slot::requests::Repair;
 use nodekeeper_core::text;
 use nodekeeper_node::coordinator::settings::{FleetLock, RebootRequired, Slurm};
 use nodekeeper_node::host::Host;

@@ -15,7 +15,7 @@ use nodekeeper_core::model::document::BadFile;
 use nodekeeper_core::model::link::Kubernetes;
 use nodekeeper_core::planner::settings::FleetSettings;
 use nodekeeper_core::selftest::settings::SelfTestSettings;
-use nodekeeper_core::slot::repair::Repair;
+use nodekeeper_core::slot::requests::Repair;
 use nodekeeper_node::coordinator::settings::{FleetLock, RebootRequired, Slurm};
 use nodekeeper_node::coordinator::slurm::scheduler::Scheduler;
 use nodekeeper_node::host::{Host, document};

@@ -4,7 +4,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use nodekeeper_core::health::summary::Health;
-use nodekeeper_core::slot::repair::Repair;
+use nodekeeper_core::slot::requests::Repair;
 use nodekeeper_core::text::{self, count};
 use nodekeeper_node::gpu_reset::smi::{self, NvidiaSmi};
 use nodekeeper_node::host::Host;

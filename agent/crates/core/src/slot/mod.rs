@@ -13,7 +13,7 @@
 //! | [`slurm_request`], [`slurm_drain`] | what to ask Slurm and how often, and which moves its answer allows |
 //! | [`slurm_script`] | whether a Prolog refuses a job |
 //! | [`fault_drain`] | whether the controller lets a faulty host drain itself in Slurm |
-//! | [`repair`] | when the node requests a repair or a reboot |
+//! | [`requests`], [`self_test`] | when the node requests a repair, a reboot or a self-test |
 //! | [`quarantine`] | when the node quarantines itself, and when that ends without a release |
 //! | [`hold`] | that nothing begins during an operator's hold |
 
@@ -26,8 +26,8 @@ pub mod hold;
 pub mod kubernetes;
 pub mod pruned;
 pub mod quarantine;
-pub mod repair;
 pub mod report;
+pub mod requests;
 pub mod self_test;
 pub mod slurm;
 pub mod slurm_drain;

@@ -24,7 +24,7 @@ use nodekeeper_core::model::time::{Now, Uptime};
 use nodekeeper_core::slot::coordinator::Coordinator;
 use nodekeeper_core::slot::hold::Holds;
 use nodekeeper_core::slot::kubernetes::{self, Admission, Assignment};
-use nodekeeper_core::slot::repair::{self, Facts, Repair, SelfTestFacts, Sentinel};
+use nodekeeper_core::slot::requests::{self, Facts, Repair, SelfTestFacts, Sentinel};
 use nodekeeper_core::slot::{quarantine, report, self_test};
 
 use crate::api::Api;
@@ -125,7 +125,7 @@ impl Agent {
 
     fn idle_reason(&self, machine: &Machine) -> Option<WaitReason> {
         let journal = &machine.state_folder.journal;
-        repair::idle_reason(journal, &Sentinel::Absent)
+        requests::idle_reason(journal, &Sentinel::Absent)
             .or_else(|| self.link.assignment.as_ref().and_then(Assignment::idle_reason))
             .or_else(|| journal.requests.due().map(|_| WaitReason::Slot))
             .or_else(|| job::quarantine::wait_reason(journal))
@@ -214,7 +214,7 @@ impl Agent {
                 health: self.pass.as_ref().and(self.health.as_ref()),
             },
         };
-        repair::reconcile(local, &self.repair, &facts, true)
+        requests::reconcile(local, &self.repair, &facts, true)
             .or_else(|| {
                 let transition = self.reconcile_quarantine(clocks, machine)?;
                 if now >= machine.disk_full_until {

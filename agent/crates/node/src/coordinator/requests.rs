@@ -1,5 +1,5 @@
 //! The coordinator for the repairs, reboots and self-tests that a node requests for itself. It gathers the
-//! facts, and the rules in [`repair`] decide.
+//! facts, and the rules in [`requests`] decide.
 
 use std::sync::Arc;
 
@@ -11,7 +11,7 @@ use nodekeeper_core::model::period::Period;
 use nodekeeper_core::model::time::Now;
 use nodekeeper_core::selftest::settings::SelfTestSettings;
 use nodekeeper_core::slot::coordinator::Coordinator;
-use nodekeeper_core::slot::repair::{self, Facts, Forbidden, Repair, SelfTestFacts, Sentinel};
+use nodekeeper_core::slot::requests::{self, Facts, Forbidden, Repair, SelfTestFacts, Sentinel};
 use tokio::sync::{Notify, watch};
 
 use super::sentinel;
@@ -94,7 +94,7 @@ impl Coordinator for RequestCoordinator {
             self.self_test.every.is_some() || local.journal.self_tests.asked.is_some();
         let may_request = self.repair.enabled || sentinel != Sentinel::Absent || wants_self_test;
         if !may_request && local.journal.requests.is_empty() {
-            return repair::reconcile_queue(local, self.is_in_cluster);
+            return requests::reconcile_queue(local, self.is_in_cluster);
         }
         let latest = self.monitor.latest();
         let pass = latest.as_ref().filter(|pass| pass.inventory.is_some());
@@ -121,18 +121,18 @@ impl Coordinator for RequestCoordinator {
                 health: pass.map(|pass| &pass.health),
             },
         };
-        repair::reconcile(local, &self.repair, &facts, self.is_in_cluster)
+        requests::reconcile(local, &self.repair, &facts, self.is_in_cluster)
     }
 
     fn idle_reason(&self, local: &LocalState) -> Option<WaitReason> {
-        repair::idle_reason(&local.journal, &self.sentinel.borrow())
+        requests::idle_reason(&local.journal, &self.sentinel.borrow())
     }
 
     /// Tells the probes of a finished reset, since the kernel log does not always show one.
     fn start_calls(&mut self, local: &LocalState) {
         if local.journal.requested_job().is_some()
             && let Ok(boot) = self.host.boot_id()
-            && let Some(request) = repair::completed_reset(&local.journal, &boot)
+            && let Some(request) = requests::completed_reset(&local.journal, &boot)
         {
             let gpus: Vec<_> =
                 request.faults.iter().filter_map(|fault| fault.device.as_deref()).collect();

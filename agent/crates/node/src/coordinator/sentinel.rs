@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use nodekeeper_core::model::argv::Argv;
-use nodekeeper_core::slot::repair::Sentinel;
+use nodekeeper_core::slot::requests::Sentinel;
 use tokio::sync::{Notify, watch};
 use tokio::time::sleep;
 

@@ -1,0 +1,11 @@
+//! Decides whether the node requests a repair, a reboot or a self-test, or needs an operator.
+
+mod draft;
+mod facts;
+mod reconcile;
+mod repair;
+mod sentinel;
+
+pub use self::facts::{Facts, Forbidden, SelfTestFacts, Sentinel};
+pub use self::reconcile::{idle_reason, reconcile, reconcile_queue};
+pub use self::repair::{Repair, completed_reset};
