@@ -29,7 +29,7 @@ const TAKES_EFFECT_WITHIN: Seconds = 3 * MINUTE;
 const LOG_IS_READ_WITHIN: Seconds = MINUTE;
 
 /// A quarantine that has not been released.
-struct Standing {
+struct InForce {
     source: Source,
     decision: Decision,
     /// Whoever lifts the Node's cordon must know of it: the Node has shown it, or it came before the
@@ -43,7 +43,7 @@ struct Standing {
 
 #[derive(Default)]
 struct HostRecord {
-    standing: Vec<Standing>,
+    in_force: Vec<InForce>,
     /// The highest decisions that any copy has ever held.
     highest: Decisions,
     has_had_wrong_clock: bool,
@@ -82,8 +82,8 @@ impl Quarantines {
             Event::RebootAsked { host } => self.record(world, host).note_reboot(world.host(host)),
             Event::Verified { host } => self.record(world, host).note_end_of_job(world.host(host)),
             Event::Uncordoned { host } => {
-                let binds = |one: &Standing| one.binds_controller && !one.may_be_refused;
-                if self.record(world, host).standing.iter().any(binds) {
+                let binds = |one: &InForce| one.binds_controller && !one.may_be_refused;
+                if self.record(world, host).in_force.iter().any(binds) {
                     return Err(Violation::UncordonedInQuarantine(world.host(host).name()));
                 }
             }
@@ -131,9 +131,9 @@ impl Quarantines {
     fn check_cordon(&self, cordoned: &str, world: &World) -> Result<(), Violation> {
         let is_out = |host: &HostName| {
             let noted = world.api.decisions_on_node(host);
-            let is_standing = |one: &Standing| noted.automatic.as_ref() == Some(&one.decision);
+            let is_in_force = |one: &InForce| noted.automatic.as_ref() == Some(&one.decision);
             self.hosts[host].highest.operator.is_none()
-                && self.hosts[host].standing.iter().any(is_standing)
+                && self.hosts[host].in_force.iter().any(is_in_force)
         };
         let out: Vec<_> = world.hosts.iter().map(Host::name).filter(is_out).collect();
         if out.len() > CAP && out.contains(&cordoned) {
@@ -150,7 +150,7 @@ impl HostRecord {
             highest > decision && (self.has_had_wrong_clock || highest.at == decision.at)
         });
         if !is_outranked {
-            self.standing.push(Standing {
+            self.in_force.push(InForce {
                 source,
                 decision: decision.clone(),
                 binds_controller: false,
@@ -161,7 +161,7 @@ impl HostRecord {
     }
 
     fn end(&mut self, sources: &[Source]) {
-        self.standing.retain(|one| !sources.contains(&one.source));
+        self.in_force.retain(|one| !sources.contains(&one.source));
     }
 
     fn note_reboot(&mut self, host: &Host) {
@@ -175,7 +175,7 @@ impl HostRecord {
 
     fn note_end_of_job(&mut self, host: &Host) {
         let known = &host.journal().quarantine.decisions;
-        for one in &mut self.standing {
+        for one in &mut self.in_force {
             one.binds_controller |= one.is_in(known);
         }
     }
@@ -203,10 +203,10 @@ impl HostRecord {
     fn note_losses(&mut self, host: &Host, sources: &[Source], world: &World) {
         let (in_journal, in_cluster) =
             (&host.journal().quarantine.decisions, world.api.decisions(host.name()));
-        self.standing.retain(|one| {
+        self.in_force.retain(|one| {
             !sources.contains(&one.source) || one.is_in(in_journal) || one.is_in(&in_cluster)
         });
-        for one in &mut self.standing {
+        for one in &mut self.in_force {
             one.binds_controller &= one.is_in(&world.api.decisions_on_node(host.name()));
         }
     }
@@ -218,14 +218,14 @@ impl HostRecord {
         self.logged_since = is_logged.then(|| self.logged_since.unwrap_or(now));
         let is_full = api.ledger().is_some_and(|ledger| ledger.self_quarantined.is_full);
         self.has_been_refused |= is_full;
-        if self.standing.is_empty() && self.highest.is_empty() {
+        if self.in_force.is_empty() && self.highest.is_empty() {
             return Ok(());
         }
         let latest = api.decisions(name).merged(&host.journal().quarantine.decisions);
         self.highest = latest.clone().merged(&self.highest);
         let is_refused = api.states.get(name).is_some_and(|state| state.spec.quarantine_refused);
         let is_in_service = api.nodes.get(name).is_some_and(|node| !node.cordon.unschedulable);
-        for one in &mut self.standing {
+        for one in &mut self.in_force {
             if !latest.has(one.source) {
                 return Err(Violation::QuarantineEnded(name));
             }
@@ -245,7 +245,7 @@ impl HostRecord {
     }
 }
 
-impl Standing {
+impl InForce {
     fn is_in(&self, decisions: &Decisions) -> bool {
         decisions.latest(self.source) == Some(&self.decision)
     }

@@ -37,7 +37,7 @@ type Packages = Vec<Package>;
 struct Edits {
     count: usize,
     /// An edit pushes its packages. A rollback pops all that is above them.
-    standing: Vec<Packages>,
+    not_withdrawn: Vec<Packages>,
     withdrawn: Vec<Packages>,
     promoted: Vec<Packages>,
     is_rollback: bool,
@@ -61,15 +61,15 @@ pub struct Revisions {
 impl Edits {
     fn record(&mut self, packages: &Packages) {
         self.count += 1;
-        let earlier = self.standing.iter().position(|standing| standing == packages);
+        let earlier = self.not_withdrawn.iter().position(|earlier| earlier == packages);
         self.is_rollback = earlier.is_some();
         match earlier {
             Some(index) => {
-                let popped = self.standing.split_off(index + 1);
+                let popped = self.not_withdrawn.split_off(index + 1);
                 self.promoted.retain(|promoted| !popped.contains(promoted));
                 self.withdrawn.extend(popped);
             }
-            None => self.standing.push(packages.clone()),
+            None => self.not_withdrawn.push(packages.clone()),
         }
         self.forget_canaries();
     }
@@ -80,7 +80,7 @@ impl Edits {
     }
 
     fn awaits_promotion(&self) -> bool {
-        self.standing.last().is_some_and(|latest| !self.promoted.contains(latest))
+        self.not_withdrawn.last().is_some_and(|latest| !self.promoted.contains(latest))
     }
 
     fn promote(&mut self, stored: &StoredRollout) {
