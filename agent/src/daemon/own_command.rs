@@ -5,7 +5,6 @@
 
 use std::collections::VecDeque;
 use std::io;
-use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
 use std::process::Stdio;
 
@@ -13,7 +12,7 @@ use anyhow::{Context, bail, ensure};
 use nodekeeper_cluster::commands::calls::Printed;
 use nodekeeper_core::model::author::{Author, OPERATOR_VARIABLE};
 use nodekeeper_core::model::node_call::{MAX_MESSAGE, MAX_OUTPUT, NodeAction};
-use nodekeeper_node::host::{self, OWN_PROGRAM};
+use nodekeeper_node::host;
 use tokio::io::{AsyncRead, AsyncReadExt};
 use tokio::process::Command;
 
@@ -41,8 +40,7 @@ impl OwnCommands {
             self.shares_step_output || !action.shows_step_output(),
             "its config keeps step output on the node (kubernetes.shareStepOutput); run `agent logs` there"
         );
-        let mut command = host::command(OWN_PROGRAM);
-        command.arg0("agent");
+        let mut command = host::own_command();
         if let Some(file) = &self.config_file {
             command.arg("--config").arg(file);
         }

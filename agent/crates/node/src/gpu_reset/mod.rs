@@ -6,7 +6,6 @@
 pub mod process;
 pub mod smi;
 
-use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::Command;
 use std::time::Duration;
@@ -16,7 +15,7 @@ use nodekeeper_core::job::programs::SHELL;
 use nodekeeper_core::model::argv::Argv;
 
 use self::smi::NvidiaSmi;
-use crate::host::{self, Host, OWN_PROGRAM};
+use crate::host::{self, Host};
 use crate::probes::gpu::lock;
 use crate::probes::prober::Prober;
 
@@ -57,8 +56,8 @@ pub async fn manual_command(
             lock_file.display()
         )
     })?;
-    let mut command = host::command(OWN_PROGRAM);
-    command.arg0("agent").arg(SUBCOMMAND).arg(procfs_argument(host));
+    let mut command = host::own_command();
+    command.arg(SUBCOMMAND).arg(procfs_argument(host));
     command.arg("--root").arg(&host.root).arg("--folder").arg(state_dir);
     if let Some(lock) = lock {
         command.stdin(lock);

@@ -20,7 +20,7 @@ use tokio::io::{AsyncRead, AsyncReadExt};
 use tokio::net::unix::pipe;
 use tokio::process::{Child, Command};
 
-use super::{Host, OWN_PROGRAM, enter};
+use super::{Host, enter};
 
 /// Kills the whole process group, if it is dropped before its leader has been reaped.
 pub(crate) struct ProcessGroup {
@@ -52,8 +52,8 @@ impl Drop for ProcessGroup {
 
 /// A command to give arguments to, and then to [`spawn`].
 pub(crate) fn command(host: &Host, program: impl AsRef<OsStr>) -> Command {
-    let mut command = super::command(OWN_PROGRAM);
-    command.arg0("agent").args(["launch", "--"]).arg(&host.root).arg(program);
+    let mut command = super::own_command();
+    command.args(["launch", "--"]).arg(&host.root).arg(program);
     command.into()
 }
 

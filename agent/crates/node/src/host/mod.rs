@@ -14,6 +14,7 @@ pub mod trust;
 
 use std::ffi::OsStr;
 use std::fs::{self, File};
+use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::sync::mpsc;
@@ -146,3 +147,10 @@ pub fn command(program: impl AsRef<OsStr>) -> Command {
 
 /// This program, by a name that still works after an upgrade has replaced the file.
 pub const OWN_PROGRAM: &str = "/proc/self/exe";
+
+/// A [`command`] that runs this program, which `ps` then shows as `agent`.
+pub fn own_command() -> Command {
+    let mut command = command(OWN_PROGRAM);
+    command.arg0("agent");
+    command
+}

@@ -71,8 +71,8 @@ impl BuiltIn<'_> {
 
     /// The process asks to die with the thread that starts it, so that must be the runtime's own.
     fn spawn(&self) -> io::Result<Child> {
-        let mut command = host::command(host::OWN_PROGRAM);
-        command.arg0("agent").arg("run-cuda").arg("--library").arg(self.library);
+        let mut command = host::own_command();
+        command.arg("run-cuda").arg("--library").arg(self.library);
         command
             .arg("--sysfs")
             .arg(self.sysfs)
