@@ -18,6 +18,8 @@ const CORDONED: &str = "nodekeeper.dev/cordoned";
 const SLOT: &str = "nodekeeper.dev/slot";
 /// The node is quarantined, or has been and is still cordoned. The value is a [`QuarantineAnnotation`].
 const QUARANTINED: &str = "nodekeeper.dev/quarantined";
+/// The version of that value's format, which the API server does not know as it does a CRD's.
+const QUARANTINE_VERSION: u32 = 1;
 /// Set to `true`, these keep autoscalers from removing a node, or replacing it while it reboots.
 const OPT_OUT_ANNOTATIONS: [&str; 3] = [
     "cluster-autoscaler.kubernetes.io/scale-down-disabled",
@@ -57,6 +59,8 @@ pub struct SlotAnnotation {
 
 #[derive(Default, Serialize, Deserialize)]
 pub struct QuarantineAnnotation {
+    #[serde(default)]
+    version: u32,
     /// With these, the quarantine outlasts both the NodeState and the node's disk.
     #[serde(flatten)]
     pub decisions: Decisions,
@@ -115,7 +119,7 @@ impl Cordon {
     pub fn quarantined(&self, decisions: Decisions) -> Self {
         let cordoned = !self.unschedulable || self.is_ours() || self.is_for_quarantine();
         let mut next = Self { unschedulable: true, ..self.clone() };
-        let noted = QuarantineAnnotation { decisions, cordoned };
+        let noted = QuarantineAnnotation { version: QUARANTINE_VERSION, decisions, cordoned };
         next.annotations.insert(QUARANTINED.into(), json!(noted).to_string());
         next
     }
