@@ -6,12 +6,14 @@
 //! ```
 //!
 //! While it is initialised it holds a shared lock on `<scenario>.device`, as the real library holds
-//! `/dev/nvidia*` open. Each start adds a line to `<scenario>.starts`.
+//! `/dev/nvidia*` open. Each start adds a line to `<scenario>.starts`, and each shutdown one to
+//! `<scenario>.calls`.
 
 #![expect(unsafe_code, reason = "this is a C library")]
 #![expect(clippy::missing_safety_doc, reason = "each function has the contract of nvml.h")]
 #![expect(clippy::unwrap_used, reason = "a bad scenario is a bug in a test")]
 
+mod counts;
 mod readings;
 
 use std::collections::HashMap;
@@ -44,6 +46,8 @@ const LONGEST_HANG: Duration = Duration::from_mins(2);
 struct Scenario {
     /// How the calls `init`, `count` and `shutdown` misbehave.
     calls: Calls,
+    /// The driver's version.
+    driver: Option<String>,
     gpus: Vec<Gpu>,
 }
 
@@ -58,6 +62,8 @@ struct Gpu {
     corrected_ecc: Option<u64>,
     /// Values by field id. The two row remap flags are 0 unless given, and others unsupported.
     fields: HashMap<u32, Option<i32>>,
+    /// The driver refuses a whole call for fields if one of them is unsupported.
+    refuses_unknown_fields: bool,
     vbios: Option<String>,
     inforom: Option<String>,
     /// The state of each link.
@@ -138,6 +144,7 @@ unsafe fn copy_text(text: &str, buffer: *mut c_char, size: c_uint) {
 #[unsafe(no_mangle)]
 #[expect(clippy::missing_panics_doc)]
 pub extern "C" fn nvmlInit_v2() -> nvmlReturn_t {
+    counts::note("nvmlInit_v2");
     // CUDA's stub library also prints a warning. With no newline, it would corrupt the agent's next
     // line.
     print!("WARNING: this library is a fake");
@@ -156,6 +163,8 @@ pub extern "C" fn nvmlInit_v2() -> nvmlReturn_t {
 #[unsafe(no_mangle)]
 #[expect(clippy::missing_panics_doc)]
 pub extern "C" fn nvmlShutdown() -> nvmlReturn_t {
+    counts::note("nvmlShutdown");
+    counts::write();
     SCENARIO.calls.answer("shutdown", || *DEVICE.lock().unwrap() = None)
 }
 
@@ -164,13 +173,15 @@ pub unsafe extern "C" fn nvmlSystemGetDriverVersion(
     out: *mut c_char,
     size: c_uint,
 ) -> nvmlReturn_t {
+    counts::note("nvmlSystemGetDriverVersion");
     // SAFETY: the caller gives `size` characters.
-    unsafe { copy_text("580.65.06", out, size) };
+    unsafe { copy_text(SCENARIO.driver.as_deref().unwrap_or("580.65.06"), out, size) };
     SUCCESS
 }
 
 #[unsafe(no_mangle)]
 pub extern "C" fn nvmlDeviceGetCount_v2(out: &mut c_uint) -> nvmlReturn_t {
+    counts::note("nvmlDeviceGetCount_v2");
     SCENARIO.calls.answer("count", || *out = SCENARIO.gpus.len().try_into().unwrap_or(0))
 }
 
@@ -179,6 +190,7 @@ pub extern "C" fn nvmlDeviceGetHandleByIndex_v2(
     index: c_uint,
     out: &mut nvmlDevice_t,
 ) -> nvmlReturn_t {
+    counts::note("nvmlDeviceGetHandleByIndex_v2");
     let device = std::ptr::without_provenance_mut(index as usize + 1);
     on_gpu(device, "handle", |_| *out = device)
 }
@@ -188,6 +200,7 @@ pub extern "C" fn nvmlDeviceGetPciInfo_v3(
     device: nvmlDevice_t,
     out: &mut nvmlPciInfo_t,
 ) -> nvmlReturn_t {
+    counts::note("nvmlDeviceGetPciInfo_v3");
     // SAFETY: `busId` has 32 characters.
     on_gpu(device, "pci", |gpu| unsafe { copy_text(&gpu.pci, out.busId.as_mut_ptr(), 32) })
 }
@@ -198,6 +211,7 @@ pub unsafe extern "C" fn nvmlDeviceGetUUID(
     out: *mut c_char,
     size: c_uint,
 ) -> nvmlReturn_t {
+    counts::note("nvmlDeviceGetUUID");
     let by_index = format!("GPU-00000000-0000-0000-0000-{:012}", device.addr());
     // SAFETY: the caller gives `size` characters.
     on_gpu(device, "uuid", |gpu| unsafe {
@@ -211,6 +225,7 @@ pub unsafe extern "C" fn nvmlDeviceGetSerial(
     out: *mut c_char,
     size: c_uint,
 ) -> nvmlReturn_t {
+    counts::note("nvmlDeviceGetSerial");
     let by_index = format!("165092300{:04}", device.addr());
     // SAFETY: the caller gives `size` characters.
     on_gpu(device, "serial", |gpu| unsafe {
@@ -224,6 +239,7 @@ pub unsafe extern "C" fn nvmlDeviceGetName(
     out: *mut c_char,
     size: c_uint,
 ) -> nvmlReturn_t {
+    counts::note("nvmlDeviceGetName");
     on_gpu(device, "name", |gpu| {
         // SAFETY: the caller gives `size` characters.
         unsafe { copy_text(gpu.name.as_deref().unwrap_or("NVIDIA H100 80GB HBM3"), out, size) };
@@ -237,6 +253,7 @@ pub extern "C" fn nvmlDeviceGetTotalEccErrors(
     counter: c_uint,
     out: &mut c_ulonglong,
 ) -> nvmlReturn_t {
+    counts::note("nvmlDeviceGetTotalEccErrors");
     on_gpu(device, "ecc", |gpu| {
         *out = match (kind, counter) {
             (UNCORRECTED, VOLATILE) => gpu.ecc,
@@ -252,13 +269,15 @@ pub unsafe extern "C" fn nvmlDeviceGetFieldValues(
     count: c_int,
     values: *mut nvmlFieldValue_t,
 ) -> nvmlReturn_t {
+    counts::note("nvmlDeviceGetFieldValues");
     const T_LIMITS: [u32; 4] = [193, 194, 195, 196];
     const FLAGS: [u32; 2] =
         [field_id::NVML_FI_DEV_REMAPPED_PENDING, field_id::NVML_FI_DEV_REMAPPED_FAILURE];
     // SAFETY: the caller gives `count` values.
     let values = unsafe { std::slice::from_raw_parts_mut(values, count.try_into().unwrap_or(0)) };
-    on_gpu(device, "fields", |gpu| {
-        for field in values {
+    counts::note_fields(values.len());
+    let code = on_gpu(device, "fields", |gpu| {
+        for field in &mut *values {
             let default = FLAGS.contains(&field.fieldId).then_some(0);
             let value = gpu.fields.get(&field.fieldId).copied().unwrap_or(default);
             field.nvmlReturn = value.map_or(NOT_SUPPORTED, |_| SUCCESS);
@@ -266,5 +285,8 @@ pub unsafe extern "C" fn nvmlDeviceGetFieldValues(
                 if T_LIMITS.contains(&field.fieldId) { SIGNED_INT } else { UNSIGNED_INT };
             field.value.siVal = value.unwrap_or(0);
         }
-    })
+    });
+    let is_refused = gpu(device).is_some_and(|gpu| gpu.refuses_unknown_fields)
+        && values.iter().any(|field| field.nvmlReturn == NOT_SUPPORTED);
+    if is_refused { INVALID_ARGUMENT } else { code }
 }

@@ -9,7 +9,7 @@ use nvml_wrapper_sys::bindings::{
     nvmlTemperatureThresholds_enum_NVML_TEMPERATURE_THRESHOLD_GPU_MAX as GPU_MAX,
 };
 
-use super::{INVALID_ARGUMENT, NOT_SUPPORTED, SUCCESS, copy_text, gpu, on_gpu};
+use super::{INVALID_ARGUMENT, NOT_SUPPORTED, SUCCESS, copy_text, counts, gpu, on_gpu};
 
 fn read<T: TryFrom<i64>>(device: nvmlDevice_t, name: &str, out: &mut T) -> nvmlReturn_t {
     let mut code = NOT_SUPPORTED;
@@ -30,6 +30,7 @@ macro_rules! plain_readings {
     ($($function:ident: $kind:ty = $name:literal;)*) => {$(
         #[unsafe(no_mangle)]
         pub extern "C" fn $function(device: nvmlDevice_t, out: &mut $kind) -> nvmlReturn_t {
+            counts::note(stringify!($function));
             read(device, $name, out)
         }
     )*};
@@ -53,6 +54,7 @@ pub extern "C" fn nvmlDeviceGetComputeRunningProcesses_v3(
     count: &mut c_uint,
     _: *mut u8,
 ) -> nvmlReturn_t {
+    counts::note("nvmlDeviceGetComputeRunningProcesses_v3");
     const INSUFFICIENT_SIZE: nvmlReturn_t = 7;
     match read(device, "processes", count) {
         SUCCESS if *count > 0 => INSUFFICIENT_SIZE,
@@ -66,6 +68,7 @@ pub extern "C" fn nvmlDeviceGetTemperature(
     _: c_uint,
     out: &mut c_uint,
 ) -> nvmlReturn_t {
+    counts::note("nvmlDeviceGetTemperature");
     read(device, "temperature", out)
 }
 
@@ -75,6 +78,7 @@ pub extern "C" fn nvmlDeviceGetTemperatureThreshold(
     which: c_uint,
     out: &mut c_uint,
 ) -> nvmlReturn_t {
+    counts::note("nvmlDeviceGetTemperatureThreshold");
     read(device, if which == GPU_MAX { "limit" } else { "memoryLimit" }, out)
 }
 
@@ -83,6 +87,7 @@ pub extern "C" fn nvmlDeviceGetMarginTemperature(
     device: nvmlDevice_t,
     out: &mut nvmlMarginTemperature_t,
 ) -> nvmlReturn_t {
+    counts::note("nvmlDeviceGetMarginTemperature");
     if is_version::<nvmlMarginTemperature_t>(out.version, 1) {
         read(device, "margin", &mut out.marginTemperature)
     } else {
@@ -96,6 +101,7 @@ pub extern "C" fn nvmlDeviceGetEccMode(
     current: &mut c_uint,
     pending: &mut c_uint,
 ) -> nvmlReturn_t {
+    counts::note("nvmlDeviceGetEccMode");
     read(device, "eccMode", current).max(read(device, "pendingEccMode", pending))
 }
 
@@ -105,6 +111,7 @@ pub extern "C" fn nvmlDeviceGetMigMode(
     current: &mut c_uint,
     pending: &mut c_uint,
 ) -> nvmlReturn_t {
+    counts::note("nvmlDeviceGetMigMode");
     read(device, "mig", current).max(read(device, "pendingMig", pending))
 }
 
@@ -114,6 +121,7 @@ pub unsafe extern "C" fn nvmlDeviceGetVbiosVersion(
     out: *mut c_char,
     size: c_uint,
 ) -> nvmlReturn_t {
+    counts::note("nvmlDeviceGetVbiosVersion");
     // SAFETY: the caller gives `size` characters.
     on_gpu(device, "vbios", |gpu| unsafe {
         copy_text(gpu.vbios.as_deref().unwrap_or("96.00.99.00.0D"), out, size);
@@ -126,6 +134,7 @@ pub unsafe extern "C" fn nvmlDeviceGetInforomImageVersion(
     out: *mut c_char,
     size: c_uint,
 ) -> nvmlReturn_t {
+    counts::note("nvmlDeviceGetInforomImageVersion");
     // SAFETY: the caller gives `size` characters.
     on_gpu(device, "inforom", |gpu| unsafe {
         copy_text(gpu.inforom.as_deref().unwrap_or("G520.0200.00.05"), out, size);
@@ -137,6 +146,7 @@ pub extern "C" fn nvmlDeviceGetSramEccErrorStatus(
     device: nvmlDevice_t,
     out: &mut nvmlEccSramErrorStatus_t,
 ) -> nvmlReturn_t {
+    counts::note("nvmlDeviceGetSramEccErrorStatus");
     if is_version::<nvmlEccSramErrorStatus_t>(out.version, 1) {
         read(device, "sram", &mut out.bThresholdExceeded)
     } else {
@@ -149,6 +159,7 @@ pub extern "C" fn nvmlDeviceGetRepairStatus(
     device: nvmlDevice_t,
     out: &mut nvmlRepairStatus_t,
 ) -> nvmlReturn_t {
+    counts::note("nvmlDeviceGetRepairStatus");
     if is_version::<nvmlRepairStatus_t>(out.version, 1) {
         read(device, "repair", &mut out.bTpcRepairPending)
     } else {
@@ -162,6 +173,7 @@ pub extern "C" fn nvmlDeviceGetNvLinkState(
     link: c_uint,
     out: &mut c_uint,
 ) -> nvmlReturn_t {
+    counts::note("nvmlDeviceGetNvLinkState");
     gpu(device).and_then(|gpu| gpu.nvlinks.get(link as usize)).map_or(INVALID_ARGUMENT, |state| {
         *out = *state;
         SUCCESS
@@ -174,6 +186,7 @@ pub extern "C" fn nvmlDeviceGetGpuFabricInfoV(
     device: nvmlDevice_t,
     out: &mut nvmlGpuFabricInfoV_t,
 ) -> nvmlReturn_t {
+    counts::note("nvmlDeviceGetGpuFabricInfoV");
     if !is_version::<nvmlGpuFabricInfoV_t>(out.version, 3)
         || on_gpu(device, "fabricV", |_| ()) != SUCCESS
     {
@@ -190,6 +203,7 @@ pub extern "C" fn nvmlDeviceGetGpuFabricInfo(
     device: nvmlDevice_t,
     out: &mut nvmlGpuFabricInfo_t,
 ) -> nvmlReturn_t {
+    counts::note("nvmlDeviceGetGpuFabricInfo");
     read(device, "fabricStatus", &mut out.status);
     read(device, "fabricState", &mut out.state)
 }

@@ -16,7 +16,7 @@ use nodekeeper_core::health::pcie::facts::PcieFacts;
 use nodekeeper_core::health::settings::HealthSettings;
 use nodekeeper_core::health::snapshot::Snapshot;
 use nodekeeper_core::health::unreadable::Unreadable;
-use nodekeeper_core::model::finding::Action;
+use nodekeeper_core::model::finding::{Action, Verdict};
 use nodekeeper_core::model::time::Uptime;
 
 use super::custom::CustomProbe;
@@ -180,12 +180,16 @@ impl Prober {
             facts.host = host_facts;
             facts.machine = machine.unwrap_or(draft.machine);
         });
+        // A GPU that is sick or still starting may call a query unsupported, and answer it later.
+        if draft.settling || is_starting || health.verdict() != Some(Verdict::Ready) {
+            self.nvml.forget_known();
+        }
     }
 
     /// Kills the NVML process of a pass that was cancelled, as maintenance and `agent accept` do.
     pub(super) async fn release_driver(&mut self) {
         self.nvml.stop().await;
-        self.nvml.forget_firmware();
+        self.nvml.forget_known();
     }
 }
 

@@ -12,6 +12,7 @@ use nodekeeper_core::health::kernel_log::excerpt::Excerpt;
 use nodekeeper_core::health::settings::HealthSettings;
 use nodekeeper_core::health::snapshot::Snapshot;
 use nodekeeper_core::health::state::{HealthState, Pass, UnknownDevice};
+use nodekeeper_core::model::finding::Verdict;
 use nodekeeper_core::model::time::{BootId, Uptime};
 use tokio::sync::{Notify, watch};
 
@@ -63,6 +64,11 @@ impl SharedHealth {
 
     pub fn passes(&self) -> watch::Receiver<Option<Arc<Pass>>> {
         self.publisher.subscribe()
+    }
+
+    /// `None` until the first full pass has ended.
+    pub fn verdict(&self) -> Option<Verdict> {
+        self.publisher.borrow().as_ref().map(|pass| pass.health.verdict)
     }
 
     pub fn read<T>(&self, read: impl FnOnce(&Facts) -> T) -> T {

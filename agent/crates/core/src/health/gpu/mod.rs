@@ -10,6 +10,7 @@ pub mod fabric_facts;
 pub(super) mod fabric_rules;
 pub mod facts;
 pub mod fault;
+pub mod known;
 pub(super) mod library_rules;
 pub(super) mod nvlink;
 pub mod readings;

@@ -8,12 +8,14 @@ use std::time::Duration;
 
 use nodekeeper_core::health::gpu::facts::{NvmlDevice, NvmlFacts};
 use nodekeeper_core::health::gpu::fault::NvmlFault;
+use nodekeeper_core::health::gpu::known::KnownGpu;
+use nodekeeper_core::health::gpu::readings::Readings;
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, BufReader};
 use tokio::process::{Child, Command};
 use tokio::time::{self, Instant};
 
 use super::lock::{self, Holder};
-use super::nvml::Report;
+use super::nvml::{Identity, KNOWN_VARIABLE, Report};
 use crate::host;
 
 /// How long a killed process gets to close the driver. One that is stuck in the kernel never will.
@@ -46,20 +48,21 @@ impl NvmlRunner {
 
     /// Reads every GPU with the first of `libraries` that works. The facts start out as "hung", and
     /// only the process's reports correct that, so they are true whenever the timeout strikes.
-    /// The GPUs with the `known` UUIDs are not asked for their serial numbers and firmware versions.
+    /// The process relies on what is `known`, which is replaced by what it finds.
     ///
     /// A caller that drops this future must call [`Self::stop`].
     pub async fn read(
         &mut self,
         libraries: &[PathBuf],
-        known: &[&str],
+        known: &mut Vec<KnownGpu>,
         timeout: Duration,
     ) -> NvmlFacts {
         let mut facts = NvmlFacts::failed(NvmlFault::Hung);
+        let earlier = std::mem::take(known);
         if self.has_stuck_process().await {
             return facts;
         }
-        match self.read_into(&mut facts, libraries, known, timeout).await {
+        match self.read_into(&mut facts, libraries, (&earlier, known), timeout).await {
             Ok(()) => {}
             Err(error) if error.kind() == io::ErrorKind::TimedOut => note_timeout(&mut facts),
             Err(error) => note_unread(&mut facts, &format!("the probe did not run: {error}")),
@@ -90,7 +93,7 @@ impl NvmlRunner {
         &mut self,
         facts: &mut NvmlFacts,
         libraries: &[PathBuf],
-        known: &[&str],
+        (known, found): (&[KnownGpu], &mut Vec<KnownGpu>),
         timeout: Duration,
     ) -> io::Result<()> {
         let lifetime = timeout.saturating_mul(TIMEOUTS_PER_LIFETIME);
@@ -105,10 +108,10 @@ impl NvmlRunner {
                     return Ok(());
                 }
             };
-            let mut command = host::command(host::OWN_PROGRAM);
-            command.arg0("agent").arg("probe-nvml");
+            let mut command = host::own_command();
+            command.arg("probe-nvml");
             command.arg(format!("--timeout-ms={}", timeout.as_millis()));
-            command.args(known.iter().map(|uuid| format!("--known={uuid}")));
+            command.env(KNOWN_VARIABLE, serde_json::to_string(known)?);
             command.arg(format!("--first={first}")).args(libraries);
             // In its own group, the process misses a terminal's Ctrl-C, which would look like a crash.
             command.process_group(0).stdout(Stdio::piped()).stderr(Stdio::null());
@@ -117,7 +120,7 @@ impl NvmlRunner {
             }
             let started = Instant::now();
             self.deadline = started + lifetime;
-            let exit = self.run(command.into(), facts, timeout).await?;
+            let exit = self.run(command.into(), facts, found, timeout).await?;
             if exit.status.success() {
                 let took = started.elapsed();
                 if took > timeout {
@@ -142,6 +145,7 @@ impl NvmlRunner {
         &mut self,
         mut command: Command,
         facts: &mut NvmlFacts,
+        found: &mut Vec<KnownGpu>,
         timeout: Duration,
     ) -> io::Result<Exit> {
         // The process asks to die with the thread that starts it, so that must be the runtime's own.
@@ -161,16 +165,16 @@ impl NvmlRunner {
             let Some(line) = time::timeout_at(deadline, lines.next_line()).await?? else { break };
             // A crash can cut a line short.
             let Ok(report) = serde_json::from_str(&line) else { continue };
-            if let Report::Device(device) = &report {
-                last_gpu = last_gpu.max(Some(device.index));
+            if let Report::Reading(gpu) = &report {
+                last_gpu = last_gpu.max(Some(gpu.index));
             }
-            apply(report, facts);
+            apply(report, facts, found);
         }
         Ok(Exit { status: time::timeout_at(self.deadline, process.wait()).await??, last_gpu })
     }
 }
 
-fn apply(report: Report, facts: &mut NvmlFacts) {
+fn apply(report: Report, facts: &mut NvmlFacts, found: &mut Vec<KnownGpu>) {
     match report {
         Report::Failed(fault) => facts.fault = Some(fault),
         Report::Started { driver_version, count } => {
@@ -183,12 +187,20 @@ fn apply(report: Report, facts: &mut NvmlFacts) {
                 facts.devices.push(NvmlDevice { index, fault, ..NvmlDevice::default() });
             }
         }
-        Report::Device(device) => {
-            if let Some(listed) = facts.devices.iter_mut().find(|gpu| gpu.index == device.index) {
-                *listed = *device;
-            }
-        }
+        Report::Reading(identity) => replace_gpu(identity, Err(NvmlFault::Hung), facts),
+        Report::Read(identity, readings) => replace_gpu(identity, readings, facts),
+        Report::Known(gpu) => found.push(gpu),
     }
+}
+
+fn replace_gpu(identity: Identity, read: Result<Box<Readings>, NvmlFault>, facts: &mut NvmlFacts) {
+    let Identity { index, pci, uuid, labels } = identity;
+    let Some(listed) = facts.devices.iter_mut().find(|gpu| gpu.index == index) else { return };
+    let fault = read.as_ref().err().cloned();
+    let readings =
+        Readings { vbios: labels.vbios, inforom: labels.inforom, ..*read.unwrap_or_default() };
+    let (serial, name) = (labels.serial, labels.name);
+    *listed = NvmlDevice { index, fault, pci, uuid, serial, name, readings };
 }
 
 /// A GPU's address is reported as soon as NVML has opened it.

@@ -3,6 +3,7 @@
 //! NVML loads the kernel module if it is not loaded. That would undo an unload by an operator, or get
 //! in the way of the pod that is installing another version.
 
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use nodekeeper_core::health::gpu::fault::NvmlFault;
@@ -16,11 +17,14 @@ use crate::probes::sysfs;
 const SIGNS_OF_PODS: [&str; 2] = ["var/lib/kubelet", "run/nvidia"];
 /// GKE's installer pod leaves its files here, and loads the module again at each boot.
 const GKE_ROOT: &str = "home/kubernetes/bin/nvidia";
+const MODULE_STATE: &str = "module/nvidia/initstate";
 
 pub struct Driver {
     /// The libraries to try, in order, or why NVML must not be started.
     pub libraries: Result<Vec<PathBuf>, NvmlFault>,
     pub comes_from_pod: bool,
+    /// The inode of a file of the module. Sysfs gives it a new one each time that the module is loaded.
+    pub load: Option<u64>,
 }
 
 /// `configured` is `health.nvmlLibrary`.
@@ -45,11 +49,12 @@ pub fn find(configured: Option<&Path>, host: &Host) -> Driver {
     } else {
         Err(NvmlFault::DriverNotLoaded)
     };
-    Driver { libraries, comes_from_pod }
+    let load = host.sysfs.join(MODULE_STATE).metadata().ok().map(|file| file.ino());
+    Driver { libraries, comes_from_pod, load }
 }
 
 fn is_loaded(host: &Host) -> bool {
-    match sysfs::value(&host.sysfs.join("module/nvidia/initstate")) {
+    match sysfs::value(&host.sysfs.join(MODULE_STATE)) {
         Ok(state) => state == "live",
         // A sandbox may hide the modules, and show only the driver's own folder.
         Err(_) => host.procfs.join("driver/nvidia").is_dir(),

@@ -2,20 +2,20 @@
 
 use std::path::PathBuf;
 
-use nodekeeper_core::health::gpu::facts::{NvmlDevice, NvmlFacts};
+use nodekeeper_core::health::gpu::facts::NvmlFacts;
+use nodekeeper_core::health::gpu::known::KnownGpus;
 use nodekeeper_core::health::settings::HealthSettings;
 
 use super::child::NvmlRunner;
 use super::driver;
-use crate::host::Host;
 use crate::host::blocking::BlockingThread;
+use crate::host::{Host, clock};
 
 pub struct NvmlProbe {
     runner: NvmlRunner,
     searcher: BlockingThread,
     previous: NvmlFacts,
-    /// The GPUs whose serial number and firmware versions need not be read again.
-    known: Vec<NvmlDevice>,
+    known: KnownGpus,
 }
 
 impl NvmlProbe {
@@ -24,7 +24,7 @@ impl NvmlProbe {
             runner: NvmlRunner::new(lock_file),
             searcher: BlockingThread::default(),
             previous: NvmlFacts::default(),
-            known: Vec::new(),
+            known: KnownGpus::default(),
         }
     }
 
@@ -39,37 +39,26 @@ impl NvmlProbe {
                  or set `health.nvmlLibrary`",
             );
         };
-        let known: Vec<_> = self.known.iter().filter_map(|gpu| gpu.uuid.as_deref()).collect();
+        let mut known = self.known.take(clock::uptime(), driver.load);
         let mut facts = match driver.libraries {
-            Ok(libraries) => self.runner.read(&libraries, &known, timeout).await,
+            Ok(libraries) => {
+                let facts = self.runner.read(&libraries, &mut known, timeout).await;
+                for gpu in known {
+                    self.known.add(gpu);
+                }
+                facts
+            }
             Err(fault) => NvmlFacts::failed(fault),
         };
         facts.driver_comes_from_pod = driver.comes_from_pod;
-        self.fill_in_known(&mut facts);
         facts.count_failures_since(&self.previous);
         self.previous.clone_from(&facts);
         facts
     }
 
-    /// A GPU is asked again after any failure, since its driver is unloaded to update its firmware.
-    fn fill_in_known(&mut self, facts: &mut NvmlFacts) {
-        for gpu in &mut facts.devices {
-            if let Some(known) = self.known.iter().find(|known| known.uuid == gpu.uuid) {
-                gpu.serial.clone_from(&known.serial);
-                gpu.readings.vbios.clone_from(&known.readings.vbios);
-                gpu.readings.inforom.clone_from(&known.readings.inforom);
-            }
-        }
-        let is_complete = |gpu: &&NvmlDevice| {
-            let values = [&gpu.uuid, &gpu.serial, &gpu.readings.vbios, &gpu.readings.inforom];
-            gpu.fault.is_none() && values.into_iter().all(Option::is_some)
-        };
-        self.known = facts.devices.iter().filter(is_complete).cloned().collect();
-    }
-
-    /// Has the next read ask for the firmware versions again, which maintenance may have changed.
-    pub fn forget_firmware(&mut self) {
-        self.known.clear();
+    /// Has the next read ask for everything.
+    pub fn forget_known(&mut self) {
+        self.known.forget();
     }
 
     /// Kills the NVML process of a read that was cancelled.

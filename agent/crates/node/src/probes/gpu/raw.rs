@@ -8,6 +8,7 @@ use nvml_wrapper::error::{NvmlError, nvml_sym, nvml_try};
 use nvml_wrapper_sys::bindings as nvml;
 
 use super::error::is_unsupported;
+use super::fields::Field;
 
 type Call<T> = unsafe extern "C" fn(nvml::nvmlDevice_t, *mut T) -> nvml::nvmlReturn_t;
 
@@ -93,27 +94,59 @@ pub fn t_limit_temperature(device: &Device) -> Result<i32, NvmlError> {
     Ok(margin.marginTemperature)
 }
 
-/// Reads a field that is a signed `int`, a type that the wrapper does not know.
-pub fn signed_field(device: &Device, field: u32) -> Result<i32, NvmlError> {
-    let value = field_value(device, field, 0)?;
-    // SAFETY: the union was zeroed whole, and holds only numbers.
-    Ok(unsafe { value.siVal })
+/// The driver's answer for one field.
+pub struct Sample {
+    code: nvml::nvmlReturn_t,
+    /// `None` unless it is an integer.
+    value: Option<i128>,
 }
 
-/// Reads a field of one NVLink. The wrapper can only read those of link 0.
-pub fn link_counter(device: &Device, field: u32, link: u32) -> Result<u64, NvmlError> {
-    let value = field_value(device, field, link)?;
-    // SAFETY: the union was zeroed whole, so this reads any narrower unsigned member as well.
-    Ok(unsafe { value.ullVal })
+impl Sample {
+    fn failed(code: nvml::nvmlReturn_t) -> Self {
+        Self { code, value: None }
+    }
+
+    fn of(field: &nvml::nvmlFieldValue_t) -> Self {
+        // SAFETY: the union was zeroed whole, and holds only numbers.
+        let value = unsafe {
+            match field.valueType {
+                nvml::nvmlValueType_enum_NVML_VALUE_TYPE_DOUBLE => None,
+                nvml::nvmlValueType_enum_NVML_VALUE_TYPE_UNSIGNED_INT => {
+                    Some(field.value.uiVal.into())
+                }
+                nvml::nvmlValueType_enum_NVML_VALUE_TYPE_SIGNED_INT => {
+                    Some(field.value.siVal.into())
+                }
+                nvml::nvmlValueType_enum_NVML_VALUE_TYPE_SIGNED_LONG_LONG => {
+                    Some(field.value.sllVal.into())
+                }
+                _ => Some(field.value.ullVal.into()),
+            }
+        };
+        Self { code: field.nvmlReturn, value }
+    }
+
+    pub fn value(&self) -> Result<i128, NvmlError> {
+        nvml_try(self.code)?;
+        self.value.ok_or(NvmlError::NotSupported)
+    }
 }
 
-fn field_value(device: &Device, field: u32, scope: u32) -> Result<nvml::nvmlValue_t, NvmlError> {
-    let call = *nvml_sym(device.nvml().lib().nvmlDeviceGetFieldValues.as_ref())?;
-    // SAFETY: the struct holds only numbers, for which zero is valid.
-    let mut sample =
-        nvml::nvmlFieldValue_t { fieldId: field, scopeId: scope, ..unsafe { std::mem::zeroed() } };
-    // SAFETY: the handle lives as long as `device`, and the call fills the one sample it is given.
-    nvml_try(unsafe { call(device.handle(), 1, &raw mut sample) })?;
-    nvml_try(sample.nvmlReturn)?;
-    Ok(sample.value)
+/// One sample for each of `fields`, or the failure of the whole call. The wrapper's own function
+/// reads only link 0, and does not know a signed `int`.
+pub fn field_values(device: &Device, fields: &[Field]) -> Result<Vec<Sample>, Sample> {
+    let Ok(call) = device.nvml().lib().nvmlDeviceGetFieldValues else {
+        return Err(Sample::failed(nvml::nvmlReturn_enum_NVML_ERROR_FUNCTION_NOT_FOUND));
+    };
+    let Ok(count @ 1..) = i32::try_from(fields.len()) else { return Ok(Vec::new()) };
+    let request = |&(id, scope): &Field| {
+        // SAFETY: the struct holds only numbers, for which zero is valid.
+        nvml::nvmlFieldValue_t { fieldId: id, scopeId: scope, ..unsafe { std::mem::zeroed() } }
+    };
+    let mut values: Vec<_> = fields.iter().map(request).collect();
+    // SAFETY: the handle lives as long as `device`, and `values` has room for `count` samples.
+    match unsafe { call(device.handle(), count, values.as_mut_ptr()) } {
+        nvml::nvmlReturn_enum_NVML_SUCCESS => Ok(values.iter().map(Sample::of).collect()),
+        code => Err(Sample::failed(code)),
+    }
 }
