@@ -3,7 +3,7 @@
 //! | Task | Does |
 //! |---|---|
 //! | `run` | makes a full pass at each interval, at a new GPU error, and on a [`Command`] |
-//! | `watch_links` | polls each link's state between full passes |
+//! | `watch_links` | reads the links again when its thread sees one change between full passes |
 //! | `repeat_custom_check` | runs one custom check on its own timer |
 //! | `keep_saved` | writes `hardware.json` when it is out of date |
 //! | `keep_faults_saved` | writes `faults.json` |
@@ -12,6 +12,7 @@ use std::io;
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, mpsc};
+use std::thread;
 use std::time::Duration;
 
 use nodekeeper_core::health::faults::pace::{Pace, Urgency};
@@ -22,21 +23,21 @@ use nodekeeper_core::health::state::Pass;
 use nodekeeper_core::model::time::Uptime;
 use nodekeeper_core::selftest::result::Run;
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
-use tokio::sync::{Mutex, watch};
+use tokio::sync::{Mutex, Notify, watch};
 use tokio::task::{JoinSet, spawn_blocking};
 use tokio::time::{sleep, timeout};
 
 use super::custom::CustomProbe;
 use super::fault_writer::{FLUSH_TIMEOUT, FaultWriter};
+use super::hardware_file;
+use super::nic::watch::{LinkWatch, POLL_INTERVAL};
 use super::prober::{self, Prober, Scope};
 use super::shared::SharedHealth;
-use super::{hardware_file, nic};
 use crate::host::blocking::BlockingThread;
 use crate::host::{Host, clock};
 
 /// Longer than the prober waits for a killed NVML process to exit.
 const PAUSE_TIMEOUT: Duration = Duration::from_secs(3);
-const LINK_POLL_INTERVAL: Duration = Duration::from_secs(2);
 
 enum Command {
     /// Make a full pass that starts no earlier than this.
@@ -209,23 +210,46 @@ impl Context {
         self.fault_writer.keep_saved().await;
     }
 
-    /// Reads one file for each link, and everything else only when one of those has changed.
+    /// Reads the links in full when one has changed, and judges them again while a drop is debounced.
     async fn watch_links(self: Arc<Self>) {
-        let timeout = self.health.settings.timeout.get();
+        let changed = Arc::new(Notify::new());
+        while let Err(error) = self.spawn_link_watch(&changed) {
+            tracing::warn!("cannot watch the links between passes: {error}");
+            sleep(POLL_INTERVAL).await;
+        }
         let mut reader = BlockingThread::default();
+        let mut passes = self.health.passes();
         loop {
-            sleep(LINK_POLL_INTERVAL).await;
-            let state_files = self.health.read(|facts| facts.links.state_files());
             let is_debouncing = self.health.read(|facts| !facts.trends.just_dropped.is_empty());
-            if reader.run_within(timeout, move || nic::have_changed(&state_files)).await
-                == Some(true)
-            {
-                let links = prober::read_links(&mut reader, &self.health, &self.host).await;
-                self.health.update(|facts| facts.links = links);
-            } else if is_debouncing {
-                self.health.refresh();
+            tokio::select! {
+                () = changed.notified() => {
+                    let links = prober::read_links(&mut reader, &self.health, &self.host).await;
+                    self.health.update(|facts| facts.links = links);
+                }
+                () = sleep(POLL_INTERVAL), if is_debouncing => self.health.refresh(),
+                // A full pass may be the first to see a drop.
+                Ok(()) = passes.changed(), if !is_debouncing => {}
             }
         }
+    }
+
+    /// The watch has a thread of its own, so that a poll which finds nothing wakes no other. The
+    /// thread ends after `changed` is dropped.
+    fn spawn_link_watch(&self, changed: &Arc<Notify>) -> io::Result<()> {
+        let (health, sysfs) = (Arc::clone(&self.health), self.host.sysfs.clone());
+        let changed = Arc::downgrade(changed);
+        let watch_links = move || {
+            let mut watch = LinkWatch::new(&sysfs);
+            loop {
+                watch.wait();
+                let has_changed = watch.has_changed(health.read(|facts| facts.links.state_files()));
+                let Some(changed) = changed.upgrade() else { return };
+                if has_changed {
+                    changed.notify_one();
+                }
+            }
+        };
+        thread::Builder::new().name("links".into()).spawn(watch_links).map(drop)
     }
 
     async fn repeat_custom_check(self: Arc<Self>, probe: Arc<CustomProbe>) {

@@ -49,6 +49,11 @@ pub struct Nic {
     pub up: bool,
 }
 
+pub struct StateFiles {
+    pub ports: Vec<StateFile>,
+    pub interfaces: Vec<StateFile>,
+}
+
 impl LinkFacts {
     pub(crate) fn all(&self) -> impl Iterator<Item = &Link> {
         self.rdma.links.iter().chain(&self.net.links)
@@ -97,7 +102,9 @@ impl LinkFacts {
         }
     }
 
-    pub fn state_files(&self) -> Vec<StateFile> {
-        self.all().map(|link| link.state_file.clone()).collect()
+    pub fn state_files(&self) -> StateFiles {
+        let of =
+            |class: &LinkClass| class.links.iter().map(|link| link.state_file.clone()).collect();
+        StateFiles { ports: of(&self.rdma), interfaces: of(&self.net) }
     }
 }

@@ -85,7 +85,7 @@ pub enum Role {
 }
 
 /// The sysfs file that gave a link's state, so that a change can be seen with a single read.
-#[derive(Debug, Clone, Default)]
+#[derive(Debug, Clone, Default, PartialEq)]
 pub struct StateFile {
     pub path: PathBuf,
     pub contents: String,

@@ -43,7 +43,7 @@ pub fn rdma_ports(
 }
 
 /// A GUID or a MAC address of all zeros has not been assigned.
-fn is_set(address: &str) -> bool {
+pub fn is_set(address: &str) -> bool {
     address.contains(|digit| !matches!(digit, '0' | ':'))
 }
 

@@ -4,6 +4,8 @@
 #[cfg(test)]
 mod fuzz;
 mod link;
+mod netlink;
+pub mod watch;
 
 use std::collections::BTreeSet;
 use std::fs;
@@ -11,7 +13,7 @@ use std::path::{Path, PathBuf};
 
 use nodekeeper_core::health::learned::Learned;
 use nodekeeper_core::health::nic::facts::{LinkClass, LinkFacts};
-use nodekeeper_core::health::nic::link::{Link, LinkLayer, Role, StateFile};
+use nodekeeper_core::health::nic::link::{Link, LinkLayer, Role};
 use nodekeeper_core::health::unreadable::Unreadable;
 
 use super::{pcie, sysfs};
@@ -186,9 +188,4 @@ fn default_route(line: &str) -> Option<(u32, &str)> {
 fn is_software(name: &str, path: &Path) -> bool {
     let is_under_virtual = |target: PathBuf| target.iter().any(|part| part == "virtual");
     name == "lo" || fs::read_link(path).is_ok_and(is_under_virtual)
-}
-
-/// Whether any link's state differs from when it was read, or can no longer be read.
-pub fn have_changed(state_files: &[StateFile]) -> bool {
-    state_files.iter().any(|file| sysfs::value(&file.path).as_ref() != Ok(&file.contents))
 }
