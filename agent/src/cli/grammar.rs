@@ -30,6 +30,7 @@ pub struct Cli {
 
 // The hidden commands are the ones that the agent and the packaging run. None reads the config.
 #[derive(Subcommand)]
+#[command(defer = true)]
 pub enum Command {
     #[command(flatten)]
     Public(Public),
@@ -57,7 +58,9 @@ pub enum Command {
     RunCuda(cuda_process::Arguments),
 }
 
+// `defer` builds the flags of only the command that runs. The NVML process starts at every pass.
 #[derive(Subcommand)]
+#[command(defer = true)]
 pub enum Public {
     /// Run the daemon
     Run,

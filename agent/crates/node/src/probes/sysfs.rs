@@ -2,7 +2,8 @@
 
 use std::collections::BTreeMap;
 use std::fmt::Display;
-use std::fs;
+use std::fs::{self, File};
+use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
 use nodekeeper_core::health::nic::counters::Counter;
@@ -10,10 +11,30 @@ use nodekeeper_core::health::unreadable::Unreadable;
 
 use crate::host::files::if_present;
 
+const USUAL_VALUE_BYTES: usize = 512;
+
 /// The contents of a file, without the white space around them.
 pub fn value(path: &Path) -> Result<String, Unreadable> {
-    let text = fs::read_to_string(path).map_err(|error| Unreadable::new(path, error))?;
+    let text = read(path).map_err(|error| Unreadable::new(path, error))?;
     Ok(text.trim().to_owned())
+}
+
+/// Sysfs gives a whole value at the first read. `fs::read_to_string` would also ask for the file's
+/// size, and read again to find its end, and a pass reads hundreds of files.
+fn read(path: &Path) -> io::Result<String> {
+    let mut file = File::open(path)?;
+    let mut bytes = vec![0; USUAL_VALUE_BYTES];
+    let length = loop {
+        match file.read(&mut bytes) {
+            Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
+            other => break other?,
+        }
+    };
+    bytes.truncate(length);
+    if length == USUAL_VALUE_BYTES {
+        file.read_to_end(&mut bytes)?;
+    }
+    io::read_to_string(bytes.as_slice())
 }
 
 /// A number such as `0x10de`.
