@@ -73,8 +73,8 @@ pub fn reboots(cluster: &Cluster, host: &mut Host, samples: usize, table: &mut T
     }
     let notes = format!("slowest {:.1} ms of {samples}", percentile(&times, 100));
     let median = (percentile(&times, 50), "ms");
-    table.add("Daemon start to resumed job, median", median, Target::Under(100.0), &notes);
+    table.add("Daemon start to resumed job, median", median, Target::Under(40.0), &notes);
     let most = (float(*counts.iter().max().unwrap()), "writes");
     let notes = format!("the most of {counts:?}");
-    table.add("API writes for a package with a reboot", most, Target::AtMost(20.0), &notes);
+    table.add("API writes for a package with a reboot", most, Target::AtMost(17.0), &notes);
 }

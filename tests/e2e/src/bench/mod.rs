@@ -3,6 +3,7 @@
 //! As a test it is short and asserts no time. `tests/bench` runs it in full on the packaged build.
 
 mod baseline;
+mod cpu;
 mod idle;
 mod jobs;
 mod latency;
