@@ -1,7 +1,7 @@
 //! Injects random disruptions into one node, and acts as its host and its operator between them.
 
 use std::thread::sleep;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use fastrand::Rng;
 use jiff::Timestamp;
@@ -99,7 +99,8 @@ impl Soak {
             _ => {
                 self.node.assert_daemon_runs();
                 let before = Trace::read(&self.node.machine);
-                self.node.power_off();
+                self.power_off();
+                self.job.power_cuts += 1;
                 self.count_step_kill("kills by power cut", &before);
                 self.node.start_daemon();
             }
@@ -127,8 +128,16 @@ impl Soak {
         }
     }
 
-    fn check_promises(&self) -> (Trace, Value) {
-        let trace = Trace::read(&self.node.machine);
+    fn power_off(&mut self) {
+        self.node.power_off();
+        self.job.reboot_wait.note_boot();
+    }
+
+    fn check_promises(&mut self) -> (Trace, Value) {
+        let (seen, trace) = (Instant::now(), Trace::read(&self.node.machine));
+        if !trace.is_reboot_due() {
+            self.job.reboot_wait.note_not_due(seen);
+        }
         let status = self.node.machine.status();
         self.job.check(&trace, &status);
         (trace, status)
@@ -146,12 +155,19 @@ impl Soak {
             self.job.check_done(&trace);
             return Ok(());
         }
+        let has_failed = maintenance["job"]["failed"] == true;
         if trace.has_asked_to_reboot(&self.node.boot()) {
-            self.reboot();
+            if has_failed {
+                self.count("reboots after the agent gave up");
+            }
+            // In every fourth job, the host ignores the request until the agent gives up.
+            if has_failed || self.job.version % 4 != 2 {
+                self.reboot();
+            }
         } else if maintenance["waitingFor"].to_string().contains("the hardware to return") {
             self.job.lacks_hardware = false;
             self.node.machine.set_gpus(2);
-        } else if status["daemon"] == "running" && maintenance["job"]["failed"] == true {
+        } else if status["daemon"] == "running" && has_failed {
             // `agent retry` is refused while the disk is full.
             if self.node.machine.run("retry").code == Some(0) {
                 self.job.retries += 1;
@@ -162,7 +178,7 @@ impl Soak {
     }
 
     fn reboot(&mut self) {
-        self.node.power_off();
+        self.power_off();
         self.count("reboots");
         self.job.lacks_hardware = self.job.version % 3 == 1;
         if self.job.lacks_hardware {

@@ -2,9 +2,11 @@
 
 use std::collections::BTreeSet;
 use std::ops::RangeInclusive;
+use std::time::Duration;
 
 use serde_json::{Value, json};
 
+use super::reboot_wait::RebootWait;
 use crate::rig::{Machine, has, package};
 
 /// Each step checks for itself what must be true as it starts, and notes its start and its end.
@@ -25,9 +27,17 @@ const STAGES: [&str; 5] =
 const HELD: &str = "firmware/apply";
 const REBOOT: &str = "host/reboot";
 const ATTEMPTS: usize = 3;
+const REBOOT_RETRY_SECONDS: usize = 2;
+/// The agent asks for the reboot [`ATTEMPTS`] times, and waits after each.
+const REBOOT_GIVEN_UP_AFTER: Duration =
+    Duration::from_secs((ATTEMPTS * REBOOT_RETRY_SECONDS) as u64);
+const UNASKED_BOOTS_TO_FAIL: usize = 3;
 
-pub fn reboot_command() -> Value {
-    json!(["/bin/sh", "-ec", STEP])
+pub fn maintenance_settings() -> Value {
+    json!({
+        "rebootCommand": ["/bin/sh", "-ec", STEP],
+        "rebootRetryAfter": format!("{REBOOT_RETRY_SECONDS}s"),
+    })
 }
 
 #[derive(Default)]
@@ -37,6 +47,8 @@ pub struct Job {
     /// just after it. Stopping the daemon is not among them, since it leaves steps running.
     pub step_kills: Vec<RangeInclusive<usize>>,
     pub retries: usize,
+    pub power_cuts: usize,
+    pub reboot_wait: RebootWait,
     /// A GPU has been lost or unreadable since before this daemon started.
     pub lacks_hardware: bool,
 }
@@ -74,6 +86,11 @@ impl Trace {
             step != REBOOT && starts.iter().any(|(later, entry)| *later > line && entry[1] == *step)
         });
         repeated.map(|pair| pair[0].0..=pair[1].0).collect()
+    }
+
+    /// Whether each stage that comes before the reboot has run to its end.
+    pub fn is_reboot_due(&self) -> bool {
+        STAGES[..4].iter().all(|stage| !self.boots("end", stage).is_empty())
     }
 
     pub fn has_asked_to_reboot(&self, boot: &str) -> bool {
@@ -146,10 +163,7 @@ impl Job {
             .iter()
             .filter(|package| package["failed"] == true)
         {
-            // Under load, the test may perform a reboot only after the agent has given up on it.
-            let has_cause = failed["stage"] == "interrupt"
-                || (failed["reason"] == "killed" && !self.step_kills.is_empty());
-            assert!(has_cause, "the job failed without a cause: {status:#}");
+            assert!(self.explains(failed, trace), "the job failed without a cause: {status:#}");
         }
 
         let is_stopped = status["daemon"] == "stopped";
@@ -163,6 +177,23 @@ impl Job {
             assert!(maintenance["waitingFor"].is_string(), "a wait has no reason: {status:#}");
             assert!(maintenance["waitingCode"].is_string(), "a wait has no code: {status:#}");
         }
+    }
+
+    /// Whether the soak has done something that accounts for the failure of this package.
+    fn explains(&self, failed: &Value, trace: &Trace) -> bool {
+        let was_killed = failed["reason"] == "killed" && !self.step_kills.is_empty();
+        if failed["stage"] != "interrupt" {
+            return was_killed;
+        }
+        if failed["detail"].as_str().is_some_and(|detail| detail.ends_with("times unasked")) {
+            return was_killed && self.power_cuts >= UNASKED_BOOTS_TO_FAIL;
+        }
+        // Otherwise only the wait can fail, however the reboot command ended. A command that was
+        // killed as it started has left no line.
+        let most_requests = trace.boots("begin", REBOOT).len() + self.step_kills.len();
+        (was_killed || failed["reason"] == "timeout")
+            && most_requests >= ATTEMPTS
+            && self.reboot_wait.longest() >= REBOOT_GIVEN_UP_AFTER
     }
 
     /// Asserts what must hold once the agent reports the job as done.

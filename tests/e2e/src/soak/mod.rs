@@ -7,6 +7,7 @@
 mod disruptions;
 mod job;
 mod node;
+mod reboot_wait;
 
 use std::collections::BTreeMap;
 use std::thread;

@@ -31,7 +31,7 @@ impl Node {
         Process::start(machine.program("sh").args(["-ec", script])).finish().exited(0);
         machine.configure(json!({
             "health": {"expect": {"gpus": 2}},
-            "maintenance": {"rebootCommand": super::job::reboot_command(), "rebootRetryAfter": "2s"},
+            "maintenance": super::job::maintenance_settings(),
         }));
         let namespace = fs::read_link("/proc/thread-self/ns/mnt").unwrap();
         let mut node = Self { machine, daemon: None, namespace, boots: 0 };
