@@ -11,7 +11,6 @@ use nodekeeper_core::job::journal::FailureReason;
 use nodekeeper_core::job::view::{PackageView, State, View};
 use nodekeeper_core::job::wait;
 use nodekeeper_core::model::finding::{Severity, Verdict};
-use nodekeeper_core::model::self_test::LastSelfTest;
 use nodekeeper_core::model::wait::WaitCode;
 use nodekeeper_core::selftest::result::{Outcome, Report};
 use nodekeeper_core::text::{brief, count, join};
@@ -143,8 +142,7 @@ fn maintenance(view: &View, now: Timestamp) -> [String; 2] {
         let text = match (view.waiting_until, view.waiting_code) {
             // The row above has the rest.
             (_, Some(WaitCode::Quarantined)) => {
-                let has_failed = |last: &LastSelfTest| last.report.result == Outcome::Failed;
-                wait::way_back(view.self_test.as_ref().is_some_and(has_failed)).to_owned()
+                wait::way_back(view.quarantined_for_self_test).to_owned()
             }
             // The text of a hold already says when it ends.
             (None, _) | (_, Some(WaitCode::OnHold)) => reason.clone(),

@@ -149,6 +149,17 @@ fn a_self_test_that_found_the_node_in_use_is_not_its_latest() {
 }
 
 #[test]
+fn an_operators_quarantine_waits_for_a_release_whatever_the_last_self_test_found() {
+    let machine = failed_node();
+    machine.run("accept").exited(0);
+    machine.run("quarantine --reason rma").exited(0);
+    let status = machine.run("status").stdout;
+    assert_mentions(&status, &["`agent release`"]);
+    assert!(!status.contains("`agent selftest` to pass"), "{status}");
+    assert_mentions(&machine.status()["maintenance"]["waitingFor"].to_string(), &["agent release"]);
+}
+
+#[test]
 fn a_pass_ends_no_quarantine_that_has_another_cause() {
     let by_operator = failed_node();
     by_operator.run("quarantine --reason fan").exited(0);

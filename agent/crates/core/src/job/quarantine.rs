@@ -12,8 +12,7 @@ pub fn wait_reason(journal: &Journal) -> Option<WaitReason> {
     let quarantine = journal.quarantine.in_force()?;
     let needs_operator =
         quarantine.source == Source::Automatic && journal.requests.needs_person.is_some();
-    let is_for_self_test =
-        quarantine.source == Source::Automatic && journal.quarantine.is_for_self_test;
+    let is_for_self_test = journal.quarantine.ends_with_self_test();
     Some(WaitReason::Quarantined { quarantine, needs_operator, is_for_self_test })
 }
 

@@ -39,6 +39,12 @@ impl QuarantineState {
         self.decisions.in_force(self.is_refused)
     }
 
+    /// Whether the quarantine in force is one that a passed self-test ends.
+    pub fn ends_with_self_test(&self) -> bool {
+        self.is_for_self_test
+            && self.in_force().is_some_and(|quarantine| quarantine.source == Source::Automatic)
+    }
+
     #[must_use]
     pub fn with(&self, decisions: Decisions) -> Self {
         Self { decisions, ..self.clone() }

@@ -38,6 +38,9 @@ pub struct View {
     pub hold: Option<Hold>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub quarantine: Option<Quarantine>,
+    /// The quarantine is for a failed self-test, and ends when one passes.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub quarantined_for_self_test: bool,
     /// A repair, a reboot or a self-test that the node has asked for.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub request: Option<RequestView>,
@@ -124,6 +127,7 @@ impl View {
             packages: packages(journal),
             hold: journal.hold.clone(),
             quarantine: journal.quarantine.in_force(),
+            quarantined_for_self_test: journal.quarantine.ends_with_self_test(),
             request: requests.open.as_ref().map(|request| RequestView {
                 rollout: request.name().into(),
                 reason: request.reason.clone(),
