@@ -5,25 +5,25 @@ use std::fs;
 
 use serde_json::{Value, json};
 
-use crate::rig::{Cluster, assert_has, has, repository};
+use super::fixture;
+use crate::rig::{Cluster, assert_has, has};
 
 const OURS: &str = "/apis/nodekeeper.dev/v1alpha1";
-const STATE_FILES: [&str; 4] =
-    ["journal.json", "hardware.json", "history.jsonl", "rollouts/2.json"];
+const FOLDER: &str = "cluster-v1alpha1";
 
-fn fixture(name: &str) -> String {
-    fs::read_to_string(repository().join("tests/fixtures/cluster-v1alpha1").join(name)).unwrap()
+fn read(name: &str) -> String {
+    fs::read_to_string(fixture::path(FOLDER).join(name)).unwrap()
 }
 
 #[test]
 fn every_object_opens_whole_and_its_job_ends() {
     let Some(cluster) = Cluster::start() else { return };
-    cluster.add_node("a", serde_json::from_str(&fixture("node.json")).unwrap());
+    cluster.add_node("a", serde_json::from_str(&read("node.json")).unwrap());
     // The server picks each UID.
     let uid = |object: &Value| object["metadata"]["uid"].as_str().unwrap().to_owned();
     let (node_uid, mut state_uid) = (uid(&cluster.node("a")), String::new());
     for kind in ["budgets", "rollouts", "nodestates", "slotledgers"] {
-        let text = fixture(&format!("{kind}.json")).replace("NODE_UID", &node_uid);
+        let text = read(&format!("{kind}.json")).replace("NODE_UID", &node_uid);
         let object: Value = serde_json::from_str(&text.replace("STATE_UID", &state_uid)).unwrap();
         let path = format!("{OURS}/{kind}/{}", object["metadata"]["name"].as_str().unwrap());
         let mut stored = cluster.api.send("POST", &format!("{OURS}/{kind}"), object.clone());
@@ -42,14 +42,11 @@ fn every_object_opens_whole_and_its_job_ends() {
     );
 
     let mut host = cluster.host("a");
-    for name in STATE_FILES {
-        host.write(&format!("state/{name}"), fixture(&format!("state/{name}")));
-    }
+    fixture::load_state(&host, &fixture::path(FOLDER).join("state"));
     let view = json!({"holdsSlot": true, "hold": {"reason": "demo"}, "repairs": [{}]});
     assert_has(&host.status(), json!({"maintenance": view}));
     assert_has(&host.history(), json!([{"rollout": "self_repair"}]));
 
-    host.write("proc/sys/kernel/random/boot_id", "a later boot\n");
     let _controller = cluster.controller();
     host.start_agent();
     cluster.await_complete("driver");
