@@ -1,7 +1,7 @@
 //! Reads one RDMA port or one interface from its folder in sysfs.
 
 use std::fs;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use nodekeeper_core::health::nic::counters;
 use nodekeeper_core::health::nic::facts::LinkFacts;
@@ -150,7 +150,7 @@ pub fn interface(name: &str, folder: &Path) -> Result<Link, Unreadable> {
 
 fn is_port_of_a_card(interface: &Path) -> bool {
     let value = |file| sysfs::value(&interface.join(file)).ok();
-    let Ok(device) = fs::canonicalize(interface.join("device")) else { return false };
+    let Some(device) = device_path(interface) else { return false };
     // A BMC's interface is on USB, and goes away whenever the BMC restarts.
     let is_on_usb = device.iter().any(|part| part.as_encoded_bytes().starts_with(b"usb"));
     // An IPoIB child shares its parent's device, and its `iflink` points at the parent.
@@ -178,8 +178,17 @@ fn from_device(kind: LinkKind, name: &str, folder: &Path) -> Link {
 
 /// The address of the device behind `folder`. For virtio, that is the address of its parent.
 pub fn pci_address(folder: &Path) -> Option<PciAddress> {
-    let device = fs::canonicalize(folder.join("device")).ok()?;
-    device.iter().rev().take(2).find_map(|part| part.to_str()?.parse().ok())
+    device_path(folder)?.iter().rev().take(2).find_map(|part| part.to_str()?.parse().ok())
+}
+
+/// The path of the device behind `folder`, or only the name of a PCI device. Resolving a path takes a
+/// system call for each folder in it, and no caller needs to know what is above a PCI device.
+fn device_path(folder: &Path) -> Option<PathBuf> {
+    let link = folder.join("device");
+    match sysfs::link_name(&link) {
+        Some(name) if name.parse::<PciAddress>().is_ok() && link.exists() => Some(name.into()),
+        _ => fs::canonicalize(link).ok(),
+    }
 }
 
 pub fn read_counters(link: &mut Link, sysfs: &Path) {
