@@ -67,7 +67,8 @@ fn a_routine_pass_makes_a_fixed_number_of_calls() {
 /// Each event gives the GPU a query that it did not support, and that finds a fault.
 #[test]
 fn the_first_pass_after_a_new_driver_or_gpu_or_mode_skips_nothing() {
-    let events: [(&str, fn(&mut Value)); 4] = [
+    type Edit = fn(&mut Value);
+    let events: [(&str, Edit); 4] = [
         ("another driver", |nvml| nvml["driver"] = "590.44.01".into()),
         ("another GPU", |nvml| nvml["gpus"][0]["uuid"] = "GPU-new".into()),
         ("a reset that switches ECC on", |nvml| nvml["gpus"][0]["values"]["eccMode"] = 1.into()),

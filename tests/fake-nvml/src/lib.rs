@@ -269,10 +269,10 @@ pub unsafe extern "C" fn nvmlDeviceGetFieldValues(
     count: c_int,
     values: *mut nvmlFieldValue_t,
 ) -> nvmlReturn_t {
-    counts::note("nvmlDeviceGetFieldValues");
     const T_LIMITS: [u32; 4] = [193, 194, 195, 196];
     const FLAGS: [u32; 2] =
         [field_id::NVML_FI_DEV_REMAPPED_PENDING, field_id::NVML_FI_DEV_REMAPPED_FAILURE];
+    counts::note("nvmlDeviceGetFieldValues");
     // SAFETY: the caller gives `count` values.
     let values = unsafe { std::slice::from_raw_parts_mut(values, count.try_into().unwrap_or(0)) };
     counts::note_fields(values.len());

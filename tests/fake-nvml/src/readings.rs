@@ -54,8 +54,8 @@ pub extern "C" fn nvmlDeviceGetComputeRunningProcesses_v3(
     count: &mut c_uint,
     _: *mut u8,
 ) -> nvmlReturn_t {
-    counts::note("nvmlDeviceGetComputeRunningProcesses_v3");
     const INSUFFICIENT_SIZE: nvmlReturn_t = 7;
+    counts::note("nvmlDeviceGetComputeRunningProcesses_v3");
     match read(device, "processes", count) {
         SUCCESS if *count > 0 => INSUFFICIENT_SIZE,
         other => other,
