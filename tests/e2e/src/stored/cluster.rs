@@ -100,7 +100,7 @@ fn record() {
     fixture::save_state(&c, &folder.join("state"));
 }
 
-/// What the name of a RolloutRevision has of its Rollout's UID.
+/// What the name of a revision has of its Rollout's UID.
 fn short_digest(cluster: &Cluster, uid: &str) -> String {
     cluster.workstation.write("uid", uid);
     let sum = Process::start(cluster.workstation.program("sha256sum").arg("uid"));
