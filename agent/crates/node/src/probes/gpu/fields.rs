@@ -4,10 +4,7 @@
 use nvml_wrapper::Device;
 use nvml_wrapper::error::NvmlError;
 
-use super::raw::{self, Sample};
-
-/// A field's id, and its scope: the number of an NVLink, or else 0.
-pub type Field = (u32, u32);
+use super::raw::{self, Field, Sample};
 
 pub struct Fields(Vec<(Field, Sample)>);
 

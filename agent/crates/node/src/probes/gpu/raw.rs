@@ -8,7 +8,6 @@ use nvml_wrapper::error::{NvmlError, nvml_sym, nvml_try};
 use nvml_wrapper_sys::bindings as nvml;
 
 use super::error::is_unsupported;
-use super::fields::Field;
 
 type Call<T> = unsafe extern "C" fn(nvml::nvmlDevice_t, *mut T) -> nvml::nvmlReturn_t;
 
@@ -93,6 +92,9 @@ pub fn t_limit_temperature(device: &Device) -> Result<i32, NvmlError> {
     })?;
     Ok(margin.marginTemperature)
 }
+
+/// A field's id, and its scope: the number of an NVLink, or else 0.
+pub type Field = (u32, u32);
 
 /// The driver's answer for one field.
 pub struct Sample {
