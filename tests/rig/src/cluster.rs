@@ -15,7 +15,6 @@ use super::{
 };
 
 const OURS: &str = "/apis/nodekeeper.dev/v1alpha1";
-const LEASES: &str = "/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases";
 
 const ROLES: [(&str, &str); 6] = [
     ("agent", "agent"),
@@ -28,6 +27,11 @@ const ROLES: [(&str, &str); 6] = [
 
 /// Each cluster holds a read lock. A test that needs the cores to itself takes the write lock.
 static CORES: RwLock<()> = RwLock::new(());
+
+/// While the result is held, no test that needs the cores to itself runs.
+pub fn share_cores() -> Box<dyn Any> {
+    Box::new(CORES.read().unwrap_or_else(PoisonError::into_inner))
+}
 
 pub struct Cluster {
     /// Where the controller and the `fleet` commands run.
@@ -175,7 +179,7 @@ impl Cluster {
     }
 
     pub fn without_crds() -> Option<Self> {
-        Self::bare(Box::new(CORES.read().unwrap_or_else(PoisonError::into_inner)), false)
+        Self::bare(share_cores(), false)
     }
 
     fn bare(cores: Box<dyn Any>, runs_pods: bool) -> Option<Self> {
@@ -468,13 +472,7 @@ impl Cluster {
 fn renew_leases(api: &Api, up: &Weak<Mutex<BTreeSet<String>>>) {
     while let Some(names) = up.upgrade().map(|up| up.lock().unwrap().clone()) {
         for name in names {
-            let lease = json!({"metadata": {"name": name}, "spec": {"renewTime": format!("{:.6}", jiff::Timestamp::now())}});
-            if !matches!(
-                api.request("PATCH", &format!("{LEASES}/{name}"), Some(&lease)),
-                Ok((200, _))
-            ) {
-                drop(api.request("POST", LEASES, Some(&lease)));
-            }
+            api.renew_node_lease(&name);
             let (node, ready) = (
                 format!("/api/v1/nodes/{name}"),
                 json!({"status": {"conditions": [{"type": "Ready", "status": "True"}]}}),

@@ -18,6 +18,11 @@ use super::{
 /// The users that get a kubeconfig. Only `admin` has any rights until a test grants some.
 const USERS: [&str; 4] = ["admin", "agent", "controller", "viewer"];
 
+/// etcd asks for no credentials, so it listens on sockets in our folder, out of other users' reach.
+/// It wants their names in the form of a host and a port.
+const ETCD_CLIENTS: &str = "unix://etcd:1";
+const ETCD_PEERS: &str = "unix://etcd:2";
+
 pub const CERTIFICATES: &str = "
     key='-newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 2'
     openssl req -x509 $key -subj /CN=ca -keyout ca.key -out ca.crt
@@ -32,8 +37,6 @@ pub struct ControlPlane {
     pub api_port: u16,
     /// Whether pods are given their service account, as those that really run must be.
     runs_pods: bool,
-    etcd_url: String,
-    etcd_peer_url: String,
     pub api: Api,
     // This field is dropped last, so that the folder outlives the processes that write to it.
     dir: TempDir,
@@ -58,8 +61,6 @@ impl ControlPlane {
             others: Vec::new(),
             api_port: free_port(),
             runs_pods,
-            etcd_url: format!("http://127.0.0.1:{}", free_port()),
-            etcd_peer_url: format!("http://127.0.0.1:{}", free_port()),
             api: Api { socket: dir.path().join("proxy.sock") },
             dir,
         };
@@ -72,7 +73,8 @@ impl ControlPlane {
 
     fn write_credentials(&self) {
         Process::start(self.command("sh -ec").arg(CERTIFICATES)).finish().exited(0);
-        let secret = self.dir.path().file_name().unwrap().to_str().unwrap();
+        let random = Process::start(&mut self.command("openssl rand -hex 16")).finish().exited(0);
+        let secret = random.stdout.trim();
         let mut tokens = Vec::new();
         for user in USERS {
             let group = if user == "admin" { "system:masters" } else { "users" };
@@ -141,7 +143,7 @@ impl ControlPlane {
     }
 
     fn start_etcd(&self) {
-        let (client, peer) = (&self.etcd_url, &self.etcd_peer_url);
+        let (client, peer) = (ETCD_CLIENTS, ETCD_PEERS);
         let line = format!(
             "etcd --data-dir=etcd --listen-client-urls={client} --advertise-client-urls={client} \
              --listen-peer-urls={peer} --initial-advertise-peer-urls={peer} --initial-cluster=default={peer}"
@@ -185,13 +187,13 @@ impl ControlPlane {
         };
         // Watch lists need a newer etcd than some distributions have.
         let line = format!(
-            "kube-apiserver --etcd-servers={} --bind-address=127.0.0.1 --advertise-address=127.0.0.1 --secure-port={} \
+            "kube-apiserver --etcd-servers={ETCD_CLIENTS} --bind-address=127.0.0.1 --advertise-address=127.0.0.1 --secure-port={} \
              --endpoint-reconciler-type=none --tls-cert-file=api.crt --tls-private-key-file=api.key \
              --token-auth-file=tokens.csv --authorization-mode=Node,RBAC --allow-privileged {admission} \
              --service-account-key-file=accounts.key --service-account-signing-key-file=accounts.key \
              --service-account-issuer=https://127.0.0.1 --service-cluster-ip-range=10.96.0.0/24 \
              --feature-gates=WatchList=false --audit-policy-file=audit.json --audit-log-path=audit.log {flags}",
-            self.etcd_url, self.api_port
+            self.api_port
         );
         let mut server = Process::start(&mut self.command(&line)).quiet();
         wait_until("the API server", || {
@@ -319,6 +321,17 @@ impl Api {
     /// Returns the object, or null if there is none.
     pub fn get(&self, path: &str) -> Value {
         self.request("GET", path, None).ok().filter(|(code, _)| *code == 200).unwrap_or_default().1
+    }
+
+    /// Renews the node's Lease, as its kubelet does. A failure is left for the next renewal.
+    pub fn renew_node_lease(&self, node: &str) {
+        const LEASES: &str = "/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases";
+        let now = format!("{:.6}", jiff::Timestamp::now());
+        let lease = json!({"metadata": {"name": node}, "spec": {"renewTime": now}});
+        let renewed = self.request("PATCH", &format!("{LEASES}/{node}"), Some(&lease));
+        if !matches!(renewed, Ok((200, _))) {
+            drop(self.request("POST", LEASES, Some(&lease)));
+        }
     }
 
     /// Returns the first version of the object that has `pattern`.

@@ -43,9 +43,8 @@ impl Machine {
         });
         for index in 0..8 {
             machine.patch_gpu(index.into(), json!({"nvlinks": vec![1; 18], "values": values}));
-            let (name, bus) = (format!("mlx5_{index}"), 0x5e + index);
-            machine.rdma_port(&name, bus, 400);
-            machine.nic(&format!("ib{index}"), bus, "up");
+            machine.set_full_size_port(index, true);
+            let name = format!("mlx5_{index}");
             let counters = COUNTERS.map(|counter| (format!("ports/1/{counter}"), "0"));
             let facts = [
                 ("board_id", "MT_0000000838"),
@@ -60,6 +59,26 @@ impl Machine {
             }
         }
         machine
+    }
+
+    /// Adds or changes one of the ports of [`Self::full_size`], with its interface.
+    pub fn set_full_size_port(&self, index: u8, is_up: bool) {
+        let (bus, (gbps, state)) = (0x5e + index, if is_up { (400, "up") } else { (0, "down") });
+        self.rdma_port(&format!("mlx5_{index}"), bus, gbps);
+        self.nic(&format!("ib{index}"), bus, state);
+    }
+
+    /// Has the kernel module and NVML show this version of the driver, or that none is loaded.
+    pub fn load_driver(&self, version: Option<&str>) {
+        const DRIVER_NOT_LOADED: u32 = 9;
+        drop(fs::remove_dir_all(self.path("sys/module/nvidia")));
+        let Some(version) = version else {
+            return self.set_nvml_calls(json!({"init": {"fail": DRIVER_NOT_LOADED}}));
+        };
+        self.write("sys/module/nvidia/initstate", "live\n");
+        self.write("sys/module/nvidia/version", format!("{version}\n"));
+        self.edit_json("nvml.json", |scenario| scenario["driver"] = version.into());
+        self.set_nvml_calls(json!({}));
     }
 
     /// Gives the machine `count` healthy GPUs, both on the PCI bus and in NVML.

@@ -37,8 +37,8 @@ use serde_json::{Value, json};
 
 pub use bmc::{Bmc, Fault as BmcFault, LOGIN as BMC_LOGIN};
 pub use browser::Browser;
-pub use cluster::{Cluster, Host};
-pub use control_plane::Api;
+pub use cluster::{Cluster, Host, share_cores};
+pub use control_plane::{Api, ControlPlane};
 pub use gateway::{Gateway, Reply, Request};
 pub use guest::Guest;
 pub use hardware::gpu_address;
@@ -196,11 +196,11 @@ pub fn built(name: &str) -> PathBuf {
 
 /// Returns `available`, and reports the test as skipped if it is false. Under CI a skip is a
 /// failure.
+#[expect(clippy::explicit_write, reason = "the test runner would capture `eprintln!`")]
 pub fn needs(what: &str, available: bool) -> bool {
     use std::io::Write;
     if !available {
         assert!(std::env::var_os("CI").is_none(), "this test needs {what}");
-        // Writes to stderr directly, since the test runner would capture `eprintln!`.
         let test = std::thread::current();
         writeln!(std::io::stderr(), "SKIPPED {}: it needs {what}", test.name().unwrap_or(""))
             .unwrap();
@@ -230,11 +230,14 @@ pub fn free_port() -> u16 {
     port
 }
 
+/// Where `program` is on PATH.
+pub fn installed(program: &str) -> Option<PathBuf> {
+    let path = std::env::var_os("PATH")?;
+    std::env::split_paths(&path).map(|folder| folder.join(program)).find(|path| path.exists())
+}
+
 pub fn needs_programs(programs: &[&str]) -> bool {
-    let path = std::env::var_os("PATH").unwrap();
-    let is_installed =
-        |name: &&str| std::env::split_paths(&path).any(|folder| folder.join(name).exists());
-    needs(&programs.join(", "), programs.iter().all(is_installed))
+    needs(&programs.join(", "), programs.iter().all(|program| installed(program).is_some()))
 }
 
 /// The file in target/dist whose path ends with `ending`.

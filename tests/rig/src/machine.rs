@@ -23,6 +23,7 @@ pub struct Machine {
 }
 
 impl Machine {
+    #[expect(clippy::new_without_default, reason = "it makes a folder, which a default should not")]
     pub fn new() -> Self {
         let dir = tempfile::Builder::new().permissions(Permissions::from_mode(0o755)).tempdir();
         let machine = Self { dir: dir.unwrap() };

@@ -23,7 +23,8 @@ pub fn http(server: &Process, method_and_path: &str) -> String {
 
 pub fn http_at(address: &str, method_and_path: &str) -> String {
     let mut stream = TcpStream::connect(address).unwrap();
-    let request = format!("{method_and_path} HTTP/1.1\r\nHost: node\r\nConnection: close\r\n\r\n");
+    let request =
+        format!("{method_and_path} HTTP/1.1\r\nHost: localhost\r\nConnection: close\r\n\r\n");
     stream.write_all(request.as_bytes()).unwrap();
     let mut response = String::new();
     stream.read_to_string(&mut response).unwrap();
