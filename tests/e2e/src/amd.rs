@@ -2,9 +2,8 @@
 
 use nix::sys::stat::Mode;
 use nix::unistd::mkfifo;
+use rig::{Machine, assert_has, assert_mentions, gpu_address, package, wait_until};
 use serde_json::json;
-
-use crate::rig::{Machine, assert_has, assert_mentions, gpu_address, package, wait_until};
 
 const GPUS: usize = 3;
 const NO_FINDING: [&str; 0] = [];

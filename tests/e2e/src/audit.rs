@@ -1,8 +1,7 @@
 //! The history as an audit trail: what changed, who ran each command, and why.
 
+use rig::{Machine, Process, assert_has, assert_mentions, gated, package};
 use serde_json::json;
-
-use crate::rig::{Machine, Process, assert_has, assert_mentions, gated, package};
 
 #[track_caller]
 fn run_as_ops(machine: &Machine, arguments: &str) {

@@ -1,8 +1,7 @@
 //! Invalid files are refused with the line and the cause. Valid files work in any encoding.
 
+use rig::{Machine, assert_has, assert_mentions, package, rollout};
 use serde_json::json;
-
-use crate::rig::{Machine, assert_has, assert_mentions, package, rollout};
 
 const HEAD: &str =
     "apiVersion: nodekeeper.dev/v1alpha1\nkind: Rollout\nmetadata: {name: r}\nspec:\n  packages:\n";

@@ -4,12 +4,11 @@ use std::net::TcpStream;
 use std::os::unix::net::UnixDatagram;
 
 use nix::sys::signal::Signal;
-use serde_json::json;
-
-use crate::rig::{
+use rig::{
     Machine, Process, address, assert_has, assert_mentions, assert_valid_metrics, gated, http,
     needs_root, package, signal, wait_for, wait_until,
 };
+use serde_json::json;
 
 fn listening(machine: &Machine) -> Process {
     machine.configure(json!({"listen": "127.0.0.1:0"}));
@@ -53,7 +52,7 @@ fn systemd_hears_ready_the_verdict_the_watchdog_and_the_stop() {
     let systemd = UnixDatagram::bind(machine.path("notify")).unwrap();
     systemd.set_nonblocking(true).unwrap();
     let mut command = machine.program("sh");
-    command.args(["-c", "WATCHDOG_PID=$$ exec \"$0\" run"]).arg(crate::rig::built("agent"));
+    command.args(["-c", "WATCHDOG_PID=$$ exec \"$0\" run"]).arg(rig::built("agent"));
     let daemon = Process::start(
         command.env("NOTIFY_SOCKET", machine.path("notify")).env("WATCHDOG_USEC", "600000"),
     );
@@ -125,7 +124,7 @@ fn starting_and_stopping_changes_nothing() {
 
 #[test]
 fn a_user_who_forgets_sudo_reaches_the_machines_daemon() {
-    if !crate::rig::needs_mounts() {
+    if !rig::needs_mounts() {
         return;
     }
     let machine = Machine::new();
@@ -138,9 +137,8 @@ fn a_user_who_forgets_sudo_reaches_the_machines_daemon() {
     // Mounts empty folders over the default paths, in a private mount namespace.
     let script = r#"mount -t tmpfs -o mode=755 none /run; mount -t tmpfs -o mode=755 none /var/lib; exec "$0" run"#;
     let mut command = machine.program("unshare");
-    let daemon = Process::start(
-        command.args(["--mount", "sh", "-ec", script]).arg(crate::rig::built("agent")),
-    );
+    let daemon =
+        Process::start(command.args(["--mount", "sh", "-ec", script]).arg(rig::built("agent")));
     wait_until("the daemon", || daemon.stderr().contains("ready"));
     let as_nobody = |arguments: &str| {
         let mut command = machine.program("nsenter");

@@ -3,9 +3,8 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
+use rig::{Cluster, Machine, assert_mentions, repository};
 use serde_json::json;
-
-use crate::rig::{Cluster, Machine, assert_mentions, repository};
 
 fn files_under(folder: &Path) -> Vec<PathBuf> {
     let entries = fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path());

@@ -3,12 +3,11 @@
 use std::os::unix::fs::symlink;
 
 use nix::sys::signal::Signal;
-use serde_json::{Value, json};
-
-use crate::rig::{
+use rig::{
     Cluster, Finished, Machine, Process, Slurm, assert_has, assert_mentions, built, has,
     needs_mounts, needs_root, package, wait_for,
 };
+use serde_json::{Value, json};
 
 /// Gives the machine a root of its own, with a reboot command that is only ever looked for.
 fn with_own_root(machine: Machine) -> Machine {

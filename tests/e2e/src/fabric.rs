@@ -1,8 +1,7 @@
 //! The NVLink fabric: the switches on the bus, the fabric manager, IMEX and peermem.
 
+use rig::{Machine, Process, assert_has, built, gpu_address, needs_mounts, wait_until};
 use serde_json::{Value, json};
-
-use crate::rig::{Machine, Process, assert_has, built, gpu_address, needs_mounts, wait_until};
 
 const GPUS: usize = 3;
 const NO_FINDING: [&str; 0] = [];

@@ -1,10 +1,7 @@
 //! What is said about a failed step, and who gets to see its output.
 
+use rig::{Cluster, Machine, Process, assert_has, assert_mentions, http, needs_root, package};
 use serde_json::{Value, json};
-
-use crate::rig::{
-    Cluster, Machine, Process, assert_has, assert_mentions, http, needs_root, package,
-};
 
 const STATEMENT: &str = "driver 580.65.06 failed in apply (exit 100)";
 const LAST_LINE: &str = "dkms: bad return status";

@@ -6,12 +6,11 @@ use std::os::unix::fs::MetadataExt;
 use std::time::{Duration, Instant};
 
 use nix::sys::signal::Signal;
-use serde_json::{Value, json};
-
-use crate::rig::{
+use rig::{
     Machine, Process, assert_has, assert_mentions, assert_stays, assert_valid_metrics, gpu_address,
     has, http, repository, wait_for, wait_until,
 };
+use serde_json::{Value, json};
 
 const FILE: &str = "state/faults.json";
 /// Of the GPU with index 1.

@@ -1,8 +1,7 @@
 //! What each GPU reading means for the verdict.
 
+use rig::{Machine, assert_has, assert_mentions, gpu_address, package, wait_until};
 use serde_json::{Value, json};
-
-use crate::rig::{Machine, assert_has, assert_mentions, gpu_address, package, wait_until};
 
 /// `check severity action` of each finding, when the second of two GPUs is `odd`.
 fn findings_for(both: &Value, odd: Value) -> String {

@@ -3,12 +3,11 @@
 use std::fs;
 
 use nix::sys::signal::Signal;
-use serde_json::json;
-
-use crate::rig::{
+use rig::{
     Machine, Process, assert_has, assert_mentions, built, gpu_address, needs_mounts, signal,
     wait_until,
 };
+use serde_json::json;
 
 /// Refuses a reset as the real one does, with exit code 255: while persistence mode is on, while a
 /// process has the GPU open, and if an NVLink peer is not named. The state is in the folder `smi`. It

@@ -3,9 +3,8 @@
 use std::fs;
 
 use nix::sys::signal::Signal;
+use rig::{Machine, assert_has, assert_mentions, built, gpu_address, is_alive, wait_until};
 use serde_json::{Value, json};
-
-use crate::rig::{Machine, assert_has, assert_mentions, built, gpu_address, is_alive, wait_until};
 
 fn gpus(health: &Value) -> usize {
     health["gpus"].as_array().unwrap().len()
@@ -197,7 +196,7 @@ fn a_call_that_cannot_be_killed_gets_no_successor_and_delays_no_job() {
     let hung = json!({"health": {"verdict": "not_ready", "findings": [{"check": "gpu.hung"}]}});
     let daemon = machine.daemon();
     machine.await_status(hung.clone());
-    machine.apply(&[crate::rig::package("a", &["apply"], json!({"drain": true}))]).exited(0);
+    machine.apply(&[rig::package("a", &["apply"], json!({"drain": true}))]).exited(0);
 
     daemon.end_with(Signal::SIGKILL);
     let _daemon = machine.daemon();
@@ -243,7 +242,7 @@ fn a_snapshot_gives_the_same_verdict_elsewhere() {
 /// The snapshot is from a real H100 in a virtual machine. The values are what nvidia-smi showed.
 #[test]
 fn a_real_h100_reads_as_nvidia_smi_showed_it() {
-    let snapshot = crate::rig::repository().join("tests/fixtures/hardware/h100-sxm-vm.json");
+    let snapshot = rig::repository().join("tests/fixtures/hardware/h100-sxm-vm.json");
     let machine = Machine::new();
     machine.write("snapshot.json", fs::read(snapshot).unwrap());
     let health = machine.run("check --from snapshot.json -o json").exited(0).json();

@@ -7,11 +7,10 @@ use std::time::Duration;
 use nix::sys::signal::Signal;
 use nix::sys::stat::Mode;
 use nix::unistd::{SysconfVar, mkfifo, sysconf};
-use serde_json::{Value, json};
-
-use crate::rig::{
+use rig::{
     Machine, Process, assert_has, assert_mentions, assert_stays, merge, status_figure, wait_for,
 };
+use serde_json::{Value, json};
 
 const MC0: &str = "sys/devices/system/edac/mc/mc0";
 const DRIVE: &str = "0000:c1:00.0";

@@ -1,9 +1,9 @@
 //! The kernel's lines about the host, the PCIe bus and AMD GPUs.
 
+use rig::{Machine, assert_has, wait_until};
 use serde_json::{Value, json};
 
 use crate::kernel_log::{append, findings_for, log};
-use crate::rig::{Machine, assert_has, wait_until};
 
 const READ_ONLY: &str = "EXT4-fs (nvme3n1p1): Remounting filesystem read-only";
 const DRIVE: &str = "0000:c3:00.0";

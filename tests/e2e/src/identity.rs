@@ -1,8 +1,7 @@
 //! Devices are known by what lasts, and not by their address.
 
+use rig::{Machine, assert_has, gpu_address, package, wait_until};
 use serde_json::{Value, json};
-
-use crate::rig::{Machine, assert_has, gpu_address, package, wait_until};
 
 /// Gives the machine these GPUs and no others, each as its PCI domain and bus, and its UUID.
 fn set_gpus(machine: &Machine, gpus: &[(&str, &str)]) {

@@ -4,12 +4,11 @@ use std::fs;
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
-use serde_json::json;
-
-use crate::rig::{
+use rig::{
     Machine, Process, assert_has, assert_mentions, built, gated, needs_mounts, package, repository,
     wait_until,
 };
+use serde_json::json;
 
 #[test]
 fn a_corrupt_or_newer_journal_stops_maintenance_but_not_probes_until_it_is_set_aside() {
@@ -187,10 +186,8 @@ fn a_disk_that_fills_during_a_step_is_named_and_the_result_is_not_lost() {
     let mut command = machine.program("unshare");
     let daemon = Process::start(command.args(["--mount", "sh", "-ec", script]).arg(built("agent")));
     let daemon = machine.await_daemon(daemon);
-    let run = format!(
-        "{}; cat /dev/zero > \"$MACHINE/state/filler\" 2>/dev/null || true",
-        crate::rig::TRACE
-    );
+    let run =
+        format!("{}; cat /dev/zero > \"$MACHINE/state/filler\" 2>/dev/null || true", rig::TRACE);
     machine.submit(&[package("p", &[], json!({"stages": {"apply": {"run": run}}}))]);
 
     let view = machine.await_waiting("No space left");

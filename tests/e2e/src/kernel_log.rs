@@ -4,9 +4,8 @@ use std::fmt::Write as _;
 use std::fs::{self, File};
 use std::io::Write;
 
+use rig::{Machine, assert_has, wait_until};
 use serde_json::{Value, json};
-
-use crate::rig::{Machine, assert_has, wait_until};
 
 const XID: &str = "NVRM: Xid (PCI:0000:1a:00)";
 const DRAIN_P2P: &str = "154, GPU recovery action changed from 0x0 (None) to 0x3 (Drain P2P)";

@@ -2,9 +2,8 @@
 
 use std::fs;
 
+use rig::{Machine, Process, assert_has, assert_mentions, package, wait_until};
 use serde_json::json;
-
-use crate::rig::{Machine, Process, assert_has, assert_mentions, package, wait_until};
 
 const CARD: &str = "0000:5e:00.0";
 const NO_FINDING: [&str; 0] = [];

@@ -2,13 +2,11 @@
 
 #![cfg(test)]
 
-use rig;
-
-/// Makes two tests of each function that takes a [`Release`](crate::rig::Release).
+/// Makes two tests of each function that takes a [`Release`](rig::Release).
 macro_rules! on_both_releases {
     ($($test:ident),+ $(,)?) => {$(
         mod $test {
-            use crate::rig::Release;
+            use rig::Release;
 
             #[test]
             fn on_22_05() {
@@ -43,6 +41,7 @@ mod gpu_health;
 mod gpu_reset;
 mod gpus;
 mod guest;
+mod guides;
 mod host_health;
 mod host_log;
 mod identity;

@@ -1,8 +1,7 @@
 //! RDMA ports are compared with those that are like them, and only those make up a count.
 
+use rig::{Machine, assert_has, wait_until};
 use serde_json::json;
-
-use crate::rig::{Machine, assert_has, wait_until};
 
 const NO_FINDING: [&str; 0] = [];
 

@@ -3,9 +3,8 @@
 use std::time::{Duration, Instant};
 use std::{fs, thread};
 
+use rig::{Machine, Process, built, needs, needs_programs, wait_until};
 use serde_json::json;
-
-use crate::rig::{Machine, Process, built, needs, needs_programs, wait_until};
 
 const PAIR: &str = "ip link add data0 type veth peer name peer0
     ip link set data0 up; ip link set peer0 up";

@@ -1,8 +1,7 @@
 //! Links over time: drops, flaps, error counters, bonds, and ports that carry no workload traffic.
 
+use rig::{Machine, assert_has, assert_mentions, wait_until};
 use serde_json::json;
-
-use crate::rig::{Machine, assert_has, assert_mentions, wait_until};
 
 const PORT: &str = "sys/class/infiniband/mlx5_0/ports/1";
 
@@ -48,7 +47,7 @@ fn the_third_drop_in_an_hour_fails_a_link_that_is_up_again() {
     }
     machine.write("snapshot.json", machine.run("snapshot").stdout);
     machine.run("check --from snapshot.json").exited(1);
-    machine.apply(&[crate::rig::package("a", &["apply"], json!({"drain": true}))]).exited(0);
+    machine.apply(&[rig::package("a", &["apply"], json!({"drain": true}))]).exited(0);
     assert_mentions(&machine.run("accept mlx5_9").exited(1).stderr, &["no device"]);
     machine.run("status").exited(1);
     assert_mentions(&machine.run("accept mlx5_0").stdout, &["gpu-07: ready"]);

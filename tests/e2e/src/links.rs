@@ -1,8 +1,7 @@
 //! RDMA ports and network interfaces, from a made-up sysfs.
 
+use rig::{Machine, assert_has, assert_mentions};
 use serde_json::json;
-
-use crate::rig::{Machine, assert_has, assert_mentions};
 
 fn watched() -> Machine {
     let machine = Machine::new();

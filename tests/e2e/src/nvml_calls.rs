@@ -1,8 +1,7 @@
 //! A routine pass skips the NVML calls whose answers cannot have changed, and misses nothing for it.
 
+use rig::{Machine, Process, assert_has, gpu_address, wait_until};
 use serde_json::{Value, json};
-
-use crate::rig::{Machine, Process, assert_has, gpu_address, wait_until};
 
 /// What one NVML process asked of the fake library.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]

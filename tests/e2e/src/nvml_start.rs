@@ -4,12 +4,11 @@ use std::fs;
 use std::time::Duration;
 
 use nix::sys::signal::Signal;
-use serde_json::{Value, json};
-
-use crate::rig::{
+use rig::{
     Machine, assert_has, assert_mentions, assert_stays, built, gated, gpu_address, package,
     wait_until,
 };
+use serde_json::{Value, json};
 
 const JUST_BOOTED: &str = "45.00 1.00\n";
 

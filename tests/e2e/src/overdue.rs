@@ -1,12 +1,11 @@
 //! `onTimeout: wait`: a step that is past its timeout is reported, and not killed.
 
 use nix::sys::signal::Signal;
-use serde_json::{Value, json};
-
-use crate::rig::{
+use rig::{
     Cluster, Machine, TRACE, assert_has, assert_mentions, assert_valid_metrics, gated, http,
     is_alive, package, wait_until,
 };
+use serde_json::{Value, json};
 
 const OVERDUE: &str =
     "the apply stage of firmware to end: it is less than 1m past its timeout of 1s";

@@ -1,8 +1,7 @@
 //! The PCIe path from each GPU and NIC up to the root.
 
+use rig::{Machine, assert_has, assert_mentions, gpu_address};
 use serde_json::json;
-
-use crate::rig::{Machine, assert_has, assert_mentions, gpu_address};
 
 const NIC: &str = "0000:5e:00.0";
 const ROOT_PORT: &str = "0000:00:01.0";

@@ -1,12 +1,11 @@
 //! Planned and unexpected reboots, and the verification that follows.
 
 use nix::sys::signal::Signal;
-use serde_json::{Value, json};
-
-use crate::rig::{
+use rig::{
     Machine, Process, TRACE, assert_has, assert_mentions, gated, gpu_address, has, merge, package,
     rollout,
 };
+use serde_json::{Value, json};
 
 fn rebooting(extra: Value) -> [Value; 1] {
     let mut package =
@@ -36,7 +35,7 @@ fn a_reboot_that_kills_the_agent_completes_once_with_no_failure() {
     for death in [Signal::SIGTERM, Signal::SIGKILL] {
         let machine = Machine::new();
         let daemon = about_to_reboot(&machine, json!({}));
-        crate::rig::signal(daemon.pid(), death);
+        rig::signal(daemon.pid(), death);
         machine.await_status(json!({"daemon": "stopped", "maintenance": {
             "holdsSlot": true,
             "waitingFor": "the host to reboot",

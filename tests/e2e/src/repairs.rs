@@ -1,8 +1,7 @@
 //! Automatic repair on a standalone node, and its limits.
 
+use rig::{Machine, assert_has, assert_mentions, gated, gpu_address, package, wait_until};
 use serde_json::json;
-
-use crate::rig::{Machine, assert_has, assert_mentions, gated, gpu_address, package, wait_until};
 
 /// A node with repair enabled. Its reset command adds the GPUs to the trace, then runs the file
 /// `reset`.
@@ -259,10 +258,8 @@ fn a_fault_from_the_boot_starts_no_repair_even_after_the_boot_has_settled() {
 fn a_fault_from_our_own_maintenance_starts_no_repair() {
     let machine = node();
     let _daemon = machine.daemon();
-    let mut rollout = crate::rig::rollout(
-        "r",
-        &[package("p", &[], json!({"stages": {"apply": {"run": gated()}}}))],
-    );
+    let mut rollout =
+        rig::rollout("r", &[package("p", &[], json!({"stages": {"apply": {"run": gated()}}}))]);
     rollout["spec"]["verify"] = "checks".into();
     machine.write("rollout.yaml", rollout.to_string());
     machine.run("apply -f rollout.yaml --no-wait").exited(0);

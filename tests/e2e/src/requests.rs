@@ -1,8 +1,7 @@
 //! Requested reboots and holds, on a standalone node.
 
+use rig::{Machine, Process, assert_has, assert_mentions, gated, package};
 use serde_json::json;
-
-use crate::rig::{Machine, Process, assert_has, assert_mentions, gated, package};
 
 #[test]
 fn a_requested_reboot_happens_once() {

@@ -3,7 +3,7 @@
 use std::fs;
 use std::process::Command;
 
-use crate::rig::{Machine, Process, assert_mentions, built, needs, repository};
+use rig::{Machine, Process, assert_mentions, built, needs, repository};
 
 fn shipped(name: &str) -> String {
     fs::read_to_string(repository().join(name)).unwrap()

@@ -8,9 +8,8 @@ use std::path::PathBuf;
 use std::sync::mpsc;
 use std::thread;
 
+use rig::{Cluster, Host, Process, built, package, repository, wait_for, wait_until};
 use serde_json::{Value, json};
-
-use crate::rig::{Cluster, Host, Process, built, package, repository, wait_for, wait_until};
 
 const STATE: &str = "/apis/nodekeeper.dev/v1alpha1/nodestates/a";
 const WHOLE_JOB: [&str; 3] = ["p apply", "reboot", "p post-interrupt"];

@@ -2,9 +2,8 @@
 
 use std::fs;
 
+use rig::{Machine, assert_has, assert_mentions, gated, merge, package, rollout};
 use serde_json::{Value, json};
-
-use crate::rig::{Machine, assert_has, assert_mentions, gated, merge, package, rollout};
 
 const EVERY_STAGE: [&str; 6] =
     ["prepare", "apply", "upgrade", "config", "postInterrupt", "uninstall"];
@@ -83,7 +82,7 @@ fn removal_falls_back_on_the_script_that_came_with_the_package() {
 fn the_slot_is_held_from_after_prepare_to_the_end() {
     let machine = Machine::new();
     let _daemon = machine.daemon();
-    let report = json!({"run": format!("{} status -o json > \"$MACHINE/$NODEKEEPER_STAGE.json\" || true", crate::rig::built("agent").display())});
+    let report = json!({"run": format!("{} status -o json > \"$MACHINE/$NODEKEEPER_STAGE.json\" || true", rig::built("agent").display())});
     machine
         .apply(&[package("a", &[], json!({"stages": {"prepare": report, "apply": report}}))])
         .exited(0);
@@ -297,7 +296,7 @@ fn an_edit_that_was_already_queued_does_not_overrule_an_abort() {
 #[test]
 fn an_edit_to_another_package_does_not_repeat_a_held_step() {
     let machine = Machine::new();
-    let run = format!("{}; test -e \"$MACHINE/gate\" || exit 137", crate::rig::TRACE);
+    let run = format!("{}; test -e \"$MACHINE/gate\" || exit 137", rig::TRACE);
     let flash =
         package("flash", &[], json!({"ifKilled": "hold", "stages": {"apply": {"run": run}}}));
     for version in ["1", "2"] {

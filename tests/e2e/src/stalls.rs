@@ -6,12 +6,11 @@ use std::time::Duration;
 use nix::sys::signal::Signal;
 use nix::sys::stat::Mode;
 use nix::unistd::mkfifo;
-use serde_json::json;
-
-use crate::rig::{
+use rig::{
     Machine, Process, assert_has, assert_mentions, assert_stays, built, gated, needs, needs_mounts,
     package, signal, wait_until,
 };
+use serde_json::json;
 
 /// The code that NVML gives while the library and the loaded module differ.
 const VERSION_MISMATCH: u32 = 18;

@@ -1,8 +1,7 @@
 //! Snapshots of what people and programs read. `INSTA_UPDATE=always tests/run status` renews them.
 
+use rig::{Machine, Process, assert_mentions, package, rollout, wait_until};
 use serde_json::json;
-
-use crate::rig::{Machine, Process, assert_mentions, package, rollout, wait_until};
 
 /// A node with one bad GPU, one package installed, and another waiting for its reboot.
 fn node_in_mid_job() -> (Machine, Process) {

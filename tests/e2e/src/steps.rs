@@ -3,12 +3,11 @@
 use std::fs;
 
 use nix::sys::signal::Signal;
-use serde_json::{Value, json};
-
-use crate::rig::{
+use rig::{
     Cluster, Machine, Process, TRACE, assert_has, assert_mentions, built, gated, is_alive, merge,
     needs_mounts, package, signal, wait_until,
 };
+use serde_json::{Value, json};
 
 fn applying(script: &str, extra: Value) -> [Value; 1] {
     let mut package = package("a", &[], json!({"stages": {"apply": {"run": script}}}));

@@ -2,9 +2,8 @@
 
 use jiff::Timestamp;
 use nix::sys::signal::Signal;
+use rig::{Machine, assert_has, package, wait_until};
 use serde_json::json;
-
-use crate::rig::{Machine, assert_has, package, wait_until};
 
 #[test]
 fn an_xid_a_reboot_an_accept_and_two_changes_of_driver_are_all_on_record() {

@@ -1,8 +1,7 @@
 //! Fitting the checks to a site: ignores, severities, profiles and custom checks.
 
+use rig::{Machine, assert_has, assert_mentions, is_alive, package, wait_until};
 use serde_json::json;
-
-use crate::rig::{Machine, assert_has, assert_mentions, is_alive, package, wait_until};
 
 #[test]
 fn a_device_is_ignored_by_any_of_its_names_and_a_check_by_pattern() {
@@ -150,7 +149,7 @@ fn a_custom_check_that_maintenance_keeps_from_running_is_unknown() {
     machine.submit(&[package(
         "a",
         &[],
-        json!({"drain": true, "stages": {"apply": {"run": crate::rig::gated()}}}),
+        json!({"drain": true, "stages": {"apply": {"run": rig::gated()}}}),
     )]);
     machine.await_trace(1);
     let health = json!({"verdict": "unknown", "findings": [{"check": "custom.site"}]});

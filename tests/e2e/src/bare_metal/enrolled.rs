@@ -1,9 +1,9 @@
 //! Hosts that belong to a cluster and have no Node.
 
+use rig::{Cluster, Release, Slurm, assert_mentions, wait_until};
 use serde_json::json;
 
 use super::reboots;
-use crate::rig::{Cluster, Release, Slurm, assert_mentions, wait_until};
 
 on_both_releases!(one_rollout_and_one_budget_cover_a_node_and_a_slurm_host);
 

@@ -1,11 +1,11 @@
 //! Slots from a FleetLock server, tested against the one in `rig`.
 
+use rig::{
+    Dialect, LockServer, Machine, assert_has, assert_mentions, gated, package, rollout, wait_until,
+};
 use serde_json::json;
 
 use super::reboots;
-use crate::rig::{
-    Dialect, LockServer, Machine, assert_has, assert_mentions, gated, package, rollout, wait_until,
-};
 
 fn node(locks: &LockServer, name: &str) -> Machine {
     let machine = Machine::with_gpus(2);

@@ -11,9 +11,8 @@ mod slurm_return;
 
 use std::process::Command;
 
+use rig::{Finished, Machine, Process, Slurm, package};
 use serde_json::{Value, json};
-
-use crate::rig::{Finished, Machine, Process, Slurm, package};
 
 const IN_SERVICE: &[&str] = &["State=IDLE "];
 

@@ -2,13 +2,13 @@
 
 use std::time::Duration;
 
-use serde_json::json;
-
-use super::{IN_SERVICE, add_switchable_fault, node, reboots};
-use crate::rig::{
+use rig::{
     Dialect, LockServer, Machine, Process, Release, Slurm, assert_has, assert_mentions,
     assert_stays, built, package, wait_until,
 };
+use serde_json::json;
+
+use super::{IN_SERVICE, add_switchable_fault, node, reboots};
 
 on_both_releases!(
     after_xid_79_a_node_drains_waits_for_its_job_takes_a_slot_reboots_and_is_resumed,
@@ -161,7 +161,7 @@ fn with_no_daemon_apply_drains_and_resumes_and_slurmd_runs_the_health_check(rele
     slurm.await_node(IN_SERVICE);
 
     machine.remove("check");
-    let drained = json!({"drain": true, "stages": {"apply": {"run": crate::rig::gated()}}});
+    let drained = json!({"drain": true, "stages": {"apply": {"run": rig::gated()}}});
     machine.write_rollout(&[package("p", &[], drained)]);
     let apply = machine.start("apply -f rollout.yaml");
     machine.await_trace(1);

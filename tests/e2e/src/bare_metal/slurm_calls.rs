@@ -4,10 +4,10 @@ use std::collections::BTreeMap;
 use std::thread::sleep;
 use std::time::Duration;
 
+use rig::{Release, Slurm, assert_stays, wait_until};
 use serde_json::json;
 
 use super::{node, reboots};
-use crate::rig::{Release, Slurm, assert_stays, wait_until};
 
 on_both_releases!(
     a_standing_fault_costs_no_job_table_and_no_node_table,

@@ -3,13 +3,13 @@
 use std::time::Duration;
 
 use nix::sys::signal::Signal;
-use serde_json::json;
-
-use super::{add_switchable_fault, prolog, reboots, run_prolog};
-use crate::rig::{
+use rig::{
     Cluster, Host, Process, Release, Slurm, assert_mentions, assert_stays, http, signal, wait_for,
     wait_until,
 };
+use serde_json::json;
+
+use super::{add_switchable_fault, prolog, reboots, run_prolog};
 
 on_both_releases!(one_bad_check_on_every_host_drains_half_of_them);
 
@@ -59,7 +59,7 @@ fn one_bad_check_on_every_host_drains_half_of_them(release: Release) {
         let refused = json!({"maintenance": {"waitingCode": "slurm_drain_limit"}});
         host.await_status(refused.clone());
         assert_mentions(&controller.stderr(), &[&format!("{name} is faulty and may not drain")]);
-        crate::rig::await_paged(&cluster, &controller, "SlurmDrainLimit", name);
+        rig::await_paged(&cluster, &controller, "SlurmDrainLimit", name);
         // No restart, health check or Prolog gets round the cap.
         host.power_off();
         host.start_agent();

@@ -2,12 +2,12 @@
 
 use std::time::Duration;
 
+use rig::{
+    Machine, Release, Slurm, assert_has, assert_mentions, assert_stays, package, wait_until,
+};
 use serde_json::{Value, json};
 
 use super::{IN_SERVICE, add_switchable_fault, node, reboots};
-use crate::rig::{
-    Machine, Release, Slurm, assert_has, assert_mentions, assert_stays, package, wait_until,
-};
 
 on_both_releases!(
     no_step_starts_until_a_reboot_that_slurm_makes_is_over,

@@ -6,12 +6,12 @@
 use std::time::{Duration, Instant};
 
 use nix::sys::signal::Signal;
+use rig::{
+    Machine, Process, Release, Slurm, assert_mentions, built, gated, package, signal, wait_until,
+};
 use serde_json::json;
 
 use super::{IN_SERVICE, add_switchable_fault, node, prolog, run_prolog};
-use crate::rig::{
-    Machine, Process, Release, Slurm, assert_mentions, built, gated, package, signal, wait_until,
-};
 
 on_both_releases!(
     a_job_runs_with_no_call_to_slurm_unless_the_node_is_known_to_be_faulty,

@@ -2,13 +2,13 @@
 
 use std::time::Duration;
 
-use serde_json::json;
-
-use super::{IN_SERVICE, add_switchable_fault, node, reboots};
-use crate::rig::{
+use rig::{
     Dialect, LockServer, Machine, Release, Slurm, assert_has, assert_mentions, assert_stays, gated,
     package, wait_until,
 };
+use serde_json::json;
+
+use super::{IN_SERVICE, add_switchable_fault, node, reboots};
 
 on_both_releases!(
     the_slot_is_kept_until_slurmd_has_registered_after_the_resume,

@@ -2,7 +2,7 @@
 
 use std::net::TcpStream;
 
-use crate::rig::{Machine, Process, assert_mentions, free_port, http_at, wait_until};
+use rig::{Machine, Process, assert_mentions, free_port, http_at, wait_until};
 
 pub const PROGRAM: &str = "prometheus-node-exporter";
 

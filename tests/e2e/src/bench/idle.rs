@@ -3,15 +3,13 @@
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
+use rig::{Cluster, Host, assert_mentions, children, http, peak_kib, private_kib, wait_until};
 use serde_json::json;
 
 use super::baseline::Baseline;
 use super::cpu;
 use super::table::{Table, Target, float};
 use crate::nvml_calls;
-use crate::rig::{
-    Cluster, Host, assert_mentions, children, http, peak_kib, private_kib, wait_until,
-};
 
 /// The same as the agent's own interval, so that both read the ports equally often.
 const SCRAPE_INTERVAL: Duration = Duration::from_secs(30);

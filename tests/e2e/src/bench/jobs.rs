@@ -5,10 +5,10 @@ use std::io::Write;
 use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
+use rig::{Cluster, Host, has, package, wait_until, wait_until_precisely};
 use serde_json::{Value, json};
 
 use super::table::{Table, Target, float, percentile};
-use crate::rig::{Cluster, Host, has, package, wait_until, wait_until_precisely};
 
 pub fn stage_overhead(cluster: &Cluster, host: &Host, stages: usize, table: &mut Table) {
     let extra = json!({"stages": {"apply": {"run": "true", "check": "true"}}});

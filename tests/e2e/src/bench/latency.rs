@@ -8,10 +8,10 @@ use std::sync::mpsc;
 use std::thread;
 use std::time::{Duration, Instant};
 
+use rig::{Cluster, Host, has, wait_until_precisely};
 use serde_json::{Value, json};
 
 use super::table::{Table, Target, percentile};
-use crate::rig::{Cluster, Host, has, wait_until_precisely};
 
 const FAULT: &str = "48, pid=7, name=job, An uncorrectable double bit error";
 const RECOVERY: &str =

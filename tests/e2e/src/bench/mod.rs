@@ -11,9 +11,9 @@ mod table;
 
 use std::time::Duration;
 
+use rig::{Cluster, Machine, needs_programs, setting, wait_until};
 use serde_json::json;
 
-use crate::rig::{Cluster, Machine, needs_programs, setting, wait_until};
 use table::Table;
 
 #[test]

@@ -152,7 +152,7 @@ fn delete_if_there(fleet: &Fleet, object: &str) {
 }
 
 /// Nothing tells another's cordon from ours while an annotation of ours is on the Node.
-fn cordon_if_untouched(cluster: &crate::rig::Cluster, name: &str) -> bool {
+fn cordon_if_untouched(cluster: &rig::Cluster, name: &str) -> bool {
     let metadata = cluster.node(name)["metadata"].take();
     let patch = json!({
         "metadata": {"resourceVersion": metadata["resourceVersion"]},

@@ -4,9 +4,8 @@ use std::fs::File;
 use std::io::Write;
 use std::time::{Duration, Instant};
 
+use rig::{Cluster, Host, Machine, Process, package};
 use serde_json::{Value, json};
-
-use crate::rig::{Cluster, Host, Machine, Process, package};
 
 pub const BUDGET: usize = 2;
 /// The `apply` stage of this version fails.

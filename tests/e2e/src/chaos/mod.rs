@@ -15,9 +15,9 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use fastrand::Rng;
+use rig::{set_timeout, setting, wait_for};
 
 use self::fleet::{BUDGET, Fleet};
-use crate::rig::{set_timeout, setting, wait_for};
 
 fn run(seed: usize) {
     let mut rng = Rng::with_seed(seed as u64);

@@ -1,9 +1,9 @@
 //! `agent.config`, whose schema is derived from the config's types.
 
+use rig::{Cluster, assert_has, assert_mentions};
 use serde_json::json;
 
 use super::agent_config;
-use crate::rig::{Cluster, assert_has, assert_mentions};
 
 #[test]
 fn every_section_that_suits_a_pod_reaches_the_agent() {

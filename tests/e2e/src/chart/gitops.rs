@@ -1,9 +1,8 @@
 //! The chart as Argo CD and Flux use it: rendered again and again, and compared with the cluster.
 //! Neither runs here, so kubectl applies and compares in their place.
 
+use rig::{Cluster, needs_programs};
 use serde_json::{Value, json};
-
-use crate::rig::{Cluster, needs_programs};
 
 /// The objects that `helm template` prints. It has no cluster to look anything up in.
 fn render(cluster: &Cluster) -> Vec<Value> {

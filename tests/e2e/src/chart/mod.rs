@@ -10,9 +10,8 @@ mod uninstall;
 
 use std::fs;
 
+use rig::{Cluster, Machine, assert_has, assert_mentions, repository};
 use serde_json::{Value, json};
-
-use crate::rig::{Cluster, Machine, assert_has, assert_mentions, repository};
 
 fn file(name: &str) -> String {
     fs::read_to_string(repository().join("packaging/chart").join(name)).unwrap()

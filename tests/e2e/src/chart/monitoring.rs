@@ -1,11 +1,11 @@
 //! The alert rules and the dashboard.
 
+use rig::{
+    Cluster, Machine, Process, gated, http, needs_programs, package, repository, wait_until,
+};
 use serde_json::{Value, json};
 
 use super::file;
-use crate::rig::{
-    Cluster, Machine, Process, gated, http, needs_programs, package, repository, wait_until,
-};
 
 fn panel_queries() -> Vec<String> {
     let dashboard: Value = serde_json::from_str(&file("files/dashboard.json")).unwrap();

@@ -3,10 +3,10 @@
 use std::collections::BTreeSet;
 use std::{fs, thread};
 
+use rig::{Api, Cluster, Process, assert_mentions, package, wait_until};
 use serde_json::{Value, json};
 
 use super::agent_pod;
-use crate::rig::{Api, Cluster, Process, assert_mentions, package, wait_until};
 
 const PODS: &str = "/api/v1/namespaces/nk/pods";
 

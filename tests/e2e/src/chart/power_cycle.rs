@@ -1,8 +1,7 @@
 //! The chart's values for power cycles.
 
+use rig::{Bmc, Cluster, assert_has, assert_mentions, package, wait_until};
 use serde_json::{Value, json};
-
-use crate::rig::{Bmc, Cluster, assert_has, assert_mentions, package, wait_until};
 
 const DEPLOYMENT: &str = "/apis/apps/v1/namespaces/nk/deployments/nodekeeper-controller";
 

@@ -1,9 +1,9 @@
 //! What the chart's credentials can and cannot do.
 
+use rig::{Cluster, Finished, assert_has, assert_mentions, package, wait_until};
 use serde_json::{Value, json};
 
 use super::{agent_config, agent_pod};
-use crate::rig::{Cluster, Finished, assert_has, assert_mentions, package, wait_until};
 
 fn kubectl_as(cluster: &Cluster, user: &str, arguments: &str, input: &Value) -> Finished {
     cluster.kubectl(&format!("--kubeconfig={user}.kubeconfig {arguments}"), &input.to_string())
@@ -15,7 +15,7 @@ fn condition(kind: &str) -> Value {
 
 fn state(name: &str, extra: Value) -> Value {
     let mut state = json!({"apiVersion": "nodekeeper.dev/v1alpha1", "kind": "NodeState", "metadata": {"name": name}, "spec": {}});
-    crate::rig::merge(&mut state, extra);
+    rig::merge(&mut state, extra);
     state
 }
 

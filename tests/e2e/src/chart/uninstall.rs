@@ -1,8 +1,7 @@
 //! `agent fleet uninstall`, run as the chart's two hooks run it and with their rights.
 
+use rig::{Cluster, Finished, assert_mentions, gated, package};
 use serde_json::json;
-
-use crate::rig::{Cluster, Finished, assert_mentions, gated, package};
 
 fn uninstall(cluster: &Cluster, flag: &str) -> Finished {
     cluster.workstation.run(&format!(

@@ -2,12 +2,11 @@
 
 use std::fmt::Write;
 
-use serde_json::{Value, json};
-
-use crate::rig::{
+use rig::{
     Cluster, Machine, assert_has, assert_mentions, merge, package, repository, rollout, setting,
     wait_until,
 };
+use serde_json::{Value, json};
 
 const OURS: &str = "/apis/nodekeeper.dev/v1alpha1";
 /// Its `source.path` is relative, which only `agent apply` can resolve.
@@ -259,8 +258,7 @@ fn the_api_server_admits_the_durations_that_the_controller_can_read() {
         let alone: Vec<_> = packages.chunks(1).map(|package| rollout("r", package)).collect();
         for (index, (text, error)) in texts.iter().zip(offline_errors(&alone)).enumerate() {
             let field = format!("spec.packages[{index}].timeout");
-            let is_refused =
-                crate::rig::has(&answer, &json!({"details": {"causes": [{"field": field}]}}));
+            let is_refused = rig::has(&answer, &json!({"details": {"causes": [{"field": field}]}}));
             match error {
                 None => {
                     assert!(!is_refused, "{text:?} is valid, and was refused");

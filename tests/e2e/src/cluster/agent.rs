@@ -3,12 +3,11 @@
 use std::io::{BufRead, BufReader, Write};
 use std::time::{Duration, Instant};
 
-use serde_json::json;
-
-use crate::rig::{
+use rig::{
     Cluster, Process, assert_has, assert_mentions, assert_stays, built, gated, needs_mounts,
     package, wait_until,
 };
+use serde_json::json;
 
 fn condition(status: &str, reason: &str) -> serde_json::Value {
     let ours = json!({"type": "nodekeeper.dev/HardwareReady", "status": status, "reason": reason});
@@ -218,7 +217,7 @@ fn a_refused_agent_backs_off_and_picks_up_a_renewed_credential() {
 
     host.write("kubeconfig", good);
     let _controller = cluster.controller();
-    cluster.create("r", &[crate::rig::package("p", &["apply"], json!({}))], json!({}));
+    cluster.create("r", &[rig::package("p", &["apply"], json!({}))], json!({}));
     cluster.await_complete("r");
 }
 

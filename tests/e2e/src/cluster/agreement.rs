@@ -1,12 +1,12 @@
 //! The agent and the controller never wait for each other.
 
+use rig::{Cluster, TRACE, assert_has, assert_mentions, gated, package, wait_until};
 use serde_json::json;
 
 use super::{
     add_impatient_host, await_code, await_reason, fails_until_gate_opens, reboots, start_with,
     versioned,
 };
-use crate::rig::{Cluster, TRACE, assert_has, assert_mentions, gated, package, wait_until};
 
 #[test]
 fn a_node_that_was_set_aside_for_a_missing_gpu_completes_by_itself_once_it_is_fixed() {

@@ -1,9 +1,9 @@
 //! Strategies: batches, their soak, and what a restart or an edit does to them.
 
+use rig::{Cluster, package, wait_until};
 use serde_json::json;
 
 use super::gated_package;
-use crate::rig::{Cluster, package, wait_until};
 
 #[test]
 fn a_batch_ends_before_the_next_begins_through_a_restart_and_an_edit_starts_afresh() {

@@ -2,10 +2,10 @@
 
 use jiff::{SignedDuration, Timestamp};
 use nix::sys::signal::Signal;
+use rig::{Cluster, Host, assert_has, assert_mentions, package, signal, wait_until};
 use serde_json::{Value, json};
 
 use super::gated_package;
-use crate::rig::{Cluster, Host, assert_has, assert_mentions, package, signal, wait_until};
 
 fn hosts<const N: usize>(cluster: &Cluster, labelled: [(&'static str, Value); N]) -> [Host; N] {
     labelled.map(|(name, labels)| {

@@ -1,9 +1,9 @@
 //! Canaries: who they are, what the other nodes wait for, and the ways to promote.
 
+use rig::{Cluster, Host, assert_has, assert_mentions, merge, rollout};
 use serde_json::{Value, json};
 
 use super::{TRACE_VERSION, await_code, await_reason, gated_package, versioned};
-use crate::rig::{Cluster, Host, assert_has, assert_mentions, merge, rollout};
 
 fn with_canaries(count: usize) -> Value {
     json!({"budget": {"percent": 100}, "canary": {"count": count}})

@@ -1,10 +1,10 @@
 //! Nodes that join, are cordoned by others, need a repair or vanish while a Rollout runs.
 
+use rig::{Cluster, Release, Slurm, assert_mentions, await_paged, wait_until};
 use serde_json::json;
 
 use super::rollbacks::closed_window;
 use super::{await_code, await_reason, gated_package, versioned};
-use crate::rig::{Cluster, Release, Slurm, assert_mentions, await_paged, wait_until};
 
 const STARTUP_TAINT: &str = "--startup-taint=nodekeeper.dev/new";
 

@@ -1,9 +1,9 @@
 //! Cordons and drains. No kubelet runs, so an evicted pod stays until the test removes it.
 
+use rig::{Cluster, assert_has, assert_mentions, gated, package, wait_until};
 use serde_json::{Value, json};
 
 use super::{gated_package, reboots, start_with};
-use crate::rig::{Cluster, assert_has, assert_mentions, gated, package, wait_until};
 
 const BUDGETS: &str = "/apis/policy/v1/namespaces/default/poddisruptionbudgets";
 const KARPENTER: &str = "karpenter.sh/do-not-disrupt";

@@ -3,10 +3,10 @@
 use std::time::Duration;
 
 use nix::sys::signal::Signal;
+use rig::{Cluster, assert_stays, gated, package, signal, wait_until};
 use serde_json::json;
 
 use super::{await_code, versioned};
-use crate::rig::{Cluster, assert_stays, gated, package, signal, wait_until};
 
 #[test]
 fn only_an_edit_made_after_a_kill_runs_a_held_step_again() {

@@ -1,9 +1,9 @@
 //! Nodes that fail, stop reporting, are deleted or lose their journal.
 
+use rig::{Cluster, assert_has, assert_mentions, package, wait_until};
 use serde_json::json;
 
 use super::{NOT_READY, await_queued, fails_until_gate_opens, gated_package, reboots, start_with};
-use crate::rig::{Cluster, assert_has, assert_mentions, package, wait_until};
 
 #[test]
 fn a_failed_node_keeps_its_slot_and_halts_the_rollout_until_it_is_retried() {

@@ -2,9 +2,8 @@
 
 use std::time::Duration;
 
+use rig::{Cluster, Host, assert_has, assert_mentions, assert_stays, wait_for, wait_until};
 use serde_json::{Value, json};
-
-use crate::rig::{Cluster, Host, assert_has, assert_mentions, assert_stays, wait_for, wait_until};
 
 const NODE_STATES: &str = "/apis/nodekeeper.dev/v1alpha1/nodestates";
 

@@ -1,10 +1,10 @@
 //! GPUs under DRA, MIG and time-slicing. The tests write what NVIDIA's device plugin, its DRA driver
 //! and GPU feature discovery would.
 
+use rig::{Cluster, Machine, assert_has, assert_mentions, package, rollout, wait_for};
 use serde_json::{Value, json};
 
 use super::reboots;
-use crate::rig::{Cluster, Machine, assert_has, assert_mentions, package, rollout, wait_for};
 
 const SLICES: &str = "/apis/resource.k8s.io/v1/resourceslices";
 const CLAIMS: &str = "/apis/resource.k8s.io/v1/namespaces/default/resourceclaims";

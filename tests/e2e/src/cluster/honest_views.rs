@@ -1,12 +1,12 @@
 //! The views of a fleet that is not in order: a misspelt selector, a halt, a cordon, a host with no
 //! Node, and a new node that is not fit for work.
 
+use rig::{
+    Cluster, Machine, assert_has, assert_mentions, has, merge, rollout, wait_for, wait_until,
+};
 use serde_json::{Value, json};
 
 use super::{gated_package, start_with, versioned};
-use crate::rig::{
-    Cluster, Machine, assert_has, assert_mentions, has, merge, rollout, wait_for, wait_until,
-};
 
 fn write_plan(cluster: &Cluster, name: &str, packages: &[Value], spec: Value) {
     let mut object = rollout(name, packages);

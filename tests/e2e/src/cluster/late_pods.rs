@@ -1,9 +1,9 @@
 //! Pods that a cordon does not keep out, under the real scheduler and the real Deployment controller.
 
+use rig::{Cluster, Host, assert_has, merge, wait_for, wait_until};
 use serde_json::{Value, json};
 
 use super::{await_reason, gated_package};
-use crate::rig::{Cluster, Host, assert_has, merge, wait_for, wait_until};
 
 const PODS: &str = "/api/v1/namespaces/default/pods";
 

@@ -1,10 +1,10 @@
 //! Pods that a drain goes on without: skipped ones, finished ones, and those that never end.
 
 use jiff::Timestamp;
+use rig::{Cluster, assert_has, assert_mentions, wait_until};
 use serde_json::{Value, json};
 
 use super::{await_reason, gated_package};
-use crate::rig::{Cluster, assert_has, assert_mentions, wait_until};
 
 fn with_grace_period(seconds: u32) -> Value {
     json!({"spec": {"terminationGracePeriodSeconds": seconds}})

@@ -1,9 +1,9 @@
 //! A file means the same to us as it does to kubectl.
 
+use rig::{Cluster, Machine, assert_mentions, package, rollout};
 use serde_json::json;
 
 use super::versioned;
-use crate::rig::{Cluster, Machine, assert_mentions, package, rollout};
 
 #[test]
 fn a_label_with_no_value_is_refused_with_the_cause() {

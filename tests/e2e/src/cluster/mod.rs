@@ -31,9 +31,8 @@ mod slots;
 mod ties;
 mod views;
 
+use rig::{Cluster, Host, Machine, TRACE, gated, package, wait_for};
 use serde_json::{Value, json};
-
-use crate::rig::{Cluster, Host, Machine, TRACE, gated, package, wait_for};
 
 const UNREACHABLE: [&str; 2] =
     ["node.kubernetes.io/unreachable:NoSchedule", "node.kubernetes.io/unreachable:NoExecute"];

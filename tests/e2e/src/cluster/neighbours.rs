@@ -1,10 +1,10 @@
 //! Other operators that maintain or replace nodes. None of them runs here: each test writes what the
 //! operator's source says that it would.
 
+use rig::{Cluster, Host, assert_has, assert_mentions, wait_until};
 use serde_json::{Value, json};
 
 use super::{await_reason, fails_until_gate_opens, gated_package};
-use crate::rig::{Cluster, Host, assert_has, assert_mentions, wait_until};
 
 const UPGRADE_STATE: &str = "nvidia.com/gpu-driver-upgrade-state";
 const SKIP_UPGRADE: &str = "nvidia.com/gpu-driver-upgrade.skip";

@@ -1,8 +1,7 @@
 //! `agent fleet nodes`, on a cluster where nodekeeper is not installed.
 
+use rig::{Cluster, assert_has, assert_mentions, merge};
 use serde_json::{Value, json};
-
-use crate::rig::{Cluster, assert_has, assert_mentions, merge};
 
 fn add(cluster: &Cluster, name: &str, extra: Value) {
     let gpus = json!({"nvidia.com/gpu": "8"});

@@ -1,10 +1,10 @@
 //! Which node goes first, and which Rollout.
 
 use jiff::Timestamp;
+use rig::{Cluster, gated, package, wait_until};
 use serde_json::json;
 
 use super::gated_package;
-use crate::rig::{Cluster, gated, package, wait_until};
 
 #[test]
 fn idle_nodes_go_first_and_the_controllers_own_last() {

@@ -4,9 +4,8 @@ use std::os::unix::net::UnixDatagram;
 use std::time::Duration;
 
 use nix::sys::signal::Signal;
+use rig::{Cluster, Process, assert_stays, gated, signal};
 use serde_json::json;
-
-use crate::rig::{Cluster, Process, assert_stays, gated, signal};
 
 #[test]
 fn a_slow_credential_plugin_holds_up_neither_status_nor_the_watchdog() {

@@ -1,9 +1,9 @@
 //! Taints that follow the hardware, and the controller's metrics.
 
+use rig::{Cluster, assert_mentions, assert_valid_metrics, http, wait_until};
 use serde_json::json;
 
 use super::gated_package;
-use crate::rig::{Cluster, assert_mentions, assert_valid_metrics, http, wait_until};
 
 #[test]
 fn nodes_that_are_not_ready_are_tainted_up_to_a_cap() {

@@ -1,10 +1,10 @@
 //! The reason that is given is the reason, and the command that it names works.
 
 use jiff::{SignedDuration, Timestamp};
+use rig::{Cluster, assert_has, assert_mentions, wait_until};
 use serde_json::json;
 
 use super::{await_code, await_reason, gated_package, reboots, versioned};
-use crate::rig::{Cluster, assert_has, assert_mentions, wait_until};
 
 #[test]
 fn a_window_is_kept_by_a_node_and_a_controller_whose_clocks_are_five_hours_ahead() {

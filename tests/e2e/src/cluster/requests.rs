@@ -1,10 +1,10 @@
 //! Repairs, requested reboots and holds, under the controller.
 
 use nix::sys::signal::Signal;
+use rig::{Cluster, Host, assert_has, assert_mentions, http, package, wait_until};
 use serde_json::json;
 
 use super::{UNREACHABLE, reboots};
-use crate::rig::{Cluster, Host, assert_has, assert_mentions, http, package, wait_until};
 
 fn add_repairing_host(cluster: &Cluster, name: &'static str) -> Host {
     let host = cluster.host(name);
@@ -62,7 +62,7 @@ fn when_many_nodes_ask_no_repair_is_granted_and_a_rollout_still_reaches_them() {
     cluster.await_why("a", &["repairs are stopped: 2 nodes want one and the limit is 1"]);
     assert_mentions(&http(&controller, "GET /metrics"), &["controller_repairs_stopped 1"]);
     assert_mentions(&controller.stderr(), &["repairs are stopped"]);
-    crate::rig::await_paged(&cluster, &controller, "RepairsStopped", "b");
+    rig::await_paged(&cluster, &controller, "RepairsStopped", "b");
     a.await_waiting("a slot from the controller");
     b.run("hold --release").exited(0);
 

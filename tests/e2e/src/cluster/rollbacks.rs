@@ -1,10 +1,10 @@
 //! Revisions, and what a rollback does and does not wait for.
 
 use jiff::{SignedDuration, Timestamp};
+use rig::{Cluster, assert_has, assert_mentions, package, rollout, wait_for, wait_until};
 use serde_json::{Value, json};
 
 use super::{await_code, versioned};
-use crate::rig::{Cluster, assert_has, assert_mentions, package, rollout, wait_for, wait_until};
 
 const REVISIONS: &str = "/apis/nodekeeper.dev/v1alpha1/rolloutrevisions";
 const ROLLOUT: &str = "/apis/nodekeeper.dev/v1alpha1/rollouts/r";

@@ -1,10 +1,10 @@
 //! The Rollout as an object: validation, ownership, pausing and deletion.
 
 use nix::sys::signal::Signal;
+use rig::{Cluster, assert_mentions, merge, package, repository, rollout, wait_until};
 use serde_json::json;
 
 use super::{gated_package, start_with};
-use crate::rig::{Cluster, assert_mentions, merge, package, repository, rollout, wait_until};
 
 #[test]
 fn the_server_refuses_a_wrong_rollout_and_takes_every_example_for_a_cluster() {

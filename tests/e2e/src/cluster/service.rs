@@ -1,9 +1,9 @@
 //! A node counts as back only once Kubernetes could use it as before.
 
+use rig::{Cluster, assert_has, assert_mentions, package, wait_until};
 use serde_json::json;
 
 use super::{await_queued, await_reason, reboots, start_with};
-use crate::rig::{Cluster, assert_has, assert_mentions, package, wait_until};
 
 const NO_NETWORK: &str = "node.kubernetes.io/network-unavailable:NoSchedule";
 

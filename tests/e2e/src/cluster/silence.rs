@@ -2,11 +2,8 @@
 
 use std::time::Duration;
 
+use rig::{Cluster, Host, assert_has, assert_mentions, assert_stays, package, rollout, wait_until};
 use serde_json::{Value, json};
-
-use crate::rig::{
-    Cluster, Host, assert_has, assert_mentions, assert_stays, package, rollout, wait_until,
-};
 
 /// A host whose agent is silent after three seconds.
 fn restless(cluster: &Cluster, name: &'static str) -> Host {

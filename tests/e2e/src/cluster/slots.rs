@@ -1,12 +1,12 @@
 //! The budget holds, whatever happens to the nodes and the controller.
 
 use nix::sys::signal::Signal;
+use rig::{
+    Cluster, Host, assert_has, assert_mentions, gated, package, signal, wait_for, wait_until,
+};
 use serde_json::{Value, json};
 
 use super::{NOT_READY, UNREACHABLE, await_queued, gated_package, reboots, start_with};
-use crate::rig::{
-    Cluster, Host, assert_has, assert_mentions, gated, package, signal, wait_for, wait_until,
-};
 
 fn taints(key: &str) -> Value {
     let key = format!("node.kubernetes.io/{key}");

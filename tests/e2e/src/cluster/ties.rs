@@ -1,11 +1,11 @@
 //! What a node has begun stays tied to it, whatever happens to labels and objects.
 
+use rig::{Cluster, assert_has, package, wait_until};
 use serde_json::json;
 
 use super::{
     await_code, await_queued, await_reason, fails_until_gate_opens, reboots, start_with, versioned,
 };
-use crate::rig::{Cluster, assert_has, package, wait_until};
 
 #[test]
 fn a_diskless_node_stays_failed_though_its_label_goes_and_returns() {

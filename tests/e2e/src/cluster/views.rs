@@ -3,14 +3,14 @@
 use std::fs::File;
 use std::io::Read;
 
+use rig::{
+    Cluster, Machine, Process, assert_has, assert_mentions, built, package, rollout, wait_until,
+};
 use serde_json::{Value, json};
 
 use super::gated_package;
-use crate::rig::{
-    Cluster, Machine, Process, assert_has, assert_mentions, built, package, rollout, wait_until,
-};
 
-fn plan(cluster: &Cluster, documents: &[Value], flags: &str) -> crate::rig::Finished {
+fn plan(cluster: &Cluster, documents: &[Value], flags: &str) -> rig::Finished {
     let texts: Vec<_> = documents.iter().map(|document| format!("---\n{document:#}\n")).collect();
     cluster.workstation.write("plan.yaml", texts.concat());
     cluster.fleet(&format!("plan -f plan.yaml{flags}"))
@@ -32,7 +32,7 @@ fn a_plan_changes_nothing_and_says_what_would_happen() {
     let rebooting = |name, version, extra: Value| {
         let mut package =
             package(name, &["apply"], json!({"version": version, "interrupt": {"type": "reboot"}}));
-        crate::rig::merge(&mut package, extra);
+        rig::merge(&mut package, extra);
         package
     };
     let mut next = rollout(

@@ -3,7 +3,7 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use crate::rig::{Machine, Process, children, descriptors, status_figure, wait_for};
+use rig::{Machine, Process, children, descriptors, status_figure, wait_for};
 
 /// The allocator keeps some of what it has once needed. This bound is for fragmentation and for
 /// memory from outside `malloc`; `heap.rs` finds small leaks.

@@ -6,7 +6,7 @@
 use std::io::{Read, Write};
 use std::os::unix::net::{UnixListener, UnixStream};
 
-use crate::rig::{Machine, Process, built, wait_for};
+use rig::{Machine, Process, built, wait_for};
 
 pub struct HeapMeter(UnixStream);
 

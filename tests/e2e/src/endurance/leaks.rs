@@ -3,11 +3,11 @@
 use std::cell::Cell;
 use std::time::Duration;
 
+use rig::{Machine, Process, package, set_timeout, setting, wait_until};
 use serde_json::json;
 
 use super::footprint::Footprint;
 use super::heap::HeapMeter;
-use crate::rig::{Machine, Process, package, set_timeout, setting, wait_until};
 
 /// How far the live heap may rise over a stretch of work without that counting as a leak.
 const ALLOWED_GROWTH: usize = 1024;

@@ -9,12 +9,12 @@ mod stalled_clients;
 use std::time::Duration;
 
 use nix::sys::signal::Signal;
-use serde_json::{Value, json};
-
-use crate::rig::{
+use rig::{
     Machine, assert_has, assert_mentions, children, descriptors, is_alive, package, peak_kib,
     set_timeout, setting, signal, wait_until,
 };
+use serde_json::{Value, json};
+
 use footprint::disk_kib;
 
 fn applying(name: &str, script: &str) -> [Value; 1] {

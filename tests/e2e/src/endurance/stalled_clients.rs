@@ -2,12 +2,11 @@
 
 use std::os::unix::process::CommandExt;
 
-use serde_json::json;
-
-use crate::rig::{
+use rig::{
     Machine, Process, address, assert_has, assert_mentions, built, descriptors, http,
     needs_programs, needs_root, package, status_figure, wait_until,
 };
+use serde_json::json;
 
 /// A Perl script that opens 1,000 connections. Every second one sends the start of a request.
 const STALLED_CLIENTS: &str = r#"

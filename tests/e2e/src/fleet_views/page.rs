@@ -3,10 +3,10 @@
 use std::time::Duration;
 
 use nix::sys::signal::Signal;
+use rig::{Browser, Cluster, assert_stays, free_port, gated, package, wait_for, wait_until};
 use serde_json::json;
 
 use super::setup::{NODE_STATES, Ui, add_reported, let_viewer_read, report, unfit};
-use crate::rig::{Browser, Cluster, assert_stays, free_port, gated, package, wait_for, wait_until};
 
 const MARKUP: &str =
     r#"</p><img src=x onerror="document.title='run'"><script>alert(1)</script>&amp;"#;

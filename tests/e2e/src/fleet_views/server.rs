@@ -4,9 +4,9 @@ use std::io::{Read, Write};
 use std::net::TcpStream;
 
 use nix::sys::signal::Signal;
+use rig::{Cluster, Machine, assert_mentions};
 
 use super::setup::{Ui, let_viewer_read};
-use crate::rig::{Cluster, Machine, assert_mentions};
 
 fn ask(ui: &Ui, request: &str, host: &str) -> String {
     let mut stream = TcpStream::connect(&ui.address).unwrap();

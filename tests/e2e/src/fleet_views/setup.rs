@@ -1,8 +1,7 @@
 //! The page's server, and nodes whose reports a test writes itself.
 
+use rig::{Cluster, Process, address, merge, wait_until};
 use serde_json::{Value, json};
-
-use crate::rig::{Cluster, Process, address, merge, wait_until};
 
 pub const NODE_STATES: &str = "/apis/nodekeeper.dev/v1alpha1/nodestates";
 

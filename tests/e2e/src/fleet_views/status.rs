@@ -3,12 +3,10 @@
 use std::fs;
 use std::os::unix::fs::symlink;
 
+use rig::{Cluster, Process, assert_has, assert_mentions, built, gated, has, package, wait_for};
 use serde_json::{Value, json};
 
 use super::setup::{add_reported, let_viewer_read, unfit};
-use crate::rig::{
-    Cluster, Process, assert_has, assert_mentions, built, gated, has, package, wait_for,
-};
 
 #[expect(clippy::needless_pass_by_value, reason = "callers write `json!` in place")]
 fn await_status(cluster: &Cluster, pattern: Value) -> Value {

@@ -1,8 +1,7 @@
 //! The checks of the host that make system calls, or rest on what a real kernel shows.
 
+use rig::{Guest, assert_has, assert_mentions, packaged};
 use serde_json::{Value, json};
-
-use crate::rig::{Guest, assert_has, assert_mentions, packaged};
 
 /// A sound drive, one that is read-only and low on spares, and a cloud's volume that says the same.
 const DRIVES: &str = "\

@@ -1,9 +1,9 @@
 //! A guest that hangs in its reboot, and the power cycle that brings it back.
 
+use rig::{Cluster, Guest, Ipmi, assert_mentions, packaged};
 use serde_json::json;
 
 use super::package;
-use crate::rig::{Cluster, Guest, Ipmi, assert_mentions, packaged};
 
 /// A unit that never stops, so that the next shutdown never ends. It is gone after a boot.
 const HANG: &str = "systemd-run --unit=hang --remain-after-exit --property=TimeoutStopSec=infinity \

@@ -6,9 +6,8 @@ mod pod;
 mod power;
 mod unit;
 
+use rig::merge;
 use serde_json::{Value, json};
-
-use crate::rig::merge;
 
 /// A script that adds its stage to the trace, and syncs so that the line survives a power cut.
 const TRACE: &str =

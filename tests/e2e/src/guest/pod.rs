@@ -1,10 +1,10 @@
 //! The chart and the image, under a real kubelet and containerd. It is one test, since booting is
 //! slow.
 
+use rig::{Cluster, Guest, assert_has, assert_mentions, built, has, packaged, wait_for};
 use serde_json::{Value, json};
 
 use super::{gated, package};
-use crate::rig::{Cluster, Guest, assert_has, assert_mentions, built, has, packaged, wait_for};
 
 const PODS: &str = "/api/v1/namespaces/nk/pods";
 const CONDITION: &str = "nodekeeper.dev/HardwareReady";
@@ -165,8 +165,8 @@ fn the_second_node_waits_for_the_reboot(cluster: &Cluster, guest: &Guest) {
     ignore_b("true".into());
     let on_either = |script: &str, on_b: &str| json!({"run": format!("if [ $NODEKEEPER_NODE = guest ]; then {script}; else {on_b}; fi")});
     let stages = json!({
-        "apply": on_either(super::TRACE, crate::rig::TRACE),
-        "postInterrupt": on_either(&gated("back"), crate::rig::TRACE),
+        "apply": on_either(super::TRACE, rig::TRACE),
+        "postInterrupt": on_either(&gated("back"), rig::TRACE),
     });
     cluster.create(
         "reboots",
@@ -188,7 +188,7 @@ fn the_second_node_waits_for_the_reboot(cluster: &Cluster, guest: &Guest) {
         "guest",
         json!({"spec": {"taints": [unreachable("NoSchedule"), unreachable("NoExecute")]}}),
     );
-    crate::rig::wait_until("the standby to lead", || standby.stderr().contains("leading"));
+    rig::wait_until("the standby to lead", || standby.stderr().contains("leading"));
     b_waits();
 
     // The kubelet was held back until now, so that the taints came however fast the boot was.

@@ -1,10 +1,10 @@
 //! Power cuts. The guest never writes back its page cache unasked, so a cut loses all unsynced
 //! data.
 
+use rig::{Guest, assert_has};
 use serde_json::{Value, json};
 
 use super::{TRACE, gated, package};
-use crate::rig::{Guest, assert_has};
 
 /// A stage that leaves a file in the page cache.
 fn writes(file: &str) -> String {

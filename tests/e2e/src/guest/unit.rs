@@ -2,11 +2,11 @@
 
 use std::process::Command;
 
+use rig::{Guest, Process, assert_has, assert_mentions, packaged, repository};
 use serde_json::json;
 use tempfile::TempDir;
 
 use super::{gated, package};
-use crate::rig::{Guest, Process, assert_has, assert_mentions, packaged, repository};
 
 const PID: &str = "systemctl show --property=MainPID --value nodekeeper";
 

@@ -4,11 +4,11 @@ use std::fs::{self, File};
 use std::io::Write;
 use std::net::TcpStream;
 
+use rig::{Cluster, Process, assert_mentions, built, free_port, needs_mounts, wait_until};
 use serde_json::{Value, json};
 
 use super::servers::{Server, respond};
 use super::{admin_token, assert_both_fail, assert_both_work, configure, fleet, kubectl};
-use crate::rig::{Cluster, Process, assert_mentions, built, free_port, needs_mounts, wait_until};
 
 /// JWTs whose only claim is an expiry: in 1970, and in 2100.
 const EXPIRED: &str = "e30.eyJleHAiOjF9.c2ln";

@@ -6,9 +6,8 @@ mod servers;
 
 use std::fs;
 
+use rig::{Cluster, Finished, Machine, Process, assert_mentions, merge};
 use serde_json::{Value, json};
-
-use crate::rig::{Cluster, Finished, Machine, Process, assert_mentions, merge};
 
 type Environment<'a> = &'a [(&'a str, &'a str)];
 

@@ -2,11 +2,11 @@
 
 use std::time::Instant;
 
+use rig::Cluster;
 use serde_json::json;
 
 use super::servers::{PROXY_LOGIN, Server};
 use super::{CLIENTS, Environment, assert_both_fail, configure, fleet, kubectl};
-use crate::rig::Cluster;
 
 #[track_caller]
 fn assert_route(cluster: &Cluster, environment: Environment, proxy: &Server, is_proxied: bool) {
@@ -73,7 +73,7 @@ fn a_proxy_is_used_exactly_when_kubectl_uses_it() {
 fn retry_after_is_waited_out_even_past_the_deadline_of_a_call() {
     let Some(cluster) = Cluster::start() else { return };
     let (throttled, restarting) = ("429 Too Many Requests", "503 Service Unavailable");
-    let after = |status, seconds, client: fn(&Cluster, Environment) -> crate::rig::Finished| {
+    let after = |status, seconds, client: fn(&Cluster, Environment) -> rig::Finished| {
         let front = Server::busy_once(cluster.path("proxy.sock"), status, seconds);
         configure(&cluster, json!({"server": front.address}), None);
         let start = Instant::now();

@@ -3,11 +3,11 @@
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
+use rig::{Machine, allow_slow_waits, assert_mentions, package, packaged, repository};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
 use super::{output, runs_the_readme_job};
-use crate::rig::{Machine, allow_slow_waits, assert_mentions, package, packaged, repository};
 
 /// The agent starts itself as a child, so the kernel must know to run it with qemu. From Linux 6.7 on
 /// a user namespace has a `binfmt_misc` of its own, and before that the mount is refused.

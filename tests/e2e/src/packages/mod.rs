@@ -7,11 +7,8 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
+use rig::{Machine, Process, allow_slow_waits, assert_mentions, built, packaged, repository};
 use tempfile::TempDir;
-
-use crate::rig::{
-    Machine, Process, allow_slow_waits, assert_mentions, built, packaged, repository,
-};
 
 #[track_caller]
 fn output(command: &mut Command) -> String {

@@ -3,13 +3,13 @@
 use std::fs;
 use std::time::Duration;
 
-use serde_json::{Value, json};
-
-use super::{await_metric, controller, driver};
-use crate::rig::{
+use rig::{
     Cluster, Prometheus, assert_has, assert_mentions, assert_stays, assert_valid_metrics,
     await_paged, events_with_reason, http, package, repository, wait_until,
 };
+use serde_json::{Value, json};
+
+use super::{await_metric, controller, driver};
 
 fn is_zero(value: f64) -> bool {
     value == 0.0

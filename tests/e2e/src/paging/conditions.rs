@@ -1,9 +1,9 @@
 //! A Rollout's phase and conditions around a soak and a selector, and the counts of nodes.
 
+use rig::Cluster;
 use serde_json::{Value, json};
 
 use super::{await_metric, controller, needs_no_drain};
-use crate::rig::Cluster;
 
 fn condition(kind: &str, status: &str, reason: &str) -> Value {
     json!({"type": kind, "status": status, "reason": reason})

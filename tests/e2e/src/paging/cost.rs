@@ -2,10 +2,10 @@
 
 use std::time::Duration;
 
+use rig::{Cluster, Host, Machine, assert_has, assert_stays, wait_for};
 use serde_json::{Value, json};
 
 use super::{await_metric, controller, driver, drop_from_crd};
-use crate::rig::{Cluster, Host, Machine, assert_has, assert_stays, wait_for};
 
 const OURS: &str = "/apis/nodekeeper.dev/v1alpha1";
 

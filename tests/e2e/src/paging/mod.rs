@@ -5,9 +5,8 @@ mod conditions;
 mod cost;
 mod waits;
 
+use rig::{Cluster, Process, TRACE, gated, http, package, wait_for};
 use serde_json::{Value, json};
-
-use crate::rig::{Cluster, Process, TRACE, gated, http, package, wait_for};
 
 /// A controller with metrics, that another can take over from within seconds.
 fn controller(cluster: &Cluster, flags: &str) -> Process {

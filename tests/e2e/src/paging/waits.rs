@@ -1,8 +1,7 @@
 //! The deadline of a wait and the place in the queue, as `agent fleet why` gives them.
 
+use rig::{Cluster, assert_has, package};
 use serde_json::{Value, json};
-
-use crate::rig::{Cluster, assert_has, package};
 
 #[test]
 fn each_wait_shows_its_deadline_and_nodes_go_in_the_order_of_their_places() {

@@ -1,9 +1,9 @@
 //! A site's own command.
 
+use rig::{Bmc, Cluster, is_alive, wait_until};
 use serde_json::json;
 
 use super::{assert_no_password_shows, await_lost, await_record, hang_in_rollout, one_hung_host};
-use crate::rig::{Bmc, Cluster, is_alive, wait_until};
 
 /// Notes `off`, waits for the gate of the controller's machine, and notes `on`. It prints all the while.
 const GATED: &str = r#"cd "$MACHINE"; echo $$ > pid; echo off >> trace

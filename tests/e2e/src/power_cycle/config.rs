@@ -1,6 +1,6 @@
 //! Mistakes in the file of `--power-config`.
 
-use crate::rig::{Machine, assert_mentions};
+use rig::{Machine, assert_mentions};
 
 #[test]
 fn a_mistake_stops_the_controller_with_its_file_place_and_cause() {

@@ -7,11 +7,8 @@ mod rules;
 mod slurm;
 
 use nix::sys::signal::Signal;
+use rig::{BMC_LOGIN, Bmc, Cluster, Host, Process, merge, package, signal, wait_for, wait_until};
 use serde_json::{Value, json};
-
-use crate::rig::{
-    BMC_LOGIN, Bmc, Cluster, Host, Process, merge, package, signal, wait_for, wait_until,
-};
 
 /// A command that notes its node in the trace of the controller's machine.
 fn noting_command() -> Value {

@@ -3,12 +3,12 @@
 use std::time::Duration;
 
 use nix::sys::signal::Signal;
+use rig::{
+    Bmc, BmcFault, Cluster, Process, Sushy, assert_mentions, assert_stays, signal, wait_until,
+};
 use serde_json::{Value, json};
 
 use super::{assert_no_password_shows, await_lost, await_record, hang_in_rollout, one_hung_host};
-use crate::rig::{
-    Bmc, BmcFault, Cluster, Process, Sushy, assert_mentions, assert_stays, signal, wait_until,
-};
 
 const ONE_CYCLE: [&str; 2] = ["ForceOff", "On"];
 

@@ -2,15 +2,15 @@
 
 use std::time::Duration;
 
+use rig::{
+    Bmc, Cluster, assert_mentions, assert_stays, assert_valid_metrics, gated, http, merge, package,
+    wait_until,
+};
 use serde_json::{Value, json};
 
 use super::{
     await_lost, await_record, hang, hang_in_rollout, noting_command, one_hung_host, reboots,
     roll_out,
-};
-use crate::rig::{
-    Bmc, Cluster, assert_mentions, assert_stays, assert_valid_metrics, gated, http, merge, package,
-    wait_until,
 };
 
 /// Longer than the Rollout's `returnWithin`, for which a new leader waits.
@@ -78,7 +78,7 @@ fn the_limit_outlasts_the_slot_the_controller_and_the_ledger() {
     let metrics = http(&second, "GET /metrics");
     assert_mentions(&metrics, &["limit_reached 1.0", r#"power_cycles{state="done"} 1"#]);
     assert_valid_metrics(&metrics);
-    crate::rig::await_paged(&cluster, &second, "PowerCycleLimit", refused.name);
+    rig::await_paged(&cluster, &second, "PowerCycleLimit", refused.name);
     assert_eq!(cluster.workstation.trace(), [cycled.name]);
 }
 

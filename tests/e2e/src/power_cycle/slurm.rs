@@ -2,10 +2,10 @@
 
 use std::time::Duration;
 
+use rig::{Cluster, Slurm, assert_stays};
 use serde_json::json;
 
 use super::{await_lost, hang, hang_in_rollout, noting_command, reboots};
-use crate::rig::{Cluster, Slurm, assert_stays};
 
 /// Longer than an agent otherwise waits for the cluster before it resumes its host.
 const CUT_OFF_FOR: Duration = Duration::from_secs(75);

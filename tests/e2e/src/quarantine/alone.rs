@@ -1,13 +1,11 @@
 //! A quarantine on a node that has no scheduler and no cluster.
 
+use rig::{Machine, Process, assert_has, assert_mentions, assert_stays, gated, http, package};
 use serde_json::json;
 
 use super::{
     A_WHILE, applies, await_quarantine, await_release, break_for_good, enable_repair,
     quarantine_of, reboots,
-};
-use crate::rig::{
-    Machine, Process, assert_has, assert_mentions, assert_stays, gated, http, package,
 };
 
 fn ready_daemon(machine: &Machine) -> Process {

@@ -1,12 +1,12 @@
 //! One bad GPU, from its first Xid to its replacement, as `docs/start/bad-gpu.md` tells it.
 
-use serde_json::json;
-
-use super::{A_WHILE, await_quarantine, enable_repair, reboots};
-use crate::rig::{
+use rig::{
     Cluster, Host, Release, Slurm, assert_has, assert_mentions, assert_stays, gpu_address,
     wait_until,
 };
+use serde_json::json;
+
+use super::{A_WHILE, await_quarantine, enable_repair, reboots};
 
 const OLD_SERIAL: &str = "1650923000001";
 const NEW_SERIAL: &str = "1650923000099";

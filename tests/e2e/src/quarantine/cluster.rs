@@ -1,6 +1,9 @@
 //! A quarantine under the controller.
 
 use nix::sys::signal::Signal;
+use rig::{
+    Cluster, Host, TRACE, assert_has, assert_mentions, assert_stays, http, package, wait_until,
+};
 use serde_json::json;
 
 use super::{
@@ -8,9 +11,6 @@ use super::{
     quarantine_of, reboots,
 };
 use crate::bare_metal::add_switchable_fault;
-use crate::rig::{
-    Cluster, Host, TRACE, assert_has, assert_mentions, assert_stays, http, package, wait_until,
-};
 
 const ANNOTATION: &str = "nodekeeper.dev/quarantined";
 
@@ -287,7 +287,7 @@ fn no_more_nodes_quarantine_themselves_than_the_cap_allows() {
     cluster.await_why("b", &["stays in service"]);
     await_release(&b);
     assert_mentions(&controller.stderr(), &["b has quarantined itself and stays in service"]);
-    crate::rig::await_paged(&cluster, &controller, "QuarantineLimit", "b");
+    rig::await_paged(&cluster, &controller, "QuarantineLimit", "b");
     assert_eq!(cluster.most_cordoned(), 1);
 
     // A Rollout that includes quarantined nodes may not wipe the fault of one that is refused.

@@ -7,9 +7,8 @@ mod slurm;
 
 use std::time::Duration;
 
+use rig::{Machine, package, wait_until};
 use serde_json::{Value, json};
-
-use crate::rig::{Machine, package, wait_until};
 
 /// Long enough for an agent and a controller to make a move that they must not make.
 const A_WHILE: Duration = Duration::from_secs(2);

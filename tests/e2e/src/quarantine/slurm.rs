@@ -1,9 +1,9 @@
 //! A quarantine under a real Slurm.
 
+use rig::{Cluster, Machine, Release, Slurm, assert_has, assert_stays};
 use serde_json::json;
 
 use super::{A_WHILE, await_quarantine, quarantine_of, reboots};
-use crate::rig::{Cluster, Machine, Release, Slurm, assert_has, assert_stays};
 
 const IN_SERVICE: &[&str] = &["State=IDLE "];
 const QUARANTINED: &[&str] = &["DRAIN", "Reason=nodekeeper: quarantined by ", ": fan"];

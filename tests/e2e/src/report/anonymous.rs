@@ -1,9 +1,9 @@
 //! `agent report --anonymous`.
 
+use rig::{Machine, assert_has, assert_mentions};
 use serde_json::{Value, json};
 
 use super::await_evidence;
-use crate::rig::{Machine, assert_has, assert_mentions};
 
 const BOOT: &str = "7d3f1c52-08ab-4e96-b1d7-5a2c9e604f18";
 const GUID: &str = "b83f:d203:00a1:b2c4";

@@ -3,10 +3,10 @@
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
 
+use rig::{Machine, Process, assert_has, assert_mentions, built, needs_root, package};
 use serde_json::json;
 
 use super::{await_evidence, node};
-use crate::rig::{Machine, Process, assert_has, assert_mentions, built, needs_root, package};
 
 /// Runs a script in which `$0` is the agent.
 fn shell(machine: &Machine, script: &str) -> Process {

@@ -4,10 +4,10 @@ use std::fs;
 
 use nix::sys::stat::Mode;
 use nix::unistd::mkfifo;
+use rig::{Machine, assert_has, assert_mentions, package, repository, wait_until};
 use serde_json::json;
 
 use super::{await_evidence, node};
-use crate::rig::{Machine, assert_has, assert_mentions, package, repository, wait_until};
 
 #[test]
 fn the_drivers_lines_of_every_boot_outlast_power_cuts() {

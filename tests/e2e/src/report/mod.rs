@@ -4,9 +4,8 @@ mod anonymous;
 mod archive;
 mod evidence;
 
+use rig::{Machine, wait_until};
 use serde_json::json;
-
-use crate::rig::{Machine, wait_until};
 
 /// Two GPUs. The reset command only adds a line to the trace.
 fn node(repairs: bool) -> Machine {

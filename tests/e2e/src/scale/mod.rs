@@ -8,9 +8,9 @@ mod views;
 
 use std::time::{Duration, Instant};
 
+use rig::{Cluster, http, set_timeout, setting, wait_for, wait_until};
 use serde_json::json;
 
-use crate::rig::{Cluster, http, set_timeout, setting, wait_for, wait_until};
 use observer::{Observer, Peaks};
 use setup::{Controller, roll_out, simulate};
 

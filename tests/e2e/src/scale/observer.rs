@@ -8,9 +8,8 @@ use std::sync::{Arc, Mutex};
 use std::thread;
 use std::time::{Duration, Instant};
 
+use rig::Api;
 use serde_json::Value;
-
-use crate::rig::Api;
 
 const OURS: &str = "/apis/nodekeeper.dev/v1alpha1";
 

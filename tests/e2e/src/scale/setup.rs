@@ -2,9 +2,8 @@
 
 use std::time::Duration;
 
+use rig::{Cluster, Process, built, cpu_time, package, wait_until};
 use serde_json::json;
-
-use crate::rig::{Cluster, Process, built, cpu_time, package, wait_until};
 
 pub struct Controller(pub Process);
 
@@ -20,7 +19,7 @@ impl Controller {
     }
 
     pub fn peak_kib(&self) -> u64 {
-        crate::rig::peak_kib(self.0.pid())
+        rig::peak_kib(self.0.pid())
     }
 }
 

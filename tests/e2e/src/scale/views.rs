@@ -4,13 +4,13 @@
 
 use std::time::{Duration, Instant};
 
+use rig::{
+    Browser, Cluster, assert_has, peak_kib, set_timeout, setting, wait_until, wait_until_precisely,
+};
 use serde_json::json;
 
 use super::setup::{Controller, roll_out, simulate};
 use crate::fleet_views::Ui;
-use crate::rig::{
-    Browser, Cluster, assert_has, peak_kib, set_timeout, setting, wait_until, wait_until_precisely,
-};
 
 const SAMPLES: usize = 5;
 

@@ -1,9 +1,9 @@
 //! Secrets from a real API server, under the chart's roles.
 
+use rig::{Cluster, Host, assert_has, assert_mentions, gated, wait_until};
 use serde_json::{Value, json};
 
 use super::{TOKEN, USE_TOKEN, assert_node_lacks, using};
-use crate::rig::{Cluster, Host, assert_has, assert_mentions, gated, wait_until};
 
 const SECRETS: &str = "/api/v1/namespaces/nk/secrets";
 
@@ -63,7 +63,7 @@ fn agents_may_read_only_the_secrets_that_the_chart_names() {
     );
 
     for source in [json!({}), json!({"file": "relative"}), from_secret("../x"), json!("value")] {
-        let rollout = crate::rig::rollout("r", &using(source, json!({}))).to_string();
+        let rollout = rig::rollout("r", &using(source, json!({}))).to_string();
         let refused = cluster.kubectl("create -f input", &rollout).exited(1).stderr;
         assert_mentions(&refused, &["secretEnv.TOKEN"]);
     }

@@ -1,9 +1,9 @@
 //! Secrets from files, on a node with no cluster.
 
+use rig::{Machine, assert_has, assert_mentions, gated, package, wait_until};
 use serde_json::{Value, json};
 
 use super::{TOKEN, USE_TOKEN, arguments_above, assert_node_lacks, using};
-use crate::rig::{Machine, assert_has, assert_mentions, gated, package, wait_until};
 
 fn file(machine: &Machine) -> Value {
     json!({"file": machine.path("token")})

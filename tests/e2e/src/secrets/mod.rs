@@ -7,9 +7,8 @@ mod released;
 use std::fs;
 use std::path::Path;
 
+use rig::{Machine, Process, merge, package};
 use serde_json::{Value, json};
-
-use crate::rig::{Machine, Process, merge, package};
 
 pub const TOKEN: &str = "tok-5f1c9e7a";
 /// Adds the value to the trace, which is outside the state folder, and prints it.
@@ -42,7 +41,7 @@ fn arguments_above(mut pid: u32) -> String {
     while pid > 1 && pid != std::process::id() {
         let folder = Path::new("/proc").join(pid.to_string());
         arguments += &fs::read_to_string(folder.join("cmdline")).unwrap();
-        pid = crate::rig::status_figure(pid, "PPid").try_into().unwrap();
+        pid = rig::status_figure(pid, "PPid").try_into().unwrap();
     }
     arguments
 }

@@ -2,10 +2,10 @@
 
 use std::path::PathBuf;
 
+use rig::{Cluster, Machine, assert_mentions, built, package};
 use serde_json::json;
 
 use super::TOKEN;
-use crate::rig::{Cluster, Machine, assert_mentions, built, package};
 
 #[test]
 #[ignore = "needs the released build; use tests/skew"]

@@ -3,13 +3,13 @@
 use std::process::Command;
 
 use nix::sys::signal::Signal;
-use serde_json::{Value, json};
-
-use super::{await_hang, hangs, is_quarantined, problems, self_test, set_processes, slow};
-use crate::rig::{
+use rig::{
     Machine, Process, assert_has, assert_mentions, built, gpu_address, is_alive, needs_programs,
     repository, wait_until,
 };
+use serde_json::{Value, json};
+
+use super::{await_hang, hangs, is_quarantined, problems, self_test, set_processes, slow};
 
 /// The problems of a new node of four GPUs, of which the second behaves so.
 #[track_caller]

@@ -1,12 +1,12 @@
 //! Self-tests under a controller, with a real API server.
 
-use serde_json::{Value, json};
-
-use super::{A_WHILE, await_result, break_cuda, driver, is_quarantined, slow};
-use crate::rig::{
+use rig::{
     Cluster, Host, Machine, assert_has, assert_mentions, assert_stays, gpu_address, http, package,
     wait_until,
 };
+use serde_json::{Value, json};
+
+use super::{A_WHILE, await_result, break_cuda, driver, is_quarantined, slow};
 
 const STARTUP_TAINT: &str = "example.dev/new";
 
@@ -181,7 +181,7 @@ fn a_wrong_scheduled_test_cannot_fail_a_whole_fleet() {
     assert_stays("two are untested", A_WHILE, || untested().count() == 2);
     cluster.await_why(untested().next().unwrap().name, &["scheduled self-tests are stopped"]);
     let failed = hosts.iter().find(|host| host.status()["health"]["verdict"] != "ready");
-    crate::rig::await_paged(&cluster, &controller, "SelfTestsStopped", failed.unwrap().name);
+    rig::await_paged(&cluster, &controller, "SelfTestsStopped", failed.unwrap().name);
     wait_until("only one to be out", || {
         names.iter().filter(|name| cluster.is_cordoned(name)).count() == 1
     });

@@ -1,10 +1,10 @@
 //! A site's own commands, as processes. The core crate tests what each format's output means.
 
 use nix::sys::signal::Signal;
+use rig::{Machine, assert_has, assert_mentions, gpu_address, is_alive, wait_until};
 use serde_json::{Value, json};
 
 use super::{problems, self_test, slow};
-use crate::rig::{Machine, assert_has, assert_mentions, gpu_address, is_alive, wait_until};
 
 /// Sleeps, and notes a SIGTERM.
 const STOPS_CLEANLY: &str =

@@ -1,14 +1,14 @@
 //! The self-test as a part of a job, and as a job of its own, on a node with no cluster.
 
+use rig::{
+    Machine, assert_has, assert_mentions, assert_stays, gated, is_alive, package, rollout,
+    wait_until,
+};
 use serde_json::json;
 
 use super::{
     A_WHILE, apply_with_self_test, await_hang, await_result, break_cuda, driver, hangs,
     is_quarantined, self_test, set_processes, slow,
-};
-use crate::rig::{
-    Machine, assert_has, assert_mentions, assert_stays, gated, is_alive, package, rollout,
-    wait_until,
 };
 
 fn repairing_node() -> Machine {

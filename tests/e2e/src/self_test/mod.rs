@@ -9,9 +9,8 @@ mod slurm;
 
 use std::time::Duration;
 
+use rig::{Finished, Machine, gpu_address, package, rollout, wait_until};
 use serde_json::{Value, json};
-
-use crate::rig::{Finished, Machine, gpu_address, package, rollout, wait_until};
 
 /// Long enough for an agent and a controller to make a move that they must not make.
 const A_WHILE: Duration = Duration::from_secs(2);

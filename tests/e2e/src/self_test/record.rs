@@ -1,14 +1,12 @@
 //! What a node remembers of a self-test, and what ends a failure.
 
 use nix::sys::signal::Signal;
+use rig::{Machine, assert_has, assert_mentions, assert_stays, gpu_address, http, wait_until};
 use serde_json::json;
 
 use super::{
     A_WHILE, await_hang, break_cuda, hangs, is_quarantined, problems, self_test, set_processes,
     slow,
-};
-use crate::rig::{
-    Machine, assert_has, assert_mentions, assert_stays, gpu_address, http, wait_until,
 };
 
 const FAILURE: &str = "selftest.host_to_gpu fatal inspect 0000:1b:00.0";

@@ -1,11 +1,11 @@
 //! Self-tests on a host that Slurm schedules.
 
+use rig::{
+    Machine, Process, Release, Slurm, assert_mentions, assert_stays, built, is_alive, wait_until,
+};
 use serde_json::json;
 
 use super::{A_WHILE, await_hang, await_result, hangs, self_test, slow};
-use crate::rig::{
-    Machine, Process, Release, Slurm, assert_mentions, assert_stays, built, is_alive, wait_until,
-};
 
 on_both_releases!(a_self_test_waits_for_the_drain_and_its_result_decides_the_resume);
 

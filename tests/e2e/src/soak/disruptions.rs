@@ -6,12 +6,12 @@ use std::time::{Duration, Instant};
 use fastrand::Rng;
 use jiff::Timestamp;
 use nix::sys::signal::Signal;
+use rig::{package, wait_for, wait_until};
 use serde_json::{Value, json};
 
 use super::Counts;
 use super::job::{Job, Trace};
 use super::node::Node;
-use crate::rig::{package, wait_for, wait_until};
 
 /// After this many disruptions in one job, the node is left alone and must finish the job.
 const DISRUPTIONS_IN_A_JOB: usize = 30;

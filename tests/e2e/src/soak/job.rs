@@ -4,10 +4,10 @@ use std::collections::BTreeSet;
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
+use rig::{Machine, has, package};
 use serde_json::{Value, json};
 
 use super::reboot_wait::RebootWait;
-use crate::rig::{Machine, has, package};
 
 /// Each step checks for itself what must be true as it starts, and notes its start and its end.
 const STEP: &str = r#"

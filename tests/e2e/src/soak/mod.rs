@@ -13,7 +13,8 @@ use std::collections::BTreeMap;
 use std::thread;
 use std::time::Instant;
 
-use crate::rig::{needs_mounts, needs_programs, setting};
+use rig::{needs_mounts, needs_programs, setting};
+
 use disruptions::Soak;
 
 /// How often each kind of event has happened.

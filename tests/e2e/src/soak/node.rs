@@ -7,9 +7,8 @@ use std::path::PathBuf;
 use nix::sched::{CloneFlags, unshare};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
+use rig::{Machine, Process, built, wait_until_precisely};
 use serde_json::json;
-
-use crate::rig::{Machine, Process, built, wait_until_precisely};
 
 const BOOT_ID: &str = "proc/sys/kernel/random/boot_id";
 
@@ -51,7 +50,7 @@ impl Node {
     pub fn stop_daemon(&mut self, with: Signal) {
         self.assert_daemon_runs();
         let mut daemon = self.daemon.take().unwrap();
-        crate::rig::signal(daemon.pid(), with);
+        rig::signal(daemon.pid(), with);
         wait_until_precisely("the daemon to end", || daemon.has_ended());
     }
 

@@ -1,9 +1,9 @@
 //! `source: {path: ...}` and `package.yaml`.
 
+use rig::{Machine, assert_mentions, package, rollout};
 use serde_json::json;
 
 use super::{failure, sourced, stored_packages, take_trace, write_native};
-use crate::rig::{Machine, assert_mentions, package, rollout};
 
 #[test]
 fn a_folder_is_copied_once_and_kept_until_its_uninstall() {

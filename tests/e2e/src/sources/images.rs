@@ -1,9 +1,9 @@
 //! `source: {image: ...}`, against a real registry.
 
+use rig::{Machine, Process, Registry, assert_mentions, is_alive};
 use serde_json::{Value, json};
 
 use super::{failure, sourced, stored_packages, take_trace, write_native};
-use crate::rig::{Machine, Process, Registry, assert_mentions, is_alive};
 
 #[test]
 fn tags_digests_indexes_and_whiteouts_give_the_right_files() {

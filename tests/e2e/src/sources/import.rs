@@ -2,10 +2,10 @@
 
 use std::fs::File;
 
+use rig::{Machine, Process, assert_has, assert_mentions, merge};
 use serde_json::{Map, Value, json};
 
 use super::nodewright::real_packages::write_scripts;
-use crate::rig::{Machine, Process, assert_has, assert_mentions, merge};
 
 const RESOURCE: &str = "
 apiVersion: skyhook.nvidia.com/v1alpha1

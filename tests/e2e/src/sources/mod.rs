@@ -9,9 +9,8 @@ mod operator;
 mod registries;
 mod secrets;
 
+use rig::{Machine, merge};
 use serde_json::{Value, json};
-
-use crate::rig::{Machine, merge};
 
 fn sourced(version: &str, source: Value, extra: Value) -> [Value; 1] {
     let mut package = json!({"name": "p", "version": version, "attempts": 1});
@@ -67,6 +66,6 @@ fn stored_packages(machine: &Machine) -> usize {
 fn failure(machine: &Machine) -> String {
     let mut status = machine.status()["maintenance"].take();
     let failed = json!({"holdsSlot": false, "packages": [{"stage": "prepare", "state": "erroring", "failed": true}]});
-    crate::rig::assert_has(&status, failed);
+    rig::assert_has(&status, failed);
     status["packages"][0]["detail"].take().as_str().unwrap().to_owned()
 }

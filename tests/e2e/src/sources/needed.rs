@@ -1,9 +1,9 @@
 //! `needed` and `configInterrupts`: no slot, drain or reboot that is not called for.
 
+use rig::{Cluster, Machine, assert_mentions, package};
 use serde_json::{Value, json};
 
 use super::{failure, take_trace};
-use crate::rig::{Cluster, Machine, assert_mentions, package};
 
 fn unless_there(name: &str, mut extra: Value) -> Value {
     extra["needed"] = format!(r#"[ ! -e "$MACHINE/{name}" ]"#).into();
@@ -24,12 +24,11 @@ fn a_package_that_is_not_needed_is_done_with_no_slot_and_drift_is_a_warning() {
     let drift = json!({"check": "package.drift", "device": "p", "severity": "warning"});
     machine.await_status(json!({"health": {"verdict": "ready", "findings": [drift]}}));
     machine.write("p", "");
-    crate::rig::wait_until("the warning to go", || !machine.status().to_string().contains("drift"));
+    rig::wait_until("the warning to go", || !machine.status().to_string().contains("drift"));
     assert_eq!(take_trace(&machine), "");
 
     // `needed` cannot vouch for a config that the node has never had, so the config stage runs.
-    let configured =
-        json!({"config": {"c": "1"}, "stages": {"config": {"run": crate::rig::TRACE}}});
+    let configured = json!({"config": {"c": "1"}, "stages": {"config": {"run": rig::TRACE}}});
     machine.apply(&[unless_there("p", configured)]).exited(0);
     assert_eq!(take_trace(&machine), "p config");
 }

@@ -3,10 +3,10 @@
 use std::process::Command;
 
 use nix::sys::signal::Signal;
+use rig::{Finished, Machine, Process, assert_has, assert_mentions, gated, wait_until};
 use serde_json::{Value, json};
 
 use super::{step, take_trace, write_nodewright};
-use crate::rig::{Finished, Machine, Process, assert_has, assert_mentions, gated, wait_until};
 
 const MARKERS: &str = "records/interrupts/flags/cr-uid-1_tuning_1.0.0";
 /// `{"type":"node_restart"}`
@@ -110,8 +110,8 @@ fn on_sigterm_the_step_finishes_no_other_starts_and_memory_stays_small() {
         .spawn()
         .unwrap();
     machine.await_trace(1);
-    assert!(crate::rig::peak_kib(agent.id()) < 64 << 10);
-    crate::rig::signal(agent.id(), Signal::SIGTERM);
+    assert!(rig::peak_kib(agent.id()) < 64 << 10);
+    rig::signal(agent.id(), Signal::SIGTERM);
     machine.open_gate();
     assert_eq!((agent.wait().unwrap().code(), machine.trace().len()), (Some(1), 1));
     assert!(

@@ -2,13 +2,13 @@
 
 use std::time::Duration;
 
-use serde_json::{Value, json};
-
-use super::{failure, sourced, take_trace, write_native};
-use crate::rig::{
+use rig::{
     Cluster, Gateway, Machine, Process, Registry, Reply, Request, assert_has, assert_mentions,
     wait_until,
 };
+use serde_json::{Value, json};
+
+use super::{failure, sourced, take_trace, write_native};
 
 /// `ali:sesame`, in base64.
 const LOGIN: &str = "YWxpOnNlc2FtZQ==";

@@ -1,9 +1,9 @@
 //! `secretEnv` on packages that have a source.
 
+use rig::{Machine, assert_mentions};
 use serde_json::json;
 
 use super::{sourced, step, write_native, write_nodewright};
-use crate::rig::{Machine, assert_mentions};
 use crate::secrets::{TOKEN, USE_TOKEN, assert_node_lacks};
 
 #[test]

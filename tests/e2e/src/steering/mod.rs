@@ -7,9 +7,8 @@ mod story;
 
 use std::fs;
 
+use rig::{Cluster, Finished, Process, package, wait_until};
 use serde_json::{Value, json};
-
-use crate::rig::{Cluster, Finished, Process, package, wait_until};
 
 const ON_CALL: &str = "pager";
 const VIEWER: &str = "watcher";

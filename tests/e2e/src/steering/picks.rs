@@ -1,8 +1,7 @@
 //! Choosing nodes by host lists and selectors.
 
+use rig::{Cluster, assert_mentions};
 use serde_json::json;
-
-use crate::rig::{Cluster, assert_mentions};
 
 #[test]
 fn host_lists_and_selectors_pick_nodes_and_hosts_alike() {

@@ -4,12 +4,10 @@ use std::process::Command;
 
 use base64::Engine;
 use nix::sys::signal::Signal;
+use rig::{Cluster, Host, assert_has, assert_mentions, gated, merge, package, signal, wait_for};
 use serde_json::{Value, json};
 
 use super::{ON_CALL, VIEWER, cluster_with_roles, controller, fleet_as, kubectl_as, running};
-use crate::rig::{
-    Cluster, Host, assert_has, assert_mentions, gated, merge, package, signal, wait_for,
-};
 
 const OURS: &str = "/apis/nodekeeper.dev/v1alpha1";
 

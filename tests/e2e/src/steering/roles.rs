@@ -1,12 +1,12 @@
 //! What the viewer and the on-call role can do, and the record of who did it.
 
+use rig::{Cluster, assert_has, assert_mentions, package, rollout, wait_for, wait_until};
 use serde_json::{Value, json};
 
 use super::{
     ON_CALL, VIEWER, add_person, cluster_with_roles, command, controller, fleet_as, kubectl_as,
     running,
 };
-use crate::rig::{Cluster, assert_has, assert_mentions, package, rollout, wait_for, wait_until};
 
 const COMMANDS: &str = "/apis/nodekeeper.dev/v1alpha1/fleetcommands";
 

@@ -1,12 +1,12 @@
 //! A bad driver's whole life on a mixed fleet, as the person on call sees it.
 
-use serde_json::{Value, json};
-
-use super::{ON_CALL, cluster_with_roles, fleet_as};
-use crate::rig::{
+use rig::{
     Cluster, Host, Machine, Prometheus, Release, Slurm, assert_has, assert_mentions, await_paged,
     merge, package, rollout, wait_for,
 };
+use serde_json::{Value, json};
+
+use super::{ON_CALL, cluster_with_roles, fleet_as};
 
 const SLURM_HOSTS: [&str; 2] = ["hpc-1", "hpc-2"];
 const OLD: &str = "575";

@@ -8,10 +8,10 @@ use std::path::Path;
 use std::time::Duration;
 
 use nix::sys::signal::Signal;
+use rig::{Cluster, Process, assert_has, assert_stays, has, package, wait_until};
 use serde_json::{Value, json};
 
 use super::fixture;
-use crate::rig::{Cluster, Process, assert_has, assert_stays, has, package, wait_until};
 
 const FOLDER: &str = "cluster-v1alpha1-2";
 const OURS: &str = "/apis/nodekeeper.dev/v1alpha1";

@@ -3,7 +3,7 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use crate::rig::{Machine, repository};
+use rig::{Machine, repository};
 
 /// Stands for the machine's folder, which differs in each run.
 const MACHINE: &str = "/MACHINE";

@@ -3,10 +3,10 @@
 
 use std::fs;
 
+use rig::{Cluster, assert_has, has};
 use serde_json::{Value, json};
 
 use super::fixture;
-use crate::rig::{Cluster, assert_has, has};
 
 const OURS: &str = "/apis/nodekeeper.dev/v1alpha1";
 const FOLDER: &str = "cluster-v1alpha1";

@@ -6,10 +6,10 @@
 use std::fs;
 
 use nix::sys::signal::Signal;
+use rig::{Machine, assert_has, assert_mentions, gpu_address, rollout, wait_until};
 use serde_json::json;
 
 use super::fixture;
-use crate::rig::{Machine, assert_has, assert_mentions, gpu_address, rollout, wait_until};
 use crate::secrets::{TOKEN, USE_TOKEN};
 
 const FOLDER: &str = "state-v2";

@@ -2,12 +2,10 @@
 
 pub(super) mod real_packages;
 
+use rig::{Cluster, Machine, Registry, assert_has, assert_mentions, gated, package, wait_until};
 use serde_json::{Value, json};
 
 use super::{failure, sourced, step, stored_packages, take_trace, write_nodewright};
-use crate::rig::{
-    Cluster, Machine, Registry, assert_has, assert_mentions, gated, package, wait_until,
-};
 
 #[test]
 fn an_image_is_pulled_installed_rebooted_through_upgraded_and_uninstalled() {

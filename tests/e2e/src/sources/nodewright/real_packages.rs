@@ -4,9 +4,9 @@
 use std::fs;
 use std::os::unix::fs::symlink;
 
+use rig::{Machine, Process, assert_mentions, built, needs_mounts, package};
 use serde_json::{Value, json};
 
-use crate::rig::{Machine, Process, assert_mentions, built, needs_mounts, package};
 use crate::sources::{sourced, step, take_trace, write_nodewright};
 
 /// Writes the NodeWright package `p`, with one script for each of these modes. What a script prints
