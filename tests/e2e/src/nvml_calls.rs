@@ -60,7 +60,7 @@ fn a_routine_pass_makes_a_fixed_number_of_calls() {
             .map(|pass| (pass.calls, pass.fields))
     });
     // Calls and field values, of the first pass and of a routine one.
-    assert_eq!(asked, [[(509, 104), (269, 104)], [(509, 544), (309, 544)]]);
+    assert_eq!(asked, [[(517, 104), (277, 104)], [(517, 544), (317, 544)]]);
 }
 
 /// Each event gives the GPU a query that it did not support, and that finds a fault.
@@ -168,7 +168,19 @@ fn a_node_that_is_not_ready_skips_nothing() {
 
 #[test]
 fn a_field_that_the_driver_refuses_does_not_hide_the_others() {
-    let machine = Machine::with_gpus(1);
-    machine.patch_gpu(0, json!({"refusesUnknownFields": true, "fields": {"230": 1}}));
-    assert_has(&machine.check(1), json!({"findings": [{"check": "gpu.recovery_action"}]}));
+    for quirk in ["refusesUnknownFields", "blanksBatches"] {
+        let machine = Machine::with_gpus(1);
+        machine.patch_gpu(0, json!({quirk: true, "fields": {"230": 1}}));
+        assert_has(&machine.check(1), json!({"findings": [{"check": "gpu.recovery_action"}]}));
+    }
+}
+
+#[test]
+fn a_negative_temperature_limit_counts_whichever_type_the_driver_gives_it() {
+    for is_mislabelled in [false, true] {
+        let machine = Machine::with_gpus(1);
+        machine.patch_gpu(0, h100());
+        machine.patch_gpu(0, json!({"mislabelsLimits": is_mislabelled, "values": {"margin": -3}}));
+        assert_has(&machine.check(0), json!({"findings": [{"check": "gpu.temperature"}]}));
+    }
 }

@@ -64,6 +64,10 @@ struct Gpu {
     fields: HashMap<u32, Option<i32>>,
     /// The driver refuses a whole call for fields if one of them is unsupported.
     refuses_unknown_fields: bool,
+    /// A call for several fields succeeds, and has each of them as unsupported.
+    blanks_batches: bool,
+    /// The T.Limit fields are labelled as unsigned.
+    mislabels_limits: bool,
     vbios: Option<String>,
     inforom: Option<String>,
     /// The state of each link.
@@ -277,12 +281,13 @@ pub unsafe extern "C" fn nvmlDeviceGetFieldValues(
     let values = unsafe { std::slice::from_raw_parts_mut(values, count.try_into().unwrap_or(0)) };
     counts::note_fields(values.len());
     let code = on_gpu(device, "fields", |gpu| {
+        let is_blank = gpu.blanks_batches && values.len() > 1;
         for field in &mut *values {
             let default = FLAGS.contains(&field.fieldId).then_some(0);
             let value = gpu.fields.get(&field.fieldId).copied().unwrap_or(default);
-            field.nvmlReturn = value.map_or(NOT_SUPPORTED, |_| SUCCESS);
-            field.valueType =
-                if T_LIMITS.contains(&field.fieldId) { SIGNED_INT } else { UNSIGNED_INT };
+            field.nvmlReturn = if value.is_some() && !is_blank { SUCCESS } else { NOT_SUPPORTED };
+            let is_signed = T_LIMITS.contains(&field.fieldId) && !gpu.mislabels_limits;
+            field.valueType = if is_signed { SIGNED_INT } else { UNSIGNED_INT };
             field.value.siVal = value.unwrap_or(0);
         }
     });

@@ -70,10 +70,7 @@ pub fn read(gpu: &Device, modes: Readings, queries: &mut Queries) -> Readings {
     if t_limit_temperature.is_ok() {
         wanted.extend(T_LIMITS.map(|id| (id, 0)));
     }
-    if let Some(&first) = live_links.first() {
-        wanted.extend(NVLINK_COUNTERS.map(|id| (id, first)));
-    }
-    let fields = Fields::read(gpu, wanted);
+    let fields = Fields::read_or_ask_singly(gpu, wanted);
     let field = |id| fields.count((id, 0));
     let flag = |id| reading(field(id).map(|value| value != 0));
     let number = |value: Result<u32, NvmlError>| reading(value.map(u64::from));
@@ -113,7 +110,7 @@ pub fn read(gpu: &Device, modes: Readings, queries: &mut Queries) -> Readings {
         ),
         pcie_replays: number(gpu.pcie_replay_counter()),
         c2c_links: reading(field(id::NVML_FI_DEV_C2C_LINK_COUNT)),
-        nvlink_errors: reading(nvlink_errors(gpu, live_links, &fields)),
+        nvlink_errors: reading(nvlink_errors(gpu, live_links)),
         nvlinks_up: reading(links.map(|links| links.len() as u64)),
         fabric: reading(queries.ask(Query::Fabric, || raw::fabric(gpu))),
         persistence_mode: reading(gpu.is_in_persistent_mode()),
@@ -131,9 +128,13 @@ fn temperature_margin(now: i32, fields: &Fields) -> Result<i64, NvmlError> {
 }
 
 /// The sum of every error counter over all `links`. Each generation of NVLink supports only its own
-/// counters, so the other links are asked only for those that the first has given in `of_first`.
-fn nvlink_errors(gpu: &Device, links: &[u32], of_first: &Fields) -> Result<u64, NvmlError> {
+/// counters, so the other links are asked only for those that the first has given.
+///
+/// These get calls of their own, since users of DCGM report that on GB200 a request which mixes
+/// them with other fields gives none at all.
+fn nvlink_errors(gpu: &Device, links: &[u32]) -> Result<u64, NvmlError> {
     let (&first, others) = links.split_first().ok_or(NvmlError::NotSupported)?;
+    let of_first = Fields::read(gpu, NVLINK_COUNTERS.map(|id| (id, first)).to_vec());
     let mut counts = Vec::new();
     let mut wanted = Vec::new();
     for id in NVLINK_COUNTERS {
