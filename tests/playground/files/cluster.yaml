@@ -32,7 +32,7 @@ spec:
 apiVersion: apps/v1
 kind: Deployment
 metadata:
-  name: training
+  name: playground-training
 spec:
   replicas: 8
   selector:

@@ -1,11 +1,12 @@
 //! The playground's folder: what the user finds in it, and the shell settings that point at it.
 
-use std::fs;
-use std::os::unix::fs::symlink;
+use std::fs::{self, Permissions};
+use std::os::unix::fs::{PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
-use rig::{built, repository};
+use rig::{Machine, built, repository};
+use serde_json::{Value, json};
 
 const VARIABLE: &str = "PLAYGROUND";
 
@@ -46,8 +47,16 @@ impl Folder {
         Ok(format!("cd {} && . ./env", quoted(&self.0)?))
     }
 
-    pub fn furnish(&self, kubeconfig: &Path) -> Result<()> {
-        fs::copy(kubeconfig, self.kubeconfig())?;
+    /// A plain `agent` command in the user's shell meets `workstation`, and never their own machine.
+    pub fn furnish(&self, kubeconfig: &Path, workstation: &Machine) -> Result<()> {
+        // The context's name shows in many prompts, and in the fleet page's commands.
+        let mut kubeconfig: Value = serde_json::from_slice(&fs::read(kubeconfig)?)?;
+        let context = kubeconfig["contexts"][0]["context"].take();
+        kubeconfig["contexts"] = json!([{"name": "playground", "context": context}]);
+        kubeconfig["current-context"] = "playground".into();
+        fs::write(self.kubeconfig(), kubeconfig.to_string())?;
+        // Helm warns of a kubeconfig that others could read.
+        fs::set_permissions(self.kubeconfig(), Permissions::from_mode(0o600))?;
         for name in ["driver.yaml", "budget.yaml"] {
             fs::copy(file(name), self.0.join(name))?;
         }
@@ -63,16 +72,22 @@ impl Folder {
         }
 
         // An agent that belongs to a cluster refuses `agent apply`, whose steps would be real.
-        let config = self.scratch().join("config.yaml");
-        fs::write(&config, "{stateDir: state, socket: agent.sock, kubernetes: {}}\n")?;
+        workstation.configure(json!({
+            "nodeName": "workstation",
+            "kubernetes": {},
+            "repair": {"resetCommand": ["true"]},
+        }));
 
         let caches = ["KUBECACHEDIR", "HELM_CACHE_HOME", "HELM_CONFIG_HOME", "HELM_DATA_HOME"];
         let settings = [
             (VARIABLE, self.0.clone()),
             ("KUBECONFIG", self.kubeconfig()),
-            ("NODEKEEPER_CONFIG", config),
+            ("NODEKEEPER_CONFIG", workstation.path("config.yaml")),
         ];
-        let mut lines = vec![format!("export PATH={}:\"$PATH\"\n", quoted(&bin)?)];
+        let mut lines = vec![
+            "PS1=\"(playground) ${PS1-}\"\n".to_owned(),
+            format!("export PATH={}:\"$PATH\"\n", quoted(&bin)?),
+        ];
         for (name, path) in settings.into_iter().chain(caches.map(|name| (name, self.scratch()))) {
             lines.push(format!("export {name}={}\n", quoted(&path)?));
         }

@@ -21,14 +21,14 @@ const HEARTBEAT: Duration = Duration::from_secs(5);
 pub fn run(folder: &Folder) -> Result<()> {
     println!("Starting Kubernetes on loopback, and installing the chart...");
     let plane = cluster::start()?;
-    folder.furnish(&plane.kubeconfig("admin"))?;
+    let workstation = Machine::new();
+    folder.furnish(&plane.kubeconfig("admin"), &workstation)?;
 
     println!("Starting the controller and the agents...");
-    let workstation = Machine::new();
     let mut fleet = Fleet::start(&plane, &workstation)?;
     let fleet_command = |arguments: &str| {
-        let mut command = workstation.agent(&format!("fleet {arguments} --kubeconfig"));
-        Process::start(command.arg(folder.kubeconfig()))
+        let mut command = workstation.agent(&format!("fleet {arguments}"));
+        Process::start(command.env("KUBECONFIG", folder.kubeconfig()))
     };
     let page = fleet_command("ui --listen=127.0.0.1:0");
     wait_until("the fleet to be ready", || {

@@ -18,15 +18,21 @@ use nix::sys::prctl::set_child_subreaper;
 use nix::sys::signal::{Signal, killpg};
 use nix::sys::wait::{WaitPidFlag, wait, waitpid};
 use nix::unistd::{Pid, getpgrp};
-use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
+use signal_hook::consts::{SIGHUP, SIGINT, SIGQUIT, SIGTERM};
 
 use crate::folder::Folder;
 
 const POLL: Duration = Duration::from_millis(100);
+/// A socket's path may have 107 bytes, and ours are up to 45 longer than the temporary folder's.
+const LONGEST_TMPDIR: usize = 62;
 
 pub fn run() -> Result<()> {
+    ensure!(
+        std::env::temp_dir().as_os_str().len() <= LONGEST_TMPDIR,
+        "TMPDIR is too long to hold the playground's sockets: set it to a shorter path, such as /tmp"
+    );
     let interrupted = Arc::new(AtomicBool::new(false));
-    for signal in [SIGINT, SIGTERM, SIGHUP] {
+    for signal in [SIGINT, SIGQUIT, SIGTERM, SIGHUP] {
         signal_hook::flag::register(signal, Arc::clone(&interrupted))?;
     }
     // A step leaves the process group, so that it can outlive its agent. It becomes our child then.

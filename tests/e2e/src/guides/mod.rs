@@ -84,6 +84,10 @@ fn the_playground_serves_its_page_runs_no_real_step_and_leaves_nothing_behind() 
         assert_ne!(refused.code, Some(0));
         assert_mentions(&refused.stderr, &["kubectl apply"]);
     }
+    let config = playground.run("agent config show").exited(0).stdout;
+    for real in [": /proc", ": /sys", ": /dev/kmsg", "systemctl", "nvidia-smi"] {
+        assert!(!config.contains(real), "{real} in {config}");
+    }
 
     // Ctrl-C comes while steps are running, since those are outside the playground's process group.
     apply(json!({"stages": {"prepare": {"run": "pretend download"}}})).exited(0);

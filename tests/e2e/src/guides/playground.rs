@@ -64,7 +64,7 @@ impl Playground {
     /// Runs `script` in a new shell that is set up for the playground.
     #[track_caller]
     pub fn run(&self, script: &str) -> Finished {
-        let script = format!("cd {}\n{script}", self.printed_after("  cd "));
+        let script = format!("cd {} || exit\n{script}", self.printed_after("  cd "));
         Process::start(self.command("sh").args(["-ec", &script])).finish()
     }
 
