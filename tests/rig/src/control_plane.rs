@@ -144,6 +144,10 @@ impl ControlPlane {
 
     fn start_etcd(&self) {
         let (client, peer) = (ETCD_CLIENTS, ETCD_PEERS);
+        // An etcd that was killed leaves its sockets, and the next one could not bind them.
+        for url in [client, peer] {
+            drop(fs::remove_file(self.path(url.trim_start_matches("unix://"))));
+        }
         let line = format!(
             "etcd --data-dir=etcd --listen-client-urls={client} --advertise-client-urls={client} \
              --listen-peer-urls={peer} --initial-advertise-peer-urls={peer} --initial-cluster=default={peer}"
