@@ -30,7 +30,7 @@ mod web;
 use std::cell::Cell;
 use std::net::TcpListener;
 use std::path::{Path, PathBuf};
-use std::sync::Mutex;
+use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
@@ -220,14 +220,14 @@ pub fn needs_mounts() -> bool {
 /// A free port from below the kernel's ephemeral range, so that no client can take it before it is
 /// used.
 pub fn free_port() -> u16 {
-    static NEXT: Mutex<u16> = Mutex::new(0);
-    let mut next = NEXT.lock().unwrap();
-    let first = 20_000 + u16::try_from(std::process::id() % 40).unwrap() * 300;
-    let port = (first.max(*next)..32_000)
-        .find(|port| TcpListener::bind(("127.0.0.1", *port)).is_ok())
-        .unwrap();
-    *next = port + 1;
-    port
+    const FIRST: u32 = 20_000;
+    const COUNT: u32 = 12_000;
+    static TRIED: AtomicU32 = AtomicU32::new(0);
+    // Test processes that run side by side start far apart, and each goes round the whole range.
+    let start = std::process::id() % 40 * 300;
+    let next = |_| FIRST + (start + TRIED.fetch_add(1, Ordering::Relaxed)) % COUNT;
+    let mut ports = (0..COUNT).map(next).map(|port| u16::try_from(port).unwrap());
+    ports.find(|port| TcpListener::bind(("127.0.0.1", *port)).is_ok()).unwrap()
 }
 
 /// Where `program` is on PATH.
