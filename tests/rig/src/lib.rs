@@ -51,7 +51,7 @@ pub use registry::Registry;
 pub use slurm::{Release, Slurm};
 pub use sushy::Sushy;
 pub use usage::{children, cpu_time, descriptors, peak_kib, private_kib, status_figure};
-pub use web::{address, assert_valid_metrics, http, http_at};
+pub use web::{address, assert_valid_metrics, http, http_at, http_with_host};
 
 thread_local! {
     /// This test's timeout for each wait, and its polling interval.

@@ -22,9 +22,14 @@ pub fn http(server: &Process, method_and_path: &str) -> String {
 }
 
 pub fn http_at(address: &str, method_and_path: &str) -> String {
+    http_with_host(address, method_and_path, "localhost")
+}
+
+/// Like [`http_at`], with this `Host` header.
+pub fn http_with_host(address: &str, method_and_path: &str, host: &str) -> String {
     let mut stream = TcpStream::connect(address).unwrap();
     let request =
-        format!("{method_and_path} HTTP/1.1\r\nHost: localhost\r\nConnection: close\r\n\r\n");
+        format!("{method_and_path} HTTP/1.1\r\nHost: {host}\r\nConnection: close\r\n\r\n");
     stream.write_all(request.as_bytes()).unwrap();
     let mut response = String::new();
     stream.read_to_string(&mut response).unwrap();

@@ -1,19 +1,12 @@
 //! What the server of `agent fleet ui` refuses.
 
-use std::io::{Read, Write};
-use std::net::TcpStream;
-
 use nix::sys::signal::Signal;
-use rig::{Cluster, Machine, assert_mentions};
+use rig::{Cluster, Machine, assert_mentions, http_with_host};
 
 use super::setup::{Ui, let_viewer_read};
 
 fn ask(ui: &Ui, request: &str, host: &str) -> String {
-    let mut stream = TcpStream::connect(&ui.address).unwrap();
-    write!(stream, "{request} HTTP/1.1\r\nHost: {host}\r\nConnection: close\r\n\r\n").unwrap();
-    let mut response = String::new();
-    stream.read_to_string(&mut response).unwrap();
-    response
+    http_with_host(&ui.address, request, host)
 }
 
 #[test]
