@@ -5,7 +5,7 @@ use kube::Client;
 use nodekeeper_core::model::revision::Promotion;
 use nodekeeper_core::model::time::Moment;
 use nodekeeper_core::planner::explain::revisions::{self, Report, Row};
-use nodekeeper_core::planner::steering::Refusal;
+use nodekeeper_core::planner::steering::SteeringError;
 use nodekeeper_core::planner::validated::ValidRollout;
 use nodekeeper_core::text::{first_few, join};
 
@@ -18,9 +18,12 @@ const PACKAGES_NAMED: usize = 3;
 
 pub async fn main(client: &Client, rollout: &str, output: Output) -> anyhow::Result<()> {
     let objects = cluster::read(client).await?;
-    ensure!(objects.rollouts.contains_key(rollout), Refusal::NoSuchRollout(rollout.to_owned()));
+    ensure!(
+        objects.rollouts.contains_key(rollout),
+        SteeringError::NoSuchRollout(rollout.to_owned())
+    );
     let history = objects.history(rollout);
-    ensure!(!history.recorded.is_empty(), Refusal::NothingRecorded(rollout.to_owned()));
+    ensure!(!history.recorded.is_empty(), SteeringError::NothingRecorded(rollout.to_owned()));
     let current = objects.fleet.rollout(rollout).map(ValidRollout::revision);
     let report = revisions::report(rollout, &history, current);
     output.print(&report, |report| text(report, objects.fleet.now))

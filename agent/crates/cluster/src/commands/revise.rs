@@ -6,7 +6,7 @@ use anyhow::{Context, anyhow, bail, ensure};
 use kube::api::{DynamicObject, Patch, PatchParams};
 use kube::{Api, Client, ResourceExt};
 use nodekeeper_core::model::revision::{PROMOTED_ANNOTATION, Promotion, Record, Revision};
-use nodekeeper_core::planner::steering::{self, Manager, Refusal, Rollback};
+use nodekeeper_core::planner::steering::{self, Manager, Rollback, SteeringError};
 use nodekeeper_core::planner::validated::ValidRollout;
 use serde_json::{Value, json};
 
@@ -50,7 +50,10 @@ pub async fn promote(client: &Client, rollout: &str, is_forced: bool) -> anyhow:
 /// Puts the packages of a recorded revision back into the Rollout, and resumes it.
 pub async fn rollback(client: &Client, rollout: &str, to: Option<u64>) -> anyhow::Result<String> {
     let objects = &read(client).await?;
-    ensure!(objects.rollouts.contains_key(rollout), Refusal::NoSuchRollout(rollout.to_owned()));
+    ensure!(
+        objects.rollouts.contains_key(rollout),
+        SteeringError::NoSuchRollout(rollout.to_owned())
+    );
     let history = objects.history(rollout);
     let current = objects.fleet.rollout(rollout).map(ValidRollout::revision);
     let rollback = Rollback::plan(rollout, &history, current, to)?;

@@ -51,7 +51,7 @@ pub(crate) async fn run(
             Some(event) = events.next() => match event {
                 Ok(event) => pods.apply(event),
                 Err(_) if pods.is_complete => continue,
-                Err(error) => report(Drained::Obstructed(format!("its pods cannot be listed: {error}")).into()),
+                Err(error) => report(Drained::Blocked(format!("its pods cannot be listed: {error}")).into()),
             },
             Ok(()) = order.changed() => {}
             () = sleep_until(wake_at.unwrap_or_else(Instant::now)), if wake_at.is_some() => {}
@@ -66,7 +66,7 @@ pub(crate) async fn run(
             drain::next_step(pods.by_name.values(), &order.borrow(), Some(&own_pod), now);
         let state = |evictions: &Evictions| match evictions.first_error() {
             Some(error) => {
-                DrainReport { drained: Drained::Obstructed(error), until: None, ..of_pods.clone() }
+                DrainReport { drained: Drained::Blocked(error), until: None, ..of_pods.clone() }
             }
             None => of_pods.clone(),
         };

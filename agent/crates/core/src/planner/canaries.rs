@@ -70,8 +70,7 @@ pub fn wait(
     has_candidate: bool,
 ) -> CanaryWait {
     let has_finished = |name: &str| {
-        let report = fleet.nodes.get(name).and_then(|node| fleet.report(name, &node.uid));
-        report.is_some_and(|(_, status)| rollout.is_done(status))
+        fleet.status_of(name).is_some_and(|status| rollout.is_done(status))
             && !batch.faults.contains_key(name)
             && !fleet.ledger.all().any(|slot| slot.node == name && slot.rollout == rollout.name())
     };

@@ -115,9 +115,14 @@ impl Cordon {
         self.unschedulable && self.quarantine().is_some_and(|noted| noted.cordoned)
     }
 
+    /// Whether the Node is cordoned, and not by us.
+    pub fn is_foreign(&self) -> bool {
+        self.unschedulable && !self.is_ours() && !self.is_for_quarantine()
+    }
+
     /// The value with the Node cordoned, and `decisions` noted. Another's cordon stays theirs.
     pub fn quarantined(&self, decisions: Decisions) -> Self {
-        let cordoned = !self.unschedulable || self.is_ours() || self.is_for_quarantine();
+        let cordoned = !self.is_foreign();
         let mut next = Self { unschedulable: true, ..self.clone() };
         let noted = QuarantineAnnotation { version: QUARANTINE_VERSION, decisions, cordoned };
         next.annotations.insert(QUARANTINED.into(), json!(noted).to_string());

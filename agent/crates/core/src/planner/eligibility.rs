@@ -103,8 +103,7 @@ fn others_cordon(fleet: &Fleet, rollout: &ValidRollout, name: &str, node: &Node)
     if !rollout.spec.skip_cordoned {
         return None;
     }
-    let cordon = &node.cordon;
-    if cordon.unschedulable && !cordon.is_ours() && !cordon.is_for_quarantine() {
+    if node.cordon.is_foreign() {
         return Some(Reason::Cordoned { node: name.to_owned() });
     }
     let (_, status) = fleet.report(name, &node.uid)?;

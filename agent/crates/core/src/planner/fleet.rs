@@ -168,14 +168,17 @@ impl State {
         [claim, delivered].into_iter().filter(|number| *number <= MAX_GRANT).max().unwrap_or(0)
     }
 
-    /// The number of a new request for a self-test. It is the time, so that it still rises after the
-    /// NodeState has been made again.
+    /// The number of a new request to retry or abandon a failed job.
+    pub fn next_request(&self, now: Moment) -> u64 {
+        request_number_after(self.spec.last_request(), now)
+    }
+
+    /// The number of a new request for a self-test.
     pub fn next_self_test(&self, now: Moment) -> u64 {
         let asked = self.spec.self_test.as_ref().map(|request| request.number);
         let answered =
             self.status.as_ref().and_then(|status| Some(status.self_test.as_ref()?.answered));
-        let next = asked.max(answered).map_or(0, |last| last.saturating_add(1));
-        now.0.as_second().unsigned_abs().max(next)
+        request_number_after(asked.max(answered), now)
     }
 
     /// When the node lost a slot, unless it has finished a job since.
@@ -187,6 +190,11 @@ impl State {
     pub fn backoff(&self, now: Moment) -> Option<&Displaced> {
         self.spec.displaced.as_ref().filter(|displaced| now < displaced.not_before)
     }
+}
+
+/// A request's number is the time, so that it still rises after a NodeState has been made again.
+fn request_number_after(last: Option<u64>, now: Moment) -> u64 {
+    now.0.as_second().unsigned_abs().max(last.map_or(0, |last| last.saturating_add(1)))
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -305,6 +313,12 @@ impl Fleet {
     pub fn report(&self, node: &str, node_uid: &str) -> Option<(&State, &Status)> {
         let state = self.states.get(node)?;
         Some((state, state.status.as_ref().filter(|status| status.node_uid == node_uid)?))
+    }
+
+    /// The status in the [report](Self::report) of the Node that now has this name.
+    pub fn status_of(&self, name: &str) -> Option<&Status> {
+        let (_, status) = self.report(name, &self.nodes.get(name)?.uid)?;
+        Some(status)
     }
 
     /// The Rollout that a slot which is set aside counts against. Another Rollout may have taken its

@@ -35,8 +35,6 @@ pub mod manifest;
 mod new_nodes;
 pub mod other_tools;
 pub mod power;
-#[cfg(test)]
-mod power_tests;
 pub mod protocol;
 pub mod quarantine;
 mod readiness;
@@ -65,7 +63,7 @@ use self::protocol::holders::Holder;
 use self::protocol::limits::{BudgetUsage, Limits};
 use self::protocol::{ledger, nodes};
 use self::reason::Reason;
-use self::schedule::grants::{self, Refusals};
+use self::schedule::grants::{self, WaitReasons};
 use self::schedule::queue::Queue;
 use self::schedule::scheduler::Scheduler;
 use self::schedule::{batches, delivery};
@@ -122,16 +120,16 @@ pub fn plan(fleet: &Fleet) -> Plan<'_> {
     let without_node = fleet.states.keys().filter(|name| !fleet.nodes.contains_key(*name));
     let names = fleet.nodes.keys().chain(without_node).map(String::as_str);
 
-    let mut refusals = Refusals::new();
+    let mut wait_reasons = WaitReasons::new();
     let mut cap = Cap::of(fleet);
     let capped = Capped {
         fault_drains: fault_drains::next(fleet),
         self_quarantined: cap::admit_quarantines(fleet, &mut cap),
     };
-    let mut orders = decide(&scheduler, &queue, names, Some(capped), Some(&mut refusals));
+    let mut orders = decide(&scheduler, &queue, names, Some(capped), Some(&mut wait_reasons));
     // These come first, since a Rollout's nodes wait for its revision to be on record.
     orders.writes.splice(..0, recording::writes(fleet));
-    let progress = progress::of_fleet(&scheduler, &refusals);
+    let progress = progress::of_fleet(&scheduler, &wait_reasons);
     orders.writes.extend(readiness::writes(fleet, cap, &progress, &orders.writes));
     Plan {
         orders,
@@ -167,7 +165,7 @@ fn decide<'a, 'n>(
     queue: &Queue,
     names: impl Iterator<Item = &'n str>,
     capped: Option<Capped>,
-    refusals: Option<&mut Refusals<'a>>,
+    wait_reasons: Option<&mut WaitReasons<'a>>,
 ) -> Orders {
     let context = &scheduler.context;
     let power = power::plan(context);
@@ -175,7 +173,7 @@ fn decide<'a, 'n>(
         batches::advance(context, &scheduler.batches, draft, |rollout, compartment| {
             queue.backlog(rollout, compartment)
         });
-        grants::grant(scheduler, queue, draft, refusals);
+        grants::grant(scheduler, queue, draft, wait_reasons);
     });
     if let Some(Capped { fault_drains, self_quarantined }) = capped {
         next_ledger.fault_drains = fault_drains;

@@ -6,7 +6,7 @@
 use super::cap::{Cap, is_tainted};
 use super::explain::progress::{FleetProgress, Progress};
 use super::fleet::{Fleet, Node};
-use super::new_nodes::{self, Proof};
+use super::new_nodes::{self, SelfTestState};
 use super::quarantine;
 use super::reason::Reason;
 use super::taints::{NOT_READY_TAINT, Taint};
@@ -42,14 +42,16 @@ pub fn writes<'a>(
         }
         if new_nodes::has_startup_taint(fleet, node) && unfit(fleet, progress, name, node).is_none()
         {
-            match new_nodes::proof(fleet, name, node) {
-                Proof::Given => {
+            match new_nodes::self_test_state(fleet, name, node) {
+                SelfTestState::Satisfied => {
                     taints.retain(|taint| Some(&taint.key) != fleet.tainting.startup_key.as_ref());
                 }
-                Proof::Unasked(ask) if !planned.iter().any(|write| changes_state(write, name)) => {
+                SelfTestState::Unasked(ask)
+                    if !planned.iter().any(|write| changes_state(write, name)) =>
+                {
                     writes.push(ask);
                 }
-                Proof::Unasked(_) | Proof::Awaited => {}
+                SelfTestState::Unasked(_) | SelfTestState::Awaited => {}
             }
         }
         if taints != node.taints && !planned.iter().any(|write| changes_node(write, name)) {

@@ -13,7 +13,7 @@ use crate::text::{first_few, join};
 const PACKAGES_NAMED: usize = 5;
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
-pub enum Refusal {
+pub enum SteeringError {
     #[error("there is no Rollout `{0}`")]
     NoSuchRollout(String),
     #[error("the Rollout {rollout} does nothing until it is corrected: {cause}")]
@@ -47,21 +47,21 @@ pub fn promotable<'a>(
     fleet: &'a Fleet,
     name: &str,
     is_forced: bool,
-) -> Result<&'a ValidRollout, Refusal> {
+) -> Result<&'a ValidRollout, SteeringError> {
     let rollout = fleet.rollout(name).ok_or_else(|| match fleet.invalid.get(name) {
         Some(invalid) => {
-            Refusal::Invalid { rollout: name.to_owned(), cause: invalid.cause.clone() }
+            SteeringError::Invalid { rollout: name.to_owned(), cause: invalid.cause.clone() }
         }
-        None => Refusal::NoSuchRollout(name.to_owned()),
+        None => SteeringError::NoSuchRollout(name.to_owned()),
     })?;
     if rollout.spec.canary.is_none() {
-        return Err(Refusal::NoCanary(name.to_owned()));
+        return Err(SteeringError::NoCanary(name.to_owned()));
     }
     match Scheduler::new(fleet, &FleetCounts::of(fleet)).canary_wait(rollout) {
         None | Some(CanaryWait::Promotion(_)) => Ok(rollout),
         Some(_) if is_forced => Ok(rollout),
         Some(wait) => {
-            Err(Refusal::CanariesUnfinished { rollout: name.to_owned(), wait: wait.clone() })
+            Err(SteeringError::CanariesUnfinished { rollout: name.to_owned(), wait: wait.clone() })
         }
     }
 }
@@ -88,25 +88,25 @@ impl<'a> Rollback<'a> {
         history: &'a History,
         current: Option<&'a Revision>,
         to: Option<u64>,
-    ) -> Result<Self, Refusal> {
+    ) -> Result<Self, SteeringError> {
         let rollout = rollout.to_owned();
         if history.recorded.is_empty() {
-            return Err(Refusal::NothingRecorded(rollout));
+            return Err(SteeringError::NothingRecorded(rollout));
         }
         let target = match (to, current) {
             (Some(number), _) => {
                 let found = history.recorded.iter().find(|revision| revision.number == number);
-                found.ok_or(Refusal::NoSuchRevision { rollout, number })?
+                found.ok_or(SteeringError::NoSuchRevision { rollout, number })?
             }
             (None, Some(current)) if current.rollback_to.is_some() => current,
             (None, _) => match history.fallback(current) {
-                None => return Err(Refusal::NothingEarlier(rollout)),
+                None => return Err(SteeringError::NothingEarlier(rollout)),
                 // Only the operator knows whether the version is bad, or just the latest edit of its script.
                 Some(earlier) if current.is_some_and(|now| now.versions == earlier.versions) => {
-                    return Err(Refusal::SameVersions { rollout, number: earlier.number });
+                    return Err(SteeringError::SameVersions { rollout, number: earlier.number });
                 }
                 Some(earlier) if history.ended_in_halt(earlier) => {
-                    return Err(Refusal::HaltedToo { rollout, earlier: describe(earlier) });
+                    return Err(SteeringError::HaltedToo { rollout, earlier: describe(earlier) });
                 }
                 Some(earlier) => earlier,
             },

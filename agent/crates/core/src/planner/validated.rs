@@ -52,14 +52,7 @@ pub struct CompartmentIndex(pub usize);
 
 impl ValidRollout {
     pub fn new(name: &str, mut spec: rollout::Spec) -> Result<Self, String> {
-        let rollout = rollout::Rollout {
-            name: Name::try_from(name.to_owned())?,
-            verify: spec.verify,
-            packages: spec.packages.clone(),
-            repaired_faults: Vec::new(),
-            include_quarantined: false,
-            self_test: spec.self_test,
-        };
+        let rollout = for_agent(name, &spec)?;
         rollout.validate().map_err(|error| error.to_string())?;
         validate_fleet_fields(&spec)?;
         add_default_tolerations(&mut spec);
@@ -282,6 +275,18 @@ impl ValidRollout {
         let selectors = self.spec.compartments.iter().map(|compartment| &compartment.node_selector);
         selectors.chain([&self.spec.node_selector]).flat_map(Selector::keys)
     }
+}
+
+/// The part of a Rollout that an agent is given to run.
+pub(super) fn for_agent(name: &str, spec: &rollout::Spec) -> Result<rollout::Rollout, String> {
+    Ok(rollout::Rollout {
+        name: Name::try_from(name.to_owned())?,
+        verify: spec.verify,
+        packages: spec.packages.clone(),
+        repaired_faults: Vec::new(),
+        include_quarantined: false,
+        self_test: spec.self_test,
+    })
 }
 
 /// The size of `text` as a string in the JSON that the API server stores. Go's encoder writes the

@@ -28,7 +28,7 @@ pub fn would_block(
         return None;
     }
     match Treatment::of(pod, settings, now) {
-        Treatment::Evict => refusal(pod, budgets),
+        Treatment::Evict => eviction_blocker(pod, budgets),
         Treatment::Block(BlockedReason::WaitFor) | Treatment::AwaitEnd | Treatment::Leave(_) => None,
         Treatment::Block(reason) => Some(format!("a pod {reason}")),
         Treatment::AwaitOverdue(overdue) => overdue.skipped_at.is_none().then(|| {
@@ -39,7 +39,7 @@ pub fn would_block(
 }
 
 /// Why the API server would refuse to evict `pod`.
-fn refusal(pod: &Pod, budgets: &[DisruptionBudget]) -> Option<String> {
+fn eviction_blocker(pod: &Pod, budgets: &[DisruptionBudget]) -> Option<String> {
     // A pending pod is evicted whatever its budgets say.
     if pod.phase == Phase::Pending {
         return None;

@@ -59,9 +59,9 @@ pub fn next_step<'a>(
         }
     }
     let (drained, until) = match (blocking, overdue, leaving) {
-        (Some((pod, reason)), ..) => (Drained::Obstructed(format!("pod {pod} {reason}")), None),
+        (Some((pod, reason)), ..) => (Drained::Blocked(format!("pod {pod} {reason}")), None),
         (_, Some((pod, wait)), _) => {
-            (Drained::Obstructed(format!("pod {pod} {wait}")), wait.skipped_at)
+            (Drained::Blocked(format!("pod {pod} {wait}")), wait.skipped_at)
         }
         (.., Some(pod)) => (Drained::Soon(pod.to_string()), None),
         (None, None, None) => (Drained::Yes, None),

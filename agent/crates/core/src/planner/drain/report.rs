@@ -14,7 +14,7 @@ pub enum Drained {
     /// This pod is on its way out.
     Soon(String),
     /// Why a pod cannot be removed.
-    Obstructed(String),
+    Blocked(String),
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]

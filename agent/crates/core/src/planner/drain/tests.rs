@@ -37,8 +37,8 @@ fn recorded_step<'a>(pods: &'a [Pod], order: &mut DrainOrder) -> DrainStep<'a> {
     step(pods, order)
 }
 
-fn obstacle(step: DrainStep) -> String {
-    let Drained::Obstructed(cause) = step.report.drained else { panic!("{:?}", step.report) };
+fn blocked_reason(step: DrainStep) -> String {
+    let Drained::Blocked(cause) = step.report.drained else { panic!("{:?}", step.report) };
     cause
 }
 
@@ -47,7 +47,7 @@ fn one_blocking_pod_stops_every_eviction() {
     let pods = [pod("a"), Pod { has_empty_dir: true, ..pod("b") }];
     let blocked = step(&pods, &order(Drain::default()));
     assert!(blocked.evict.is_empty());
-    assert!(obstacle(blocked).starts_with("pod ml/b "));
+    assert!(blocked_reason(blocked).starts_with("pod ml/b "));
     let allowed = Drain { evict_empty_dir: true, ..Drain::default() };
     assert_eq!(step(&pods, &order(allowed)).evict.len(), 2);
 }
@@ -85,7 +85,9 @@ fn an_overdue_pod_is_named_and_skipped_only_if_the_settings_say_so() {
     let at = |seconds, order| next_step(&pods, order, None, second(seconds));
     assert_eq!(at(34, &never).report.drained, Drained::Soon("ml/a".into()));
     assert_eq!(at(42, &never).evict, [&pods[0]]);
-    assert!(obstacle(at(42, &never)).contains("ml/b is still terminating, and is overdue by 10s"));
+    assert!(
+        blocked_reason(at(42, &never)).contains("ml/b is still terminating, and is overdue by 10s")
+    );
     assert_eq!(at(30 + 7200, &never).report, at(30 + 10_799, &never).report);
     assert!(count(&pods, &never.settings, second(42)).cannot_be_drained);
     assert!(would_block(&pods[1], &never.settings, &[], second(42)).is_some());
@@ -112,7 +114,7 @@ fn a_pod_that_could_come_back_is_recorded_before_it_is_evicted_and_its_replaceme
         assert_eq!((report.drained, report.left[0].cause, evict.len()), (Drained::Yes, cause, 0));
 
         let with_gpus = [Pod { asks_for_gpus: true, ..replica("web-3", placement) }];
-        assert!(obstacle(recorded_step(&with_gpus, &mut order)).contains("asks for GPUs"));
+        assert!(blocked_reason(recorded_step(&with_gpus, &mut order)).contains("asks for GPUs"));
     }
 }
 
@@ -127,7 +129,7 @@ fn a_late_pod_is_evicted_unless_it_tolerates_the_cordon_or_has_come_back() {
     ];
     assert_eq!(recorded_step(&late, &mut order).evict, [&late[0], &late[1]]);
     order.settings.wait_for = Some(Selector::default());
-    assert!(obstacle(step(&late[2..], &order)).contains("drain.waitFor"));
+    assert!(blocked_reason(step(&late[2..], &order)).contains("drain.waitFor"));
 }
 
 #[test]

@@ -18,7 +18,7 @@ use crate::planner::protocol::limits::Limits;
 use crate::planner::protocol::service;
 use crate::planner::quarantine;
 use crate::planner::reason::Reason;
-use crate::planner::schedule::grants::{self, Refusals};
+use crate::planner::schedule::grants::{self, WaitReasons};
 use crate::planner::schedule::requests;
 use crate::planner::schedule::scheduler::Scheduler;
 use crate::planner::schedule::stops::Start;
@@ -129,8 +129,8 @@ pub fn exact_reason(
     let scheduler = Scheduler::new(fleet, &counts);
     let limits = Limits::current(&scheduler.context);
     let rollout = fleet.rollout_or_stand_in(rollout);
-    let refusal = fleet.nodes.get(name).and_then(|node| {
-        grants::refusal(
+    let reason = fleet.nodes.get(name).and_then(|node| {
+        grants::wait_reason(
             &scheduler,
             &limits,
             &scheduler.batches,
@@ -140,12 +140,12 @@ pub fn exact_reason(
             Start::NewJob,
         )
     });
-    Some(refusal.unwrap_or(Reason::Queued))
+    Some(reason.unwrap_or(Reason::Queued))
 }
 
 pub(in crate::planner) fn of_fleet<'a>(
     scheduler: &Scheduler<'a, '_>,
-    refusals: &Refusals,
+    wait_reasons: &WaitReasons,
 ) -> FleetProgress<'a> {
     let context = &scheduler.context;
     let fleet = context.fleet;
@@ -153,7 +153,9 @@ pub(in crate::planner) fn of_fleet<'a>(
     for rollout in &fleet.rollouts {
         let selected = fleet.nodes.iter().filter(|(_, node)| rollout.selects(&node.labels));
         let mut nodes: RolloutProgress = selected
-            .map(|(name, node)| (&**name, without_slot(scheduler, rollout, name, node, refusals)))
+            .map(|(name, node)| {
+                (&**name, without_slot(scheduler, rollout, name, node, wait_reasons))
+            })
             .collect();
         let batches = scheduler.batches.iter().filter(|batch| batch.rollout == rollout.name());
         for (name, fault) in batches.flat_map(|batch| &batch.faults) {
@@ -176,7 +178,7 @@ pub(in crate::planner) fn of_fleet<'a>(
         all.entry(holder.rollout_name).or_default().insert(&holder.slot.node, progress);
     }
     for slot in fleet.ledger.set_aside.iter().filter(|slot| !fleet.is_forgotten(slot)) {
-        let progress = of_set_aside(fleet, slot, refusals);
+        let progress = of_set_aside(fleet, slot, wait_reasons);
         all.entry(&slot.rollout).or_default().insert(&slot.node, progress);
     }
     for (rollout, nodes) in &mut all {
@@ -255,14 +257,14 @@ fn cordon_kept(fleet: &Fleet, slot: &Slot) -> Option<Reason> {
     Some(Reason::CordonKept { node: slot.node.clone(), tool })
 }
 
-/// What the holder's drain waits for, unless it has ended. The grant's word comes first, since only
+/// What the holder's drain waits for, unless it has ended. The cause in the grant comes first, since only
 /// the controller sees which evictions are refused.
 fn drain_wait(holder: &Holder) -> Option<Reason> {
     let is_draining = holder.drains() && !holder.was_drained();
     let in_grant = holder.open_grant().and_then(|grant| grant.obstacle.as_ref());
     let progress = match (in_grant, holder.drained()) {
-        (Some(cause), _) if is_draining => Some(Drained::Obstructed(cause.clone())),
-        (_, Some(progress @ (Drained::Soon(_) | Drained::Obstructed(_)))) => Some(progress.clone()),
+        (Some(cause), _) if is_draining => Some(Drained::Blocked(cause.clone())),
+        (_, Some(progress @ (Drained::Soon(_) | Drained::Blocked(_)))) => Some(progress.clone()),
         _ if is_draining => None,
         _ => return None,
     };
@@ -282,7 +284,7 @@ pub(super) fn drain_deadline(holder: &Holder) -> Option<Moment> {
     times_out.into_iter().chain(window_closes).min()
 }
 
-fn of_set_aside(fleet: &Fleet, slot: &Slot, refusals: &Refusals) -> Progress {
+fn of_set_aside(fleet: &Fleet, slot: &Slot, wait_reasons: &WaitReasons) -> Progress {
     let set_aside = |detail: Option<Reason>| Reason::SetAside(detail.map(Box::new));
     let Some(node) = fleet.node_of(slot) else {
         return Progress::Lost(set_aside(Some(Reason::NodeDeleted { node: slot.node.clone() })));
@@ -304,8 +306,8 @@ fn of_set_aside(fleet: &Fleet, slot: &Slot, refusals: &Refusals) -> Progress {
         not_returned.or_else(|| cordon_kept(fleet, slot))
     } else if let Some(job) = status.job_in(JobState::Failed) {
         Some(failure::reason(fleet, &slot.node, node, status, job))
-    } else if let Some(refusal) = refusals.get(slot.node.as_str()) {
-        Some(refusal.clone())
+    } else if let Some(reason) = wait_reasons.get(slot.node.as_str()) {
+        Some(reason.clone())
     } else {
         Reason::from_agent(status)
     };
@@ -318,7 +320,7 @@ fn without_slot(
     rollout: &ValidRollout,
     name: &str,
     node: &Node,
-    refusals: &Refusals,
+    wait_reasons: &WaitReasons,
 ) -> Progress {
     let fleet = scheduler.context.fleet;
     let report = fleet.report(name, &node.uid);
@@ -356,7 +358,7 @@ fn without_slot(
         (Some(reason), _) => Progress::Blocked(reason),
         (None, None) => Progress::Blocked(Reason::NoAgent),
         (None, Some((state, status))) => {
-            of_eligible(scheduler, rollout, name, node, state, status, refusals)
+            of_eligible(scheduler, rollout, name, node, state, status, wait_reasons)
         }
     }
 }
@@ -368,7 +370,7 @@ fn of_eligible(
     node: &Node,
     state: &State,
     status: &Status,
-    refusals: &Refusals,
+    wait_reasons: &WaitReasons,
 ) -> Progress {
     if let Some(stop) = scheduler.stops.of(rollout, Start::NewJob) {
         return Progress::Waiting(stop.reason(rollout.name()));
@@ -378,7 +380,7 @@ fn of_eligible(
     }
     if let Some(job) = rollout.current_job(status) {
         return if job.state == JobState::NeedsSlot {
-            refusals.get(name).cloned().map_or(Progress::Queued, Progress::Waiting)
+            wait_reasons.get(name).cloned().map_or(Progress::Queued, Progress::Waiting)
         } else {
             Progress::InProgress(Reason::from_agent(status).unwrap_or(Reason::Preparing))
         };

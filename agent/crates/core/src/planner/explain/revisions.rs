@@ -2,13 +2,12 @@
 
 use serde::Serialize;
 
+use crate::model::command::NODES_NAMED;
 use crate::model::revision::{PROMOTED_ANNOTATION, PackageVersion, Promotion, Revision};
 use crate::model::time::Moment;
 use crate::planner::history::History;
 use crate::planner::validated::ValidRollout;
 use crate::text::first_few;
-
-const NODES_NAMED: usize = 5;
 
 #[derive(Serialize)]
 pub struct Report<'a> {

@@ -2,6 +2,7 @@
 
 use super::progress::{Progress, ProgressState, RolloutProgress};
 use super::stored_status::{NewCondition, StoredStatus};
+use crate::model::command::NODES_NAMED;
 use crate::model::ledger;
 use crate::model::rollout_status::{Batch, Counts, Phase, Status};
 use crate::model::time::Moment;
@@ -12,7 +13,6 @@ use crate::planner::schedule::stops;
 use crate::planner::validated::ValidRollout;
 use crate::text::join;
 
-const NODES_NAMED: usize = 5;
 pub(super) const SELECTS_NODES: &str = "SelectsNodes";
 
 /// The run is left as it is stored. `run::next` moves it on.

@@ -7,7 +7,7 @@ use super::silence;
 use crate::model::finding::Verdict;
 use crate::model::wait::WaitCode;
 use crate::planner::fleet::{Fleet, Node};
-use crate::planner::new_nodes::{self, Proof};
+use crate::planner::new_nodes::{self, SelfTestState};
 use crate::planner::readiness::{self, Unfit};
 use crate::planner::reason::Reason;
 
@@ -38,11 +38,11 @@ pub fn of<'a>(
         Some(Unfit::Work(rollout)) => {
             (WaitCode::StartupTaint, format!("the node must first finish its job for {rollout}"))
         }
-        None => match new_nodes::proof(fleet, name, node) {
-            Proof::Awaited | Proof::Unasked(_) => {
+        None => match new_nodes::self_test_state(fleet, name, node) {
+            SelfTestState::Awaited | SelfTestState::Unasked(_) => {
                 (WaitCode::SelfTest, "the node must first pass its self-test".to_owned())
             }
-            Proof::Given => (
+            SelfTestState::Satisfied => (
                 WaitCode::StartupTaint,
                 "the node is fit for work, and waits for the controller to lift the taint"
                     .to_owned(),

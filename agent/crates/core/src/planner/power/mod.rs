@@ -25,6 +25,8 @@ pub mod events;
 pub(super) mod records;
 pub mod settings;
 pub mod tasks;
+#[cfg(test)]
+mod tests;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;

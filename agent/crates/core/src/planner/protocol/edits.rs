@@ -8,7 +8,7 @@ use crate::model::author::Author;
 use crate::model::finding::Verdict;
 use crate::model::hold::Hold;
 use crate::model::ledger::{EVERY_NODE, Ledger, NodeBefore, Slot};
-use crate::model::node_state::{JobState, Spec};
+use crate::model::node_state::JobState;
 use crate::model::quarantine::{Decisions, Source};
 use crate::model::self_test::SelfTestRequest;
 use crate::planner::eligibility::IGNORE_LABEL;
@@ -113,8 +113,7 @@ pub fn release(
     if !decisions.has_any() {
         return Err(EditError::NotQuarantined(name.to_owned()));
     }
-    let report = fleet.nodes.get(name).and_then(|node| fleet.report(name, &node.uid));
-    if let Some(health) = report.and_then(|(_, status)| status.health.as_ref())
+    if let Some(health) = fleet.status_of(name).and_then(|status| status.health.as_ref())
         && health.verdict == Verdict::NotReady
         && !is_forced
     {
@@ -206,13 +205,7 @@ pub fn abandon(fleet: &Fleet, name: &str) -> Result<u64, EditError> {
     if !fleet.is_deleted(rollout) {
         return Err(EditError::StillWanted(rollout.clone()));
     }
-    Ok(next_request(fleet, &state.spec))
-}
-
-/// The number is the time, so that it still rises after a NodeState has been made again.
-fn next_request(fleet: &Fleet, spec: &Spec) -> u64 {
-    let next = spec.last_request().map_or(0, |last| last.saturating_add(1));
-    fleet.now.0.as_second().unsigned_abs().max(next)
+    Ok(state.next_request(fleet.now))
 }
 
 /// A new value for `spec.retry` on one NodeState.
@@ -228,7 +221,7 @@ pub fn retries<'a>(fleet: &'a Fleet, name: &str) -> Vec<Retry<'a>> {
     for (node, state) in &fleet.states {
         let failed = state.status.as_ref().and_then(|status| status.job_in(JobState::Failed));
         if failed.is_some_and(|job| if is_node { node == name } else { job.rollout == name }) {
-            retries.push(Retry { node, number: next_request(fleet, &state.spec) });
+            retries.push(Retry { node, number: state.next_request(fleet.now) });
         }
     }
     retries

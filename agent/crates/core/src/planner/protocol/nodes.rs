@@ -246,7 +246,7 @@ fn wanted_grant(context: &Context, holder: &Holder, stored: Option<&Grant>) -> O
     let (drained, obstacle) = match progress {
         Some(Drained::Yes) => (true, None),
         Some(Drained::Soon(_)) => (false, None),
-        Some(Drained::Obstructed(cause)) => (false, Some(cause.clone())),
+        Some(Drained::Blocked(cause)) => (false, Some(cause.clone())),
         None if node.is_bare_metal => (true, None),
         // With no news of the pods, the last word stands for as long as the cordon does.
         None => (

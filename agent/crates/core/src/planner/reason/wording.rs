@@ -289,7 +289,7 @@ impl fmt::Display for Displacement {
 fn drain_detail(progress: Option<&Drained>, verb: &str) -> String {
     match progress {
         Some(Drained::Soon(pod)) => format!(": pod {pod} {verb} still there"),
-        Some(Drained::Obstructed(cause)) => format!(": {cause}"),
+        Some(Drained::Blocked(cause)) => format!(": {cause}"),
         Some(Drained::Yes) | None => String::new(),
     }
 }

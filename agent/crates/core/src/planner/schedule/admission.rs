@@ -10,16 +10,16 @@ use crate::planner::protocol::limits::{Limits, Reached};
 use crate::planner::reason::{CanaryWait, Reason};
 use crate::planner::validated::ValidRollout;
 
-/// Why there is no room. Most refusals are never shown, so making one allocates nothing.
+/// Why there is no room. Most of these are never shown, so making one allocates nothing.
 #[derive(Clone, Copy)]
-pub enum Refusal<'l, 'a> {
+pub enum NoRoom<'l, 'a> {
     Limit(Reached<'l, 'a>),
     Batch(&'l Batch),
     /// The node cannot be one of these canaries.
     Canaries(&'l Batch),
 }
 
-impl Refusal<'_, '_> {
+impl NoRoom<'_, '_> {
     pub fn reason(self) -> Reason {
         match self {
             Self::Limit(reached) => reached.reason(),
@@ -41,18 +41,18 @@ pub fn check<'l, 'a>(
     rollout: &ValidRollout,
     name: &str,
     node: &'a Node,
-) -> Result<(), Refusal<'l, 'a>> {
+) -> Result<(), NoRoom<'l, 'a>> {
     if let Some(reached) = limits.reached(rollout, name, node) {
-        return Err(Refusal::Limit(reached));
+        return Err(NoRoom::Limit(reached));
     }
     let index = batches::position(limits.fleet, batches, rollout, name, node);
     let Some(batch) = index.and_then(|index| batches.get(index)) else { return Ok(()) };
     if canaries::is_batch_of(rollout, batch) {
         let is_admitted = canaries::admits(limits.fleet, rollout, batch, name, node);
-        return if is_admitted { Ok(()) } else { Err(Refusal::Canaries(batch)) };
+        return if is_admitted { Ok(()) } else { Err(NoRoom::Canaries(batch)) };
     }
     let max_size = limits.max_batch(rollout, rollout.compartment_of(&node.labels));
-    if batch.has_room(max_size) { Ok(()) } else { Err(Refusal::Batch(batch)) }
+    if batch.has_room(max_size) { Ok(()) } else { Err(NoRoom::Batch(batch)) }
 }
 
 /// For looking ahead: if [`check`] admits the candidate, counts it as if it had a slot.

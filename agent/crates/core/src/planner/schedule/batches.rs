@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::canary_batch;
-use super::new_faults::{faults, status_of, update_faults};
+use super::new_faults::{faults, update_faults};
 use crate::model::ledger::{Batch, Slot};
 use crate::model::node_state::Status;
 use crate::model::strategy::Strategy;
@@ -110,7 +110,7 @@ pub fn advance(
             batch.members.retain(|name, _| {
                 holding.contains(name)
                     || set_aside.contains(name)
-                    || status_of(fleet, name).is_some_and(|status| rollout.is_done(status))
+                    || fleet.status_of(name).is_some_and(|status| rollout.is_done(status))
             });
             let has_holder = batch.members.keys().any(|name| holding.contains(name));
             if !has_holder && (batch.is_full(max_size) || backlog == Backlog::Empty) {

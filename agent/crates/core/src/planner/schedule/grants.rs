@@ -20,9 +20,9 @@ use crate::planner::validated::ValidRollout;
 const PLACE_KEPT_FOR: Duration = Duration::from_secs(10);
 
 /// Why each node of the queue was not granted a slot.
-pub type Refusals<'a> = BTreeMap<&'a str, Reason>;
+pub type WaitReasons<'a> = BTreeMap<&'a str, Reason>;
 
-/// Adds slots to `draft`, in the queue's order, and fills in `refusals` if it is given.
+/// Adds slots to `draft`, in the queue's order, and fills in `wait_reasons` if it is given.
 ///
 /// A node that is admitted gets a slot if its agent has asked for one. If it is still preparing, room
 /// is reserved for it instead, so that a node behind it does not take its place.
@@ -30,7 +30,7 @@ pub fn grant<'a>(
     scheduler: &Scheduler<'a, '_>,
     queue: &Queue,
     draft: &mut Draft<'a>,
-    mut refusals: Option<&mut Refusals<'a>>,
+    mut wait_reasons: Option<&mut WaitReasons<'a>>,
 ) {
     let context = &scheduler.context;
     let fleet = context.fleet;
@@ -43,7 +43,7 @@ pub fn grant<'a>(
         let rollout = fleet.rollout_or_stand_in(&entry.rollout);
         let limits = draft.limits();
         // When nobody asks for the reasons, most of the queue ends here, at little cost.
-        if refusals.is_none()
+        if wait_reasons.is_none()
             && (limits.is_exhausted(&rollout) || limits.reached(&rollout, name, node).is_some())
         {
             continue;
@@ -59,11 +59,11 @@ pub fn grant<'a>(
 
         let start = Start::of(status);
         if let Some(reason) =
-            refusal(scheduler, limits, &reserved_batches, &rollout, name, node, start)
+            wait_reason(scheduler, limits, &reserved_batches, &rollout, name, node, start)
         {
-            if !is_request && let Some(refusals) = &mut refusals {
+            if !is_request && let Some(wait_reasons) = &mut wait_reasons {
                 let reason = if has_reserved { Reason::BehindPreparingNode } else { reason };
-                refusals.insert(name, reason);
+                wait_reasons.insert(name, reason);
             }
             continue;
         }
@@ -92,7 +92,7 @@ pub fn grant<'a>(
 }
 
 /// Why the node is not granted a slot: it is blocked, or there is no room.
-pub fn refusal<'a>(
+pub fn wait_reason<'a>(
     scheduler: &Scheduler<'a, '_>,
     limits: &Limits<'a>,
     batches: &[Batch],
@@ -108,8 +108,8 @@ pub fn refusal<'a>(
         Start::NewJob => batches,
         Start::Recovery => &[],
     };
-    if let Err(refusal) = admission::check(limits, batches, rollout, name, node) {
-        return Some(refusal.reason());
+    if let Err(no_room) = admission::check(limits, batches, rollout, name, node) {
+        return Some(no_room.reason());
     }
     scheduler.stops.awaited_report(rollout).filter(|_| start == Start::NewJob)
 }

@@ -9,11 +9,6 @@ use crate::planner::fleet::{Fleet, Node};
 use crate::planner::validated::ValidRollout;
 use crate::planner::{eligibility, quarantine};
 
-pub fn status_of<'a>(fleet: &'a Fleet, name: &str) -> Option<&'a Status> {
-    let (_, status) = fleet.report(name, &fleet.nodes.get(name)?.uid)?;
-    Some(status)
-}
-
 /// The node's fatal findings. Being down counts too, since a host that hangs reports no finding.
 pub fn faults<'a>(node: &Node, status: &'a Status) -> impl Iterator<Item = NodeFault> + use<'a> {
     let findings = status.health.iter().flat_map(|health| &health.findings);
@@ -30,13 +25,13 @@ pub fn update_faults(batch: &mut Batch, fleet: &Fleet, rollout: &ValidRollout) {
     };
     batch.faults.retain(|name, fault| {
         let Some(node) = watched(name) else { return false };
-        status_of(fleet, name).is_none_or(|status| may_still_have(node, status, fault))
+        fleet.status_of(name).is_none_or(|status| may_still_have(node, status, fault))
     });
     // A node that has a slot, for whichever Rollout, is judged by its job instead.
     let in_ledger: BTreeSet<_> = fleet.ledger.all().map(|slot| &slot.node).collect();
     for (name, known) in batch.members.iter().filter(|(name, _)| !in_ledger.contains(name)) {
         if let Some(node) = watched(name)
-            && let Some(status) = status_of(fleet, name)
+            && let Some(status) = fleet.status_of(name)
             && let Some(fault) = faults(node, status).find(|fault| !known.contains(fault))
             && rollout.is_done(status)
         {

@@ -20,6 +20,11 @@ impl Request<'_> {
     }
 }
 
+/// Whether the node has requested a repair, even one that is not due yet.
+pub fn has_repair(status: &Status) -> bool {
+    status.request.as_ref().is_some_and(|request| JobKind::of(&request.rollout) == JobKind::Repair)
+}
+
 /// Every request. One stays in its node's status until its job has ended.
 pub fn all<'a>(context: &Context<'a, '_>) -> impl Iterator<Item = Request<'a>> {
     let fleet = context.fleet;

@@ -1,7 +1,9 @@
-//! What stops a whole Rollout, all repairs or all scheduled self-tests: a pause, too many failures, or too many nodes.
+//! What stops a whole Rollout, all repairs or all scheduled self-tests: a pause, too many failures,
+//! or too many nodes.
 
 use std::collections::BTreeMap;
 
+use super::requests;
 use crate::model::job_kind::JobKind;
 use crate::model::ledger::Batch;
 use crate::model::node_state::{JobState, Status};
@@ -123,7 +125,7 @@ impl<'a, 'c> Stops<'a, 'c> {
 fn wants_repair(fleet: &Fleet, name: &str) -> bool {
     let Some(node) = fleet.nodes.get(name) else { return false };
     let Some((state, status)) = fleet.report(name, &node.uid) else { return false };
-    status.request.as_ref().is_some_and(|request| JobKind::of(&request.rollout) == JobKind::Repair)
+    requests::has_repair(status)
         && (status.under_way || !fleet.has_missed_heartbeats(state, status))
         && !eligibility::is_ignored(node)
         && !quarantine::is_by_operator(fleet, name)

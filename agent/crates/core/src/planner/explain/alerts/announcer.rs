@@ -8,7 +8,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use super::alert::{Alert, AlertKind};
-use super::caps::NODES_NAMED;
+use crate::model::command::NODES_NAMED;
 use crate::model::time::Moment;
 use crate::text::{digest, first_few};
 

@@ -1,28 +1,24 @@
 //! An alert for each fleet-wide cap that is reached.
 
 use super::alert::{Alert, AlertKind};
-use crate::model::job_kind::JobKind;
+use crate::model::command::NODES_NAMED;
 use crate::model::node_state::Status;
 use crate::model::power_cycle::Blocked;
 use crate::planner::fleet::{Fleet, State};
+use crate::planner::schedule::requests;
 use crate::planner::{Plan, power, quarantine, refused_taints};
 use crate::text::first_few;
 
-pub const NODES_NAMED: usize = 5;
 const ADVICE: &str = "look for a common cause with `agent fleet faults`, and make room with \
                       `agent fleet quarantine NODE --reason TEXT`";
 
 pub fn reached(fleet: &Fleet, plan: &Plan) -> impl Iterator<Item = Alert> {
     let refused = |kind, nodes, what: &str| alert(kind, nodes, what, ADVICE);
-    let wants_repair = |status: &Status| {
-        let request = status.request.as_ref();
-        request.is_some_and(|request| JobKind::of(&request.rollout) == JobKind::Repair)
-    };
     let reporting = |test: fn(&Status) -> bool| {
         nodes_where(fleet, |state| state.status.as_ref().is_some_and(test))
     };
     let repairs = plan.repair_stop.as_ref().and_then(|stop| {
-        refused(AlertKind::RepairsStopped, reporting(wants_repair), &stop.to_string())
+        refused(AlertKind::RepairsStopped, reporting(requests::has_repair), &stop.to_string())
     });
     let self_tests = plan.self_test_stop.as_ref().and_then(|stop| {
         let failed = reporting(Status::has_failed_self_test);

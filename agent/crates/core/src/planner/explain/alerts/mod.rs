@@ -11,6 +11,7 @@ mod overdue;
 pub use self::alert::{Alert, AlertKind};
 use super::progress::RolloutProgress;
 use super::rollout_status;
+use crate::model::command::NODES_NAMED;
 use crate::model::rollout_status::Phase;
 use crate::planner::Plan;
 use crate::planner::fleet::Fleet;
@@ -36,7 +37,7 @@ fn halt(fleet: &Fleet, rollout: &ValidRollout, nodes: &RolloutProgress) -> Optio
     let failed = rollout_status::failures(fleet, rollout, nodes);
     let (first, reason) = failed.first()?;
     let (name, limit) = (rollout.name(), rollout.spec.failure_limit);
-    let names = first_few(failed.iter().map(|(name, _)| name), caps::NODES_NAMED);
+    let names = first_few(failed.iter().map(|(name, _)| name), NODES_NAMED);
     // No object records when a job failed, so the halt is dated by the last slot that led to it.
     let slots = fleet.ledger.all().filter(|slot| {
         slot.rollout == name && failed.binary_search_by_key(&&*slot.node, |(name, _)| name).is_ok()

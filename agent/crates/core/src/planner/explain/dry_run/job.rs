@@ -8,21 +8,11 @@ use crate::model::names::{self, Name};
 use crate::model::node_state::Status;
 use crate::model::rollout::Rollout;
 use crate::model::time::{BootId, Now};
-use crate::planner::validated::ValidRollout;
+use crate::planner::validated::{self, ValidRollout};
 
 /// A report has only a digest of each package's settings. `earlier`, the cluster's Rollouts before
 /// this edit, fill in what the node has installed.
 pub fn predict(rollout: &ValidRollout, status: &Status, earlier: &[ValidRollout]) -> Option<Job> {
-    let document = |packages| {
-        Some(Rollout {
-            name: Name::try_from(rollout.name().to_owned()).ok()?,
-            verify: rollout.spec.verify,
-            packages,
-            repaired_faults: Vec::new(),
-            include_quarantined: false,
-            self_test: rollout.spec.self_test,
-        })
-    };
     let mut local = LocalState::default();
     let (old, new) = (Revision(0), Revision(1));
     let mut sources = Vec::new();
@@ -57,8 +47,8 @@ pub fn predict(rollout: &ValidRollout, status: &Status, earlier: &[ValidRollout]
         local.journal.installed.insert(wanted.name.clone(), installed);
         sources.push(source);
     }
-    let wanted = document(rollout.spec.packages.clone())?;
-    local.documents.insert(old, Arc::new(document(sources)?));
+    let wanted = validated::for_agent(rollout.name(), &rollout.spec).ok()?;
+    local.documents.insert(old, Arc::new(Rollout { packages: sources, ..wanted.clone() }));
     local.documents.insert(new, Arc::new(wanted.clone()));
     Some(plan::job(&local, &wanted, new, &BootId(String::new()), Now::default()))
 }

@@ -12,13 +12,13 @@ use self::rows::Row;
 use self::simulation::Outcome;
 use super::{selectors, silence};
 use crate::job::journal::{Change, Job, Work};
-use crate::planner;
+use crate::model::command::NODES_NAMED;
 use crate::planner::fleet::{Fleet, Node};
 use crate::planner::validated::ValidRollout;
+use crate::planner::{self, gpu_time};
 use crate::text::{count, first_few};
 
 const SECONDS_PER_HOUR: f64 = 3600.0;
-const NODES_NAMED: usize = 5;
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -130,7 +130,7 @@ pub fn report(
         let is_picked = |name: &&str| fleet.nodes.get(*name).is_some_and(|node| picks(name, node));
         rows.keys().copied().filter(is_picked).collect()
     };
-    let cordoned = picked(&|_, node| is_cordoned_by_another(node));
+    let cordoned = picked(&|_, node| node.cordon.is_foreign());
     let silent = picked(&|name, node| silence::since(fleet, name, node).is_some());
     let mut warnings = selectors::warnings(fleet, rollout);
     warnings.extend(cordon_warning(&cordoned, &rows));
@@ -142,12 +142,7 @@ pub fn report(
         !outcome.batches.is_empty(),
     ));
     let drained = going.iter().filter(|name| work.get(*name).is_some_and(|work| work.drains));
-    let gpus_of = |name: &&str| {
-        let status = fleet.states.get(*name).and_then(|state| state.status.as_ref());
-        let node = fleet.nodes.get(*name)?;
-        node.gpus.physical(&node.labels, status)
-    };
-    let drained_gpus = drained.filter_map(gpus_of).sum();
+    let drained_gpus = drained.map(|name| gpu_time::gpus_of(fleet, name)).sum();
     let owned = |names: &[&str]| names.iter().map(|name| (*name).to_owned()).collect();
     DryRun {
         rollout: rollout.name().to_owned(),
@@ -204,10 +199,6 @@ fn estimate(outcome: &Outcome, drained_gpus: u64) -> Option<Estimate> {
         from_rollout: timing.rollout.clone(),
         from_jobs: timing.seconds.len(),
     })
-}
-
-fn is_cordoned_by_another(Node { cordon, .. }: &Node) -> bool {
-    cordon.unschedulable && !cordon.is_ours() && !cordon.is_for_quarantine()
 }
 
 /// `2 nodes (a, b)`

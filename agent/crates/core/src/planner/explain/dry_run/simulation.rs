@@ -230,19 +230,17 @@ impl<'a> Simulation<'a> {
     /// The nodes that never went. The windows are blamed only if no other limit is in the way.
     fn into_stranded(mut self) -> Vec<(&'a str, Reason)> {
         self.limits.set_openings(std::iter::repeat(Opening::Always));
-        let stranded =
-            self.waiting.iter().map(
-                |&Candidate { rollout, name, node, .. }| match admission::check(
-                    &self.limits,
-                    &[],
-                    rollout,
-                    name,
-                    node,
-                ) {
-                    Err(refusal) => (name, refusal.reason()),
-                    Ok(()) => (name, Limit::WindowsNeverOverlap.into()),
-                },
-            );
-        stranded.collect()
+        let with_reason =
+            |&Candidate { rollout, name, node, .. }: &Candidate<'a>| match admission::check(
+                &self.limits,
+                &[],
+                rollout,
+                name,
+                node,
+            ) {
+                Err(no_room) => (name, no_room.reason()),
+                Ok(()) => (name, Limit::WindowsNeverOverlap.into()),
+            };
+        self.waiting.iter().map(with_reason).collect()
     }
 }

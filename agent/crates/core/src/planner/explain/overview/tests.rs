@@ -123,7 +123,7 @@ fn a_filter_narrows_the_totals_and_the_items_but_not_a_phase() {
 }
 
 #[test]
-fn a_crowd_of_one_kind_hides_no_other_kind() {
+fn many_items_of_one_kind_hide_no_other_kind() {
     let kinds = [[Kind::Failed; 5].as_slice(), &[Kind::Hardware; 2], &[Kind::Silent]].concat();
     let items: Vec<_> =
         kinds.iter().map(|kind| Item::new(*kind, String::new(), String::new())).collect();

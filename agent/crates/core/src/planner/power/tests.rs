@@ -5,16 +5,16 @@ use std::time::Duration;
 
 use serde_json::json;
 
-use super::fleet::{Fleet, Node, State};
-use super::power::START_WITHIN;
-use super::power::settings::{ByName, Control, Settings};
-use super::power::tasks::{Action, SlotId, Tasks};
-use super::protocol::edits;
-use super::protocol::recovery::new_slot;
-use super::{Write, plan};
+use super::START_WITHIN;
+use super::settings::{ByName, Control, Settings};
+use super::tasks::{Action, SlotId, Tasks};
 use crate::model::author::Author;
 use crate::model::power_cycle::{Blocked, CycleState, Outcome};
 use crate::model::time::Moment;
+use crate::planner::fleet::{Fleet, Node, State};
+use crate::planner::protocol::edits;
+use crate::planner::protocol::recovery::new_slot;
+use crate::planner::{Write, plan};
 
 const HOUR: Duration = Duration::from_hours(1);
 
