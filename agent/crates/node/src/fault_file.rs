@@ -3,7 +3,8 @@
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
-use nodekeeper_core::health::faults::record::{FaultRecord, ParseError};
+use nodekeeper_core::health::faults::record::FaultRecord;
+use nodekeeper_core::health::versioned::ParseError;
 use nodekeeper_core::model::time::BootId;
 
 use crate::host::clock;
@@ -54,8 +55,8 @@ pub(crate) struct Loaded {
     pub is_read_only: bool,
 }
 
-/// Never fails, since probing must go on. Only the holder of the state folder's lock `is_owner`,
-/// and moves a corrupt file aside.
+/// Never fails, since probing must go on. A corrupt file is moved aside only if `is_owner`, which
+/// says that the caller holds the state folder's lock.
 pub(crate) fn load(state_dir: &Path, boot: Option<&BootId>, is_owner: bool) -> Loaded {
     let unusable = match read(state_dir, boot) {
         Ok(record) => return Loaded { record, ..Loaded::default() },
@@ -69,7 +70,7 @@ pub(crate) fn load(state_dir: &Path, boot: Option<&BootId>, is_owner: bool) -> L
         Cause::Invalid(ParseError::Corrupt(_)) => {
             ("the daemon moves it aside when it starts".to_owned(), true)
         }
-        Cause::Invalid(ParseError::TooNew(_)) => {
+        Cause::Invalid(ParseError::TooNew { .. }) => {
             ("no fault is stored until the agent is upgraded again".to_owned(), true)
         }
         Cause::Unreadable(_) => {

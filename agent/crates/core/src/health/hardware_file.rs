@@ -4,14 +4,15 @@ use serde::{Deserialize, Serialize};
 
 use super::kernel_log::counts::ErrorCounts;
 use super::learned::Learned;
+use super::versioned::{self, ParseError};
 use crate::model::time::BootId;
 use crate::selftest::record::SelfTestRecord;
 
-const VERSION: u32 = 1;
+const VERSION: u64 = 1;
 
 #[derive(Default, Serialize, Deserialize)]
 pub struct HardwareFile {
-    version: u32,
+    version: u64,
     /// The boot in which the file was written.
     boot: Option<BootId>,
     pub(super) learned: Learned,
@@ -20,14 +21,6 @@ pub struct HardwareFile {
     pub(super) logged_errors: ErrorCounts,
     #[serde(rename = "selfTests", default, skip_serializing_if = "SelfTestRecord::is_empty")]
     pub self_tests: SelfTestRecord,
-}
-
-#[derive(Debug, thiserror::Error)]
-pub enum ParseError {
-    #[error(transparent)]
-    Corrupt(serde_json::Error),
-    #[error("a newer agent wrote it")]
-    TooNew,
 }
 
 impl HardwareFile {
@@ -42,14 +35,18 @@ impl HardwareFile {
 
     /// If the file was written in another boot than `boot`, what held only for that one is dropped.
     pub fn parse(bytes: &[u8], boot: Option<&BootId>) -> Result<Self, ParseError> {
-        let mut file: Self = serde_json::from_slice(bytes).map_err(ParseError::Corrupt)?;
-        if file.version > VERSION {
-            return Err(ParseError::TooNew);
-        }
+        let mut file: Self = versioned::parse(bytes, VERSION)?;
         if file.boot.as_ref() != boot {
             file.logged_errors = ErrorCounts::default();
             file.learned.start_new_boot();
         }
         Ok(file)
     }
+}
+
+#[test]
+fn a_newer_file_is_too_new_even_if_its_shape_has_changed() {
+    let error = |text: &str| HardwareFile::parse(text.as_bytes(), None).err();
+    assert!(matches!(error(r#"{"version": 2, "learned": 7}"#), Some(ParseError::TooNew { .. })));
+    assert!(matches!(error(r#"{"version": 1, "learned": 7}"#), Some(ParseError::Corrupt(_))));
 }

@@ -11,7 +11,8 @@
 //! verdict on any machine.
 //!
 //! [`gpu`], [`amd`], [`nic`], [`pcie`], [`host`] and [`kernel_log`] each hold their own facts and rules.
-//! Whether hardware is missing or degraded is decided only in `hardware`, for the checks and for `verify` alike.
+//! Whether hardware is missing or degraded is decided only in `hardware`, for the checks and
+//! for `verify` alike.
 
 pub mod advice;
 pub mod amd;
@@ -39,3 +40,7 @@ pub mod summary;
 mod trend_tracker;
 pub mod trends;
 pub mod unreadable;
+pub mod versioned;
+
+/// Stands for the device of a fault that has none, wherever devices are picked by name.
+pub(crate) const WHOLE_NODE: &str = "";

@@ -3,6 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::fault::{EndedBy, Fault};
+use crate::health::versioned::{self, ParseError};
 use crate::model::time::{BootId, Moment, Now, Uptime};
 
 const VERSION: u64 = 1;
@@ -12,14 +13,6 @@ pub struct FaultRecord {
     version: u64,
     /// In the order in which they began, whatever the wall clock said.
     pub(super) faults: Vec<Fault>,
-}
-
-#[derive(Debug, thiserror::Error)]
-pub enum ParseError {
-    #[error("it is corrupt: {0}")]
-    Corrupt(serde_json::Error),
-    #[error("it has version {0}, and this agent reads up to {VERSION}")]
-    TooNew(u64),
 }
 
 impl Default for FaultRecord {
@@ -36,18 +29,7 @@ impl FromIterator<Fault> for FaultRecord {
 
 impl FaultRecord {
     pub fn parse(bytes: &[u8]) -> Result<Self, ParseError> {
-        #[derive(Deserialize)]
-        struct Header {
-            version: u64,
-        }
-
-        // The version is read first, since a newer record may not parse at all.
-        match serde_json::from_slice(bytes).map_err(ParseError::Corrupt)? {
-            Header { version: ..=VERSION } => {
-                serde_json::from_slice(bytes).map_err(ParseError::Corrupt)
-            }
-            Header { version } => Err(ParseError::TooNew(version)),
-        }
+        versioned::parse(bytes, VERSION)
     }
 
     /// Oldest first.
