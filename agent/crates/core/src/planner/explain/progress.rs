@@ -257,8 +257,8 @@ fn cordon_kept(fleet: &Fleet, slot: &Slot) -> Option<Reason> {
     Some(Reason::CordonKept { node: slot.node.clone(), tool })
 }
 
-/// What the holder's drain waits for, unless it has ended. The cause in the grant comes first, since only
-/// the controller sees which evictions are refused.
+/// What the holder's drain waits for, unless it has ended. The cause in the grant comes first, since
+/// only the controller sees which evictions are refused.
 fn drain_wait(holder: &Holder) -> Option<Reason> {
     let is_draining = holder.drains() && !holder.was_drained();
     let in_grant = holder.open_grant().and_then(|grant| grant.obstacle.as_ref());

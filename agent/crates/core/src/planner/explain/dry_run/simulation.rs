@@ -11,10 +11,11 @@ use crate::planner::counts::FleetCounts;
 use crate::planner::fleet::Fleet;
 use crate::planner::protocol::limits::Limits;
 use crate::planner::reason::{Limit, Reason, Stop};
+use crate::planner::schedule::admission::{self, NoRoom};
 use crate::planner::schedule::order::{self, Candidate};
 use crate::planner::schedule::scheduler::Scheduler;
 use crate::planner::schedule::stops::Start;
-use crate::planner::schedule::{admission, batches, delivery};
+use crate::planner::schedule::{batches, delivery};
 use crate::planner::validated::ValidRollout;
 use crate::planner::windows::Opening;
 use crate::planner::{canaries, eligibility};
@@ -230,17 +231,10 @@ impl<'a> Simulation<'a> {
     /// The nodes that never went. The windows are blamed only if no other limit is in the way.
     fn into_stranded(mut self) -> Vec<(&'a str, Reason)> {
         self.limits.set_openings(std::iter::repeat(Opening::Always));
-        let with_reason =
-            |&Candidate { rollout, name, node, .. }: &Candidate<'a>| match admission::check(
-                &self.limits,
-                &[],
-                rollout,
-                name,
-                node,
-            ) {
-                Err(no_room) => (name, no_room.reason()),
-                Ok(()) => (name, Limit::WindowsNeverOverlap.into()),
-            };
+        let with_reason = |&Candidate { rollout, name, node, .. }: &Candidate<'a>| {
+            let no_room = admission::check(&self.limits, &[], rollout, name, node).err();
+            (name, no_room.map_or_else(|| Limit::WindowsNeverOverlap.into(), NoRoom::reason))
+        };
         self.waiting.iter().map(with_reason).collect()
     }
 }
