@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 use std::fmt::Display;
-use std::fs::{self, File};
-use std::io::{self, Read};
+use std::fs;
+use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
 
 use nodekeeper_core::health::nic::counters::Counter;
@@ -11,30 +11,10 @@ use nodekeeper_core::health::unreadable::Unreadable;
 
 use crate::host::files::if_present;
 
-const USUAL_VALUE_BYTES: usize = 512;
-
 /// The contents of a file, without the white space around them.
 pub fn value(path: &Path) -> Result<String, Unreadable> {
-    let text = read(path).map_err(|error| Unreadable::new(path, error))?;
+    let text = fs::read_to_string(path).map_err(|error| Unreadable::new(path, error))?;
     Ok(text.trim().to_owned())
-}
-
-/// Sysfs gives a whole value at the first read. `fs::read_to_string` would also ask for the file's
-/// size, and read again to find its end, and a pass reads hundreds of files.
-fn read(path: &Path) -> io::Result<String> {
-    let mut file = File::open(path)?;
-    let mut bytes = vec![0; USUAL_VALUE_BYTES];
-    let length = loop {
-        match file.read(&mut bytes) {
-            Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
-            other => break other?,
-        }
-    };
-    bytes.truncate(length);
-    if length == USUAL_VALUE_BYTES {
-        file.read_to_end(&mut bytes)?;
-    }
-    io::read_to_string(bytes.as_slice())
 }
 
 /// A number such as `0x10de`.
@@ -42,6 +22,15 @@ pub fn hex(path: &Path) -> Result<u32, Unreadable> {
     let text = value(path)?;
     u32::from_str_radix(text.trim_start_matches("0x"), 16)
         .map_err(|_| Unreadable::new(path, format!("`{text}` is not a number")))
+}
+
+/// Parses a list of CPUs or NUMA nodes, such as `0-3,8`.
+pub fn ranges(list: &str) -> Option<Vec<RangeInclusive<u32>>> {
+    let range = |text: &str| {
+        let (first, last) = text.split_once('-').unwrap_or((text, text));
+        Some(first.parse().ok()?..=last.parse().ok()?)
+    };
+    list.split(',').map(range).collect()
 }
 
 /// The name and path of each entry of a folder, sorted by name.
@@ -90,4 +79,10 @@ pub fn pci_device(sysfs: &Path, address: impl Display) -> PathBuf {
 
 pub fn is_virtual_function(pci_device: &Path) -> bool {
     pci_device.join("physfn").is_symlink()
+}
+
+#[test]
+fn a_list_of_cpus_has_ranges_and_single_ones() {
+    assert_eq!(ranges("0-2,8,10-11"), Some(vec![0..=2, 8..=8, 10..=11]));
+    assert_eq!(ranges(""), None);
 }

@@ -16,20 +16,12 @@ pub fn move_beside(sysfs: &Path, gpu: PciAddress) {
         return;
     };
     let mut cpus = CpuSet::new();
-    for cpu in cpus_in(&list) {
-        let _ = cpus.set(cpu);
+    for cpu in sysfs::ranges(&list).unwrap_or_default().into_iter().flatten().take(CpuSet::count())
+    {
+        let _ = cpus.set(cpu as usize);
     }
     // A cpuset may allow none of them, and the test then runs where it is.
     let _ = sched_setaffinity(Pid::from_raw(0), &cpus);
-}
-
-/// Reads a list such as `0-3,8`.
-fn cpus_in(list: &str) -> impl Iterator<Item = usize> {
-    let range = |part: &str| {
-        let (first, last) = part.split_once('-').unwrap_or((part, part));
-        Some(first.parse().ok()?..=last.parse().ok()?)
-    };
-    list.split(',').filter_map(range).flatten().take(CpuSet::count())
 }
 
 pub fn pcie_route(sysfs: &Path, from: PciAddress, to: PciAddress, has_peer_access: bool) -> Route {
@@ -45,10 +37,4 @@ pub fn pcie_route(sysfs: &Path, from: PciAddress, to: PciAddress, has_peer_acces
         shared_bridges,
         is_on_one_socket: numa_node(from) == numa_node(to),
     }
-}
-
-#[test]
-fn a_list_of_cpus_has_ranges_and_single_ones() {
-    assert_eq!(cpus_in("0-2,8,10-11").collect::<Vec<_>>(), [0, 1, 2, 8, 10, 11]);
-    assert_eq!(cpus_in("").count(), 0);
 }

@@ -10,6 +10,7 @@ use nodekeeper_core::health::host::facts::{Memory, MemorySize};
 
 use super::attribute;
 use crate::host::Host;
+use crate::probes::sysfs;
 
 #[derive(Clone, Copy)]
 pub struct Reading {
@@ -37,7 +38,7 @@ pub fn read(host: &Host, last: Option<Reading>) -> Result<Option<Reading>> {
 fn size(host: &Host, total_kib: u64) -> Result<MemorySize> {
     let list = |file| -> Result<_> {
         let text = attribute::text(&host.sysfs.join("devices/system").join(file))?;
-        Ok(text.as_deref().and_then(ranges))
+        Ok(text.as_deref().and_then(sysfs::ranges))
     };
     let zoneinfo = attribute::text(&host.procfs.join("zoneinfo"))?.unwrap_or_default();
     let pages = present_pages(&zoneinfo, list("node/has_cpu")?.as_deref());
@@ -72,15 +73,6 @@ fn present_pages(zoneinfo: &str, nodes_with_cpus: Option<&[RangeInclusive<u32>]>
         }
     }
     pages
-}
-
-/// Parses a list such as `0-3,8`.
-fn ranges(list: &str) -> Option<Vec<RangeInclusive<u32>>> {
-    let range = |text: &str| {
-        let (first, last) = text.split_once('-').unwrap_or((text, text));
-        Some(first.parse().ok()?..=last.parse().ok()?)
-    };
-    list.split(',').map(range).collect()
 }
 
 /// Stops at the first CPU's flags. Only x86 has this one.
