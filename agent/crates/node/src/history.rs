@@ -13,12 +13,12 @@ use crate::host::files;
 const MAX_BYTES: u64 = 1 << 20;
 
 /// The older file, then the current one.
-fn files(state_dir: &Path) -> [PathBuf; 2] {
+fn paths(state_dir: &Path) -> [PathBuf; 2] {
     ["history.1.jsonl", "history.jsonl"].map(|name| state_dir.join(name))
 }
 
 pub fn append(state_dir: &Path, event: &Event) -> io::Result<()> {
-    let [older, current] = files(state_dir);
+    let [older, current] = paths(state_dir);
     let mut file = files::private().read(true).append(true).open(&current)?;
     let size = file.metadata()?.len();
     // A crash may have left half a line, which must not swallow this one.
@@ -33,7 +33,7 @@ pub fn append(state_dir: &Path, event: &Event) -> io::Result<()> {
 /// Oldest first. Lines that a crash cut short are left out.
 pub fn read(state_dir: &Path) -> io::Result<Vec<Event>> {
     let mut events = Vec::new();
-    for path in files(state_dir) {
+    for path in paths(state_dir) {
         let bytes = files::if_present(fs::read(path))?.unwrap_or_default();
         let lines = bytes.split(|&byte| byte == b'\n');
         events.extend(lines.filter_map(|line| serde_json::from_slice::<Event>(line).ok()));

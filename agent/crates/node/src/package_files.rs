@@ -44,7 +44,7 @@ impl PackageFiles {
             // The folder is renamed at the end, so that half a copy is never taken for a whole one.
             let staged = original.with_added_extension("new");
             Mirror::default().copy(&self.working(), &staged)?;
-            self.flush()?;
+            files::sync_filesystem(&self.content_dir)?;
             fs::rename(staged, &original)?;
             files::sync_parent(&original)?;
         }
@@ -62,7 +62,7 @@ impl PackageFiles {
         let job = job.0.to_string();
         if files::if_present(fs::read_to_string(&marker))?.as_ref() != Some(&job) {
             prepare()?;
-            self.flush()?;
+            files::sync_filesystem(&self.content_dir)?;
             files::replace(&marker, job.as_bytes(), Readers::Nobody)?;
         }
         Ok(())
@@ -84,10 +84,6 @@ impl PackageFiles {
     pub fn reset(&self) -> anyhow::Result<()> {
         let mut mirror = Mirror { removes_additions: true, ..Mirror::default() };
         mirror.copy(&self.keep_original()?, &self.working())
-    }
-
-    fn flush(&self) -> io::Result<()> {
-        Ok(nix::unistd::syncfs(File::open(&self.content_dir)?)?)
     }
 }
 
@@ -131,7 +127,7 @@ impl Mirror {
         } else if metadata.is_symlink() {
             let destination = fs::read_link(source)?;
             if !fs::read_link(target).is_ok_and(|present| present == destination) {
-                remove(target)?;
+                files::remove_if_present(target)?;
                 symlink(destination, target)?;
             }
         } else if metadata.is_file() {
@@ -142,13 +138,13 @@ impl Mirror {
 
     fn copy_folder(&self, source: &Path, target: &Path) -> io::Result<()> {
         if !fs::symlink_metadata(target).is_ok_and(|present| present.is_dir()) {
-            remove(target)?;
+            files::remove_if_present(target)?;
             fs::create_dir(target)?;
         } else if self.removes_additions {
             for entry in fs::read_dir(target)? {
                 let name = entry?.file_name();
                 if files::if_present(fs::symlink_metadata(source.join(&name)))?.is_none() {
-                    remove(&target.join(name))?;
+                    files::remove_if_present(&target.join(name))?;
                 }
             }
         }
@@ -170,20 +166,12 @@ impl Mirror {
         {
             return Ok(());
         }
-        remove(target)?;
+        files::remove_if_present(target)?;
         if let Some(first_copy) = first_copy {
             return fs::hard_link(first_copy, target);
         }
         fs::copy(source, target)?;
         File::open(target)?.set_modified(metadata.modified()?)
-    }
-}
-
-fn remove(path: &Path) -> io::Result<()> {
-    match files::if_present(fs::symlink_metadata(path))? {
-        Some(present) if present.is_dir() => fs::remove_dir_all(path),
-        Some(_) => fs::remove_file(path),
-        None => Ok(()),
     }
 }
 

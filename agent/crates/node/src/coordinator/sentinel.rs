@@ -53,9 +53,9 @@ async fn read(thread: &mut BlockingThread, settings: &RebootRequired, host: &Hos
     }
 }
 
-/// A pod looks for itself, since its host may have no program that could.
+/// The agent checks for the file itself, since a pod's host may have no program that could.
 async fn look_for(thread: &mut BlockingThread, file: PathBuf, host: &Host) -> Result<bool, String> {
-    let stuck = format!("the look for {} did not return", file.display());
+    let stuck = format!("the check for {} did not return", file.display());
     let root = host.root.clone();
     let answer = thread.run_within(DEADLINE, move || Root(&root).has(&file)).await;
     answer.ok_or(stuck)?.map_err(|error| error.to_string())

@@ -22,8 +22,8 @@ use crate::context::Context;
 use crate::probes::monitor::Monitor;
 use crate::store::Store;
 
-/// Starts the engine's thread, from inside the runtime. Once `stopping` is set, it starts nothing more. Unless `resumes_jobs`
-/// is true, it leaves an unfinished job alone until a command asks for work.
+/// Starts the engine's thread, from inside the runtime. Once `stopping` is set, it starts nothing more.
+/// Unless `resumes_jobs` is true, it leaves an unfinished job alone until a command asks for work.
 pub fn spawn(
     context: Context,
     store: Store,

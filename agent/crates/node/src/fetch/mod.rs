@@ -24,7 +24,7 @@ mod tree;
 #[cfg(feature = "remote")]
 mod zstd;
 
-use std::fs::{self, File};
+use std::fs;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, anyhow, bail, ensure};
@@ -107,7 +107,7 @@ impl Request {
         let content = Content { origin, dialect, manifest };
         self.validate(&content)?;
         PackageFiles::in_folder(&self.into).keep_original()?;
-        nix::unistd::syncfs(File::open(&root)?)?;
+        files::sync_filesystem(&root)?;
         Ok(content)
     }
 

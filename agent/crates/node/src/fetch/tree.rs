@@ -50,7 +50,7 @@ impl Tree {
         }
         let on_disk = self.resolve(path)?;
         if !fs::symlink_metadata(&on_disk).is_ok_and(|metadata| metadata.is_dir()) {
-            remove_if_present(&on_disk)?;
+            files::remove_if_present(&on_disk)?;
             make_folder(&on_disk)?;
         }
         // The owner must be able to fill the folder, and to remove it.
@@ -80,7 +80,7 @@ impl Tree {
     pub fn remove(&mut self, path: &Path, kept: &HashSet<PathBuf>) -> anyhow::Result<()> {
         let on_disk = self.resolve(path)?;
         if !kept.contains(path) {
-            remove_if_present(&on_disk)?;
+            files::remove_if_present(&on_disk)?;
         } else if fs::symlink_metadata(on_disk).is_ok_and(|metadata| metadata.is_dir()) {
             self.clear_folder(path, kept)?;
         }
@@ -95,7 +95,7 @@ impl Tree {
                 let entry = entry?;
                 let path = folder.join(entry.file_name());
                 if !kept.contains(&path) {
-                    remove_if_present(&self.root.join(path))?;
+                    files::remove_if_present(&self.root.join(path))?;
                 } else if entry.file_type()?.is_dir() {
                     folders.push(path);
                 }
@@ -106,7 +106,7 @@ impl Tree {
 
     fn resolve_and_remove(&mut self, path: &Path) -> anyhow::Result<PathBuf> {
         let on_disk = self.resolve(path)?;
-        remove_if_present(&on_disk)?;
+        files::remove_if_present(&on_disk)?;
         Ok(on_disk)
     }
 
@@ -164,12 +164,4 @@ pub fn relative_path(path: &Path) -> anyhow::Result<PathBuf> {
 
 fn make_folder(path: &Path) -> io::Result<()> {
     DirBuilder::new().mode(0o755).create(path)
-}
-
-fn remove_if_present(path: &Path) -> io::Result<()> {
-    match files::if_present(fs::symlink_metadata(path))? {
-        Some(metadata) if metadata.is_dir() => fs::remove_dir_all(path),
-        Some(_) => fs::remove_file(path),
-        None => Ok(()),
-    }
 }

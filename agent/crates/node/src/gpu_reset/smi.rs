@@ -5,10 +5,9 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use nix::mount::{MsFlags, mount};
-use nix::sched::{CloneFlags, unshare};
 
 use crate::host::root::Root;
-use crate::host::{self, enter};
+use crate::host::{self, enter, mounts};
 use crate::probes::gpu::library::OPERATOR_ROOT;
 
 pub const NAME: &str = "nvidia-smi";
@@ -60,9 +59,8 @@ impl NvidiaSmi {
         if !matches!(self, Self::GpuOperator) || sysfs.join("bus").exists() {
             return Ok(());
         }
+        mounts::keep_from_host()?;
         let none = None::<&str>;
-        unshare(CloneFlags::CLONE_NEWNS)?;
-        mount(none, "/", none, MsFlags::MS_REC | MsFlags::MS_SLAVE, none)?;
         Ok(mount(Some("/sys"), &sysfs, none, MsFlags::MS_REC | MsFlags::MS_BIND, none)?)
     }
 

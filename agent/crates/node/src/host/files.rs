@@ -63,6 +63,11 @@ pub fn sync_parent(path: &Path) -> io::Result<()> {
     }
 }
 
+/// Syncs the whole filesystem that holds `path`.
+pub fn sync_filesystem(path: &Path) -> io::Result<()> {
+    Ok(nix::unistd::syncfs(File::open(path)?)?)
+}
+
 /// Makes a folder and any missing parents, so that they survive a power cut.
 pub fn make_durable_folder(path: &Path, readers: Readers) -> io::Result<()> {
     if path.is_dir() {
@@ -84,6 +89,15 @@ pub fn make_private_folder(path: &Path) -> io::Result<()> {
 pub fn renew_private_folder(path: &Path) -> io::Result<()> {
     if_present(fs::remove_dir_all(path))?;
     make_private_folder(path)
+}
+
+/// Removes a file, a symlink or a whole folder.
+pub fn remove_if_present(path: &Path) -> io::Result<()> {
+    match if_present(fs::symlink_metadata(path))? {
+        Some(metadata) if metadata.is_dir() => fs::remove_dir_all(path),
+        Some(_) => fs::remove_file(path),
+        None => Ok(()),
+    }
 }
 
 /// Options that create a file which only its owner can open.

@@ -1,6 +1,7 @@
 //! The machine under the agent: its boot, its clocks, and running programs on it.
 
 pub(crate) mod blocking;
+pub(crate) mod capture;
 pub mod clock;
 pub mod document;
 pub(crate) mod enter;
@@ -8,18 +9,18 @@ pub mod files;
 pub mod launcher;
 pub(crate) mod lock_holder;
 pub(crate) mod mounts;
+pub(crate) mod parent;
 pub(crate) mod probe_command;
 pub mod root;
 pub mod trust;
 
 use std::ffi::OsStr;
-use std::fs::{self, File};
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::sync::mpsc;
 use std::time::Duration;
-use std::{io, thread};
+use std::{fs, io, thread};
 
 use anyhow::{Context, ensure};
 use nix::sys::statfs::{PROC_SUPER_MAGIC, statfs};
@@ -117,8 +118,7 @@ impl Host {
     /// wrote survives a power cut.
     pub fn flush(&self, other: &Path) -> anyhow::Result<()> {
         for path in [&self.root, other] {
-            File::open(path)
-                .and_then(|folder| Ok(nix::unistd::syncfs(folder)?))
+            files::sync_filesystem(path)
                 .with_context(|| format!("cannot flush the filesystem of {}", path.display()))?;
         }
         Ok(())
@@ -147,6 +147,11 @@ pub fn command(program: impl AsRef<OsStr>) -> Command {
 
 /// This program, by a name that still works after an upgrade has replaced the file.
 pub const OWN_PROGRAM: &str = "/proc/self/exe";
+
+/// This program, by a name that works for other processes too, and on a host that lacks a pod's files.
+pub(crate) fn own_program_by_pid() -> String {
+    format!("/proc/{}/exe", std::process::id())
+}
 
 /// A [`command`] that runs this program, which `ps` then shows as `agent`.
 pub fn own_command() -> Command {

@@ -6,9 +6,9 @@ use std::time::Duration;
 
 use nodekeeper_core::model::argv::Argv;
 use nodekeeper_core::text::brief;
-use tokio::io::AsyncReadExt;
 use tokio::time::timeout;
 
+use super::capture::Capture;
 use super::{Host, launcher};
 
 const MAX_OUTPUT_BYTES: usize = 256;
@@ -32,14 +32,8 @@ async fn execute(host: &Host, argv: &Argv) -> io::Result<(Option<i32>, String)> 
     let mut command = launcher::command(host, program);
     command.args(arguments).stdout(Stdio::piped()).stderr(Stdio::null());
     let mut group = launcher::spawn(command).await?;
-    let mut stdout = group.leader.stdout.take().ok_or(io::ErrorKind::BrokenPipe)?;
-    let mut output = Vec::new();
-    let mut reading = Box::pin(async {
-        let mut buffer = [0; 4096];
-        while let Ok(size @ 1..) = stdout.read(&mut buffer).await {
-            output.extend(buffer.iter().take(size.min(MAX_OUTPUT_BYTES - output.len())));
-        }
-    });
+    let mut output = Capture::default();
+    let mut reading = Box::pin(output.read(group.leader.stdout.take(), MAX_OUTPUT_BYTES));
     let status = tokio::select! {
         () = &mut reading => group.leader.wait().await?,
         status = group.leader.wait() => {
@@ -48,5 +42,5 @@ async fn execute(host: &Host, argv: &Argv) -> io::Result<(Option<i32>, String)> 
         }
     };
     drop(reading);
-    Ok((status.code(), String::from_utf8_lossy(&output).into_owned()))
+    Ok((status.code(), String::from_utf8_lossy(&output.bytes).into_owned()))
 }

@@ -44,8 +44,8 @@ impl PackageRunner {
                 copy::merge(&self.dir, &overlay, "/".as_ref())?;
             }
         }
-        // A package counts on its pod to end its mounts. One that was left in the package's folder
-        // would be emptied with that folder. A process that may not do this may not mount either.
+        // A package counts on its pod to end its mounts, and a mount left in the package's folder would
+        // be emptied with that folder. An error is harmless: the steps then cannot mount either.
         let _ = mounts::keep_from_host();
         records::write(&self.records.shared_flag("START"), "")?;
         if mode.is_check() { self.run_checks(&config, mode) } else { self.run_work(&config, mode) }

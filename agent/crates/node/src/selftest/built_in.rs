@@ -54,7 +54,7 @@ impl BuiltIn<'_> {
                 Err(error) => Some(Stop::Other(format!("the test did not start: {error}"))),
             };
             starts += 1;
-            let may_pass = match &stop {
+            let may_restart = match &stop {
                 Some(Stop::Cuda(error)) if !measured.is_initialised => match error.meaning() {
                     Meaning::FabricNotReady => Instant::now() < deadline,
                     Meaning::Unexplained => starts < STARTS_AFTER_UNEXPLAINED_ERROR,
@@ -62,7 +62,7 @@ impl BuiltIn<'_> {
                 },
                 _ => false,
             };
-            if !may_pass {
+            if !may_restart {
                 return Measurements { stop, ..measured };
             }
             sleep(RESTART_DELAY).await;

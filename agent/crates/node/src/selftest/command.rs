@@ -9,10 +9,10 @@ use nix::unistd::Pid;
 use nodekeeper_core::selftest::command::{Ending, Finished, TestCommand};
 use nodekeeper_core::selftest::result::TestResult;
 use nodekeeper_core::selftest::subject::TestedGpu;
-use tokio::io::{AsyncRead, AsyncReadExt};
 use tokio::time::{sleep, timeout};
 
 use crate::host::Host;
+use crate::host::capture::Capture;
 use crate::host::launcher::{self, ProcessGroup};
 
 const MAX_OUTPUT_BYTES: usize = 4 << 20;
@@ -21,12 +21,6 @@ const GRACE: Duration = Duration::from_secs(10);
 /// How long to keep reading after the command has exited, since a child of it may hold the pipes open.
 const LINGER: Duration = Duration::from_secs(1);
 
-#[derive(Default)]
-struct Output {
-    bytes: Vec<u8>,
-    is_truncated: bool,
-}
-
 /// Once `stop` completes, this ends the command, and returns the output of `stop`.
 pub async fn run<T>(
     command: &TestCommand,
@@ -34,7 +28,7 @@ pub async fn run<T>(
     gpus: &[TestedGpu],
     stop: impl Future<Output = T>,
 ) -> Result<Vec<TestResult>, T> {
-    let (mut stdout, mut stderr) = (Output::default(), Output::default());
+    let (mut stdout, mut stderr) = (Capture::default(), Capture::default());
     let mut stopped_by = None;
     let stopped = async { stopped_by = Some(stop.await) };
     let ending = execute(command, host, &mut stdout, &mut stderr, stopped).await;
@@ -53,8 +47,8 @@ pub async fn run<T>(
 async fn execute(
     command: &TestCommand,
     host: &Host,
-    stdout: &mut Output,
-    stderr: &mut Output,
+    stdout: &mut Capture,
+    stderr: &mut Capture,
     stopped: impl Future<Output = ()>,
 ) -> io::Result<Ending> {
     let mut process = launcher::command(host, command.command.program());
@@ -66,7 +60,9 @@ async fn execute(
     let mut group = timeout(limit, launcher::spawn(process)).await??;
     let id = group.leader.id().map(|id| Pid::from_raw(id.cast_signed()));
     let (out, err) = (group.leader.stdout.take(), group.leader.stderr.take());
-    let mut reading = std::pin::pin!(async { tokio::join!(stdout.read(out), stderr.read(err)) });
+    let mut reading = std::pin::pin!(async {
+        tokio::join!(stdout.read(out, MAX_OUTPUT_BYTES), stderr.read(err, MAX_OUTPUT_BYTES))
+    });
     let mut ending = std::pin::pin!(wait(&mut group, id, limit, stopped));
     let ending = tokio::select! {
         _ = &mut reading => ending.await,
@@ -99,18 +95,5 @@ async fn wait(
 fn signal(group: Option<Pid>, signal: Signal) {
     if let Some(group) = group {
         let _ = killpg(group, signal);
-    }
-}
-
-impl Output {
-    /// Reads on past the limit, so that the command does not block on a full pipe.
-    async fn read(&mut self, pipe: Option<impl AsyncRead + Unpin>) {
-        let Some(mut pipe) = pipe else { return };
-        let mut buffer = vec![0; 16 << 10];
-        while let Ok(size @ 1..) = pipe.read(&mut buffer).await {
-            let room = MAX_OUTPUT_BYTES - self.bytes.len();
-            self.is_truncated |= size > room;
-            self.bytes.extend(buffer.iter().take(size.min(room)));
-        }
     }
 }

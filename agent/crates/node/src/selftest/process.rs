@@ -3,19 +3,18 @@
 //!
 //! It reports a JSON line after each case, so its parent knows which one has hung.
 
-use std::fs::{DirEntry, File};
-use std::io::{self, Write};
+use std::fs::DirEntry;
+use std::io;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use nix::sys::prctl;
-use nix::sys::signal::Signal;
 use nodekeeper_core::health::pci::PciAddress;
 use nodekeeper_core::selftest::measurement::{self, Case, Reading, Route, Stop, Test};
 use serde::{Deserialize, Serialize};
 
 use super::cuda::{self, Cuda, Gpu, PeerAccess};
 use super::{load, topology};
+use crate::host::parent::Parent;
 
 /// The PTX compiler's libraries, each before those that need it. libcuda loads them by name alone. The
 /// GPU operator's driver is not on the loader's path, and cannot be put there, since its folder has a
@@ -46,38 +45,24 @@ pub(super) enum Message {
 }
 
 pub fn main(arguments: &Arguments) -> io::Result<()> {
-    // An orphan would keep the GPUs' memory, with no deadline.
-    prctl::set_pdeathsig(Signal::SIGKILL)?;
-    prctl::set_name(c"agent-cuda")?;
-    // The driver may print, so the messages get a descriptor of their own.
-    let mut parent = File::from(nix::unistd::dup(io::stdout())?);
-    nix::unistd::dup2_stdout(io::stderr())?;
-    let mut send = |message: Message| {
-        // A write fails only if the parent has stopped reading, and it then kills this process.
-        if let Ok(line) = serde_json::to_string(&message) {
-            drop(parent.write_all((line + "\n").as_bytes()));
-        }
-    };
+    let parent = Parent::attach(c"agent-cuda")?;
     // After an error, the next GPU could fail for the same one and be blamed for it.
-    if let Err(stop) = run(arguments, &mut send) {
-        send(Message::Stopped(stop));
+    if let Err(stop) = run(arguments, &parent) {
+        parent.send(&Message::Stopped(stop));
     }
     Ok(())
 }
 
-fn run(
-    Arguments { library, sysfs, gpus }: &Arguments,
-    send: &mut impl FnMut(Message),
-) -> Result<(), Stop> {
+fn run(Arguments { library, sysfs, gpus }: &Arguments, parent: &Parent) -> Result<(), Stop> {
     load_compiler_beside(library);
     let cuda = cuda::load(library).and_then(Cuda::bind).map_err(|error| {
         Stop::Other(format!("CUDA cannot be loaded: {error}; set `selfTest.cudaLibrary`"))
     })?;
     cuda.initialise()?;
-    send(Message::Initialised);
+    parent.send(&Message::Initialised);
     let mut node = Node { cuda: &cuda, sysfs, open: Vec::new() };
     for case in measurement::plan(gpus) {
-        send(Message::Read(node.run(case)?));
+        parent.send(&Message::Read(node.run(case)?));
     }
     Ok(())
 }

@@ -118,8 +118,7 @@ fn start_failure(exit: io::Result<Output>) -> Failure {
 /// Under systemd, a scope takes the supervisor out of the daemon's own control group, which systemd
 /// or the kubelet empties when the daemon stops.
 fn supervisor_command(host: &Host) -> Command {
-    // The host does not have a pod's files, but it can reach this program through the daemon's process.
-    let program_by_pid = format!("/proc/{}/exe", std::process::id());
+    let program_by_pid = host::own_program_by_pid();
     if host.is_real() && host.runs_systemd() && geteuid().is_root() {
         let mut command = host.command("systemd-run");
         command.args(["--scope", "--quiet", "--collect", "--description=nodekeeper step", "--"]);

@@ -122,7 +122,7 @@ impl Supervision<'_> {
         secrets.give_to_program(&mut command);
         command.env(STEP_DIR_VARIABLE, &step.dir);
         // By this path a script on the host can run the agent, even if the agent came in an image.
-        command.env("NODEKEEPER_AGENT", format!("/proc/{}/exe", std::process::id()));
+        command.env("NODEKEEPER_AGENT", host::own_program_by_pid());
         let timeout = match orders.on_timeout {
             OnTimeout::Kill => orders.timeout.get(),
             OnTimeout::Wait => {

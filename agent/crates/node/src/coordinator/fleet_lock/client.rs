@@ -12,7 +12,7 @@ use crate::coordinator::background::{Answer, Server};
 use crate::coordinator::settings::FleetLock;
 use crate::tls;
 
-/// Long, because some servers evict a node's pods before it answers.
+/// Long, because some servers evict a node's pods before they answer.
 const DEADLINE: Duration = Duration::from_mins(2);
 const CONNECT_DEADLINE: Duration = Duration::from_secs(10);
 const MAX_BYTES_READ: usize = 4096;

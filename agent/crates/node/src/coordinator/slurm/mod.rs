@@ -245,7 +245,7 @@ impl Coordinator for SlurmCoordinator {
 
     fn confirm(&mut self, local: &LocalState, transition: &Transition) -> Result<(), WaitReason> {
         if let Some(job) = &local.journal.job
-            && slurm_drain::starts_step(job, transition)
+            && transition.starts_step(job)
             && !slurm_drain::needs_empty_node(&local.journal, transition)
         {
             self.check_step(local, job)?;

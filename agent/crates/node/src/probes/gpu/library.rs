@@ -63,12 +63,8 @@ fn loader_folders(root: &Path) -> Vec<PathBuf> {
 /// The loader's config files, relative to `root`, in the order in which it usually reads them.
 fn loader_configs(root: &Path) -> Vec<PathBuf> {
     let drop_ins = Path::new("etc/ld.so.conf.d");
-    let mut files = Vec::new();
-    if let Some(folder) = Root(root).find(drop_ins)
-        && let Ok(entries) = folder.read_dir()
-    {
-        files.extend(entries.flatten().map(|entry| drop_ins.join(entry.file_name())));
-    }
+    let names = Root(root).names(drop_ins).unwrap_or_default();
+    let mut files: Vec<_> = names.iter().map(|name| drop_ins.join(name)).collect();
     files.retain(|file| file.extension().is_some_and(|extension| extension == "conf"));
     files.sort();
     files.push("etc/ld.so.conf".into());

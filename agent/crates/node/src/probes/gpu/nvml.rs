@@ -3,16 +3,12 @@
 //! It reports as it goes, a JSON line at a time. A GPU is first reported as hung and corrected
 //! afterwards, so the parent's latest report is true even if this process never ends.
 
-use std::fs::File;
-use std::io::{self, Write};
 use std::path::PathBuf;
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, Instant};
-use std::{env, thread};
+use std::{env, io, thread};
 
-use nix::sys::prctl;
-use nix::sys::signal::Signal;
 use nodekeeper_core::health::gpu::fault::{NvmlFault, Reading};
 use nodekeeper_core::health::gpu::known::{KnownGpu, Labels, Modes};
 use nodekeeper_core::health::gpu::readings::{Mode, Readings};
@@ -24,6 +20,7 @@ use serde::{Deserialize, Serialize};
 use super::error::fault_of;
 use super::queries::Queries;
 use super::read;
+use crate::host::parent::Parent;
 
 /// A larger count is taken for a bug in the driver.
 const MAX_GPUS: u32 = 256;
@@ -66,19 +63,6 @@ pub(super) struct Identity {
     pub labels: Labels,
 }
 
-/// The pipe to the parent, which the threads share.
-struct Parent(Mutex<File>);
-
-impl Parent {
-    fn send(&self, report: &Report) {
-        if let Ok(line) = serde_json::to_string(report) {
-            let mut pipe = self.0.lock().unwrap_or_else(PoisonError::into_inner);
-            // A write fails only if the parent has stopped reading.
-            drop(pipe.write_all((line + "\n").as_bytes()));
-        }
-    }
-}
-
 /// What the threads that read the GPUs share.
 struct Probe<'a> {
     nvml: &'a Nvml,
@@ -89,13 +73,7 @@ struct Probe<'a> {
 }
 
 pub fn main(arguments: &Arguments) -> io::Result<()> {
-    // An orphan would keep the driver open under the next daemon's steps.
-    prctl::set_pdeathsig(Signal::SIGKILL)?;
-    prctl::set_name(c"agent-nvml")?;
-    // Some builds of the library print banners, so the reports get a descriptor of their own.
-    let parent = Parent(Mutex::new(nix::unistd::dup(io::stdout())?.into()));
-    nix::unistd::dup2_stdout(io::stderr())?;
-
+    let parent = Parent::attach(c"agent-nvml")?;
     match start(&arguments.libraries) {
         Err(fault) => parent.send(&Report::Failed(fault)),
         Ok((nvml, count)) => {
