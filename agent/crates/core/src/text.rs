@@ -4,11 +4,10 @@ use std::fmt::Display;
 use std::time::Duration;
 
 use sha2::{Digest, Sha256};
+use wildcard::WildcardBuilder;
 
 /// Why a build with `--no-default-features` refuses whatever needs a remote server.
 pub const NO_REMOTE_FEATURE: &str = "this agent was built without Kubernetes, registries and FleetLock; build it again without `--no-default-features`";
-
-use wildcard::WildcardBuilder;
 
 /// Whether printing `c` could move the cursor, start a new line or reorder one.
 pub fn is_terminal_control(c: char) -> bool {
@@ -50,8 +49,16 @@ pub fn first_few(items: impl ExactSizeIterator<Item = impl Display>, limit: usiz
 
 /// The first 96 bits of the SHA-256 of `text`, in hex. Digests are stored, so this must not change.
 pub fn digest(text: &str) -> String {
-    let digest = Sha256::digest(text);
-    join(digest.iter().take(12).map(|byte| format!("{byte:02x}")), "")
+    hex(Sha256::digest(text).into_iter().take(12))
+}
+
+pub(crate) fn hex(bytes: impl IntoIterator<Item = u8>) -> String {
+    join(bytes.into_iter().map(|byte| format!("{byte:02x}")), "")
+}
+
+/// As many whole characters from the start of `text` as fit in `max_bytes`.
+pub(crate) fn truncated(text: &str, max_bytes: usize) -> &str {
+    text.split_at(text.floor_char_boundary(max_bytes)).0
 }
 
 /// A number with its noun: `1 GPU`, `2 GPUs`.

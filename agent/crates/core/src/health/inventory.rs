@@ -84,7 +84,7 @@ impl Unlisted {
     }
 
     /// Whether a link of the baseline need not be up.
-    fn excuses(&self, key: &LinkKey, link: &LinkEntry, is_drained: bool) -> bool {
+    fn is_exempt(&self, key: &LinkKey, link: &LinkEntry, is_drained: bool) -> bool {
         (self.away.contains(key) && !is_drained)
             || (link.is_hot_plugged && !self.attached.contains(key))
             || self.not_hardware.contains(key)
@@ -165,7 +165,7 @@ impl Inventory {
             baseline.gpus.entry(pci).or_default();
         }
         baseline.follow(self, &mut repaired);
-        baseline.links.retain(|key, link| !self.unlisted.excuses(key, link, is_drained));
+        baseline.links.retain(|key, link| !self.unlisted.is_exempt(key, link, is_drained));
         let differences = compare(&baseline.to_expected(), &self.to_seen());
         // Faults that predate the job are ignored, except on the device that it is repairing.
         let faults = self

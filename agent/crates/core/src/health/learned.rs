@@ -5,6 +5,7 @@ use std::mem;
 
 use serde::{Deserialize, Serialize};
 
+use super::WHOLE_NODE;
 use super::amd::facts::AmdFacts;
 use super::gpu::facts::GpuFacts;
 use super::host::learned::LearnedHost;
@@ -256,7 +257,7 @@ impl Learned {
         self.gpus.retain(|pci, _| !is_selected(&pci.to_string()));
         self.links.retain(|_, link| !is_selected(&link.device));
         // These have no name of their own, so they go only with everything else.
-        if is_selected("") {
+        if is_selected(WHOLE_NODE) {
             (self.nvswitches, self.peermem) = (0, false);
         }
         self.forget_ecc_errors(is_selected);

@@ -1,12 +1,6 @@
-//! Facts about the host itself, and the check of its free disk space.
+//! Facts about the host itself.
 
 use serde::{Deserialize, Serialize};
-
-use crate::model::check::Check;
-use crate::model::finding::{Action, Finding};
-
-/// Room for a job's journal and logs, many times over.
-const MIN_FREE_MIB: u64 = 100;
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -20,15 +14,4 @@ pub struct Machine {
     /// The free space on the filesystem of the state folder.
     #[serde(rename = "stateFreeMiB")]
     pub state_free_mib: Option<u64>,
-}
-
-impl Machine {
-    pub(super) fn low_disk(&self) -> Option<Finding> {
-        let free = self.state_free_mib.filter(|free| *free < MIN_FREE_MIB)?;
-        Some(Finding::warning(
-            Check::HostDisk,
-            Action::Inspect,
-            format!("{free} MiB is free under the state folder"),
-        ))
-    }
 }

@@ -44,8 +44,8 @@ impl Snapshot {
         source.documents()?.pop().ok_or_else(|| source.error("the file holds no snapshot"))
     }
 
-    /// Removes UUIDs, GUIDs, MAC addresses and serial numbers. Where the settings ignore a GPU by UUID, its PCI address takes
-    /// that place, so the verdict stays the same.
+    /// Removes UUIDs, GUIDs, MAC addresses and serial numbers. Where the settings ignore a GPU or
+    /// a drive by its id, its PCI address takes that place, so the verdict stays the same.
     pub fn anonymise(&mut self) {
         let mut address_by_uuid = BTreeMap::new();
         for (pci, gpu) in &mut self.facts.learned.gpus {

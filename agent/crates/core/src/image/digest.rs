@@ -90,7 +90,6 @@ impl Hasher {
             Self::Sha384(state) => ("sha384", state.finalize().to_vec()),
             Self::Sha512(state) => ("sha512", state.finalize().to_vec()),
         };
-        let hex = text::join(sum.iter().map(|byte| format!("{byte:02x}")), "");
-        Digest(format!("{algorithm}:{hex}"))
+        Digest(format!("{algorithm}:{}", text::hex(sum)))
     }
 }

@@ -76,8 +76,10 @@ impl Descriptor {
     /// title too, but is an archive like any other layer.
     pub fn file_name(&self) -> Option<&Path> {
         let annotations = self.annotations.as_ref()?;
-        let is_folder = annotations.get("io.deis.oras.content.unpack").is_some_and(|v| v == "true");
-        annotations.get("org.opencontainers.image.title").filter(|_| !is_folder).map(Path::new)
+        if annotations.get("io.deis.oras.content.unpack").is_some_and(|unpack| unpack == "true") {
+            return None;
+        }
+        annotations.get("org.opencontainers.image.title").map(Path::new)
     }
 
     fn fit(&self, architecture: &str) -> Option<Fit> {

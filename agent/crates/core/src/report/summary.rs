@@ -72,7 +72,7 @@ fn ids(part: &Part) -> String {
 
 fn fault_line(fault: &Fault) -> String {
     let details = list([
-        Some(if fault.is_fatal() { "fatal" } else { "warning" }.to_owned()),
+        Some(fault.severity.to_string()),
         labelled("on", fault.device.as_ref()),
         labelled("part", fault.part.id()),
         labelled("count", Some(fault.count)),

@@ -1,15 +1,16 @@
-//! Whether a copy is slow, by the node's like copies and by earlier self-tests.
+//! Whether a copy is slow, compared with the node's other GPUs of that model and with earlier
+//! self-tests.
 
 use std::fmt;
 
 use super::measurement::{Case, Route};
 use crate::health::pci::PciAddress;
 
-/// Like GPUs agree to a few percent, and a link that has lost half its lanes or one generation runs
-/// at half its speed. This lies between the two.
-pub const LEAST_SHARE: f64 = 0.7;
+/// The share of its reference that a copy must reach. GPUs of one model agree to a few percent, and a
+/// link that has lost half its lanes or one generation runs at half its speed.
+pub const MIN_SHARE: f64 = 0.7;
 /// The copies among three GPUs. Two can be joined by a bridge while a third has none.
-const FEWEST_COPIES_OF_A_MESH: usize = 6;
+const MIN_COPIES_IN_A_MESH: usize = 6;
 
 /// One timed copy.
 #[derive(Clone, Copy)]
@@ -43,14 +44,18 @@ impl Path<'_> {
         earlier: Option<f64>,
         is_accepted: bool,
     ) -> Vec<Reference> {
+        let earlier = earlier.map(Reference::EarlierTests);
+        if is_accepted {
+            return Vec::from_iter(earlier);
+        }
         // A slow GPU slows all of its copies, so each end is left out in turn.
-        let ends = self.case.gpus().filter(|_| !is_accepted);
+        let ends = self.case.gpus();
         let like = ends.filter_map(|gpu| self.of_like_copies(all, gpu)).map(Reference::LikeGpus);
-        like.chain(earlier.map(Reference::EarlierTests)).collect()
+        like.chain(earlier).collect()
     }
 
     pub fn falls_short_of(&self, reference: Reference) -> bool {
-        self.bandwidth < reference.bandwidth() * LEAST_SHARE
+        self.bandwidth < reference.bandwidth() * MIN_SHARE
     }
 
     /// The usual speed of copies like this one among the GPUs other than `gpu`.
@@ -61,7 +66,7 @@ impl Path<'_> {
         let others: Vec<_> = all.iter().filter(is_of_like_gpus).collect();
         // Where NVLink joins all the others, a GPU without it has lost it.
         let has_lost_nvlink = !self.is_over_nvlink()
-            && others.len() >= FEWEST_COPIES_OF_A_MESH
+            && others.len() >= MIN_COPIES_IN_A_MESH
             && others.iter().all(|other| other.is_over_nvlink());
         let like = others.iter().filter(|other| has_lost_nvlink || other.route == self.route);
         median(like.map(|other| other.bandwidth).collect())

@@ -50,15 +50,17 @@ pub fn results(
             (_, None) => true,
         };
         let copies = Copies::new(test, &transfers, gpus, record);
-        let result =
-            |gpu| copies.corruption(gpu).or_else(|| copies.speed(gpu).filter(|_| is_timed));
-        results.extend(gpus.iter().filter_map(|gpu| result(gpu.pci)));
-        speeds.extend(copies.speeds().filter(|_| is_timed));
+        if is_timed {
+            let result = |gpu| copies.corruption(gpu).or_else(|| copies.speed(gpu));
+            results.extend(gpus.iter().filter_map(|gpu| result(gpu.pci)));
+            speeds.extend(copies.speeds());
+        } else {
+            results.extend(gpus.iter().filter_map(|gpu| copies.corruption(gpu.pci)));
+        }
     }
     match (&measured.stop, unfinished) {
-        (Some(stop), case) => {
-            results.extend(stopped(stop, case.filter(|_| measured.is_initialised)));
-        }
+        (Some(stop), case) if measured.is_initialised => results.extend(stopped(stop, case)),
+        (Some(stop), _) => results.extend(stopped(stop, None)),
         (None, Some(case)) => {
             results.push(TestResult::new(SETUP, Unknown, format!("the test ended before {case}")));
         }

@@ -5,10 +5,11 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::bandwidth::LEAST_SHARE;
+use super::bandwidth::MIN_SHARE;
 use super::measurement::Case;
 use super::result::{Outcome, Run, Speed, TestResult};
 use super::subject::TestedGpu;
+use crate::health::WHOLE_NODE;
 use crate::health::pci::PciAddress;
 use crate::model::check::Check;
 use crate::model::finding::{Action, Finding};
@@ -42,7 +43,7 @@ impl Baseline {
     fn add(&mut self, speed: Speed) {
         self.slow = speed.short_of.map(|_| speed.bandwidth);
         // An acceptance ends once the copy is clearly faster than it was then.
-        self.is_accepted &= speed.bandwidth * LEAST_SHARE < self.bandwidth;
+        self.is_accepted &= speed.bandwidth * MIN_SHARE < self.bandwidth;
         if !self.is_accepted {
             self.bandwidth = self.bandwidth.max(speed.short_of.unwrap_or(speed.bandwidth));
         }
@@ -124,10 +125,10 @@ impl SelfTestRecord {
     }
 
     /// Ends the failures of the devices that `is_selected` picks, and takes the speed of their slow
-    /// copies as right. The node as a whole is offered as the empty name.
+    /// copies as right. The node as a whole is offered as [`WHOLE_NODE`].
     pub fn accept(&mut self, is_selected: impl Fn(&str) -> bool) {
         let is_accepted =
-            |failure: &mut TestResult| is_selected(failure.device.as_deref().unwrap_or(""));
+            |failure: &mut TestResult| is_selected(failure.device.as_deref().unwrap_or(WHOLE_NODE));
         for failure in self.failures.extract_if(.., is_accepted) {
             let is_of_failure = |baseline: &&mut Baseline| {
                 failure.name.parse() == Ok(baseline.case.test)

@@ -45,13 +45,9 @@ impl Subjects {
         };
         let unknown = |message: String| TestResult::new(Test::Cuda, Outcome::Unknown, message);
         let (mut gpus, mut left_out) = (Vec::new(), Vec::new());
-        let is_listed = |pci| nvml.devices.iter().any(|gpu| gpu.pci == Some(pci));
-        for pci in bus.of_host().filter(|&pci| !is_listed(pci)) {
-            if !node.ignores_device(&pci.to_string()) {
-                left_out.push(
-                    unknown("it is on the PCI bus, but NVML does not list it".into()).on(pci),
-                );
-            }
+        for pci in nvml.unlisted(bus).filter(|pci| !node.ignores_device(&pci.to_string())) {
+            let cause = "it is on the PCI bus, but NVML does not list it";
+            left_out.push(unknown(cause.into()).on(pci));
         }
         for gpu in nvml.devices.iter().filter(|gpu| !is_ignored(gpu)) {
             let NvmlDevice { index, uuid, serial, name, .. } = gpu.clone();
@@ -86,9 +82,10 @@ impl Subjects {
 /// The result for a node whose NVIDIA GPUs may be in use, for all that NVML can say. Running work
 /// outlives the library, as when a driver is upgraded under it.
 pub fn unreadable(nvml: &NvmlFacts, bus: &BusFacts) -> Option<TestResult> {
-    let fault = nvml.fault.as_ref().filter(|_| bus.of_host().next().is_some())?;
+    let fault = nvml.fault.as_ref()?;
+    let has_gpus = bus.of_host().next().is_some();
     let message = format!("the GPUs cannot be listed: {}", fault.finding());
-    Some(TestResult::new(SETUP, Outcome::Unknown, message))
+    has_gpus.then(|| TestResult::new(SETUP, Outcome::Unknown, message))
 }
 
 /// A GPU with more compute processes than the self-test's `own`. An ignored GPU counts too: its

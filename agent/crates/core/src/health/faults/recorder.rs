@@ -9,6 +9,7 @@ use super::parts::{Parts, Place};
 use super::record::FaultRecord;
 use super::sighting::Sighting;
 use super::symptoms::hides;
+use crate::health::WHOLE_NODE;
 use crate::health::evaluate::node_settings;
 use crate::health::facts::Facts;
 use crate::health::kernel_log::rules;
@@ -59,7 +60,7 @@ impl Recorder {
         self.unsaved = self.unsaved.max(Some(urgency));
     }
 
-    /// Accepts the devices that `is_selected` picks. The node as a whole is offered as the empty name.
+    /// Accepts the devices that `is_selected` picks, which may include [`WHOLE_NODE`].
     ///
     /// A part's count restarts only if it is among the `repeats`, or an operator who accepts each
     /// fault would never hear of one. A part with no id may have been replaced, so its count does too.
@@ -71,7 +72,7 @@ impl Recorder {
     ) {
         self.has_just_accepted = true;
         self.change_each(Urgency::Urgent, |fault| match parts.locate(fault) {
-            Place::Here(device) if is_selected(device.unwrap_or("")) => {
+            Place::Here(device) if is_selected(device.unwrap_or(WHOLE_NODE)) => {
                 let restarts_count = fault.part.id().is_none()
                     || repeats.iter().any(|repeat| repeat.device.as_deref() == device);
                 let before = (fault.accepted, fault.repeat_accepted);

@@ -7,6 +7,7 @@ use super::symptoms::{are_one_fault, explains, is_same_kind};
 use crate::health::kernel_log::rules::Logged;
 use crate::model::finding::{Finding, Severity};
 use crate::model::time::Moment;
+use crate::text;
 
 /// A custom check chooses its own message.
 const MAX_MESSAGE_BYTES: usize = 400;
@@ -29,8 +30,7 @@ impl Sighting<'_> {
     }
 
     pub fn message(&self) -> &str {
-        let message = &self.finding.message;
-        message.split_at(message.floor_char_boundary(MAX_MESSAGE_BYTES)).0
+        text::truncated(&self.finding.message, MAX_MESSAGE_BYTES)
     }
 
     /// The log's position, if it has lines that `fault` has not counted.
@@ -79,9 +79,12 @@ impl Sighting<'_> {
             (fault.check, fault.code) = (finding.check.clone(), finding.code);
             fault.count = logged.map_or(fault.count, |logged| logged.position.lines);
             urgency = Urgency::Routine;
-        } else if let Some(position) = self.new_lines(fault).filter(|_| self.is_same_kind(fault)) {
+        } else if self.is_same_kind(fault)
+            && let Some(position) = self.new_lines(fault)
+        {
             // The log's own count starts again after a recovery.
-            let counted = fault.kernel_log.filter(|_| was_open).map_or(0, |known| known.lines);
+            let counted =
+                if was_open { fault.kernel_log.map_or(0, |known| known.lines) } else { 0 };
             fault.count = fault.count.saturating_add(position.lines.saturating_sub(counted).max(1));
             urgency = Urgency::Routine;
         } else if !was_open {

@@ -75,6 +75,11 @@ impl NvmlFacts {
         Self::failed(NvmlFault::Other(cause.to_owned()))
     }
 
+    /// The GPUs on `bus` that NVML should list, and gives no address for.
+    pub(crate) fn unlisted(&self, bus: &BusFacts) -> impl Iterator<Item = PciAddress> {
+        bus.of_host().filter(|pci| self.devices.iter().all(|device| device.pci != Some(*pci)))
+    }
+
     /// For each GPU that could not be opened, adds the passes before this one that could not either.
     /// Such a GPU has only its index to go by.
     pub fn count_failures_since(&mut self, previous: &Self) {

@@ -130,8 +130,7 @@ fn needs_nvml(facts: &GpuFacts, expect: &Expect, ignored: &BTreeSet<String>) -> 
 /// NVML cannot give the address of a GPU that it has lost. It counts in bus order, though, so if it
 /// has as many GPUs without an address as the bus has unlisted ones, they pair up in that order.
 fn check_each_gpu(node: &Facts, nvml: &NvmlFacts, differences: &[GpuDifference]) -> Vec<Finding> {
-    let is_listed = |pci| nvml.devices.iter().any(|device| device.pci == Some(pci));
-    let unlisted: Vec<_> = node.gpu.bus.of_host().filter(|pci| !is_listed(*pci)).collect();
+    let unlisted: Vec<_> = nvml.unlisted(&node.gpu.bus).collect();
     let without_address = nvml.devices.iter().filter(|device| device.pci.is_none()).count();
     let can_pair_up = without_address == unlisted.len();
     let mut unlisted = unlisted.into_iter();

@@ -147,7 +147,7 @@ impl fmt::Display for LinkDifference {
             }
             Self::PortRateUnreadable(port) => write!(f, "cannot read the rate of {}", port.label),
             Self::Down(link) => write!(f, "{} is down ({})", link.label, link.state),
-            // An inventory lists only the links that are up, so it cannot tell which.
+            // An inventory lists only the links that are up, so it cannot tell down from missing.
             Self::Missing { label, .. } => write!(f, "{label} is down or missing"),
             Self::Slower { link, seen, expected } => {
                 write!(f, "{} runs at {seen}, and ran at {expected}", link.label)

@@ -9,7 +9,7 @@ use crate::health::nic::link::{LinkLayer, Role};
 use crate::health::unreadable::Unreadable;
 
 /// Fewer ports than this that agree do not show what a like port should be.
-const LEAST_PEERS: usize = 2;
+const MIN_PEERS: usize = 2;
 
 pub fn count(expected: &Expected, seen: &Seen) -> Option<LinkDifference> {
     let expected = expected.rdma_port_count?;
@@ -46,8 +46,8 @@ fn counted(expected: usize, seen: &Seen) -> (impl Iterator<Item = &SeenPort>, us
 }
 
 pub fn rates(expected: &Expected, seen: &Seen) -> Vec<LinkDifference> {
-    let Some(least) = expected.rdma_rate else { return Vec::new() };
-    let is_fast = |port: &&SeenPort| port.is_rate_meaningless || port.link.rate >= Some(least);
+    let Some(min) = expected.rdma_rate else { return Vec::new() };
+    let is_fast = |port: &&SeenPort| port.is_rate_meaningless || port.link.rate >= Some(min);
     let (ports, away) = counted(expected.rdma_port_count.unwrap_or(usize::MAX), seen);
     let (fast, slow): (Vec<_>, Vec<_>) = ports.filter(|port| port.link.up).partition(is_fast);
     let is_needed = |port: &&SeenPort| match expected.rdma_port_count {
@@ -56,9 +56,7 @@ pub fn rates(expected: &Expected, seen: &Seen) -> Vec<LinkDifference> {
         None => port.role == Role::Data,
     };
     let difference = |port: &SeenPort| match port.link.rate {
-        Some(seen) => {
-            LinkDifference::PortTooSlow { port: port.link.clone(), seen, expected: least }
-        }
+        Some(seen) => LinkDifference::PortTooSlow { port: port.link.clone(), seen, expected: min },
         None => LinkDifference::PortRateUnreadable(port.link.clone()),
     };
     slow.into_iter().filter(is_needed).map(difference).collect()
@@ -85,12 +83,12 @@ fn compare_with_peers(port: &SeenPort, group: &[&SeenPort]) -> Option<LinkDiffer
     let up = group.iter().filter(|peer| peer.link.up);
     if !port.link.up {
         let peers = up.count();
-        let is_odd = peers >= LEAST_PEERS && 2 * peers > group.len() && !port.is_switched_off;
+        let is_odd = peers >= MIN_PEERS && 2 * peers > group.len() && !port.is_switched_off;
         return is_odd.then(|| LinkDifference::DownBesidePeers { port: port.link.clone(), peers });
     }
     let seen = port.link.rate?;
     let faster: Vec<_> = up.filter_map(|peer| peer.link.rate).filter(|rate| *rate > seen).collect();
     let usual = faster.iter().copied().min()?;
-    (faster.len() >= LEAST_PEERS && 2 * faster.len() >= group.len())
+    (faster.len() >= MIN_PEERS && 2 * faster.len() >= group.len())
         .then(|| LinkDifference::SlowerThanPeers { port: port.link.clone(), seen, usual })
 }

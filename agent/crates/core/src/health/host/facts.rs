@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::nvme::Drive;
 use super::raid::{Array, ArrayState};
+use crate::health::WHOLE_NODE;
 
 // The names of counters and levels. They are stored.
 pub(super) const CORRECTED: &str = "corrected";
@@ -16,9 +17,6 @@ pub(super) const EXT4_ERRORS: &str = "ext4Errors";
 pub(super) const MISSING_MEMBERS: &str = "missingMembers";
 pub(super) const FAILED: &str = "failed";
 pub(super) const INACTIVE: &str = "inactive";
-
-/// Stands for the device in a finding that has none.
-pub(super) const WHOLE_HOST: &str = "";
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
@@ -111,7 +109,7 @@ impl HostFacts {
     /// and a level above 0.
     pub(super) fn levels(&self) -> Vec<(&str, &'static str, u64)> {
         let mut levels = Vec::new();
-        levels.extend(self.memory.map(|memory| (WHOLE_HOST, CORRUPTED, memory.corrupted_kib)));
+        levels.extend(self.memory.map(|memory| (WHOLE_NODE, CORRUPTED, memory.corrupted_kib)));
         for (name, controller) in &self.memory_controllers {
             levels.push((name, UNCORRECTED, controller.errors.uncorrected));
         }

@@ -4,7 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
-use super::facts::{HostFacts, MemorySize, Source, WHOLE_HOST};
+use super::facts::{HostFacts, MemorySize, Source};
+use crate::health::WHOLE_NODE;
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
@@ -98,9 +99,9 @@ impl LearnedHost {
         level > accepted.copied().unwrap_or(0)
     }
 
-    /// `agent accept`. `is_selected` picks devices by what findings call them, and `""` for the rest.
+    /// `agent accept`. `is_selected` picks devices by what findings call them, or [`WHOLE_NODE`].
     pub(crate) fn accept(&mut self, facts: &HostFacts, is_selected: impl Fn(&str) -> bool) {
-        if is_selected(WHOLE_HOST) {
+        if is_selected(WHOLE_NODE) {
             self.memory = None;
             self.this_boot.sources.clear();
         }

@@ -4,9 +4,9 @@ use std::cmp::Reverse;
 
 use super::facts::{
     CORRECTED, CORRUPTED, HostFacts, MemoryController, MemoryErrors, MemorySize, UNCORRECTED,
-    WHOLE_HOST,
 };
 use super::learned::LearnedHost;
+use crate::health::WHOLE_NODE;
 use crate::health::trends::Trends;
 use crate::model::check::Check;
 use crate::model::finding::{Action, Finding};
@@ -17,9 +17,9 @@ use crate::text;
 const CORRECTED_PER_HOUR: u64 = 100;
 
 /// What firmware keeps for itself changes with its version, by less than any server DIMM holds.
-const SMALLEST_LOSS_MIB: u64 = 4096;
+const MIN_LOSS_MIB: u64 = 4096;
 /// Some of what it keeps grows with the memory. One DIMM of 48 is still more than this share.
-const SMALLEST_LOSS_DIVISOR: u64 = 64;
+const MIN_LOSS_DIVISOR: u64 = 64;
 
 pub(super) fn findings(host: &HostFacts, learned: &LearnedHost, trends: &Trends) -> Vec<Finding> {
     let mut findings = Vec::new();
@@ -29,7 +29,7 @@ pub(super) fn findings(host: &HostFacts, learned: &LearnedHost, trends: &Trends)
         findings.extend(finding.map(|finding| finding.on(name)));
     }
     let Some(memory) = host.memory else { return findings };
-    if learned.is_unaccepted(WHOLE_HOST, CORRUPTED, memory.corrupted_kib) {
+    if learned.is_unaccepted(WHOLE_NODE, CORRUPTED, memory.corrupted_kib) {
         let kib = memory.corrupted_kib;
         let message = format!("the kernel has taken {kib} KiB of memory out of use after errors");
         findings.push(Finding::warning(Check::HostMemory, Action::Inspect, message));
@@ -78,9 +78,8 @@ fn worst_dimms(controller: &MemoryController, count: fn(&MemoryErrors) -> u64) -
 }
 
 fn shrunk(now: MemorySize, before: MemorySize) -> Option<Finding> {
-    let smallest_loss = SMALLEST_LOSS_MIB.max(before.mib / SMALLEST_LOSS_DIVISOR);
-    if now.is_installed != before.is_installed || before.mib.saturating_sub(now.mib) < smallest_loss
-    {
+    let min_loss = MIN_LOSS_MIB.max(before.mib / MIN_LOSS_DIVISOR);
+    if now.is_installed != before.is_installed || before.mib.saturating_sub(now.mib) < min_loss {
         return None;
     }
     let gib = |size: MemorySize| size.mib.saturating_add(512) / 1024;

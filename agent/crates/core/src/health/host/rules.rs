@@ -9,7 +9,7 @@ use crate::model::finding::{Action, Finding};
 
 pub fn findings(facts: &Facts) -> Vec<Finding> {
     let (host, learned) = (&facts.host, &facts.learned.host);
-    let mut findings = Vec::from_iter(facts.machine.low_disk());
+    let mut findings = Vec::from_iter(storage_rules::low_disk(&facts.machine));
     findings.extend(memory_rules::findings(host, learned, &facts.trends));
     findings.extend(storage_rules::findings(host, learned, &facts.trends));
     findings.extend(unreadable(host, learned));

@@ -8,6 +8,7 @@ use super::facts::{
 use super::learned::LearnedHost;
 use super::nvme::Drive;
 use super::raid::{Array, ArrayState};
+use crate::health::machine::Machine;
 use crate::health::trends::Trends;
 use crate::model::check::Check;
 use crate::model::finding::{Action, Finding};
@@ -15,16 +16,18 @@ use crate::text;
 
 /// A sync can wait a long time behind a job's checkpoint, or a freeze for a snapshot. Not this long.
 const WRITE_HUNG_AFTER: Duration = Duration::from_mins(5);
+/// Room for a job's journal and logs, many times over.
+const MIN_FREE_MIB: u64 = 100;
 
 pub(super) fn findings(host: &HostFacts, learned: &LearnedHost, trends: &Trends) -> Vec<Finding> {
     let mut findings = Vec::new();
-    findings.extend(host.drives.iter().filter_map(|drive| sick_drive(drive, learned, trends)));
+    findings.extend(host.drives.iter().filter_map(|drive| check_drive(drive, learned, trends)));
     if !host.unread.contains_key(&Source::Nvme) {
         let message = "an NVMe drive is gone; if this was intended, run `agent accept`";
         let gone = Finding::warning(Check::HostNvme, Action::Inspect, message);
         findings.extend(learned.missing_drives(host).map(|drive| gone.clone().on(&drive.device)));
     }
-    findings.extend(host.arrays.iter().filter_map(|array| sick_array(array, learned)));
+    findings.extend(host.arrays.iter().filter_map(|array| check_array(array, learned)));
     findings.extend(host.write_fault.as_ref().map(takes_no_writes));
     // The count stays on disk until a check of the filesystem, so its errors may be years old.
     for (device, &count) in &host.ext4_errors {
@@ -37,9 +40,15 @@ pub(super) fn findings(host: &HostFacts, learned: &LearnedHost, trends: &Trends)
     findings
 }
 
+pub(super) fn low_disk(machine: &Machine) -> Option<Finding> {
+    let free = machine.state_free_mib.filter(|free| *free < MIN_FREE_MIB)?;
+    let message = format!("{free} MiB is free under the state folder");
+    Some(Finding::warning(Check::HostDisk, Action::Inspect, message))
+}
+
 /// A failed drive fails the node only if something is known to depend on it. It may be unused, half
 /// of a mirror, or one pod's cloud volume.
-fn sick_drive(drive: &Drive, learned: &LearnedHost, trends: &Trends) -> Option<Finding> {
+fn check_drive(drive: &Drive, learned: &LearnedHost, trends: &Trends) -> Option<Finding> {
     let faults = drive.faults();
     let faults: Vec<_> =
         faults.filter(|fault| learned.is_unaccepted(&drive.device, fault.into(), 1)).collect();
@@ -62,7 +71,7 @@ fn sick_drive(drive: &Drive, learned: &LearnedHost, trends: &Trends) -> Option<F
     Some(finding.on(&drive.device))
 }
 
-fn sick_array(array: &Array, learned: &LearnedHost) -> Option<Finding> {
+fn check_array(array: &Array, learned: &LearnedHost) -> Option<Finding> {
     let is_unaccepted = |name, level| learned.is_unaccepted(&array.name, name, level);
     let warning = |message: &str| Finding::warning(Check::HostRaid, Action::Inspect, message);
     let finding = if is_unaccepted(FAILED, array.has_failed().into()) {

@@ -5,6 +5,7 @@ use serde::{Deserialize, Serialize};
 use super::codes::XID_RECOVERY_ACTION;
 use super::error::{ErrorCount, ErrorKind, LoggedError, Message};
 use super::stored;
+use crate::health::WHOLE_NODE;
 use crate::health::gpu::facts::GpuFacts;
 use crate::health::settings::HealthSettings;
 use crate::model::finding::Action;
@@ -118,9 +119,10 @@ impl ErrorCounts {
     }
 
     /// Forgets the errors of the devices that `is_selected` picks, and any missed records. An error
-    /// with no device is offered as the empty name.
+    /// with no device is offered as [`WHOLE_NODE`].
     pub(crate) fn forget(&mut self, is_selected: impl Fn(&str) -> bool) {
-        self.entries.retain(|entry| !is_selected(entry.error.device.as_deref().unwrap_or("")));
+        self.entries
+            .retain(|entry| !is_selected(entry.error.device.as_deref().unwrap_or(WHOLE_NODE)));
         self.missed = 0;
     }
 }

@@ -11,6 +11,7 @@ use super::error::{LoggedError, Message};
 use super::parse::{self, Record};
 use crate::health::settings::HealthSettings;
 use crate::model::finding::Severity;
+use crate::text::truncated;
 
 const LINES_BEFORE: usize = 20;
 const LINES_AFTER: usize = 40;
@@ -106,7 +107,7 @@ impl Excerpt {
         if self.is_in_arguments {
             return;
         }
-        let kept = text.get(..text.floor_char_boundary(MAX_TEXT_BYTES)).unwrap_or_default();
+        let kept = truncated(text, MAX_TEXT_BYTES);
         self.count += 1;
         let line = Arc::new(Line { sequence, micros, text: kept.to_owned() });
         let entry = Entry { number: self.count, line };

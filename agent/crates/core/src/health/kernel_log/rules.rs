@@ -29,7 +29,7 @@ pub fn findings(facts: &Facts, settings: &HealthSettings, expect: &Expect) -> Ve
 
     // Errors that share a check, a device and a code are one fault, and the worst speaks for it.
     let mut entries: Vec<_> =
-        errors.entries.iter().filter(|entry| counts(&entry.error, facts)).collect();
+        errors.entries.iter().filter(|entry| is_reported(&entry.error, facts)).collect();
     entries.sort_by_cached_key(|entry| entry.error.impact(settings).rank());
     for entry in entries {
         let finding = finding(entry, settings);
@@ -54,7 +54,7 @@ pub fn logged(fault: FaultKey, facts: &Facts, settings: &HealthSettings) -> Opti
     let entries = facts.kernel_log.errors.entries.iter().filter(|ErrorCount { error, .. }| {
         (error.device.as_deref(), error.kind.code()) == (fault.device, fault.code)
             && error.kind.check() == *fault.check
-            && counts(error, facts)
+            && is_reported(error, facts)
     });
     let severity = entries.clone().map(severity_of).min()?;
     let mut logged = Logged { position: LogPosition::default(), severity, is_caused_by_job: true };
@@ -69,7 +69,7 @@ pub fn logged(fault: FaultKey, facts: &Facts, settings: &HealthSettings) -> Opti
 }
 
 /// False for an error that other evidence supersedes, or whose device is not judged.
-fn counts(error: &LoggedError, facts: &Facts) -> bool {
+fn is_reported(error: &LoggedError, facts: &Facts) -> bool {
     let Some(rule) = error.kind.rule() else { return true };
     match rule.name {
         // The driver logs this beside the Xid, and one finding is enough.

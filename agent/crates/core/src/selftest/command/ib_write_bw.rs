@@ -1,10 +1,9 @@
 //! The format `ib_write_bw`: perftest's bandwidth table. A script may print several, for one port
 //! or for many.
 
-use std::collections::BTreeSet;
-
 use super::arguments::{self, is_device_name};
 use super::finished::Finished;
+use super::only;
 use crate::model::argv::Argv;
 use crate::selftest::result::{Outcome, TestResult};
 
@@ -68,12 +67,6 @@ fn fault(line: &str) -> Option<String> {
     }
     let is_down = line.starts_with("Port number") && line.ends_with("state is Down");
     is_down.then(|| format!("the port is down ({line})"))
-}
-
-/// The value that all of `values` have.
-fn only<T: Ord>(values: impl IntoIterator<Item = T>) -> Option<T> {
-    let mut distinct = BTreeSet::from_iter(values);
-    if distinct.len() == 1 { distinct.pop_first() } else { None }
 }
 
 /// The output of one process.

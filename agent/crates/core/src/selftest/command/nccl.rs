@@ -1,7 +1,7 @@
 //! The format `nccl`: the table that `all_reduce_perf` and the other programs of nccl-tests print.
 
-use super::cuda;
 use super::finished::Finished;
+use super::{cuda, only};
 use crate::health::pci::PciAddress;
 use crate::selftest::result::{Outcome, TestResult};
 use crate::selftest::subject::TestedGpu;
@@ -204,9 +204,5 @@ fn gpu_of_rank(word: &str, gpus: &[TestedGpu]) -> Option<PciAddress> {
     let id = word.strip_prefix('[')?.strip_suffix(']')?;
     let Some(bus) = id.strip_prefix("0x") else { return format!("{id}.0").parse().ok() };
     let bus = format!(":{bus}:");
-    let mut on_bus = gpus.iter().filter(|gpu| gpu.pci.to_string().contains(&bus));
-    match (on_bus.next(), on_bus.next()) {
-        (Some(gpu), None) => Some(gpu.pci),
-        _ => None,
-    }
+    only(gpus.iter().map(|gpu| gpu.pci).filter(|pci| pci.to_string().contains(&bus)))
 }

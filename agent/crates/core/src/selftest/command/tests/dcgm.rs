@@ -1,3 +1,5 @@
+//! The rules of the format `dcgm`.
+
 use serde_json::{Value, json};
 
 use crate::selftest::command::samples::{

@@ -1,3 +1,5 @@
+//! The rules of the format `exit`.
+
 use crate::selftest::command::Finished;
 use crate::selftest::command::merge::{MAX_MESSAGE, MAX_RESULTS};
 use crate::selftest::command::samples::{command, exited, outcomes};

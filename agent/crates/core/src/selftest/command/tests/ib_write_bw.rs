@@ -1,3 +1,5 @@
+//! The rules of the format `ib_write_bw`.
+
 use crate::selftest::command::Finished;
 use crate::selftest::command::samples::{IB_WRITE_BW, command, exited, outcomes};
 

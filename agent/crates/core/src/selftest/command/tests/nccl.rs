@@ -1,3 +1,5 @@
+//! The rules of the format `nccl`.
+
 use crate::selftest::command::samples::{GPU_0, GPU_1, NCCL, OLD_NCCL, command, outcomes};
 
 #[test]
