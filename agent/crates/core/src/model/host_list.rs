@@ -4,8 +4,10 @@ use std::str::FromStr;
 
 use super::names::Name;
 
-/// As many nodes as one Rollout may select. A slip in a range must not fill the memory.
+/// As many nodes as one Rollout may select. A typo in a range must not fill the memory.
 pub const MAX_HOSTS: usize = 10_000;
+/// No name has room for more digits, and `format!` panics at a width above 65,535.
+const MAX_DIGITS: usize = 253;
 
 /// The names that a host list stands for, in its order. A plain name is a list of one.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -58,7 +60,7 @@ fn numbers(ranges: &str) -> Result<Vec<String>, String> {
         let width = first.len();
         let bounds = first.parse::<u32>().ok().zip(last.parse::<u32>().ok());
         let (first, last) = bounds
-            .filter(|(first, last)| first <= last)
+            .filter(|(first, last)| first <= last && width <= MAX_DIGITS)
             .ok_or_else(|| format!("`{range}` is not a number, or a rising range such as 01-32"))?;
         numbers
             .extend((first..=last).take(MAX_HOSTS + 1).map(|number| format!("{number:0width$}")));
@@ -94,7 +96,12 @@ mod tests {
     }
 
     #[test]
-    fn a_slip_is_refused_and_never_stands_for_other_hosts() {
+    fn a_number_too_wide_for_any_name_is_refused() {
+        assert!(format!("n[{}1]", "0".repeat(70_000)).parse::<HostList>().is_err());
+    }
+
+    #[test]
+    fn a_typo_is_refused_and_never_stands_for_other_hosts() {
         let huge = ["n[1-4000000000]", "n[1-200]x[1-200]", "n[1-9000],m[1-9000]"];
         for list in
             ["", "a,", "n[", "n]", "n[]", "n[3-1]", "n[a-c]", "n[[1]]", "../a"].iter().chain(&huge)
