@@ -20,15 +20,17 @@ use nodekeeper_core::job::wait::WaitReason;
 use nodekeeper_core::model::document::Source;
 use nodekeeper_core::model::names::Name;
 use nodekeeper_core::model::package::{IfKilled, Stage};
-use nodekeeper_core::model::rollout::{Rollout, parse_rollouts};
+use nodekeeper_core::model::rollout::Rollout;
+use nodekeeper_core::model::rollout_file::parse_rollouts;
 use nodekeeper_core::model::time::{BootId, Now, Uptime};
 use serde_json::json;
+use strum::VariantArray;
 
 const GPUS: u8 = 8;
 const ATTEMPTS: u32 = 2;
 
 /// A failure that is injected just after a write to the journal.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, VariantArray)]
 enum Mishap {
     DaemonKilledBeforeActing,
     DaemonKilledAfterActing,
@@ -41,18 +43,6 @@ enum Mishap {
     GpuLost,
     Abort,
 }
-
-const MISHAPS: [Mishap; 9] = [
-    Mishap::DaemonKilledBeforeActing,
-    Mishap::DaemonKilledAfterActing,
-    Mishap::StepKilled,
-    Mishap::StepFails,
-    Mishap::PowerCutBeforeActing,
-    Mishap::PowerCut,
-    Mishap::Shutdown,
-    Mishap::GpuLost,
-    Mishap::Abort,
-];
 
 type StageKey = (Vec<Name>, Stage);
 
@@ -424,7 +414,9 @@ fn every_mishap_at_every_write_keeps_the_promises() {
     for seed in 0..6 {
         let (rollout, writes, reboots) = scenario(seed);
         let holds = rollout.packages.iter().any(|package| package.if_killed == IfKilled::Hold);
-        for (at, mishap) in (0..writes).flat_map(|at| MISHAPS.map(|mishap| (at, mishap))) {
+        for (at, mishap) in
+            (0..writes).flat_map(|at| Mishap::VARIANTS.iter().map(move |one| (at, *one)))
+        {
             println!("seed {seed}: {mishap:?} at write {at}");
             let mut node = Node::given(&rollout);
             node.run(|write| (write == at).then_some(mishap));
@@ -443,7 +435,7 @@ fn many_mishaps_together_keep_the_promises() {
         let mut rng = Rng::with_seed(seed);
         let mut node = Node::given(&rollout);
         node.run(|write| {
-            let mishap = rng.choice(MISHAPS);
+            let mishap = rng.choice(Mishap::VARIANTS).copied();
             if write < 3 * writes && rng.u8(..4) == 0 { mishap } else { None }
         });
         node.assert_done(&rollout, reboots);

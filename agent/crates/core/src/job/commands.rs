@@ -211,31 +211,28 @@ pub fn reboot(
     reason: Option<String>,
     settings: &MaintenanceSettings,
 ) -> Result<Transition, CommandError> {
-    if let Some(reason) = reason {
-        require_enabled(settings)?;
-        if let Some(job) = journal.job.as_ref().filter(|job| job.may_be_stuck()) {
-            return reboot_in(job, &reason);
-        }
-        return Ok(Transition::RequestReboot { reason });
-    } else if let Some(task) = journal.job.as_ref().and_then(Job::requested_reboot) {
-        return if task.asked_for_reboot() {
-            Err(unable(REBOOT_HAS_BEGUN))
-        } else {
-            Ok(Transition::CancelRebootInJob)
-        };
-    } else if journal
-        .job
-        .as_ref()
-        .is_some_and(|job| job.kind() == JobKind::Reboot && job.has_begun())
-    {
-        return Err(unable(REBOOT_HAS_BEGUN));
-    } else if journal.requests.reboot.is_none() {
-        return Err(unable("nobody has asked for a reboot"));
+    let Some(reason) = reason else { return cancel_reboot(journal) };
+    require_enabled(settings)?;
+    match journal.job.as_ref().filter(|job| job.may_be_stuck()) {
+        Some(job) => reboot_in(job, &reason),
+        None => Ok(Transition::RequestReboot { reason }),
     }
-    Ok(Transition::CancelReboot)
 }
 
-/// A reboot that waited behind a job that is stuck would wait for ever.
+fn cancel_reboot(journal: &Journal) -> Result<Transition, CommandError> {
+    let job = journal.job.as_ref();
+    match job.and_then(Job::requested_reboot) {
+        Some(task) if task.asked_for_reboot() => Err(unable(REBOOT_HAS_BEGUN)),
+        Some(_) => Ok(Transition::CancelRebootInJob),
+        None if job.is_some_and(|job| job.kind() == JobKind::Reboot && job.has_begun()) => {
+            Err(unable(REBOOT_HAS_BEGUN))
+        }
+        None if journal.requests.reboot.is_none() => Err(unable("nobody has asked for a reboot")),
+        None => Ok(Transition::CancelReboot),
+    }
+}
+
+/// Puts a reboot into a job that is stuck, since one that was queued behind it would never run.
 pub fn reboot_in(job: &Job, reason: &str) -> Result<Transition, CommandError> {
     let rollout = &job.rollout;
     if job.running.is_some() {

@@ -10,6 +10,7 @@ use super::journal::{
     Work,
 };
 use super::quarantine_state::QuarantineState;
+use super::replan::JOURNAL_LOST;
 use super::requests::{NodeRequest, NodeRequests};
 use super::transition::Transition;
 use super::view::State;
@@ -143,8 +144,8 @@ impl Event {
                 );
             }
             Transition::JournalLost { rollout, .. } => {
-                let message = "the journal was lost in the middle of this job";
-                return Some(Self { failed: true, ..Self::new(at, rollout.name.clone(), message) });
+                let event = Self::new(at, rollout.name.clone(), JOURNAL_LOST);
+                return Some(Self { failed: true, ..event });
             }
             Transition::Hold(hold) => {
                 let message = hold.as_ref().map_or_else(|| "ended".into(), ToString::to_string);

@@ -21,6 +21,7 @@ mod progress;
 pub mod quarantine;
 pub mod quarantine_state;
 mod queue;
+mod replan;
 pub mod requests;
 pub mod secrets;
 pub mod self_tests;

@@ -81,8 +81,7 @@ fn requirements(
 
 fn of_stage(local: &LocalState, job: &Job, task: &Task) -> Option<Vec<Requirement>> {
     let target = job.target(task.packages.first()?)?;
-    let package = local.package(target.revision, &target.name)?;
-    let package = package.filled(local.content(target.content));
+    let package = local.package_in_job(job, target)?;
     let stage = package.stages.get(task.stage)?;
     let has_own_path = package.env.keys().any(|name| &**name == "PATH");
     // `run` may install what `check` needs.

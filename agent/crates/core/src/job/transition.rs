@@ -3,15 +3,15 @@
 use std::sync::Arc;
 
 use super::journal::{
-    Baseline, DrainOwnership, Ending, Failure, FailureReason, Grant, GrantState, Job, Journal,
-    LocalState, QueueEntry, Revision, Work,
+    Baseline, DrainOwnership, Ending, Failure, Grant, GrantState, Job, Journal, LocalState,
+    QueueEntry, Revision, Work,
 };
 use super::observation::Discovery;
 use super::quarantine_state::QuarantineState;
 use super::requests::{NodeRequests, RebootCommand};
 use super::self_tests::Asked;
 use super::slot_state::SlotState;
-use super::{ending, plan, progress, queue};
+use super::{ending, progress, queue, replan};
 use crate::health::inventory::Inventory;
 use crate::model::author::Author;
 use crate::model::hold::Hold;
@@ -125,6 +125,11 @@ impl Transition {
         matches!(self, Self::Start | Self::TakeSlot(_))
     }
 
+    /// Whether this starts a task of `job` other than `verify`, which only looks at the node.
+    pub fn starts_step(&self, job: &Job) -> bool {
+        *self == Self::Start && job.current().is_some_and(|task| task.work != Work::Verify)
+    }
+
     /// The self-test whose result this records.
     pub fn self_test(&self) -> Option<&Run> {
         match self {
@@ -176,7 +181,7 @@ impl Transition {
             }
             Self::UndoStart => advance(journal, now, progress::undo_start),
             Self::Complete => advance(journal, now, progress::complete),
-            Self::Found(discovery) => record_discovery(local, discovery, now),
+            Self::Found(discovery) => replan::record_discovery(local, discovery, now),
             Self::SelfTested(run) => {
                 record_self_test(journal, run, true, boot, now);
                 advance(journal, now, |job| progress::self_tested(job, &run.report));
@@ -237,12 +242,12 @@ impl Transition {
             }
             Self::AbandonRequest(number, _) => {
                 journal.retry_request = Some(*number);
-                give_up_failed_job(local, now);
+                replan::give_up_failed_job(local, now);
             }
             Self::JournalLost { rollout, grant, retry_request } => {
                 journal.grant = Some(Grant::new(*grant, GrantState::Claimed));
                 journal.retry_request = *retry_request;
-                fail_lost_job(local, rollout, boot, now);
+                replan::fail_lost_job(local, rollout, boot, now);
             }
         }
         let journal = &mut local.journal;
@@ -303,89 +308,4 @@ fn requeue(journal: &mut Journal) {
         after_failure_of: None,
     };
     journal.queue.insert(0, entry);
-}
-
-fn record_discovery(local: &mut LocalState, discovery: &Discovery, now: Now) {
-    let Some(mut job) = local.journal.job.take() else { return };
-    let packages = job.current().map(|task| task.packages.clone()).unwrap_or_default();
-    let step = job.running.take();
-    job.targets.retain_mut(|target| {
-        if !packages.contains(&target.name) {
-            return true;
-        }
-        match discovery {
-            Discovery::Content(content) => {
-                target.content = step;
-                if let Some(step) = step {
-                    local.contents.insert(step, Arc::clone(content));
-                }
-            }
-            Discovery::Needed(true) => target.needed = true,
-            Discovery::Needed(false) => {
-                ending::settle(&mut local.journal, &job.rollout, target, now.wall);
-                return false;
-            }
-        }
-        true
-    });
-    local.journal.job = Some(job.clone());
-    plan_again(local, &job, now);
-}
-
-/// The new plan keeps the old job's boot id, so that a boot which has not been noticed yet still is.
-fn plan_again(local: &mut LocalState, old: &Job, now: Now) {
-    let Some(rollout) = local.documents.get(&old.revision) else { return };
-    let mut job = Job {
-        unexpected_boots: old.unexpected_boots,
-        halt: old.halt.clone(),
-        forbids_interrupt: old.forbids_interrupt,
-        ..plan::job(local, rollout, old.revision, &old.boot, now)
-    };
-    let is_forbidden = job.forbids_interrupt && job.will_interrupt();
-    if !job.has_begun() && is_forbidden {
-        local.journal.job = None;
-        ending::end_revision(&mut local.journal, job.revision, Ending::Refused);
-    } else if !job.has_begun() && job.targets.is_empty() {
-        local.journal.job = None;
-        ending::complete_revision(local, job.revision);
-    } else {
-        if is_forbidden {
-            let detail = "the job needs an interrupt that was not allowed; `agent retry` allows it";
-            job.halt = Some(Failure::new(FailureReason::Aborted, detail));
-            job.forbids_interrupt = false;
-        }
-        local.journal.job = Some(job);
-    }
-}
-
-/// Lets a job with no packages take over the failed one, whose unfinished packages stay unsettled.
-/// A job that has not begun has left nothing to verify, and is dropped.
-fn give_up_failed_job(local: &mut LocalState, now: Now) {
-    let failed = local.journal.failed_job().filter(|job| job.running.is_none());
-    let Some(failed) = failed else { return };
-    if !failed.has_begun() {
-        return ending::abandon_job(&mut local.journal, now.wall);
-    }
-    let (rollout, boot) =
-        (Rollout::empty(failed.rollout.clone(), failed.verify), failed.boot.clone());
-    let revision = queue::enqueue(local, rollout.clone(), true, None);
-    let job = plan::job(local, &rollout, revision, &boot, now);
-    Transition::Begin(job.into()).apply(local, &boot, now);
-    local.journal.coordinated.insert(revision);
-}
-
-/// Recreates the job as begun and failed. Starting it over would reboot a diskless node for ever.
-fn fail_lost_job(local: &mut LocalState, rollout: &Rollout, boot: &BootId, now: Now) {
-    let revision = queue::enqueue(local, rollout.clone(), true, None);
-    let job = Job {
-        baseline: Some(Baseline { since: now.wall, hardware: Inventory::default() }),
-        halt: Some(Failure::new(
-            FailureReason::Killed,
-            "the journal was lost in the middle of this job",
-        )),
-        ..plan::job(local, rollout, revision, boot, now)
-    };
-    local.journal.queue.retain(|entry| entry.revision != revision);
-    local.journal.coordinated.insert(revision);
-    local.journal.job = Some(job);
 }

@@ -26,6 +26,7 @@ pub mod power_cycle;
 pub mod quarantine;
 pub mod revision;
 pub mod rollout;
+pub mod rollout_file;
 pub mod rollout_status;
 pub mod selection;
 pub mod self_test;

@@ -3,13 +3,12 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::author::Author;
-use super::check::Check;
-use super::done::Presence;
-use super::wait::WaitCode;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::author::Author;
+use super::check::Check;
+use super::done::Presence;
 use super::fault_summary::FaultSummary;
 use super::finding::{Finding, Verdict};
 use super::hold::Hold;
@@ -20,6 +19,7 @@ use super::power_cycle::PowerCycle;
 use super::quarantine::Decisions;
 use super::self_test::{SelfTestRequest, SelfTestStatus};
 use super::time::Moment;
+use super::wait::WaitCode;
 
 /// On a NodeState, `true` makes it stand for a host with no Node. Its other labels are the host's.
 pub const BARE_METAL_LABEL: &str = "nodekeeper.dev/bare-metal";

@@ -87,8 +87,7 @@ fn add(entry: &mut Entry, fault: &Fault) {
 }
 
 fn clipped(text: &str) -> String {
-    let fits = |(at, c): &(usize, char)| at + c.len_utf8() <= MAX_TEXT;
-    text.char_indices().take_while(fits).map(|(_, c)| c).collect()
+    text.split_at(text.floor_char_boundary(MAX_TEXT)).0.to_owned()
 }
 
 fn omitted(entries: &[Entry]) -> Option<Omitted> {

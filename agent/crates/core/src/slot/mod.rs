@@ -7,6 +7,7 @@
 //! | [`standalone`] | the slot of a node on its own |
 //! | [`kubernetes`], [`report`] | the agent's half of the slot protocol, and the status that it writes |
 //! | [`fault_report`] | the summary of the fault record in that status |
+//! | [`events`] | which changes of that status get a Kubernetes Event |
 //! | [`pruned`] | what the agent has reported, when an older CRD drops a part of it |
 //! | [`fleet_lock`] | the slot from a FleetLock server |
 //! | [`slurm_node`], [`slurm`] | how Slurm shows a node, and what to tell Slurm |

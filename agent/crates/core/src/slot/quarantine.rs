@@ -121,8 +121,8 @@ fn cause_to_end(journal: &Journal, facts: &Facts) -> Option<&'static str> {
     } else if state.is_for_self_test && journal.self_tests.last_result() == Some(Outcome::Passed) {
         Some("the node has passed a self-test")
     } else if state.is_refused && state.begun_in.as_ref() == Some(facts.boot) {
-        // Or one bad probe would leave the whole fleet in line for a quarantine. After a boot, though,
-        // the fault may only be hidden.
+        // A refused quarantine ends with its fault, so that one bad probe does not leave the whole
+        // fleet waiting for room under the cap. That holds only within a boot, which may hide a fault.
         Some("the fault has cleared while the fleet's cap had no room")
     } else {
         None
@@ -141,7 +141,7 @@ fn is_job_running(journal: &Journal) -> bool {
     journal.job.as_ref().is_some_and(|job| job.has_begun() && job.failure().is_none())
 }
 
-/// The whole-system simulation has no links, and its flushes take no time.
+/// These cases are beyond the whole-system simulation, which has no links and flushes at once.
 #[cfg(test)]
 mod tests {
     use serde_json::json;

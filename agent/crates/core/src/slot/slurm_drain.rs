@@ -6,7 +6,7 @@ use super::slurm::{self, DesiredState, Purpose};
 use super::slurm_node::{PowerFlag, SlurmNode};
 use super::slurm_request::{SlurmReply, SlurmRequest};
 use crate::health::summary::Health;
-use crate::job::journal::{DrainOwnership, Job, Journal, Work};
+use crate::job::journal::{DrainOwnership, Job, Journal};
 use crate::job::transition::Transition;
 use crate::job::wait::WaitReason;
 
@@ -21,11 +21,6 @@ pub fn needs_empty_node(journal: &Journal, transition: &Transition) -> bool {
         Transition::Start => task.needs_drain(),
         _ => false,
     })
-}
-
-/// Whether this move launches a process, which a reboot or a loss of power would cut short.
-pub fn starts_step(job: &Job, transition: &Transition) -> bool {
-    *transition == Transition::Start && job.current().is_some_and(|task| task.work != Work::Verify)
 }
 
 /// Whether Slurm's answer to a drain, if there is one yet, shows the node drained and empty, and

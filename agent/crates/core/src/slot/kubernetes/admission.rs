@@ -32,7 +32,7 @@ pub fn admit(
     }
     let Some(job) = &local.journal.job else { return Admission::Allowed };
     let Some(task) = job.current() else { return Admission::Allowed };
-    let starts_step = *transition == Transition::Start && task.work != Work::Verify;
+    let starts_step = transition.starts_step(job);
     if !starts_step && !matches!(transition, Transition::TakeSlot(_)) {
         return Admission::Allowed;
     }

@@ -5,9 +5,10 @@ use std::time::Duration;
 use super::draft::{new_request, set_wait};
 use super::facts::{Facts, Sentinel};
 use super::repair::{
-    Repair, consider_repair, faulty_parts, needing_inspection, repairable, suppress_faults,
+    consider_repair, faulty_parts, needing_inspection, repairable, suppress_faults,
 };
 use super::sentinel::consider_sentinel;
+use super::settings::Repair;
 use crate::job::commands;
 use crate::job::journal::{FailureReason, Job, Journal, LocalState};
 use crate::job::requests::{BegunRequest, NodeRequest, NodeRequests, Trigger};

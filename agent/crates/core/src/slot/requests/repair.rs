@@ -1,55 +1,19 @@
 //! Decides whether a fault gets a GPU reset or a reboot, or needs an operator.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::num::NonZeroU32;
-
-use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
 
 use super::draft::{new_request, set_wait};
 use super::facts::Facts;
+use super::settings::Repair;
 use crate::health::faults::occurrences::Occurrences;
 use crate::health::faults::parts::Parts;
 use crate::health::pci::PciAddress;
 use crate::job::journal::Journal;
 use crate::job::requests::{NodeRequest, NodeRequests, Trigger};
-use crate::model::argv::Argv;
 use crate::model::finding::{Action, Finding, Severity};
 use crate::model::package::Stage;
-use crate::model::period::Period;
 use crate::model::time::BootId;
 use crate::text::{self, brief, count};
-
-/// As `repair.resetCommand`, this stands for the built-in reset, which clears the way for it.
-const RESET_COMMAND: [&str; 3] = ["nvidia-smi", "--gpu-reset", "-i"];
-
-/// The `repair` section of the config.
-#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
-#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
-pub struct Repair {
-    pub enabled: bool,
-    pub max_repairs: NonZeroU32,
-    pub within: Period,
-    /// The GPUs' PCI addresses are appended to this command, joined by commas.
-    pub reset_command: Argv,
-}
-
-impl Default for Repair {
-    fn default() -> Self {
-        Self {
-            enabled: false,
-            max_repairs: NonZeroU32::MIN.saturating_add(1),
-            within: Period::minutes(72 * 60),
-            reset_command: Argv::of(&RESET_COMMAND),
-        }
-    }
-}
-
-impl Repair {
-    pub fn has_built_in_reset(&self) -> bool {
-        self.reset_command.words() == RESET_COMMAND
-    }
-}
 
 /// The repair to request, if there is a fault. The error says why an operator is needed instead.
 pub(super) fn consider_repair(
@@ -70,7 +34,7 @@ pub(super) fn consider_repair(
     }
     let faults = repairable(findings);
     let Some(first) = faults.first() else { return Ok(None) };
-    let Some(fault) = faults.iter().find(|fault| !contains(&requests.suppressed, fault)) else {
+    let Some(fault) = faults.iter().find(|fault| !fault.is_among(&requests.suppressed)) else {
         return Err(format!(
             "{} appeared during boot or maintenance, so it is not repaired",
             first.subject()
@@ -100,8 +64,7 @@ pub(super) fn consider_repair(
     }
     // The numbers in a message change, and that must not make a new job.
     let is_unchanged = |open: &NodeRequest| {
-        open.faults.len() == faults.len()
-            && faults.iter().all(|fault| contains(&open.faults, fault))
+        open.faults.len() == faults.len() && faults.iter().all(|fault| fault.is_among(&open.faults))
     };
     let mut request = open.filter(is_unchanged).unwrap_or_else(|| NodeRequest {
         faults: faults.iter().copied().cloned().collect(),
@@ -159,7 +122,7 @@ pub(super) fn suppress_faults(
         _ => &[],
     };
     for fault in faults() {
-        if !contains(&requests.suppressed, fault) && !contains(being_repaired, fault) {
+        if !fault.is_among(&requests.suppressed) && !fault.is_among(being_repaired) {
             requests.suppressed.push(fault.clone());
         }
     }
@@ -194,10 +157,6 @@ pub(super) fn needing_inspection(findings: &[Finding]) -> Option<&Finding> {
     let has_cause = !repairable(findings).is_empty();
     let is_symptom = |fault: &Finding| has_cause && fault.check.is_symptom_of_dead_device();
     fatal(findings).find(|fault| fault.action == Action::Inspect && !is_symptom(fault))
-}
-
-fn contains(faults: &[Finding], wanted: &Finding) -> bool {
-    faults.iter().any(|fault| fault.is_same_fault(wanted))
 }
 
 /// The repair whose GPU reset has run in this boot, and is waiting to be verified.
