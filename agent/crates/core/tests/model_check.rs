@@ -31,6 +31,7 @@ use stateright::{Checker, Model, Property};
 
 const NAMES: [&str; 2] = ["a", "b"];
 const BUDGET_HOLDS: &str = "at most one node is out of service";
+const ROLLOUT_ENDS: &str = "the rollout ends";
 
 /// A stored object, and the second controller's copy of it if that has frozen.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Hash)]
@@ -407,7 +408,7 @@ impl Model for Protocol {
                     world.is_done() || world.faults.taints % 2 == 1 || can_move()
                 },
             ),
-            Property::sometimes("the rollout ends", |_, world: &World| world.is_done()),
+            Property::sometimes(ROLLOUT_ENDS, |_, world: &World| world.is_done()),
         ]
     }
 }
@@ -416,7 +417,7 @@ fn assert_holds(faults: Faults) {
     let checker = Protocol::new(faults, Without::Nothing).checker().threads(2).spawn_bfs().join();
     println!("{faults:?}: {} states", checker.unique_state_count());
     if let Some((name, path)) =
-        checker.discoveries().into_iter().find(|(name, _)| *name != "the rollout ends")
+        checker.discoveries().into_iter().find(|(name, _)| *name != ROLLOUT_ENDS)
     {
         panic!("not true that {name}: {:#?}", path.into_actions());
     }

@@ -127,12 +127,7 @@ impl Controller {
         for InFlight { write, target: (kind, name), owner, read } in arrived {
             let is_lost = rng.u8(..32) == 0;
             if !is_lost && cache::version(api, kind, &name) == read {
-                match write {
-                    Write::Revision { change, .. } => {
-                        land_revision(&name, owner, change, api, trace);
-                    }
-                    write => land(write, api, trace),
-                }
+                land(write, &name, owner, api, trace);
                 cache.read(api, kind, &name);
             }
             if matches!(kind, Kind::Node | Kind::NodeState) {
@@ -292,7 +287,8 @@ fn land_revision(
     }
 }
 
-fn land(write: Write, api: &mut Api, trace: &mut Trace) {
+/// `name` and `owner` are as in [`InFlight`], and only a revision needs them.
+fn land(write: Write, name: &str, owner: Version, api: &mut Api, trace: &mut Trace) {
     const WHO: &str = "controller";
     match write {
         Write::Ledger(ledger) => {
@@ -346,7 +342,7 @@ fn land(write: Write, api: &mut Api, trace: &mut Trace) {
             api.nodes.edit(&node, |node| node.hardware = Some(Verdict::Unknown));
         }
         Write::NoCondition { node } => api.nodes.edit(&node, |node| node.hardware = None),
-        Write::Revision { .. } => unreachable!("it has a function of its own"),
+        Write::Revision { change, .. } => land_revision(name, owner, change, api, trace),
         Write::Forget { node } => {
             trace.note(WHO, format_args!("deletes the NodeState {node}"));
             api.states.delete(&node);

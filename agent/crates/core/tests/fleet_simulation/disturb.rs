@@ -60,7 +60,7 @@ pub fn apply(world: &mut World, target: Target, disturbance: Disturbance) {
             if host.command(now, trace, |journal| {
                 call_off.map_or_else(|| commands::abort(journal), Ok)
             }) {
-                trace.events.push(Event::LetOff { host: host.name() });
+                trace.events.push(Event::AcceptedOrAborted { host: host.name() });
             }
         }
         Disturbance::Reboot => world.reboot(host),

@@ -39,7 +39,8 @@ pub enum Event {
     Promoted {
         rollout: RolloutName,
     },
-    /// A controller that has seen every object plans to take these nodes out on their own word.
+    /// A controller that has seen every object plans to taint these nodes, or to cordon
+    /// them for their own quarantine.
     PlannedToTakeOut {
         hosts: Vec<String>,
     },
@@ -128,7 +129,7 @@ pub enum Event {
         sources: &'static [Source],
     },
     /// An operator has run `agent accept` or `agent abort`.
-    LetOff {
+    AcceptedOrAborted {
         host: HostName,
     },
     RebootAsked {

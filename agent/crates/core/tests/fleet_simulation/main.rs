@@ -1,8 +1,9 @@
 //! Runs the whole system on virtual time: the real planner, the agent's protocol, its coordinators
 //! and its lifecycle, on several nodes, over a model of the API server.
 //!
-//! A seed draws a [`Scenario`] of disturbances. The [`promises`], and those on [`quarantines`],
-//! [`self_tests`], [`power_cycles`] and [`revisions`], are checked after every step.
+//! A seed draws a [`Scenario`] of disturbances. The [`promises`] on [`budgets`], [`jobs`],
+//! [`documents`], [`quarantines`], [`self_tests`], [`power_cycles`] and [`revisions`] are checked after
+//! every step.
 //! Once the disturbances have stopped, an [`operator`] who goes only by each reason's code must be
 //! able to bring every node back to service. `docs/contribute/long-runs.md` says how to run more
 //! seeds, or one.
@@ -21,15 +22,18 @@
 
 mod api;
 mod bmc;
+mod budgets;
 mod cache;
 mod cases;
 mod controller;
 mod disturb;
+mod documents;
 mod driver_upgrade;
 mod engine;
 mod event;
 mod gpus;
 mod host;
+mod jobs;
 mod kubelet;
 mod link;
 mod machine;
@@ -45,6 +49,7 @@ mod run;
 mod scenario;
 mod self_tests;
 mod time;
+mod violation;
 mod world;
 
 use std::fmt::Write;
@@ -53,8 +58,8 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::thread;
 
 use self::event::Trace;
-use self::promises::Violation;
 use self::scenario::Scenario;
+use self::violation::Violation;
 
 const QUICK_SEEDS: u64 = 300;
 

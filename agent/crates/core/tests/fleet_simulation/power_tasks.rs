@@ -78,15 +78,11 @@ impl PowerTask {
                     (Step::End(CycleState::Done), COMMAND_TAKES)
                 } else {
                     bmc.ask_for_off(now);
-                    let is_lost = bmc.has(BmcTrouble::LosesReply, now);
-                    (
-                        if is_lost {
-                            Step::End(CycleState::MayBeOff)
-                        } else {
-                            Step::AwaitOff { until }
-                        },
-                        0,
-                    )
+                    if bmc.has(BmcTrouble::LosesReply, now) {
+                        (Step::End(CycleState::MayBeOff), 0)
+                    } else {
+                        (Step::AwaitOff { until }, 0)
+                    }
                 }
             }
         };

@@ -17,8 +17,8 @@ use crate::host::Host;
 use crate::kubelet::has_taint;
 use crate::link;
 use crate::machine::Xid;
-use crate::promises::Violation;
 use crate::time::{MINUTE, Seconds};
+use crate::violation::Violation;
 use crate::world::World;
 
 /// The controller's default cap, for a fleet of this size.
@@ -233,9 +233,11 @@ impl HostRecord {
             let is_on_node = one.is_in(&world.api.decisions_on_node(name));
             one.binds_controller |= is_on_node;
             one.may_be_refused = is_automatic && !is_on_node && (one.may_be_refused || is_full);
-            let is_excused =
-                is_automatic && is_refused && is_full && out_on_own_word(world).count() >= CAP;
-            let is_ignored = is_in_service && !is_excused && all_works_for(host, world);
+            let is_held_back_by_cap = is_automatic
+                && is_refused
+                && is_full
+                && taken_out_automatically(world).count() >= CAP;
+            let is_ignored = is_in_service && !is_held_back_by_cap && all_works_for(host, world);
             one.ignored_since = is_ignored.then(|| one.ignored_since.unwrap_or(now));
             if one.ignored_since.is_some_and(|since| now > since + TAKES_EFFECT_WITHIN) {
                 return Err(Violation::QuarantineIgnored(name));
@@ -253,7 +255,7 @@ impl InForce {
 
 /// The Nodes that are tainted, or cordoned for their own quarantine, and that no operator has
 /// quarantined.
-fn out_on_own_word<'w>(world: &'w World) -> impl Iterator<Item = HostName> + 'w {
+fn taken_out_automatically<'w>(world: &'w World) -> impl Iterator<Item = HostName> + 'w {
     world.hosts.iter().map(Host::name).filter(|host| {
         let latest = world.api.decisions(host);
         let is_tainted =
@@ -266,7 +268,7 @@ fn out_on_own_word<'w>(world: &'w World) -> impl Iterator<Item = HostName> + 'w 
 
 /// A controller whose view is current takes no node out beyond the cap, whatever came before.
 fn check_plan(planned: &[String], world: &World) -> Result<(), Violation> {
-    let mut out: Vec<_> = out_on_own_word(world).collect();
+    let mut out: Vec<_> = taken_out_automatically(world).collect();
     let already = out.len();
     for host in planned.iter().map(|host| world.host(host).name()) {
         if !out.contains(&host) && !world.api.decisions(host).has(Source::Operator) {

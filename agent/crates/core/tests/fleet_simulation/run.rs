@@ -16,9 +16,10 @@ use crate::host::Host;
 use crate::kubelet::{STARTUP_TAINT, has_taint};
 use crate::manifests::{self, ExtraLimits, Manifest};
 use crate::operator::Operator;
-use crate::promises::{Promises, Violation};
+use crate::promises::Promises;
 use crate::scenario::{LAST_DISTURBANCE, Scenario};
 use crate::time::{MINUTE, Seconds};
+use crate::violation::Violation;
 use crate::world::World;
 
 const HOSTS: [(&str, &str); 4] = [("a", "east"), ("b", "east"), ("c", "west"), ("d", "west")];

@@ -34,10 +34,10 @@ struct HostRecord {
     /// The document whose job has failed its self-test, until an operator does something.
     failed_in: Option<Arc<Rollout>>,
     /// An operator has accepted the host, or called its self-test off, since its last step.
-    is_let_off: bool,
+    is_waived: bool,
     /// The UID of the Node, while it has the start-up taint.
     new_node: Option<String>,
-    has_ever_passed_or_been_let_off: bool,
+    has_ever_passed_or_been_waived: bool,
 }
 
 #[derive(Default)]
@@ -58,7 +58,7 @@ impl SelfTests {
             Event::Changing { host, document, task, .. } => {
                 let record = self.record(host);
                 if task.work != Work::SelfTest && !task.is_requested_reboot() {
-                    (record.since_last_change, record.is_let_off) = (None, false);
+                    (record.since_last_change, record.is_waived) = (None, false);
                 } else if task.work == Work::SelfTest
                     && record.failed_in.as_ref().is_some_and(|failed| is_repeat(failed, document))
                 {
@@ -70,7 +70,7 @@ impl SelfTests {
                 let record = self.record(host);
                 record.since_last_change =
                     Some(*result).max(record.since_last_change.filter(|_| job.is_none()));
-                record.has_ever_passed_or_been_let_off |= *result == Outcome::Passed;
+                record.has_ever_passed_or_been_waived |= *result == Outcome::Passed;
                 let has_failed = *result == Outcome::Failed;
                 record.failed_in = job.clone().filter(|_| has_failed);
                 if has_failed
@@ -83,15 +83,15 @@ impl SelfTests {
                 let record = self.record(host);
                 let is_proven = match (record.since_last_change, kind) {
                     (Some(Outcome::Passed), _) | (Some(Outcome::Failed), JobKind::Repair) => true,
-                    _ => record.is_let_off,
+                    _ => record.is_waived,
                 };
                 if !is_proven && !kind.is_self_test() {
                     return Err(SelfTestViolation::Unproven(host));
                 }
             }
-            Event::LetOff { host } | Event::ReleasedByOperator { host, .. } => {
+            Event::AcceptedOrAborted { host } | Event::ReleasedByOperator { host, .. } => {
                 let record = self.record(host);
-                (record.is_let_off, record.has_ever_passed_or_been_let_off) = (true, true);
+                (record.is_waived, record.has_ever_passed_or_been_waived) = (true, true);
                 record.failed_in = None;
             }
             Event::StateFolderLost { host } => self.record(host).failed_in = None,
@@ -108,7 +108,7 @@ impl SelfTests {
             let is_lifted = node.is_some_and(|node| {
                 record.new_node.as_ref() == Some(&node.uid) && !has_taint(node, STARTUP_TAINT)
             });
-            if is_lifted && !record.has_ever_passed_or_been_let_off {
+            if is_lifted && !record.has_ever_passed_or_been_waived {
                 return Err(SelfTestViolation::LiftedUnproven(host.name()));
             }
             record.new_node =

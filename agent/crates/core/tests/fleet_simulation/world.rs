@@ -172,7 +172,7 @@ impl World<'_> {
         };
         host.machine.xids.clear();
         host.machine.gpus.record.accept(|_| true);
-        trace.events.push(Event::LetOff { host: name });
+        trace.events.push(Event::AcceptedOrAborted { host: name });
         agent.probe(now, &host.machine);
         let time = host.machine.clocks(now).wall;
         if let Some(release) = commands::accept(host.journal(), operator(), time)
