@@ -117,7 +117,7 @@ fn a_wrong_config_is_refused() {
         ("health:\n  interval: 0s", "above zero"),
         ("\nlisten: 9847", "address and port"),
         ("maintenance:\n  rebootCommand: []", "starts with a program"),
-        ("health:\n  expect: {gpus: -1}", ""),
+        ("health:\n  expect: {gpus: -1}", "a whole number"),
     ];
     let machine = Machine::new();
     for (config, cause) in cases {

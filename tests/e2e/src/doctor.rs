@@ -331,8 +331,7 @@ fn a_reset_command_that_cannot_work_is_named() {
     machine.patch_gpu(1, json!({"values": {"persistence": 0}}));
     let open_gpu = |pid: u32, name: &str| {
         machine.write(&format!("proc/{pid}/comm"), name);
-        std::fs::create_dir(machine.path(&format!("proc/{pid}/fd"))).unwrap();
-        symlink("/dev/nvidia0", machine.path(&format!("proc/{pid}/fd/3"))).unwrap();
+        machine.link(&format!("proc/{pid}/fd/3"), "/dev/nvidia0");
     };
     open_gpu(70, "python\n");
     reset("ok");

@@ -41,7 +41,9 @@ fn pcie_cards_with_twelve_of_eighteen_links_or_with_mig_at_the_other_end_are_hea
     let bridged = [vec![1; 12], vec![0; 6]].concat();
     patch_all(&machine, &json!({"nvlinks": bridged}));
     let daemon = machine.daemon();
-    wait_until("the links to be learned", || machine.read("state/hardware.json").contains("12"));
+    wait_until("the links to be learned", || {
+        machine.read("state/hardware.json").contains(r#""nvlinks": 12"#)
+    });
     drop(daemon);
     assert_eq!(machine.summary(), NO_FINDING);
 

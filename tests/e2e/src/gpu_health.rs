@@ -10,15 +10,9 @@ fn findings_for(both: &Value, odd: Value) -> String {
         machine.patch_gpu(index, both.clone());
     }
     machine.patch_gpu(1, odd);
-    let health = machine.run("check -o json").json();
-    let findings = health["findings"].as_array().unwrap();
-    assert!(findings.iter().all(|finding| finding["device"] == gpu_address(1)), "{health:#}");
-    let words = |finding: &Value| {
-        ["check", "severity", "action"]
-            .map(|key| finding[key].as_str().unwrap().to_owned())
-            .join(" ")
-    };
-    findings.iter().map(words).collect::<Vec<_>>().join(", ")
+    let (findings, on_odd) = (machine.summary(), format!(" {}", gpu_address(1)));
+    let words: Option<Vec<_>> = findings.iter().map(|line| line.strip_suffix(&on_odd)).collect();
+    words.unwrap_or_else(|| panic!("not all are about the odd GPU: {findings:?}")).join(", ")
 }
 
 #[test]

@@ -100,8 +100,7 @@ fn gpus_are_counted_against_the_bus_and_the_config() {
         json!({"check": "gpu.missing", "device": gpu_address(7)}),
     );
 
-    let driver = format!("sys/devices/pci0000:00/{}/driver", gpu_address(7));
-    machine.link(&driver, "sys/bus/pci/drivers/vfio-pci");
+    machine.bind(&gpu_address(7), "vfio-pci");
     assert_has(only_finding(&machine.check(0)), json!({"check": "gpu.passthrough"}));
 }
 

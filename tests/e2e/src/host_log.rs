@@ -31,7 +31,7 @@ fn with_nvme_drive() -> Machine {
 fn with_amd_gpu() -> Machine {
     let machine = Machine::new();
     machine.pci_device(AMD_GPU, "0x1002", "0x120000");
-    machine.link(&format!("sys/bus/pci/devices/{AMD_GPU}/driver"), "sys/bus/pci/drivers/amdgpu");
+    machine.bind(AMD_GPU, "amdgpu");
     machine
 }
 

@@ -1,10 +1,10 @@
 //! The kernel log, from a plain file or a FIFO of made-up records.
 
 use std::fmt::Write as _;
-use std::fs::{self, File};
+use std::fs::File;
 use std::io::Write;
 
-use rig::{Machine, assert_has, wait_until};
+use rig::{Machine, assert_has, peak_kib, wait_until};
 use serde_json::{Value, json};
 
 const XID: &str = "NVRM: Xid (PCI:0000:1a:00)";
@@ -230,19 +230,7 @@ fn a_storm_of_a_million_lines_is_one_finding_in_bounded_memory() {
     let machine = Machine::with_gpus(1);
     let daemon = machine.daemon();
     machine.await_status(json!({"health": {"verdict": "ready"}}));
-    let peak_kib = || {
-        let status = fs::read_to_string(format!("/proc/{}/status", daemon.pid())).unwrap();
-        status
-            .split_once("VmHWM:")
-            .unwrap()
-            .1
-            .split_whitespace()
-            .next()
-            .unwrap()
-            .parse::<u64>()
-            .unwrap()
-    };
-    let before = peak_kib();
+    let before = peak_kib(daemon.pid());
     let mut storm = String::new();
     for sequence in 1..=1_000_000 {
         writeln!(storm, "4,{sequence},1,-;{XID}: 95, pid={sequence}").unwrap();
@@ -251,5 +239,7 @@ fn a_storm_of_a_million_lines_is_one_finding_in_bounded_memory() {
     let one = json!({"message": "Xid 95: a memory error that was not contained (1000000 times)"});
     let status = machine.await_status(json!({"health": {"findings": [one]}}));
     assert_eq!(status["health"]["findings"].as_array().unwrap().len(), 1);
-    assert!(peak_kib() < before + 8 * 1024 && machine.nvml_starts() <= 3);
+    let (peak, passes) = (peak_kib(daemon.pid()), machine.nvml_starts());
+    assert!(peak < before + 8 * 1024, "the peak rose from {before} to {peak} KiB");
+    assert!(passes <= 3, "{passes} passes");
 }

@@ -81,7 +81,7 @@ fn other_kinds_of_card_and_uncabled_second_ports_are_not_compared() {
 }
 
 #[test]
-fn an_expectation_never_excuses_a_learned_device() {
+fn an_expectation_never_hides_the_loss_of_a_learned_device() {
     let machine = Machine::with_gpus(2);
     machine.rdma_port("mlx5_0", 0x5e, 400);
     machine.rdma_port("mlx5_1", 0x5f, 400);

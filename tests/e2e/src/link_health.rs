@@ -166,7 +166,7 @@ fn an_efa_device_is_counted_and_its_fixed_rate_is_not_held_against_it() {
     machine.configure(json!({"health": {"expect": {"rdmaPorts": 1, "rdmaRateGbps": 400}}}));
     machine.rdma_port("rdmap0s6", 6, 100);
     machine.check(1);
-    machine.link("sys/devices/pci0000:00/0000:06:00.0/driver", "sys/bus/pci/drivers/efa");
+    machine.bind("0000:06:00.0", "efa");
     machine.check(0);
 }
 
@@ -183,7 +183,7 @@ fn interfaces_that_share_a_function_or_come_and_go_raise_no_alarm() {
     machine.write("sys/devices/usb1/1-1/uevent", "");
     machine.link("sys/class/net/bmc/device", "sys/devices/usb1/1-1");
     machine.rdma_port("mlx5_0", 0x5e, 400);
-    machine.link("sys/bus/pci/devices/0000:5e:00.0/driver", "sys/bus/pci/drivers/mlx5_core");
+    machine.bind("0000:5e:00.0", "mlx5_core");
     let daemon = machine.daemon();
     wait_until("many passes", || machine.nvml_starts() > 10);
     machine.await_status(json!({"health": {"findings": []}}));

@@ -21,7 +21,8 @@ fn assert_needs_operator(machine: &Machine, why: &str) {
     let view = machine.await_waiting(&format!("an operator: {why}"));
     assert_eq!(view["waitingCode"], "needs_operator");
     assert_has(&view, json!({"holdsSlot": false, "job": null}));
-    assert_eq!(machine.status()["health"]["verdict"], "not_ready");
+    // A daemon that has just started has the reason from its journal, before its first pass.
+    machine.await_status(json!({"health": {"verdict": "not_ready"}}));
 }
 
 #[test]

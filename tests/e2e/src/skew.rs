@@ -27,18 +27,27 @@ fn exchange(name: &str, cluster: &Cluster) -> Vec<Value> {
     text.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
 }
 
-/// Writes the `part` of each version in which it changed, once the other side has come as far.
+/// The released side, whose writes are played back.
+#[derive(Clone, Copy)]
+enum Side {
+    Agent,
+    Controller,
+}
+
+/// Writes that side's part of each version in which it changed, once the other has come as far.
 fn play_back(
     cluster: &Cluster,
     versions: &[Value],
-    part: &str,
+    side: Side,
     mut before_write: impl FnMut(&Value),
 ) {
-    let (other_side, path): (&[&str], _) = match part {
-        "status" => {
-            (&["/spec/closed", "/spec/grant/drained", "/spec/work/0/id"], format!("{STATE}/status"))
-        }
-        _ => (&["/status/claim", "/status/underWay", "/status/job/state"], STATE.to_owned()),
+    let (part, path) = match side {
+        Side::Agent => ("status", format!("{STATE}/status")),
+        Side::Controller => ("spec", STATE.to_owned()),
+    };
+    let other_side = match side {
+        Side::Agent => ["/spec/closed", "/spec/grant/drained", "/spec/work/0/id"],
+        Side::Controller => ["/status/claim", "/status/underWay", "/status/job/state"],
     };
     let progress = |state: &Value| -> Vec<Value> {
         let values = other_side.iter().map(|pointer| state.pointer(pointer).cloned());
@@ -75,7 +84,7 @@ fn the_controller_carries_a_released_agent_through_a_reboot() {
     cluster.api.send("POST", "/apis/nodekeeper.dev/v1alpha1/nodestates", state);
     let _controller = cluster.controller();
     create_rollout(&cluster);
-    play_back(&cluster, &exchange("released-agent.jsonl", &cluster), "status", |_| ());
+    play_back(&cluster, &exchange("released-agent.jsonl", &cluster), Side::Agent, |_| ());
     cluster.await_rollout("r", json!({"phase": "complete", "counts": {"done": 1}}));
     assert_eq!((cluster.most_cordoned(), cluster.is_cordoned("a")), (1, false));
 }
@@ -85,7 +94,8 @@ fn a_released_controller_carries_the_agent_through_a_reboot() {
     let Some(cluster) = Cluster::start() else { return };
     let mut a = cluster.add_host("a");
     cluster.patch_node("a", json!({"spec": {"unschedulable": true}}));
-    play_back(&cluster, &exchange("released-controller.jsonl", &cluster), "spec", |version| {
+    let versions = exchange("released-controller.jsonl", &cluster);
+    play_back(&cluster, &versions, Side::Controller, |version| {
         let has_ended = version["status"]["claim"] == 1 && version["status"]["underWay"] == false;
         if has_ended && a.trace().len() < WHOLE_JOB.len() {
             a.perform_reboot(1);
