@@ -72,11 +72,7 @@ impl Folder {
         }
 
         // An agent that belongs to a cluster refuses `agent apply`, whose steps would be real.
-        workstation.configure(json!({
-            "nodeName": "workstation",
-            "kubernetes": {},
-            "repair": {"resetCommand": ["true"]},
-        }));
+        workstation.configure(json!({"nodeName": "workstation", "kubernetes": {}}));
 
         let caches = ["KUBECACHEDIR", "HELM_CACHE_HOME", "HELM_CONFIG_HOME", "HELM_DATA_HOME"];
         let settings = [

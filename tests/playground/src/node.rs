@@ -16,7 +16,7 @@ const FIRST_DRIVER: &str = "575.57.08";
 const SHUTDOWN: Duration = Duration::from_secs(3);
 /// Long enough to see, and for Kubernetes to taint the node.
 const BOOT: Duration = Duration::from_secs(4);
-const RACKS: usize = 3;
+pub const RACKS: usize = 3;
 const NODES_IN_A_RACK: usize = 4;
 pub const FIRST_NODES: usize = RACKS * NODES_IN_A_RACK;
 const CANARIES: [usize; 2] = [1, 5];

@@ -11,6 +11,7 @@ use rig::{Machine, Process, wait_until};
 use crate::cluster;
 use crate::fleet::Fleet;
 use crate::folder::Folder;
+use crate::node::{FIRST_NODES, RACKS};
 use crate::request::Request;
 
 const STEP: Duration = Duration::from_millis(500);
@@ -61,7 +62,7 @@ pub fn run(folder: &Folder) -> Result<()> {
 fn welcome(folder: &Folder, page: &str) -> Result<String> {
     Ok(format!(
         "
-The playground is up: 12 made-up GPU nodes in 3 racks.
+The playground is up: {FIRST_NODES} made-up GPU nodes in {RACKS} racks.
 
   Fleet page  http://{page}
   Kubeconfig  {kubeconfig}
