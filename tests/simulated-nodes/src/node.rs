@@ -7,11 +7,11 @@ use kube::{Api, Client, ResourceExt};
 use nodekeeper_core::job::slot_state::SlotState;
 use serde_json::json;
 use tokio::sync::watch;
-use tokio::time::{Instant, sleep, timeout_at};
+use tokio::time::{Instant, sleep, timeout, timeout_at};
 
-use nodekeeper_cluster::cache::Kind;
 use nodekeeper_cluster::client::{self, Error, call};
 use nodekeeper_cluster::crd::{NodeState, NodeStateSpec};
+use nodekeeper_cluster::kind::Kind;
 use nodekeeper_cluster::{clock, condition};
 use nodekeeper_core::health::inventory::Inventory;
 use nodekeeper_core::health::summary::Health;
@@ -84,9 +84,7 @@ impl Node {
                 Ok(()) if is_due => heartbeat = Instant::now() + HEARTBEAT,
                 Ok(()) => drop(timeout_at(heartbeat, self.inbox.changed()).await),
                 // Most often a conflict, whose news the watch is about to bring.
-                Err(_) => drop(
-                    timeout_at(Instant::now() + Duration::from_secs(1), self.inbox.changed()).await,
-                ),
+                Err(_) => drop(timeout(Duration::from_secs(1), self.inbox.changed()).await),
             }
         }
     }
@@ -99,14 +97,7 @@ impl Node {
         loop {
             self.work().await?;
             let has_written = self.report(false).await?;
-            if self
-                .local
-                .journal
-                .job
-                .as_ref()
-                .and_then(Job::current)
-                .is_some_and(Task::asked_for_reboot)
-            {
+            if self.task().is_some_and(Task::asked_for_reboot) {
                 self.reboot().await?;
             } else if !has_written {
                 break;
@@ -119,6 +110,10 @@ impl Node {
         Ok(())
     }
 
+    fn task(&self) -> Option<&Task> {
+        self.local.journal.job.as_ref().and_then(Job::current)
+    }
+
     fn assignment(&self, state: &NodeState) -> Assignment {
         Assignment::new(&state.spec.0, state.status.as_ref(), &self.uid).at(clock::now())
     }
@@ -128,9 +123,8 @@ impl Node {
         let (assignment, boot) = (self.assignment(&self.state), BootId(self.boots.to_string()));
         while let Some(transition) = self.next_move(&assignment, &boot).await? {
             transition.apply(&mut self.local, &boot, now());
-            let task = self.local.journal.job.as_ref().and_then(Job::current);
-            if transition == Transition::Start && task.is_some_and(|task| task.work != Work::Verify)
-            {
+            let is_step = self.task().is_some_and(|task| task.work != Work::Verify);
+            if transition == Transition::Start && is_step {
                 let fails =
                     self.fate == Fate::FailsOnce && SlotState::of(&self.local.journal).has_begun();
                 self.fate = if fails { Fate::Succeeds } else { self.fate };

@@ -16,9 +16,9 @@ pub fn new(name: &str, number: usize) -> Value {
         ("topology.kubernetes.io/zone".into(), format!("zone-{}", clique % ZONES).into()),
         ("nvidia.com/gpu.clique".into(), format!("clique-{clique:04}").into()),
     ]);
-    let image = |it: usize| {
-        let name = format!("images.example/team/trainer-{it}");
-        json!({"names": [format!("{name}@sha256:{it:064x}"), format!("{name}:2026.12")], "sizeBytes": 9_000_000_000_u64})
+    let image = |index: usize| {
+        let name = format!("images.example/team/trainer-{index}");
+        json!({"names": [format!("{name}@sha256:{index:064x}"), format!("{name}:2026.12")], "sizeBytes": 9_000_000_000_u64})
     };
     let condition = |kind, status| json!({"type": kind, "status": status, "reason": format!("Kubelet{kind}"), "message": "as the kubelet sees it"});
     let resources =
