@@ -19,11 +19,28 @@ pub struct Connections(VecDeque<JoinHandle<()>>);
 impl Connections {
     pub async fn spawn(&mut self, client: impl Future<Output = ()> + Send + 'static) {
         self.0.retain(|client| !client.is_finished());
+        self.0.push_back(tokio::spawn(client));
         for oldest in self.0.drain(..self.0.len().saturating_sub(MAX_CONNECTIONS)) {
             oldest.abort();
         }
-        self.0.push_back(tokio::spawn(client));
         // Let the new task run, so that in a burst a complete request is served before it is evicted.
         yield_now().await;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn the_first_client_over_the_limit_displaces_the_oldest() {
+        let mut connections = Connections::default();
+        for _ in 0..MAX_CONNECTIONS {
+            connections.spawn(std::future::pending()).await;
+        }
+        let second_oldest = connections.0[1].id();
+        connections.spawn(std::future::pending()).await;
+        assert_eq!(connections.0.len(), MAX_CONNECTIONS);
+        assert_eq!(connections.0[0].id(), second_oldest);
     }
 }
