@@ -1,20 +1,20 @@
-//! `agent controller`, which runs the cluster's controller, and `agent crds`, which prints its CRDs.
+//! `agent controller`: runs the cluster's controller.
 
 use std::path::PathBuf;
 use std::process::ExitCode;
 
+use nodekeeper_cluster::client;
 use nodekeeper_cluster::controller::{self, Settings};
 use nodekeeper_cluster::power::PowerConfig;
-use nodekeeper_cluster::{client, crd};
 use nodekeeper_core::model::ledger::AlertAfter;
 use nodekeeper_core::model::period::Period;
 use nodekeeper_core::model::selection::Share;
 use nodekeeper_core::planner::fleet::{CLAIM_WITHIN, Tainting};
 use nodekeeper_node::host::document;
 
-use super::output::Output;
+use super::logging;
 use super::runtime::block_on;
-use super::{logging, terminal};
+use super::value::parse;
 use crate::config::Config;
 use crate::daemon::signals::Signals;
 use crate::web::address::Address;
@@ -64,10 +64,6 @@ pub struct Arguments {
     listen: Option<Address>,
 }
 
-fn parse<T: TryFrom<String, Error = String>>(text: &str) -> Result<T, String> {
-    text.to_owned().try_into()
-}
-
 pub fn main(config: &Config, arguments: &Arguments) -> anyhow::Result<ExitCode> {
     logging::to_stderr();
     let power = match &arguments.power_config {
@@ -101,19 +97,5 @@ pub fn main(config: &Config, arguments: &Arguments) -> anyhow::Result<ExitCode> 
         }
         controller::run(config, &settings, &site.0, signals.received()).await
     })??;
-    Ok(ExitCode::SUCCESS)
-}
-
-pub fn crds(output: Output) -> anyhow::Result<ExitCode> {
-    let definitions = crd::definitions();
-    let text = if output.is_json() {
-        terminal::json(
-            &serde_json::json!({"apiVersion": "v1", "kind": "List", "items": definitions}),
-            true,
-        )?
-    } else {
-        serde_saphyr::to_string_multiple(&definitions)?
-    };
-    terminal::print(&text)?;
     Ok(ExitCode::SUCCESS)
 }

@@ -7,7 +7,6 @@ use std::process::ExitCode;
 use nodekeeper_core::text::count;
 
 use super::output::Output;
-
 use super::terminal::{self, BAD, BOLD, GOOD, WARY, cell, plain};
 use super::{client, probe};
 use crate::config::Config;

@@ -12,6 +12,7 @@ use nodekeeper_node::fault_file;
 
 use super::output::Output;
 use super::terminal::{self, BAD, Cell, DIM, WARY, cell, header, plain, table};
+use super::value::parse;
 use super::{client, render};
 use crate::config::Config;
 use crate::daemon::protocol::{Request, Response};
@@ -19,7 +20,7 @@ use crate::daemon::protocol::{Request, Response};
 #[derive(clap::Args)]
 pub struct Arguments {
     /// Only the faults that were seen within this time, such as 7d
-    #[arg(long, value_name = "DURATION", value_parser = |text: &str| Period::try_from(text.to_owned()))]
+    #[arg(long, value_name = "DURATION", value_parser = parse::<Period>)]
     since: Option<Period>,
     #[command(flatten)]
     output: Output,

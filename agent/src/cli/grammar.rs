@@ -11,8 +11,8 @@ use nodekeeper_node::selftest::process as cuda_process;
 
 use super::output::Output;
 use super::{
-    accept, apply, check, config, doctor, faults, history, hold, logs, nodewright, quarantine,
-    recover, report, reset_gpu, selftest, slurm_check, snapshot, status,
+    accept, apply, check, config, doctor, faults, history, hold, import, logs, nodewright,
+    quarantine, reboot, recover, report, reset_gpu, selftest, slurm_check, snapshot, status,
 };
 #[cfg(feature = "remote")]
 use super::{controller, fleet};
@@ -83,7 +83,7 @@ pub enum Public {
     /// Fail the job now. The node keeps its slot
     Abort(recover::Arguments),
     /// Request a reboot, which waits for a slot and a drain like any other job
-    Reboot(hold::RebootArguments),
+    Reboot(reboot::Arguments),
     /// Test an idle node's GPUs under load. Exits 0 passed, 1 failed, 2 could not tell
     Selftest(selftest::Arguments),
     /// Keep maintenance off this node for a time
@@ -116,7 +116,7 @@ pub enum Public {
     #[cfg(feature = "remote")]
     Fleet(fleet::Arguments),
     /// Print Rollouts for NodeWright or Skyhook resources, and list what is not carried over
-    Import(nodewright::ImportArguments),
+    Import(import::Arguments),
     /// Run one stage of a package for NodeWright's operator, in place of its own agent
     #[command(version)]
     Nodewright(nodewright::Arguments),

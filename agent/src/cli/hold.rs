@@ -1,4 +1,4 @@
-//! `agent hold` and `agent reboot`: the two requests that an operator makes with a reason.
+//! `agent hold`: keeps maintenance off this node for a time.
 
 use std::process::ExitCode;
 
@@ -32,18 +32,6 @@ pub struct Terms {
 pub struct Arguments {
     #[command(flatten)]
     terms: Terms,
-    #[command(flatten)]
-    output: Output,
-}
-
-#[derive(clap::Args)]
-pub struct RebootArguments {
-    /// Why the node should reboot. Kept in the history
-    #[arg(long, value_name = "TEXT", value_parser = parse_reason, required_unless_present = "cancel")]
-    reason: Option<String>,
-    /// Cancel the request
-    #[arg(long)]
-    cancel: bool,
     #[command(flatten)]
     output: Output,
 }
@@ -88,20 +76,4 @@ pub fn main(config: &Config, Arguments { terms, output }: &Arguments) -> anyhow:
     // A hold has its reason in itself.
     let author = Author { by: user(), note: terms.reason.clone().filter(|_| terms.release) };
     send(config, Command::Hold(hold), author, confirmation, *output)
-}
-
-pub fn reboot(config: &Config, arguments: &RebootArguments) -> anyhow::Result<ExitCode> {
-    let author = Author { by: user(), note: arguments.reason.clone() };
-    let reason = author.note.as_ref().filter(|_| !arguments.cancel);
-    let reason = reason.map(|reason| format!("{reason} (from {})", author.by));
-    let confirmation = if reason.is_some() {
-        Confirmation {
-            message: "the node reboots once it has a slot; follow it with `agent status --watch`"
-                .into(),
-            of_running_job: Some("must end first"),
-        }
-    } else {
-        Confirmation { message: "the reboot request is cancelled".into(), of_running_job: None }
-    };
-    send(config, Command::Reboot(reason), author, confirmation, arguments.output)
 }

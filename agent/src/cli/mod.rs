@@ -9,6 +9,8 @@ mod config;
 mod confirmation;
 #[cfg(feature = "remote")]
 mod controller;
+#[cfg(feature = "remote")]
+mod crds;
 mod doctor;
 #[cfg(test)]
 mod documented;
@@ -20,6 +22,7 @@ mod fleet;
 mod grammar;
 mod history;
 mod hold;
+mod import;
 mod logging;
 mod logs;
 mod manual;
@@ -28,6 +31,7 @@ mod output;
 mod probe;
 mod progress;
 mod quarantine;
+mod reboot;
 mod recover;
 mod render;
 mod report;
@@ -41,6 +45,7 @@ mod snapshot;
 mod status;
 mod step_commands;
 mod terminal;
+mod value;
 
 use std::path::Path;
 use std::process::ExitCode;
@@ -111,7 +116,7 @@ fn dispatch(cli: Cli) -> anyhow::Result<ExitCode> {
         Public::Logs(arguments) => logs::main(&config, &arguments),
         Public::Retry(arguments) => recover::retry(&config, &arguments),
         Public::Abort(arguments) => recover::abort(&config, &arguments),
-        Public::Reboot(arguments) => hold::reboot(&config, &arguments),
+        Public::Reboot(arguments) => reboot::main(&config, &arguments),
         Public::Selftest(arguments) => selftest::main(&config, &arguments),
         Public::Hold(arguments) => hold::main(&config, &arguments),
         Public::Quarantine(arguments) => quarantine::quarantine(&config, &arguments),
@@ -124,10 +129,10 @@ fn dispatch(cli: Cli) -> anyhow::Result<ExitCode> {
         #[cfg(feature = "remote")]
         Public::Controller(arguments) => controller::main(&config, &arguments),
         #[cfg(feature = "remote")]
-        Public::Crds(output) => controller::crds(output),
+        Public::Crds(output) => crds::main(output),
         #[cfg(feature = "remote")]
         Public::Fleet(arguments) => fleet::main(&config, &arguments),
-        Public::Import(arguments) => nodewright::import(&arguments),
+        Public::Import(arguments) => import::main(&arguments),
         Public::Nodewright(arguments) => nodewright::main(&config, &arguments),
         Public::Report(arguments) => report::main(&config, &arguments),
         Public::Snapshot(arguments) => snapshot::main(&config, &arguments),

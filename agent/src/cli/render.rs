@@ -1,4 +1,4 @@
-//! Health and maintenance as the text that `agent status` and `agent check` print. Pure.
+//! A node's health, maintenance and self-test as text, for the commands that print them. Pure.
 
 use std::collections::BTreeMap;
 

@@ -6,6 +6,8 @@ use serde::Serialize;
 
 /// The fix for a check that lacked the rights to read its facts.
 pub(super) const RUN_AS_ROOT: &str = "run `agent doctor` as root";
+/// How many nodes, objects or processes a row names.
+pub(super) const MAX_NAMES: usize = 5;
 
 /// Ordered from best to worst.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]

@@ -3,9 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use k8s_openapi::api::core::v1 as core;
-use kube::api::{ApiResource, ObjectMeta};
-use kube::{Api, Client, Resource, ResourceExt};
+use kube::api::ObjectMeta;
+use kube::{Client, ResourceExt};
 use nodekeeper_core::model::ledger::{self, Ledger};
 use nodekeeper_core::model::node_state::{Spec, Status};
 use nodekeeper_core::model::revision::{PROMOTED_ANNOTATION, Revision};
@@ -19,75 +18,10 @@ use nodekeeper_core::planner::other_tools;
 use nodekeeper_core::planner::validated::{InvalidRollout, ValidBudget, ValidRollout};
 
 use crate::client::{self, Error};
-use crate::crd::{self, NodeState, SlotLedger};
-use crate::dra::{self, Slices};
-use crate::object::Object;
-use crate::{clock, node_maintenance, node_object, revisions};
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Kind {
-    Node,
-    NodeState,
-    Rollout,
-    Revision,
-    Budget,
-    /// The DaemonSet that carries kured's lock.
-    Kured,
-    /// Those of NVIDIA's DRA driver.
-    ResourceSlice,
-    /// Those of NVIDIA's maintenance operator.
-    NodeMaintenance,
-    Ledger,
-}
-
-impl Kind {
-    pub const ALL: [Self; 9] = [
-        Self::Node,
-        Self::NodeState,
-        Self::Rollout,
-        Self::Revision,
-        Self::Budget,
-        Self::Kured,
-        Self::ResourceSlice,
-        Self::NodeMaintenance,
-        Self::Ledger,
-    ];
-
-    /// The field selector for listing and watching this kind.
-    pub fn fields(self) -> &'static str {
-        match self {
-            Self::Kured => "metadata.name=kured",
-            Self::ResourceSlice => dra::OF_DRIVER,
-            _ => "",
-        }
-    }
-
-    /// Whether we can do without this kind if we may not read it.
-    pub fn is_optional(self) -> bool {
-        matches!(self, Self::Revision | Self::Kured | Self::ResourceSlice | Self::NodeMaintenance)
-    }
-
-    pub fn resource(self) -> ApiResource {
-        fn erase<K: Resource<DynamicType = ()>>() -> ApiResource {
-            ApiResource::erase::<K>(&())
-        }
-        match self {
-            Self::Node => erase::<core::Node>(),
-            Self::NodeState => erase::<NodeState>(),
-            Self::Rollout => erase::<crd::Rollout>(),
-            Self::Revision => erase::<crd::RolloutRevision>(),
-            Self::Budget => erase::<crd::Budget>(),
-            Self::Kured => erase::<k8s_openapi::api::apps::v1::DaemonSet>(),
-            Self::ResourceSlice => dra::resource("ResourceSlice"),
-            Self::NodeMaintenance => node_maintenance::resource(),
-            Self::Ledger => erase::<SlotLedger>(),
-        }
-    }
-
-    pub fn api(self, client: &Client) -> Api<Object> {
-        Api::all_with(client.clone(), &self.resource())
-    }
-}
+use crate::dra::Slices;
+use crate::kind::Kind;
+use crate::object::{Object, created};
+use crate::{clock, crd, node_maintenance, node_object, revisions};
 
 /// What a new version of an object means for planning.
 #[derive(Debug, PartialEq, Eq)]
@@ -139,7 +73,7 @@ impl Objects {
         for kind in Kind::ALL {
             let insert = |object| drop(objects.insert(kind, object));
             match client::for_each(&kind.api(client), kind.fields(), insert).await {
-                Err(Error::Refused(status)) if kind.is_optional() && Error::is_denied(&status) => {}
+                Err(error) if kind.is_optional() && error.is_denied() => {}
                 other => other?,
             }
         }
@@ -293,9 +227,8 @@ impl Objects {
         let mut status = Some(status).filter(|status| *status != Status::default());
         // Take the heartbeat out of the status, so that a heartbeat alone causes no new plan.
         let by_agent = status.as_mut().map(|status| std::mem::take(&mut status.heartbeat));
-        let created = object.creation_timestamp().map(|time| Moment(time.0));
         // Prefer the API server's clock. A node's own may be wrong, above all just after a boot.
-        let heard = object.status_written.or(by_agent).or(created).unwrap_or_default();
+        let heard = object.status_written.or(by_agent).or(created(object)).unwrap_or_default();
         let state = State { uid: object.uid().unwrap_or_default(), spec, status, heard };
         if let Some(known) = self.fleet.states.get_mut(name) {
             known.heard = heard;
@@ -313,7 +246,7 @@ impl Objects {
     }
 
     fn insert_rollout(&mut self, name: &str, object: &Object) -> Changed {
-        let created = object.creation_timestamp().map(|time| Moment(time.0)).unwrap_or_default();
+        let created = created(object).unwrap_or_default();
         let stored = read_stored_status(object);
         let has_same_spec = self.version(Kind::Rollout, name).is_some_and(|known| {
             known.uid == object.metadata.uid

@@ -9,8 +9,9 @@ use nodekeeper_core::planner::explain::silence;
 use nodekeeper_core::planner::gpus::Resources;
 use nodekeeper_core::planner::quarantine;
 
-use crate::cache::{Kind, Objects};
+use crate::cache::Objects;
 use crate::client::{self, Error};
+use crate::kind::Kind;
 use crate::object::Object;
 use crate::{clock, dra, node_object, pod_object};
 
@@ -55,7 +56,7 @@ pub async fn report(
 /// `None` if the user may not list the kind, or the cluster does not have it.
 fn unless_denied<T>(listed: Result<T, Error>) -> Result<Option<T>, Error> {
     match listed {
-        Err(Error::Refused(status)) if Error::is_denied(&status) => Ok(None),
+        Err(error) if error.is_denied() => Ok(None),
         other => other.map(Some),
     }
 }

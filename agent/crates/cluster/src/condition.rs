@@ -2,7 +2,7 @@
 
 use k8s_openapi::api::core::v1::{Node, NodeCondition};
 use kube::api::{ApiResource, Patch, PatchParams};
-use kube::{Api, Client, ResourceExt};
+use kube::{Api, Client};
 use nodekeeper_core::model::condition::{HardwareReady, TYPE, status, verdict};
 use nodekeeper_core::model::time::Moment;
 use serde_json::json;
@@ -31,10 +31,6 @@ async fn patch(
     let patch = json!({"metadata": {"uid": uid}, "status": {"conditions": [condition]}});
     let nodes = Api::all_with(client.clone(), &ApiResource::erase::<Node>(&()));
     call(nodes.patch_status(name, &PatchParams::default(), &Patch::Strategic(patch))).await
-}
-
-pub fn uid(node: &Node) -> String {
-    node.uid().unwrap_or_default()
 }
 
 pub fn read(node: &Node) -> Option<HardwareReady> {

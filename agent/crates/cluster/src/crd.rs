@@ -16,6 +16,9 @@ use serde::{Deserialize, Serialize};
 
 use crate::admission;
 
+pub(crate) const HOW_TO_UPGRADE_CRDS: &str =
+    "upgrade the chart, or run `agent crds | kubectl apply -f -`";
+
 #[derive(Debug, Clone, Serialize, Deserialize, JsonSchema, CustomResource)]
 #[kube(
     group = "nodekeeper.dev",

@@ -36,9 +36,12 @@ impl About {
     }
 }
 
-pub async fn post(client: &Client, node: &str, event: NodeEvent) -> Result<Event, Error> {
+/// Tries once, and logs a failure.
+pub async fn post(client: &Client, node: &str, event: NodeEvent) {
     let metadata = ObjectMeta { generate_name: Some("nodekeeper-".into()), ..Default::default() };
-    create(client, metadata, &About::Node(node.to_owned()), &event).await
+    if let Err(error) = create(client, metadata, &About::Node(node.to_owned()), &event).await {
+        tracing::warn!("cannot post an Event: {error}");
+    }
 }
 
 /// Fails with a conflict if an Event of this name is there already.

@@ -6,9 +6,10 @@ use nodekeeper_core::model::node_state::Status;
 use nodekeeper_core::planner::explain::faults::reporting::Summaries;
 use nodekeeper_core::planner::fleet::Fleet;
 
-use crate::cache::{Kind, Objects};
+use crate::cache::Objects;
 use crate::client::{self, Error};
 use crate::clock;
+use crate::kind::Kind;
 use crate::object::Object;
 
 /// Of the fleet, only the time, the nodes and their NodeStates are filled in.

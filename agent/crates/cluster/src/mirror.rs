@@ -15,9 +15,10 @@ use nodekeeper_core::planner::fleet::Fleet;
 use serde::Deserialize;
 use tokio::time::{Instant, sleep};
 
-use crate::cache::{Changed, Kind, Objects};
-use crate::client::Error;
-use crate::controller::heartbeat::{Answer, Heartbeat};
+use crate::cache::{Changed, Objects};
+use crate::client::{Error, is_denial};
+use crate::heartbeat::{Answer, Heartbeat};
+use crate::kind::Kind;
 use crate::watch::{self, Event, Watches};
 use crate::{clock, leases};
 
@@ -117,7 +118,7 @@ impl Mirror {
         &self.objects.fleet
     }
 
-    /// `is_silent` is the word of the [`Feed`].
+    /// `is_silent` is what [`Feed::is_silent`] says.
     pub fn outage(&self, is_silent: bool) -> Option<Outage> {
         if let Some((cause, _)) =
             self.failures.values().find(|(_, at)| at.elapsed() < FAILURE_LASTS)
@@ -211,7 +212,7 @@ fn describe(kind: Kind, error: &watcher::Error) -> Option<String> {
         let cause = anyhow::Chain::new(error).last().map(ToString::to_string);
         return Some(Error::Transport(cause.unwrap_or_default()).to_string());
     };
-    if kind.is_optional() && Error::is_denied(status) {
+    if kind.is_optional() && is_denial(status) {
         return None;
     }
     Some(format!("cannot watch {}: {}", kind.resource().plural, status.message))

@@ -147,6 +147,11 @@ impl Object {
     }
 }
 
+/// When the API server created `object`.
+pub(crate) fn created(object: &impl Resource) -> Option<Moment> {
+    object.meta().creation_timestamp.as_ref().map(|time| Moment(time.0))
+}
+
 fn parse<'a, T: Deserialize<'a>>(key: &str, part: Option<&'a RawValue>) -> Result<T, String> {
     let text = part.map_or("{}", RawValue::get);
     // Keeping track of the path is slow, so only a part that has failed is parsed that way.

@@ -3,6 +3,7 @@
 use k8s_openapi::api::core::v1::{self as core, Container};
 use kube::ResourceExt;
 use nodekeeper_core::model::pod::{self, GpuRequest, Owner, Phase, Placement, Pod};
+use nodekeeper_core::model::selection::Toleration;
 use nodekeeper_core::model::time::Moment;
 use nodekeeper_core::planner::gpus::Resources;
 use nodekeeper_core::planner::taints;
@@ -50,12 +51,16 @@ pub fn read(object: core::Pod) -> Pod {
     }
 }
 
-fn placement(object: &core::Pod) -> Placement {
-    let tolerations = object.spec.iter().filter_map(|spec| spec.tolerations.as_ref()).flatten();
+/// A toleration whose operator we do not know is dropped, and so tolerates nothing.
+pub fn tolerations(spec: &core::PodSpec) -> Vec<Toleration> {
     let convert = |toleration| serde_json::from_value(serde_json::to_value(toleration).ok()?).ok();
+    spec.tolerations.iter().flatten().filter_map(convert).collect()
+}
+
+fn placement(object: &core::Pod) -> Placement {
     // The scheduler's binding has no field manager, so only the pod's creator can own this field.
     let mut managed = object.managed_fields().iter().filter_map(|entry| entry.fields_v1.as_ref());
-    if taints::tolerates_cordon(&tolerations.filter_map(convert).collect::<Vec<_>>()) {
+    if taints::tolerates_cordon(&object.spec.as_ref().map(tolerations).unwrap_or_default()) {
         Placement::ToleratesCordon
     } else if managed.any(|fields| fields.0.pointer("/f:spec/f:nodeName").is_some()) {
         Placement::NamesNode

@@ -9,7 +9,7 @@ use nodekeeper_core::model::link::Kubernetes;
 use nodekeeper_core::model::package::SecretKey;
 use tokio::time::timeout;
 
-use crate::client::{self, DEADLINE, Error, call};
+use crate::client::{self, DEADLINE, call};
 
 /// Where the docs install the chart. Unlike a pod, a host has no namespace of its own.
 const DEFAULT_NAMESPACE: &str = "nodekeeper";
@@ -41,7 +41,7 @@ impl ClusterSecrets {
                 None => format!("{secret} has no key `{key}`; add it"),
             },
             Err(error) if error.is_not_found() => format!("{secret} does not exist; create it"),
-            Err(Error::Refused(status)) if status.code == 403 => {
+            Err(error) if error.is_forbidden() => {
                 let hint = self.0.kubeconfig.as_ref().map_or(
                     "",
                     |_| ", and check that the agent's `kubernetes.namespace` is the chart's",

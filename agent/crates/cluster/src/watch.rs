@@ -7,7 +7,8 @@ use kube::Client;
 use kube::runtime::watcher;
 use nodekeeper_core::model::time::Moment;
 
-use crate::cache::{Changed, Kind, Objects};
+use crate::cache::{Changed, Objects};
+use crate::kind::Kind;
 use crate::object::Object;
 use crate::{client, clock};
 
@@ -116,7 +117,7 @@ fn denial(error: &watcher::Error) -> Option<&kube::core::Status> {
     match error {
         InitialListFailed(kube::Error::Api(status))
         | WatchStartFailed(kube::Error::Api(status))
-            if client::Error::is_denied(status) =>
+            if client::is_denial(status) =>
         {
             Some(status)
         }

@@ -15,9 +15,10 @@ use nodekeeper_core::model::package::Stage;
 use nodekeeper_core::text::printable_lines;
 
 use super::cluster::{self, Timeout};
-use super::picks::{Filter, Targets, parse_name};
+use super::picks::{Filter, Targets};
 use crate::cli::output::Output;
 use crate::cli::terminal::{self, BOLD, cell, plain};
+use crate::cli::value::parse;
 use crate::cli::{logs, report};
 
 #[derive(clap::Subcommand)]
@@ -27,7 +28,7 @@ pub enum Command {
         #[command(flatten)]
         targets: Targets,
         /// Only this package, from its latest job
-        #[arg(long, value_parser = parse_name)]
+        #[arg(long, value_parser = parse::<Name>)]
         package: Option<Name>,
         /// Only this stage
         #[arg(long, value_parser = logs::stage_parser())]
@@ -43,7 +44,7 @@ pub enum Command {
         #[command(flatten)]
         targets: Targets,
         /// Only this package or Rollout
-        #[arg(long, value_parser = parse_name)]
+        #[arg(long, value_parser = parse::<Name>)]
         name: Option<Name>,
         /// Only the last N events
         #[arg(short = 'n', long, value_name = "N")]
@@ -53,7 +54,7 @@ pub enum Command {
     },
     /// Write what a vendor's ticket needs about one node, as an archive
     Report {
-        #[arg(value_parser = parse_name)]
+        #[arg(value_parser = parse::<Name>)]
         node: Name,
         /// Where to write it, or `-` for standard output
         #[arg(value_name = "FILE.tar.gz")]

@@ -1,7 +1,7 @@
-//! What every `agent fleet` command needs: the connection, and ways to read and steer the fleet.
+//! How the `agent fleet` commands read the fleet, and submit a change to it.
 
 use kube::Client;
-pub use nodekeeper_cluster::commands::read::{LEDGER_ATTEMPTS, cannot_read, read};
+pub use nodekeeper_cluster::commands::read::{cannot_read, read};
 use nodekeeper_cluster::commands::submit::{self, Submitted};
 use nodekeeper_cluster::{drain, leases};
 use nodekeeper_core::model::command::{Action, LONGEST_TIMEOUT_SECONDS, Spec};

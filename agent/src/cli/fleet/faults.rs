@@ -3,6 +3,7 @@
 use std::num::NonZeroUsize;
 
 use kube::Client;
+use nodekeeper_core::model::command::NODES_NAMED;
 use nodekeeper_core::model::period::Period;
 use nodekeeper_core::model::time::Moment;
 use nodekeeper_core::planner::explain::faults::groups::{Affected, Group, GroupBy, Grouping};
@@ -16,8 +17,8 @@ use super::cluster;
 use super::picks::Filter;
 use crate::cli::output::Output;
 use crate::cli::terminal::{BAD, BOLD, Cell, DIM, WARY, cell, header, plain, table};
+use crate::cli::value::parse;
 
-const NODES_NAMED: usize = 5;
 const FAULTS_NAMED: usize = 3;
 
 #[derive(clap::Args)]
@@ -25,8 +26,7 @@ pub struct Arguments {
     #[command(flatten)]
     filter: Filter,
     /// How far to look back
-    #[arg(long, value_name = "DURATION", default_value = "30d")]
-    #[arg(value_parser = |text: &str| Period::try_from(text.to_owned()))]
+    #[arg(long, value_name = "DURATION", default_value = "30d", value_parser = parse::<Period>)]
     since: Period,
     /// Compare groups of nodes: `fault`, `driver` or the key of a label. May be repeated
     #[arg(long, value_name = "KEY", value_delimiter = ',')]

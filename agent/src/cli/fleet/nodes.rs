@@ -3,6 +3,7 @@
 use anyhow::Context;
 use kube::Client;
 use nodekeeper_cluster::{capacity, clock};
+use nodekeeper_core::model::command::NODES_NAMED;
 use nodekeeper_core::model::selection::Toleration;
 use nodekeeper_core::model::time::Moment;
 use nodekeeper_core::planner::explain::capacity::{Devices, Report, Row};
@@ -13,8 +14,6 @@ use super::picks::Filter;
 use crate::cli::output::Output;
 use crate::cli::render;
 use crate::cli::terminal::{self, BAD, BOLD, Cell, GOOD, WARY, cell, header, plain, table};
-
-const NODES_NAMED: usize = 5;
 
 pub async fn main(
     client: &Client,

@@ -36,10 +36,6 @@ pub struct Targets {
     pub filter: Filter,
 }
 
-pub fn parse_name(text: &str) -> Result<Name, String> {
-    text.to_owned().try_into()
-}
-
 /// An unset variable in a script must not stand for every node.
 fn parse_selector(text: &str) -> Result<String, &'static str> {
     if text.trim().is_empty() { Err("a selector cannot be empty") } else { Ok(text.to_owned()) }

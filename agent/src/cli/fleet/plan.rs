@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use kube::Client;
 use nodekeeper_cluster::drain::dry_run::blocked_nodes;
+use nodekeeper_core::model::command::NODES_NAMED;
 use nodekeeper_core::planner::explain::dry_run::{self, DryRun, Estimate, NodeWork};
 use nodekeeper_core::planner::manifest::Manifest;
 use nodekeeper_core::planner::validated::ValidRollout;
@@ -16,7 +17,6 @@ use super::cluster;
 use crate::cli::output::Output;
 use crate::cli::terminal::{self, BOLD, BUSY, Cell, DIM, GOOD, WARY, cell, plain, table};
 
-const NODES_NAMED: usize = 5;
 const BATCHES_SHOWN: usize = 8;
 
 #[derive(Serialize)]

@@ -4,8 +4,8 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use kube::Client;
-use nodekeeper_cluster::cache::Kind;
 use nodekeeper_cluster::client::call;
+use nodekeeper_cluster::kind::Kind;
 use nodekeeper_core::model::command::Action;
 use nodekeeper_core::model::names::Name;
 use nodekeeper_core::planner::explain::self_test::Pending;

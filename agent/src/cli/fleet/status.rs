@@ -4,9 +4,9 @@ use std::fmt::Write;
 use std::path::Path;
 
 use anstyle::Style;
-use anyhow::bail;
 use kube::Client;
-use nodekeeper_cluster::{glance, leases};
+use nodekeeper_cluster::commands::read::read_cached;
+use nodekeeper_cluster::leases;
 use nodekeeper_core::model::rollout_status::{Counts, Phase};
 use nodekeeper_core::planner::explain::overview::attention::{self, Item};
 use nodekeeper_core::planner::explain::overview::cause::Cause;
@@ -15,7 +15,6 @@ use nodekeeper_core::planner::explain::overview::{CauseRow, Overview, Report, Ro
 use nodekeeper_core::text::{count, join};
 use unicode_width::UnicodeWidthStr;
 
-use super::cluster::cannot_read;
 use super::fit::{cut, wrap};
 use super::picks::Filter;
 use crate::cli::output::Output;
@@ -45,12 +44,8 @@ pub async fn main(
     output: Output,
 ) -> anyhow::Result<()> {
     let picked = filter.pick(client).await?;
-    let (objects, is_leaderless) =
-        tokio::join!(glance::list(client), leases::is_leaderless(client));
-    let objects = objects.map_err(|error| cannot_read(&error))?;
-    if let Some(cause) = &objects.ledger_error {
-        bail!("the ledger is damaged: {cause}");
-    }
+    let (objects, is_leaderless) = tokio::join!(read_cached(client), leases::is_leaderless(client));
+    let objects = objects?;
     let mut overview = Overview::of(&objects.fleet, &objects.runs(), commands);
     if is_leaderless {
         overview.note_no_controller(commands);

@@ -6,10 +6,11 @@ use nodekeeper_core::model::names::Name;
 use nodekeeper_core::model::node_call::NodeAction;
 
 use super::cluster::{self, Timeout};
-use super::picks::{Filter, Targets, parse_name};
+use super::picks::{Filter, Targets};
 use crate::cli::author::Reason;
 use crate::cli::hold;
 use crate::cli::output::Output;
+use crate::cli::value::parse;
 
 #[derive(clap::Args)]
 pub struct Common {
@@ -21,7 +22,7 @@ pub struct Common {
 
 #[derive(clap::Args)]
 pub struct OnRollout {
-    #[arg(value_parser = parse_name)]
+    #[arg(value_parser = parse::<Name>)]
     rollout: Name,
     #[command(flatten)]
     common: Common,

@@ -3,6 +3,7 @@
 use std::fmt::Write;
 
 use kube::Client;
+use nodekeeper_core::model::command::NODES_NAMED;
 use nodekeeper_core::planner::explain::versions::{self, Group, InstallState, Report};
 use nodekeeper_core::text::{count, first_few};
 
@@ -10,8 +11,6 @@ use super::cluster;
 use super::picks::Filter;
 use crate::cli::output::Output;
 use crate::cli::terminal::{BAD, Cell, DIM, PLAIN, cell, header, plain, table};
-
-const NODES_NAMED: usize = 5;
 
 pub async fn main(client: &Client, filter: &Filter, output: Output) -> anyhow::Result<()> {
     let fleet = filter.pick(client).await?.narrow(cluster::read(client).await?.fleet);

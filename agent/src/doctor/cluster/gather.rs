@@ -5,11 +5,12 @@ use k8s_openapi::api::apps::v1::{DaemonSet, Deployment};
 use k8s_openapi::api::core::v1::PodTemplateSpec;
 use kube::api::ObjectMeta;
 use kube::{Api, Client};
-use nodekeeper_cluster::cache::{Kind, Objects};
+use nodekeeper_cluster::cache::Objects;
 use nodekeeper_cluster::client::{self, Error};
 use nodekeeper_cluster::crd::definitions;
+use nodekeeper_cluster::kind::Kind;
 use nodekeeper_cluster::object::Object;
-use nodekeeper_cluster::{clock, leases};
+use nodekeeper_cluster::{clock, leases, pod_object};
 
 use super::judge::{Facts, ListError};
 use super::replacers::Replacers;
@@ -64,12 +65,12 @@ pub async fn facts(client: &Client) -> Result<Facts, String> {
 /// Explains to the operator why `what` could not be listed.
 fn list_error(what: &str) -> impl Fn(Error) -> ListError {
     move |error| {
-        let (cause, fix) = match &error {
-            Error::Refused(status) if status.code == 403 => {
-                (format!("you may not list {what}"), "ask for that right, or use another user")
-            }
-            _ if error.is_not_found() => (format!("there are no {what}"), "install the CRDs"),
-            _ => (format!("{what}: {error}"), "try again"),
+        let (cause, fix) = if error.is_forbidden() {
+            (format!("you may not list {what}"), "ask for that right, or use another user")
+        } else if error.is_not_found() {
+            (format!("there are no {what}"), "install the CRDs")
+        } else {
+            (format!("{what}: {error}"), "try again")
         };
         ListError { cause, fix }
     }
@@ -89,14 +90,12 @@ async fn missing_crds(client: &Client) -> Result<Vec<String>, Error> {
 /// `None` unless the workload is a rebooter or a driver, so that the others are not kept in memory.
 fn workload(metadata: ObjectMeta, template: PodTemplateSpec) -> Option<Workload> {
     let pod = template.spec?;
-    // A toleration whose operator we do not know is dropped, and so tolerates nothing.
-    let convert = |toleration| serde_json::from_value(serde_json::to_value(toleration).ok()?).ok();
     let workload = Workload {
         namespace: metadata.namespace?,
         name: metadata.name?,
+        tolerations: pod_object::tolerations(&pod),
         images: pod.containers.into_iter().filter_map(|container| container.image).collect(),
         node_selector: pod.node_selector.unwrap_or_default(),
-        tolerations: pod.tolerations.into_iter().flatten().filter_map(convert).collect(),
     };
     (workload.rebooter().is_some() || workload.driver().is_some()).then_some(workload)
 }

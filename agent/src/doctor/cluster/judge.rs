@@ -12,11 +12,9 @@ use nodekeeper_core::text::{brief, count, first_few, join};
 
 use super::replacers::{self, Replacers};
 use super::workloads::{Driver, Workload};
-use crate::doctor::report::Row;
+use crate::doctor::report::{MAX_NAMES, Row};
 
 const DRIVER_TAINTS: &str = "driver_taints";
-/// How many nodes or objects a row names.
-const MAX_NAMES: usize = 5;
 
 /// Why a list could not be read.
 pub struct ListError {

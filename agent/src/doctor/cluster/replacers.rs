@@ -9,10 +9,9 @@ use nodekeeper_core::planner::eligibility;
 use nodekeeper_core::planner::fleet::Fleet;
 use nodekeeper_core::text::{count, first_few};
 
-use crate::doctor::report::Row;
+use crate::doctor::report::{MAX_NAMES, Row};
 
 pub const CHECK: &str = "replacers";
-const MAX_NAMES: usize = 5;
 
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 pub struct Replacer {

@@ -11,14 +11,13 @@ use nodekeeper_node::host::Host;
 use nodekeeper_node::host::root::Root;
 use nodekeeper_node::probes::gpu::holders;
 
-use crate::doctor::report::{RUN_AS_ROOT, Row};
+use crate::doctor::report::{MAX_NAMES, RUN_AS_ROOT, Row};
 
 const CHECK: &str = "reset_command";
 /// The daemons that keep a GPU open through a drain. The kernel cuts a name at 15 bytes.
 /// `nvidia-persistenced` is not among them, since it lets go when persistence mode is switched off.
 const DAEMONS: [&str; 5] =
     ["dcgm-exporter", "gpu-feature-dis", "nv-hostengine", "nvidia-cuda-mps", "nvidia-device-p"];
-const DAEMONS_NAMED: usize = 5;
 
 pub struct ResetFacts {
     repair: Repair,
@@ -84,7 +83,7 @@ fn persistence_mode(health: &Health) -> Option<Row> {
 
 fn open_gpus(daemons: &[String]) -> Option<Row> {
     (!daemons.is_empty()).then(|| {
-        let daemons = text::first_few(daemons.iter(), DAEMONS_NAMED);
+        let daemons = text::first_few(daemons.iter(), MAX_NAMES);
         Row::warning(
             CHECK,
             format!("the driver refuses to reset a GPU that is open, and a drain leaves {daemons}"),

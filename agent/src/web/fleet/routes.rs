@@ -1,7 +1,5 @@
 //! The paths, and the checks and headers that every request gets.
 
-use std::net::IpAddr;
-
 use axum::Router;
 use axum::extract::{Path, Query, Request, State};
 use axum::http::header::{
@@ -13,6 +11,7 @@ use axum::http::{HeaderMap, HeaderName, HeaderValue, Method, StatusCode};
 use axum::middleware::{self, Next};
 use axum::response::{Html, IntoResponse, Response};
 use axum::routing::get;
+use nodekeeper_cluster::loopback::is_loopback;
 
 use super::filter::Filter;
 use super::live::{Live, Shared};
@@ -40,7 +39,7 @@ pub fn all(shared: Shared) -> Router {
 }
 
 async fn guard(request: Request, next: Next) -> Response {
-    let mut response = if !request.headers().get(HOST).is_some_and(is_loopback) {
+    let mut response = if !request.headers().get(HOST).is_some_and(names_loopback) {
         (StatusCode::FORBIDDEN, "this page answers only to localhost or a loopback address\n")
             .into_response()
     } else if ![Method::GET, Method::HEAD].contains(request.method()) {
@@ -63,12 +62,9 @@ async fn guard(request: Request, next: Next) -> Response {
 
 /// Any site can point a name of its own at 127.0.0.1, and a browser would then let it read this
 /// page. The port is not compared, since a tunnel may have another.
-fn is_loopback(host: &HeaderValue) -> bool {
+fn names_loopback(host: &HeaderValue) -> bool {
     let Ok(authority) = Authority::try_from(host.as_bytes()) else { return false };
-    let name = authority.host().trim_matches(['[', ']']);
-    !authority.as_str().contains('@')
-        && (name.eq_ignore_ascii_case("localhost")
-            || name.parse().is_ok_and(|address: IpAddr| address.is_loopback()))
+    !authority.as_str().contains('@') && is_loopback(authority.host())
 }
 
 async fn overview(

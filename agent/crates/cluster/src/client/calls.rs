@@ -45,9 +45,8 @@ impl Error {
         matches!(self, Self::Refused(status) if status.code == 409)
     }
 
-    /// Forbidden or not found: a retry will not help until our permissions or the cluster change.
-    pub fn is_denied(status: &kube::core::Status) -> bool {
-        [403, 404].contains(&status.code)
+    pub fn is_denied(&self) -> bool {
+        matches!(self, Self::Refused(status) if is_denial(status))
     }
 
     pub fn is_forbidden(&self) -> bool {
@@ -57,6 +56,11 @@ impl Error {
     pub fn is_not_found(&self) -> bool {
         matches!(self, Self::Refused(status) if status.code == 404)
     }
+}
+
+/// Forbidden or not found: a retry will not help until our permissions or the cluster change.
+pub fn is_denial(status: &kube::core::Status) -> bool {
+    [403, 404].contains(&status.code)
 }
 
 tokio::task_local! {

@@ -24,6 +24,8 @@ mod plugin;
 mod proxy;
 mod transport;
 
-pub use self::calls::{DEADLINE, Error, PAGE_SIZE, call, for_each, is_older, list, watch};
+pub use self::calls::{
+    DEADLINE, Error, PAGE_SIZE, call, for_each, is_denial, is_older, list, watch,
+};
 pub use self::config::{Config, daemon_config, user_config};
 pub use self::connect::connect;

@@ -7,6 +7,8 @@ use anyhow::Context;
 use http::Uri;
 use ipnet::IpNet;
 
+use crate::loopback::is_loopback;
+
 /// The kubeconfig's `proxy-url` if it has one, whatever `NO_PROXY` says, or else the environment's.
 pub fn choose(proxy_url: Option<String>, server: &Uri) -> anyhow::Result<Option<Uri>> {
     let variable = |name: &str| {
@@ -51,9 +53,7 @@ fn is_exempt(server: &Uri, no_proxy: &str) -> bool {
     };
     let no_proxy = no_proxy.to_lowercase();
     let mut entries = no_proxy.split(',').map(str::trim).filter(|entry| !entry.is_empty());
-    host == "localhost"
-        || address.is_some_and(|address| address.is_loopback())
-        || entries.any(|entry| entry == "*" || matches(entry))
+    is_loopback(&host) || entries.any(|entry| entry == "*" || matches(entry))
 }
 
 #[cfg(test)]

@@ -15,12 +15,11 @@ use nodekeeper_core::text::{brief, first_few};
 use serde_json::{Map, Value, json};
 use tokio::time::{Instant, sleep};
 
-use super::read::HOW_TO_UPGRADE_CRDS;
 use super::steer::{patch_spec, state_spec};
-use crate::cache::Kind;
 use crate::client::{Error, call};
 use crate::clock;
-use crate::crd::{NodeAnswer, StepOutput};
+use crate::crd::{HOW_TO_UPGRADE_CRDS, NodeAnswer, StepOutput};
+use crate::kind::Kind;
 use crate::object::Object;
 
 const CALLS_AT_ONCE: usize = 32;

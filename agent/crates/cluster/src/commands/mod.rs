@@ -12,6 +12,7 @@
 //! | `read` | the fleet, and the nodes that a selector picks |
 //! | `steer` | the writes to Rollouts, NodeStates and the ledger |
 //! | `revise` | promotions and rollbacks |
+//! | `uninstall` | the freeze of the ledger, and the removal of what we put on Nodes |
 //! | `calls` | calls to nodes, and their answers |
 //! | `record` | the `FleetCommand` object |
 
@@ -23,3 +24,4 @@ mod run;
 pub(crate) mod serve;
 mod steer;
 pub mod submit;
+pub mod uninstall;

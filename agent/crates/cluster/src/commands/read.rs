@@ -7,12 +7,10 @@ use kube::api::ListParams;
 use kube::{Client, ResourceExt};
 use nodekeeper_core::model::node_state::BARE_METAL_LABEL;
 
-use crate::cache::{Kind, Objects};
+use crate::cache::Objects;
+use crate::cached_list;
 use crate::client::{self, call};
-
-/// How often an edit is tried. The controller may write the ledger between our read and our write.
-pub const LEDGER_ATTEMPTS: usize = 20;
-pub const HOW_TO_UPGRADE_CRDS: &str = "upgrade the chart, or run `agent crds | kubectl apply -f -`";
+use crate::kind::Kind;
 
 pub fn cannot_read(error: &client::Error) -> anyhow::Error {
     let hint =
@@ -21,7 +19,16 @@ pub fn cannot_read(error: &client::Error) -> anyhow::Error {
 }
 
 pub async fn read(client: &Client) -> anyhow::Result<Objects> {
-    let objects = Objects::list(client).await.map_err(|error| cannot_read(&error))?;
+    usable(Objects::list(client).await)
+}
+
+/// Faster than [`read`], and maybe a little behind. No write may depend on it.
+pub async fn read_cached(client: &Client) -> anyhow::Result<Objects> {
+    usable(cached_list::list(client).await)
+}
+
+fn usable(listed: Result<Objects, client::Error>) -> anyhow::Result<Objects> {
+    let objects = listed.map_err(|error| cannot_read(&error))?;
     if let Some(cause) = &objects.ledger_error {
         bail!("the ledger is damaged: {cause}");
     }
@@ -35,7 +42,7 @@ pub async fn selected(client: &Client, selector: &str) -> Result<BTreeSet<String
     let enrolled = format!("{BARE_METAL_LABEL}=true,{selector}");
     let hosts = match names(client, Kind::NodeState, &enrolled).await {
         // `agent fleet nodes` needs neither our CRDs nor a right to them.
-        Err(error) if error.is_not_found() || error.is_forbidden() => BTreeSet::new(),
+        Err(error) if error.is_denied() => BTreeSet::new(),
         hosts => hosts?,
     };
     if !hosts.is_empty() {

@@ -3,13 +3,12 @@
 use kube::api::{ApiResource, ObjectMeta, Patch, PatchParams, PostParams};
 use kube::{Api, Client, ResourceExt};
 use nodekeeper_core::model::command::{Phase, Spec, Status};
-use nodekeeper_core::model::time::Moment;
 use nodekeeper_core::planner::audit::Row;
 use serde_json::json;
 
 use crate::client::{self, Error, call};
 use crate::crd::FleetCommand;
-use crate::object::Object;
+use crate::object::{Object, created};
 
 pub(super) fn resource() -> ApiResource {
     ApiResource::erase::<FleetCommand>(&())
@@ -22,10 +21,6 @@ pub(super) fn api(client: &Client) -> Api<Object> {
 /// A name that sorts by time, since a creation time is only to the second.
 pub(super) fn new_name() -> String {
     format!("{:016}-{:04x}", jiff::Timestamp::now().as_microsecond(), fastrand::u16(..))
-}
-
-pub(super) fn created(object: &Object) -> Moment {
-    object.creation_timestamp().map(|time| Moment(time.0)).unwrap_or_default()
 }
 
 pub(super) async fn create(client: &Client, name: &str, spec: &Spec) -> Result<Object, Error> {
@@ -60,7 +55,7 @@ pub(super) async fn finish(
 pub async fn rows(client: &Client) -> Result<(Vec<Row>, usize), Error> {
     let row = |object: Object| {
         let spec = object.spec().ok()?;
-        Some(Row::new(created(&object), spec, object.status().ok()))
+        Some(Row::new(created(&object).unwrap_or_default(), spec, object.status().ok()))
     };
     let listed = client::list(&api(client), "", |object| Some(row(object))).await?;
     let total = listed.len();

@@ -11,8 +11,9 @@ use nodekeeper_core::planner::validated::ValidRollout;
 use serde_json::{Value, json};
 
 use super::read::read;
-use crate::cache::{Kind, Objects};
+use crate::cache::Objects;
 use crate::client::call;
+use crate::kind::Kind;
 
 /// How often an edit is tried. The controller may write the status between our read and our write.
 const ATTEMPTS: usize = 10;

@@ -6,7 +6,7 @@ use kube::api::ApiResource;
 use nodekeeper_core::model::command::{Action, Spec};
 
 use super::{calls, revise, steer};
-use crate::cache::Kind;
+use crate::kind::Kind;
 
 /// Carries out the command that is on record as `name`. Returns the message for the operator.
 pub(super) async fn run(client: &Client, name: &str, spec: &Spec) -> anyhow::Result<String> {

@@ -10,7 +10,6 @@ use kube::api::{DeleteParams, ListParams};
 use kube::runtime::watcher;
 use kube::{Client, ResourceExt};
 use nodekeeper_core::model::command::{Action, LONGEST_TIMEOUT_SECONDS, NODES_NAMED, Spec, Status};
-use nodekeeper_core::model::time::Moment;
 use nodekeeper_core::planner::audit::{self, Record};
 use nodekeeper_core::text::{first_few, printable};
 use tokio::sync::Semaphore;
@@ -20,7 +19,7 @@ use tokio::time::{MissedTickBehavior, interval};
 use super::{calls, record, run};
 use crate::client::{self, Error, call};
 use crate::clock;
-use crate::object::Object;
+use crate::object::{Object, created};
 
 const TIDY_INTERVAL: Duration = Duration::from_mins(1);
 /// An answer is deleted by this age. Its caller has stopped waiting for it by then.
@@ -86,7 +85,7 @@ pub async fn serve(client: &Client, watch_only: bool) {
 
 fn summary(command: &Object, spec: Option<&Spec>) -> Record {
     Record {
-        at: record::created(command),
+        at: created(command).unwrap_or_default(),
         by: spec.map(|spec| spec.by.clone()).unwrap_or_default(),
         only_reads: spec.is_some_and(|spec| spec.action.only_reads()),
     }
@@ -95,7 +94,7 @@ fn summary(command: &Object, spec: Option<&Spec>) -> Record {
 impl Server {
     async fn carry_out(self: Arc<Self>, command: Object, spec: Result<Spec, String>) {
         let is_call = matches!(spec, Ok(Spec { action: Action::Call { .. }, .. }));
-        let _turn = if is_call { &self.calling } else { &self.steering }.acquire().await;
+        let _permit = if is_call { &self.calling } else { &self.steering }.acquire().await;
         let name = command.name_any();
         if let Err(error) = record::take(&self.client, &command).await {
             if !error.is_conflict() {
@@ -116,7 +115,7 @@ impl Server {
 
     async fn run(&self, command: &Object, spec: &Spec) -> anyhow::Result<String> {
         // Its client has said that it lapsed, and its user may have done something else since.
-        let age = clock::reached().since(record::created(command));
+        let age = clock::reached().since(created(command).unwrap_or_default());
         ensure!(
             age.as_secs() <= spec.timeout_seconds.into(),
             "no controller took the command in time, so it has lapsed"
@@ -147,9 +146,7 @@ async fn delete_old_answers(client: &Client) -> Result<bool, Error> {
     for shows_step_output in [false, true] {
         let answers = calls::api(client, shows_step_output);
         for answer in call(answers.list_metadata(&ListParams::default())).await? {
-            let created =
-                answer.creation_timestamp().map(|time| Moment(time.0)).unwrap_or_default();
-            if clock::now().since(created) > ANSWERS_KEPT_FOR {
+            if clock::now().since(created(&answer).unwrap_or_default()) > ANSWERS_KEPT_FOR {
                 call(answers.delete(&answer.name_any(), &DeleteParams::default())).await?;
             } else {
                 any_left = true;

@@ -19,11 +19,16 @@ use nodekeeper_core::planner::protocol::edits::{self, EditError, HoldTarget, Set
 use nodekeeper_core::text::{first_few, join};
 use serde_json::{Value, json};
 
-use super::read::{HOW_TO_UPGRADE_CRDS, LEDGER_ATTEMPTS, read};
-use crate::cache::{Kind, Objects};
+use super::read::read;
+use crate::cache::Objects;
 use crate::client::{self, call};
 use crate::controller::write::Request;
+use crate::crd::HOW_TO_UPGRADE_CRDS;
+use crate::kind::Kind;
 use crate::object::Object;
+
+/// How often an edit is tried. The controller may write the ledger between our read and our write.
+pub(super) const LEDGER_ATTEMPTS: usize = 20;
 
 pub async fn pause(client: &Client, rollout: &str) -> anyhow::Result<String> {
     patch_spec(client, Kind::Rollout, rollout, json!({"paused": true})).await?;

@@ -69,7 +69,7 @@ impl Submitted {
         let name = record::new_name();
         let unrecorded = match record::create(client, &name, &spec).await {
             Ok(_) => None,
-            Err(error) if error.is_forbidden() || error.is_not_found() => Some(error),
+            Err(error) if error.is_denied() => Some(error),
             Err(error) => return Err(error).context("cannot record the command"),
         };
         Ok(Self { name, spec, unrecorded })

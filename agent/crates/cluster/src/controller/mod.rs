@@ -4,16 +4,15 @@
 //! |---|---|
 //! | `leader` | the Lease |
 //! | `reconciler` | the leader's loop, and when it plans |
-//! | `heartbeat` | whether the API server is there |
 //! | `write`, `outbox` | one write to the API server; all the writes in flight |
 //! | `drains` | the tasks that evict and count pods |
 //! | `power_cycles` | the tasks that talk to BMCs |
 //! | `statuses` | when the statuses of Rollouts and Budgets are written |
+//! | `silence` | the mark on a silent agent's NodeState |
 //! | `paging` | the log lines and Events of alerts |
 //! | `stats` | the numbers behind `/metrics` |
 
 mod drains;
-pub(crate) mod heartbeat;
 mod leader;
 mod outbox;
 mod paging;
@@ -23,7 +22,7 @@ mod settings;
 mod silence;
 pub mod stats;
 mod statuses;
-pub mod write;
+pub(crate) mod write;
 
 use futures_util::future::join;
 

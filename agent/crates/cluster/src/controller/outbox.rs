@@ -14,8 +14,9 @@ use tokio::time::Instant;
 
 use super::write::{Request, Target};
 use crate::backoff::Backoff;
-use crate::cache::{Changed, Kind, Objects};
+use crate::cache::{Changed, Objects};
 use crate::client::Error;
+use crate::kind::Kind;
 use crate::object::Object;
 
 const MAX_IN_FLIGHT: usize = 16;

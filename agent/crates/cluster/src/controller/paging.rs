@@ -10,9 +10,9 @@ use nodekeeper_core::slot::events::NodeEvent;
 use nodekeeper_core::text::printable;
 
 use super::stats::{Stats, StatsSender};
-use crate::cache::{Kind, Objects};
-use crate::client::Error;
+use crate::cache::Objects;
 use crate::event::{self, About};
+use crate::kind::Kind;
 
 const POST_ATTEMPTS: u32 = 5;
 const RETRY_PAUSE: Duration = Duration::from_secs(10);
@@ -75,10 +75,9 @@ async fn post(client: Client, name: String, about: About, event: NodeEvent) {
             Ok(_) => return,
             // An earlier leader or an earlier attempt has posted it.
             Err(error) if error.is_conflict() => return,
-            Err(Error::Refused(status)) if Error::is_denied(&status) => {
+            Err(error) if error.is_denied() => {
                 return tracing::warn!(
-                    "cannot post an Event; bind the role nodekeeper-events to the controller in the namespace default: {}",
-                    status.message
+                    "cannot post an Event; bind the role nodekeeper-events to the controller in the namespace default: {error}"
                 );
             }
             Err(error) if attempt == POST_ATTEMPTS => {

@@ -109,7 +109,7 @@ async fn check(entry: Option<Entry>, node: &str, reads: u32) -> Result<Switch, S
 async fn open(settings: &Redfish, node: &str, reads: u32) -> Result<System, redfish::Error> {
     for _ in 1..reads {
         match System::open(settings.clone(), node).await {
-            Err(error) if error.may_pass() => sleep(PAUSE_BETWEEN_READS).await,
+            Err(error) if error.is_transient() => sleep(PAUSE_BETWEEN_READS).await,
             result => return result,
         }
     }

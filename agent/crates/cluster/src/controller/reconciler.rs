@@ -14,7 +14,6 @@ use nodekeeper_core::planner::{self, CachedPlan, Orders, Plan, Write};
 use tokio::time::{Instant, sleep_until};
 
 use super::drains::Drains;
-use super::heartbeat::{Answer, Heartbeat};
 use super::outbox::Outbox;
 use super::paging::Paging;
 use super::power_cycles::PowerCycles;
@@ -23,8 +22,10 @@ use super::silence::SilenceMarks;
 use super::stats::StatsSender;
 use super::statuses::Statuses;
 use super::write::Request;
-use crate::cache::{Changed, Kind, Objects};
+use crate::cache::{Changed, Objects};
 use crate::clock;
+use crate::heartbeat::{Answer, Heartbeat};
+use crate::kind::Kind;
 use crate::watch::{self, Watches};
 
 /// Lets a burst of events gather, so that it costs one plan.

@@ -13,8 +13,9 @@ use serde_json::json;
 use tokio::task::JoinSet;
 use tokio::time::sleep;
 
-use crate::cache::{Kind, Objects};
+use crate::cache::Objects;
 use crate::client::{Error, call};
+use crate::kind::Kind;
 use crate::object::SILENCE_MANAGER;
 
 const PAUSE_AFTER_FAILURE: Duration = Duration::from_secs(5);
@@ -62,8 +63,8 @@ async fn mark_all(client: Client, due: Vec<(String, String)>) {
                 "the CRD is too old; run `agent crds | kubectl apply -f -`".into(),
                 PAUSE_WHEN_UNSUPPORTED,
             ),
-            Err(Error::Refused(status)) if Error::is_denied(&status) => {
-                (format!("{}; upgrade the chart's roles", status.message), PAUSE_WHEN_UNSUPPORTED)
+            Err(error) if error.is_denied() => {
+                (format!("{error}; upgrade the chart's roles"), PAUSE_WHEN_UNSUPPORTED)
             }
             Err(error) => (error.to_string(), PAUSE_AFTER_FAILURE),
         };

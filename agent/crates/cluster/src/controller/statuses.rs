@@ -9,7 +9,8 @@ use nodekeeper_core::planner::explain::{budget_status, rollout_status, run};
 use tokio::time::Instant;
 
 use super::write::{Request, Target};
-use crate::cache::{Kind, Objects};
+use crate::cache::Objects;
+use crate::kind::Kind;
 
 /// How long a change in the counts waits for others, so that they go out as one write.
 const DEBOUNCE: Duration = Duration::from_secs(3);

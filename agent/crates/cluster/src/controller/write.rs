@@ -14,10 +14,11 @@ use nodekeeper_core::text;
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use crate::cache::{Kind, Objects};
+use crate::cache::Objects;
 use crate::client::{Error, call};
 use crate::condition::{self, NodeRef};
 use crate::event;
+use crate::kind::Kind;
 use crate::object::Object;
 use crate::revisions;
 
@@ -191,9 +192,7 @@ impl Request {
 /// Logs the Event too, since Events expire.
 async fn announce(client: Client, node: String, event: NodeEvent) {
     tracing::warn!("{node}: {}", event.message);
-    if let Err(error) = event::post(&client, &node, event).await {
-        tracing::warn!("cannot post an Event: {error}");
-    }
+    event::post(&client, &node, event).await;
 }
 
 /// A merge patch replaces the whole list, so the version keeps it from undoing another's change.

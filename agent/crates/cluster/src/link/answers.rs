@@ -23,7 +23,7 @@ pub struct Answerer {
     /// The calls in the NodeState that have been seen already.
     seen: BTreeSet<String>,
     /// Calls run one at a time, so that they cost the node one process and one answer's memory.
-    turn: Arc<Mutex<()>>,
+    one_at_a_time: Arc<Mutex<()>>,
 }
 
 impl Answerer {
@@ -38,9 +38,9 @@ impl Answerer {
             let Ok(action) = serde_json::from_str(&call.action) else { continue };
             let running = agent.run_command(&action, &call.author);
             let (name, call, client) = (name.clone(), call.clone(), client.clone());
-            let turn = Arc::clone(&self.turn);
+            let one_at_a_time = Arc::clone(&self.one_at_a_time);
             tokio::spawn(async move {
-                let _turn = turn.lock().await;
+                let _guard = one_at_a_time.lock().await;
                 if let Err(error) = answer(&client, &name, &call, &action, running).await
                     && !error.is_conflict()
                     && !error.is_not_found()

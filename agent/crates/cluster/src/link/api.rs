@@ -1,7 +1,5 @@
 //! The agent's calls to the API, all of which concern its own node.
 
-use super::settings::LinkOptions;
-use crate::crd::NodeStateSpec;
 use futures_util::Stream;
 use k8s_openapi::api::core::v1::Node;
 use kube::api::PostParams;
@@ -9,9 +7,10 @@ use kube::runtime::watcher;
 use kube::{Api, Client};
 use nodekeeper_core::model::node_state::{self, Status};
 
-use crate::cache::Kind;
+use super::settings::LinkOptions;
 use crate::client::{self, Error, call};
-use crate::crd::{self, NodeState};
+use crate::crd::{self, NodeState, NodeStateSpec};
+use crate::kind::Kind;
 use crate::object::Object;
 
 pub struct NodeApi {

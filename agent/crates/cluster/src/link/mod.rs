@@ -6,7 +6,7 @@
 pub mod agent;
 mod answers;
 mod api;
-pub mod channel;
+mod channel;
 mod coordinator;
 pub mod settings;
 mod task;

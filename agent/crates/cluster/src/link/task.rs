@@ -26,7 +26,7 @@ use super::settings::LinkOptions;
 use crate::backoff::Backoff;
 use crate::client::{self, Error};
 use crate::condition::NodeRef;
-use crate::crd::NodeState;
+use crate::crd::{HOW_TO_UPGRADE_CRDS, NodeState};
 use crate::object::Object;
 use crate::{clock, condition, event};
 
@@ -114,7 +114,7 @@ pub async fn run(options: LinkOptions, channel: TaskEnd, agent: impl LocalAgent)
     };
     loop {
         let was_cut_off = task.is_cut_off();
-        let next_turn = task.turn().await;
+        let wake_at = task.reconcile().await;
         // The old watch may have expired credentials, or be deep in its back-off.
         if was_cut_off && !task.is_cut_off() {
             events = task.api.watch_state();
@@ -124,7 +124,7 @@ pub async fn run(options: LinkOptions, channel: TaskEnd, agent: impl LocalAgent)
             Some(event) = events.next() => task.handle_event(event),
             Some(request) = task.channel.requests.recv() => task.handle_request(request).await,
             () = task.agent.changed() => {}
-            () = sleep_until(next_turn) => {}
+            () = sleep_until(wake_at) => {}
         }
     }
 }
@@ -153,7 +153,7 @@ impl<A: LocalAgent> Task<A> {
     }
 
     /// Does what is due, and returns when to come back.
-    async fn turn(&mut self) -> Instant {
+    async fn reconcile(&mut self) -> Instant {
         if let Some(retry_at) = self.retry_at
             && retry_at > Instant::now()
         {
@@ -366,9 +366,7 @@ impl<A: LocalAgent> Task<A> {
             Instant::now() + self.heartbeat().min(holder_interval).max(FASTEST_HEARTBEAT);
         self.write_at = None;
         for event in events {
-            if let Err(error) = event::post(&self.api.client, &self.api.name, event).await {
-                tracing::warn!("cannot post an Event: {error}");
-            }
+            event::post(&self.api.client, &self.api.name, event).await;
         }
         Ok(())
     }
@@ -378,7 +376,7 @@ impl<A: LocalAgent> Task<A> {
         if pruned.is_some() && self.pruned.is_none() {
             tracing::warn!(
                 "the API server drops a part of this node's status, so its CRDs are older than this \
-                 agent; upgrade the chart, or run `agent crds | kubectl apply -f -`"
+                 agent; {HOW_TO_UPGRADE_CRDS}"
             );
         }
         self.pruned = pruned;

@@ -1,7 +1,6 @@
 //! The file of `--power-config`: how each node's power is controlled.
 
 use std::collections::BTreeMap;
-use std::net::IpAddr;
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
 use std::time::Duration;
@@ -14,6 +13,7 @@ use reqwest::Url;
 use serde::Deserialize;
 
 use super::secrets;
+use crate::loopback::is_loopback;
 
 const DEFAULT_MAX_PER_HOUR: usize = 2;
 const DEFAULT_COMMAND_TIMEOUT: Period = Period::minutes(5);
@@ -148,17 +148,14 @@ impl SystemUrl {
         })?;
         if !url.username().is_empty() || url.password().is_some() {
             Err("the url must have no login in it; use `username` and `passwordFile`".into())
-        } else if url.scheme() == "https" || (url.scheme() == "http" && is_loopback(&url)) {
+        } else if url.scheme() == "https"
+            || (url.scheme() == "http" && url.host_str().is_some_and(is_loopback))
+        {
             Ok(url)
         } else {
             Err("the url must start with https://, since the password is sent to it".into())
         }
     }
-}
-
-fn is_loopback(url: &Url) -> bool {
-    let host = url.host_str().unwrap_or_default().trim_matches(['[', ']']);
-    host == "localhost" || host.parse().is_ok_and(|address: IpAddr| address.is_loopback())
 }
 
 impl TryFrom<String> for SystemUrl {

@@ -49,7 +49,7 @@ pub enum Error {
 
 impl Error {
     /// Whether the BMC may only be busy or restarting. A refused login is not, and could lock the account.
-    pub fn may_pass(&self) -> bool {
+    pub fn is_transient(&self) -> bool {
         match self {
             Self::Refused(status) => status.is_server_error(),
             other => matches!(other, Self::Transport(_)),

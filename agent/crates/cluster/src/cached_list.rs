@@ -18,18 +18,17 @@ use kube::client::Body;
 use kube::core::{ObjectList, Request};
 use tokio::task::spawn_blocking;
 
-use crate::cache::{Kind, Objects};
+use crate::cache::Objects;
 use crate::client::{self, Error, call};
 use crate::clock;
+use crate::kind::Kind;
 use crate::object::Object;
 
 pub async fn list(client: &Client) -> Result<Objects, Error> {
     let kinds = Kind::ALL.into_iter().filter(|kind| *kind != Kind::Ledger);
     let lists = kinds.map(|kind| async move {
         match cached(client, kind).await {
-            Err(Error::Refused(status)) if kind.is_optional() && Error::is_denied(&status) => {
-                Ok((kind, Vec::new()))
-            }
+            Err(error) if kind.is_optional() && error.is_denied() => Ok((kind, Vec::new())),
             listed => listed.map(|list| (kind, list)),
         }
     });

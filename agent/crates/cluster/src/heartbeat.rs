@@ -11,8 +11,8 @@ use kube::Client;
 use kube::api::ListParams;
 use tokio::time::{Instant, sleep};
 
-use crate::cache::Kind;
 use crate::client::call;
+use crate::kind::Kind;
 
 const INTERVAL: Duration = Duration::from_secs(5);
 /// With no answer for this long, agents may not be getting through either.
