@@ -14,7 +14,7 @@ use std::process::Command;
 use rig::{Finished, Machine, Process, Slurm, package};
 use serde_json::{Value, json};
 
-const IN_SERVICE: &[&str] = &["State=IDLE "];
+pub const IN_SERVICE: &[&str] = &["State=IDLE "];
 
 fn node(slurm: &Slurm) -> Machine {
     let machine = Machine::with_gpus(2);
@@ -43,6 +43,6 @@ fn run_prolog(machine: &Machine) -> Finished {
     Process::start(&mut prolog(machine)).finish()
 }
 
-fn reboots() -> [Value; 1] {
+pub fn reboots() -> [Value; 1] {
     [package("p", &["apply"], json!({"interrupt": {"type": "reboot"}}))]
 }

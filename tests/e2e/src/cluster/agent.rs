@@ -86,7 +86,8 @@ fn an_idle_agent_writes_nothing_between_heartbeats() {
     await_passes(20);
     let writes = cluster.writes().len();
     await_passes(150);
-    assert_eq!(cluster.writes().len(), writes);
+    // The passes may take less than the 3 s by which a routine write is delayed.
+    assert_stays("it is quiet", Duration::from_secs(4), || cluster.writes().len() == writes);
     assert!(!a.agent.as_ref().unwrap().stderr().contains("CRDs are older"));
 }
 

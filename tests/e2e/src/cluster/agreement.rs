@@ -4,14 +4,14 @@ use rig::{Cluster, TRACE, assert_has, assert_mentions, gated, package, wait_unti
 use serde_json::json;
 
 use super::{
-    add_impatient_host, await_code, await_reason, fails_until_gate_opens, reboots, start_with,
-    versioned,
+    add_host_with_short_verify, await_code, await_reason, fails_until_gate_opens, reboots,
+    start_with, versioned,
 };
 
 #[test]
 fn a_node_that_was_set_aside_for_a_missing_gpu_completes_by_itself_once_it_is_fixed() {
     let Some(cluster) = Cluster::start() else { return };
-    let mut a = add_impatient_host(&cluster, "a", 2);
+    let mut a = add_host_with_short_verify(&cluster, "a", 2);
     let _controller = cluster.controller();
     let extra = json!({"interrupt": {"type": "reboot"}, "stages": {"apply": {"run": TRACE, "check": "true"}}});
     cluster.create("r", &[package("p", &[], extra)], json!({}));
@@ -54,7 +54,7 @@ fn a_job_that_has_begun_ends_before_an_older_rollout_takes_its_package() {
 #[test]
 fn a_job_that_an_xid_has_failed_reboots_under_the_slot_that_it_holds() {
     let Some(cluster) = Cluster::start() else { return };
-    let mut a = add_impatient_host(&cluster, "a", 1);
+    let mut a = add_host_with_short_verify(&cluster, "a", 1);
     let _controller = cluster.controller();
     cluster.create("r", &reboots("p"), json!({}));
     a.await_trace(2);
@@ -73,7 +73,7 @@ fn a_job_that_an_xid_has_failed_reboots_under_the_slot_that_it_holds() {
 #[test]
 fn a_reboot_that_was_asked_for_before_verify_failed_is_made_under_the_same_slot() {
     let Some(cluster) = Cluster::start() else { return };
-    let mut a = add_impatient_host(&cluster, "a", 1);
+    let mut a = add_host_with_short_verify(&cluster, "a", 1);
     let _controller = cluster.controller();
     let extra = json!({"stages": {"apply": {"run": gated()}}});
     cluster.create("r", &[package("p", &[], extra)], json!({}));

@@ -3,8 +3,7 @@
 use rig::{Cluster, Release, Slurm, assert_mentions, await_paged, wait_until};
 use serde_json::json;
 
-use super::rollbacks::closed_window;
-use super::{await_code, await_reason, gated_package, versioned};
+use super::{LEDGER, await_code, await_reason, closed_window, gated_package, versioned};
 
 const STARTUP_TAINT: &str = "--startup-taint=nodekeeper.dev/new";
 
@@ -135,8 +134,7 @@ fn a_package_that_kills_its_machines_halts_a_rollout_that_forgets_deleted_nodes(
     cluster.fleet("set-aside c").exited(0);
     d.open_gate();
     cluster.await_complete("r");
-    let ledger = "/apis/nodekeeper.dev/v1alpha1/slotledgers/slots";
-    cluster.api.await_object(ledger, json!({"spec": {"forgotten": {"r": 1}}}));
+    cluster.api.await_object(LEDGER, json!({"spec": {"forgotten": {"r": 1}}}));
 }
 
 #[test]

@@ -4,7 +4,7 @@
 use rig::{Cluster, Machine, assert_has, assert_mentions, package, rollout, wait_for};
 use serde_json::{Value, json};
 
-use super::reboots;
+use super::{LEDGER, reboots};
 
 const SLICES: &str = "/apis/resource.k8s.io/v1/resourceslices";
 const CLAIMS: &str = "/apis/resource.k8s.io/v1/namespaces/default/resourceclaims";
@@ -123,10 +123,9 @@ fn only_the_agent_can_count_the_gpus_under_the_single_mig_strategy_and_a_plan_us
     cluster.create("r", &draining("1"), json!({}));
     cluster.await_complete("r");
     drop(controller);
-    let ledger = "/apis/nodekeeper.dev/v1alpha1/slotledgers/slots";
-    let mut timings = cluster.api.get(ledger)["spec"]["timings"].take();
+    let mut timings = cluster.api.get(LEDGER)["spec"]["timings"].take();
     timings[0]["seconds"] = json!([3600]);
-    cluster.api.send("PATCH", ledger, json!({"spec": {"timings": timings}}));
+    cluster.api.send("PATCH", LEDGER, json!({"spec": {"timings": timings}}));
     cluster.workstation.write("plan.yaml", rollout("r", &draining("2")).to_string());
     assert_mentions(&cluster.fleet("plan -f plan.yaml").exited(0).stdout, &["2.0 GPU-hours"]);
 }

@@ -31,9 +31,11 @@ mod slots;
 mod ties;
 mod views;
 
-use rig::{Cluster, Host, Machine, TRACE, gated, package, wait_for};
+use jiff::{SignedDuration, Timestamp};
+use rig::{Cluster, Host, Machine, TRACE, gated, package, wait_for, wait_until};
 use serde_json::{Value, json};
 
+const LEDGER: &str = "/apis/nodekeeper.dev/v1alpha1/slotledgers/slots";
 const UNREACHABLE: [&str; 2] =
     ["node.kubernetes.io/unreachable:NoSchedule", "node.kubernetes.io/unreachable:NoExecute"];
 const NOT_READY: [&str; 2] =
@@ -54,19 +56,31 @@ fn reboots(name: &str) -> [Value; 1] {
     [package(name, &["apply", "postInterrupt"], json!({"interrupt": {"type": "reboot"}}))]
 }
 
+/// A Budget whose only window opens in about twelve hours.
+fn closed_window() -> Value {
+    let start = (Timestamp::now() + SignedDuration::from_hours(12)).strftime("%H:%M").to_string();
+    json!({"windows": [{"start": start, "duration": "1h"}]})
+}
+
+/// The number of the latest grant, or 0 before the first.
+fn last_grant(cluster: &Cluster) -> u64 {
+    cluster.api.get(LEDGER)["spec"]["lastGrant"].as_u64().unwrap_or(0)
+}
+
 /// Creates the Rollout `r` so that `first` gets the first slot: the others are ignored until then.
 fn start_with(cluster: &Cluster, first: &Host, others: &[&Host], packages: &[Value], spec: Value) {
     let ignore = |value: Value| {
         for host in others {
-            cluster.patch_node(
-                host.name,
-                json!({"metadata": {"labels": {"nodekeeper.dev/ignore": value}}}),
-            );
+            cluster.label(host.name, json!({"nodekeeper.dev/ignore": value}));
         }
     };
     ignore("true".into());
+    let before = last_grant(cluster);
     cluster.create("r", packages, spec);
-    cluster.await_holders(&[first.name]);
+    // A short job can take its slot and give it back between two polls.
+    wait_until("the first grant", || {
+        last_grant(cluster) > before && cluster.holders().iter().all(|node| node == first.name)
+    });
     ignore(Value::Null);
 }
 
@@ -107,7 +121,7 @@ fn versioned(name: &str, version: &str) -> Value {
 }
 
 /// A host that gives up on `verify` after a second.
-fn add_impatient_host(cluster: &Cluster, name: &'static str, gpus: usize) -> Host {
+fn add_host_with_short_verify(cluster: &Cluster, name: &'static str, gpus: usize) -> Host {
     let host = cluster.host_on(name, Machine::with_gpus(gpus));
     host.configure(
         json!({"maintenance": {"verifyTimeout": "1s"}, "health": {"interval": "300ms"}}),

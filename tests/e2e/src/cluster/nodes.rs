@@ -1,6 +1,6 @@
 //! `agent fleet nodes`, on a cluster where nodekeeper is not installed.
 
-use rig::{Cluster, assert_has, assert_mentions, merge};
+use rig::{Cluster, assert_has, assert_mentions, merge, wait_until};
 use serde_json::{Value, json};
 
 fn add(cluster: &Cluster, name: &str, extra: Value) {
@@ -81,6 +81,9 @@ fn a_node_is_usable_only_if_a_workload_could_be_scheduled_on_it() {
 
     cluster.kubectl("create clusterrole nodes --verb=list --resource=nodes", "").exited(0);
     cluster.bind("viewer", "nodes");
+    wait_until("the role", || {
+        cluster.kubectl("auth can-i list nodes --as=viewer", "").code == Some(0)
+    });
     let as_viewer =
         format!("fleet nodes -o json --kubeconfig={}", cluster.kubeconfig("viewer").display());
     assert_has(

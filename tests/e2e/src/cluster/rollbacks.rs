@@ -1,19 +1,12 @@
 //! Revisions, and what a rollback does and does not wait for.
 
-use jiff::{SignedDuration, Timestamp};
 use rig::{Cluster, assert_has, assert_mentions, package, rollout, wait_for, wait_until};
 use serde_json::{Value, json};
 
-use super::{await_code, versioned};
+use super::{await_code, closed_window, last_grant, versioned};
 
 const REVISIONS: &str = "/apis/nodekeeper.dev/v1alpha1/rolloutrevisions";
 const ROLLOUT: &str = "/apis/nodekeeper.dev/v1alpha1/rollouts/r";
-
-/// A Budget whose only window opens in about twelve hours.
-pub(super) fn closed_window() -> Value {
-    let start = (Timestamp::now() + SignedDuration::from_hours(12)).strftime("%H:%M").to_string();
-    json!({"windows": [{"start": start, "duration": "1h"}]})
-}
 
 /// Waits until this is the latest revision on record, and returns them all.
 #[track_caller]
@@ -25,11 +18,6 @@ fn await_revision(cluster: &Cluster, number: u64) -> Value {
         let is_there = latest.is_some_and(|latest| latest["number"] == number);
         if is_there { Ok(report["revisions"].take()) } else { Err(listed.stderr) }
     })
-}
-
-fn last_grant(cluster: &Cluster) -> u64 {
-    let ledger = cluster.api.get("/apis/nodekeeper.dev/v1alpha1/slotledgers/slots");
-    ledger["spec"]["lastGrant"].as_u64().unwrap()
 }
 
 #[test]

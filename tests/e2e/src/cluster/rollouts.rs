@@ -1,7 +1,7 @@
 //! The Rollout as an object: validation, ownership, pausing and deletion.
 
 use nix::sys::signal::Signal;
-use rig::{Cluster, assert_mentions, merge, package, repository, rollout, wait_until};
+use rig::{Cluster, assert_mentions, has, merge, package, repository, rollout, wait_until};
 use serde_json::json;
 
 use super::{gated_package, start_with};
@@ -103,6 +103,9 @@ fn a_pause_or_a_deletion_starts_nothing_and_lets_the_begun_job_end() {
     cluster.fleet("resume r").exited(0);
     b.await_trace(1);
     cluster.delete("rollouts", "r");
+    wait_until("the controller to withdraw the work", || {
+        !has(&cluster.await_state("b", json!({})), &json!({"spec": {"work": [{"rollout": "r"}]}}))
+    });
     cluster.await_state("b", json!({"status": {"job": {"rollout": "r"}}}));
     b.open_gate();
     cluster.await_holders(&[]);

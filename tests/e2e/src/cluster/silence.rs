@@ -6,7 +6,7 @@ use rig::{Cluster, Host, assert_has, assert_mentions, assert_stays, package, rol
 use serde_json::{Value, json};
 
 /// A host whose agent is silent after three seconds.
-fn restless(cluster: &Cluster, name: &'static str) -> Host {
+fn host_with_fast_heartbeat(cluster: &Cluster, name: &'static str) -> Host {
     let host = cluster.host(name);
     host.configure(json!({"kubernetes": {"heartbeat": "1s"}}));
     host
@@ -21,8 +21,10 @@ fn health(cluster: &Cluster, name: &str) -> String {
 #[test]
 fn a_dead_agent_is_shown_as_silent_until_it_is_back_with_or_without_a_node() {
     let Some(cluster) = Cluster::start() else { return };
-    let mut hosts =
-        [cluster.enrol(restless(&cluster, "a")), cluster.add_bare_host(restless(&cluster, "b"))];
+    let mut hosts = [
+        cluster.enrol(host_with_fast_heartbeat(&cluster, "a")),
+        cluster.add_bare_host(host_with_fast_heartbeat(&cluster, "b")),
+    ];
     let _c = cluster.add_host("c");
     let controller = cluster.controller();
     let packages = [package("p", &["apply"], json!({}))];
@@ -110,7 +112,7 @@ fn under_an_older_role_the_controller_says_once_that_it_cannot_mark_and_goes_on(
     let mut rules = cluster.api.get(path)["rules"].take();
     rules.as_array_mut().unwrap().retain(|rule| rule["resources"] != json!(["nodestates/status"]));
     cluster.api.send("PATCH", path, json!({"rules": rules}));
-    cluster.enrol(restless(&cluster, "a")).agent = None;
+    cluster.enrol(host_with_fast_heartbeat(&cluster, "a")).agent = None;
     let controller = cluster.controller();
     let warnings = || controller.stderr().matches("cannot mark the NodeState a").count();
     wait_until("the warning", || warnings() > 0);

@@ -90,7 +90,7 @@ fn three_nodes_reboot_one_at_a_time_through_taints_and_kills() {
     cluster.kubectl("wait --for=condition=Ready rollout/r --timeout=80s", "").exited(0);
     assert_eq!((cluster.most_cordoned(), cluster.holders().len()), (1, 0));
     for host in &hosts {
-        assert_eq!(host.trace().iter().filter(|line| *line == "reboot").count(), 1);
+        assert_eq!(host.reboots(), 1);
         assert_eq!(host.trace().last().unwrap(), "p post-interrupt");
         wait_until("the taints to go", || cluster.node(host.name)["spec"] == json!({}));
         assert!(

@@ -1,14 +1,15 @@
 //! `agent fleet plan`, `watch` and `versions`, and the kubectl plugin.
 
 use std::fs::File;
-use std::io::Read;
+use std::io;
 
 use rig::{
-    Cluster, Machine, Process, assert_has, assert_mentions, built, package, rollout, wait_until,
+    Cluster, Machine, Process, assert_has, assert_mentions, built, package, rollout, wait_for,
+    wait_until,
 };
 use serde_json::{Value, json};
 
-use super::gated_package;
+use super::{LEDGER, gated_package};
 
 fn plan(cluster: &Cluster, documents: &[Value], flags: &str) -> rig::Finished {
     let texts: Vec<_> = documents.iter().map(|document| format!("---\n{document:#}\n")).collect();
@@ -23,11 +24,7 @@ fn a_plan_changes_nothing_and_says_what_would_happen() {
         .map(|name| cluster.enrol(cluster.host_on(name, Machine::with_gpus(8))));
     cluster.add_node("bare", json!({}));
     for name in ["a", "b", "c", "d"] {
-        cluster.api.send(
-            "PATCH",
-            &format!("/api/v1/nodes/{name}/status"),
-            json!({"status": {"capacity": {"nvidia.com/gpu": "8"}}}),
-        );
+        cluster.set_node_status(name, json!({"capacity": {"nvidia.com/gpu": "8"}}));
     }
     let rebooting = |name, version, extra: Value| {
         let mut package =
@@ -52,11 +49,10 @@ fn a_plan_changes_nothing_and_says_what_would_happen() {
     );
     cluster.await_complete("r");
     drop(controller);
-    let ledger = "/apis/nodekeeper.dev/v1alpha1/slotledgers/slots";
-    let mut timings = cluster.api.get(ledger)["spec"]["timings"].take();
+    let mut timings = cluster.api.get(LEDGER)["spec"]["timings"].take();
     assert_eq!(timings[0]["seconds"].as_array().unwrap().len(), 1);
     timings[0]["seconds"] = json!([890, 900, 86_400]);
-    cluster.api.send("PATCH", ledger, json!({"spec": {"timings": timings}}));
+    cluster.api.send("PATCH", LEDGER, json!({"spec": {"timings": timings}}));
 
     cluster.set_taints("tainted", &["repair:NoSchedule"]);
     cluster.add_pod("loose", "unmanaged", json!({"metadata": {"ownerReferences": null}}));
@@ -119,25 +115,26 @@ fn watch_prints_plain_lines_or_draws_a_bar_and_ends_with_the_rollout() {
     let piped = cluster.workstation.start(&arguments);
     let terminal = nix::pty::openpty(None, None).unwrap();
     let mut drawing = cluster.workstation.agent(&arguments).stdout(terminal.slave).spawn().unwrap();
-    let screen = std::thread::spawn(move || {
-        let mut bytes = Vec::new();
-        // A terminal whose other side has closed ends with an error.
-        drop(File::from(terminal.master).read_to_end(&mut bytes));
-        String::from_utf8(bytes).unwrap()
-    });
+    let mut screen = File::create(cluster.workstation.path("screen")).unwrap();
+    // Not joined: a process that another test starts may inherit the terminal, and keep it open.
+    std::thread::spawn(move || io::copy(&mut File::from(terminal.master), &mut screen));
+    let await_drawn = |parts: &[&str]| {
+        wait_for(&format!("{parts:?} on the terminal"), || {
+            let drawn = cluster.workstation.read("screen");
+            if parts.iter().all(|part| drawn.contains(part)) { Ok(()) } else { Err(drawn) }
+        });
+    };
 
     wait_until("a line", || piped.stdout().contains("r: in_progress, 0 of 2 done; a (apply)"));
     a.open_gate();
     wait_until("a line", || piped.stdout().contains("1 of 2 done; b (apply); about"));
+    let half = format!("{}] 1 of 2 done; about", "-".repeat(20));
+    await_drawn(&["\x1b[2J", &half, "REASON", "apply"]);
     b.open_gate();
     let lines = piped.finish().exited(0).stdout;
     assert!(lines.ends_with("r: complete, 2 of 2 done\n") && !lines.contains('\x1b'), "{lines}");
     assert!(drawing.wait().unwrap().success());
-    let half = format!("{}] 1 of 2 done; about", "-".repeat(20));
-    assert_mentions(
-        &screen.join().unwrap(),
-        &["\x1b[2J", &half, "REASON", "apply", &"#".repeat(40)],
-    );
+    await_drawn(&[&"#".repeat(40)]);
 
     cluster.create(
         "bad",

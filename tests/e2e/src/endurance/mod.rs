@@ -10,8 +10,8 @@ use std::time::Duration;
 
 use nix::sys::signal::Signal;
 use rig::{
-    Machine, assert_has, assert_mentions, children, descriptors, is_alive, package, peak_kib,
-    set_timeout, setting, signal, wait_until,
+    Machine, assert_mentions, children, descriptors, is_alive, package, peak_kib, set_timeout,
+    setting, signal, wait_until,
 };
 use serde_json::{Value, json};
 
@@ -44,7 +44,7 @@ fn a_step_that_floods_its_output_bloats_and_blocks_nothing() {
     machine.submit(&applying("loud", &flood));
     machine.await_trace(1);
     let running = json!({"packages": [{"name": "loud", "state": "in_progress"}]});
-    assert_has(&machine.status(), json!({"daemon": "running", "maintenance": running}));
+    machine.await_status(json!({"daemon": "running", "maintenance": running}));
     machine.open_gate();
     set_timeout(Duration::from_secs(90 + megabytes as u64 / 10));
     machine.await_done();

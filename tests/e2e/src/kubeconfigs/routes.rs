@@ -1,4 +1,4 @@
-//! Proxies, and a server that asks for patience.
+//! Proxies, and a server that answers with `Retry-After`.
 
 use std::time::Instant;
 

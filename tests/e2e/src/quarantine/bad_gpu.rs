@@ -97,6 +97,7 @@ fn follow_bad_gpu(cluster: &Cluster, mut bad: Host, is_out_of_service: impl Fn()
     wait_until("the node to return", || !is_out_of_service());
 
     let faults = bad.run("faults -o json").json()["faults"].take();
+    assert_has(&faults, json!([{"code": 79}]));
     for fault in faults.as_array().unwrap() {
         assert_has(
             fault,

@@ -10,15 +10,13 @@ use std::time::Duration;
 use rig::{Machine, package, wait_until};
 use serde_json::{Value, json};
 
+use crate::bare_metal::reboots;
+
 /// Long enough for an agent and a controller to make a move that they must not make.
 const A_WHILE: Duration = Duration::from_secs(2);
 
 fn applies(name: &str) -> [Value; 1] {
     [package(name, &["apply"], json!({}))]
-}
-
-fn reboots() -> [Value; 1] {
-    [package("p", &["apply"], json!({"interrupt": {"type": "reboot"}}))]
 }
 
 fn enable_repair(machine: &Machine, max_repairs: u32) {

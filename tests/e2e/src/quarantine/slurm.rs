@@ -4,8 +4,8 @@ use rig::{Cluster, Machine, Release, Slurm, assert_has, assert_stays};
 use serde_json::json;
 
 use super::{A_WHILE, await_quarantine, quarantine_of, reboots};
+use crate::bare_metal::IN_SERVICE;
 
-const IN_SERVICE: &[&str] = &["State=IDLE "];
 const QUARANTINED: &[&str] = &["DRAIN", "Reason=nodekeeper: quarantined by ", ": fan"];
 
 on_both_releases!(a_host_stays_drained_through_its_job_and_the_loss_of_its_journal);

@@ -53,10 +53,8 @@ fn a_repair_saves_evidence_before_its_reset_and_before_its_reboot() {
     let _daemon = machine.perform_reboot(1, daemon);
     machine.await_idle();
     let report = machine.report();
-    for (occasion, code) in [("before_reset", 48), ("before_reboot", 79)] {
-        let [(label, log)] = &report.evidence(occasion)[..] else {
-            panic!("{:?}", report.0.keys())
-        };
+    for (trigger, code) in [("before_reset", 48), ("before_reboot", 79)] {
+        let [(label, log)] = &report.evidence(trigger)[..] else { panic!("{:?}", report.0.keys()) };
         assert_has(label, json!({"bootId": "boot-", "subject": {"faults": [{"code": code}]}}));
         assert_mentions(log, &[&format!("): {code}, pid=7")]);
     }

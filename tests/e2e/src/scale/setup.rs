@@ -23,11 +23,11 @@ impl Controller {
     }
 }
 
-/// Returns once the nodes have joined. `fates` are the flags that make some of them fail.
-pub fn simulate(cluster: &Cluster, nodes: usize, fates: &[String]) -> Process {
+/// Returns once the nodes have joined. `failure_flags` make some of them fail.
+pub fn simulate(cluster: &Cluster, nodes: usize, failure_flags: &[String]) -> Process {
     let mut simulation = cluster.workstation.program(built("examples/simulated-nodes"));
     simulation.arg(cluster.kubeconfig("admin")).arg(nodes.to_string()).arg("--lost-for=40");
-    let mut simulation = Process::start(simulation.args(fates));
+    let mut simulation = Process::start(simulation.args(failure_flags));
     wait_until("the nodes to join", || {
         assert!(!simulation.has_ended());
         simulation.stdout().contains("ready")

@@ -7,7 +7,7 @@ mod released;
 use std::fs;
 use std::path::Path;
 
-use rig::{Machine, Process, merge, package};
+use rig::{Machine, Process, merge, package, wait_for};
 use serde_json::{Value, json};
 
 pub const TOKEN: &str = "tok-5f1c9e7a";
@@ -26,8 +26,13 @@ fn using(source: Value, extra: Value) -> [Value; 1] {
 #[track_caller]
 pub fn assert_node_lacks(machine: &Machine, value: &str) {
     assert!(machine.path("state/steps").exists());
-    let found = Process::start(machine.program("grep").args(["-rlF", "-e", value, "state"]));
-    assert_eq!(found.finish().exited(1).stdout, "");
+    // grep exits with 2 if the daemon renames a file that it has listed.
+    wait_for("a search of the whole state folder", || {
+        let mut grep = machine.program("grep");
+        let found = Process::start(grep.args(["-rlF", "-e", value, "state"])).finish();
+        assert_eq!(found.stdout, "");
+        if found.code == Some(1) { Ok(()) } else { Err(found.stderr) }
+    });
     for command in ["status", "status -o json", "history -o json", "logs", "logs -o json"] {
         let printed = machine.run(command);
         assert!(!(printed.stdout + &printed.stderr).contains(value), "{command}");

@@ -163,10 +163,10 @@ fn a_pass_ends_no_quarantine_that_has_another_cause() {
     by_operator.run("quarantine --reason fan").exited(0);
     let for_xid = failed_node();
     let daemon = for_xid.daemon();
+    let is_for_self_test = || for_xid.read("state/journal.json").contains("forSelfTest");
+    assert!(is_for_self_test());
     for_xid.log_xid(0, 54);
-    wait_until("the Xid to be noted", || {
-        !for_xid.read("state/journal.json").contains("forSelfTest")
-    });
+    wait_until("the Xid to be noted", || !is_for_self_test());
     for_xid.power_cycle(daemon);
     for_xid.write("kmsg", "");
     for machine in [by_operator, for_xid] {

@@ -2,7 +2,12 @@
 
 pub(super) mod real_packages;
 
-use rig::{Cluster, Machine, Registry, assert_has, assert_mentions, gated, package, wait_until};
+use std::time::Duration;
+
+use rig::{
+    Cluster, Machine, Registry, assert_has, assert_mentions, assert_stays, gated, package,
+    wait_until,
+};
 use serde_json::{Value, json};
 
 use super::{failure, sourced, step, stored_packages, take_trace, write_nodewright};
@@ -163,7 +168,10 @@ fn in_a_cluster_a_job_waits_for_nodewright_and_kured_and_sees_its_nodes_labels()
     annotate(json!({"weave.works/kured-reboot-in-progress": null}));
     cluster.await_why("a", &["blocked", "kured has work under way"]);
     cluster.await_rollout("r", json!({"phase": "blocked", "conditions": [{"message": "0 of 1 nodes are done; a is blocked: kured has work under way on the node"}]}));
-    assert!(a.trace().is_empty());
+    // The Rollout had this status before the annotation went, so only time shows that the lock holds.
+    assert_stays("no slot is granted", Duration::from_secs(2), || {
+        a.trace().is_empty() && cluster.holders().is_empty()
+    });
     cluster.api.send(
         "PATCH",
         &format!("{sets}/kured"),
