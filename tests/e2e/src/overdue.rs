@@ -2,8 +2,8 @@
 
 use nix::sys::signal::Signal;
 use rig::{
-    Cluster, Machine, TRACE, assert_has, assert_mentions, assert_valid_metrics, gated, http,
-    is_alive, package, wait_until,
+    Cluster, Machine, TRACE, assert_has, assert_mentions, assert_metric, assert_valid_metrics,
+    gated, http, is_alive, package, wait_until,
 };
 use serde_json::{Value, json};
 
@@ -30,14 +30,13 @@ fn an_overdue_step_is_reported_by_each_daemon_and_may_still_succeed() {
         assert_has(&machine.await_waiting(OVERDUE), expected);
     }
     assert_mentions(&machine.run("status").stdout, &[OVERDUE, "`agent abort`"]);
-    let metrics = http(&daemon, "GET /metrics");
-    assert_valid_metrics(&metrics);
-    assert_mentions(&metrics, &["nodekeeper_step_overdue 1"]);
+    assert_valid_metrics(&http(&daemon, "GET /metrics"));
+    assert_metric(&daemon, "step_overdue", 1);
 
     machine.open_gate();
     machine.await_done();
     assert_eq!(machine.trace(), ["firmware apply"; 2], "`run` and `check`, once each");
-    assert_mentions(&http(&daemon, "GET /metrics"), &["nodekeeper_step_overdue 0"]);
+    assert_metric(&daemon, "step_overdue", 0);
 }
 
 #[test]

@@ -36,6 +36,32 @@ pub fn http_with_host(address: &str, method_and_path: &str, host: &str) -> Strin
     response
 }
 
+/// The value of a series, given with its labels and without `nodekeeper_`. A search of the page's
+/// text would also match the comments, as in `# HELP nodekeeper_slot_held 1 while ...`.
+pub fn metric(server: &Process, series: &str) -> Result<f64, String> {
+    let (page, start) = (http(server, "GET /metrics"), format!("nodekeeper_{series} "));
+    page.lines().find_map(|line| line.strip_prefix(&start)?.parse().ok()).ok_or(page)
+}
+
+#[track_caller]
+pub fn assert_metric(server: &Process, series: &str, value: u32) {
+    assert_eq!(metric(server, series), Ok(value.into()), "{series}");
+}
+
+#[track_caller]
+pub fn await_metric(server: &Process, series: &str, value: u32) {
+    await_metric_where(server, series, |seen| seen.total_cmp(&value.into()).is_eq());
+}
+
+/// Waits until the series has a value that `is_wanted`, and returns it.
+#[track_caller]
+pub fn await_metric_where(server: &Process, series: &str, is_wanted: impl Fn(f64) -> bool) -> f64 {
+    wait_for(series, || {
+        let value = metric(server, series)?;
+        if is_wanted(value) { Ok(value) } else { Err(value.to_string()) }
+    })
+}
+
 /// promtool reads only the format before OpenMetrics, whose comments name a counter with its `_total`.
 fn as_older_format(metrics: &str) -> String {
     let types = metrics.lines().filter_map(|line| line.strip_prefix("# TYPE "));

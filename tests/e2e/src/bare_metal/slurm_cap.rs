@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use nix::sys::signal::Signal;
 use rig::{
-    Cluster, Host, Process, Release, Slurm, assert_mentions, assert_stays, http, signal, wait_for,
-    wait_until,
+    Cluster, Host, Process, Release, Slurm, assert_mentions, assert_stays, await_metric, signal,
+    wait_for, wait_until,
 };
 use serde_json::json;
 
@@ -58,7 +58,8 @@ fn one_bad_check_on_every_host_drains_half_of_them(release: Release) {
     for (name, host) in &mut spared {
         let refused = json!({"maintenance": {"waitingCode": "slurm_drain_limit"}});
         host.await_status(refused.clone());
-        assert_mentions(&controller.stderr(), &[&format!("{name} is faulty and may not drain")]);
+        let line = format!("{name} is faulty and may not drain");
+        wait_until(&line, || controller.stderr().contains(&line));
         rig::await_paged(&cluster, &controller, "SlurmDrainLimit", name);
         // No restart, health check or Prolog gets round the cap.
         host.power_off();
@@ -67,9 +68,7 @@ fn one_bad_check_on_every_host_drains_half_of_them(release: Release) {
         host.run("slurm-check").exited(1);
         assert_mentions(&run_prolog(host).exited(0).stderr, &["cap on drains"]);
     }
-    wait_until("the metric", || {
-        http(&controller, "GET /metrics").contains("controller_slurm_drains_refused 2")
-    });
+    await_metric(&controller, "controller_slurm_drains_refused", 2);
     assert_stays("no other is drained", Duration::from_secs(2), || drained(&slurm) == first);
 
     out[0].1.write("fault", "");
@@ -82,9 +81,7 @@ fn one_bad_check_on_every_host_drains_half_of_them(release: Release) {
         host.write("fault", "");
     }
     await_drained(&slurm, 0);
-    wait_until("the metric", || {
-        http(&controller, "GET /metrics").contains("controller_slurm_drains_refused 0")
-    });
+    await_metric(&controller, "controller_slurm_drains_refused", 0);
 }
 
 #[test]
@@ -115,7 +112,8 @@ fn a_rollout_leaves_no_more_faulty_hosts_drained_than_the_cap() {
 fn a_prolog_refuses_a_job_only_once_the_controller_has_made_room() {
     let Some(cluster) = Cluster::start() else { return };
     let Some(mut slurm) = start_slurm(Release::V24_11) else { return };
-    let controller = cluster.controller();
+    // This Lease outlasts the time for which the controller is suspended.
+    let controller = cluster.controller_with("--lease-duration=5m");
     let [a, ..] = enrol(&cluster, &mut slurm);
     cluster.await_state("a", json!({"spec": {"faultDrain": {"allowed": false}}}));
     signal(controller.pid(), Signal::SIGSTOP);

@@ -1,6 +1,8 @@
 //! Taints that follow the hardware, and the controller's metrics.
 
-use rig::{Cluster, assert_mentions, assert_valid_metrics, http, wait_until};
+use rig::{
+    Cluster, assert_metric, assert_valid_metrics, await_metric, http, wait_until,
+};
 use serde_json::json;
 
 use super::gated_package;
@@ -20,13 +22,10 @@ fn nodes_that_are_not_ready_are_tainted_up_to_a_cap() {
         host.start_agent();
         cluster.await_node("a", ours.clone());
     }
-    let metrics = || http(&controller, "GET /metrics");
-    wait_until("both to be seen", || {
-        metrics().contains("nodekeeper_controller_nodes{verdict=\"not_ready\"} 2")
-    });
+    await_metric(&controller, r#"controller_nodes{verdict="not_ready"}"#, 2);
     assert!(cluster.node("b")["spec"]["taints"].is_null());
-    assert_mentions(&metrics(), &["nodekeeper_controller_leading 1"]);
-    assert_valid_metrics(&metrics());
+    assert_metric(&controller, "controller_leading", 1);
+    assert_valid_metrics(&http(&controller, "GET /metrics"));
 
     hosts[0].set_gpus(1);
     hosts[0].start_agent();

@@ -1,10 +1,10 @@
 //! Repairs, requested reboots and holds, under the controller.
 
 use nix::sys::signal::Signal;
-use rig::{Cluster, Host, assert_has, assert_mentions, http, package, wait_until};
+use rig::{Cluster, Host, assert_has, await_metric, package, wait_until};
 use serde_json::json;
 
-use super::{UNREACHABLE, reboots};
+use super::{UNREACHABLE, closed_window, reboots};
 
 fn add_repairing_host(cluster: &Cluster, name: &'static str) -> Host {
     let host = cluster.host(name);
@@ -60,9 +60,9 @@ fn when_many_nodes_ask_no_repair_is_granted_and_a_rollout_still_reaches_them() {
     }
     let controller = cluster.controller_with("--repair-limit=1 --listen=127.0.0.1:0");
     cluster.await_why("a", &["repairs are stopped: 2 nodes want one and the limit is 1"]);
-    assert_mentions(&http(&controller, "GET /metrics"), &["controller_repairs_stopped 1"]);
-    assert_mentions(&controller.stderr(), &["repairs are stopped"]);
+    await_metric(&controller, "controller_repairs_stopped", 1);
     rig::await_paged(&cluster, &controller, "RepairsStopped", "b");
+    wait_until("the log line", || controller.stderr().contains("repairs are stopped"));
     a.await_waiting("a slot from the controller");
     b.run("hold --release").exited(0);
 
@@ -80,9 +80,7 @@ fn a_repair_goes_before_a_waiting_rollout_and_a_failed_reset_keeps_the_grant() {
     let host = cluster.host("a");
     host.configure(json!({"repair": {"enabled": true, "resetCommand": ["false"]}}));
     let mut a = cluster.enrol(host);
-    let tomorrow = jiff::Timestamp::now() + jiff::SignedDuration::from_hours(12);
-    let start = tomorrow.strftime("%H:%M").to_string();
-    cluster.set_budget(json!({"windows": [{"start": start, "duration": "1h", "timeZone": "UTC"}]}));
+    cluster.set_budget(closed_window());
     cluster.await_budget(json!({"selected": 1}));
     cluster.create("r", &reboots("p"), json!({}));
     cluster.await_state("a", json!({"status": {"job": {"state": "needs_slot"}}}));

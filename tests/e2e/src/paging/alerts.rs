@@ -5,11 +5,11 @@ use std::time::Duration;
 
 use rig::{
     Cluster, Prometheus, assert_has, assert_mentions, assert_stays, assert_valid_metrics,
-    await_paged, events_with_reason, http, package, repository, wait_until,
+    await_metric_where, await_paged, events_with_reason, http, package, repository, wait_until,
 };
 use serde_json::{Value, json};
 
-use super::{await_metric, controller, driver};
+use super::{controller, driver};
 
 fn is_zero(value: f64) -> bool {
     value == 0.0
@@ -73,7 +73,9 @@ fn a_stuck_drain_names_its_pod_and_ends_with_it() {
     prometheus.await_quiet("NodekeeperDrainStuck");
     // A step that is within its timeout makes no slot overdue.
     cluster.await_state("a", json!({"status": {"waitingCode": "step"}}));
-    let overdue = || await_metric(&controller, "alert_nodes{alert=\"SlotOverdue\"}", |_| true);
+    let overdue = || {
+        await_metric_where(&controller, "controller_alert_nodes{alert=\"SlotOverdue\"}", |_| true)
+    };
     wait_until("the step to be seen", || is_zero(overdue()));
     assert_stays("the slot is not overdue", Duration::from_secs(3), || is_zero(overdue()));
     a.open_gate();
@@ -94,7 +96,7 @@ fn a_drain_that_keeps_timing_out_is_stuck_too() {
     assert_eq!(events_with_reason(&cluster, "DrainStuck").len(), 1);
     cluster.remove_pod(&pod);
     cluster.await_complete("r");
-    await_metric(&controller, "alert_nodes{alert=\"DrainStuck\"}", is_zero);
+    await_metric_where(&controller, "controller_alert_nodes{alert=\"DrainStuck\"}", is_zero);
 }
 
 #[test]

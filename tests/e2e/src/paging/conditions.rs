@@ -1,9 +1,9 @@
 //! A Rollout's phase and conditions around a soak and a selector, and the counts of nodes.
 
-use rig::Cluster;
+use rig::{Cluster, await_metric_where};
 use serde_json::{Value, json};
 
-use super::{await_metric, controller, needs_no_drain};
+use super::{controller, needs_no_drain};
 
 fn condition(kind: &str, status: &str, reason: &str) -> Value {
     json!({"type": kind, "status": status, "reason": reason})
@@ -67,12 +67,18 @@ fn a_host_with_no_node_is_counted_by_its_verdict() {
     host.configure(json!({"kubernetes": {"heartbeat": "1s"}}));
     let mut host = cluster.add_bare_host(host);
     let controller = controller(&cluster, "");
-    await_metric(&controller, "nodes{verdict=\"ready\"}", |nodes| nodes > 1.0);
+    await_metric_where(&controller, "controller_nodes{verdict=\"ready\"}", |nodes| nodes > 1.0);
     host.patch_gpu(0, json!({"ecc": 1}));
     host.start_agent();
-    await_metric(&controller, "nodes{verdict=\"not_ready\"}", |nodes| nodes > 0.0);
-    await_metric(&controller, "lost_gpu_seconds_total{cause=\"hardware\"}", |lost| lost > 0.0);
+    await_metric_where(&controller, "controller_nodes{verdict=\"not_ready\"}", |nodes| nodes > 0.0);
+    await_metric_where(
+        &controller,
+        "controller_lost_gpu_seconds_total{cause=\"hardware\"}",
+        |lost| lost > 0.0,
+    );
     host.agent = None;
-    await_metric(&controller, "nodes{verdict=\"unknown\"}", |nodes| nodes > 0.0);
-    await_metric(&controller, "lost_gpu_seconds_total{cause=\"down\"}", |lost| lost > 0.0);
+    await_metric_where(&controller, "controller_nodes{verdict=\"unknown\"}", |nodes| nodes > 0.0);
+    await_metric_where(&controller, "controller_lost_gpu_seconds_total{cause=\"down\"}", |lost| {
+        lost > 0.0
+    });
 }

@@ -2,10 +2,10 @@
 
 use std::time::Duration;
 
-use rig::{Cluster, Host, Machine, assert_has, assert_stays, wait_for};
+use rig::{Cluster, Host, Machine, assert_has, assert_stays, await_metric_where, wait_for};
 use serde_json::{Value, json};
 
-use super::{await_metric, controller, driver, drop_from_crd};
+use super::{controller, driver, drop_from_crd};
 
 const OURS: &str = "/apis/nodekeeper.dev/v1alpha1";
 
@@ -43,7 +43,9 @@ fn a_failed_change_and_its_rollback_are_one_run_through_a_restart() {
     assert_stays("a held slot costs no write", Duration::from_secs(6), || {
         status_writes(&cluster) == writes
     });
-    await_metric(&first, "lost_gpu_seconds_total{cause=\"rollout\"}", |lost| lost > 8.0 * 5.0);
+    await_metric_where(&first, "controller_lost_gpu_seconds_total{cause=\"rollout\"}", |lost| {
+        lost > 8.0 * 5.0
+    });
     a.open_gate();
     let install = await_cost(&cluster, "complete", 8.0);
     assert_eq!(install["startedAt"], held["startedAt"]);
@@ -83,7 +85,11 @@ fn time_set_aside_counts_until_an_operator_quarantines_the_node() {
 
     cluster.fleet("quarantine a --reason RMA").exited(0);
     cluster.api.await_object(&ledger, json!({"spec": {"gpuTime": {"stopped": [1]}}}));
-    await_metric(&controller, "lost_gpu_seconds_total{cause=\"quarantine\"}", |lost| lost > 0.0);
+    await_metric_where(
+        &controller,
+        "controller_lost_gpu_seconds_total{cause=\"quarantine\"}",
+        |lost| lost > 0.0,
+    );
     cluster.backdate("setAside", 100);
     cluster.edit("r", json!({"packages": driver("1")}));
     cluster.fleet("release a").exited(0);

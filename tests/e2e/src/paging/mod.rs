@@ -5,7 +5,7 @@ mod conditions;
 mod cost;
 mod waits;
 
-use rig::{Cluster, Process, TRACE, gated, http, package, wait_for};
+use rig::{Cluster, Process, TRACE, gated, package};
 use serde_json::{Value, json};
 
 /// A controller with metrics, that another can take over from within seconds.
@@ -23,17 +23,6 @@ fn driver(version: &str) -> [Value; 1] {
 
 fn needs_no_drain() -> [Value; 1] {
     [package("sysctl", &[], json!({"stages": {"apply": {"run": TRACE}}}))]
-}
-
-/// Waits until the series, given without the controller's prefix, has a value that `is_wanted`.
-#[track_caller]
-fn await_metric(controller: &Process, series: &str, is_wanted: impl Fn(f64) -> bool) -> f64 {
-    let start = format!("nodekeeper_controller_{series} ");
-    wait_for(series, || {
-        let metrics = http(controller, "GET /metrics");
-        let value = metrics.lines().find_map(|line| line.strip_prefix(&start)?.parse().ok());
-        value.filter(|value| is_wanted(*value)).ok_or(metrics)
-    })
 }
 
 /// Takes a field out of the schema of one of our CRDs, which is then as an older release's.

@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use rig::{
-    Bmc, Cluster, assert_mentions, assert_stays, assert_valid_metrics, gated, http, merge, package,
-    wait_until,
+    Bmc, Cluster, assert_mentions, assert_stays, assert_valid_metrics, await_metric, gated, http,
+    merge, package, wait_until,
 };
 use serde_json::{Value, json};
 
@@ -75,9 +75,9 @@ fn the_limit_outlasts_the_slot_the_controller_and_the_ledger() {
     let second = cluster.controller_with("--power-config=power.yaml --listen=127.0.0.1:0");
     let row = await_lost(&cluster, refused.name, "power_cycle_limit", &["maxPerHour"]);
     assert!(row["until"].is_string());
-    let metrics = http(&second, "GET /metrics");
-    assert_mentions(&metrics, &["limit_reached 1.0", r#"power_cycles{state="done"} 1"#]);
-    assert_valid_metrics(&metrics);
+    await_metric(&second, "controller_power_cycle_limit_reached", 1);
+    await_metric(&second, r#"controller_power_cycles{state="done"}"#, 1);
+    assert_valid_metrics(&http(&second, "GET /metrics"));
     rig::await_paged(&cluster, &second, "PowerCycleLimit", refused.name);
     assert_eq!(cluster.workstation.trace(), [cycled.name]);
 }

@@ -2,7 +2,8 @@
 
 use nix::sys::signal::Signal;
 use rig::{
-    Cluster, Host, TRACE, assert_has, assert_mentions, assert_stays, http, package, wait_until,
+    Cluster, Host, TRACE, assert_has, assert_mentions, assert_stays, await_metric, http, package,
+    wait_until,
 };
 use serde_json::json;
 
@@ -45,9 +46,7 @@ fn a_quarantined_node_is_cordoned_skipped_and_counted_as_unavailable() {
     let row = json!({"name": "a", "usable": false, "reasons": ["quarantined"]});
     assert_has(&cluster.fleet("nodes -o json").json(), json!({"nodes": [row]}));
     cluster.api.await_object("/api/v1/events", json!({"items": [{"reason": "Quarantined"}]}));
-    wait_until("the metric", || {
-        http(&controller, "GET /metrics").contains(r#"controller_quarantined{source="operator"} 1"#)
-    });
+    await_metric(&controller, r#"controller_quarantined{source="operator"}"#, 1);
 
     cluster.kubectl("uncordon a", "").exited(0);
     await_cordon(&cluster, "a", true);
@@ -80,15 +79,17 @@ fn a_node_that_is_quarantined_in_mid_job_is_never_uncordoned_after_it() {
     let mut a = cluster.add_host("a");
     cluster.create("r", &reboots(), json!({}));
     a.await_trace(2);
-    let nodes = cluster.api.watch("/api/v1/nodes");
+    let mut versions = cluster.api.watch("/api/v1/nodes");
     a.run("quarantine --reason fan").exited(0);
     a.perform_reboot(1);
     cluster.await_rollout("r", json!({"counts": {"done": 1}}));
     cluster.await_holders(&[]);
     cluster.label("a", json!({"last": "yes"}));
-    for node in nodes.take_while(|node| node["metadata"]["labels"]["last"].is_null()) {
+    let reaches_last = versions.any(|node| {
         assert_eq!(node["spec"]["unschedulable"], true);
-    }
+        node["metadata"]["labels"]["last"].is_string()
+    });
+    assert!(reaches_last, "the watch ended early");
     cluster.fleet("release a").exited(0);
     await_cordon(&cluster, "a", false);
 }
@@ -274,10 +275,7 @@ fn no_more_nodes_quarantine_themselves_than_the_cap_allows() {
     let Some(cluster) = Cluster::start() else { return };
     let controller = cluster.controller_with("--repair-limit=1 --listen=127.0.0.1:0");
     let [a, b, mut c] = ["a", "b", "c"].map(|name| add_repairing_host(&cluster, name));
-    let await_refused = |nodes: usize| {
-        let metric = format!("controller_quarantines_refused {nodes}");
-        wait_until(&metric, || http(&controller, "GET /metrics").contains(&metric));
-    };
+    let await_refused = |nodes| await_metric(&controller, "controller_quarantines_refused", nodes);
     break_for_good(&a);
     await_cordon(&cluster, "a", true);
     assert_mentions(&cluster.fleet("release a").exited(1).stderr, &["Xid 54", "--force"]);
@@ -286,7 +284,8 @@ fn no_more_nodes_quarantine_themselves_than_the_cap_allows() {
     await_refused(2);
     cluster.await_why("b", &["stays in service"]);
     await_release(&b);
-    assert_mentions(&controller.stderr(), &["b has quarantined itself and stays in service"]);
+    let line = "b has quarantined itself and stays in service";
+    wait_until(line, || controller.stderr().contains(line));
     rig::await_paged(&cluster, &controller, "QuarantineLimit", "b");
     assert_eq!(cluster.most_cordoned(), 1);
 

@@ -8,7 +8,7 @@ mod views;
 
 use std::time::{Duration, Instant};
 
-use rig::{Cluster, http, set_timeout, setting, wait_for, wait_until};
+use rig::{Cluster, await_metric, set_timeout, setting, wait_for};
 use serde_json::json;
 
 use observer::{Observer, Peaks};
@@ -33,13 +33,12 @@ fn no_limit_is_exceeded_at_any_moment() {
         ],
     }));
     let at = |percent: usize| nodes * percent / 100;
-    let fates =
+    let failure_flags =
         [format!("--failing={},{}", at(10), at(60)), format!("--lost={},{}", at(5), at(30))];
-    let _simulation = simulate(&cluster, nodes, &fates);
+    let _simulation = simulate(&cluster, nodes, &failure_flags);
 
     let leader = Controller::start(&cluster);
-    let is_listed = format!("nodekeeper_controller_nodes{{verdict=\"ready\"}} {nodes}");
-    wait_until("the controller", || http(&leader.0, "GET /metrics").contains(&is_listed));
+    await_metric(&leader.0, r#"controller_nodes{verdict="ready"}"#, nodes.try_into().unwrap());
     let (standby, observer) = (Controller::start(&cluster), Observer::start(&cluster.api));
     let cordoned_by_admin = format!("gpu-{:05}", at(90));
     cluster.patch_node(&cordoned_by_admin, json!({"spec": {"unschedulable": true}}));

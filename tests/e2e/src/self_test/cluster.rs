@@ -1,8 +1,8 @@
 //! Self-tests under a controller, with a real API server.
 
 use rig::{
-    Cluster, Host, Machine, assert_has, assert_mentions, assert_stays, gpu_address, http, package,
-    wait_until,
+    Cluster, Host, Machine, assert_has, assert_mentions, assert_stays, await_metric, gpu_address,
+    package, wait_until,
 };
 use serde_json::{Value, json};
 
@@ -175,7 +175,7 @@ fn a_wrong_scheduled_test_cannot_fail_a_whole_fleet() {
     let names = ["a", "b", "c", "d"];
     let hosts = names.map(|name| cluster.enrol(host(&cluster, name, json!({"selfTest": wrong}))));
     let controller = cluster.controller_with("--repair-limit=1 --listen=127.0.0.1:0");
-    wait_until("the stop", || http(&controller, "GET /metrics").contains("self_tests_stopped 1"));
+    await_metric(&controller, "controller_self_tests_stopped", 1);
     cluster.await_holders(&[]);
     let untested = || hosts.iter().filter(|host| host.status()["health"]["verdict"] == "ready");
     assert_stays("two are untested", A_WHILE, || untested().count() == 2);
