@@ -37,8 +37,7 @@ esac
 fn node_with(program: &str) -> Machine {
     let machine = Machine::with_gpus(3);
     machine.configure(json!({"repair": {"enabled": true}, "health": {"interval": "300ms"}}));
-    machine.write(program, NVIDIA_SMI);
-    machine.chmod(program, 0o755);
+    machine.write_script(program, NVIDIA_SMI);
     for (index, mode) in MODES.iter().enumerate() {
         machine.write(&format!("smi/{}", gpu_address(index)), mode);
     }

@@ -1,12 +1,13 @@
 //! A Redfish BMC of our own, for the failures that an emulator cannot be made to have.
 
-use std::io::{BufRead, BufReader, Read, Write};
-use std::net::{TcpListener, TcpStream};
+use std::io::{BufReader, Write};
+use std::net::TcpStream;
 use std::sync::{Arc, Mutex, MutexGuard, Weak};
 use std::time::Duration;
 
 use serde_json::{Value, json};
 
+use super::server::{Server, read_head, read_json, response};
 use super::{Machine, wait_until};
 
 const SYSTEM: &str = "/redfish/v1/Systems/1";
@@ -35,7 +36,7 @@ pub struct State {
 
 pub struct Bmc {
     pub origin: String,
-    state: Arc<Mutex<State>>,
+    server: Server<State>,
 }
 
 impl Fault {
@@ -49,17 +50,12 @@ impl Bmc {
     pub const PASSWORD: &str = "s3cret pw";
 
     pub fn start() -> Self {
-        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-        let origin = format!("http://{}", listener.local_addr().unwrap());
-        let bmc = Self { origin, state: Arc::default() };
-        let state = Arc::downgrade(&bmc.state);
-        std::thread::spawn(move || {
-            for stream in listener.incoming().flatten().take_while(|_| state.strong_count() > 0) {
-                let state = state.clone();
-                std::thread::spawn(move || serve(&stream, &state));
-            }
+        // A request that hangs must not hold up the next.
+        let server = Server::start(State::default(), |stream, state| {
+            let state = Arc::downgrade(state);
+            std::thread::spawn(move || serve(&stream, &state));
         });
-        bmc
+        Self { origin: format!("http://{}", server.address), server }
     }
 
     pub fn with_fault(kind: &'static str, fault: Fault) -> Self {
@@ -81,7 +77,7 @@ impl Bmc {
     }
 
     pub fn state(&self) -> MutexGuard<'_, State> {
-        self.state.lock().unwrap()
+        self.server.state()
     }
 
     /// The `ResetType` of each request so far.
@@ -95,24 +91,13 @@ impl Bmc {
     }
 }
 
-impl Drop for Bmc {
-    /// Connects once more, so that the server's thread wakes and exits.
-    fn drop(&mut self) {
-        self.state = Arc::default();
-        drop(TcpStream::connect(self.origin.trim_start_matches("http://")));
-    }
-}
-
 fn serve(mut stream: &TcpStream, shared: &Weak<Mutex<State>>) -> Option<()> {
     let mut reader = BufReader::new(stream);
-    let head: Vec<_> =
-        (&mut reader).lines().map_while(Result::ok).take_while(|line| !line.is_empty()).collect();
+    let head = read_head(&mut reader);
     let kind = if head.first()?.starts_with("GET ") {
         "GET".to_owned()
     } else {
-        let length = head.iter().find_map(|line| line.strip_prefix("content-length: "))?;
-        let body: Value = serde_json::from_reader(reader.take(length.parse().ok()?)).ok()?;
-        body["ResetType"].as_str()?.to_owned()
+        read_json(reader, &head)?["ResetType"].as_str()?.to_owned()
     };
     shared.upgrade()?.lock().unwrap().requests.push(kind.clone());
     let fault = loop {
@@ -142,6 +127,5 @@ fn serve(mut stream: &TcpStream, shared: &Weak<Mutex<State>>) -> Option<()> {
     if matches!(fault, Some(Fault::LosesReply)) {
         return None;
     }
-    let head = format!("HTTP/1.0 {status} X\r\ncontent-length: {}\r\n{header}", body.len());
-    write!(stream, "{}\r\n\r\n{body}", head.trim_end()).ok()
+    stream.write_all(response(status, &header, &body).as_bytes()).ok()
 }

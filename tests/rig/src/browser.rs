@@ -1,12 +1,13 @@
 //! A headless Chromium, driven over `WebDriver`.
 
-use std::io::{self, BufRead, BufReader, Read, Write};
+use std::io::{self, BufReader, Write};
 use std::net::TcpStream;
 use std::process::Command;
 
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
+use super::server::{read_head, read_json};
 use super::{Process, free_port, needs_programs, wait_for, wait_until};
 
 /// The browser talks only to the test's own server.
@@ -121,11 +122,7 @@ fn request(port: u16, method: &str, path: &str, body: &Value) -> io::Result<Valu
     stream
         .write_all(format!("{head}\r\nContent-Length: {}\r\n\r\n{body}", body.len()).as_bytes())?;
     let mut reader = BufReader::new(stream);
-    let lines = reader.by_ref().lines().map_while(Result::ok);
-    let head: Vec<_> = lines.take_while(|line| !line.is_empty()).collect();
-    let length = head
-        .iter()
-        .find_map(|line| line.to_lowercase().strip_prefix("content-length:")?.trim().parse().ok());
-    let mut answer: Value = serde_json::from_reader(reader.take(length.unwrap_or(0)))?;
+    let head = read_head(&mut reader);
+    let mut answer = read_json(reader, &head).ok_or(io::ErrorKind::InvalidData)?;
     Ok(answer["value"].take())
 }

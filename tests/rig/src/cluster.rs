@@ -9,9 +9,9 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 
-use super::control_plane::{Api, ControlPlane};
 use super::{
-    Finished, Machine, Process, merge, needs_programs, repository, rollout, wait_for, wait_until,
+    Api, ControlPlane, Finished, Machine, Process, merge, needs_programs, repository, rollout,
+    wait_for, wait_until,
 };
 
 const OURS: &str = "/apis/nodekeeper.dev/v1alpha1";

@@ -1,12 +1,13 @@
 //! A proxy in front of a real registry, which gives the answers that only a hosted registry would.
 
-use std::io::{BufRead, BufReader, Read, Write};
-use std::net::{TcpListener, TcpStream};
-use std::sync::{Arc, Mutex};
+use std::io::{BufReader, Read, Write};
+use std::net::TcpStream;
+use std::sync::Mutex;
 use std::time::Instant;
 
 use serde_json::{Value, json};
 
+use super::server::{Server, read_head, response};
 use super::{Machine, Registry};
 
 #[derive(Clone)]
@@ -35,7 +36,7 @@ struct State {
 
 pub struct Gateway {
     pub address: String,
-    state: Option<Arc<Mutex<State>>>,
+    server: Server<State>,
 }
 
 impl Request {
@@ -55,29 +56,22 @@ impl Reply {
 impl Gateway {
     /// It forwards every request until it is given a rule.
     pub fn before(registry: &Registry) -> Self {
-        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-        let (address, upstream) = (listener.local_addr().unwrap(), registry.address.clone());
+        let upstream = registry.address.clone();
         let state = State { rule: Box::new(|_| Reply::Forward), requests: Vec::new() };
-        let state = Arc::new(Mutex::new(state));
-        let shared = Arc::downgrade(&state);
-        std::thread::spawn(move || {
-            for stream in listener.incoming().flatten() {
-                let Some(state) = shared.upgrade() else { return };
-                serve(&stream, &upstream, &state);
-            }
+        let server = Server::start(state, move |stream, state| {
+            serve(&stream, &upstream, state);
         });
-        Self { address: address.to_string(), state: Some(state) }
+        Self { address: server.address.clone(), server }
     }
 
     /// Replaces the rule, and forgets the requests so far.
     pub fn answer(&self, rule: impl FnMut(&Request) -> Reply + Send + 'static) {
-        *self.state.as_ref().unwrap().lock().unwrap() =
-            State { rule: Box::new(rule), requests: Vec::new() };
+        *self.server.state() = State { rule: Box::new(rule), requests: Vec::new() };
     }
 
     /// The requests so far whose path has `part`.
     pub fn requests(&self, part: &str) -> Vec<Request> {
-        let state = self.state.as_ref().unwrap().lock().unwrap();
+        let state = self.server.state();
         state.requests.iter().filter(|request| request.path.contains(part)).cloned().collect()
     }
 
@@ -91,19 +85,10 @@ impl Gateway {
     }
 }
 
-impl Drop for Gateway {
-    /// Connects once more, so that the gateway's thread wakes and exits.
-    fn drop(&mut self) {
-        self.state = None;
-        drop(TcpStream::connect(&self.address));
-    }
-}
-
 fn serve(mut stream: &TcpStream, upstream: &str, state: &Mutex<State>) -> Option<()> {
-    let mut lines = BufReader::new(stream).lines().map_while(Result::ok);
+    let mut lines = read_head(&mut BufReader::new(stream)).into_iter();
     let path = lines.next()?.split(' ').nth(1)?.to_owned();
-    let headers = lines.take_while(|line| !line.is_empty()).collect();
-    let request = Request { path, at: Instant::now(), headers };
+    let request = Request { path, at: Instant::now(), headers: lines.collect() };
     let mut state = state.lock().unwrap();
     state.requests.push(request.clone());
     let answer = match (state.rule)(&request) {
@@ -112,10 +97,7 @@ fn serve(mut stream: &TcpStream, upstream: &str, state: &Mutex<State>) -> Option
             let whole = forward(&request, upstream)?;
             whole[..whole.len() - missing].to_vec()
         }
-        Reply::Own(status, header, body) => {
-            let head = format!("HTTP/1.0 {status} X\r\ncontent-length: {}\r\n{header}", body.len());
-            format!("{}\r\n\r\n{body}", head.trim_end()).into_bytes()
-        }
+        Reply::Own(status, header, body) => response(status, &header, &body).into_bytes(),
         Reply::HangUp => return None,
     };
     stream.write_all(&answer).ok()

@@ -1,11 +1,12 @@
 //! A FleetLock server with one slot. It answers as either of the two public servers does.
 
-use std::io::{BufRead, BufReader, Read, Write};
-use std::net::{TcpListener, TcpStream};
-use std::sync::{Arc, Mutex, MutexGuard};
+use std::io::{BufReader, Write};
+use std::net::TcpStream;
+use std::sync::{Mutex, MutexGuard};
 
-use serde_json::{Value, json};
+use serde_json::json;
 
+use super::server::{Server, read_head, read_json, response};
 use super::{Machine, wait_until};
 
 #[derive(Clone, Copy)]
@@ -27,52 +28,30 @@ pub struct State {
     pub stalls_at: Option<usize>,
 }
 
-pub struct LockServer {
-    address: String,
-    state: Arc<Mutex<State>>,
-}
+pub struct LockServer(Server<State>);
 
 impl LockServer {
     pub fn start(dialect: Dialect) -> Self {
-        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-        let server =
-            Self { address: listener.local_addr().unwrap().to_string(), state: Arc::default() };
-        let state = Arc::downgrade(&server.state);
-        std::thread::spawn(move || {
-            for stream in listener.incoming().flatten() {
-                let Some(state) = state.upgrade() else { return };
-                serve(&stream, dialect, &state);
-            }
-        });
-        server
+        Self(Server::start(State::default(), move |stream, state| {
+            serve(&stream, dialect, state);
+        }))
     }
 
     /// Points the machine at this server, by a URL that has a path and no trailing slash.
     pub fn attach(&self, machine: &Machine) {
-        let url = format!("http://{}/locks", self.address);
+        let url = format!("http://{}/locks", self.0.address);
         machine.configure(json!({"fleetLock": {"url": url, "group": "gpu"}}));
     }
 
     pub fn state(&self) -> MutexGuard<'_, State> {
-        self.state.lock().unwrap()
-    }
-}
-
-impl Drop for LockServer {
-    /// Connects once more, so that the server's thread wakes and exits.
-    fn drop(&mut self) {
-        self.state = Arc::default();
-        drop(TcpStream::connect(&self.address));
+        self.0.state()
     }
 }
 
 fn serve(mut stream: &TcpStream, dialect: Dialect, shared: &Mutex<State>) -> Option<()> {
     let mut reader = BufReader::new(stream);
-    let head: Vec<_> =
-        (&mut reader).lines().map_while(Result::ok).take_while(|line| !line.is_empty()).collect();
-    let length =
-        head.iter().find_map(|line| line.strip_prefix("content-length: "))?.parse().ok()?;
-    let body: Value = serde_json::from_reader(reader.take(length)).ok()?;
+    let head = read_head(&mut reader);
+    let body = read_json(reader, &head)?;
     let verb = head[0].strip_prefix("POST /locks/v1/")?.split(' ').next()?;
     let (id, mut state) = (body["client_params"]["id"].as_str()?, shared.lock().unwrap());
     let index = state.requests.len();
@@ -96,14 +75,10 @@ fn serve(mut stream: &TcpStream, dialect: Dialect, shared: &Mutex<State>) -> Opt
         (200, Dialect::Poseidon) => "done".into(),
         _ => json!({"kind": kind, "value": "not \u{1b}[2J now"}).to_string(),
     };
-    let answer = format!(
-        "HTTP/1.1 {status} X\r\nconnection: close\r\ncontent-length: {}\r\n\r\n{body}",
-        body.len()
-    );
     if state.loses_answers {
         return None;
     }
     drop(state);
     wait_until("the test to release an answer", || shared.lock().unwrap().stalls_at != Some(index));
-    stream.write_all(answer.as_bytes()).ok()
+    stream.write_all(response(status, "", &body).as_bytes()).ok()
 }

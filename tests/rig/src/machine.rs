@@ -64,6 +64,14 @@ impl Machine {
         fs::rename(staged, path).unwrap();
     }
 
+    /// Another process makes the file, since one that we had open for writing could not be run at once.
+    pub fn write_script(&self, name: &str, script: &str) {
+        self.write("staged-script", script);
+        Process::start(self.program("install").args(["-D", "staged-script", name]))
+            .finish()
+            .exited(0);
+    }
+
     pub fn remove(&self, name: &str) {
         let path = self.path(name);
         fs::remove_file(&path).or_else(|_| fs::remove_dir_all(&path)).unwrap();
@@ -298,10 +306,8 @@ impl Machine {
         self.write("systemd-state", state);
         self.write("proc/1/comm", "systemd\n");
         if !self.path("bin/systemctl").exists() {
-            let script =
-                r#"mkdir bin; printf '#!/bin/sh\n%s\n' "$0" > bin/systemctl; chmod +x bin/*"#;
             let body = r#"[ "$*" = is-system-running ] || echo "systemctl $*" >> "$MACHINE/trace"; cat "$MACHINE/systemd-state""#;
-            Process::start(self.program("sh").args(["-c", script, body])).finish().exited(0);
+            self.write_script("bin/systemctl", &format!("#!/bin/sh\n{body}\n"));
         }
     }
 }

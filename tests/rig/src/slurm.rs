@@ -99,11 +99,9 @@ impl Slurm {
         for program in PROGRAMS {
             // Slurm 24.11 goes by the name that a program is started under.
             let name = program.rsplit_once('/').unwrap().1.trim_end_matches("-wlm");
-            files.write(&format!("wrappers/{name}"), release.wrapper(program));
+            files.write_script(&format!("bin/{name}"), &release.wrapper(program));
         }
-        // Copied by another process: a file that we had open for writing could not be run.
-        let script = "mkdir saved spool; cp -r wrappers bin; chmod +x bin/*
-                      ln -s /usr/sbin/slurmd-wlm slurmd";
+        let script = "mkdir saved spool; ln -s /usr/sbin/slurmd-wlm slurmd";
         Process::start(files.program("sh").args(["-ec", script])).finish().exited(0);
         let mut slurm =
             Self { slurmd: None, other_nodes: Vec::new(), controller: None, release, files };
@@ -219,8 +217,7 @@ impl Slurm {
     pub fn install_script(&self, path: &str, script: &str) {
         let home = self.files.path("").display().to_string();
         let preamble = format!("#!/bin/sh\nexport SLURM_CONF={home}slurm.conf PATH={home}bin");
-        self.files.write("script", format!("{preamble}\n{script}\n"));
-        Process::start(self.files.program("install").args(["script", path])).finish().exited(0);
+        self.files.write_script(path, &format!("{preamble}\n{script}\n"));
     }
 
     pub fn controller_log(&self) -> String {

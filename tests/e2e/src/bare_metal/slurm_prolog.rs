@@ -40,9 +40,7 @@ fn start(release: Release, settings: &str) -> Option<(Slurm, Machine, Process)> 
         code=$?
         echo "$SLURM_SCRIPT_CONTEXT $code" >>exits
         exit $code"#;
-    machine.write("source", script);
-    // Copied by another process: a file that we had open for writing could not be run.
-    Process::start(machine.program("install").args(["source", "script"])).finish().exited(0);
+    machine.write_script("script", script);
     let script = machine.path("script").display().to_string();
     let conf = format!("Prolog={script}\nEpilog={script}\n{settings}");
     let slurm = Slurm::start_release(release, &conf)?;

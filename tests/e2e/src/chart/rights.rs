@@ -1,13 +1,9 @@
 //! What the chart's credentials can and cannot do.
 
-use rig::{Cluster, Finished, assert_has, assert_mentions, package, wait_until};
+use rig::{Cluster, assert_has, assert_mentions, package, wait_until};
 use serde_json::{Value, json};
 
 use super::{agent_config, agent_pod};
-
-fn kubectl_as(cluster: &Cluster, user: &str, arguments: &str, input: &Value) -> Finished {
-    cluster.kubectl(&format!("--kubeconfig={user}.kubeconfig {arguments}"), &input.to_string())
-}
 
 fn condition(kind: &str) -> Value {
     json!({"status": {"conditions": [{"type": kind, "status": "False"}]}})
@@ -45,7 +41,8 @@ fn an_agent_is_confined_to_its_own_condition_and_status() {
     // A policy takes a moment to come into force.
     wait_until("the policies", || {
         [("b", &ours), ("a", &condition("Other"))].iter().all(|(node, patch)| {
-            kubectl_as(&cluster, "pod", &(status_of(*node) + " --dry-run=server"), patch)
+            cluster
+                .kubectl_as("pod", &(status_of(*node) + " --dry-run=server"), patch)
                 .stderr
                 .contains("ValidatingAdmissionPolicy")
         })
@@ -85,29 +82,26 @@ fn an_agent_is_confined_to_its_own_condition_and_status() {
     ];
     for user in ["pod", "unit"] {
         for (arguments, input, cause) in &by_policy {
-            assert_mentions(
-                &kubectl_as(&cluster, user, arguments, input).exited(1).stderr,
-                &[cause],
-            );
+            assert_mentions(&cluster.kubectl_as(user, arguments, input).exited(1).stderr, &[cause]);
         }
-        kubectl_as(&cluster, user, &own, &ours).exited(0);
-        kubectl_as(&cluster, user, &create, &event("a")).exited(0);
+        cluster.kubectl_as(user, &own, &ours).exited(0);
+        cluster.kubectl_as(user, &create, &event("a")).exited(0);
     }
     assert_mentions(
-        &kubectl_as(&cluster, "unbound", &own, &ours).exited(1).stderr,
+        &cluster.kubectl_as("unbound", &own, &ours).exited(1).stderr,
         &["must name its node"],
     );
     assert_mentions(
-        &kubectl_as(&cluster, "controller", &own, &condition("Ready")).exited(1).stderr,
+        &cluster.kubectl_as("controller", &own, &condition("Ready")).exited(1).stderr,
         &["only its own condition"],
     );
 
-    kubectl_as(&cluster, "pod", &create, &state("a", json!({}))).exited(0);
+    cluster.kubectl_as("pod", &create, &state("a", json!({}))).exited(0);
     let report = |node: &str, claim: u64| {
         let path = format!("/apis/nodekeeper.dev/v1alpha1/nodestates/{node}");
         let mut state = cluster.api.get(&path);
         state["status"] = json!({"claim": claim});
-        kubectl_as(&cluster, "pod", &format!("replace --raw={path}/status -f input"), &state)
+        cluster.kubectl_as("pod", &format!("replace --raw={path}/status -f input"), &state)
     };
     report("a", 7).exited(0);
 
@@ -127,7 +121,7 @@ fn wider_roles_change_nothing(cluster: &Cluster, work: Value) {
     ];
     let are_refused = |cause| {
         by_both.iter().all(|(arguments, input)| {
-            kubectl_as(cluster, "unit", arguments, input).exited(1).stderr.contains(cause)
+            cluster.kubectl_as("unit", arguments, input).exited(1).stderr.contains(cause)
         })
     };
     assert!(are_refused("cannot"));

@@ -114,8 +114,7 @@ fn a_job_with_no_daemon_saves_evidence_before_its_reboot() {
 /// A node whose `nvidia-smi` wipes the kernel log.
 fn node_to_reset() -> Machine {
     let machine = node(false);
-    machine.write("bin/nvidia-smi", "#!/bin/sh\n: > \"$MACHINE/kmsg\"; echo Disabled\n");
-    machine.chmod("bin/nvidia-smi", 0o755);
+    machine.write_script("bin/nvidia-smi", "#!/bin/sh\n: > \"$MACHINE/kmsg\"; echo Disabled\n");
     machine.log_xid(1, 48);
     machine
 }

@@ -89,8 +89,7 @@ fn with_credential_helper(registry: &mut Registry, script: &str) -> Machine {
     write_native(&machine, "p", "one", json!({}));
     registry.push("1", &[&machine.path("p")]);
     machine.configure(json!({"maintenance": {"sources": {"caFile": registry.lock()}}}));
-    machine.write("bin/docker-credential-site", format!("#!/bin/sh\n{script}\n"));
-    machine.chmod("bin/docker-credential-site", 0o755);
+    machine.write_script("bin/docker-credential-site", &format!("#!/bin/sh\n{script}\n"));
     machine
 }
 

@@ -24,7 +24,7 @@ fn cluster_with_roles() -> Option<Cluster> {
     // A policy takes a moment to come into force.
     let forged = command("another", json!({"pause": {"rollout": "r"}}));
     wait_until("the policy on commands", || {
-        let tried = kubectl_as(&cluster, ON_CALL, "create --dry-run=server -f input", &forged);
+        let tried = cluster.kubectl_as(ON_CALL, "create --dry-run=server -f input", &forged);
         tried.stderr.contains("spec.by must be the name")
     });
     Some(cluster)
@@ -44,10 +44,6 @@ fn controller(cluster: &Cluster) -> Process {
 fn fleet_as(cluster: &Cluster, user: &str, arguments: &str) -> Finished {
     let kubeconfig = cluster.kubeconfig(user);
     cluster.workstation.run(&format!("fleet --kubeconfig={} {arguments}", kubeconfig.display()))
-}
-
-fn kubectl_as(cluster: &Cluster, user: &str, arguments: &str, input: &Value) -> Finished {
-    cluster.kubectl(&format!("--kubeconfig={user}.kubeconfig {arguments}"), &input.to_string())
 }
 
 #[expect(clippy::needless_pass_by_value, reason = "callers write `json!` in place")]

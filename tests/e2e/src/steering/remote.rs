@@ -7,7 +7,7 @@ use nix::sys::signal::Signal;
 use rig::{Cluster, Host, assert_has, assert_mentions, gated, merge, package, signal, wait_for};
 use serde_json::{Value, json};
 
-use super::{ON_CALL, VIEWER, cluster_with_roles, controller, fleet_as, kubectl_as, running};
+use super::{ON_CALL, VIEWER, cluster_with_roles, controller, fleet_as, running};
 
 const OURS: &str = "/apis/nodekeeper.dev/v1alpha1";
 
@@ -76,7 +76,7 @@ fn step_output_takes_a_right_of_its_own_and_can_be_kept_on_the_node() {
     let left = answers(&cluster, "stepoutputs");
     let name = left[0]["metadata"]["name"].as_str().unwrap();
     for user in [VIEWER, "b"] {
-        let read = kubectl_as(&cluster, user, &format!("get stepoutput {name}"), &Value::Null);
+        let read = cluster.kubectl_as(user, &format!("get stepoutput {name}"), &Value::Null);
         assert_mentions(&read.exited(1).stderr, &["forbidden"]);
     }
     cluster
@@ -86,7 +86,7 @@ fn step_output_takes_a_right_of_its_own_and_can_be_kept_on_the_node() {
     wait_for("the policy to refuse it", || {
         let write =
             format!("patch stepoutput {name} --subresource=status --type=merge --patch={{}}");
-        let refused = kubectl_as(&cluster, "b", &write, &Value::Null).exited(1).stderr;
+        let refused = cluster.kubectl_as("b", &write, &Value::Null).exited(1).stderr;
         if refused.contains("only about its own node") { Ok(()) } else { Err(refused) }
     });
 }

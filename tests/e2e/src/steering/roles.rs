@@ -4,8 +4,7 @@ use rig::{Cluster, assert_has, assert_mentions, package, rollout, wait_for, wait
 use serde_json::{Value, json};
 
 use super::{
-    ON_CALL, VIEWER, add_person, cluster_with_roles, command, controller, fleet_as, kubectl_as,
-    running,
+    ON_CALL, VIEWER, add_person, cluster_with_roles, command, controller, fleet_as, running,
 };
 
 const COMMANDS: &str = "/apis/nodekeeper.dev/v1alpha1/fleetcommands";
@@ -15,7 +14,7 @@ fn writes_allowed(cluster: &Cluster, user: &str) -> Vec<String> {
     let allowed = |user| {
         let review = json!({"apiVersion": "authorization.k8s.io/v1", "kind": "SelfSubjectRulesReview", "spec": {"namespace": "nk"}});
         let reviewed =
-            kubectl_as(cluster, user, "create --validate=false -o json -f input", &review);
+            cluster.kubectl_as(user, "create --validate=false -o json -f input", &review);
         let reviewed: Value = serde_json::from_str(&reviewed.exited(0).stdout).unwrap();
         let words = |list: &Value| -> Vec<String> { serde_json::from_value(list.clone()).unwrap() };
         let mut rights = Vec::new();
@@ -50,7 +49,7 @@ fn neither_role_can_run_code_on_a_node() {
     let mine = rollout("mine", &[package("p", &["apply"], json!({}))]);
     for user in [VIEWER, ON_CALL] {
         assert_mentions(
-            &kubectl_as(&cluster, user, "create -f input", &mine).exited(1).stderr,
+            &cluster.kubectl_as(user, "create -f input", &mine).exited(1).stderr,
             &["forbidden"],
         );
     }
@@ -66,14 +65,13 @@ fn neither_role_can_run_code_on_a_node() {
         json!({"call": {"nodes": ["a"], "action": {"apply": {}}}}),
         json!({"call": {"nodes": ["a"], "action": {"logs": {"package": "--config=x", "json": false}}}}),
     ] {
-        kubectl_as(&cluster, ON_CALL, "create -f input", &command(ON_CALL, action)).exited(1);
+        cluster.kubectl_as(ON_CALL, "create -f input", &command(ON_CALL, action)).exited(1);
     }
     // Its free text is never a flag, and never meets a shell.
     let marker = a.path("ran");
     for device in ["--help".to_owned(), format!("$(touch {})", marker.display())] {
         let accept = json!({"call": {"nodes": ["a"], "action": {"accept": {"device": device}}}});
-        let name = kubectl_as(
-            &cluster,
+        let name = cluster.kubectl_as(
             ON_CALL,
             "create -o jsonpath={.metadata.name} -f input",
             &command(ON_CALL, accept),
@@ -91,7 +89,7 @@ fn the_controller_bounds_the_answers_of_a_command_that_no_client_has_checked() {
     let _controller = controller(&cluster);
     let nodes: Vec<_> = (0..33).map(|number| format!("n{number}")).collect();
     let logs = json!({"call": {"nodes": nodes, "action": {"logs": {"json": false}}}});
-    kubectl_as(&cluster, ON_CALL, "create -f input", &command(ON_CALL, logs)).exited(0);
+    cluster.kubectl_as(ON_CALL, "create -f input", &command(ON_CALL, logs)).exited(0);
     let refused = json!({"phase": "failed", "message": "that is 33 nodes; ask at most 32 at once"});
     cluster.api.await_object(COMMANDS, json!({"items": [{"status": refused}]}));
 }
@@ -166,15 +164,15 @@ fn who_ran_a_command_is_what_the_api_server_says() {
         format!("patch fleetcommand {} --type=merge --patch-file=input", name.as_str().unwrap());
     let renamed = json!({"spec": {"by": "another"}});
     assert_mentions(
-        &kubectl_as(&cluster, "admin", &edit, &renamed).exited(1).stderr,
+        &cluster.kubectl_as("admin", &edit, &renamed).exited(1).stderr,
         &["cannot be edited"],
     );
-    kubectl_as(&cluster, ON_CALL, "delete fleetcommands --all", &Value::Null).exited(1);
+    cluster.kubectl_as(ON_CALL, "delete fleetcommands --all", &Value::Null).exited(1);
     let mut owned = command(ON_CALL, json!({"pause": {"rollout": "r"}}));
     owned["metadata"]["ownerReferences"] =
         json!([{"apiVersion": "v1", "kind": "Node", "name": "x", "uid": "x"}]);
     assert_mentions(
-        &kubectl_as(&cluster, ON_CALL, "create -f input", &owned).exited(1).stderr,
+        &cluster.kubectl_as(ON_CALL, "create -f input", &owned).exited(1).stderr,
         &["no owner"],
     );
 }
