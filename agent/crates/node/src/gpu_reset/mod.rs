@@ -3,6 +3,7 @@
 //! NVML has no call for a reset, so [`process`] runs the driver's own `nvidia-smi`, which [`smi`]
 //! finds. This module has the two ways to start that process.
 
+mod persistence;
 pub mod process;
 pub mod smi;
 

@@ -1,10 +1,8 @@
 //! The process that resets GPUs.
 //!
 //! The driver refuses a reset while persistence mode is on. So that is switched off first, and on again
-//! whatever becomes of the reset. The GPUs that are owed it are on disk meanwhile, so that the next run
-//! makes up for one that was killed.
+//! whatever becomes of the reset.
 
-use std::collections::BTreeSet;
 use std::fs;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
@@ -15,14 +13,13 @@ use nodekeeper_core::health::pci::PciAddress;
 use nodekeeper_core::job::journal::{Failure, FailureReason};
 use nodekeeper_core::text;
 
+use super::persistence;
 use super::smi::{NAME, NvidiaSmi};
 use crate::host::enter;
-use crate::host::files::{self, Readers};
+use crate::host::files;
 use crate::probes::gpu::holders;
 use crate::step::runner::{self, OnStop, Runner};
 
-/// Lists the GPUs whose persistence mode is to be switched on again.
-const OWED_FILE: &str = "persistence-off";
 /// For each call. It is under the timeout of a repair's step, which leaves time to clean up.
 const TIMEOUT: Duration = Duration::from_mins(4);
 const HOLDERS_NAMED: usize = 8;
@@ -48,13 +45,13 @@ pub fn main(arguments: &Arguments) -> anyhow::Result<()> {
     smi.mount_sysfs().context("cannot mount sysfs in the driver container's root")?;
     let mut work = Calls { smi: &smi, runner: Runner::new(OnStop::Terminate)? };
 
-    let owed_file = std::path::absolute(arguments.folder.join(OWED_FILE))?;
-    let mut owed = read_owed(&owed_file);
+    let record = std::path::absolute(arguments.folder.join(persistence::FILE))?;
+    let mut switched_off = persistence::read(&record);
     let persistent: Vec<_> =
         arguments.gpus.iter().copied().filter(|gpu| work.is_persistent(*gpu)).collect();
-    owed.extend(&persistent);
-    write_owed(&owed_file, &owed)
-        .with_context(|| format!("cannot write {}", owed_file.display()))?;
+    switched_off.extend(&persistent);
+    persistence::write(&record, &switched_off)
+        .with_context(|| format!("cannot write {}", record.display()))?;
 
     let reset = work
         .set_persistence(&persistent, false)
@@ -65,28 +62,16 @@ pub fn main(arguments: &Arguments) -> anyhow::Result<()> {
     let mut clean_up = Calls { smi: &smi, runner: Runner::new(OnStop::LetFinish)? };
     // A GPU from an earlier run may have gone since, and must not fail every later reset.
     let (named, earlier): (Vec<_>, Vec<_>) =
-        owed.into_iter().partition(|gpu| arguments.gpus.contains(gpu));
+        switched_off.into_iter().partition(|gpu| arguments.gpus.contains(gpu));
     if let Err(failure) = clean_up.set_persistence(&earlier, true) {
         print(format!("persistence mode may still be off: {}\n", failure.detail).as_bytes());
     }
     let restored = clean_up.set_persistence(&named, true);
     if restored.is_ok() {
-        files::if_present(fs::remove_file(&owed_file))?;
+        files::if_present(fs::remove_file(&record))?;
     }
     reset?;
     restored.map_err(runner::error_of).context("persistence mode is still off")
-}
-
-fn read_owed(file: &Path) -> BTreeSet<PciAddress> {
-    let text = fs::read_to_string(file).unwrap_or_default();
-    text.lines().filter_map(|line| line.parse().ok()).collect()
-}
-
-fn write_owed(file: &Path, gpus: &BTreeSet<PciAddress>) -> io::Result<()> {
-    if let Some(folder) = file.parent() {
-        files::make_durable_folder(folder, Readers::Anyone)?;
-    }
-    files::replace(file, text::join(gpus, "\n").as_bytes(), Readers::Anyone)
 }
 
 /// The holders are looked for only after a refusal, since the fabric manager has every GPU open, and
