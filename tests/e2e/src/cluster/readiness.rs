@@ -1,8 +1,6 @@
 //! Taints that follow the hardware, and the controller's metrics.
 
-use rig::{
-    Cluster, assert_metric, assert_valid_metrics, await_metric, http, wait_until,
-};
+use rig::{Cluster, assert_metric, assert_valid_metrics, await_metric, http, wait_until};
 use serde_json::json;
 
 use super::gated_package;

@@ -230,7 +230,7 @@ fn a_node_whose_start_up_taint_is_lifted_by_hand_is_not_drained_for_another_try(
     let Some(cluster) = Cluster::start() else { return };
     let _controller = cluster.controller_with(&format!("--startup-taint={STARTUP_TAINT}"));
     let a = add_new_host(&cluster, "a", |host| break_cuda(host));
-    a.await_waiting("another self-test");
+    assert!(a.await_waiting("another self-test")["waitingUntil"].is_string());
     cluster.set_taints("a", &[]);
     a.await_idle();
     a.set_clock(2);

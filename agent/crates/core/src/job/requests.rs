@@ -59,6 +59,8 @@ pub struct NodeRequest {
     pub waits_for: Option<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub wait_code: Option<WaitCode>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub wait_until: Option<Timestamp>,
     /// A repair is to end with a self-test.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub self_test: bool,

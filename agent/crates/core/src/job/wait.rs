@@ -169,6 +169,7 @@ pub enum WaitReason {
     Recorded {
         code: WaitCode,
         text: String,
+        until: Option<Timestamp>,
     },
 }
 
@@ -262,8 +263,12 @@ impl WaitReason {
     pub fn until(&self) -> Option<Timestamp> {
         match self {
             Self::Backoff { until, .. } => Some(until.wall),
-            Self::Reboot { until } | Self::Secret { until, .. } => *until,
-            Self::Hardware { until, .. } | Self::Registry { until, .. } => Some(*until),
+            Self::Reboot { until } | Self::Secret { until, .. } | Self::Recorded { until, .. } => {
+                *until
+            }
+            Self::Hardware { until, .. }
+            | Self::Registry { until, .. }
+            | Self::SelfTestAgain { until, .. } => Some(*until),
             Self::OnHold(hold) => Some(hold.until),
             _ => None,
         }

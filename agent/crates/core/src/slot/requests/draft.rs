@@ -19,6 +19,7 @@ pub(super) fn new_request(
         reset: None,
         waits_for: None,
         wait_code: None,
+        wait_until: None,
         self_test: false,
     }
 }
@@ -26,4 +27,5 @@ pub(super) fn new_request(
 pub(super) fn set_wait(request: &mut NodeRequest, reason: Option<&WaitReason>) {
     request.waits_for = reason.map(WaitReason::to_string);
     request.wait_code = reason.map(WaitReason::code);
+    request.wait_until = reason.and_then(WaitReason::until);
 }

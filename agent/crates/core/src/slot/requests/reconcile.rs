@@ -173,7 +173,11 @@ pub fn idle_reason(journal: &Journal, sentinel: &Sentinel) -> Option<WaitReason>
         let text = open.waits_for.clone()?;
         return Some(match &journal.hold {
             Some(hold) => WaitReason::OnHold(hold.clone()),
-            None => WaitReason::Recorded { code: open.wait_code.unwrap_or(WaitCode::Other), text },
+            None => WaitReason::Recorded {
+                code: open.wait_code.unwrap_or(WaitCode::Other),
+                text,
+                until: open.wait_until,
+            },
         });
     }
     if journal.quarantine.decisions.has(Source::Operator) {
