@@ -144,8 +144,8 @@ fn maintenance(view: &View, now: Timestamp) -> [String; 2] {
             (_, Some(WaitCode::Quarantined)) => {
                 wait::way_back(view.quarantined_for_self_test).to_owned()
             }
-            // The text of a hold already says when it ends.
-            (None, _) | (_, Some(WaitCode::OnHold)) => reason.clone(),
+            // These texts already say when the wait ends.
+            (None, _) | (_, Some(WaitCode::OnHold | WaitCode::SelfTest)) => reason.clone(),
             (Some(until), _) => format!("{reason} (due by {})", clock(until)),
         };
         fact("Waiting for", cell(text, BOLD));

@@ -16,7 +16,7 @@ use crate::text::first_few;
 /// In characters. A reason is stored in the journal and in cluster objects, which must stay small.
 pub const LONGEST_REASON: usize = 256;
 pub const LONGEST_TIMEOUT_SECONDS: u32 = 600;
-/// How many nodes a message about a command names.
+/// How many nodes a message names before it counts the rest.
 pub const NODES_NAMED: usize = 5;
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]

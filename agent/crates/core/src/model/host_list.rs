@@ -58,9 +58,12 @@ fn numbers(ranges: &str) -> Result<Vec<String>, String> {
     for range in ranges.split(',') {
         let (first, last) = range.split_once('-').unwrap_or((range, range));
         let width = first.len();
+        if width > MAX_DIGITS {
+            return Err(format!("a number in a host list may have at most {MAX_DIGITS} digits"));
+        }
         let bounds = first.parse::<u32>().ok().zip(last.parse::<u32>().ok());
         let (first, last) = bounds
-            .filter(|(first, last)| first <= last && width <= MAX_DIGITS)
+            .filter(|(first, last)| first <= last)
             .ok_or_else(|| format!("`{range}` is not a number, or a rising range such as 01-32"))?;
         numbers
             .extend((first..=last).take(MAX_HOSTS + 1).map(|number| format!("{number:0width$}")));
