@@ -2,15 +2,21 @@
 
 use std::sync::Arc;
 
-use super::journal::{Baseline, Ending, Failure, FailureReason, Job, LocalState};
+use super::journal::{Baseline, Ending, Failure, FailureReason, Job, Journal, LocalState};
 use super::observation::Discovery;
-use super::transition::Transition;
 use super::{ending, plan, queue};
 use crate::health::inventory::Inventory;
 use crate::model::rollout::Rollout;
 use crate::model::time::{BootId, Now};
 
 pub const JOURNAL_LOST: &str = "the journal was lost in the middle of this job";
+
+/// Takes the job's revision off the queue, and abandons the job that the node has.
+pub fn begin(journal: &mut Journal, job: Job, now: Now) {
+    ending::abandon_job(journal, now.wall);
+    journal.queue.retain(|entry| entry.revision != job.revision);
+    journal.job = Some(job);
+}
 
 /// Notes the answer of a fetch or of a `needed` check, and plans the job again with it.
 pub fn record_discovery(local: &mut LocalState, discovery: &Discovery, now: Now) {
@@ -78,7 +84,7 @@ pub fn give_up_failed_job(local: &mut LocalState, now: Now) {
         (Rollout::empty(failed.rollout.clone(), failed.verify), failed.boot.clone());
     let revision = queue::enqueue(local, rollout.clone(), true, None);
     let job = plan::job(local, &rollout, revision, &boot, now);
-    Transition::Begin(job.into()).apply(local, &boot, now);
+    begin(&mut local.journal, job, now);
     local.journal.coordinated.insert(revision);
 }
 

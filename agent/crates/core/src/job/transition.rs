@@ -155,11 +155,7 @@ impl Transition {
     pub fn apply(&self, local: &mut LocalState, boot: &BootId, now: Now) {
         let journal = &mut local.journal;
         match self {
-            Self::Begin(job) => {
-                ending::abandon_job(journal, now.wall);
-                journal.queue.retain(|entry| entry.revision != job.revision);
-                journal.job = Some(Job::clone(job));
-            }
+            Self::Begin(job) => replan::begin(journal, Job::clone(job), now),
             Self::Skip { revision, drops_job } => {
                 if *drops_job {
                     ending::abandon_job(journal, now.wall);

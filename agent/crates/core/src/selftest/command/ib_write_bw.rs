@@ -2,8 +2,8 @@
 //! or for many.
 
 use super::arguments::{self, is_device_name};
+use super::distinct::only;
 use super::finished::Finished;
-use super::only;
 use crate::model::argv::Argv;
 use crate::selftest::result::{Outcome, TestResult};
 

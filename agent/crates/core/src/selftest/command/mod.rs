@@ -4,6 +4,7 @@
 mod arguments;
 mod cuda;
 mod dcgm;
+mod distinct;
 mod exit;
 mod finished;
 #[cfg(test)]
@@ -15,8 +16,6 @@ mod nccl;
 mod samples;
 #[cfg(test)]
 mod tests;
-
-use std::collections::BTreeSet;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -120,10 +119,4 @@ impl TestCommand {
     fn unknown(&self, message: String) -> Vec<TestResult> {
         vec![TestResult::new(&self.name, Outcome::Unknown, message)]
     }
-}
-
-/// The one distinct value among `values`. `None` if there are none, or several.
-fn only<T: Ord>(values: impl IntoIterator<Item = T>) -> Option<T> {
-    let mut distinct = BTreeSet::from_iter(values);
-    if distinct.len() == 1 { distinct.pop_first() } else { None }
 }

@@ -1,7 +1,8 @@
 //! The format `nccl`: the table that `all_reduce_perf` and the other programs of nccl-tests print.
 
+use super::cuda;
+use super::distinct::only;
 use super::finished::Finished;
-use super::{cuda, only};
 use crate::health::pci::PciAddress;
 use crate::selftest::result::{Outcome, TestResult};
 use crate::selftest::subject::TestedGpu;
