@@ -72,7 +72,11 @@ impl Folder {
         }
 
         // An agent that belongs to a cluster refuses `agent apply`, whose steps would be real.
-        workstation.configure(json!({"nodeName": "workstation", "kubernetes": {}}));
+        workstation.configure(json!({
+            "nodeName": "workstation",
+            "kubernetes": {},
+            "repair": {"resetCommand": ["true"]},
+        }));
 
         let caches = ["KUBECACHEDIR", "HELM_CACHE_HOME", "HELM_CONFIG_HOME", "HELM_DATA_HOME"];
         let settings = [
