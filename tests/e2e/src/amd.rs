@@ -2,11 +2,10 @@
 
 use nix::sys::stat::Mode;
 use nix::unistd::mkfifo;
-use rig::{Machine, assert_has, assert_mentions, gpu_address, package, wait_until};
+use rig::{Machine, NO_FINDING, assert_has, assert_mentions, gpu_address, package, wait_until};
 use serde_json::json;
 
 const GPUS: usize = 3;
-const NO_FINDING: [&str; 0] = [];
 
 fn add_gpu(machine: &Machine, index: usize) {
     let address = gpu_address(index);

@@ -1,10 +1,9 @@
 //! The NVLink fabric: the switches on the bus, the fabric manager, IMEX and peermem.
 
-use rig::{Machine, Process, assert_has, built, gpu_address, needs_mounts, wait_until};
+use rig::{Machine, NO_FINDING, Process, assert_has, built, gpu_address, needs_mounts, wait_until};
 use serde_json::{Value, json};
 
 const GPUS: usize = 3;
-const NO_FINDING: [&str; 0] = [];
 const MANAGER_CONFIG: &str = "proc/900/root/usr/share/nvidia/nvswitch/fabricmanager.cfg";
 
 fn patch_all(machine: &Machine, with: &Value) {

@@ -2,11 +2,10 @@
 
 use std::fs;
 
-use rig::{Machine, Process, assert_has, assert_mentions, package, wait_until};
+use rig::{Machine, NO_FINDING, Process, assert_has, assert_mentions, package, wait_until};
 use serde_json::json;
 
 const CARD: &str = "0000:5e:00.0";
-const NO_FINDING: [&str; 0] = [];
 
 /// Starts a daemon, and waits until it has stored the link called `last`.
 fn learn(machine: &Machine, last: &str) -> Process {

@@ -1,9 +1,7 @@
 //! RDMA ports are compared with those that are like them, and only those make up a count.
 
-use rig::{Machine, assert_has, wait_until};
+use rig::{Machine, NO_FINDING, assert_has, wait_until};
 use serde_json::json;
-
-const NO_FINDING: [&str; 0] = [];
 
 fn add_port(machine: &Machine, name: &str, bus: u8, gbps: u32, layer: &str, board: &str) {
     machine.rdma_port(name, bus, gbps);

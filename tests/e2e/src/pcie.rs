@@ -1,6 +1,6 @@
 //! The PCIe path from each GPU and NIC up to the root.
 
-use rig::{Machine, assert_has, assert_mentions, gpu_address};
+use rig::{Machine, NO_FINDING, assert_has, assert_mentions, gpu_address};
 use serde_json::json;
 
 const NIC: &str = "0000:5e:00.0";
@@ -8,7 +8,6 @@ const ROOT_PORT: &str = "0000:00:01.0";
 const SWITCH: &str = "0000:01:00.0";
 const PORT_OF_GPU: &str = "0000:02:00.0";
 const PORT_OF_NIC: &str = "0000:02:01.0";
-const NO_FINDING: [&str; 0] = [];
 
 fn set_speed(machine: &Machine, device: &str, kind: &str, speed: &str) {
     machine.write_pci(device, &format!("{kind}_link_speed"), format!("{speed} GT/s PCIe\n"));

@@ -14,7 +14,8 @@ use super::{
     wait_for, wait_until,
 };
 
-const OURS: &str = "/apis/nodekeeper.dev/v1alpha1";
+/// The path of our API group.
+pub const OURS: &str = "/apis/nodekeeper.dev/v1alpha1";
 
 const ROLES: [(&str, &str); 6] = [
     ("agent", "agent"),

@@ -8,6 +8,9 @@ use serde_json::{Value, json};
 
 use super::{Machine, built, merge};
 
+/// The [`Machine::summary`] of a healthy machine.
+pub const NO_FINDING: [&str; 0] = [];
+
 pub fn gpu_address(index: usize) -> String {
     format!("0000:{:02x}:00.0", 0x1a + index)
 }

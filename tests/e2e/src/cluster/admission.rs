@@ -3,12 +3,11 @@
 use std::fmt::Write;
 
 use rig::{
-    Cluster, Machine, assert_has, assert_mentions, merge, package, repository, rollout, setting,
-    wait_until,
+    Cluster, Machine, OURS, assert_has, assert_mentions, merge, package, repository, rollout,
+    setting, wait_until,
 };
 use serde_json::{Value, json};
 
-const OURS: &str = "/apis/nodekeeper.dev/v1alpha1";
 /// Its `source.path` is relative, which only `agent apply` can resolve.
 pub const EXAMPLE_FOR_ONE_HOST: &str = "nic-firmware.yaml";
 

@@ -2,12 +2,10 @@
 
 use std::time::Duration;
 
-use rig::{Cluster, Host, Machine, assert_has, assert_stays, await_metric_where, wait_for};
+use rig::{Cluster, Host, Machine, OURS, assert_has, assert_stays, await_metric_where, wait_for};
 use serde_json::{Value, json};
 
 use super::{controller, driver, drop_from_crd};
-
-const OURS: &str = "/apis/nodekeeper.dev/v1alpha1";
 
 fn add_host_with_eight_gpus(cluster: &Cluster) -> Host {
     cluster.enrol(cluster.host_on("a", Machine::with_gpus(8)))

@@ -8,10 +8,8 @@ use std::sync::{Arc, Mutex};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use rig::Api;
+use rig::{Api, OURS};
 use serde_json::Value;
-
-const OURS: &str = "/apis/nodekeeper.dev/v1alpha1";
 
 enum Fact {
     Node {

@@ -4,12 +4,12 @@ use std::process::Command;
 
 use base64::Engine;
 use nix::sys::signal::Signal;
-use rig::{Cluster, Host, assert_has, assert_mentions, gated, merge, package, signal, wait_for};
+use rig::{
+    Cluster, Host, OURS, assert_has, assert_mentions, gated, merge, package, signal, wait_for,
+};
 use serde_json::{Value, json};
 
 use super::{ON_CALL, VIEWER, cluster_with_roles, controller, fleet_as, running};
-
-const OURS: &str = "/apis/nodekeeper.dev/v1alpha1";
 
 /// A host with no Node, whose agent has only the rights that the chart gives it.
 fn bare_host(cluster: &Cluster, name: &'static str, mut link: Value) -> Host {

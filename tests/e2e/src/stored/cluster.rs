@@ -8,13 +8,12 @@ use std::path::Path;
 use std::time::Duration;
 
 use nix::sys::signal::Signal;
-use rig::{Cluster, Process, assert_has, assert_stays, has, package, wait_until};
+use rig::{Cluster, OURS, Process, assert_has, assert_stays, has, package, wait_until};
 use serde_json::{Value, json};
 
 use super::fixture;
 
 const FOLDER: &str = "cluster-v1alpha1-2";
-const OURS: &str = "/apis/nodekeeper.dev/v1alpha1";
 /// Each kind comes after those whose UIDs it holds.
 const LASTING: [&str; 7] = [
     "nodes",

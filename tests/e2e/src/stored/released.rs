@@ -3,12 +3,11 @@
 
 use std::fs;
 
-use rig::{Cluster, assert_has, has};
+use rig::{Cluster, OURS, assert_has, has};
 use serde_json::{Value, json};
 
 use super::fixture;
 
-const OURS: &str = "/apis/nodekeeper.dev/v1alpha1";
 const FOLDER: &str = "cluster-v1alpha1";
 
 fn read(name: &str) -> String {
