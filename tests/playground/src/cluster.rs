@@ -3,14 +3,15 @@
 use std::fs;
 
 use anyhow::{Context, Result};
-use rig::{ControlPlane, repository, wait_until};
+use rig::{ControlPlane, Tuning, repository, wait_until};
 use serde_json::json;
 
 use crate::folder::file;
 use crate::release::NAMESPACE;
 
 pub fn start() -> Result<ControlPlane> {
-    let mut plane = ControlPlane::start(true).context("Kubernetes or etcd is not on PATH")?;
+    let mut plane =
+        ControlPlane::start(true, Tuning::Defaults).context("Kubernetes or etcd is not on PATH")?;
     let install = format!("install nodekeeper CHART --create-namespace --namespace={NAMESPACE}");
     plane.helm(&install, &json!({})).exited(0);
     let token_flags = format!("--namespace={NAMESPACE} --duration=48h");

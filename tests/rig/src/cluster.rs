@@ -10,8 +10,8 @@ use std::time::Duration;
 use serde_json::{Value, json};
 
 use super::{
-    Api, ControlPlane, Finished, Machine, Process, merge, needs_programs, repository, rollout,
-    wait_for, wait_until,
+    Api, ControlPlane, Finished, Machine, Process, Tuning, merge, needs_programs, repository,
+    rollout, wait_for, wait_until,
 };
 
 /// The path of our API group.
@@ -111,8 +111,8 @@ impl Cluster {
 
     /// Waits until no other cluster runs, for a test whose counts or times would rise under load.
     pub fn start_alone() -> Option<Self> {
-        Self::bare(Box::new(CORES.write().unwrap_or_else(PoisonError::into_inner)), false)
-            .map(Self::install)
+        let cores = Box::new(CORES.write().unwrap_or_else(PoisonError::into_inner));
+        Self::bare(cores, false, Tuning::Defaults).map(Self::install)
     }
 
     fn watch_cordons(mut self) -> Self {
@@ -161,7 +161,7 @@ impl Cluster {
 
     /// A cluster with all of Kubernetes' own controllers, and nodekeeper not yet installed.
     pub fn for_a_real_kubelet() -> Self {
-        let mut cluster = Self::bare(Box::new(()), true).unwrap();
+        let mut cluster = Self::bare(Box::new(()), true, Tuning::QuickStart).unwrap();
         cluster.plane.start_every_controller();
         cluster.watch_cordons().simulate_kubelets()
     }
@@ -180,11 +180,11 @@ impl Cluster {
     }
 
     pub fn without_crds() -> Option<Self> {
-        Self::bare(share_cores(), false)
+        Self::bare(share_cores(), false, Tuning::QuickStart)
     }
 
-    fn bare(cores: Box<dyn Any>, runs_pods: bool) -> Option<Self> {
-        let plane = ControlPlane::start(runs_pods)?;
+    fn bare(cores: Box<dyn Any>, runs_pods: bool, tuning: Tuning) -> Option<Self> {
+        let plane = ControlPlane::start(runs_pods, tuning)?;
         Some(Self {
             workstation: Machine::new(),
             up: Arc::default(),

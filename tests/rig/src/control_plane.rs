@@ -26,6 +26,16 @@ pub const CERTIFICATES: &str = "
         -addext basicConstraints=CA:FALSE -addext subjectAltName=IP:127.0.0.1,IP:10.0.2.100
     openssl ecparam -name prime256v1 -genkey -noout -out accounts.key";
 
+/// How Kubernetes and etcd are set up.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Tuning {
+    /// With their own defaults, as any measurement needs.
+    Defaults,
+    /// With less garbage collection, and no syncs of etcd's files. That costs memory, and saves much
+    /// of the CPU time of a start, which the tests make hundreds of.
+    QuickStart,
+}
+
 pub struct ControlPlane {
     api_server: Mutex<Option<Process>>,
     etcd: Mutex<Option<Process>>,
@@ -33,6 +43,7 @@ pub struct ControlPlane {
     pub api_port: u16,
     /// Whether pods are given their service account, as those that really run must be.
     runs_pods: bool,
+    tuning: Tuning,
     pub api: Api,
     // This field is dropped last, so that the folder outlives the processes that write to it.
     dir: TempDir,
@@ -40,7 +51,7 @@ pub struct ControlPlane {
 
 impl ControlPlane {
     /// `None` if the programs are not installed.
-    pub fn start(runs_pods: bool) -> Option<Self> {
+    pub fn start(runs_pods: bool, tuning: Tuning) -> Option<Self> {
         if !needs_programs(&[
             "etcd",
             "kube-apiserver",
@@ -57,6 +68,7 @@ impl ControlPlane {
             others: Vec::new(),
             api_port: free_port(),
             runs_pods,
+            tuning,
             api: Api { socket: dir.path().join("proxy.sock") },
             dir,
         };
@@ -131,6 +143,9 @@ impl ControlPlane {
         let mut command = Command::new(words.next().unwrap());
         command.args(words).current_dir(self.dir.path()).env_clear();
         command.env("PATH", std::env::var_os("PATH").unwrap()).env("HOME", self.dir.path());
+        if self.tuning == Tuning::QuickStart {
+            command.env("GOGC", "400").env("ETCD_UNSAFE_NO_FSYNC", "true");
+        }
         command
     }
 

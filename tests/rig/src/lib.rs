@@ -42,7 +42,7 @@ pub use api::Api;
 pub use bmc::{Bmc, Fault as BmcFault, LOGIN as BMC_LOGIN};
 pub use browser::Browser;
 pub use cluster::{Cluster, Host, OURS, share_cores};
-pub use control_plane::ControlPlane;
+pub use control_plane::{ControlPlane, Tuning};
 pub use gateway::{Gateway, Reply, Request};
 pub use guest::Guest;
 pub use hardware::{NO_FINDING, gpu_address};
