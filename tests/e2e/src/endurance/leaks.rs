@@ -1,9 +1,8 @@
 //! Probe passes and jobs leave nothing behind, and the check for that sees a small leak.
 
 use std::cell::Cell;
-use std::time::Duration;
 
-use rig::{Machine, Process, package, set_timeout, setting, wait_until};
+use rig::{Machine, Process, package, setting, wait_until};
 use serde_json::json;
 
 use super::footprint::Footprint;
@@ -13,6 +12,8 @@ use super::heap::HeapMeter;
 const ALLOWED_GROWTH: usize = 1024;
 const PASSES: usize = 200;
 const JOBS: usize = 10;
+/// A long run waits for this many passes at a time, so that the usual timeout suits it.
+const PASSES_IN_A_WAIT: usize = 100;
 
 /// A metered daemon that has warmed up, and one kind of work for it to repeat.
 struct Workload {
@@ -54,8 +55,10 @@ impl Workload {
     fn run(&self, rounds: usize) {
         match &self.kind {
             Kind::ProbePasses => {
-                let until = self.machine.nvml_starts() + rounds;
-                wait_until("probe passes", || self.machine.nvml_starts() >= until);
+                let end = self.machine.nvml_starts() + rounds;
+                for goal in (end - rounds..end).step_by(PASSES_IN_A_WAIT).chain([end]) {
+                    wait_until("probe passes", || self.machine.nvml_starts() >= goal);
+                }
             }
             Kind::Jobs { version } => {
                 for _ in 0..rounds {
@@ -106,7 +109,6 @@ impl Workload {
 #[test]
 fn probe_passes_leave_nothing_behind() {
     let passes = setting("ENDURANCE_PASSES", PASSES);
-    set_timeout(Duration::from_secs(90 + passes as u64 / 5));
     let workload = Workload::probe_passes();
     workload.assert_leaves_nothing_behind(passes, "passes");
     workload.machine.await_status(json!({"health": {"verdict": "ready"}}));
