@@ -1,6 +1,7 @@
 //! The command line: parse, call, print. Each command has a file of its own.
 
 mod accept;
+mod allocator;
 mod apply;
 mod author;
 mod check;

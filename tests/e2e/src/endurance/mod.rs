@@ -83,3 +83,18 @@ fn a_daemon_that_a_step_forks_holds_nothing_of_ours() {
     assert!(is_alive(forked), "clearing up after a failed step ended what another had started");
     signal(forked, Signal::SIGKILL);
 }
+
+/// glibc reserves 64 MiB for each arena but the first, and forbids access to the part not yet used.
+#[test]
+fn the_daemons_threads_share_one_malloc_arena() {
+    let machine = Machine::with_gpus(1);
+    let daemon = machine.daemon();
+    machine.await_status(json!({"health": {"verdict": "ready"}}));
+    let maps = std::fs::read_to_string(format!("/proc/{}/maps", daemon.pid())).unwrap();
+    let is_arena = |line: &str| {
+        let (start, end) = line.split_once(" ---p ")?.0.split_once('-')?;
+        let address = |hex| u64::from_str_radix(hex, 16).unwrap();
+        Some(address(end) - address(start) > 32 << 20)
+    };
+    assert!(!maps.lines().any(|line| is_arena(line) == Some(true)), "{maps}");
+}
