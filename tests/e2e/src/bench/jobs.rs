@@ -29,7 +29,7 @@ pub fn stage_overhead(cluster: &Cluster, host: &Host, stages: usize, table: &mut
     let notes =
         format!("two spawns and two synced writes alone {:.1} ms", percentile(&minimums, 50));
     let median = (percentile(&times, 50), "ms");
-    table.add("Overhead of a stage, median", median, Target::Under(40.0), &notes);
+    table.add("Overhead of a stage, median", median, Target::AtMost(9.0), &notes);
 }
 
 /// The least that a stage could cost: its two scripts, and a journal write before and after them.

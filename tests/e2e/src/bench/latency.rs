@@ -56,7 +56,7 @@ pub fn of_an_xid(cluster: &Cluster, host: &Host, samples: usize, table: &mut Tab
         await_report("ready");
     }
     for (measure, times, limit) in [
-        ("Fatal Xid to status, 99th percentile", to_status, 10.0),
+        ("Fatal Xid to status, 99th percentile", to_status, 8.0),
         ("Fatal Xid to Node condition, 99th percentile", to_condition, 100.0),
     ] {
         let notes = format!("median {:.1} ms of {samples}", percentile(&times, 50));
