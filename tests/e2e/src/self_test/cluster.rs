@@ -231,6 +231,8 @@ fn a_node_whose_start_up_taint_is_lifted_by_hand_is_not_drained_for_another_try(
     let _controller = cluster.controller_with(&format!("--startup-taint={STARTUP_TAINT}"));
     let a = add_new_host(&cluster, "a", |host| break_cuda(host));
     assert!(a.await_waiting("another self-test")["waitingUntil"].is_string());
+    let shown = a.run("status").stdout;
+    assert!(shown.contains("another self-test at") && !shown.contains("due by"), "{shown}");
     cluster.set_taints("a", &[]);
     a.await_idle();
     a.set_clock(2);

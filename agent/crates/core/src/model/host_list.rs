@@ -100,7 +100,8 @@ mod tests {
 
     #[test]
     fn a_number_too_wide_for_any_name_is_refused() {
-        assert!(format!("n[{}1]", "0".repeat(70_000)).parse::<HostList>().is_err());
+        let error = format!("n[{}1]", "0".repeat(70_000)).parse::<HostList>().unwrap_err();
+        assert_eq!(error, "a number in a host list may have at most 253 digits");
     }
 
     #[test]
