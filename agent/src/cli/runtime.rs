@@ -3,8 +3,9 @@
 use std::io;
 use std::time::Duration;
 
-/// Longer than the default `health.interval`, so that each pass does not start its threads anew.
-const IDLE_THREAD_LIFETIME: Duration = Duration::from_mins(1);
+/// The pool for blocking calls keeps its few threads, so it works on a node that has run out of
+/// process ids.
+const IDLE_THREAD_LIFETIME: Duration = Duration::MAX;
 
 /// Runs `future` on this thread. A read that is stuck in the kernel is left behind, not waited for.
 pub fn block_on<T>(future: impl Future<Output = T>) -> io::Result<T> {

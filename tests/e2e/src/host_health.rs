@@ -2,13 +2,16 @@
 //! calls that a made-up machine does not make are tested in the guest.
 
 use std::fs;
+use std::os::unix::process::CommandExt;
+use std::process::Command;
 use std::time::Duration;
 
 use nix::sys::signal::Signal;
 use nix::sys::stat::Mode;
 use nix::unistd::{SysconfVar, mkfifo, sysconf};
 use rig::{
-    Machine, Process, assert_has, assert_mentions, assert_stays, merge, status_figure, wait_for,
+    Machine, NOBODY, Process, assert_has, assert_mentions, assert_stays, merge, needs_root,
+    status_figure, wait_for,
 };
 use serde_json::{Value, json};
 
@@ -291,6 +294,26 @@ fn a_stuck_source_costs_one_thread_and_holds_up_no_other() {
     assert_stays("the daemon has few threads", Duration::from_secs(3), || {
         status_figure(daemon.pid(), "Threads") < 24
     });
+    daemon.end_with(Signal::SIGTERM).exited(0);
+}
+
+/// The daemon runs as nobody, since root is exempt from the limit on processes.
+#[test]
+fn a_daemon_that_can_start_no_thread_still_finds_faults() {
+    if !needs_root() {
+        return;
+    }
+    let machine = host();
+    set(&machine, "sys/block/md0/md", &[("array_state", "clean"), ("degraded", "0")]);
+    let succeed = |command: &mut Command| Process::start(command).finish().exited(0);
+    succeed(machine.program("chown").args(["-R", &NOBODY.to_string(), "."]));
+    let daemon = machine.await_daemon(Process::start(&mut machine.agent_as_nobody("run")));
+    await_findings(&machine, &[]);
+
+    let limit = ["--nproc=0", &format!("--pid={}", daemon.pid())];
+    succeed(machine.program("prlimit").args(limit).uid(NOBODY).gid(NOBODY));
+    set(&machine, "sys/block/md0/md", &[("degraded", "1")]);
+    await_findings(&machine, &["warning raid md0"]);
     daemon.end_with(Signal::SIGTERM).exited(0);
 }
 

@@ -19,7 +19,7 @@ fn the_readme_example_runs_without_root_and_writes_only_to_the_state_folder() {
     fs::create_dir(machine.path("home")).unwrap();
     let arguments = "apply -f hello.yaml";
     let mut command = if nix::unistd::geteuid().is_root() {
-        std::os::unix::fs::chown(machine.path("home"), Some(65_534), None).unwrap();
+        std::os::unix::fs::chown(machine.path("home"), Some(rig::NOBODY), None).unwrap();
         machine.agent_as_nobody(arguments)
     } else {
         machine.agent(arguments)

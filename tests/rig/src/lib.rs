@@ -48,7 +48,7 @@ pub use guest::Guest;
 pub use hardware::{NO_FINDING, gpu_address};
 pub use ipmi::Ipmi;
 pub use lock_server::{Dialect, LockServer};
-pub use machine::Machine;
+pub use machine::{Machine, NOBODY};
 pub use needs::{installed, needs, needs_mounts, needs_programs, needs_root};
 pub use packages::{TRACE, gated, package, rollout};
 pub use paging::{Prometheus, await_paged, events_with_reason};

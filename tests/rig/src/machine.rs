@@ -16,7 +16,7 @@ use tempfile::TempDir;
 
 use super::{Finished, Process, built, has, is_alive, merge, rollout, wait_for, wait_until};
 
-const NOBODY: u32 = 65_534;
+pub const NOBODY: u32 = 65_534;
 
 pub struct Machine {
     dir: TempDir,

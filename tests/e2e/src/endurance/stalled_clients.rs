@@ -49,8 +49,8 @@ fn a_thousand_stalled_clients_on_each_listener_block_no_other_client() {
     let before = status_figure(daemon.pid(), "RssAnon");
 
     let _clients = [
-        connect_clients(&machine, 65_534, &address(&daemon), "GET /metr"),
-        connect_clients(&machine, 65_534, "agent.sock", "\"sta"),
+        connect_clients(&machine, rig::NOBODY, &address(&daemon), "GET /metr"),
+        connect_clients(&machine, rig::NOBODY, "agent.sock", "\"sta"),
         connect_clients(&machine, 0, "agent.sock", "\"sta"),
     ];
     // Clients are accepted in order, so once this one is answered the daemon has accepted them all.

@@ -2,10 +2,10 @@
 
 use std::time::Duration;
 
-use tokio::task::{JoinHandle, spawn_blocking};
+use tokio::sync::oneshot;
 use tokio::time::{Instant, timeout_at};
 
-use crate::host::Host;
+use crate::host::{Host, blocking};
 
 /// A read that is stuck in the kernel cannot be cancelled. No other is started until it returns, and
 /// only the first pass waits for it, so it costs one thread and one timeout.
@@ -16,7 +16,7 @@ pub struct Reader<T> {
     /// Why `value` is out of date.
     pub trouble: Option<Trouble>,
     started: Option<Instant>,
-    running: Option<JoinHandle<anyhow::Result<T>>>,
+    running: Option<oneshot::Receiver<anyhow::Result<T>>>,
 }
 
 #[derive(Clone)]
@@ -39,10 +39,10 @@ impl<T: Send + 'static> Reader<T> {
         host: &Host,
         read: impl FnOnce(&Host) -> anyhow::Result<T> + Send + 'static,
     ) {
-        if self.running.as_ref().is_none_or(JoinHandle::is_finished) {
+        if self.running.as_ref().is_none_or(|running| !running.is_empty()) {
             let host = host.clone();
             self.started = Some(Instant::now());
-            self.running = Some(spawn_blocking(move || read(&host)));
+            self.running = Some(blocking::spawn(move || read(&host)));
         }
     }
 
