@@ -38,7 +38,8 @@ use crate::web::server;
 
 /// Runs the daemon until SIGTERM or SIGINT. A step that is running then is left running.
 pub async fn run(config: Config) -> anyhow::Result<()> {
-    // The pool gets its first thread now, since tokio panics if it has none and cannot start one.
+    // Tokio's pool for blocking calls gets a thread now. If the pool were empty when the node runs out
+    // of process ids, tokio would panic.
     tokio::task::spawn_blocking(|| ());
     let mut signals = Signals::new()?;
     let store = RunningAgent::lock(&config)?;

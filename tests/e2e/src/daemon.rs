@@ -144,8 +144,8 @@ fn a_user_who_forgets_sudo_reaches_the_machines_daemon() {
         let mut command = machine.program("nsenter");
         command.args([
             "--mount",
-            "--setuid=65534",
-            "--setgid=65534",
+            &format!("--setuid={}", rig::NOBODY),
+            &format!("--setgid={}", rig::NOBODY),
             &format!("--target={}", daemon.pid()),
         ]);
         Process::start(command.arg(machine.agent_as_nobody("").get_program()).arg(arguments))

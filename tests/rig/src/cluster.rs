@@ -110,7 +110,7 @@ impl Cluster {
     }
 
     /// Waits until no other cluster runs, for a test whose counts or times would rise under load.
-    /// For the same reason, Kubernetes and etcd keep their own defaults.
+    /// Kubernetes and etcd keep their defaults, so that tuning does not flatter the figures.
     pub fn start_alone() -> Option<Self> {
         let cores = Box::new(CORES.write().unwrap_or_else(PoisonError::into_inner));
         Self::bare(cores, false, Tuning::Defaults).map(Self::install)

@@ -47,7 +47,7 @@ impl Footprint {
             let now = Self::of(machine, daemon);
             let is_flat = now.heap_kib <= self.heap_kib + HEAP_SLACK_KIB
                 && now.descriptors <= self.descriptors
-                // The pool that reads sysfs has up to one thread for each kind of read.
+                // A running pass has a thread for each read, and tokio's pool keeps those it starts.
                 && now.threads <= self.threads + 4
                 && now.children == 0
                 && now.files <= self.files

@@ -10,8 +10,8 @@ use tokio::task::spawn_blocking;
 
 /// Makes `call` on a new thread, or in the runtime's pool if the node has run out of process ids.
 ///
-/// The pool would save the start. But glibc gives each thread a cache of freed blocks, which with
-/// use grows to over 200 KiB, and is emptied only when the thread ends.
+/// Reusing threads would make the daemon grow. glibc gives each thread a cache of freed memory, which
+/// can reach over 200 KiB, and is emptied only when the thread ends.
 pub fn spawn<T: Send + 'static>(call: impl FnOnce() -> T + Send + 'static) -> oneshot::Receiver<T> {
     let (sender, result) = oneshot::channel();
     // The call is shared, since a thread that cannot start drops what it was given.

@@ -39,7 +39,8 @@ impl<T: Send + 'static> Reader<T> {
         host: &Host,
         read: impl FnOnce(&Host) -> anyhow::Result<T> + Send + 'static,
     ) {
-        if self.running.as_ref().is_none_or(|running| !running.is_empty()) {
+        let is_reading = self.running.as_ref().is_some_and(oneshot::Receiver::is_empty);
+        if !is_reading {
             let host = host.clone();
             self.started = Some(Instant::now());
             self.running = Some(blocking::spawn(move || read(&host)));
